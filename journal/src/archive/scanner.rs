@@ -1,0 +1,129 @@
+//! Reads one epoch's archive, across its segments, while it may still be growing.
+
+use super::chunk::{Body, Header, Mark, Progress};
+use super::segment::{self, Next, Segment};
+use crate::error::{Error, Result};
+use crate::folder::Folder;
+use crate::manifest::Epoch;
+use crate::ring::consumer::{Cursor, Step};
+
+#[derive(Debug)]
+pub(crate) struct Scanner {
+    folder: Folder,
+    epoch: Epoch,
+    segment: Option<Segment>,
+    stored: Vec<u8>,
+    body: Body,
+}
+
+impl Scanner {
+    pub(crate) fn new(segments: Folder, epoch: Epoch) -> Self {
+        Self { folder: segments, epoch, segment: None, stored: Vec::new(), body: Body::default() }
+    }
+
+    /// Skips to the segment that holds the block after `block`, unless it is there already.
+    pub(crate) fn jump(&mut self, block: u64) -> Result<()> {
+        let base = segment::find(&self.folder, &self.epoch, block)?;
+        if let Some(base) = base.filter(|&base| self.segment.as_ref().is_none_or(|s| s.base < base))
+        {
+            self.segment = Segment::open(&self.folder, &self.epoch, base)?;
+            self.body = Body::default();
+        }
+        Ok(())
+    }
+
+    /// Gives a mark at or shortly before the end of `block`, and readies to read from there.
+    pub(crate) fn seek(&mut self, block: u64) -> Result<Mark> {
+        self.jump(block)?;
+        let mut mark = Mark { block: self.epoch.base, ..Mark::default() };
+        if let Some(segment) = &mut self.segment {
+            // Marks lie inside chunks, so remember where the chunk with the best one starts.
+            let mut place = (segment.offset, segment.progress);
+            while let Next::Chunk(header) = segment.peek()?
+                && header.after.mark.block <= block
+            {
+                if header.after.mark != segment.progress.mark {
+                    place = (segment.offset, segment.progress);
+                }
+                segment.pass(&header);
+            }
+            mark = segment.progress.mark;
+            (segment.offset, segment.progress) = place;
+        }
+        Ok(mark)
+    }
+
+    /// Reads on from `cursor` in the chunk at hand. It gives `None` when that is used up.
+    #[inline]
+    pub(crate) fn read(&mut self, cursor: &mut Cursor, out: &mut Vec<u64>) -> Option<Step> {
+        self.body.read(cursor, out)
+    }
+
+    /// Loads the chunk that holds `line`. It gives `false` if no sound chunk does, yet.
+    pub(crate) fn load(&mut self, line: u64) -> Result<bool> {
+        while let Some(header) = self.peek()? {
+            let segment = self.segment.as_mut().expect("a header came from it");
+            if header.first_line > line {
+                return Err(segment.damaged("the segment starts at the wrong line"));
+            }
+            let wanted = line < header.after.line;
+            if wanted && !segment.load(&header, &mut self.stored, &mut self.body)? {
+                break;
+            }
+            segment.pass(&header);
+            if wanted {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The next chunk's header, in this segment or the next.
+    fn peek(&mut self) -> Result<Option<Header>> {
+        loop {
+            let base = match &self.segment {
+                None => self.epoch.base,
+                Some(segment) => match segment.peek()? {
+                    Next::Chunk(header) => return Ok(Some(header)),
+                    Next::End if segment.progress.mark.block > segment.base => {
+                        segment.progress.mark.block
+                    }
+                    Next::End | Next::Unsound => return Ok(None),
+                },
+            };
+            let Some(next) = Segment::open(&self.folder, &self.epoch, base)? else {
+                return Ok(None);
+            };
+            self.segment = Some(next);
+        }
+    }
+
+    /// Goes to the end of the epoch's last sound chunk. Blocks up to `durable` must be there.
+    pub(crate) fn scan_to_end(&mut self, durable: u64) -> Result<Option<Progress>> {
+        self.jump(u64::MAX)?;
+        let progress = |scanner: &Self| scanner.segment.as_ref().map(|segment| segment.progress);
+        while self.load(progress(self).map_or(0, |progress| progress.line))? {}
+        let block = progress(self).map_or(self.epoch.base, |progress| progress.mark.block);
+        if block < durable { Err(self.missing(block + 1)) } else { Ok(progress(self)) }
+    }
+
+    pub(crate) fn into_segment(self) -> Option<Segment> {
+        self.segment
+    }
+
+    /// The error for an archive that should hold `block` and gives nothing more.
+    pub(crate) fn missing(&self, block: u64) -> Error {
+        match &self.segment {
+            Some(segment) if !matches!(segment.peek(), Ok(Next::End)) => {
+                segment.damaged(&format!("the chunk with block {block} is cut short or altered"))
+            }
+            Some(segment) => {
+                segment.damaged(&format!("it ends before block {block}, and no segment follows"))
+            }
+            None => {
+                let path = self.folder.join(&segment::name(&self.epoch, self.epoch.base));
+                Error::damaged(&path, 0, format!("the segment with block {block} is missing"))
+            }
+        }
+    }
+}

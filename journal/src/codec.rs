@@ -1,0 +1,63 @@
+//! Little-endian numbers and length-prefixed bytes, for everything that is off the hot path.
+
+/// Appends values to a byte buffer.
+#[derive(Debug, Default)]
+pub struct Encoder(Vec<u8>);
+
+impl Encoder {
+    /// Appends a number, in eight bytes.
+    pub fn number(&mut self, value: u64) -> &mut Self {
+        self.0.extend_from_slice(&value.to_le_bytes());
+        self
+    }
+
+    /// Appends the length of `value` as a number, then `value`.
+    pub fn bytes(&mut self, value: &[u8]) -> &mut Self {
+        self.number(value.len() as u64).0.extend_from_slice(value);
+        self
+    }
+
+    /// All that was appended.
+    pub fn finish(self) -> Vec<u8> {
+        self.0
+    }
+}
+
+/// Reads what an [`Encoder`] wrote. Every method gives `None` on input that it cannot have written.
+#[derive(Debug)]
+pub struct Decoder<'a>(&'a [u8]);
+
+impl<'a> Decoder<'a> {
+    /// Starts at the first byte.
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self(bytes)
+    }
+
+    /// Reads a number that fits in `T`.
+    pub fn number<T: TryFrom<u64>>(&mut self) -> Option<T> {
+        let (bytes, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        u64::from_le_bytes(*bytes).try_into().ok()
+    }
+
+    /// Reads a number that is 0 or 1.
+    pub fn flag(&mut self) -> Option<bool> {
+        self.number::<u8>()?.try_into().ok()
+    }
+
+    /// Reads bytes.
+    pub fn bytes(&mut self) -> Option<&'a [u8]> {
+        let len = self.number()?;
+        self.0.split_off(..len)
+    }
+
+    /// Reads bytes that are UTF-8.
+    pub fn text(&mut self) -> Option<&'a str> {
+        str::from_utf8(self.bytes()?).ok()
+    }
+
+    /// Reads a count, then that many items.
+    pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        (0..self.number::<u64>()?).map(|_| item(self)).collect()
+    }
+}

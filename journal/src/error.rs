@@ -1,0 +1,126 @@
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::{MAX_BLOCK_BYTES, PartitionName, Position};
+
+/// The result of a journal operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a journal operation failed. Each message names the cause, the place and the remedy.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message documents its fields")]
+pub enum Error {
+    /// The directory does not exist, or holds no bus.
+    #[error("there is no bus at {path}; check the path, or start a writer to create one")]
+    NoBus { path: PathBuf },
+
+    /// A bus was to be created among files that belong to something else.
+    #[error("{path} holds other files and no bus; choose an empty or new directory")]
+    NotEmpty { path: PathBuf },
+
+    /// A name, a position or a setting is not acceptable.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// The partition has a live writer.
+    #[error(
+        "partition {partition} already has a writer{}; stop it, or write to another partition",
+        pid.map(|pid| format!(" (process {pid})")).unwrap_or_default()
+    )]
+    WriterExists { partition: PartitionName, pid: Option<u32> },
+
+    /// The ring does not fit in shared memory.
+    #[error(
+        "too little shared memory in {directory}: {needed_bytes} bytes are needed and \
+         {free_bytes} are free; enlarge it, or configure a smaller ring or another ring directory"
+    )]
+    SharedMemory { directory: PathBuf, needed_bytes: u64, free_bytes: u64 },
+
+    /// The writer is set to refuse a block rather than wait for a gating reader.
+    #[error("the ring of partition {partition} is full: a gating reader is behind; try again")]
+    RingFull { partition: PartitionName },
+
+    /// The block is larger than [`MAX_BLOCK_BYTES`].
+    #[error("a block of {bytes} bytes is over the limit of {MAX_BLOCK_BYTES}; split it")]
+    BlockTooLarge { bytes: usize },
+
+    /// Every place for a gating reader is taken.
+    #[error("partition {partition} already has {limit} gating readers; attach without gating")]
+    TooManyGatingReaders { partition: PartitionName, limit: usize },
+
+    /// A memory-only bus no longer holds the blocks that the reader needs.
+    #[error(
+        "missed {missed} blocks of memory-only partition {partition}, from block {first}; read \
+         as a gating reader, or use a larger ring or a bus with an archive"
+    )]
+    Lapped { partition: PartitionName, first: u64, missed: u64 },
+
+    /// The partition no longer continues the history that the reader has seen.
+    #[error("the history read up to {position} has ended: {cause}; attach a new reader")]
+    HistoryEnded { position: Position, cause: &'static str },
+
+    /// The position is not in the partition's history.
+    #[error("position {position} is not in this bus: {cause}")]
+    UnknownPosition { position: Position, cause: String },
+
+    /// A file or a ring is not as its writer left it.
+    #[error("{path} is damaged at byte {offset}: {cause}; restore the bus from a copy")]
+    Damaged { path: PathBuf, offset: u64, cause: String },
+
+    /// A file was written by a newer release.
+    #[error("{path} has format version {found} and this build reads {supported}; upgrade deltabus")]
+    NewerFormat { path: PathBuf, found: u32, supported: u32 },
+
+    /// The archiver has stopped, so the writer takes no more blocks.
+    #[error(
+        "the archiver stopped: {cause}; what is published stays in the ring, so fix the cause \
+         and open the partition again"
+    )]
+    ArchiverStopped { cause: Arc<Error> },
+
+    /// A thread cannot run on the core asked for.
+    #[error("core {core} cannot be had; this process started with cores {available:?}")]
+    CoreUnavailable { core: usize, available: Vec<usize> },
+
+    /// The operating system refused.
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
+}
+
+impl Error {
+    pub(crate) fn damaged(path: &Path, offset: u64, cause: impl Into<String>) -> Self {
+        Self::Damaged { path: path.to_owned(), offset, cause: cause.into() }
+    }
+
+    /// Refuses any version of a format but the one that this build writes.
+    pub(crate) fn check_version(path: &Path, found: u32, supported: u32) -> Result<()> {
+        match found.cmp(&supported) {
+            std::cmp::Ordering::Equal => Ok(()),
+            std::cmp::Ordering::Less => Err(Self::damaged(path, 8, "unknown format version")),
+            std::cmp::Ordering::Greater => {
+                Err(Self::NewerFormat { path: path.to_owned(), found, supported })
+            }
+        }
+    }
+}
+
+/// Adds the action and the path to an operating system error.
+pub(crate) trait Context<T>: Sized {
+    fn context(self, action: &'static str, path: &Path) -> Result<T>;
+
+    /// The same, except that a missing file is `None`.
+    fn context_if_found(self, action: &'static str, path: &Path) -> Result<Option<T>> {
+        match self.context(action, path) {
+            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|e| Error::Io { action, path: path.to_owned(), cause: Arc::new(e.into()) })
+    }
+}

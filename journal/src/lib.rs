@@ -1,0 +1,59 @@
+//! The bytes of a deltabus bus: a shared-memory ring and an archive for each partition.
+//!
+//! This crate moves numbered, timed blocks of 64-bit words from one [`Writer`] to any number of
+//! [`Reader`]s, in any process. It knows nothing of tables; the `deltabus` crate builds those on it.
+//!
+//! ```
+//! use deltabus_journal::{Directory, ReaderOptions, WriterOptions};
+//! # let scratch = tempfile::tempdir()?;
+//! # let path = scratch.path().join("bus");
+//!
+//! let partition = Directory::open(&path)?.partition("ticks")?;
+//! let mut writer = partition.claim()?.begin(&WriterOptions::default())?;
+//! writer.append(1_000, &[1, 2, 3])?;
+//!
+//! let mut reader = partition.reader(&ReaderOptions::default())?;
+//! let block = reader.read()?.expect("one block is published");
+//! assert_eq!((block.number, block.time_ns, block.payload), (1, 1_000, &[1, 2, 3][..]));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
+compile_error!("deltabus runs on 64-bit little-endian Linux");
+
+mod archive;
+pub mod codec;
+mod config;
+pub mod cores;
+mod directory;
+mod document;
+mod error;
+mod folder;
+pub mod latest;
+mod lock;
+mod manifest;
+mod partition;
+mod position;
+mod reader;
+mod recovery;
+mod ring;
+mod status;
+mod sync;
+mod wait;
+mod writer;
+
+pub use config::Config;
+pub use directory::{Directory, DirectoryLock};
+pub use error::{Error, Result};
+pub use partition::Partition;
+pub use position::{PartitionName, Position};
+pub use reader::{Block, Reader, ReaderOptions, Start};
+pub use status::{ReaderStatus, Status, WriterState};
+pub use wait::{Wait, Waiter};
+pub use writer::{Claim, WhenFull, Writer, WriterOptions};
+
+/// The largest payload of one block: 512 MiB, whatever the size of the ring.
+pub const MAX_BLOCK_BYTES: usize = 512 << 20;
+
+/// The largest record: a block's commit time and its payload.
+const MAX_RECORD_WORDS: usize = 1 + MAX_BLOCK_BYTES / 8;

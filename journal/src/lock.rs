@@ -1,0 +1,98 @@
+//! Who is alive. Each role in a partition holds an open-file-description lock on one byte of the
+//! partition's lock file, and the kernel releases it when the holder dies. A paused holder keeps it.
+#![allow(unsafe_code, reason = "neither std nor rustix offers open-file-description locks")]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use crate::error::{Context, Result};
+use crate::folder::Folder;
+
+const FILE: &str = "lock";
+
+/// A role that one holder has at a time.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    Writer,
+    /// The reader in this seat of the ring.
+    Reader(usize),
+}
+
+/// One open description of a partition's lock file. Dropping it gives up its roles.
+#[derive(Debug)]
+pub(crate) struct Locks {
+    file: File,
+    path: PathBuf,
+}
+
+impl Locks {
+    /// Opens the file to take roles.
+    pub(crate) fn open(partition: &Folder) -> Result<Self> {
+        Ok(Self { file: partition.open_file(FILE)?, path: partition.join(FILE) })
+    }
+
+    /// Opens the file only to see who holds roles, which works on read-only storage.
+    pub(crate) fn observe(partition: &Folder) -> Result<Option<Self>> {
+        let path = partition.join(FILE);
+        Ok(File::open(&path).context_if_found("open", &path)?.map(|file| Self { file, path }))
+    }
+
+    /// Takes the role, unless another description holds it.
+    pub(crate) fn try_take(&self, role: Role) -> Result<bool> {
+        match self.control(libc::F_OFD_SETLK, libc::F_WRLCK, Some(role)) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
+            taken => taken.map(|_| true).context("lock", &self.path),
+        }
+    }
+
+    pub(crate) fn release(&self, role: Role) -> Result<()> {
+        let released = self.control(libc::F_OFD_SETLK, libc::F_UNLCK, Some(role));
+        released.map(drop).context("unlock", &self.path)
+    }
+
+    /// Whether another description holds the role.
+    pub(crate) fn is_held(&self, role: Role) -> Result<bool> {
+        let conflict = self.control(libc::F_OFD_GETLK, libc::F_WRLCK, Some(role));
+        Ok(conflict.context("examine the locks on", &self.path)? != libc::F_UNLCK)
+    }
+
+    /// Leaves this process's id as the writer's. It is for messages, and decides nothing.
+    pub(crate) fn sign(&self) -> Result<()> {
+        self.file.write_all_at(&std::process::id().to_le_bytes(), 0).context("write", &self.path)
+    }
+
+    /// The process id that the last writer left.
+    pub(crate) fn signature(&self) -> Option<u32> {
+        let mut pid = [0; 4];
+        self.file.read_exact_at(&mut pid, 0).ok().map(|()| u32::from_le_bytes(pid))
+    }
+
+    /// Runs a lock command on one role or on all, and gives the lock type that it leaves.
+    fn control(&self, command: i32, kind: i32, role: Option<Role>) -> io::Result<i32> {
+        let (l_start, l_len) = match role {
+            Some(Role::Writer) => (0, 1),
+            Some(Role::Reader(seat)) => (1 + seat as i64, 1),
+            None => (0, 0),
+        };
+        let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);
+        let mut lock = libc::flock { l_type, l_whence, l_start, l_len, l_pid: 0 };
+        // SAFETY: the descriptor is open for as long as `self`, and both commands used here take a
+        // pointer to one `flock`, which outlives the call.
+        match unsafe { libc::fcntl(self.file.as_raw_fd(), command, &raw mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock.l_type.into()),
+        }
+    }
+}
+
+impl Drop for Locks {
+    fn drop(&mut self) {
+        // Closing would not do: a child process shares the description between fork and exec.
+        let _ = self.control(libc::F_OFD_SETLK, libc::F_UNLCK, None);
+    }
+}

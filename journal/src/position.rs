@@ -1,0 +1,127 @@
+use std::fmt;
+use std::str::FromStr;
+
+use crate::Error;
+
+/// A partition's name: 1 to 47 ASCII letters, digits, `_`, `-` or `.`, not starting with a dot.
+///
+/// It is held inline, so that a [`Position`] can be copied on the hot path.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionName {
+    bytes: [u8; Self::MAX_BYTES],
+    len: u8,
+}
+
+impl PartitionName {
+    const MAX_BYTES: usize = 47;
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.bytes[..self.len.into()]).expect("names are checked to be ASCII")
+    }
+}
+
+impl FromStr for PartitionName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        let fits = (1..=Self::MAX_BYTES).contains(&name.len());
+        if !fits || name.starts_with('.') || !name.bytes().all(allowed) {
+            return Err(Error::Invalid(format!(
+                "{name:?} cannot name a partition; use 1 to {} letters, digits, '_', '-' or '.', \
+                 and no dot first",
+                Self::MAX_BYTES
+            )));
+        }
+        let mut bytes = [0; Self::MAX_BYTES];
+        bytes[..name.len()].copy_from_slice(name.as_bytes());
+        Ok(Self { bytes, len: name.len() as u8 })
+    }
+}
+
+impl fmt::Display for PartitionName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl fmt::Debug for PartitionName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self.as_str(), f)
+    }
+}
+
+/// A place in a journal, written `PARTITION:EPOCH:BLOCK`. Block 0 is the place before the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Position {
+    partition: PartitionName,
+    epoch: u64,
+    block: u64,
+}
+
+impl Position {
+    #[inline]
+    pub(crate) fn new(partition: PartitionName, epoch: u64, block: u64) -> Self {
+        Self { partition, epoch, block }
+    }
+
+    /// The partition whose journal this is a place in.
+    pub fn partition(&self) -> &str {
+        self.partition.as_str()
+    }
+
+    /// The writer's term, counted from 1.
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The block number, consecutive from 1 across epochs.
+    pub fn block(&self) -> u64 {
+        self.block
+    }
+}
+
+impl FromStr for Position {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut parts = text.split(':');
+        let parsed = (|| {
+            let partition = parts.next()?.parse().ok()?;
+            let (epoch, block) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+            parts.next().is_none().then_some(Self { partition, epoch, block })
+        })();
+        parsed.ok_or_else(|| {
+            Error::Invalid(format!("{text:?} is not a position; write PARTITION:EPOCH:BLOCK"))
+        })
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.partition, self.epoch, self.block)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_survives_its_text_form() {
+        let position: Position = "feed-0:2:7".parse().unwrap();
+        assert_eq!((position.partition(), position.epoch(), position.block()), ("feed-0", 2, 7));
+        assert_eq!(position.to_string(), "feed-0:2:7");
+        for bad in ["", "a:1", "a:1:2:3", "a:x:2", "a:1:-2", ":1:2"] {
+            assert!(bad.parse::<Position>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_partition_name_cannot_leave_its_directory() {
+        for bad in ["", ".", "..", "a/b", "a:b", "a b", "é", &"x".repeat(48)] {
+            assert!(bad.parse::<PartitionName>().is_err(), "{bad}");
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! A reader's seat: what it shows of itself and, if it is gating, what it holds back.
+
+use super::ReaderOptions;
+use crate::error::{Error, Result};
+use crate::lock::{Locks, Role};
+use crate::partition::Partition;
+use crate::ring::control::{Gate, Memory};
+use crate::ring::file::Ring;
+use crate::ring::seat::{GATING, Seat, WATCHING};
+
+#[derive(Debug)]
+pub(super) struct Presence {
+    name: String,
+    seat: Option<(usize, Locks)>,
+}
+
+impl Presence {
+    pub(super) fn new(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
+        let name = options.name.clone();
+        if name.len() > Seat::MAX_NAME_BYTES {
+            let limit = Seat::MAX_NAME_BYTES;
+            return Err(Error::Invalid(format!("the reader name {name:?} is over {limit} bytes")));
+        }
+        let mut seat = None;
+        if options.gating {
+            partition.create_folders()?;
+            let full =
+                Error::TooManyGatingReaders { partition: partition.name(), limit: GATING.len() };
+            seat = Some(take_seat(partition, GATING)?.ok_or(full)?);
+        }
+        Ok(Self { name, seat })
+    }
+
+    /// Shows the reader in a ring that it has just mapped.
+    pub(super) fn enter(&mut self, partition: &Partition, ring: &Ring, block: u64) {
+        if self.seat.is_none() {
+            // Being seen is a courtesy. Read-only storage or a full house must not stop a reader.
+            self.seat = take_seat(partition, WATCHING).ok().flatten();
+        }
+        if let Some((seat, _)) = self.seat {
+            ring.seat(seat).occupy(&self.name, block);
+        }
+    }
+
+    #[inline]
+    pub(super) fn advance(&self, ring: &Ring, block: u64) {
+        if let Some((seat, _)) = self.seat {
+            ring.seat(seat).advance(block);
+        }
+    }
+
+    #[inline]
+    pub(super) fn gate<'r>(&self, ring: &'r Ring) -> Option<&'r Gate> {
+        ring.gates().get(self.seat.as_ref()?.0)
+    }
+}
+
+fn take_seat(
+    partition: &Partition,
+    seats: std::ops::Range<usize>,
+) -> Result<Option<(usize, Locks)>> {
+    let locks = Locks::open(partition.folder())?;
+    for seat in seats {
+        if locks.try_take(Role::Reader(seat))? {
+            return Ok(Some((seat, locks)));
+        }
+    }
+    Ok(None)
+}

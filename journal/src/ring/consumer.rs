@@ -1,0 +1,54 @@
+//! The reading end of a ring.
+
+use std::cmp::Ordering::{Equal, Greater};
+
+use super::control::Memory;
+use super::line::LINE_WORDS;
+
+/// What came of reading.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// A record has ended.
+    Whole,
+    /// The record goes on, and more of it may be ready.
+    Partial,
+    /// The next line has not been written yet.
+    Pending,
+    /// The next line has been overwritten. All that was read before it is sound.
+    Overrun,
+    /// The next line is not one that a producer writes.
+    Malformed,
+}
+
+/// A consumer's place. It can go on from any line, in the ring or in the archive.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cursor {
+    /// The next line to read.
+    pub(crate) line: u64,
+    /// Whether that line continues a record.
+    pub(crate) inside: bool,
+}
+
+impl Cursor {
+    /// Appends the words of the next line to `out`.
+    #[inline]
+    pub(crate) fn read_line(&mut self, ring: &impl Memory, out: &mut Vec<u64>) -> Step {
+        let line = ring.line(self.line);
+        let stamp = line.stamp();
+        match stamp.compare(self.line) {
+            Equal if !stamp.is_busy() => {}
+            Greater => return Step::Overrun,
+            _ => return Step::Pending,
+        }
+        let Some(words) = line.read(stamp) else { return Step::Overrun };
+        if stamp.is_first() == self.inside || !stamp.is_last() && stamp.words() < LINE_WORDS {
+            return Step::Malformed;
+        }
+        // A copy of constant length is a few moves; one of varying length is a call.
+        let len = out.len() + stamp.words();
+        out.extend_from_slice(&words);
+        out.truncate(len);
+        *self = Self { line: self.line + 1, inside: !stamp.is_last() };
+        if self.inside { Step::Partial } else { Step::Whole }
+    }
+}

@@ -1,0 +1,110 @@
+//! One cache line: a stamp and seven words, under a seqlock.
+
+use crate::sync::{AtomicU64, Ordering, fence, paired};
+
+/// The payload of a line.
+pub(crate) const LINE_WORDS: usize = 7;
+
+/// How many lines a run of `words` takes.
+#[inline]
+pub(crate) const fn lines_for(words: usize) -> u64 {
+    words.div_ceil(LINE_WORDS) as u64
+}
+
+/// What a line holds.
+///
+/// ```text
+///  63               8   7..5     4       3      2..0
+/// | line number + 1  |  zero | first | last | words used |
+/// ```
+///
+/// No words means that the line is being written, and all zeros that it never has been.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp(u64);
+
+impl Stamp {
+    const WORDS: u64 = 0b111;
+    const LAST: u64 = 1 << 3;
+    const FIRST: u64 = 1 << 4;
+    const NUMBER_SHIFT: u32 = 8;
+
+    #[inline]
+    pub(crate) fn new(line: u64, words: usize, first: bool, last: bool) -> Self {
+        debug_assert!((1..=LINE_WORDS).contains(&words));
+        let flags = u64::from(first) * Self::FIRST + u64::from(last) * Self::LAST;
+        Self((line + 1) << Self::NUMBER_SHIFT | flags | words as u64)
+    }
+
+    /// Whether this stamps an earlier line than `line`, that line or a later one.
+    #[inline]
+    pub(crate) fn compare(self, line: u64) -> std::cmp::Ordering {
+        (self.0 >> Self::NUMBER_SHIFT).cmp(&line.wrapping_add(1))
+    }
+
+    #[inline]
+    pub(crate) fn words(self) -> usize {
+        (self.0 & Self::WORDS) as usize
+    }
+
+    #[inline]
+    pub(crate) fn is_busy(self) -> bool {
+        self.words() == 0
+    }
+
+    /// Whether the line starts a record.
+    #[inline]
+    pub(crate) fn is_first(self) -> bool {
+        self.0 & Self::FIRST != 0
+    }
+
+    /// Whether the line ends a record.
+    #[inline]
+    pub(crate) fn is_last(self) -> bool {
+        self.0 & Self::LAST != 0
+    }
+}
+
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+pub(crate) struct Line {
+    stamp: AtomicU64,
+    words: [AtomicU64; LINE_WORDS],
+}
+
+impl Line {
+    /// Replaces the line. Only one thread may write to it, each time with a later stamp.
+    #[inline]
+    pub(crate) fn write(&self, stamp: Stamp, words: [u64; LINE_WORDS]) {
+        // Relaxed: the fence orders the busy mark, and the last store orders the words.
+        self.stamp.store(stamp.0 & !Stamp::WORDS, Ordering::Relaxed);
+        // Whoever sees any of the new words then sees the busy mark, or something later.
+        fence(paired("busy", Ordering::Release));
+        for (cell, word) in self.words.iter().zip(words) {
+            cell.store(word, Ordering::Relaxed);
+        }
+        // Whoever sees the stamp then sees all of the words.
+        self.stamp.store(stamp.0, paired("stamp", Ordering::Release));
+    }
+
+    /// Writes to a line that was never used, so that the first real write does not fault.
+    pub(crate) fn touch(&self) {
+        // Relaxed: nobody else has the line yet.
+        self.stamp.store(0, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn stamp(&self) -> Stamp {
+        // The words that `read` loads next are no older than this stamp.
+        Stamp(self.stamp.load(paired("stamp", Ordering::Acquire)))
+    }
+
+    /// The words that belong to `stamp`, unless the line has been rewritten since it was loaded.
+    #[inline]
+    pub(crate) fn read(&self, stamp: Stamp) -> Option<[u64; LINE_WORDS]> {
+        // Relaxed: these loads and the last one are ordered by `stamp` and by the fence.
+        let words = std::array::from_fn(|i| self.words[i].load(Ordering::Relaxed));
+        // If any word came from a rewrite, the stamp loaded next shows that rewrite.
+        fence(paired("busy", Ordering::Acquire));
+        (self.stamp.load(Ordering::Relaxed) == stamp.0).then_some(words)
+    }
+}

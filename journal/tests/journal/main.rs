@@ -1,0 +1,9 @@
+//! The journal through its public interface, on real shared memory and real processes.
+
+mod archive;
+mod damage;
+mod fixture;
+mod opening;
+mod processes;
+mod ring;
+mod threads;

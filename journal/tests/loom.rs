@@ -1,0 +1,225 @@
+//! Model-checks the ring protocol: the files that ship, compiled against loom's atomics.
+//!
+//! The last test weakens each labelled ordering in turn and demands that some model then fails, so
+//! the models are known to depend on every one of them.
+
+#[path = "../src/ring"]
+#[allow(dead_code, reason = "the models use the protocol, not what only the shared mapping needs")]
+mod ring {
+    pub(crate) mod consumer;
+    pub(crate) mod control;
+    pub(crate) mod line;
+    pub(crate) mod producer;
+}
+
+mod sync {
+    use std::cell::{Cell, RefCell};
+    use std::collections::BTreeSet;
+    use std::panic::Location;
+
+    pub(crate) use loom::hint::spin_loop;
+    pub(crate) use loom::sync::atomic::{AtomicU64, Ordering};
+
+    pub(crate) const TAG_BITS: u32 = 1;
+
+    pub(crate) type Site = (&'static str, &'static Location<'static>);
+
+    // Loom runs all of a model's threads on the thread that started it.
+    thread_local! {
+        pub(crate) static SITES: RefCell<BTreeSet<Site>> = RefCell::default();
+        pub(crate) static WEAKENED: Cell<Option<Site>> = Cell::default();
+    }
+
+    #[track_caller]
+    pub(crate) fn paired(label: &'static str, ordering: Ordering) -> Ordering {
+        let site = (label, Location::caller());
+        SITES.with_borrow_mut(|sites| sites.insert(site));
+        if WEAKENED.get() == Some(site) { Ordering::Relaxed } else { ordering }
+    }
+
+    pub(crate) fn fence(ordering: Ordering) {
+        if ordering != Ordering::Relaxed {
+            loom::sync::atomic::fence(ordering);
+        }
+    }
+}
+
+use std::panic::catch_unwind;
+use std::sync::Arc;
+
+use loom::thread;
+use ring::consumer::{Cursor, Step};
+use ring::control::{Boundary, Gate, Head, Memory};
+use ring::line::Line;
+use ring::producer::Producer;
+use sync::{AtomicU64, Ordering};
+
+#[derive(Clone)]
+struct Model(Arc<(Vec<Line>, Head, [Gate; 1])>);
+
+impl Model {
+    fn new(lines: usize) -> Self {
+        let lines = (0..lines).map(|_| Line::default()).collect();
+        Self(Arc::new((lines, Head::default(), Default::default())))
+    }
+}
+
+impl Memory for Model {
+    fn lines(&self) -> &[Line] {
+        &self.0.0
+    }
+
+    fn head(&self) -> &Head {
+        &self.0.1
+    }
+
+    fn gates(&self) -> &[Gate] {
+        &self.0.2
+    }
+}
+
+fn check(model: fn()) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(2);
+    builder.check(model);
+}
+
+/// Publishes a record if there is room for it.
+fn try_publish(producer: &mut Producer<Model>, record: &[u64]) -> bool {
+    producer.has_room(record.len().div_ceil(7) as u64)
+        && producer.publish(record[0], &record[1..], |_| Err(())).is_ok()
+}
+
+fn read_record(cursor: &mut Cursor, ring: &Model) -> Result<Vec<u64>, Step> {
+    let mut record = Vec::new();
+    loop {
+        match cursor.read_line(ring, &mut record) {
+            Step::Whole => return Ok(record),
+            Step::Partial => {}
+            other => return Err(other),
+        }
+    }
+}
+
+fn race(
+    ring: &Model,
+    write: impl FnOnce(&mut Producer<Model>) + 'static,
+    read: impl FnOnce(Model) + 'static,
+) {
+    let (mut producer, ring) = (Producer::new(ring.clone()), ring.clone());
+    let threads = [thread::spawn(move || write(&mut producer)), thread::spawn(move || read(ring))];
+    threads.into_iter().for_each(|thread| thread.join().unwrap());
+}
+
+fn whole_record() {
+    const RECORD: [u64; 8] = [1, 0, 0, 0, 0, 0, 2, 3];
+    race(
+        &Model::new(2),
+        |producer| assert!(try_publish(producer, &RECORD)),
+        |ring| match read_record(&mut Cursor::default(), &ring) {
+            Ok(record) => assert_eq!(record, RECORD),
+            Err(step) => assert_eq!(step, Step::Pending),
+        },
+    );
+}
+
+fn overrun() {
+    race(
+        &Model::new(1),
+        |producer| assert!(try_publish(producer, &[1, 1]) && try_publish(producer, &[2, 2])),
+        |ring| match read_record(&mut Cursor::default(), &ring) {
+            Ok(record) => assert_eq!(record, [1, 1]),
+            Err(step) => assert!(matches!(step, Step::Pending | Step::Overrun)),
+        },
+    );
+}
+
+fn gated() {
+    let ring = Model::new(1);
+    ring.gates()[0].hold(0);
+    let archived = Arc::new(AtomicU64::new(0));
+    let seen = Arc::clone(&archived);
+    race(
+        &ring,
+        move |producer| {
+            assert!(try_publish(producer, &[1]));
+            thread::yield_now();
+            if try_publish(producer, &[2]) {
+                assert_eq!(seen.load(Ordering::Relaxed), 1, "overwritten before it was archived");
+            }
+        },
+        move |ring| {
+            let mut cursor = Cursor::default();
+            match read_record(&mut cursor, &ring) {
+                Ok(record) => {
+                    archived.store(record[0], Ordering::Relaxed);
+                    ring.gates()[0].hold(cursor.line);
+                }
+                Err(step) => assert_eq!(step, Step::Pending),
+            }
+        },
+    );
+}
+
+fn joining() {
+    let ring = Model::new(1);
+    let (mut producer, joiner) = (Producer::new(ring.clone()), ring.clone());
+    let writer = thread::spawn(move || (1..=2).all(|word| try_publish(&mut producer, &[word])));
+    let reader = thread::spawn(move || joiner.gates()[0].join(joiner.head()));
+    let (_, start) = (writer.join().unwrap(), reader.join().unwrap());
+    let outcome = read_record(&mut Cursor { line: start.line, inside: false }, &ring);
+    assert!(outcome == Ok(vec![start.records + 1]) || outcome == Err(Step::Pending), "{outcome:?}");
+}
+
+fn head() {
+    race(
+        &Model::new(1),
+        |producer| {
+            for records in 1..=2 {
+                producer.memory().head().store(Boundary { line: 10 * records, records });
+            }
+        },
+        |ring| {
+            let head = ring.head().load();
+            assert_eq!(head.line, 10 * head.records);
+        },
+    );
+}
+
+#[test]
+fn a_record_arrives_whole_or_not_at_all() {
+    check(whole_record);
+}
+
+#[test]
+fn an_overrun_is_detected_and_never_misread() {
+    check(overrun);
+}
+
+#[test]
+fn a_gated_line_is_overwritten_only_after_its_reader_is_done() {
+    check(gated);
+}
+
+#[test]
+fn a_gating_reader_that_joins_is_never_overrun() {
+    check(joining);
+}
+
+#[test]
+fn the_head_pairs_a_line_with_its_own_count() {
+    check(head);
+}
+
+#[test]
+fn weakening_any_ordering_breaks_a_model() {
+    let models: [fn(); 5] = [head, gated, joining, overrun, whole_record];
+    models.into_iter().for_each(check);
+    let sites = sync::SITES.take();
+    assert_eq!(sites.len(), 12, "six pairs: {sites:?}");
+    for site in sites {
+        sync::WEAKENED.set(Some(site));
+        let caught = models.into_iter().any(|model| catch_unwind(|| check(model)).is_err());
+        assert!(caught, "no model needs {site:?}");
+    }
+}
