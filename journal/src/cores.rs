@@ -51,6 +51,13 @@ pub fn pin(core: usize) -> Result<()> {
     Ok(())
 }
 
+/// Lets the calling thread run on any of the [`available`] cores, whatever it inherited.
+pub fn unpin() -> Result<()> {
+    confine(available())?;
+    PIN.with(|pin| pin.replace(None));
+    Ok(())
+}
+
 fn confine(cores: &[usize]) -> Result<()> {
     let unavailable = |core| Error::CoreUnavailable { core, available: available().to_vec() };
     let mut set = CpuSet::new();

@@ -1,0 +1,197 @@
+//! The questions that a book answers.
+
+use std::fmt;
+use std::iter::successors;
+
+use super::ladders::OrderCell;
+use super::tree::{self, LadderCell, LevelCell};
+use super::{OrderRow, Side};
+use crate::rows::with_table;
+use crate::storage::{Cells, NONE};
+use crate::{Decimal, Rows, WideDecimal};
+
+/// The orders at one price on one side, in sum.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Level {
+    pub(crate) price: Decimal,
+    pub(crate) total: i128,
+    pub(crate) orders: u32,
+}
+
+impl Level {
+    /// The price.
+    #[inline]
+    pub fn price(&self) -> Decimal {
+        self.price
+    }
+
+    /// The total size.
+    #[inline]
+    pub fn size(&self) -> WideDecimal {
+        WideDecimal::from_smallest_units(self.total)
+    }
+
+    /// The number of orders.
+    #[inline]
+    pub fn orders(&self) -> u32 {
+        self.orders
+    }
+}
+
+impl fmt::Debug for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} x {} ({})", self.price, self.size(), self.orders)
+    }
+}
+
+/// What is ahead of an order in its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// The number of orders ahead. It is 0 for the first in line.
+    pub orders_ahead: u32,
+    /// Their total size.
+    pub size_ahead: WideDecimal,
+}
+
+/// One instrument's book. It may be crossed, if the market is.
+///
+/// ```
+/// use deltabus::{Bus, Order, Side};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+///
+/// let mut writer = bus.writer("venue")?;
+/// let orders = writer.table::<Order>("orders")?;
+/// let price = "320.14".parse()?;
+/// writer.insert(orders, Order::new(7, 1, Side::BID, price, 25.into()))?;
+/// writer.insert(orders, Order::new(7, 2, Side::BID, price, 10.into()))?;
+///
+/// let book = writer.rows(orders).book(7);
+/// assert_eq!(book.best_bid().unwrap().size(), 35.into());
+/// assert_eq!(book.place(2).unwrap().size_ahead, 25.into());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Book<'a, R> {
+    rows: Rows<'a, R>,
+    instrument: u32,
+}
+
+impl<R> Clone for Book<'_, R> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R> Copy for Book<'_, R> {}
+
+fn some(cell: u32) -> Option<u32> {
+    (cell != NONE).then_some(cell)
+}
+
+impl<'a, R: OrderRow> Rows<'a, R> {
+    /// The book of one instrument, which is empty if it has no orders.
+    #[inline]
+    pub fn book(self, instrument: u32) -> Book<'a, R> {
+        Book { rows: self, instrument }
+    }
+
+    /// The instruments that have orders, in ascending order.
+    pub fn instruments(self) -> Vec<u32> {
+        let instruments = with_table!(self, |table| {
+            let ladders = &table.store.ladders.as_ref()?.ladders;
+            let instrument = |ladder| ladders.cells.get::<LadderCell>(ladder).side_key as u32;
+            Some(ladders.in_use().map(instrument).collect::<Vec<_>>())
+        });
+        let mut instruments = instruments.unwrap_or_default();
+        instruments.sort_unstable();
+        instruments.dedup();
+        instruments
+    }
+}
+
+impl<'a, R: OrderRow> Book<'a, R> {
+    /// The highest bid, in constant time.
+    #[inline]
+    pub fn best_bid(self) -> Option<Level> {
+        self.summary(self.best(Side::BID)?)
+    }
+
+    /// The lowest ask, in constant time.
+    #[inline]
+    pub fn best_ask(self) -> Option<Level> {
+        self.summary(self.best(Side::ASK)?)
+    }
+
+    /// The levels of one side, best first.
+    pub fn depth(self, side: Side) -> impl Iterator<Item = Level> + use<'a, R> {
+        let next = move |&level: &u32| {
+            with_table!(self.rows, |table| {
+                some(tree::next_worse(&table.store.ladders.as_ref()?.levels.cells, level))
+            })
+        };
+        successors(self.best(side), next).filter_map(move |level| self.summary(level))
+    }
+
+    /// The level at one price, in constant time.
+    pub fn level(self, side: Side, price: Decimal) -> Option<Level> {
+        self.summary(self.find_level(side, price)?)
+    }
+
+    /// The orders at one price, first in line first.
+    pub fn queue(self, side: Side, price: Decimal) -> impl Iterator<Item = R> + use<'a, R> {
+        let head =
+            self.find_level(side, price).and_then(|level| Some(self.level_cell(level)?.head));
+        successors(head, move |&slot| some(self.order_cell(slot)?.behind))
+            .filter_map(move |slot| self.rows.at(slot))
+    }
+
+    /// The order with this id.
+    #[inline]
+    pub fn order(self, id: u64) -> Option<R> {
+        self.rows.get(&(self.instrument, id))
+    }
+
+    /// An order's place in its queue, in time proportional to the orders ahead of it.
+    pub fn place(self, id: u64) -> Option<Place> {
+        let own = self.order_cell(self.rows.slot(&(self.instrument, id))?);
+        let ahead = successors(own, |cell| self.order_cell(some(cell.ahead)?)).skip(1);
+        let (orders_ahead, total) = ahead.fold((0, 0i128), |(orders, total), cell| {
+            (orders + 1, total.wrapping_add(cell.order.size.in_smallest_units()))
+        });
+        Some(Place { orders_ahead, size_ahead: WideDecimal::from_smallest_units(total) })
+    }
+
+    #[inline]
+    fn best(self, side: Side) -> Option<u32> {
+        with_table!(self.rows, |table| {
+            table.store.ladders.as_ref()?.best(&table.info.layout, self.instrument, side)
+        })
+    }
+
+    fn find_level(self, side: Side, price: Decimal) -> Option<u32> {
+        with_table!(self.rows, |table| {
+            table.store.ladders.as_ref()?.level(&table.info.layout, self.instrument, side, price)
+        })
+    }
+
+    #[inline]
+    fn level_cell(self, level: u32) -> Option<&'a LevelCell> {
+        with_table!(self.rows, |table| Some(table.store.ladders.as_ref()?.levels.cells.get(level)))
+    }
+
+    fn order_cell(self, slot: u32) -> Option<&'a OrderCell> {
+        with_table!(self.rows, |table| table.store.ladders.as_ref().map(|_| table
+            .store
+            .slots
+            .cells
+            .get(slot)))
+    }
+
+    #[inline]
+    fn summary(self, level: u32) -> Option<Level> {
+        let cell = self.level_cell(level)?;
+        Some(Level { price: cell.price, total: cell.total(), orders: cell.orders })
+    }
+}

@@ -1,0 +1,104 @@
+use std::path::Path;
+use std::sync::Arc;
+
+use deltabus_journal::{Directory, Partition};
+
+use crate::catalog::Catalog;
+use crate::{
+    Config, Error, Reader, ReaderOptions, Replica, Result, Status, TableInfo, Writer, WriterOptions,
+};
+
+/// A directory of partitions. There is no daemon: every process opens the directory itself.
+#[derive(Clone, Debug)]
+pub struct Bus {
+    directory: Directory,
+}
+
+impl Bus {
+    /// Opens the bus at `path`, or creates one with the default [`Config`].
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { directory: Directory::open(path)? })
+    }
+
+    /// Opens or creates the bus at `path`, and stores `config` for the writers that open from now.
+    pub fn open_with(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
+        Ok(Self { directory: Directory::open_with(path, config)? })
+    }
+
+    /// Opens the bus at `path`, and fails if there is none.
+    pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { directory: Directory::open_existing(path)? })
+    }
+
+    /// The absolute path of the bus.
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// The configuration, as it was when the bus was opened.
+    pub fn config(&self) -> &Config {
+        self.directory.config()
+    }
+
+    /// Becomes the one writer of a partition, with its tables as the last writer left them.
+    pub fn writer(&self, partition: &str) -> Result<Writer> {
+        self.writer_with(partition, &WriterOptions::default())
+    }
+
+    /// The same, with options.
+    pub fn writer_with(&self, partition: &str, options: &WriterOptions) -> Result<Writer> {
+        Writer::open(&self.partition(partition)?, options)
+    }
+
+    /// Attaches a replica of all of a partition's tables.
+    pub fn replica(&self, partition: &str) -> Result<Replica> {
+        self.replica_with(partition, &ReaderOptions::default())
+    }
+
+    /// The same, with options.
+    pub fn replica_with(&self, partition: &str, options: &ReaderOptions) -> Result<Replica> {
+        Replica::attach(&self.partition(partition)?, options)
+    }
+
+    /// Attaches a reader, which gives deltas and keeps no rows.
+    pub fn reader(&self, partition: &str, options: &ReaderOptions) -> Result<Reader> {
+        Reader::attach(&self.partition(partition)?, options)
+    }
+
+    /// The names of the partitions that have had a writer, in order.
+    pub fn partitions(&self) -> Result<Vec<String>> {
+        Ok(self.directory.partitions()?.iter().map(|p| p.name().to_string()).collect())
+    }
+
+    /// A partition's positions, writer and readers.
+    pub fn status(&self, partition: &str) -> Result<Status> {
+        Ok(self.partition(partition)?.status()?)
+    }
+
+    /// A partition's tables and event streams, in the order that they were declared.
+    pub fn tables(&self, partition: &str) -> Result<Vec<Arc<TableInfo>>> {
+        Ok(Catalog::load(&self.partition(partition)?, u64::MAX)?.tables)
+    }
+
+    /// The partitions that have a table or an event stream: one, unless it is sharded.
+    pub fn owners(&self, table: &str) -> Result<Vec<String>> {
+        let (mut owners, mut known) = (Vec::new(), Vec::new());
+        for partition in self.partitions()? {
+            let tables = self.tables(&partition)?;
+            known
+                .extend(tables.iter().filter(|t| !t.is_bookkeeping()).map(|t| t.name().to_owned()));
+            owners.extend(tables.iter().any(|t| t.name() == table).then_some(partition));
+        }
+        if owners.is_empty() {
+            known.sort_unstable();
+            known.dedup();
+            let place = format!("the bus at {}", self.path().display());
+            return Err(Error::NoSuchTable { table: table.into(), place, known });
+        }
+        Ok(owners)
+    }
+
+    fn partition(&self, name: &str) -> Result<Partition> {
+        Ok(self.directory.partition(name)?)
+    }
+}

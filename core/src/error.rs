@@ -1,0 +1,61 @@
+use crate::Position;
+
+/// The result of a deltabus operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed. A change that fails changes neither its table nor the journal.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message documents its fields")]
+pub enum Error {
+    /// The bus, the ring or the archive failed.
+    #[error(transparent)]
+    Journal(#[from] deltabus_journal::Error),
+
+    /// `insert` found its key taken.
+    #[error("table {table} already has the key {key}; use upsert to replace the row")]
+    DuplicateKey { table: String, key: String },
+
+    /// The row to change is not there.
+    #[error("table {table} has no row with the key {key}")]
+    MissingKey { table: String, key: String },
+
+    /// A table that may not grow has no room.
+    #[error("table {table} is full at {capacity} rows; give it more capacity, or let it grow")]
+    TableFull { table: String, capacity: usize },
+
+    /// The memory that a table is to reserve cannot be had.
+    #[error("cannot reserve memory for {capacity} rows of table {table}; lower its capacity")]
+    OutOfMemory { table: String, capacity: usize },
+
+    /// No table or event stream has this name.
+    #[error("there is no table {table} in {place}; it has {}", list(known))]
+    NoSuchTable { table: String, place: String, known: Vec<String> },
+
+    /// Another partition owns the name.
+    #[error(
+        "table {table} belongs to partition {owner}; choose another name, or declare it sharded \
+         in every partition"
+    )]
+    TableOwned { table: String, owner: String },
+
+    /// The row type, or the kind of relation, is not the one in the journal.
+    #[error("wrong row type for {table}: {cause}; a row may only gain fields at its end")]
+    WrongRowType { table: String, cause: String },
+
+    /// A listener reached a table whose deltas it is handling, through another table's listener.
+    #[error("Accessing table {table} downstream of table delta stream is forbidden")]
+    Downstream { table: String },
+
+    /// A name, a schema or a value is not acceptable.
+    #[error("{0}")]
+    Invalid(String),
+
+    /// A block does not fit the tables that came before it.
+    #[error("block {position} is damaged: {cause}; restore the bus from a copy")]
+    DamagedBlock { position: Position, cause: String },
+}
+
+fn list(names: &[String]) -> String {
+    if names.is_empty() { "none".into() } else { names.join(", ") }
+}

@@ -1,0 +1,87 @@
+//! A lock-free, embedded event bus for trading.
+//!
+//! A [`Writer`] changes tables on its own thread. Each change becomes a delta in a shared-memory
+//! journal, and a [`Replica`] in any thread or process replays it to hold the same tables.
+//!
+//! ```
+//! use bytemuck::{Pod, Zeroable};
+//! use deltabus::{Bus, Row};
+//!
+//! #[derive(Row, Clone, Copy, Pod, Zeroable)]
+//! #[repr(C)]
+//! struct Holding { #[row(key)] account: u64, quantity: i64 }
+//!
+//! # let scratch = tempfile::tempdir()?;
+//! # let path = scratch.path().join("desk");
+//! let bus = Bus::open(path)?;
+//! let mut writer = bus.writer("risk")?;
+//! let holdings = writer.table::<Holding>("holdings")?;
+//! writer.upsert(holdings, Holding { account: 7, quantity: 100 })?;
+//! writer.block(|b| {
+//!     b.upsert(holdings, Holding { account: 7, quantity: 60 })?;
+//!     b.upsert(holdings, Holding { account: 8, quantity: 40 })
+//! })?;
+//!
+//! // In any thread or process:
+//! let mut replica = bus.replica("risk")?;
+//! let holdings = replica.table::<Holding>("holdings")?;
+//! let view = replica.view(holdings);
+//! replica.poll(|block| println!("{} deltas", block.deltas(holdings).count()))?;
+//! assert_eq!(view.load().get(&7).map(|holding| holding.quantity), Some(60));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! | to | see |
+//! | --- | --- |
+//! | define a row | [`Row`], or [`Schema`] and [`Dynamic`] at run time |
+//! | change tables | [`Writer`], [`OpenBlock`], [`PinnedWriter`] |
+//! | keep an order book | [`Order`], [`Book`] |
+//! | follow deltas | [`Reader`], [`Block`], [`Delta`] |
+//! | hold a copy of the tables | [`Replica`], [`ReplicaSet`] |
+//! | read from other threads | [`View`], [`Quotes`] |
+
+// The derive names this crate by its public name, here too.
+extern crate self as deltabus;
+
+mod book;
+mod bus;
+mod catalog;
+mod delta;
+mod entry;
+mod error;
+mod reader;
+mod replica;
+mod row;
+mod rows;
+mod schema;
+mod storage;
+mod table;
+mod types;
+mod writer;
+
+pub use book::{Book, Level, Order, OrderRow, Place, Side};
+pub use bus::Bus;
+pub use catalog::TableInfo;
+pub use delta::{Delta, Operation};
+pub use deltabus_derive::Row;
+pub use deltabus_journal::{
+    Config, Error as JournalError, MAX_BLOCK_BYTES, Position, ReaderStatus, Start, Status, Wait,
+    Waiter, WhenFull, WriterOptions, WriterState, cores,
+};
+pub use error::{Error, Result};
+pub use reader::{Block, Reader, ReaderOptions};
+pub use replica::{AppliedBlock, Quote, Quotes, Replica, ReplicaSet, View, ViewGuard};
+pub use row::{Dynamic, FieldType, Record, Row, RowId, RowType, Value};
+pub use rows::Rows;
+pub use schema::{Field, Schema, Type};
+pub use table::{EventStream, Table, TableOptions};
+pub use types::{Decimal, Flag, Nullable, Text, Timestamp, WideDecimal};
+pub use writer::{Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Writer};
+
+/// For the code that `#[derive(Row)]` writes.
+#[doc(hidden)]
+pub mod __private {
+    pub use bytemuck::Zeroable;
+
+    pub use crate::row::words_of;
+}

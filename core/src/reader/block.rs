@@ -1,0 +1,75 @@
+use super::Reader;
+use crate::entry::{Entry, Kind, entries};
+use crate::table::Handle;
+use crate::{Delta, Dynamic, EventStream, Position, RowType, Table, TableInfo, Timestamp};
+
+/// One transaction, as a reader sees it. It may have no deltas: it can hold a declaration only, or
+/// only what the reader has not selected.
+#[derive(Clone, Copy, Debug)]
+pub struct Block<'a> {
+    pub(crate) reader: &'a Reader,
+}
+
+impl<'a> Block<'a> {
+    /// Its place in the journal.
+    #[inline]
+    pub fn position(self) -> Position {
+        self.reader.position()
+    }
+
+    /// Its commit time. Along a partition, it never goes back.
+    #[inline]
+    pub fn time(self) -> Timestamp {
+        self.reader.time()
+    }
+
+    /// The deltas of one table, in order.
+    #[inline]
+    #[track_caller]
+    pub fn deltas<R: RowType>(
+        self,
+        table: Table<R>,
+    ) -> impl Iterator<Item = Delta<'a, R>> + use<'a, R> {
+        self.deltas_of(table.0)
+    }
+
+    /// The events of one event stream, in order.
+    #[inline]
+    #[track_caller]
+    pub fn events<R: RowType>(
+        self,
+        stream: EventStream<R>,
+    ) -> impl Iterator<Item = R::Output<'a>> + use<'a, R> {
+        self.deltas_of::<R>(stream.0).filter_map(|delta| delta.new())
+    }
+
+    /// The deltas of every table and event stream, in order. An event is an insert.
+    pub fn all_deltas(self) -> impl Iterator<Item = Delta<'a, Dynamic>> + use<'a> {
+        self.selected(|_| true).map(|(entry, table)| Delta::of(entry, table))
+    }
+
+    #[inline]
+    #[track_caller]
+    fn deltas_of<R: RowType>(
+        self,
+        handle: Handle,
+    ) -> impl Iterator<Item = Delta<'a, R>> + use<'a, R> {
+        let catalog = &self.reader.catalog;
+        if catalog.tables.get(handle.id as usize).is_none_or(|table| table.tag != handle.tag) {
+            handle.check_pending(catalog.partition_tag, catalog.tables.len());
+        }
+        self.selected(move |table| table == handle.id).map(|(entry, table)| Delta::of(entry, table))
+    }
+
+    #[inline]
+    pub(crate) fn selected<F: Fn(u32) -> bool>(
+        self,
+        wanted: F,
+    ) -> impl Iterator<Item = (Entry<'a>, &'a TableInfo)> + use<'a, F> {
+        let Reader { journal, catalog, selection, .. } = self.reader;
+        entries(journal.current().payload)
+            .filter(move |entry| wanted(entry.table) && entry.kind != Kind::Declare)
+            .map(|entry| (entry, &*catalog.tables[entry.table as usize]))
+            .filter(|(entry, table)| selection.has(table, entry))
+    }
+}

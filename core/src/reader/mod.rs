@@ -1,0 +1,237 @@
+//! Follows a partition's deltas, and checks each block whole before anyone sees it.
+
+mod block;
+mod options;
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use deltabus_journal::Partition;
+use deltabus_journal::codec::Decoder;
+
+pub use self::block::Block;
+pub use self::options::ReaderOptions;
+use self::options::Selection;
+use crate::catalog::{Catalog, Declaration};
+use crate::entry::{Entry, Kind};
+use crate::table::Handle;
+use crate::{
+    Dynamic, Error, EventStream, Position, Result, Row, Schema, Start, Table, TableInfo, Timestamp,
+    WriterState,
+};
+
+/// The most blocks that one `poll` takes, so that its caller gets a turn under any load.
+pub(crate) const POLL_LIMIT: usize = 1 << 10;
+
+/// Gives a partition's blocks whole, in order and once, or an error that says what it missed.
+///
+/// It keeps no rows, so it can start anywhere. A [`Replica`](crate::Replica) is a reader that does.
+/// It never waits: pass the count from each poll to a [`Waiter`](crate::Waiter).
+#[derive(Debug)]
+pub struct Reader {
+    pub(crate) journal: deltabus_journal::Reader,
+    pub(crate) catalog: Catalog,
+    pub(crate) selection: Selection,
+    time: Timestamp,
+    /// The row types behind the handles that were given out, to check against later declarations.
+    expected: Vec<(u32, Declaration)>,
+    /// A block that was taken from the journal and could not be used. Nothing after it can be.
+    failure: Option<Error>,
+}
+
+/// What a block turned out to hold.
+pub(crate) enum Content {
+    Deltas,
+    /// The declaration of the table with this id.
+    Declaration(u32),
+}
+
+impl Reader {
+    pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
+        let journal = partition.reader(&options.journal.clone().start(options.start))?;
+        // The position is taken first, so the stored catalog has every declaration before it.
+        let catalog = match journal.position() {
+            position if options.start == Start::Beginning || position.epoch() == 0 => {
+                Catalog::new(partition)
+            }
+            position => Catalog::load(partition, position.block())?,
+        };
+        let mut selection = options.selection.clone();
+        catalog.tables.iter().for_each(|table| selection.declare(table));
+        Ok(Self {
+            journal,
+            catalog,
+            selection,
+            time: Timestamp::default(),
+            expected: Vec::new(),
+            failure: None,
+        })
+    }
+
+    /// A handle of the table of this name. It fails if the writer has not declared the table yet,
+    /// or has with another row type.
+    pub fn table<R: Row>(&mut self, name: &str) -> Result<Table<R>> {
+        self.handle(name, Some(Schema::of::<R>()?), true).map(Table::new)
+    }
+
+    /// A handle of the event stream of this name.
+    pub fn event_stream<R: Row>(&mut self, name: &str) -> Result<EventStream<R>> {
+        self.handle(name, Some(Schema::of::<R>()?), false).map(EventStream::new)
+    }
+
+    /// A handle of the table of this name, whatever its rows are.
+    pub fn dynamic_table(&mut self, name: &str) -> Result<Table<Dynamic>> {
+        self.handle(name, None, true).map(Table::new)
+    }
+
+    fn handle(&mut self, name: &str, schema: Option<Schema>, kept: bool) -> Result<Handle> {
+        let partition = self.journal.partition();
+        let stored = Catalog::load(partition, u64::MAX)?;
+        let table = stored.find(name).or_else(|| self.catalog.find(name));
+        let Some(table) = table.filter(|_| self.selection.has_table(name)) else {
+            let names = stored.tables.iter().map(|table| table.name().to_owned());
+            let known = names.filter(|name| self.selection.has_table(name)).collect();
+            let whose =
+                if self.selection.has_table(name) { "" } else { "this reader's selection from " };
+            let place = format!("{whose}partition {}", partition.name());
+            return Err(Error::NoSuchTable { table: name.into(), place, known });
+        };
+        let schema = schema.unwrap_or_else(|| table.schema().clone());
+        table.check_schema(&schema, kept)?;
+        let handle = Handle::new(table, schema.fields().len());
+        let expected = (table.id, Declaration { schema, ..table.declaration.clone() });
+        if !self.expected.contains(&expected) {
+            self.expected.push(expected);
+        }
+        Ok(handle)
+    }
+
+    /// The next block, if one is published.
+    #[inline]
+    pub fn read(&mut self) -> Result<Option<Block<'_>>> {
+        Ok(self.advance()?.map(|_| Block { reader: self }))
+    }
+
+    /// Gives `each` the blocks that are published, up to 1,024, and tells how many there were.
+    #[inline]
+    pub fn poll(&mut self, mut each: impl FnMut(Block<'_>)) -> Result<usize> {
+        for count in 0..POLL_LIMIT {
+            let Some(block) = self.read()? else { return Ok(count) };
+            each(block);
+        }
+        Ok(POLL_LIMIT)
+    }
+
+    /// The position of the last block that was read.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.journal.position()
+    }
+
+    /// The commit time of the last block that was read.
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    /// The number of the last block that is published now.
+    pub fn published(&self) -> Result<u64> {
+        Ok(self.journal.published()?)
+    }
+
+    /// The tables and event streams as of the last block that was read.
+    pub fn tables(&self) -> &[Arc<TableInfo>] {
+        &self.catalog.tables
+    }
+
+    /// Whether the partition has a writer, or its last one has died. This makes system calls, so
+    /// ask now and then, when there is nothing to read.
+    pub fn writer_state(&mut self) -> Result<WriterState> {
+        Ok(self.journal.writer_state()?)
+    }
+
+    /// Fails if an earlier block did.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// Moves to the next block and checks it.
+    #[inline]
+    pub(crate) fn advance(&mut self) -> Result<Option<Content>> {
+        self.check()?;
+        if !self.journal.advance()? {
+            return Ok(None);
+        }
+        let block = self.journal.current();
+        self.time = Timestamp::from_nanos(block.time_ns);
+        let mut payload = block.payload;
+        while let Some(entry) = Entry::take(&mut payload) {
+            let table = self.catalog.tables.get(entry.table as usize);
+            if !table.is_some_and(|table| is_sound(table, &entry)) {
+                return self.read_declaration().map(Some).map_err(|error| self.fail(error));
+            }
+        }
+        if payload.is_empty() {
+            Ok(Some(Content::Deltas))
+        } else {
+            Err(self.damaged("an entry is malformed"))
+        }
+    }
+
+    /// A block that is not a run of sound deltas must be one declaration.
+    #[cold]
+    fn read_declaration(&mut self) -> Result<Content> {
+        let block = self.journal.current();
+        let (number, mut payload) = (block.number, block.payload);
+        let entry =
+            Entry::take(&mut payload).filter(|e| e.kind == Kind::Declare && payload.is_empty());
+        let decoded = entry.and_then(|entry| {
+            Some((entry.table, Declaration::decode(&mut Decoder::new(cast_slice(entry.new)))?))
+        });
+        let Some((id, declaration)) = decoded else {
+            return Err(self.damaged("a delta does not fit its table"));
+        };
+        let table = match self.catalog.declare(id, number, declaration) {
+            Ok(table) => Arc::clone(table),
+            Err(error) => return Err(self.damaged(&error.to_string())),
+        };
+        self.selection.declare(&table);
+        for (expected_id, expected) in &self.expected {
+            match (*expected_id == id, expected.name == table.name()) {
+                (false, false) => {}
+                (true, true) => table.check_schema(&expected.schema, expected.kept)?,
+                _ => {
+                    let name = &expected.name;
+                    return Err(Error::Invalid(format!(
+                        "the handle of {name} is from a history that has ended; attach again"
+                    )));
+                }
+            }
+        }
+        Ok(Content::Declaration(id))
+    }
+
+    #[cold]
+    pub(crate) fn damaged(&mut self, cause: &str) -> Error {
+        self.fail(Error::DamagedBlock { position: self.position(), cause: cause.into() })
+    }
+
+    fn fail(&mut self, error: Error) -> Error {
+        self.failure.insert(error).clone()
+    }
+}
+
+#[inline]
+fn is_sound(table: &TableInfo, entry: &Entry<'_>) -> bool {
+    let layout = &table.layout;
+    let fits = |row: &[u64]| layout.fits(row.len()) && (!layout.variable || layout.is_sound(row));
+    match entry.kind {
+        Kind::Insert => fits(entry.new),
+        Kind::Declare => false,
+        _ if table.is_event_stream() => false,
+        Kind::Delete => fits(entry.old),
+        Kind::Update => fits(entry.old) && fits(entry.new) && layout.same_key(entry.old, entry.new),
+        Kind::Truncate => true,
+    }
+}

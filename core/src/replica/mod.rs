@@ -1,0 +1,252 @@
+//! A reader that keeps its own copy of the tables.
+
+mod quotes;
+mod set;
+mod view;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use deltabus_journal::Partition;
+
+use self::quotes::QuoteBoard;
+pub use self::quotes::{Quote, Quotes};
+pub use self::set::ReplicaSet;
+use self::view::Publisher;
+pub use self::view::{View, ViewGuard};
+use crate::book::Placement;
+use crate::entry::{Entry, Kind, entries};
+use crate::reader::{Content, POLL_LIMIT};
+use crate::rows::Source;
+use crate::storage::{Probe, TableState};
+use crate::{
+    Block, Dynamic, Error, EventStream, OrderRow, Position, Reader, ReaderOptions, Result, Row,
+    RowType, Rows, Start, Table, TableInfo, Timestamp, WriterState,
+};
+
+/// The most that a replica reserves for one table on the word of another process.
+const MAX_RESERVED_BYTES: usize = 4 << 30;
+
+/// Applies a partition's blocks to its own copy of the tables, books and queues included.
+///
+/// While it keeps up with a live writer it does not lock, allocate or enter the kernel. It never
+/// waits either: pass the count from each poll to a [`Waiter`](crate::Waiter).
+///
+/// After [`Error::DamagedBlock`] its own tables may hold part of that block, so drop it. Its views
+/// never do.
+#[derive(Debug)]
+pub struct Replica {
+    pub(crate) reader: Reader,
+    pub(crate) tables: Vec<TableState>,
+    reserves: bool,
+    publisher: Option<Publisher>,
+    quotes: QuoteBoard,
+}
+
+/// A block that a replica has just applied, and the tables as it left them.
+#[derive(Clone, Copy, Debug)]
+pub struct AppliedBlock<'a> {
+    block: Block<'a>,
+    replica: &'a Replica,
+}
+
+impl<'a> AppliedBlock<'a> {
+    /// A table's rows, with this block applied and no later one.
+    #[inline]
+    #[track_caller]
+    pub fn rows<R: RowType>(self, table: Table<R>) -> Rows<'a, R> {
+        self.replica.rows(table)
+    }
+}
+
+impl<'a> Deref for AppliedBlock<'a> {
+    type Target = Block<'a>;
+
+    #[inline]
+    fn deref(&self) -> &Block<'a> {
+        &self.block
+    }
+}
+
+impl Replica {
+    pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
+        if options.start != Start::Beginning {
+            return Err(Error::Invalid(
+                "a replica needs every block; use a reader to start elsewhere".into(),
+            ));
+        }
+        Ok(Self {
+            reader: Reader::attach(partition, options)?,
+            tables: Vec::new(),
+            reserves: !options.frugal && options.selection.has_every_instrument(),
+            publisher: None,
+            quotes: QuoteBoard::default(),
+        })
+    }
+
+    /// A handle of the table of this name. It fails if the writer has not declared the table yet,
+    /// or has with another row type. The table is empty until the replica has polled that far.
+    pub fn table<R: Row>(&mut self, name: &str) -> Result<Table<R>> {
+        self.reader.table(name)
+    }
+
+    /// A handle of the event stream of this name.
+    pub fn event_stream<R: Row>(&mut self, name: &str) -> Result<EventStream<R>> {
+        self.reader.event_stream(name)
+    }
+
+    /// A handle of the table of this name, whatever its rows are.
+    pub fn dynamic_table(&mut self, name: &str) -> Result<Table<Dynamic>> {
+        self.reader.dynamic_table(name)
+    }
+
+    /// A table's rows, as of the last block that was applied.
+    #[inline]
+    #[track_caller]
+    pub fn rows<R: RowType>(&self, table: Table<R>) -> Rows<'_, R> {
+        Rows::find(&self.tables, self.reader.catalog.partition_tag, table.0, Source::Live)
+    }
+
+    /// Applies the blocks that are published, up to 1,024, and calls `each` after every one. Then it
+    /// publishes its views, once, and tells how many blocks there were.
+    #[inline]
+    pub fn poll(&mut self, each: impl FnMut(AppliedBlock<'_>)) -> Result<usize> {
+        self.poll_up_to(POLL_LIMIT, each)
+    }
+
+    /// The same, with a limit of your own.
+    #[inline]
+    pub fn poll_up_to(
+        &mut self,
+        limit: usize,
+        mut each: impl FnMut(AppliedBlock<'_>),
+    ) -> Result<usize> {
+        let mut count = 0;
+        while count < limit && self.advance()? {
+            each(AppliedBlock { block: Block { reader: &self.reader }, replica: self });
+            count += 1;
+        }
+        if let Some(publisher) = &mut self.publisher {
+            self.reader.check()?;
+            publisher.publish(&mut self.tables, &self.reader);
+        }
+        Ok(count)
+    }
+
+    /// Applies every block that was published before the call.
+    pub fn catch_up(&mut self) -> Result<usize> {
+        let behind = self.published()?.saturating_sub(self.position().block());
+        self.poll_up_to(behind as usize, |_| {})
+    }
+
+    /// A way for any number of other threads to read the tables. From now on, each poll that applies
+    /// a block publishes a new view. The first call copies the tables, which doubles their memory.
+    pub fn view<R: RowType>(&mut self, table: Table<R>) -> View<R> {
+        self.rows(table);
+        let Self { publisher, tables, reader, .. } = self;
+        publisher.get_or_insert_with(|| Publisher::new(tables, reader)).view(table)
+    }
+
+    /// A way for any number of other threads to read one instrument's best bid and ask from a
+    /// single cache line. It is brought up to date after every block.
+    pub fn quotes<R: OrderRow>(&mut self, orders: Table<R>, instrument: u32) -> Quotes {
+        let present = Quote::of(self.rows(orders).book(instrument));
+        self.quotes.watch(orders.0, instrument, present)
+    }
+
+    /// The position of the last block that was applied.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.reader.position()
+    }
+
+    /// The commit time of the last block that was applied.
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        self.reader.time()
+    }
+
+    /// The number of the last block that is published now.
+    pub fn published(&self) -> Result<u64> {
+        self.reader.published()
+    }
+
+    /// The tables and event streams as of the last block that was applied.
+    pub fn tables(&self) -> &[Arc<TableInfo>] {
+        self.reader.tables()
+    }
+
+    /// Whether the partition has a writer, or its last one has died. This makes system calls, so
+    /// ask now and then, when there is nothing to apply.
+    pub fn writer_state(&mut self) -> Result<WriterState> {
+        self.reader.writer_state()
+    }
+
+    /// Applies the next block, if one is published.
+    #[inline]
+    fn advance(&mut self) -> Result<bool> {
+        match self.reader.advance()? {
+            None => return Ok(false),
+            Some(Content::Declaration(id)) => self.declare(id),
+            Some(Content::Deltas) => {
+                if let Err(id) = apply_block(&mut self.tables, &self.reader) {
+                    let name = self.tables[id].info.name();
+                    return Err(self
+                        .reader
+                        .damaged(&format!("a delta of {name} does not follow from those before")));
+                }
+                if !self.quotes.is_empty() {
+                    self.quotes.update(Block { reader: &self.reader }, &self.tables);
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    #[cold]
+    fn declare(&mut self, id: u32) {
+        let info = &self.reader.catalog.tables[id as usize];
+        let mut table = TableState::declared(self.tables.get(id as usize), Arc::clone(info));
+        if self.reserves && self.reader.selection.has_table(info.name()) {
+            let rows = info.declaration.capacity.min(MAX_RESERVED_BYTES / (info.layout.words * 8));
+            // Without the memory it can still grow as far as the rows that really come.
+            let _ = table.store.reserve(rows, true);
+        }
+        table.take_place_in(&mut self.tables);
+    }
+}
+
+/// Applies the reader's block, or gives the table that one of its deltas does not fit.
+#[inline]
+fn apply_block(tables: &mut [TableState], reader: &Reader) -> Result<(), usize> {
+    for entry in entries(reader.journal.current().payload) {
+        let table = &mut tables[entry.table as usize];
+        let in_turn = std::mem::replace(&mut table.count, entry.count) < entry.count;
+        let wanted = table.info.declaration.kept && reader.selection.has(&table.info, &entry);
+        if !in_turn || wanted && !apply(table, &entry) {
+            return Err(entry.table as usize);
+        }
+    }
+    Ok(())
+}
+
+/// Applies one delta, unless the table is not as the delta says it was.
+#[inline]
+fn apply(TableState { info, store, .. }: &mut TableState, entry: &Entry<'_>) -> bool {
+    let layout = &info.layout;
+    if entry.kind == Kind::Truncate {
+        store.clear(layout);
+        return true;
+    }
+    match store.probe(layout, entry.row()) {
+        Probe::Vacant(at) if entry.kind == Kind::Insert => {
+            store.insert(layout, at, entry.new, Placement::BY_PRIORITY);
+        }
+        Probe::Found(at) if store.row(layout, at.cell) == entry.old => match entry.kind {
+            Kind::Delete => store.remove(layout, at),
+            _ => _ = store.replace(layout, at.cell, entry.new, Placement::BY_PRIORITY),
+        },
+        _ => return false,
+    }
+    true
+}

@@ -1,0 +1,113 @@
+//! Best bid and ask, in one seqlocked cache line for each instrument that is watched.
+
+use deltabus_journal::latest;
+
+use crate::entry::Kind;
+use crate::rows::Source;
+use crate::storage::TableState;
+use crate::table::Handle;
+use crate::{Block, Book, Level, Order, OrderRow, Rows};
+
+/// The top of one book, at a block boundary.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quote {
+    /// The highest bid.
+    pub bid: Option<Level>,
+    /// The lowest ask.
+    pub ask: Option<Level>,
+}
+
+impl Quote {
+    #[inline]
+    pub(super) fn of<R: OrderRow>(book: Book<'_, R>) -> Self {
+        Self { bid: book.best_bid(), ask: book.best_ask() }
+    }
+
+    /// Three words for each side, then both counts of orders. A count of zero is an empty side.
+    fn to_words(self) -> [u64; 7] {
+        let [bid, ask] = [self.bid, self.ask].map(|level| {
+            level.map_or([0; 4], |Level { price, total, orders }| {
+                [bytemuck::cast(price), total as u64, (total >> 64) as u64, orders.into()]
+            })
+        });
+        [bid[0], bid[1], bid[2], ask[0], ask[1], ask[2], bid[3] | ask[3] << 32]
+    }
+
+    #[inline]
+    fn from_words(words: [u64; 7]) -> Self {
+        let level = |at: usize, orders: u32| {
+            let total = i128::from(words[at + 2] as i64) << 64 | i128::from(words[at + 1]);
+            (orders > 0).then_some(Level { price: bytemuck::cast(words[at]), total, orders })
+        };
+        Self { bid: level(0, words[6] as u32), ask: level(3, (words[6] >> 32) as u32) }
+    }
+}
+
+/// Lets any thread read one instrument's [`Quote`] for the price of one cache line.
+#[derive(Clone, Debug)]
+pub struct Quotes(latest::Receiver);
+
+impl Quotes {
+    /// The quote after the last block that the replica applied.
+    #[inline]
+    pub fn load(&self) -> Quote {
+        Quote::from_words(self.0.load())
+    }
+}
+
+#[derive(Debug)]
+struct Watch {
+    orders: Handle,
+    instrument: u32,
+    quote: Quote,
+    line: latest::Sender,
+}
+
+/// The replica's side of its quotes.
+#[derive(Debug, Default)]
+pub(super) struct QuoteBoard {
+    /// In order of table and instrument.
+    watches: Vec<Watch>,
+}
+
+impl QuoteBoard {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.watches.is_empty()
+    }
+
+    fn find(&self, table: u32, instrument: u32) -> Result<usize, usize> {
+        self.watches.binary_search_by_key(&(table, instrument), |w| (w.orders.id, w.instrument))
+    }
+
+    pub(super) fn watch(&mut self, orders: Handle, instrument: u32, quote: Quote) -> Quotes {
+        let index = self.find(orders.id, instrument).unwrap_or_else(|index| {
+            let line = latest::Sender::new(quote.to_words());
+            self.watches.insert(index, Watch { orders, instrument, quote, line });
+            index
+        });
+        Quotes(self.watches[index].line.receiver())
+    }
+
+    /// Follows a block that has been applied to `tables`.
+    pub(super) fn update(&mut self, block: Block<'_>, tables: &[TableState]) {
+        let partition_tag = block.reader.catalog.partition_tag;
+        for (entry, _) in block.selected(|table| tables[table as usize].info.layout.orders) {
+            let touched = match entry.kind {
+                Kind::Truncate => 0..self.watches.len(),
+                _ => self
+                    .find(entry.table, Order::of(entry.row()).instrument)
+                    .map_or(0..0, |i| i..i + 1),
+            };
+            for watch in &mut self.watches[touched] {
+                let orders = Rows::<Order>::find(tables, partition_tag, watch.orders, Source::Live);
+                let quote = Quote::of(orders.book(watch.instrument));
+                // An unchanged line stays in its readers' caches.
+                if std::mem::replace(&mut watch.quote, quote) != quote {
+                    watch.line.store(quote.to_words());
+                }
+            }
+        }
+    }
+}

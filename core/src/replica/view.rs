@@ -1,0 +1,159 @@
+//! Immutable pictures of a replica, for any number of threads.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+
+use crate::rows::Source;
+use crate::storage::{Frozen, TableState};
+use crate::{Book, OrderRow, Position, Reader, RowType, Rows, Table, Timestamp};
+
+/// All of a partition's tables at one block boundary.
+#[derive(Debug)]
+struct Picture {
+    position: Position,
+    time: Timestamp,
+    partition_tag: u64,
+    tables: Vec<TableState<Frozen>>,
+}
+
+/// The replica's side of its views.
+#[derive(Debug)]
+pub(super) struct Publisher {
+    present: Arc<ArcSwap<Picture>>,
+    block: u64,
+    /// Earlier pictures, oldest first, whose allocations serve again once nobody holds them.
+    past: VecDeque<Arc<Picture>>,
+    scratch: Vec<TableState<Frozen>>,
+}
+
+impl Publisher {
+    /// How many past pictures that nobody holds are worth keeping. Each pins its own pages.
+    const SPARES: usize = 4;
+
+    pub(super) fn new(tables: &mut [TableState], reader: &Reader) -> Self {
+        let mut picture = Picture::empty(reader);
+        let mut scratch = Vec::new();
+        picture.refresh(tables, reader, &mut scratch);
+        let (present, past) =
+            (Arc::new(ArcSwap::from_pointee(picture)), VecDeque::with_capacity(16));
+        Self { present, block: reader.position().block(), past, scratch }
+    }
+
+    pub(super) fn view<R>(&self, table: Table<R>) -> View<R> {
+        View { present: Arc::clone(&self.present), table }
+    }
+
+    /// Publishes a picture, unless the present one is of this block.
+    #[inline]
+    pub(super) fn publish(&mut self, tables: &mut [TableState], reader: &Reader) {
+        if self.block != reader.position().block() {
+            self.publish_anew(tables, reader);
+        }
+    }
+
+    #[inline(never)]
+    fn publish_anew(&mut self, tables: &mut [TableState], reader: &Reader) {
+        // A swap turns every guard of the old picture into a count, so `get_mut` sees all holders.
+        let mut unheld = 0;
+        self.past.retain_mut(|picture| {
+            let held = Arc::get_mut(picture).is_none();
+            unheld += usize::from(!held);
+            held || unheld <= Self::SPARES
+        });
+        let spare = self.past.iter_mut().position(|picture| Arc::get_mut(picture).is_some());
+        let mut picture = spare.and_then(|index| self.past.remove(index));
+        let picture = picture.get_or_insert_with(|| Arc::new(Picture::empty(reader)));
+        Arc::get_mut(picture).expect("nobody holds it").refresh(tables, reader, &mut self.scratch);
+        self.past.push_back(self.present.swap(Arc::clone(picture)));
+        self.block = reader.position().block();
+    }
+}
+
+impl Picture {
+    fn empty(reader: &Reader) -> Self {
+        let (position, partition_tag) = (reader.position(), reader.catalog.partition_tag);
+        Self { position, time: reader.time(), partition_tag, tables: Vec::new() }
+    }
+
+    fn refresh(
+        &mut self,
+        live: &mut [TableState],
+        reader: &Reader,
+        scratch: &mut Vec<TableState<Frozen>>,
+    ) {
+        (self.position, self.time) = (reader.position(), reader.time());
+        std::mem::swap(&mut self.tables, scratch);
+        let mut old = scratch.drain(..);
+        self.tables.extend(live.iter_mut().map(|live| match old.next() {
+            Some(old) if old.count == live.count && Arc::ptr_eq(&old.info, &live.info) => old,
+            old => TableState {
+                info: Arc::clone(&live.info),
+                count: live.count,
+                store: live.store.freeze(old.map(|old| old.store)),
+            },
+        }));
+    }
+}
+
+/// Lets any thread read a replica's tables without a lock, as they were after its last poll.
+#[derive(Debug)]
+pub struct View<R> {
+    present: Arc<ArcSwap<Picture>>,
+    table: Table<R>,
+}
+
+impl<R> View<R> {
+    /// The newest picture. It never changes, and holding it, even for minutes, blocks nobody.
+    #[inline]
+    pub fn load(&self) -> ViewGuard<R> {
+        ViewGuard { picture: self.present.load(), table: self.table }
+    }
+}
+
+impl<R> Clone for View<R> {
+    fn clone(&self) -> Self {
+        Self { present: Arc::clone(&self.present), table: self.table }
+    }
+}
+
+/// All of a partition's tables at one block boundary, with the view's own table at hand.
+#[derive(Debug)]
+pub struct ViewGuard<R> {
+    picture: Guard<Arc<Picture>>,
+    table: Table<R>,
+}
+
+impl<R: RowType> ViewGuard<R> {
+    /// The row of the view's table with this key.
+    #[inline]
+    pub fn get(&self, key: &R::Key) -> Option<R::Output<'_>> {
+        self.rows(self.table).get(key)
+    }
+
+    /// The rows of any table of the partition, as of the same block.
+    #[inline]
+    #[track_caller]
+    pub fn rows<S: RowType>(&self, table: Table<S>) -> Rows<'_, S> {
+        Rows::find(&self.picture.tables, self.picture.partition_tag, table.0, Source::Frozen)
+    }
+
+    /// The position of the last block in the picture.
+    pub fn position(&self) -> Position {
+        self.picture.position
+    }
+
+    /// That block's commit time.
+    pub fn time(&self) -> Timestamp {
+        self.picture.time
+    }
+}
+
+impl<R: OrderRow> ViewGuard<R> {
+    /// The book of one instrument in the view's table.
+    #[inline]
+    pub fn book(&self, instrument: u32) -> Book<'_, R> {
+        self.rows(self.table).book(instrument)
+    }
+}

@@ -1,0 +1,116 @@
+//! The words of a row into values. The words may come from another process, so nothing is trusted.
+
+use bytemuck::pod_read_unaligned as read;
+
+use super::{Layout, Value};
+use crate::schema::with_offsets;
+use crate::types::text::read_padded;
+use crate::{Decimal, Field, Type, WideDecimal};
+
+/// The offset in the tail and the count of items, from the start of `bytes`.
+pub(super) fn span_at(bytes: &[u8]) -> (usize, usize) {
+    let [start, count]: [u32; 2] = read(&bytes[..8]);
+    (start as usize, count as usize)
+}
+
+/// The row's values, unless its tail is malformed.
+pub(super) fn decode(layout: &Layout, row: &[u64]) -> Option<Vec<Value>> {
+    let (fixed, tail) = layout.parts(row);
+    Tail { bytes: tail, used: 0 }.members(layout.schema.fields(), fixed)
+}
+
+impl Layout {
+    /// Whether every span in the row can be followed. It does not allocate.
+    pub(crate) fn is_sound(&self, row: &[u64]) -> bool {
+        let (fixed, tail) = self.parts(row);
+        Tail { bytes: tail, used: 0 }.check_members(self.schema.fields(), fixed).is_some()
+    }
+}
+
+/// Spans lie in the tail in the order that they are met. Demanding that keeps a crafted row from
+/// pointing many spans at the same bytes and so decoding to far more than its size.
+struct Tail<'a> {
+    bytes: &'a [u8],
+    used: usize,
+}
+
+/// The bytes of the field's value, unless it is null.
+fn present<'a>(field: &Field, bytes: &'a [u8]) -> Option<&'a [u8]> {
+    let (value, flag) = bytes.split_at(field.kind.bytes());
+    (!field.nullable || flag[0] != 0).then_some(value)
+}
+
+impl<'a> Tail<'a> {
+    fn follow(&mut self, span: &[u8], item_bytes: usize) -> Option<&'a [u8]> {
+        let (start, count) = span_at(span);
+        if count > 0 && start != self.used {
+            return None;
+        }
+        let items = self.bytes[self.used..].get(..count * item_bytes)?;
+        self.used += items.len();
+        Some(items)
+    }
+
+    fn check_members(&mut self, members: &[Field], bytes: &[u8]) -> Option<()> {
+        with_offsets(members).try_for_each(|(offset, member)| self.check(member, &bytes[offset..]))
+    }
+
+    fn check_elements(&mut self, element: &Field, bytes: &[u8]) -> Option<()> {
+        bytes.chunks(element.bytes()).try_for_each(|bytes| self.check(element, bytes))
+    }
+
+    fn check(&mut self, field: &Field, bytes: &[u8]) -> Option<()> {
+        let Some(bytes) = present(field, bytes) else { return Some(()) };
+        match &field.kind {
+            Type::Text => str::from_utf8(self.follow(bytes, 1)?).ok().map(drop),
+            Type::Binary => self.follow(bytes, 1).map(drop),
+            Type::FixedArray(element, _) => self.check_elements(element, bytes),
+            Type::Array(element) => {
+                let items = self.follow(bytes, element.bytes())?;
+                self.check_elements(element, items)
+            }
+            Type::Struct(members) => self.check_members(members, bytes),
+            _ => Some(()),
+        }
+    }
+
+    fn members(&mut self, members: &[Field], bytes: &[u8]) -> Option<Vec<Value>> {
+        with_offsets(members).map(|(offset, member)| self.value(member, &bytes[offset..])).collect()
+    }
+
+    fn elements(&mut self, element: &Field, bytes: &[u8]) -> Option<Value> {
+        let values = bytes.chunks(element.bytes()).map(|bytes| self.value(element, bytes));
+        values.collect::<Option<_>>().map(Value::Array)
+    }
+
+    fn value(&mut self, field: &Field, bytes: &[u8]) -> Option<Value> {
+        let Some(bytes) = present(field, bytes) else { return Some(Value::Null) };
+        let integer = |top: i128| bytes.iter().rfold(top, |n, &byte| n << 8 | i128::from(byte));
+        Some(match &field.kind {
+            Type::Bool => Value::Bool(bytes[0] != 0),
+            Type::Int(_) => Value::Int(integer(-i128::from(bytes[bytes.len() - 1] >> 7))),
+            Type::UInt(_) => Value::Int(integer(0)),
+            Type::Float(4) => Value::Float(read::<f32>(bytes).into()),
+            Type::Float(_) => Value::Float(read(bytes)),
+            Type::Decimal => read::<Decimal>(bytes).into(),
+            Type::WideDecimal { scale, .. } => {
+                WideDecimal::new(read(bytes), (*scale).into())?.into()
+            }
+            Type::Timestamp => Value::Timestamp(read(bytes)),
+            Type::Date => Value::Date(read(bytes)),
+            Type::Enum(labels) => match labels.get(usize::from(bytes[0])) {
+                Some(label) => label.as_str().into(),
+                None => Value::Int(integer(0)),
+            },
+            Type::FixedText(_) => read_padded(bytes).into(),
+            Type::Text => str::from_utf8(self.follow(bytes, 1)?).ok()?.into(),
+            Type::Binary => Value::Binary(self.follow(bytes, 1)?.to_vec()),
+            Type::FixedArray(element, _) => self.elements(element, bytes)?,
+            Type::Array(element) => {
+                let items = self.follow(bytes, element.bytes())?;
+                self.elements(element, items)?
+            }
+            Type::Struct(members) => Value::Struct(self.members(members, bytes)?),
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! Where the parts of a row lie among its words, and how rows are told apart by their keys.
+//!
+//! ```text
+//! | row id, if a table has no key | fixed part, zero-padded | tail, if any field varies |
+//! ```
+
+use std::hash::{BuildHasher, RandomState};
+
+use bytemuck::cast_slice;
+
+use super::decode::span_at;
+use crate::schema::with_offsets;
+use crate::{Order, Row, Schema, Type};
+
+/// A schema, worked out for the hot path.
+#[derive(Debug)]
+pub struct Layout {
+    pub(crate) schema: Schema,
+    /// The words before the fixed part: 1 for a row id, or 0.
+    pub(crate) prefix: usize,
+    /// The words before the tail.
+    pub(crate) words: usize,
+    /// The size of a Rust struct whose bytes are all there is to a row, or 0 if there can be none.
+    pub(crate) exact_bytes: usize,
+    pub(crate) variable: bool,
+    /// Whether the rows start with an [`Order`], so that the table has books.
+    pub(crate) orders: bool,
+    /// The byte offset of the field that readers select instruments by.
+    instrument: Option<usize>,
+    /// The key's first two words, with the bits of each that count. Nearly every key ends here.
+    key: [(usize, u64); 2],
+    more_key: Vec<(usize, u64)>,
+    /// The byte offsets of the key's fields that lie in the tail.
+    key_spans: Vec<usize>,
+    /// Random, so that nobody can choose keys that collide.
+    seeds: [u64; 2],
+}
+
+/// Folds a full product, which spreads every bit of both factors over the result.
+#[inline]
+pub(crate) fn mix(a: u64, b: u64) -> u64 {
+    let product = u128::from(a) * u128::from(b);
+    product as u64 ^ (product >> 64) as u64
+}
+
+impl Layout {
+    /// `kept` tells a table from an event stream, whose rows need no identity.
+    pub(crate) fn new(schema: Schema, kept: bool) -> Self {
+        let fields = schema.fields();
+        let prefix = usize::from(kept && !fields.iter().any(|field| field.key));
+        let words = prefix + schema.bytes().div_ceil(8);
+        let variable = fields.iter().any(|field| field.kind.is_variable());
+
+        let (mut mask, mut key_spans) = (vec![0u64; words], Vec::new());
+        mask[..prefix].fill(u64::MAX);
+        for (offset, field) in with_offsets(fields).filter(|(_, field)| field.key) {
+            if field.kind.is_variable() {
+                key_spans.push(offset);
+            } else {
+                bytemuck::cast_slice_mut::<_, u8>(&mut mask)[offset..][..field.bytes()].fill(0xff);
+            }
+        }
+        let mut key = mask.into_iter().enumerate().filter(|&(_, mask)| mask != 0);
+
+        let order = Order::fields();
+        let own_fields = fields.strip_prefix(&order[..]);
+        // An update must not carry a row out of a reader's selection, so in a table it is a key.
+        let instrument = with_offsets(fields).find(|(_, field)| {
+            field.name == "instrument" && field.kind == Type::UInt(4) && (field.key || !kept)
+        });
+        let random = RandomState::new();
+        Self {
+            prefix,
+            words,
+            exact_bytes: if variable || prefix > 0 { 0 } else { schema.bytes() },
+            variable,
+            orders: kept && own_fields.is_some_and(|own| !own.iter().any(|field| field.key)),
+            instrument: instrument.map(|(offset, _)| offset),
+            key: [key.next().unwrap_or_default(), key.next().unwrap_or_default()],
+            more_key: key.collect(),
+            key_spans,
+            seeds: [0, 1].map(|i| random.hash_one(i)),
+            schema,
+        }
+    }
+
+    /// Whether a row can have this many words.
+    #[inline]
+    pub(crate) fn fits(&self, words: usize) -> bool {
+        words == self.words || self.variable && words > self.words
+    }
+
+    /// The fixed part of a row, and its tail.
+    #[inline]
+    pub(crate) fn parts<'a>(&self, row: &'a [u64]) -> (&'a [u8], &'a [u8]) {
+        let (fixed, tail) = row[self.prefix..].split_at(self.words - self.prefix);
+        (cast_slice(fixed), cast_slice(tail))
+    }
+
+    /// The instrument that the row is about, if rows of this layout say.
+    #[inline]
+    pub(crate) fn instrument(&self, row: &[u64]) -> Option<u32> {
+        let bytes = cast_slice::<_, u8>(row).get(self.instrument?..)?.first_chunk()?;
+        Some(u32::from_le_bytes(*bytes))
+    }
+
+    #[inline]
+    fn has_long_key(&self) -> bool {
+        self.more_key.len() | self.key_spans.len() != 0
+    }
+
+    /// The hash of the row's key.
+    #[inline]
+    pub(crate) fn hash(&self, row: &[u64]) -> u32 {
+        let [a, b] = self.key.map(|(word, mask)| row[word] & mask);
+        let hash = self.hash_pair(a, b);
+        if self.has_long_key() { self.hash_long(hash, row) } else { hash }
+    }
+
+    /// Two rounds, because one leaves runs of nearby keys clustered under some seeds.
+    #[inline]
+    pub(crate) fn hash_pair(&self, a: u64, b: u64) -> u32 {
+        let first = mix(a ^ self.seeds[0], b ^ self.seeds[1]);
+        (first.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
+    }
+
+    #[inline(never)]
+    fn hash_long(&self, mut hash: u32, row: &[u64]) -> u32 {
+        for &(word, mask) in &self.more_key {
+            hash = self.hash_pair(hash.into(), row[word] & mask);
+        }
+        for bytes in self.spans(row).flat_map(|span| span.chunks(8)) {
+            let word = bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+            hash = self.hash_pair(hash.into(), word);
+        }
+        hash
+    }
+
+    #[inline]
+    pub(crate) fn same_key(&self, a: &[u64], b: &[u64]) -> bool {
+        let [first, second] = self.key.map(|(word, mask)| (a[word] ^ b[word]) & mask);
+        first | second == 0 && (!self.has_long_key() || self.same_long_key(a, b))
+    }
+
+    #[inline(never)]
+    fn same_long_key(&self, a: &[u64], b: &[u64]) -> bool {
+        self.more_key.iter().all(|&(word, mask)| (a[word] ^ b[word]) & mask == 0)
+            && self.spans(a).eq(self.spans(b))
+    }
+
+    fn spans<'a>(&'a self, row: &'a [u64]) -> impl Iterator<Item = &'a [u8]> {
+        self.key_spans.iter().map(|&offset| {
+            let (fixed, tail) = self.parts(row);
+            let (start, len) = span_at(&fixed[offset..]);
+            tail.get(start..start + len).unwrap_or_default()
+        })
+    }
+
+    /// Writes `row`, which has the layout `old`, to `out` with the fields that it lacks as zeros.
+    pub(crate) fn widen(&self, old: &Self, row: &[u64], out: &mut Vec<u64>) {
+        out.clear();
+        out.extend_from_slice(&row[..old.words]);
+        out.resize(self.words, 0);
+        out.extend_from_slice(&row[old.words..]);
+    }
+}

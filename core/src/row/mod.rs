@@ -1,0 +1,61 @@
+//! Rows: as Rust structs, as values, and as the words that tables and the journal hold.
+
+mod decode;
+mod dynamic;
+mod encode;
+mod layout;
+mod typed;
+mod value;
+
+pub use dynamic::{Dynamic, Record};
+
+pub(crate) use layout::{Layout, mix};
+pub use typed::{FieldType, Row, RowId, words_of};
+pub use value::Value;
+
+use crate::Result;
+
+/// How a table's rows are given and taken: as a [`Row`] struct, or as [`Dynamic`] values.
+pub trait RowType: sealed::Sealed + 'static {
+    /// A row on its way in.
+    type Input<'a>: Copy;
+    /// A row on its way out.
+    type Output<'a>;
+    /// What finds a row.
+    type Key: ?Sized;
+
+    #[doc(hidden)]
+    type Words: AsRef<[u64]> + AsMut<[u64]>;
+
+    /// Tells row types apart at compile time. It is empty for those known only at run time.
+    #[doc(hidden)]
+    const IDENTITY: &'static str;
+
+    /// The row's words, if they are exactly the table's. Their length is then a constant.
+    #[doc(hidden)]
+    fn exact(row: Self::Input<'_>, layout: &Layout) -> Option<Self::Words>;
+
+    /// Writes the row to `out`. The fields after the first `known` come from `old`, or are zero.
+    #[doc(hidden)]
+    fn encode(
+        row: Self::Input<'_>,
+        layout: &Layout,
+        known: usize,
+        old: Option<&[u64]>,
+        out: &mut Vec<u64>,
+    ) -> Result<()>;
+
+    /// The words of a row that has `key` and nothing else.
+    #[doc(hidden)]
+    fn probe(key: &Self::Key, layout: &Layout) -> Result<Self::Words>;
+
+    #[doc(hidden)]
+    fn decode<'a>(words: &'a [u64], layout: &'a Layout) -> Self::Output<'a>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl<R: super::Row> Sealed for R {}
+    impl Sealed for super::Dynamic {}
+}

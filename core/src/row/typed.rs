@@ -1,0 +1,188 @@
+//! Rows as Rust structs.
+
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
+
+use super::{Layout, RowType};
+use crate::{Decimal, Field, Flag, Nullable, Result, Text, Timestamp, Type};
+
+/// A struct that a table or an event stream can hold. Derive it.
+///
+/// The struct must be `#[repr(C)]` and `Pod`, so it has no padding and no pointers: fill gaps with
+/// fields whose names start with `_`. Each field is a [`FieldType`].
+///
+/// - `#[row(key)]` puts a field in the key. Several make a tuple, in order. A table with none gives
+///   each row a [`RowId`].
+/// - `#[row(order)]` on a first field of type [`Order`](crate::Order) makes a table of orders, with
+///   books, that carries your own fields too.
+///
+/// A later version of the struct may add fields at its end. Older readers ignore them, older
+/// writers keep them, and rows from before read them as zero or null.
+///
+/// ```
+/// use bytemuck::{Pod, Zeroable};
+/// use deltabus::{Decimal, Row, Text};
+///
+/// #[derive(Row, Clone, Copy, Pod, Zeroable)]
+/// #[repr(C)]
+/// struct Limit {
+///     #[row(key)] account: u32,
+///     #[row(key)] currency: Text<3>,
+///     _reserved: u8,
+///     amount: Decimal,
+/// }
+/// ```
+///
+/// Without `_reserved` there would be padding, and that does not compile:
+///
+/// ```compile_fail,E0080
+/// # use bytemuck::{Pod, Zeroable};
+/// # use deltabus::{Decimal, Row, Text};
+/// #[derive(Row, Clone, Copy, Pod, Zeroable)]
+/// #[repr(C)]
+/// struct Limit {
+///     #[row(key)] account: u32,
+///     #[row(key)] currency: Text<3>,
+///     amount: Decimal,
+/// }
+/// ```
+pub trait Row: Pod {
+    /// What finds a row.
+    type Key;
+
+    #[doc(hidden)]
+    type Words: Pod + AsRef<[u64]> + AsMut<[u64]>;
+
+    #[doc(hidden)]
+    const IDENTITY: &'static str;
+
+    /// The fields, in order.
+    fn fields() -> Vec<Field>;
+
+    #[doc(hidden)]
+    fn probe(key: &Self::Key) -> Self::Words;
+}
+
+/// The hidden key of a row in a table that declares none. Ids rise, and are never used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct RowId(pub(crate) u64);
+
+impl RowId {
+    /// The id as a number.
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
+/// The bytes of `value`, padded with zeros to whole words.
+#[inline]
+pub fn words_of<T: Pod, W: Pod>(value: &T) -> W {
+    let mut words = W::zeroed();
+    bytes_of_mut(&mut words)[..size_of::<T>()].copy_from_slice(bytes_of(value));
+    words
+}
+
+impl<R: Row> RowType for R {
+    type Input<'a> = R;
+    type Output<'a> = R;
+    type Key = R::Key;
+    type Words = R::Words;
+    const IDENTITY: &'static str = R::IDENTITY;
+
+    #[inline]
+    fn exact(row: R, layout: &Layout) -> Option<R::Words> {
+        (layout.exact_bytes == size_of::<R>()).then(|| words_of(&row))
+    }
+
+    fn encode(
+        row: R,
+        layout: &Layout,
+        _: usize,
+        old: Option<&[u64]>,
+        out: &mut Vec<u64>,
+    ) -> Result<()> {
+        out.clear();
+        match old {
+            Some(old) => out.extend_from_slice(old),
+            None => out.resize(layout.words, 0),
+        }
+        cast_slice_mut(&mut out[layout.prefix..])[..size_of::<R>()].copy_from_slice(bytes_of(&row));
+        Ok(())
+    }
+
+    #[inline]
+    fn probe(key: &R::Key, _: &Layout) -> Result<R::Words> {
+        Ok(R::probe(key))
+    }
+
+    #[inline]
+    fn decode(words: &[u64], layout: &Layout) -> R {
+        let (fixed, _) = layout.parts(words);
+        if let Some(known) = fixed.get(..size_of::<R>()) {
+            return bytemuck::pod_read_unaligned(known);
+        }
+        let mut row = R::zeroed();
+        bytes_of_mut(&mut row)[..fixed.len()].copy_from_slice(fixed);
+        row
+    }
+}
+
+/// What a field of a [`Row`] can be: an integer, a float, [`Decimal`], [`Timestamp`], [`Flag`],
+/// [`Side`](crate::Side), [`Text`], [`Nullable`], an array, or another `Row`.
+///
+/// Implement it for a `#[repr(transparent)]` wrapper of your own by deferring to what it wraps.
+pub trait FieldType: Pod {
+    /// Describes a field of this type.
+    fn field(name: &str) -> Field;
+}
+
+macro_rules! field_types {
+    ($($rust:ty => $kind:expr,)*) => {$(
+        impl FieldType for $rust {
+            fn field(name: &str) -> Field {
+                Field::new(name, $kind)
+            }
+        }
+    )*};
+}
+
+field_types! {
+    i8 => Type::Int(1),
+    i16 => Type::Int(2),
+    i32 => Type::Int(4),
+    i64 => Type::Int(8),
+    u8 => Type::UInt(1),
+    u16 => Type::UInt(2),
+    u32 => Type::UInt(4),
+    u64 => Type::UInt(8),
+    f32 => Type::Float(4),
+    f64 => Type::Float(8),
+    Decimal => Type::Decimal,
+    Flag => Type::Bool,
+    Timestamp => Type::Timestamp,
+}
+
+impl<const N: usize> FieldType for Text<N> {
+    fn field(name: &str) -> Field {
+        Field::new(name, Type::FixedText(N as u32))
+    }
+}
+
+impl<T: FieldType> FieldType for Nullable<T> {
+    fn field(name: &str) -> Field {
+        T::field(name).nullable()
+    }
+}
+
+impl<T: FieldType, const N: usize> FieldType for [T; N] {
+    fn field(name: &str) -> Field {
+        Field::new(name, Type::FixedArray(T::field("").into(), N as u32))
+    }
+}
+
+impl<R: Row> FieldType for R {
+    fn field(name: &str) -> Field {
+        let members = R::fields().into_iter().map(|member| Field { key: false, ..member });
+        Field::new(name, Type::Struct(members.collect()))
+    }
+}

@@ -1,0 +1,120 @@
+//! What the rows of a table are made of. The journal carries it, so tools need no Rust type.
+
+mod codec;
+mod field;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+pub(crate) use field::with_offsets;
+pub use field::{Field, Type};
+
+use crate::{Error, Result, Row};
+
+const MAX_FIXED_BYTES: usize = 1 << 20;
+const MAX_DEPTH: usize = 16;
+
+/// The fields of a row, in order.
+///
+/// ```
+/// use deltabus::{Field, Schema, Type};
+///
+/// let accounts = Schema::new([
+///     Field::new("name", Type::Text).key(),
+///     Field::new("limit", Type::WideDecimal { precision: 20, scale: 2 }).nullable(),
+/// ])?;
+/// assert_eq!(accounts.fields().len(), 2);
+/// # Ok::<(), deltabus::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Schema {
+    fields: Arc<[Field]>,
+}
+
+impl Schema {
+    /// Checks the fields. The fixed part of a row may take 1 MiB, and types may nest 16 deep.
+    pub fn new(fields: impl IntoIterator<Item = Field>) -> Result<Self> {
+        let fields: Arc<[Field]> = fields.into_iter().collect();
+        check_members(&fields, 0)
+            .map_err(|cause| Error::Invalid(format!("bad schema: {cause}")))?;
+        Ok(Self { fields })
+    }
+
+    /// The schema of a Rust row.
+    pub fn of<R: Row>() -> Result<Self> {
+        let schema = Self::new(R::fields())?;
+        if schema.bytes() != size_of::<R>() || schema.fields.iter().any(|f| f.kind.is_variable()) {
+            let row = std::any::type_name::<R>();
+            return Err(Error::Invalid(format!("a field of {row} misdescribes its own bytes")));
+        }
+        Ok(schema)
+    }
+
+    /// The fields.
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// The size of the fixed part of a row.
+    pub(crate) fn bytes(&self) -> usize {
+        self.fields.iter().map(Field::bytes).sum()
+    }
+
+    /// Checks that one of the two schemas is the other with fields appended, none of them a key.
+    pub(crate) fn check_compatible(&self, stored: &Self) -> Result<(), String> {
+        let (own, stored) = (self.fields(), stored.fields());
+        if let Some((own, stored)) = own.iter().zip(stored).find(|(own, stored)| own != stored) {
+            return Err(format!("it has field `{own}` where the journal has `{stored}`"));
+        }
+        let shared = own.len().min(stored.len());
+        match own[shared..].iter().chain(&stored[shared..]).find(|field| field.key) {
+            Some(field) => {
+                Err(format!("the key differs from the journal's in field `{}`", field.name))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_members(fields: &[Field], depth: usize) -> Result<(), String> {
+    let mut names = HashSet::new();
+    for field in fields {
+        if field.name.is_empty() || !names.insert(&field.name) {
+            return Err(format!("the field name {:?} is empty or used twice", field.name));
+        }
+        check_field(field, depth).map_err(|cause| format!("field `{}`: {cause}", field.name))?;
+    }
+    match fields.iter().map(Field::bytes).sum() {
+        0 => Err("there are no fields".into()),
+        1..=MAX_FIXED_BYTES => Ok(()),
+        _ => Err("the fields take more than 1 MiB".into()),
+    }
+}
+
+fn check_field(field: &Field, depth: usize) -> Result<(), String> {
+    if depth > MAX_DEPTH {
+        return Err(format!("types nest more than {MAX_DEPTH} deep"));
+    }
+    let whole_value = !field.kind.is_variable() || matches!(field.kind, Type::Text | Type::Binary);
+    if field.key && (depth > 0 || field.nullable || !whole_value) {
+        return Err("a key cannot be nullable, nested, or hold values of varying length".into());
+    }
+    let sound = match &field.kind {
+        Type::Int(bytes) | Type::UInt(bytes) => matches!(bytes, 1 | 2 | 4 | 8),
+        Type::Float(bytes) => matches!(bytes, 4 | 8),
+        Type::WideDecimal { precision, scale } => {
+            (1..=38).contains(precision) && scale <= precision
+        }
+        Type::Enum(labels) => (1..=256).contains(&labels.len()),
+        Type::FixedArray(element, _) | Type::Array(element) => {
+            check_field(element, depth + 1).map(|()| true)?
+        }
+        Type::Struct(members) => check_members(members, depth + 1).map(|()| true)?,
+        _ => true,
+    };
+    if sound && (1..=MAX_FIXED_BYTES).contains(&field.kind.bytes()) {
+        Ok(())
+    } else {
+        Err(format!("{} is not a type that a row can hold", field.kind))
+    }
+}

@@ -1,0 +1,92 @@
+//! A flat array of equal cells, which can hand out frozen copies of itself.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
+
+use super::buffer::Buffer;
+use super::mirror::{self, Mirror};
+
+/// A column as it was at one moment.
+pub(crate) type Frozen = Arc<mirror::Version>;
+
+/// Read access to a column, live or frozen.
+pub(crate) trait Cells {
+    /// The first `words` of a cell.
+    fn words(&self, cell: u32, words: usize) -> &[u64];
+
+    /// The start of a cell, as a struct.
+    #[inline]
+    fn get<T: Pod>(&self, cell: u32) -> &T {
+        from_bytes(cast_slice(self.words(cell, size_of::<T>() / 8)))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Column {
+    buffer: Buffer,
+    stride: usize,
+    /// None until the first freeze, so a column without views pays one predictable branch a write.
+    mirror: Option<Box<Mirror>>,
+}
+
+impl Column {
+    /// `cells` of `stride` words each, all zero.
+    pub(crate) fn try_new(cells: usize, stride: usize) -> Option<Self> {
+        Some(Self { buffer: Buffer::try_new(cells.checked_mul(stride)?)?, stride, mirror: None })
+    }
+
+    pub(crate) fn new(cells: usize, stride: usize) -> Self {
+        Self { buffer: Buffer::new(cells * stride), stride, mirror: None }
+    }
+
+    pub(crate) fn stride(&self) -> usize {
+        self.stride
+    }
+
+    /// Copies every cell to the start of `larger`, and becomes it.
+    pub(crate) fn grow_into(&mut self, mut larger: Self) {
+        larger.buffer[..self.buffer.len()].copy_from_slice(&self.buffer);
+        *self = larger;
+    }
+
+    #[inline]
+    pub(crate) fn words_mut(&mut self, cell: u32, words: usize) -> &mut [u64] {
+        debug_assert!(words <= self.stride);
+        if let Some(mirror) = &mut self.mirror {
+            mirror.touch(cell);
+        }
+        let start = cell as usize * self.stride;
+        &mut self.buffer[start..start + words]
+    }
+
+    #[inline]
+    pub(crate) fn get_mut<T: Pod>(&mut self, cell: u32) -> &mut T {
+        from_bytes_mut(cast_slice_mut(self.words_mut(cell, size_of::<T>() / 8)))
+    }
+
+    /// An immutable copy. The first costs a copy of the column, and so does the first after it has
+    /// grown. The others cost in proportion to the cells written since the last.
+    pub(crate) fn freeze(&mut self) -> Frozen {
+        let Self { buffer, stride, mirror } = self;
+        mirror
+            .get_or_insert_with(|| Mirror::new(buffer.len() / *stride, *stride).into())
+            .freeze(buffer)
+    }
+}
+
+impl Cells for Column {
+    #[inline]
+    fn words(&self, cell: u32, words: usize) -> &[u64] {
+        debug_assert!(words <= self.stride);
+        let start = cell as usize * self.stride;
+        &self.buffer[start..start + words]
+    }
+}
+
+impl Cells for Frozen {
+    #[inline]
+    fn words(&self, cell: u32, words: usize) -> &[u64] {
+        &self.cell(cell)[..words]
+    }
+}

@@ -1,0 +1,101 @@
+//! Handles of tables and event streams, and how they are declared.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::TableInfo;
+
+/// Which table a handle means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handle {
+    pub(crate) id: u32,
+    /// How many fields its holder knows.
+    pub(crate) fields: u32,
+    /// See [`TableInfo::tag`].
+    pub(crate) tag: u64,
+}
+
+impl Handle {
+    pub(crate) fn new(table: &TableInfo, fields: usize) -> Self {
+        Self { id: table.id, fields: fields as u32, tag: table.tag }
+    }
+
+    /// Call this when the handle matches no table. It returns if the table may be yet to come.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn check_pending(self, partition_tag: u64, known_tables: usize) {
+        assert!(
+            self.tag >> 32 == partition_tag >> 32 && self.id as usize >= known_tables,
+            "this handle is of a table in another partition"
+        );
+    }
+}
+
+macro_rules! handles {
+    ($($(#[$doc:meta])* $name:ident)*) => {$(
+        $(#[$doc])*
+        ///
+        /// It works with the writer, the readers, the replicas and the views of its partition.
+        /// Using it with another partition is a bug, and panics.
+        pub struct $name<R>(pub(crate) Handle, PhantomData<fn() -> R>);
+
+        impl<R> $name<R> {
+            pub(crate) fn new(handle: Handle) -> Self {
+                Self(handle, PhantomData)
+            }
+        }
+
+        impl<R> Clone for $name<R> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<R> Copy for $name<R> {}
+
+        impl<R> fmt::Debug for $name<R> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&self.0.id).finish()
+            }
+        }
+    )*};
+}
+
+handles! {
+    /// A handle of a table: rows with a key, kept in memory.
+    Table
+    /// A handle of an event stream: rows that are journaled and never kept.
+    EventStream
+}
+
+/// How a writer declares a table or an event stream.
+#[derive(Clone, Debug)]
+pub struct TableOptions {
+    pub(crate) capacity: usize,
+    pub(crate) grows: bool,
+    pub(crate) sharded: bool,
+}
+
+impl Default for TableOptions {
+    fn default() -> Self {
+        Self { capacity: 1 << 10, grows: true, sharded: false }
+    }
+}
+
+impl TableOptions {
+    /// Reserves and touches the memory for this many rows, in the writer and in replicas. Beyond
+    /// them the table doubles, which allocates and copies. The default is 1,024.
+    pub fn capacity(self, rows: usize) -> Self {
+        Self { capacity: rows, grows: true, ..self }
+    }
+
+    /// Reserves this many rows, and refuses any more.
+    pub fn fixed_capacity(self, rows: usize) -> Self {
+        Self { capacity: rows, grows: false, ..self }
+    }
+
+    /// Lets other partitions have a sharded table of the same name and row type.
+    pub fn sharded(self) -> Self {
+        Self { sharded: true, ..self }
+    }
+}

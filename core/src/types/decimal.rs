@@ -1,0 +1,210 @@
+use std::cmp::Ordering;
+use std::fmt;
+use std::str::FromStr;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::WideDecimal;
+use crate::Error;
+
+const SCALE_BITS: u32 = 4;
+const POWERS_OF_TEN: [i64; 16] = {
+    let mut powers = [1; 16];
+    let mut i = 1;
+    while i < powers.len() {
+        powers[i] = powers[i - 1] * 10;
+        i += 1;
+    }
+    powers
+};
+
+/// An exact price or size in eight bytes: 17 digits, up to 15 of them after the point.
+///
+/// It is a signed count of units with the place of its decimal point, so instruments with any tick
+/// size share one table. Nothing is ever rounded: what does not fit is an error. Trailing zeros are
+/// not kept, so equal numbers have equal bytes.
+///
+/// ```
+/// use deltabus::Decimal;
+///
+/// let price: Decimal = "4810.25".parse()?;
+/// assert_eq!(Decimal::new(48_102_500, 4), Some(price));
+/// assert_eq!(price.to_units(2), Some(481_025));
+/// assert_eq!(price.checked_sub(4_811.into()).unwrap().to_string(), "-0.75");
+/// # Ok::<(), deltabus::Error>(())
+/// ```
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Decimal(i64);
+
+impl Decimal {
+    /// Zero.
+    pub const ZERO: Self = Self(0);
+    /// The most digits after the point.
+    pub const MAX_SCALE: u32 = 15;
+
+    /// `units` divided by ten to the power of `scale`, if that fits.
+    #[inline]
+    pub const fn new(mut units: i64, mut scale: u32) -> Option<Self> {
+        while scale > 0 && units % 10 == 0 {
+            (units, scale) = (units / 10, if units == 0 { 0 } else { scale - 1 });
+        }
+        let fits = scale <= Self::MAX_SCALE && units << SCALE_BITS >> SCALE_BITS == units;
+        if fits { Some(Self(units << SCALE_BITS | scale as i64)) } else { None }
+    }
+
+    #[inline]
+    pub(super) const fn parts(self) -> (i64, u32) {
+        (self.0 >> SCALE_BITS, self.0 as u32 & Self::MAX_SCALE)
+    }
+
+    /// The number in units of the smallest scale, in which sums are exact.
+    #[inline]
+    pub(crate) fn in_smallest_units(self) -> i128 {
+        let (units, scale) = self.parts();
+        i128::from(units) * i128::from(POWERS_OF_TEN[(Self::MAX_SCALE - scale) as usize])
+    }
+
+    /// The number times ten to the power of `scale`, if that is whole and fits.
+    pub fn to_units(self, scale: u32) -> Option<i64> {
+        WideDecimal::from(self).to_units(scale)?.try_into().ok()
+    }
+
+    /// The nearest float, or the one next to it.
+    pub fn to_f64(self) -> f64 {
+        let (units, scale) = self.parts();
+        units as f64 / POWERS_OF_TEN[scale as usize] as f64
+    }
+
+    /// Whether it is above zero.
+    #[inline]
+    pub const fn is_positive(self) -> bool {
+        self.parts().0 > 0
+    }
+
+    /// The sum, if it fits.
+    #[inline]
+    pub fn checked_add(self, other: Self) -> Option<Self> {
+        self.add_parts(other.parts())
+    }
+
+    /// The difference, if it fits.
+    #[inline]
+    pub fn checked_sub(self, other: Self) -> Option<Self> {
+        let (units, scale) = other.parts();
+        self.add_parts((-units, scale))
+    }
+
+    /// The product, if it fits.
+    pub fn checked_mul(self, other: Self) -> Option<Self> {
+        WideDecimal::from(self).checked_mul(other.into())?.to_decimal()
+    }
+
+    #[inline]
+    fn add_parts(self, (units, scale): (i64, u32)) -> Option<Self> {
+        match self.parts() {
+            (own_units, own_scale) if own_scale == scale => Self::new(own_units + units, scale),
+            _ => WideDecimal::from(self)
+                .checked_add(WideDecimal::new(units.into(), scale)?)?
+                .to_decimal(),
+        }
+    }
+}
+
+impl From<i32> for Decimal {
+    #[inline]
+    fn from(whole: i32) -> Self {
+        Self(i64::from(whole) << SCALE_BITS)
+    }
+}
+
+impl From<u32> for Decimal {
+    #[inline]
+    fn from(whole: u32) -> Self {
+        Self(i64::from(whole) << SCALE_BITS)
+    }
+}
+
+impl Ord for Decimal {
+    #[inline]
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.in_smallest_units().cmp(&other.in_smallest_units())
+    }
+}
+
+impl PartialOrd for Decimal {
+    #[inline]
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl FromStr for Decimal {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.parse::<WideDecimal>()?.to_decimal().ok_or_else(|| {
+            Error::Invalid(format!(
+                "{text} has more than 17 digits, or more than 15 after the point"
+            ))
+        })
+    }
+}
+
+impl fmt::Display for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&WideDecimal::from(*self), f)
+    }
+}
+
+impl fmt::Debug for Decimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn prices_and_sizes_of_any_market_survive_exactly() {
+        for text in [
+            "0.00000074573",
+            "4810.25",
+            "0.00011621",
+            "169377147",
+            "-37.63",
+            "0",
+            "99999999999999999",
+        ] {
+            assert_eq!(text.parse::<Decimal>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn what_does_not_fit_is_refused_and_never_rounded() {
+        for text in ["0.0000000000000001", "1234567890.123456789", "1e18"] {
+            assert!(text.parse::<Decimal>().is_err(), "{text}");
+        }
+        assert_eq!(Decimal::new(i64::MAX, 9), None);
+        assert_eq!(Decimal::new(125, 2).unwrap().to_units(1), None);
+        assert_eq!(Decimal::new(0, u32::MAX), Some(Decimal::ZERO));
+    }
+
+    proptest! {
+        #[test]
+        fn arithmetic_agrees_with_integers(a in -99_999i64..99_999, b in -99_999i64..99_999, p in 0..6u32, q in 0..6u32) {
+            let (x, y) = (Decimal::new(a, p).unwrap(), Decimal::new(b, q).unwrap());
+            let (m, n) = (a * 10i64.pow(6 - p), b * 10i64.pow(6 - q));
+            prop_assert_eq!(x.cmp(&y), m.cmp(&n));
+            prop_assert_eq!(x == y, m == n);
+            prop_assert_eq!(x.checked_add(y), Decimal::new(m + n, 6));
+            prop_assert_eq!(x.checked_sub(y), Decimal::new(m - n, 6));
+            prop_assert_eq!(x.checked_mul(y), Decimal::new(a * b, p + q));
+            prop_assert_eq!(x.to_string().parse::<Decimal>().unwrap(), x);
+        }
+    }
+}

@@ -1,0 +1,15 @@
+//! The values that a row's fields hold, beyond Rust's own numbers.
+
+mod decimal;
+mod flag;
+mod nullable;
+pub(crate) mod text;
+mod timestamp;
+mod wide_decimal;
+
+pub use decimal::Decimal;
+pub use flag::Flag;
+pub use nullable::Nullable;
+pub use text::Text;
+pub use timestamp::Timestamp;
+pub use wide_decimal::WideDecimal;

@@ -1,0 +1,213 @@
+use std::cmp::Ordering;
+use std::fmt;
+use std::str::FromStr;
+
+use super::Decimal;
+use crate::Error;
+
+/// An exact number of up to 38 digits: the total of a price level, or the value of a decimal field.
+///
+/// It prints without trailing zeros. A precision, as in `{:.2}`, adds zeros and never rounds.
+#[derive(Clone, Copy, Default)]
+pub struct WideDecimal {
+    units: i128,
+    scale: u32,
+}
+
+impl WideDecimal {
+    /// The most digits after the point.
+    pub const MAX_SCALE: u32 = 38;
+
+    /// `units` divided by ten to the power of `scale`, if the scale is not too large.
+    pub fn new(units: i128, scale: u32) -> Option<Self> {
+        let number = Self { units, scale };
+        Some(if scale > Self::MAX_SCALE { number.trimmed() } else { number })
+            .filter(|number| number.scale <= Self::MAX_SCALE)
+    }
+
+    #[inline]
+    pub(crate) fn from_smallest_units(units: i128) -> Self {
+        Self { units, scale: Decimal::MAX_SCALE }
+    }
+
+    fn trimmed(mut self) -> Self {
+        while self.scale > 0 && self.units % 10 == 0 {
+            self.scale = if self.units == 0 { 0 } else { self.scale - 1 };
+            self.units /= 10;
+        }
+        self
+    }
+
+    /// The number times ten to the power of `scale`, if that is whole and fits.
+    pub fn to_units(self, scale: u32) -> Option<i128> {
+        if self.units == 0 {
+            return Some(0);
+        }
+        let factor = 10i128.checked_pow(scale.abs_diff(self.scale))?;
+        if scale >= self.scale {
+            self.units.checked_mul(factor)
+        } else {
+            (self.units % factor == 0).then(|| self.units / factor)
+        }
+    }
+
+    /// The same number in eight bytes, if it fits.
+    pub fn to_decimal(self) -> Option<Decimal> {
+        let Self { units, scale } =
+            if i64::try_from(self.units).is_ok() { self } else { self.trimmed() };
+        Decimal::new(units.try_into().ok()?, scale)
+    }
+
+    /// The nearest float, or one close to it.
+    pub fn to_f64(self) -> f64 {
+        let Self { units, scale } = self.trimmed();
+        units as f64 / 10f64.powi(scale as i32)
+    }
+
+    /// The sum, if it fits.
+    pub fn checked_add(self, other: Self) -> Option<Self> {
+        let add = |a: Self, b: Self| {
+            let scale = a.scale.max(b.scale);
+            Some(Self { units: a.to_units(scale)?.checked_add(b.to_units(scale)?)?, scale })
+        };
+        add(self, other).or_else(|| add(self.trimmed(), other.trimmed()))
+    }
+
+    /// The difference, if it fits.
+    pub fn checked_sub(self, other: Self) -> Option<Self> {
+        self.checked_add(Self { units: other.units.checked_neg()?, ..other })
+    }
+
+    /// The product, if it fits.
+    pub fn checked_mul(self, other: Self) -> Option<Self> {
+        let (a, b) = (self.trimmed(), other.trimmed());
+        Self::new(a.units.checked_mul(b.units)?, a.scale + b.scale)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (mantissa, exponent) = match text.split_once(['e', 'E']) {
+            Some((mantissa, exponent)) => (mantissa, exponent.parse::<i16>().ok()?),
+            None => (text, 0),
+        };
+        let digits = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
+        let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+        if whole.is_empty() && fraction.is_empty() {
+            return None;
+        }
+        let fraction = fraction.trim_end_matches('0');
+        let mut units = whole.chars().chain(fraction.chars()).try_fold(0i128, |units, digit| {
+            units.checked_mul(10)?.checked_add(digit.to_digit(10)?.into())
+        })?;
+        if mantissa.starts_with('-') {
+            units = -units;
+        }
+        let scale = i64::try_from(fraction.len()).ok()? - i64::from(exponent);
+        match u32::try_from(scale) {
+            Ok(scale) => Self::new(units, scale),
+            Err(_) => Self::new(Self { units, scale: 0 }.to_units((-scale).try_into().ok()?)?, 0),
+        }
+    }
+}
+
+impl From<Decimal> for WideDecimal {
+    #[inline]
+    fn from(number: Decimal) -> Self {
+        let (units, scale) = number.parts();
+        Self { units: units.into(), scale }
+    }
+}
+
+impl From<i64> for WideDecimal {
+    fn from(whole: i64) -> Self {
+        Self { units: whole.into(), scale: 0 }
+    }
+}
+
+impl Ord for WideDecimal {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let scale = self.scale.max(other.scale);
+        match (self.to_units(scale), other.to_units(scale)) {
+            (Some(a), Some(b)) => a.cmp(&b),
+            // The one that overflows is the further from zero.
+            (None, _) => self.units.cmp(&0),
+            (_, None) => 0.cmp(&other.units),
+        }
+    }
+}
+
+impl PartialOrd for WideDecimal {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for WideDecimal {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for WideDecimal {}
+
+impl FromStr for WideDecimal {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text)
+            .ok_or_else(|| Error::Invalid(format!("{text:?} is not a number of up to 38 digits")))
+    }
+}
+
+impl fmt::Display for WideDecimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { units, scale } = self.trimmed();
+        let (scale, shown) = (scale as usize, f.precision().unwrap_or(0));
+        let mut digits = format!("{:0width$}", units.unsigned_abs(), width = scale + 1);
+        if scale.max(shown) > 0 {
+            digits.insert(digits.len() - scale, '.');
+            digits.extend((scale..shown).map(|_| '0'));
+        }
+        f.pad_integral(units >= 0, "", &digits)
+    }
+}
+
+impl fmt::Debug for WideDecimal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn number(text: &str) -> WideDecimal {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn every_spelling_of_a_number_is_read() {
+        for (text, plain) in
+            [("1e-05", "0.00001"), ("+.50", "0.5"), ("-2.", "-2"), ("1.5E3", "1500"), ("-0.0", "0")]
+        {
+            assert_eq!(number(text).to_string(), plain);
+        }
+        for text in ["", ".", "-", "1.2.3", "1e", "1 ", "--1", "1.-2", "NaN", "1e39", "1e-39"] {
+            assert!(text.parse::<WideDecimal>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_precision_pads_and_never_rounds() {
+        assert_eq!(
+            format!("{:>7.2}|{:.2}|{:.1}", number("-3.5"), number("0.125"), number("4")),
+            "  -3.50|0.125|4.0"
+        );
+    }
+
+    #[test]
+    fn numbers_of_far_apart_scales_compare() {
+        assert!(number("-1e30") < number("-1e-30") && number("1e-30") < number("1e30"));
+        assert_eq!(number("1e30").checked_add(number("1e-30")), None);
+    }
+}

@@ -1,0 +1,82 @@
+//! The changes of the open block, already in the journal's format.
+//!
+//! A change goes into its table at once, so the block reads its own writes. The log has its old and
+//! new rows, which is all it takes to undo it. When nothing coalesces, the log is the payload.
+
+use crate::book::Placement;
+use crate::entry::{Entry, Kind};
+use crate::storage::{Probe, TableState};
+
+#[derive(Clone, Copy, Debug)]
+struct Change {
+    /// Where its entry starts.
+    start: usize,
+    /// For an order, the slot that was ahead of it, so that undoing need not search a long queue.
+    was_behind: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Log {
+    words: Vec<u64>,
+    changes: Vec<Change>,
+}
+
+impl Log {
+    pub(super) fn new() -> Self {
+        Self { words: Vec::with_capacity(1 << 12), changes: Vec::with_capacity(1 << 9) }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> usize {
+        self.changes.len()
+    }
+
+    #[inline]
+    pub(super) fn words(&self) -> &[u64] {
+        &self.words
+    }
+
+    pub(super) fn entry(&self, index: usize) -> Entry<'_> {
+        Entry::take(&mut &self.words[self.changes[index].start..]).expect("this log wrote it")
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, entry: Entry<'_>, was_behind: u32) {
+        self.changes.push(Change { start: self.words.len(), was_behind });
+        entry.write(&mut self.words);
+    }
+
+    /// The new row of the last change, which has this many words.
+    #[inline]
+    pub(super) fn last_row_mut(&mut self, words: usize) -> &mut [u64] {
+        let start = self.words.len() - words;
+        &mut self.words[start..]
+    }
+
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.words.clear();
+        self.changes.clear();
+    }
+
+    /// Takes every change back out of the tables, last first. Counts stay raised.
+    #[cold]
+    pub(super) fn undo(&mut self, tables: &mut [TableState]) {
+        for index in (0..self.len()).rev() {
+            let entry = self.entry(index);
+            let TableState { info, store, .. } = &mut tables[entry.table as usize];
+            // A truncate is logged after a delete of each row, and those put the rows back.
+            if info.is_event_stream() || entry.kind == Kind::Truncate {
+                continue;
+            }
+            let (layout, hint) = (&info.layout, self.changes[index].was_behind);
+            let place = Placement::ByPriority { hint };
+            match store.probe(layout, entry.row()) {
+                Probe::Found(at) if entry.kind == Kind::Insert => store.remove(layout, at),
+                Probe::Found(at) => _ = store.replace(layout, at.cell, entry.old, place),
+                Probe::Vacant(at) => _ = store.insert(layout, at, entry.old, place),
+            }
+        }
+        self.clear();
+    }
+}

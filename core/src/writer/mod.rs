@@ -1,0 +1,155 @@
+//! The one writer of a partition.
+
+mod coalesce;
+mod declare;
+mod draft;
+mod inbox;
+mod listeners;
+mod log;
+mod open_block;
+mod pinned;
+mod single;
+
+use deltabus_journal::Partition;
+
+use self::coalesce::Coalescer;
+use self::draft::Draft;
+pub use self::inbox::{Inbox, SendError, Shards};
+use self::listeners::Listeners;
+pub use self::open_block::{OpenBlock, Scope};
+pub use self::pinned::{PinnedOptions, PinnedWriter};
+use crate::catalog::Catalog;
+use crate::rows::Source;
+use crate::{
+    Error, Position, ReaderOptions, Replica, Result, RowType, Rows, Table, Timestamp, WriterOptions,
+};
+
+/// Changes a partition's tables, and publishes each block of changes to the journal.
+///
+/// Use it in your own loop, on a thread that you have [pinned](crate::cores::pin), or let a
+/// [`PinnedWriter`] run it. In steady state no change locks, allocates or enters the kernel.
+///
+/// Dropping it closes the partition, but only [`close`](Self::close) can report a failure.
+#[derive(Debug)]
+pub struct Writer {
+    journal: deltabus_journal::Writer,
+    draft: Draft,
+    coalescer: Coalescer,
+    listeners: Listeners,
+    catalog: Catalog,
+    /// The commit time to use instead of the host's clock.
+    time: Option<Timestamp>,
+}
+
+/// Rolls the open block back unless it is forgotten, so also when its closure panics.
+struct Unpublished<'w>(&'w mut Writer);
+
+impl Drop for Unpublished<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.draft.roll_back();
+    }
+}
+
+impl Writer {
+    pub(crate) fn open(partition: &Partition, options: &WriterOptions) -> Result<Self> {
+        let claim = partition.claim()?;
+        let mut replica = Replica::attach(partition, &ReaderOptions::default().frugal())?;
+        replica.poll_up_to(usize::MAX, |_| {})?;
+        let Replica { reader, tables, .. } = replica;
+        let catalog = reader.catalog;
+        // The stored copy is ahead if a writer died before it could publish a declaration.
+        if Catalog::load(partition, u64::MAX).ok().as_ref() != Some(&catalog) {
+            claim.store_catalog(catalog.encode())?;
+        }
+        Ok(Self {
+            journal: claim.begin(options)?,
+            draft: Draft::new(tables, catalog.partition_tag),
+            coalescer: Coalescer::new(),
+            listeners: Listeners::default(),
+            catalog,
+            time: None,
+        })
+    }
+
+    /// Runs `changes` as one block, and gives its position and the closure's value.
+    ///
+    /// If the closure fails or panics, or any change in it fails, all of it is undone. Changes to
+    /// one key coalesce. If nothing is left of them, no block is published and the position is that
+    /// of the last one.
+    #[inline]
+    pub fn block<T>(
+        &mut self,
+        changes: impl FnOnce(&mut OpenBlock<'_>) -> Result<T>,
+    ) -> Result<(Position, T)> {
+        self.try_block(changes)
+    }
+
+    /// The same, for a closure with an error type of its own.
+    #[inline]
+    pub fn try_block<T, E: From<Error>>(
+        &mut self,
+        changes: impl FnOnce(&mut OpenBlock<'_>) -> Result<T, E>,
+    ) -> Result<(Position, T), E> {
+        let block = Unpublished(self);
+        let value = changes(&mut OpenBlock::new(&mut block.0.draft))?;
+        block.0.commit()?;
+        std::mem::forget(block);
+        Ok((self.position(), value))
+    }
+
+    #[inline]
+    fn commit(&mut self) -> Result<()> {
+        let Self { journal, draft, coalescer, listeners, time, .. } = self;
+        if let Some(failure) = &draft.failure {
+            return Err(failure.clone());
+        }
+        if !listeners.is_empty() && draft.log.len() > 0 {
+            // Room comes first, so that listeners do not see a block that a full ring refuses.
+            journal.reserve(coalescer.payload(&draft.log, &draft.tables).len())?;
+            listeners.run(draft, coalescer)?;
+        }
+        let payload = coalescer.payload(&draft.log, &draft.tables);
+        if !payload.is_empty() {
+            journal.append(time.unwrap_or_else(Timestamp::now).as_nanos(), payload)?;
+        }
+        draft.log.clear();
+        Ok(())
+    }
+
+    /// A table's rows.
+    #[inline]
+    #[track_caller]
+    pub fn rows<R: RowType>(&self, table: Table<R>) -> Rows<'_, R> {
+        Rows::find(&self.draft.tables, self.draft.partition_tag, table.0, Source::Live)
+    }
+
+    /// Gives the following blocks this commit time instead of the host's, as when replaying history.
+    /// A time before the previous block's is raised to it.
+    #[inline]
+    pub fn set_time(&mut self, time: Timestamp) {
+        self.time = Some(time);
+    }
+
+    /// Goes back to the host's clock.
+    pub fn use_clock(&mut self) {
+        self.time = None;
+    }
+
+    /// The position of the last block that was published.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.journal.position()
+    }
+
+    /// The commit time of the last block that was published.
+    #[inline]
+    pub fn time(&self) -> Timestamp {
+        Timestamp::from_nanos(self.journal.time_ns())
+    }
+
+    /// Makes every block durable and gives up the partition, leaving nothing in shared memory.
+    pub fn close(self) -> Result<()> {
+        Ok(self.journal.close()?)
+    }
+}

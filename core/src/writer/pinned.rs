@@ -1,0 +1,148 @@
+//! A writer on a thread and a core of its own.
+
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use rtrb::{Consumer, RingBuffer};
+
+use super::{Inbox, Writer};
+use crate::{Bus, Error, Result, Wait, Waiter, WriterOptions, cores};
+
+/// The most messages taken from one inbox before the next has its turn.
+const TURN: usize = 64;
+
+/// How a [`PinnedWriter`] runs.
+#[derive(Clone, Debug)]
+pub struct PinnedOptions {
+    core: Option<usize>,
+    inboxes: usize,
+    inbox_capacity: usize,
+    wait: Wait,
+    writer: WriterOptions,
+}
+
+impl Default for PinnedOptions {
+    fn default() -> Self {
+        let writer = WriterOptions::default();
+        Self { core: None, inboxes: 1, inbox_capacity: 1 << 12, wait: Wait::Yield, writer }
+    }
+}
+
+impl PinnedOptions {
+    /// The core to pin the thread to. By default it may run on any of the process's.
+    pub fn core(self, core: usize) -> Self {
+        Self { core: Some(core), ..self }
+    }
+
+    /// How many inboxes there are: one for each thread that sends. The default is one.
+    pub fn inboxes(self, inboxes: usize) -> Self {
+        Self { inboxes, ..self }
+    }
+
+    /// How many messages an inbox holds. The default is 4,096.
+    pub fn inbox_capacity(self, messages: usize) -> Self {
+        Self { inbox_capacity: messages.max(1), ..self }
+    }
+
+    /// How the thread waits for work. The default, [`Wait::Yield`], makes progress on a shared core;
+    /// choose [`Wait::Spin`] on a core of its own.
+    pub fn wait(self, wait: Wait) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// The options of the writer itself.
+    pub fn writer(self, writer: WriterOptions) -> Self {
+        Self { writer, ..self }
+    }
+}
+
+/// A thread that owns a [`Writer`] and handles the messages that other threads send it.
+///
+/// It runs until every inbox is dropped and empty, or the handler fails. Then it closes the writer.
+///
+/// ```
+/// use deltabus::{Bus, Order, PinnedOptions, PinnedWriter, Side, Writer, cores};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+///
+/// let options = PinnedOptions::default().core(cores::available()[0]);
+/// let (thread, mut inboxes) = PinnedWriter::spawn(&bus, "venue", &options, |writer| {
+///     let orders = writer.table::<Order>("orders")?;
+///     Ok(move |writer: &mut Writer, order| writer.insert(orders, order).map(drop))
+/// })?;
+/// inboxes[0].send(Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+/// drop(inboxes);
+/// thread.join()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+#[must_use = "only `join` tells whether every message was handled"]
+pub struct PinnedWriter(JoinHandle<Result<()>>);
+
+impl PinnedWriter {
+    /// Starts the thread, and returns once it is pinned, has the partition and has run `setup`.
+    ///
+    /// `setup` declares tables and gives the handler of messages. It runs on the pinned thread, so
+    /// their memory is near that core.
+    pub fn spawn<M, H>(
+        bus: &Bus,
+        partition: &str,
+        options: &PinnedOptions,
+        setup: impl FnOnce(&mut Writer) -> Result<H> + Send + 'static,
+    ) -> Result<(Self, Vec<Inbox<M>>)>
+    where
+        M: Send + 'static,
+        H: FnMut(&mut Writer, M) -> Result<()>,
+    {
+        let queue = |_| {
+            let (queue, consumer) = RingBuffer::new(options.inbox_capacity);
+            (Inbox { queue, wait: options.wait }, consumer)
+        };
+        let (inboxes, queues): (Vec<_>, Vec<_>) = (0..options.inboxes).map(queue).unzip();
+        let (bus, partition, options) = (bus.clone(), partition.to_owned(), options.clone());
+        let (report, started) = mpsc::channel();
+        let thread = thread::Builder::new().name(partition.clone()).spawn(move || {
+            options.core.map_or_else(cores::unpin, cores::pin)?;
+            let mut writer = bus.writer_with(&partition, &options.writer)?;
+            let handler = setup(&mut writer)?;
+            let _ = report.send(());
+            serve(&mut writer, queues, options.wait, handler)?;
+            writer.close()
+        });
+        let thread =
+            Self(thread.map_err(|e| Error::Invalid(format!("cannot start a thread: {e}")))?);
+        match started.recv() {
+            Ok(()) => Ok((thread, inboxes)),
+            Err(_) => Err(thread.join().expect_err("the thread ends early only by failing")),
+        }
+    }
+
+    /// Waits for the thread, and tells why it stopped. If it panicked, so does this.
+    pub fn join(self) -> Result<()> {
+        self.0.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+fn serve<M>(
+    writer: &mut Writer,
+    mut queues: Vec<Consumer<M>>,
+    wait: Wait,
+    mut handler: impl FnMut(&mut Writer, M) -> Result<()>,
+) -> Result<()> {
+    let mut waiter = Waiter::new(wait);
+    while !queues.is_empty() {
+        let mut handled = 0;
+        for queue in &mut queues {
+            for message in std::iter::from_fn(|| queue.pop().ok()).take(TURN) {
+                handler(writer, message)?;
+                handled += 1;
+            }
+        }
+        if handled == 0 {
+            // In this order: once a queue is abandoned, all that was sent to it is visible.
+            queues.retain(|queue| !(queue.is_abandoned() && queue.is_empty()));
+        }
+        waiter.after(handled);
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Steady state does not allocate, in the writer or in a replica.
+#![allow(unsafe_code, reason = "a global allocator is an unsafe trait")]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::hint::black_box;
+
+use bytemuck::{Pod, Zeroable};
+use deltabus::{Bus, Config, Error, Order, ReaderOptions, Row, Side, TableOptions};
+
+thread_local! {
+    /// Counted by thread, because the archiver and the test harness may allocate.
+    static CALLS: Cell<u64> = const { Cell::new(0) };
+}
+
+struct Counting;
+
+// SAFETY: both methods pass their arguments to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        CALLS.set(CALLS.get() + 1);
+        // SAFETY: the caller's promises are the ones that `System` needs.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        CALLS.set(CALLS.get() + 1);
+        // SAFETY: as in `alloc`.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn calls_in(work: impl FnOnce()) -> u64 {
+    let before = CALLS.get();
+    work();
+    CALLS.get() - before
+}
+
+#[derive(Row, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Activity {
+    #[row(key)]
+    instrument: u64,
+    changes: u64,
+}
+
+/// A failure that costs nothing to make, unlike an `Error` with a message.
+struct Undone;
+
+impl From<Error> for Undone {
+    fn from(error: Error) -> Self {
+        panic!("{error}")
+    }
+}
+
+#[test]
+fn the_counter_counts() {
+    assert_eq!(calls_in(|| drop(black_box(Box::new(1)))), 2);
+}
+
+#[test]
+fn changes_blocks_rollbacks_listeners_polls_views_and_quotes_do_not_allocate() {
+    let scratch = tempfile::tempdir().unwrap();
+    let bus = Bus::open_with(scratch.path(), &Config::default().ring_bytes(1 << 18)).unwrap();
+    let mut writer = bus.writer("p").unwrap();
+    let orders =
+        writer.table_with::<Order>("orders", &TableOptions::default().capacity(4_096)).unwrap();
+    let activity = writer.table::<Activity>("activity").unwrap();
+    let fills = writer.event_stream::<Order>("fills").unwrap();
+    writer.listen(orders, move |delta, block| {
+        block.upsert(activity, Activity { instrument: 0, changes: delta.modify_count() })
+    });
+    let mut replica = bus.replica_with("p", &ReaderOptions::default().gating()).unwrap();
+    replica.catch_up().unwrap();
+    let (view, quotes) = (replica.view(orders), replica.quotes(orders, 1));
+
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut run = |rounds| {
+        for _ in 0..rounds {
+            let mut order = || {
+                let side = [Side::BID, Side::ASK][random.usize(..2)];
+                Order::new(
+                    random.u32(..8),
+                    random.u64(..500),
+                    side,
+                    random.i32(0..40).into(),
+                    random.u32(1..9).into(),
+                )
+            };
+            let [a, b, c, d] = [(); 4].map(|()| order());
+            writer.upsert(orders, a).unwrap();
+            writer.delete(orders, &(b.instrument, b.id)).unwrap();
+            let outcome = writer.try_block(|block| {
+                block.upsert(orders, c)?;
+                block.reduce(orders, &(c.instrument, c.id), d.size)?;
+                block.emit(fills, d)?;
+                if d.id < 100 { Err(Undone) } else { Ok(()) }
+            });
+            assert_eq!(outcome.is_err(), d.id < 100);
+            replica.poll(|block| _ = black_box(block.deltas(orders).last())).unwrap();
+            black_box((
+                view.load().book(1).depth(Side::ASK).last(),
+                view.load().get(&(1, 1)),
+                quotes.load(),
+            ));
+        }
+    };
+    run(20_000);
+    assert_eq!(calls_in(|| run(100_000)), 0);
+    assert_eq!(replica.rows(orders).len(), writer.rows(orders).len());
+}

@@ -1,0 +1,165 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use deltabus::{
+    Config, Error, JournalError, OpenBlock, ReaderOptions, Result, Table, WhenFull, WriterOptions,
+};
+
+use crate::fixture::{Fixture, Holding, Note, Seen, holding, sorted};
+
+/// The deltas of one block, on a table that holds (1, 10) after one attempt.
+fn deltas_of(changes: impl FnOnce(&mut OpenBlock<'_>, Table<Holding>) -> Result<()>) -> Vec<Seen> {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.insert(table, holding(1, 10)).unwrap();
+    writer.block(|block| changes(block, table)).unwrap();
+    assert_eq!(sorted(bus.replica().rows(table).iter()), sorted(writer.rows(table).iter()));
+    bus.blocks(table).into_iter().skip(1).flatten().collect()
+}
+
+#[test]
+fn changes_to_one_key_coalesce() {
+    let put = |account, quantity| Some((account, Some(quantity)));
+    let (delete, truncate) = (|account| Some((account, None)), None);
+    let cases: [(&[_], &[Seen]); 11] = [
+        (&[put(2, 1), put(2, 2)], &[(3, None, Some((2, 2)))]),
+        (&[put(2, 1), delete(2)], &[]),
+        (&[put(1, 11), put(1, 12)], &[(3, Some((1, 10)), Some((1, 12)))]),
+        (&[put(1, 11), put(1, 10)], &[]),
+        (&[put(1, 11), delete(1)], &[(3, Some((1, 10)), None)]),
+        (&[delete(1), put(1, 11)], &[(3, Some((1, 10)), Some((1, 11)))]),
+        (&[delete(1), put(1, 10)], &[]),
+        (&[put(1, 11), put(2, 1), truncate], &[(4, None, None)]),
+        (
+            &[truncate, put(1, 10), truncate, put(1, 10)],
+            &[(4, None, None), (5, None, Some((1, 10)))],
+        ),
+        // The place and the count are those of the last change that had an effect.
+        (&[put(2, 1), put(3, 1), put(2, 2)], &[(3, None, Some((3, 1))), (4, None, Some((2, 2)))]),
+        (&[put(2, 1), put(3, 1), put(2, 1)], &[(2, None, Some((2, 1))), (3, None, Some((3, 1)))]),
+    ];
+    for (changes, expected) in cases {
+        let deltas = deltas_of(|block, table| {
+            changes.iter().try_for_each(|&change| match change {
+                Some((account, Some(quantity))) => block.upsert(table, holding(account, quantity)),
+                Some((account, None)) => block.delete_strict(table, &account).map(drop),
+                None => block.truncate(table),
+            })
+        });
+        assert_eq!(deltas, expected, "{changes:?}");
+    }
+}
+
+#[test]
+fn a_block_spans_tables_reads_its_own_writes_and_never_coalesces_events() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    let audit = writer.event_stream::<Holding>("audit").unwrap();
+    let (position, seen) = writer
+        .block(|block| {
+            block.insert(table, holding(1, 10))?;
+            block.emit(audit, holding(1, 10))?;
+            block.emit(audit, holding(1, 10))?;
+            Ok(block.rows(table).get(&1))
+        })
+        .unwrap();
+    assert_eq!((position.block(), seen), (3, Some(holding(1, 10))));
+
+    let mut events = Vec::new();
+    bus.bus
+        .replica("p")
+        .unwrap()
+        .poll(|b| events.extend(b.events(audit).map(|e| (b.position(), e))))
+        .unwrap();
+    assert_eq!(events, [(position, holding(1, 10)); 2]);
+}
+
+#[test]
+fn an_error_an_ignored_error_or_a_panic_undoes_the_whole_block() {
+    #[derive(Debug, PartialEq)]
+    struct Own(&'static str);
+    impl From<Error> for Own {
+        fn from(_: Error) -> Self {
+            Self("deltabus")
+        }
+    }
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    let notes = writer.event_stream::<Note>("notes").unwrap();
+    let position = writer.insert(table, holding(1, 10)).unwrap();
+    let scribble = |block: &mut OpenBlock<'_>| {
+        block.update(table, holding(1, 11)).unwrap();
+        block.emit(notes, Note { value: 1 }).unwrap();
+        block.truncate(table).unwrap();
+        block.insert(table, holding(2, 20)).unwrap();
+    };
+
+    let own = writer.try_block(|block| {
+        scribble(block);
+        Err::<(), _>(Own("limit"))
+    });
+    assert_eq!(own, Err(Own("limit")));
+    let ignored = writer.block(|block| {
+        scribble(block);
+        Ok(block.insert(table, holding(2, 0)).is_ok())
+    });
+    assert!(matches!(ignored, Err(Error::DuplicateKey { .. })));
+    let panicking = |block: &mut OpenBlock<'_>| -> Result<()> {
+        scribble(block);
+        panic!("on purpose")
+    };
+    assert!(catch_unwind(AssertUnwindSafe(|| writer.block(panicking))).is_err());
+
+    assert_eq!(
+        (writer.position(), sorted(writer.rows(table).iter())),
+        (position, vec![holding(1, 10)])
+    );
+    writer.delete(table, &1).unwrap();
+    assert_eq!(bus.blocks(table)[1..], [[(12, Some((1, 10)), None)]]);
+}
+
+#[test]
+fn a_full_ring_refuses_a_change_and_the_table_stays_as_it_was() {
+    let bus = Fixture::with(Config::default().ring_bytes(4 << 10).memory_only());
+    let mut replica = bus.bus.replica_with("p", &ReaderOptions::default().gating()).unwrap();
+    let mut writer =
+        bus.bus.writer_with("p", &WriterOptions::default().when_full(WhenFull::Fail)).unwrap();
+    let table = writer.table::<Holding>("holdings").unwrap();
+    let refused =
+        (0..).find(|&account| writer.insert(table, holding(account, 1)).is_err()).unwrap();
+    let full = |result| matches!(result, Err(Error::Journal(JournalError::RingFull { .. })));
+    assert!(full(writer.update(table, holding(0, 2))) && full(writer.truncate(table)));
+    assert_eq!(writer.rows(table).len() as u64, refused);
+
+    replica.catch_up().unwrap();
+    assert_eq!(sorted(replica.rows(table).iter()), sorted(writer.rows(table).iter()));
+    writer.insert(table, holding(refused, 1)).unwrap();
+}
+
+#[test]
+fn a_block_of_256_mib_passes_a_small_ring_and_one_over_the_limit_is_undone() {
+    #[derive(deltabus::Row, Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+    #[repr(C)]
+    struct Page {
+        words: [u64; 512],
+    }
+    let bus = Fixture::with(Config::default().ring_bytes(1 << 20));
+    let (mut writer, table) = bus.holdings();
+    let pages = writer.event_stream::<Page>("pages").unwrap();
+    let mut write = |account, count| {
+        writer.block(|block| {
+            block.insert(table, holding(account, 1))?;
+            (0..count).try_for_each(|page| block.emit(pages, Page { words: [page; 512] }))
+        })
+    };
+    write(1, 1 << 16).unwrap();
+    assert!(matches!(write(2, 1 << 17), Err(Error::Journal(JournalError::BlockTooLarge { .. }))));
+    assert_eq!(sorted(writer.rows(table).iter()), [holding(1, 1)]);
+
+    let mut seen = Vec::new();
+    bus.bus
+        .replica("p")
+        .unwrap()
+        .poll(|b| seen.extend(b.events(pages).map(|page| page.words[511])))
+        .unwrap();
+    assert!(seen.into_iter().eq(0..1 << 16));
+}

@@ -1,0 +1,79 @@
+//! A journal that is sound as bytes can still hold blocks that no writer of tables would publish.
+
+use deltabus::{Error, Field, Order, Schema, TableOptions, Type};
+use deltabus_journal::{Directory, ReaderOptions, WriterOptions};
+
+use crate::fixture::{Fixture, bid, holding};
+
+fn payloads(bus: &Fixture) -> Vec<Vec<u64>> {
+    let partition = Directory::open_existing(bus.bus.path()).unwrap().partition("p").unwrap();
+    let mut reader = partition.reader(&ReaderOptions::default()).unwrap();
+    std::iter::from_fn(|| Some(reader.read().unwrap()?.payload.to_vec())).collect()
+}
+
+fn forge(payloads: &[Vec<u64>]) -> Fixture {
+    let bus = Fixture::new();
+    let partition = Directory::open_existing(bus.bus.path()).unwrap().partition("p").unwrap();
+    let mut writer = partition.claim().unwrap().begin(&WriterOptions::default()).unwrap();
+    payloads.iter().for_each(|payload| writer.append(0, payload).unwrap());
+    bus
+}
+
+#[test]
+fn a_repeated_or_missing_block_is_an_error_and_never_reaches_a_view() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.insert(table, holding(1, 1)).unwrap();
+    writer.update(table, holding(1, 2)).unwrap();
+    writer.block(|b| b.insert(table, holding(2, 1)).and(b.update(table, holding(1, 3)))).unwrap();
+    let sound = payloads(&bus);
+
+    for order in [[0, 1, 1], [0, 1, 3]] {
+        let forged = forge(&order.map(|i| sound[i].clone()));
+        let mut replica = forged.bus.replica("p").unwrap();
+        let view = replica.view(table);
+        replica.poll_up_to(2, |_| {}).unwrap();
+        for limit in [1, 1, 0] {
+            assert!(matches!(
+                replica.poll_up_to(limit, |_| panic!("delivered")),
+                Err(Error::DamagedBlock { .. })
+            ));
+        }
+        assert_eq!(view.load().rows(table).iter().collect::<Vec<_>>(), [holding(1, 1)]);
+        assert!(matches!(forged.bus.writer("p"), Err(Error::DamagedBlock { .. })));
+    }
+}
+
+#[test]
+fn altered_blocks_never_cause_a_panic() {
+    let bus = Fixture::new();
+    let mut writer = bus.writer();
+    let orders = writer.table::<Order>("orders").unwrap();
+    let texts = Field::new("texts", Type::Array(Field::new("", Type::Text).into()));
+    let schema = Schema::new([Field::new("name", Type::Text).key(), texts]).unwrap();
+    let names = writer.dynamic_table("names", &schema, &TableOptions::default()).unwrap();
+    for size in 1..4 {
+        writer.block(|b| (0..3).try_for_each(|id| b.upsert(orders, bid(id, 1, size)))).unwrap();
+        writer
+            .upsert(names, &["k".into(), deltabus::Value::Array(vec!["v".into(); size as usize])])
+            .unwrap();
+    }
+    writer.truncate(orders).unwrap();
+    let sound = payloads(&bus);
+
+    let (mut random, mut refused) = (fastrand::Rng::with_seed(9), 0);
+    for _ in 0..1_000 {
+        let mut altered = sound.clone();
+        let payload = &mut altered[random.usize(..sound.len())];
+        let word = random.usize(..payload.len());
+        payload[word] ^= 1 << (8 * random.u32(..8) + random.u32(..3));
+        let forged = forge(&altered);
+        let mut replica =
+            forged.bus.replica_with("p", &deltabus::ReaderOptions::default().frugal()).unwrap();
+        let shown = replica.poll(|block| {
+            block.all_deltas().for_each(|delta| assert!(format!("{delta:?}").len() > 9));
+        });
+        refused += usize::from(shown.is_err());
+    }
+    assert!(refused > 500, "{refused}");
+}

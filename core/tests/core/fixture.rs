@@ -1,0 +1,91 @@
+use bytemuck::{Pod, Zeroable};
+use deltabus::{Bus, Config, Decimal, Order, ReaderOptions, Replica, Row, Side, Table, Writer};
+use tempfile::TempDir;
+
+#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Holding {
+    #[row(key)]
+    pub(crate) account: u64,
+    pub(crate) quantity: i64,
+}
+
+pub(crate) fn holding(account: u64, quantity: i64) -> Holding {
+    Holding { account, quantity }
+}
+
+/// A row without a key.
+#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Note {
+    pub(crate) value: u32,
+}
+
+pub(crate) fn bid(id: u64, price: i32, size: i32) -> Order {
+    Order::new(1, id, Side::BID, price.into(), size.into())
+}
+
+pub(crate) fn decimal(text: &str) -> Decimal {
+    text.parse().unwrap()
+}
+
+/// A delta of holdings: its count, and the old and the new row as (account, quantity).
+pub(crate) type Seen = (u64, Option<(u64, i64)>, Option<(u64, i64)>);
+
+/// A bus whose partition is `p`.
+pub(crate) struct Fixture {
+    pub(crate) bus: Bus,
+    _scratch: TempDir,
+}
+
+impl Fixture {
+    pub(crate) fn new() -> Self {
+        Self::with(Config::default().ring_bytes(1 << 16))
+    }
+
+    pub(crate) fn with(config: Config) -> Self {
+        let scratch = TempDir::new_in("/dev/shm").unwrap();
+        let config = config.ring_directory(scratch.path());
+        Self {
+            bus: Bus::open_with(scratch.path().join("bus"), &config).unwrap(),
+            _scratch: scratch,
+        }
+    }
+
+    pub(crate) fn writer(&self) -> Writer {
+        self.bus.writer("p").unwrap()
+    }
+
+    /// A writer with the table `holdings`.
+    pub(crate) fn holdings(&self) -> (Writer, Table<Holding>) {
+        let mut writer = self.writer();
+        let table = writer.table("holdings").unwrap();
+        (writer, table)
+    }
+
+    /// A replica that has applied all that is published.
+    pub(crate) fn replica(&self) -> Replica {
+        let mut replica = self.bus.replica("p").unwrap();
+        replica.catch_up().unwrap();
+        replica
+    }
+
+    /// The deltas of each block that has any in `table`.
+    pub(crate) fn blocks(&self, table: Table<Holding>) -> Vec<Vec<Seen>> {
+        let mut reader = self.bus.reader("p", &ReaderOptions::default()).unwrap();
+        let pair = |row: Option<Holding>| row.map(|row| (row.account, row.quantity));
+        let mut blocks = Vec::new();
+        while let Some(block) = reader.read().unwrap() {
+            let deltas =
+                block.deltas(table).map(|d| (d.modify_count(), pair(d.old()), pair(d.new())));
+            blocks.extend(Some(deltas.collect::<Vec<_>>()).filter(|deltas| !deltas.is_empty()));
+        }
+        blocks
+    }
+}
+
+pub(crate) fn sorted<T: Ord>(rows: impl Iterator<Item = T>) -> Vec<T> {
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort();
+    rows
+}

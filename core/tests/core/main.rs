@@ -1,0 +1,14 @@
+//! Tables, blocks, books, replicas and views, through the public interface.
+
+mod blocks;
+mod books;
+mod damage;
+mod deltas;
+mod dynamic;
+mod fixture;
+mod listeners;
+mod model;
+mod pinned;
+mod replicas;
+mod schemas;
+mod views;
