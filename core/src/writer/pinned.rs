@@ -94,19 +94,40 @@ impl PinnedWriter {
         M: Send + 'static,
         H: FnMut(&mut Writer, M) -> Result<()>,
     {
+        let (bus, name, writer_options) =
+            (bus.clone(), partition.to_owned(), options.writer.clone());
+        Self::start(partition, options, move || {
+            let mut writer = bus.writer_with(&name, &writer_options)?;
+            Ok((setup(&mut writer)?, writer))
+        })
+    }
+
+    /// Starts the thread with a writer that is already open.
+    pub fn adopt<M: Send + 'static>(
+        writer: Writer,
+        options: &PinnedOptions,
+        handler: impl FnMut(&mut Writer, M) -> Result<()> + Send + 'static,
+    ) -> Result<(Self, Vec<Inbox<M>>)> {
+        Self::start(writer.position().partition(), options, move || Ok((handler, writer)))
+    }
+
+    fn start<M: Send + 'static, H: FnMut(&mut Writer, M) -> Result<()>>(
+        name: &str,
+        options: &PinnedOptions,
+        open: impl FnOnce() -> Result<(H, Writer)> + Send + 'static,
+    ) -> Result<(Self, Vec<Inbox<M>>)> {
+        let &PinnedOptions { core, wait, .. } = options;
         let queue = |_| {
             let (queue, consumer) = RingBuffer::new(options.inbox_capacity);
-            (Inbox { queue, wait: options.wait }, consumer)
+            (Inbox { queue, wait }, consumer)
         };
         let (inboxes, queues): (Vec<_>, Vec<_>) = (0..options.inboxes).map(queue).unzip();
-        let (bus, partition, options) = (bus.clone(), partition.to_owned(), options.clone());
         let (report, started) = mpsc::channel();
-        let thread = thread::Builder::new().name(partition.clone()).spawn(move || {
-            options.core.map_or_else(cores::unpin, cores::pin)?;
-            let mut writer = bus.writer_with(&partition, &options.writer)?;
-            let handler = setup(&mut writer)?;
+        let thread = thread::Builder::new().name(name.replace('\0', "")).spawn(move || {
+            core.map_or_else(cores::unpin, cores::pin)?;
+            let (handler, mut writer) = open()?;
             let _ = report.send(());
-            serve(&mut writer, queues, options.wait, handler)?;
+            serve(&mut writer, queues, wait, handler)?;
             writer.close()
         });
         let thread =

@@ -1,0 +1,90 @@
+//! A file's bytes, uncompressed, with a look at how they start.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const HEAD_BYTES: u64 = 4 << 10;
+const BUFFER_BYTES: usize = 256 << 10;
+
+pub(super) type Bytes = Box<dyn BufRead + Send>;
+
+pub(super) struct Content {
+    /// The first 4 KiB, or all there is. `bytes` starts with them too.
+    pub(super) head: Vec<u8>,
+    pub(super) bytes: Bytes,
+    /// How much of the file as it is stored has been read, and its size if it has one.
+    pub(super) read: Counter,
+    pub(super) stored_bytes: Option<u64>,
+}
+
+/// A count of bytes. It is relaxed, since only the thread that reads them looks at it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Counter(Arc<AtomicU64>);
+
+impl Counter {
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    pub(super) fn count<R: Read>(&self, reader: R) -> Counted<R> {
+        Counted(reader, self.clone())
+    }
+}
+
+pub(super) struct Counted<R>(R, Counter);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let len = self.0.read(buffer).map_err(|error| match error.kind() {
+            // Parsers take this kind for the end of the file, but it is a cut in its compression.
+            ErrorKind::UnexpectedEof => io::Error::other("the compressed data is cut off"),
+            _ => error,
+        })?;
+        self.1.0.fetch_add(len as u64, Relaxed);
+        Ok(len)
+    }
+}
+
+impl Content {
+    /// `-` is standard input.
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        if path == Path::new("-") {
+            return Self::new(io::stdin(), None);
+        }
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        Self::new(file, metadata.is_file().then_some(metadata.len()))
+    }
+
+    pub(super) fn new(
+        stored: impl Read + Send + 'static,
+        stored_bytes: Option<u64>,
+    ) -> io::Result<Self> {
+        let read = Counter::default();
+        let (magic, stored) = peek(read.count(stored), 4)?;
+        let plain: Box<dyn Read + Send> = match magic[..] {
+            [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(stored)),
+            [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
+                Box::new(zstd::Decoder::new(stored)?)
+            }
+            _ => Box::new(stored),
+        };
+        let (head, plain) = peek(Counter::default().count(plain), HEAD_BYTES)?;
+        Ok(Self {
+            head,
+            bytes: Box::new(BufReader::with_capacity(BUFFER_BYTES, plain)),
+            read,
+            stored_bytes,
+        })
+    }
+}
+
+/// The first bytes of `reader`, and a reader of all of them.
+fn peek<R: Read>(mut reader: R, len: u64) -> io::Result<(Vec<u8>, impl Read + use<R>)> {
+    let mut head = Vec::new();
+    reader.by_ref().take(len).read_to_end(&mut head)?;
+    Ok((head.clone(), Cursor::new(head).chain(reader)))
+}

@@ -1,0 +1,40 @@
+//! Market data as changes to deltabus order books.
+//!
+//! A [`MarketFile`] or a [`Simulator`] gives [`Message`]s, a block at a time. [`Market`] applies
+//! them to the tables `orders` and `instruments` and the event stream `trades`. [`Replay`] does all
+//! of it for files, through pinned writers, and resumes where it stopped.
+//!
+//! ```
+//! use deltabus::Bus;
+//! use deltabus_feeds::{Market, Simulator, Summary};
+//! # let scratch = tempfile::tempdir()?;
+//! # let bus = Bus::open(scratch.path())?;
+//!
+//! let mut writer = bus.writer("simulated")?;
+//! let market = Market::declare(&mut writer, 10_000)?;
+//! let (mut simulator, mut messages, mut summary) = (Simulator::new(7, 1), Vec::new(), Summary::default());
+//! for _ in 0..1_000 {
+//!     simulator.next_block(&mut messages);
+//!     writer.block(|block| messages.iter().try_for_each(|m| market.apply(block, m, &mut summary)))?;
+//! }
+//! let book = writer.rows(market.orders).book(0);
+//! assert!(book.best_bid().unwrap().price() < book.best_ask().unwrap().price());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod error;
+mod file;
+mod market;
+mod message;
+mod replay;
+mod simulator;
+mod summary;
+
+pub use error::{Error, Result};
+pub use file::{Date, FileOptions, Format, Listing, MarketFile};
+pub use market::{Instrument, Market, Trade};
+pub use message::{Action, Message};
+pub use replay::{Progress, Replay, ReplayOptions};
+pub use simulator::Simulator;
+pub use summary::Summary;

@@ -1,0 +1,209 @@
+//! Feeds files to a bus. The calling thread reads and routes; a pinned writer for each partition
+//! applies.
+
+mod bookmark;
+mod pace;
+mod router;
+mod shard;
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::thread;
+use std::time::Duration;
+
+use deltabus::{Bus, PinnedOptions, Wait, cores};
+
+pub(crate) use self::bookmark::fold;
+use self::pace::Pace;
+use self::router::{Lane, Router};
+use self::shard::{Idle, Shard};
+use crate::{Error, Format, MarketFile, Result, Summary};
+
+const PARTITION_PREFIX: &str = "feed-";
+const BLOCKS_PER_REPORT: u64 = 1 << 10;
+const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+
+/// How files are fed.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReplayOptions {
+    /// Feeds only this instrument.
+    pub symbol: Option<String>,
+    /// Stops at the first end of a block after this many messages that the bus did not have.
+    pub limit: Option<u64>,
+    /// The most messages a second.
+    pub rate: Option<f64>,
+    /// How many times faster than the messages' own times to go.
+    pub speed: Option<f64>,
+    /// How many partitions share the instruments. The default is as many as the bus has, or one for
+    /// each of `cores`, or one.
+    pub partitions: Option<usize>,
+    /// The cores of the writers, in turn. With none they are not pinned.
+    pub cores: Vec<usize>,
+}
+
+/// How far a replay has got.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    /// The messages that have been sent to the writers.
+    pub messages: u64,
+    /// The bytes that have been read, as the files are stored.
+    pub bytes: u64,
+    /// The size of the files, unless one is a pipe.
+    pub total_bytes: Option<u64>,
+}
+
+/// Files on their way into the partitions `feed-0`, `feed-1` and so on, merged by time.
+///
+/// Each block records its place in its file. A file that was fed before, wholly or in part, goes on
+/// from there, whatever it is now called and however it is compressed.
+#[derive(Debug)]
+pub struct Replay {
+    lanes: Vec<Lane>,
+    options: ReplayOptions,
+    summary: Summary,
+}
+
+impl Replay {
+    /// Checks the options and the first block of each file. It touches no bus.
+    pub fn new(files: Vec<MarketFile>, options: ReplayOptions) -> Result<Self> {
+        if [options.rate, options.speed]
+            .into_iter()
+            .flatten()
+            .any(|pace| pace.is_nan() || pace <= 0.0)
+        {
+            return Err(Error::Invalid("a rate or a speed must be above zero".into()));
+        }
+        if options.partitions == Some(0) {
+            return Err(Error::Invalid("there must be at least one partition".into()));
+        }
+        let wanted = options.cores.clone();
+        let tried = thread::spawn(move || wanted.into_iter().try_for_each(cores::pin));
+        tried.join().expect("pinning does not panic").map_err(deltabus::Error::from)?;
+
+        let lanes = files.into_iter().map(Lane::new).collect::<Result<Vec<_>>>()?;
+        let mut seen = HashSet::new();
+        for Lane { file, .. } in &lanes {
+            let name = file.listings().first().filter(|_| file.format() == Format::Lobster);
+            if !seen.insert((file.fingerprint, name)) {
+                return Err(Error::Invalid(format!(
+                    "{} is given twice, or starts like another of the files",
+                    file.name()
+                )));
+            }
+        }
+        Ok(Self { lanes, options, summary: Summary::default() })
+    }
+
+    /// How many partitions a new bus would get.
+    pub fn partitions(&self) -> usize {
+        self.options.partitions.unwrap_or(self.options.cores.len().max(1))
+    }
+
+    /// Feeds the files. It calls `watch` many times a second, and stops early if that breaks.
+    /// However it ends, all that it applied is durable.
+    pub fn run(
+        &mut self,
+        bus: &Bus,
+        mut watch: impl FnMut(Progress) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let open = |name: &String| Idle::new(bus.writer(name)?);
+        let idle = self.partition_names(bus)?.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let mut router = Router::new(&idle, self.options.symbol.clone());
+        let start = |(index, shard): (usize, Idle)| shard.start(&self.pinning(index));
+        let mut shards = idle.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+
+        let fed = self.feed(&mut router, &mut shards, &mut watch);
+        let closed: Vec<_> =
+            shards.into_iter().map(|shard| shard.finish(&mut self.summary)).collect();
+        closed.into_iter().chain([fed]).collect()
+    }
+
+    /// What has been applied and skipped, also if [`run`](Self::run) failed.
+    pub fn summary(&self) -> &Summary {
+        &self.summary
+    }
+
+    fn partition_names(&self, bus: &Bus) -> Result<Vec<String>> {
+        let index = |name: &String| name.strip_prefix(PARTITION_PREFIX)?.parse::<u16>().ok();
+        let existing = bus
+            .partitions()?
+            .iter()
+            .filter_map(index)
+            .max()
+            .map_or(0, |last| usize::from(last) + 1);
+        if self.options.partitions.is_some_and(|wanted| wanted < existing) {
+            return Err(Error::Invalid(format!(
+                "the bus already has {existing} feed partitions; ask for no fewer"
+            )));
+        }
+        let count = self.partitions().max(existing);
+        if count > existing.max(1) {
+            bus.config().check_room(count - existing).map_err(deltabus::Error::from)?;
+        }
+        Ok((0..count).map(|index| format!("{PARTITION_PREFIX}{index}")).collect())
+    }
+
+    fn pinning(&self, shard: usize) -> PinnedOptions {
+        let options = PinnedOptions::default().inbox_capacity(1 << 15);
+        match self.options.cores.iter().cycle().nth(shard) {
+            Some(&core) => options.core(core),
+            None => options.wait(Wait::Sleep),
+        }
+    }
+
+    fn feed(
+        &mut self,
+        router: &mut Router,
+        shards: &mut [Shard],
+        watch: &mut impl FnMut(Progress) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let (mut pace, mut messages) = (Pace::new(self.options.rate, self.options.speed), 0);
+        for blocks in 0.. {
+            let limited = self.options.limit.is_some_and(|limit| messages >= limit);
+            if limited
+                || blocks % BLOCKS_PER_REPORT == 0 && watch(self.progress(messages)).is_break()
+            {
+                return Ok(());
+            }
+            let times = self
+                .lanes
+                .iter()
+                .enumerate()
+                .filter_map(|(i, lane)| Some((lane.block.last()?.time, i)));
+            let Some((time, index)) = times.min() else { break };
+            self.summary.already_applied += router.sift(&mut self.lanes[index])?;
+            if !self.lanes[index].block.is_empty() {
+                while let wait = pace.wait(messages, time)
+                    && !wait.is_zero()
+                {
+                    if watch(self.progress(messages)).is_break() {
+                        return Ok(());
+                    }
+                    thread::sleep(wait.min(LONGEST_SLEEP));
+                }
+                router.send(&mut self.lanes[index], shards)?;
+                messages += self.lanes[index].block.len() as u64;
+            }
+            if self.options.limit.is_none_or(|limit| messages < limit) {
+                self.lanes[index].advance()?;
+            }
+        }
+        match &self.options.symbol {
+            Some(symbol) if !router.found_symbol => {
+                Err(Error::Invalid(format!("no file has the symbol {symbol}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn progress(&self, messages: u64) -> Progress {
+        let sizes = || self.lanes.iter().map(|lane| lane.file.bytes());
+        Progress {
+            messages,
+            bytes: sizes().map(|size| size.0).sum(),
+            total_bytes: sizes().map(|size| size.1).sum(),
+        }
+    }
+}
