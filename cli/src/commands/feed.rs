@@ -1,0 +1,181 @@
+use std::io::Write;
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use deltabus::{Bus, Config, Error, JournalError};
+use deltabus_feeds::{Date, FileOptions, MarketFile, Replay, ReplayOptions, Summary};
+use deltabus_format::{Align, Grid};
+use serde_json::json;
+
+use crate::failure::Result;
+use crate::output::{self, Format};
+use crate::progress::Progress;
+use crate::signal;
+use crate::units::{parse_bytes, parse_positive};
+
+/// Apply market data to a bus, going on from where it stopped in the same file
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example: deltabus feed desk 01302020.NASDAQ_ITCH50.gz --symbol AAPL")]
+pub(crate) struct Args {
+    /// The bus's directory, which is created if need be
+    bus: PathBuf,
+    /// ITCH 5.0, DBN MBO or LOBSTER files, plain, gzip or zstd; - is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The files' format [default: detected from the content]
+    #[arg(long, value_enum)]
+    input: Option<Input>,
+    /// The one instrument to take; for LOBSTER, its name
+    #[arg(long, value_name = "S")]
+    symbol: Option<String>,
+    /// Stop after this many new messages, at the end of their last block
+    #[arg(long, value_name = "MESSAGES")]
+    limit: Option<u64>,
+    /// Go no faster than this
+    #[arg(long, value_name = "MESSAGES_PER_SECOND", value_parser = parse_positive)]
+    rate: Option<f64>,
+    /// Go at this many times real time
+    #[arg(long, value_name = "X", value_parser = parse_positive)]
+    speed: Option<f64>,
+    /// Share the instruments between this many writers [default: one for each of --cores, or 1]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    partitions: Option<u16>,
+    /// Pin the writers to these cores, such as 2,3 or 4-7
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_cores)]
+    cores: Vec<Vec<usize>>,
+    /// The day of an ITCH or LOBSTER file [default: the date in its name]
+    #[arg(long, value_name = "YYYY-MM-DD")]
+    date: Option<Date>,
+    /// The size of each partition's ring, a power of two, stored for later writers too
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    ring_size: Option<u64>,
+    /// The tmpfs directory of the rings, stored for later writers too
+    #[arg(long, value_name = "DIR")]
+    ring_directory: Option<PathBuf>,
+    /// Create a bus that keeps no archive
+    #[arg(long)]
+    memory_only: bool,
+    /// How to print the summary
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Input {
+    Itch,
+    Dbn,
+    Lobster,
+}
+
+fn parse_cores(text: &str) -> std::result::Result<Vec<usize>, &'static str> {
+    let (first, last) = text.split_once('-').unwrap_or((text, text));
+    let range = first
+        .trim()
+        .parse::<u16>()
+        .ok()
+        .zip(last.trim().parse().ok())
+        .filter(|(first, last)| first <= last);
+    range
+        .map(|(first, last)| (first..=last).map(usize::from).collect())
+        .ok_or("write cores as 2,3 or 4-7")
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    let mut options = ReplayOptions::default();
+    (options.symbol, options.cores) = (args.symbol.clone(), args.cores.concat());
+    (options.limit, options.rate, options.speed) = (args.limit, args.rate, args.speed);
+    options.partitions = args.partitions.map(usize::from);
+    let mut replay = Replay::new(open_files(args)?, options)?;
+    signal::catch();
+    let bus = open_bus(args, replay.partitions())?;
+
+    let (started, mut progress) = (Instant::now(), Progress::new());
+    let outcome = replay.run(&bus, |now| {
+        progress.show(now.bytes, now.total_bytes, || format!("{} messages", now.messages));
+        if signal::received() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    drop(progress);
+    let worth_telling = outcome.is_ok() || replay.summary().messages > 0;
+    let printed = if worth_telling {
+        print(replay.summary(), started.elapsed(), args.format)
+    } else {
+        Ok(())
+    };
+    outcome?;
+    printed
+}
+
+fn open_files(args: &Args) -> Result<Vec<MarketFile>> {
+    let mut options = FileOptions::default();
+    if let Some(input) = args.input {
+        options = options.format(match input {
+            Input::Itch => deltabus_feeds::Format::Itch,
+            Input::Dbn => deltabus_feeds::Format::Dbn,
+            Input::Lobster => deltabus_feeds::Format::Lobster,
+        });
+    }
+    options = args.symbol.iter().fold(options, FileOptions::symbol);
+    options = args.date.into_iter().fold(options, FileOptions::date);
+    let files = args
+        .files
+        .iter()
+        .map(|path| MarketFile::open(path, &options))
+        .collect::<deltabus_feeds::Result<Vec<_>>>()?;
+    for assumption in files.iter().flat_map(MarketFile::assumptions) {
+        output::note(format!("warning: {assumption}"));
+    }
+    Ok(files)
+}
+
+fn open_bus(args: &Args, partitions: usize) -> Result<Bus> {
+    let stored = match Bus::open_existing(&args.bus) {
+        Err(Error::Journal(JournalError::NoBus { .. })) => None,
+        opened => Some(opened?.config().clone()),
+    };
+    let mut config = stored.clone().unwrap_or_default();
+    config = args.ring_size.into_iter().fold(config, Config::ring_bytes);
+    config = args.ring_directory.iter().fold(config, Config::ring_directory);
+    if args.memory_only {
+        config = config.memory_only();
+    }
+    if stored.is_none() {
+        config.check_room(partitions)?;
+    }
+    Ok(Bus::open_with(&args.bus, &config)?)
+}
+
+fn print(summary: &Summary, elapsed: Duration, format: Format) -> Result {
+    let counts = [
+        ("messages", "messages", summary.messages),
+        ("blocks", "blocks", summary.blocks),
+        ("trades", "trades", summary.trades),
+        ("alreadyApplied", "messages that the bus already had", summary.already_applied),
+        ("timesRaised", "commit times raised to the previous block's", summary.times_raised),
+        ("unknownOrders", "messages about unknown orders", summary.unknown_orders),
+        ("duplicateOrders", "duplicate orders", summary.duplicate_orders),
+        ("overfills", "over-fills", summary.overfills),
+    ];
+    let mut out = output::results();
+    if format == Format::Json {
+        let mut object: serde_json::Value =
+            counts.iter().map(|&(key, _, count)| (key, count)).collect();
+        object["skipped"] = json!(summary.skipped);
+        object["seconds"] = elapsed.as_secs_f64().into();
+        writeln!(out, "{object}")?;
+    } else {
+        let mut grid = Grid::new(&[
+            ("count", Align::Right),
+            (&format!("in {:.2} s", elapsed.as_secs_f64()), Align::Left),
+        ]);
+        let shown =
+            counts.iter().enumerate().filter(|(index, (.., count))| *index < 3 || *count > 0);
+        shown.for_each(|(_, (_, label, count))| grid.push([count.to_string(), label.to_string()]));
+        summary.skipped.iter().for_each(|(reason, count)| {
+            grid.push([count.to_string(), format!("skipped: {reason}")]);
+        });
+        write!(out, "{grid}")?;
+    }
+    Ok(out.flush()?)
+}

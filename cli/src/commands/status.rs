@@ -1,0 +1,163 @@
+use std::io::Write;
+use std::path::PathBuf;
+
+use deltabus::{Bus, Error, JournalError, ReaderOptions, Status, WriterState};
+use deltabus_format::{Align, Grid};
+use serde_json::{Value, json};
+
+use crate::failure::{Failure, Result};
+use crate::output::{self, Format};
+use crate::{progress, signal};
+
+/// Show partitions, writers, readers and tables
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example: deltabus status desk --format json")]
+pub(crate) struct Args {
+    /// The bus's directory
+    bus: PathBuf,
+    /// How to print
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+/// A table or an event stream, across its shards.
+struct Relation {
+    name: String,
+    kind: &'static str,
+    /// None if they cannot be counted, because a memory-only bus no longer has their blocks.
+    rows: Option<usize>,
+    partitions: Vec<String>,
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    signal::catch();
+    let (bus, mut out) = (Bus::open_existing(&args.bus)?, output::results());
+    // All are looked at first, so that the replicas that count rows are not among their readers.
+    let status = |name: String| Ok((bus.status(&name)?, name));
+    let partitions = bus.partitions()?.into_iter().map(status).collect::<Result<Vec<_>>>()?;
+    let mut relations = Vec::new();
+    for (_, name) in &partitions {
+        count_rows(&bus, name, &mut relations)?;
+    }
+    if signal::received() {
+        return Ok(());
+    }
+    match args.format {
+        Format::Json => writeln!(out, "{}", to_json(&partitions, &relations))?,
+        Format::Table => write_tables(&mut out, &partitions, &relations)?,
+    }
+    Ok(out.flush()?)
+}
+
+fn count_rows(bus: &Bus, partition: &str, relations: &mut Vec<Relation>) -> Result {
+    let mut replica =
+        bus.replica_with(partition, &ReaderOptions::default().name("status").frugal())?;
+    let whole = match replica.poll_up_to(1, |_| {}) {
+        Err(Error::Journal(JournalError::Lapped { .. })) => false,
+        first => first.map_err(Failure::from).and_then(|_| progress::catch_up(&mut replica))?,
+    };
+    for table in bus.tables(partition)?.iter().filter(|table| !table.is_bookkeeping()) {
+        let (kind, rows) = if table.is_event_stream() {
+            ("event stream", Some(0))
+        } else {
+            let handle = replica.dynamic_table(table.name())?;
+            ("table", whole.then(|| replica.rows(handle).len()))
+        };
+        match relations.iter_mut().find(|relation| relation.name == table.name()) {
+            Some(relation) => {
+                relation.rows = relation.rows.zip(rows).map(|(a, b)| a + b);
+                relation.partitions.push(partition.into());
+            }
+            None => relations.push(Relation {
+                name: table.name().into(),
+                kind,
+                rows,
+                partitions: vec![partition.into()],
+            }),
+        }
+    }
+    Ok(())
+}
+
+fn state(status: &Status) -> &'static str {
+    match status.writer {
+        WriterState::Live => "live",
+        WriterState::Dead => "dead",
+        _ => "closed",
+    }
+}
+
+fn to_json(partitions: &[(Status, String)], relations: &[Relation]) -> Value {
+    let partitions = partitions.iter().map(|(status, name)| {
+        let readers = status.readers.iter().map(|reader| {
+            json!({"name": reader.name, "pid": reader.pid, "gating": reader.gating, "block": reader.block, "lag": reader.lag})
+        });
+        json!({
+            "name": name,
+            "epoch": status.epoch,
+            "writer": (status.writer == WriterState::Live).then(|| json!({"pid": status.writer_pid})),
+            "state": state(status),
+            "published": status.published,
+            "durable": status.durable,
+            "readers": readers.collect::<Value>(),
+        })
+    });
+    let tables = relations.iter().map(
+        |r| json!({"name": r.name, "rows": r.rows, "kind": r.kind, "partitions": r.partitions}),
+    );
+    json!({"partitions": partitions.collect::<Value>(), "tables": tables.collect::<Value>()})
+}
+
+fn write_tables(
+    out: &mut impl Write,
+    partitions: &[(Status, String)],
+    relations: &[Relation],
+) -> Result {
+    let (left, right) = (Align::Left, Align::Right);
+    let mut writers = Grid::new(&[
+        ("partition", left),
+        ("epoch", right),
+        ("writer", left),
+        ("published", right),
+        ("durable", right),
+    ]);
+    let mut readers = Grid::new(&[
+        ("partition", left),
+        ("reader", left),
+        ("process", right),
+        ("gating", left),
+        ("lag", right),
+    ]);
+    for (status, name) in partitions {
+        let writer = status.writer_pid.map_or(state(status).into(), |pid| format!("process {pid}"));
+        writers.push([
+            name.clone(),
+            status.epoch.to_string(),
+            writer,
+            status.published.to_string(),
+            status.durable.to_string(),
+        ]);
+        for reader in &status.readers {
+            let gating = if reader.gating { "yes" } else { "no" };
+            readers.push([
+                name.clone(),
+                reader.name.clone(),
+                reader.pid.to_string(),
+                gating.into(),
+                reader.lag.to_string(),
+            ]);
+        }
+    }
+    let mut tables =
+        Grid::new(&[("name", left), ("kind", left), ("rows", right), ("partitions", left)]);
+    for Relation { name, kind, rows, partitions } in relations {
+        let rows = rows.filter(|_| *kind == "table").map_or("-".into(), |rows| rows.to_string());
+        tables.push([name, *kind, &rows, &partitions.join(", ")]);
+    }
+    write!(out, "{writers}")?;
+    [readers, tables]
+        .iter()
+        .filter(|grid| !grid.is_empty())
+        .try_for_each(|grid| write!(out, "\n{grid}"))?;
+    Ok(())
+}

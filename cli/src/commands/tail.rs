@@ -1,0 +1,150 @@
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use deltabus::{
+    Bus, Delta, Dynamic, Position, Reader, ReaderOptions, Start, Timestamp, WriterState,
+};
+use deltabus_format::{DeltaFormat, DeltaPrinter};
+
+use crate::failure::{Failure, Result};
+use crate::merge::{Lane, Merge};
+use crate::{output, signal};
+
+/// Print deltas
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example: deltabus tail desk orders --op delete --format json")]
+pub(crate) struct Args {
+    /// The bus's directory
+    bus: PathBuf,
+    /// The table or event stream [default: all but those whose name starts with _]
+    table: Option<String>,
+    /// The first block to print. A position, PARTITION:EPOCH:BLOCK, also selects its partition
+    #[arg(long, value_name = "start|now|POSITION", default_value = "start", value_parser = parse_start)]
+    from: Start,
+    /// Keep printing deltas as they are published
+    #[arg(long)]
+    follow: bool,
+    /// The operations to print [default: all]
+    #[arg(long, value_enum, value_delimiter = ',', ignore_case = true)]
+    op: Vec<Operation>,
+    /// How to print
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Operation {
+    Insert,
+    Update,
+    Delete,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum Format {
+    /// For people
+    #[default]
+    Table,
+    /// One object a line
+    Json,
+    /// With a column for each field, if a table is named
+    Csv,
+}
+
+fn parse_start(text: &str) -> deltabus::Result<Start> {
+    Ok(match text {
+        "start" => Start::Beginning,
+        "now" => Start::Now,
+        _ => Start::At(text.parse::<Position>()?),
+    })
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    signal::catch();
+    let (bus, mut out) = (Bus::open_existing(&args.bus)?, output::results());
+    let owners = match args.table.as_ref().map(|table| bus.owners(table)).transpose() {
+        Err(missing @ deltabus::Error::NoSuchTable { .. }) if args.follow => {
+            output::note(format!("warning: {missing}; waiting for it"));
+            None
+        }
+        owners => owners?,
+    };
+    let mut only = None;
+    if let Start::At(position) = &args.from {
+        let partition = only.insert(position.partition().to_owned());
+        if !owners.clone().map_or_else(|| bus.partitions(), Ok)?.contains(partition) {
+            let what =
+                args.table.as_ref().map_or("the bus".into(), |table| format!("table {table}"));
+            return Err(Failure::Message(format!(
+                "{what} has no partition {partition}; check the position"
+            )));
+        }
+    }
+
+    let tables = owners.map(|owners| bus.tables(&owners[0])).transpose()?.unwrap_or_default();
+    let schema = tables
+        .iter()
+        .find(|table| Some(table.name()) == args.table.as_deref())
+        .map(|table| table.schema());
+    let format = match args.format {
+        Format::Table => DeltaFormat::Table,
+        Format::Json => DeltaFormat::Json,
+        Format::Csv => DeltaFormat::Csv,
+    };
+    let printer = DeltaPrinter::new(format, schema);
+    let mut merge = Merge::new(&bus, |partition, was_there| {
+        if only.as_ref().is_some_and(|only| only != partition) {
+            return Ok(None);
+        }
+        // All of a partition that appears later lies after `now`.
+        let start = if was_there || args.from != Start::Now { args.from } else { Start::Beginning };
+        let mut options = ReaderOptions::default().name("tail").start(start);
+        if let Some(table) = &args.table {
+            options = options.tables([table]);
+        }
+        Ok(Some(Deltas { args, printer: &printer, reader: bus.reader(partition, &options)? }))
+    })?;
+    printer.header(&mut out)?;
+    if args.follow { merge.follow(&mut out) } else { merge.print_to_end(&mut out) }
+}
+
+impl Args {
+    fn wants(&self, delta: &Delta<'_, Dynamic>) -> bool {
+        let matches = |op: &Operation| {
+            delta.operation()
+                == match op {
+                    Operation::Insert => deltabus::Operation::Insert,
+                    Operation::Update => deltabus::Operation::Update,
+                    Operation::Delete => deltabus::Operation::Delete,
+                }
+        };
+        (self.table.is_some() || !delta.table().is_bookkeeping())
+            && (self.op.is_empty() || self.op.iter().any(matches))
+    }
+}
+
+/// One partition's deltas.
+struct Deltas<'a> {
+    args: &'a Args,
+    printer: &'a DeltaPrinter,
+    reader: Reader,
+}
+
+impl Lane for Deltas<'_> {
+    fn step(&mut self, _: u64, out: &mut Vec<u8>) -> Result<Option<Timestamp>> {
+        let Some(block) = self.reader.read()? else { return Ok(None) };
+        self.printer.block(out, block, |delta| self.args.wants(delta))?;
+        Ok(Some(block.time()))
+    }
+
+    fn taken(&self) -> u64 {
+        self.reader.position().block()
+    }
+
+    fn published(&self) -> Result<u64> {
+        Ok(self.reader.published()?)
+    }
+
+    fn writer_state(&mut self) -> Result<WriterState> {
+        Ok(self.reader.writer_state()?)
+    }
+}

@@ -1,0 +1,58 @@
+//! Progress bars. They show only on a terminal, and only once work has taken a while.
+
+use std::time::{Duration, Instant};
+
+use deltabus::Replica;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::failure::Result;
+use crate::signal;
+
+const PATIENCE: Duration = Duration::from_millis(300);
+
+pub(crate) struct Progress {
+    started: Instant,
+    bar: Option<ProgressBar>,
+}
+
+impl Progress {
+    pub(crate) fn new() -> Self {
+        Self { started: Instant::now(), bar: None }
+    }
+
+    pub(crate) fn show(&mut self, done: u64, total: Option<u64>, label: impl FnOnce() -> String) {
+        if self.started.elapsed() < PATIENCE {
+            return;
+        }
+        let bar = self.bar.get_or_insert_with(|| {
+            let template = if total.is_some() {
+                "{msg} {wide_bar} {percent}% {eta}"
+            } else {
+                "{spinner} {msg}"
+            };
+            let style = ProgressStyle::with_template(template).expect("the templates are valid");
+            ProgressBar::new(total.unwrap_or(0))
+                .with_style(style)
+                .with_finish(ProgressFinish::AndClear)
+        });
+        bar.set_message(label());
+        bar.set_position(done);
+    }
+}
+
+/// Applies all that is published now. It gives `false` if a signal stopped it first.
+pub(crate) fn catch_up(replica: &mut Replica) -> Result<bool> {
+    let (mut progress, end) = (Progress::new(), replica.published()?);
+    while let behind @ 1.. = end.saturating_sub(replica.position().block()) {
+        if signal::received() {
+            return Ok(false);
+        }
+        if replica.poll_up_to(behind.min(1 << 16) as usize, |_| {})? == 0 {
+            break;
+        }
+        let position = replica.position();
+        progress
+            .show(position.block(), Some(end), || format!("replaying {}", position.partition()));
+    }
+    Ok(true)
+}

@@ -1,0 +1,27 @@
+//! SIGINT and SIGTERM ask a command to finish. A second one ends it at once.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+static RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
+    let received = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, Arc::clone(&received))
+            .and_then(|_| flag::register(signal, Arc::clone(&received)))
+            .expect("these signals can be handled");
+    }
+    received
+});
+
+/// Starts to catch the signals.
+pub(crate) fn catch() {
+    LazyLock::force(&RECEIVED);
+}
+
+pub(crate) fn received() -> bool {
+    // Relaxed: the flag stands for no other data.
+    RECEIVED.load(Ordering::Relaxed)
+}

@@ -1,0 +1,6 @@
+//! The real binary, with real pipes and signals.
+
+mod errors;
+mod fixture;
+mod following;
+mod printing;

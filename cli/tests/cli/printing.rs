@@ -1,0 +1,128 @@
+use std::fs::File;
+
+use serde_json::json;
+
+use crate::fixture::{Desk, SMALL};
+
+fn fed() -> Desk {
+    let desk = Desk::new();
+    desk.text(&format!("feed bus {SMALL}"));
+    desk
+}
+
+#[test]
+fn book_prints_levels_and_queues() {
+    let desk = fed();
+    assert_eq!(
+        desk.text("book bus ABC --depth 1 --orders --format json"),
+        concat!(
+            r#"{"symbol":"ABC","time":"2020-01-30T14:30:04.000000000Z","bids":[{"price":"10","size":"110","#,
+            r#""orders":2,"queue":[{"id":1,"size":"60"},{"id":2,"size":"50"}]}],"asks":[]}"#,
+            "\n"
+        )
+    );
+    let table = "ABC  XNAS  2020-01-30T14:30:04.000000000Z\n\
+                 orders  size  bid  ask  size  orders\n     2   110   10\n     1     5    9\n\n";
+    assert_eq!(desk.text("book bus --depth 0"), table);
+}
+
+#[test]
+fn history_prints_after_each_block_that_changed_the_levels_shown() {
+    let desk = fed();
+    let tops = |depth| -> Vec<_> {
+        let books = desk.json(&format!("book bus --history --depth {depth}"));
+        books
+            .iter()
+            .map(|book| format!("{} {}", book["bids"][0]["size"], book["asks"][0]["size"]))
+            .collect()
+    };
+    assert_eq!(tops(1), [r#""150" null"#, r#""150" "25""#, r#""110" "25""#, r#""110" null"#]);
+    assert_eq!(tops(2).len(), 5);
+}
+
+#[test]
+fn tail_prints_deltas_from_a_position_in_each_format() {
+    let desk = fed();
+    let update = &desk.json("tail bus orders --op update")[0];
+    let order = |size| json!({"instrument": 0, "side": "bid", "id": 1, "price": "10", "size": size, "priority": 1});
+    let expected = json!({
+        "table": "orders", "position": "feed-0:1:8", "block": 8, "last": true, "time": "2020-01-30T14:30:03.000000000Z",
+        "operation": "update", "modifyCount": 5, "old": order("100"), "new": order("60"),
+    });
+    assert_eq!(update.to_string(), expected.to_string());
+
+    let deltas = desk.json("tail bus --from feed-0:1:8");
+    let outline: Vec<_> =
+        deltas.iter().map(|d| format!("{} {} {}", d["table"], d["operation"], d["last"])).collect();
+    assert_eq!(
+        outline,
+        [r#""orders" "update" false"#, r#""trades" "insert" true"#, r#""orders" "delete" true"#]
+    );
+    assert!(desk.json("tail bus --from now").is_empty());
+    assert_eq!(desk.json("tail bus orders --op insert,delete").len(), 5);
+
+    let csv = desk.text("tail bus trades --format csv");
+    let (header, row) = csv.split_once('\n').unwrap();
+    assert!(
+        header.starts_with("table,position,block,last,time,operation,modifyCount,old_instrument,"),
+        "{header}"
+    );
+    assert!(row.ends_with(",insert,1,,,,,,0,ask,10,40,1\n"), "{row}");
+    assert!(desk.text("tail bus").contains(" id=1 price=10 size=100->60 "));
+}
+
+#[test]
+fn status_shows_partitions_and_counts_rows_across_shards() {
+    let desk = Desk::new();
+    let other = desk.simulate("XYZ", 10);
+    let summary = &desk.json(&format!("feed bus {SMALL} {other} --partitions 2"))[0];
+    assert_eq!((&summary["messages"], &summary["blocks"]), (&json!(16), &json!(15)));
+
+    let status = &desk.json("status bus")[0];
+    let partition = &status["partitions"][1];
+    assert_eq!(
+        (&partition["name"], &partition["epoch"], &partition["writer"]),
+        (&json!("feed-1"), &json!(1), &json!(null))
+    );
+    assert_eq!(
+        (&partition["published"], &partition["readers"]),
+        (&partition["durable"], &json!([]))
+    );
+    let rows: Vec<_> = status["tables"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|t| format!("{} {}", t["name"], t["rows"]))
+        .collect();
+    assert_eq!(rows, [r#""instruments" 2"#, r#""orders" 13"#, r#""trades" 0"#]);
+    assert!(desk.text("status bus").contains("feed-0, feed-1"));
+
+    let times: Vec<_> =
+        desk.json("tail bus").iter().map(|delta| delta["time"].to_string()).collect();
+    assert!(times.len() > 16 && times.is_sorted());
+}
+
+#[test]
+fn feed_takes_standard_input_with_a_symbol_and_a_date() {
+    let desk = Desk::new();
+    let mut feed =
+        desk.command("feed bus - --input lobster --symbol a\x1bb --date 2020-07-01 --limit 1");
+    assert!(feed.stdin(File::open(desk.path(SMALL)).unwrap()).output().unwrap().status.success());
+    assert!(desk.text("book bus").starts_with("a\\u{1b}b  XNAS  2020-07-01T13:30:00.0"));
+    assert_eq!(desk.json("book bus")[0]["bids"][0]["orders"], 2, "a limit never splits a block");
+}
+
+#[test]
+fn the_demo_checks_its_replica_and_cleans_up() {
+    let desk = Desk::new();
+    std::fs::create_dir(desk.path("tmp")).unwrap();
+    let output =
+        desk.command("demo --seconds 0.2").env("TMPDIR", desk.path("tmp")).output().unwrap();
+    assert!(output.status.success());
+    assert!(
+        String::from_utf8(output.stdout)
+            .unwrap()
+            .contains("the replica and its view equal the writer")
+    );
+    assert_eq!(desk.path("tmp").read_dir().unwrap().count(), 0);
+}

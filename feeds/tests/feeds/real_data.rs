@@ -1,0 +1,212 @@
+//! Exchange data with known answers, from the folder that `DELTABUS_MARKET_DATA` names.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use deltabus::{Book, Decimal, Order, Side, WideDecimal};
+use deltabus_feeds::{Action, FileOptions, Market, MarketFile, Summary, Trade};
+
+use crate::fixture::{Fixture, file, limit};
+
+fn path(name: &str) -> Option<PathBuf> {
+    let folder = env::var_os("DELTABUS_MARKET_DATA");
+    if folder.is_none() {
+        // Written past the harness, which hides what a passing test prints.
+        let notice = format!("skipped, since DELTABUS_MARKET_DATA is not set: {name}\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    Some(PathBuf::from(folder?).join(name))
+}
+
+fn open(name: &str) -> Option<MarketFile> {
+    Some(MarketFile::open(path(name)?, &FileOptions::default()).unwrap())
+}
+
+/// The count of orders, the counts of levels, and the best bid and ask.
+fn outline(bus: &Fixture) -> String {
+    let (replica, orders) = bus.replica("feed-0");
+    let book = replica.rows(orders).book(0);
+    let [bids, asks] = [Side::BID, Side::ASK].map(|side| book.depth(side).count());
+    let [bid, ask] = [book.best_bid(), book.best_ask()]
+        .map(|l| format!("{:.2} x {}", l.unwrap().price(), l.unwrap().size()));
+    format!("{} orders, {bids} + {asks} levels, {bid} / {ask}", replica.rows(orders).len())
+}
+
+#[test]
+fn aapl_gives_the_known_books_and_every_execution_hits_the_head_of_the_best_level() {
+    const NAME: &str = "itch/AAPL_01302020_first10k.itch";
+    let Some(first) = open(NAME) else { return };
+    let bus = Fixture::new();
+    bus.feed_with(vec![first], limit(1_001)).unwrap();
+    let (replica, orders) = bus.replica("feed-0");
+    let book = replica.rows(orders).book(0);
+    let mut levels: Vec<_> =
+        book.depth(Side::BID).map(|l| format!("B {:.2}: {}", l.price(), l.size())).collect();
+    levels.reverse();
+    levels.extend(book.depth(Side::ASK).map(|l| format!("S {:.2}: {}", l.price(), l.size())));
+    let known =
+        fs::read_to_string(path("itch/AAPL_01302020_book_after_1001.txt").unwrap()).unwrap();
+    assert_eq!(
+        (replica.rows(orders).len(), levels),
+        (80, known.lines().map(String::from).collect())
+    );
+
+    bus.feed(open(NAME).unwrap()).unwrap();
+    assert_eq!(outline(&bus), "215 orders, 79 + 63 levels, 320.14 x 25 / 320.30 x 100");
+
+    let mut replica = bus.bus.replica("feed-0").unwrap();
+    let trades = replica.event_stream::<Trade>("trades").unwrap();
+    let (mut heads, mut executions) = ([None; 2], 0);
+    let each = |block: deltabus::AppliedBlock<'_>| {
+        for trade in block.events(trades).filter(|trade| trade.order != 0) {
+            assert!(heads.contains(&Some(trade.order)), "{trade:?}");
+            executions += 1;
+        }
+        let book = block.rows(orders).book(0);
+        heads = [Side::BID, Side::ASK]
+            .map(|side| Some(book.queue(side, book.depth(side).next()?.price()).next()?.id));
+    };
+    replica.poll_up_to(usize::MAX, each).unwrap();
+    assert_eq!(executions, 849);
+}
+
+#[test]
+fn itch_without_length_prefixes_is_read_to_its_end() {
+    let Some(file) = open("itch/ex20101224.TEST_ITCH_50.gz") else { return };
+    let summary = Fixture::new().feed(file).unwrap();
+    assert_eq!((summary.messages, summary.unknown_orders), (12_012, 117));
+}
+
+#[test]
+fn esh4_gives_the_known_book() {
+    let Some(file) = open("dbn/esh4-glbx-mdp3-20231225.mbo.dbn.zst") else { return };
+    let bus = Fixture::new();
+    assert_eq!(bus.feed(file).unwrap().messages, 68_792);
+    assert_eq!(outline(&bus), "11217 orders, 922 + 565 levels, 4810.00 x 22 / 4810.25 x 28");
+    assert!(bus.books()[0].starts_with("ESH4 "));
+}
+
+#[test]
+fn clx5_joined_during_trading_ends_crossed() {
+    let Some(file) = open("dbn/CLX5_mbo.dbn") else { return };
+    let bus = Fixture::new();
+    assert_eq!(bus.feed(file).unwrap().unknown_orders, 1_224 + 216);
+    let (replica, orders) = bus.replica("feed-0");
+    let book = replica.rows(orders).book(0);
+    assert_eq!(replica.rows(orders).len(), 147);
+    assert!(book.best_bid().unwrap().price() > book.best_ask().unwrap().price());
+}
+
+#[test]
+fn an_hour_of_msft_is_read_whole() {
+    let Some(file) = open("lobster/MSFT_2012-06-21_34200000_37800000_message_50.csv") else {
+        return;
+    };
+    assert_eq!(Fixture::new().feed(file).unwrap().messages, 141_507);
+}
+
+/// The levels of one side of a row of an orderbook file, best first.
+fn known_levels(row: &str, side: Side) -> Vec<(Decimal, WideDecimal)> {
+    let numbers: Vec<i64> = row.split(',').map(|number| number.parse().unwrap()).collect();
+    let pairs = numbers.chunks(2).skip(usize::from(side == Side::BID)).step_by(2);
+    pairs
+        .filter(|pair| pair[1] > 0)
+        .map(|pair| (Decimal::new(pair[0], 4).unwrap(), pair[1].into()))
+        .collect()
+}
+
+fn is_beyond(side: Side, price: Decimal, worst: Decimal) -> bool {
+    if side == Side::BID { price < worst } else { price > worst }
+}
+
+fn levels_down_to(
+    book: Book<'_, Order>,
+    side: Side,
+    worst: Decimal,
+) -> Vec<(Decimal, WideDecimal)> {
+    book.depth(side)
+        .map(|level| (level.price(), level.size()))
+        .take_while(|l| !is_beyond(side, l.0, worst))
+        .collect()
+}
+
+/// The files show 50 levels. One anonymous order stands for what rested at a level before it came
+/// into sight, and levels that go out of sight are forgotten.
+#[test]
+fn lobster_messages_give_each_row_of_the_orderbook_file() {
+    let Some(books) = path("lobster/MSFT_2012-06-21_1000rows_orderbook_50.csv") else { return };
+    let books = fs::read_to_string(books).unwrap();
+    let messages =
+        fs::read_to_string(path("lobster/MSFT_2012-06-21_1000rows_message_50.csv").unwrap())
+            .unwrap();
+    let anonymous = |side, price: Decimal| {
+        (1 << 40) + 2 * price.to_units(4).unwrap() as u64 + u64::from(side == Side::BID)
+    };
+
+    let bus = Fixture::new();
+    let mut writer = bus.bus.writer("p").unwrap();
+    let market = Market::declare(&mut writer, 0).unwrap();
+    let (mut replica, orders) = bus.replica("p");
+    let (mut previous, mut block, mut compared) = (None::<&str>, Vec::new(), 0);
+    for (line, row) in messages.lines().zip(books.lines()) {
+        let worst = |row, side| known_levels(row, side).last().unwrap().0;
+        if let Some(previous) = previous {
+            file("MSFT_", line).unwrap().next_block(&mut block).unwrap();
+            let columns: Vec<i64> =
+                line.split(',').skip(3).map(|number| number.parse().unwrap()).collect();
+            let (size, price) =
+                (Decimal::new(columns[0], 0).unwrap(), Decimal::new(columns[1], 4).unwrap());
+            let (side, mut message) =
+                (if columns[2] == 1 { Side::BID } else { Side::ASK }, block[0]);
+            if let Action::Reduce { id, .. } | Action::Execute { id, .. } | Action::Delete { id } =
+                message.action
+                && !writer.rows(orders).contains(&(0, id))
+            {
+                message.action = Action::Reduce { id: anonymous(side, price), size };
+            }
+            if !is_beyond(side, price, worst(previous, side)) {
+                writer
+                    .block(|block| market.apply(block, &message, &mut Summary::default()))
+                    .unwrap();
+            }
+        }
+        replica.catch_up().unwrap();
+        for side in [Side::BID, Side::ASK] {
+            let floor = previous.map(|previous| worst(previous, side));
+            let (known, entering): (Vec<_>, Vec<_>) = known_levels(row, side)
+                .into_iter()
+                .partition(|l| floor.is_some_and(|floor| !is_beyond(side, l.0, floor)));
+            if let Some(&(lowest, _)) = known.last() {
+                assert_eq!(
+                    levels_down_to(replica.rows(orders).book(0), side, lowest),
+                    known,
+                    "{line}"
+                );
+                assert!(entering.len() <= 1);
+                compared += 1;
+            }
+            writer
+                .delete_where(orders, |o| {
+                    o.side == side && is_beyond(side, o.price, worst(row, side))
+                })
+                .unwrap();
+            for (price, size) in entering {
+                writer
+                    .insert(
+                        orders,
+                        Order::new(
+                            0,
+                            anonymous(side, price),
+                            side,
+                            price,
+                            size.to_decimal().unwrap(),
+                        ),
+                    )
+                    .unwrap();
+            }
+        }
+        previous = Some(row);
+    }
+    assert_eq!(compared, 2 * 999);
+}

@@ -1,0 +1,103 @@
+use deltabus::ReaderOptions;
+use deltabus_feeds::{Error, ReplayOptions};
+
+use crate::fixture::{Fixture, Itch, file, limit};
+
+/// 600 messages about six stocks. Applying any of them twice would show in the books.
+fn day(last_size: u32) -> Vec<u8> {
+    let mut itch = Itch::default();
+    for id in 0..300u64 {
+        let (stock, size) = (id as u16 % 6, if id == 299 { last_size } else { 1 });
+        itch.add(stock, id, b'B', 100, 100).message(
+            b'X',
+            stock,
+            &[&id.to_be_bytes(), &size.to_be_bytes()],
+        );
+    }
+    itch.0
+}
+
+fn undisturbed() -> Vec<String> {
+    let bus = Fixture::new();
+    bus.feed(file("day", day(1)).unwrap()).unwrap();
+    bus.books()
+}
+
+#[test]
+fn a_file_goes_on_from_where_the_bus_stopped_over_any_number_of_partitions() {
+    let bus = Fixture::new();
+    for (run, partitions) in [1, 1, 2, 3, 3].into_iter().enumerate() {
+        let mut options = limit(if run == 0 { 3 } else { 200 });
+        options.partitions = Some(partitions);
+        let summary =
+            bus.feed_with(vec![file(&format!("name{run}"), day(1)).unwrap()], options).unwrap();
+        assert_eq!(
+            (summary.already_applied, summary.messages),
+            [(0, 3), (3, 200), (203, 200), (403, 197), (600, 0)][run]
+        );
+    }
+    assert_eq!(bus.books(), undisturbed());
+}
+
+#[test]
+fn instruments_spread_over_partitions() {
+    let (bus, mut options) = (Fixture::new(), ReplayOptions::default());
+    options.partitions = Some(3);
+    bus.feed_with(vec![file("day", day(1)).unwrap()], options.clone()).unwrap();
+    assert_eq!(bus.books(), undisturbed());
+    let (replica, orders) = bus.replica("feed-2");
+    assert!(!replica.rows(orders).is_empty());
+
+    options.partitions = Some(2);
+    assert!(matches!(
+        bus.feed_with(vec![file("day", day(1)).unwrap()], options),
+        Err(Error::Invalid(_))
+    ));
+}
+
+#[test]
+fn one_symbol_can_be_fed_first_and_the_rest_later() {
+    let (bus, mut options) = (Fixture::new(), ReplayOptions::default());
+    options.symbol = Some("S4".into());
+    bus.feed_with(vec![file("day", day(1)).unwrap()], options.clone()).unwrap();
+    assert_eq!(bus.books(), undisturbed()[4..5]);
+    assert_eq!(bus.feed(file("day", day(1)).unwrap()).unwrap().already_applied, 100);
+    assert_eq!(bus.books(), undisturbed());
+
+    options.symbol = Some("S9".into());
+    let error = bus.feed_with(vec![file("day", day(1)).unwrap()], options).unwrap_err();
+    assert_eq!(error.to_string(), "no file has the symbol S9");
+}
+
+#[test]
+fn a_file_that_only_starts_like_one_that_was_fed_is_refused() {
+    let bus = Fixture::new();
+    bus.feed(file("day", day(1)).unwrap()).unwrap();
+    let error = bus.feed(file("day", day(2)).unwrap()).unwrap_err();
+    assert!(error.to_string().contains("goes on differently"), "{error}");
+    let twice =
+        bus.feed_with(vec![file("a", day(1)).unwrap(), file("b", day(1)).unwrap()], limit(1));
+    assert!(twice.unwrap_err().to_string().contains("given twice"));
+}
+
+#[test]
+fn files_are_merged_by_time_and_a_time_that_goes_back_is_raised_and_counted() {
+    let bus = Fixture::new();
+    let files = [
+        ("A_2020-01-02", "1,1,1,1,1,1\n4,1,2,1,1,1\n3,1,3,1,1,1\n"),
+        ("B_2020-01-02", "2,1,1,1,1,1\n5,1,2,1,1,1\n"),
+    ];
+    let files = files.map(|(name, rows)| file(name, rows).unwrap()).into();
+    assert_eq!(bus.feed_with(files, ReplayOptions::default()).unwrap().times_raised, 1);
+
+    let (mut reader, mut seconds) =
+        (bus.bus.reader("feed-0", &ReaderOptions::default()).unwrap(), Vec::new());
+    reader
+        .poll(|block| {
+            seconds.extend(
+                block.all_deltas().next().map(|_| block.time().as_nanos() / 1_000_000_000 % 60),
+            );
+        })
+        .unwrap();
+    assert_eq!(seconds, [1, 2, 4, 4, 5]);
+}
