@@ -7,7 +7,21 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 pub(crate) enum Failure {
     /// Whoever read the output has had enough, which is no error.
     ClosedPipe,
+    /// A signal came in the middle of a replay.
+    Interrupted,
     Message(String),
+    /// The arguments are wrong in a way that their parser cannot see.
+    Usage(String),
+}
+
+impl Failure {
+    /// For a command whose success a script relies on: stopping early is then a failure.
+    pub(crate) fn unfinished(self, what: &str) -> Self {
+        match self {
+            Self::Interrupted => Self::Message(format!("a signal came before {what} was finished")),
+            other => other,
+        }
+    }
 }
 
 impl From<io::Error> for Failure {
@@ -21,7 +35,10 @@ impl From<io::Error> for Failure {
 
 impl From<deltabus::Error> for Failure {
     fn from(error: deltabus::Error) -> Self {
-        Self::Message(error.to_string())
+        match error {
+            deltabus::Error::Interrupted => Self::Interrupted,
+            error => Self::Message(error.to_string()),
+        }
     }
 }
 
@@ -33,6 +50,9 @@ impl From<deltabus::JournalError> for Failure {
 
 impl From<deltabus_feeds::Error> for Failure {
     fn from(error: deltabus_feeds::Error) -> Self {
-        Self::Message(error.to_string())
+        match error {
+            deltabus_feeds::Error::Bus(error) => error.into(),
+            error => Self::Message(error.to_string()),
+        }
     }
 }

@@ -4,6 +4,7 @@
 mod commands;
 mod failure;
 mod merge;
+mod moment;
 mod output;
 mod progress;
 mod signal;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::{book, demo, feed, status, tail};
+use crate::commands::{backup, book, config, demo, feed, prune, snapshot, status, tail, verify};
 use crate::failure::Failure;
 
 /// A lock-free event bus for trading: feed it market data, and read its books and deltas.
@@ -25,6 +26,11 @@ enum Command {
     Book(book::Args),
     Tail(tail::Args),
     Status(status::Args),
+    Config(config::Args),
+    Snapshot(snapshot::Args),
+    Backup(backup::Args),
+    Prune(prune::Args),
+    Verify(verify::Args),
 }
 
 fn main() -> ExitCode {
@@ -34,12 +40,21 @@ fn main() -> ExitCode {
         Command::Book(args) => book::run(&args),
         Command::Tail(args) => tail::run(&args),
         Command::Status(args) => status::run(&args),
+        Command::Config(args) => config::run(&args),
+        Command::Snapshot(args) => snapshot::run(&args).map_err(|f| f.unfinished("the snapshot")),
+        Command::Backup(args) => backup::run(&args),
+        Command::Prune(args) => prune::run(&args).map_err(|f| f.unfinished("the pruning")),
+        Command::Verify(args) => verify::run(&args).map_err(|f| f.unfinished("the check")),
     };
     match outcome {
-        Ok(()) | Err(Failure::ClosedPipe) => ExitCode::SUCCESS,
+        Ok(()) | Err(Failure::ClosedPipe | Failure::Interrupted) => ExitCode::SUCCESS,
         Err(Failure::Message(message)) => {
             output::note(format!("error: {message}"));
             ExitCode::FAILURE
+        }
+        Err(Failure::Usage(message)) => {
+            output::note(format!("error: {message}"));
+            ExitCode::from(2)
         }
     }
 }

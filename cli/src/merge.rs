@@ -17,6 +17,10 @@ pub(crate) trait Lane {
     /// Takes up to `blocks` more, at least one if there is any, and adds their text to `out`.
     /// It gives the commit time of the last.
     fn step(&mut self, blocks: u64, out: &mut Vec<u8>) -> Result<Option<Timestamp>>;
+    /// All the text that it has given is out.
+    fn printed(&self) -> Result {
+        Ok(())
+    }
     /// The number of the last block that was taken, and of the last that is published.
     fn taken(&self) -> u64;
     fn published(&self) -> Result<u64>;
@@ -28,6 +32,8 @@ struct Open<L> {
     lane: L,
     /// The last block to take.
     end: u64,
+    /// The last block that the lane was told is out.
+    settled: u64,
     /// The text that is next in turn, and its time.
     text: Vec<u8>,
     time: Option<Timestamp>,
@@ -60,7 +66,7 @@ impl<'a, L: Lane, F: FnMut(&str, bool) -> Result<Option<L>>> Merge<'a, L, F> {
             open.end = open.lane.published()?;
         }
         while !signal::received() && self.print_next(out)? {}
-        Ok(out.flush()?)
+        self.settle(out)
     }
 
     /// Prints blocks as they come, until a signal.
@@ -76,15 +82,28 @@ impl<'a, L: Lane, F: FnMut(&str, bool) -> Result<Option<L>>> Merge<'a, L, F> {
             }
             out.flush()?;
             if last_round {
-                return Ok(());
+                return self.settle(out);
             }
             if surveyed.elapsed() >= SURVEY_INTERVAL {
+                self.settle(out)?;
                 self.open_new_partitions()?;
                 self.report_dead_writers()?;
                 surveyed = Instant::now();
             }
             waiter.after(printed);
         }
+    }
+
+    /// Prints what has been taken, and tells the lanes that have moved since the last time.
+    fn settle(&mut self, out: &mut impl Write) -> Result {
+        self.lanes.iter_mut().for_each(|open| open.end = 0);
+        while self.print_next(out)? {}
+        out.flush()?;
+        for open in self.lanes.iter_mut().filter(|open| open.settled != open.lane.taken()) {
+            open.lane.printed()?;
+            open.settled = open.lane.taken();
+        }
+        Ok(())
     }
 
     /// Prints the earliest text that any partition has ready.
@@ -109,6 +128,7 @@ impl<'a, L: Lane, F: FnMut(&str, bool) -> Result<Option<L>>> Merge<'a, L, F> {
             {
                 self.lanes.push(Open {
                     name,
+                    settled: lane.taken(),
                     lane,
                     end: 0,
                     text: Vec::new(),

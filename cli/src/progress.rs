@@ -1,8 +1,10 @@
 //! Progress bars. They show only on a terminal, and only once work has taken a while.
 
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use deltabus::Replica;
+use deltabus::{Bus, Position, Replica};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::failure::Result;
@@ -38,6 +40,30 @@ impl Progress {
         bar.set_message(label());
         bar.set_position(done);
     }
+
+    fn show_replay(&mut self, position: Position, end: u64) {
+        self.show(position.block(), Some(end), || format!("replaying {}", position.partition()));
+    }
+}
+
+/// Opens a bus that must exist, as [`watch`] leaves it.
+pub(crate) fn open(path: &Path) -> Result<Bus> {
+    signal::catch();
+    Ok(watch(Bus::open_existing(path)?))
+}
+
+/// Has the bus show a bar while it replays history, and stop at a signal.
+pub(crate) fn watch(bus: Bus) -> Bus {
+    let shown = Mutex::new(None);
+    bus.with_progress(move |deltabus::Progress { position, end, .. }| {
+        let mut shown = shown.lock().unwrap_or_else(PoisonError::into_inner);
+        if position.block() < end {
+            shown.get_or_insert_with(Progress::new).show_replay(position, end);
+        } else {
+            *shown = None;
+        }
+        signal::flow()
+    })
 }
 
 /// Applies all that is published now. It gives `false` if a signal stopped it first.
@@ -50,9 +76,7 @@ pub(crate) fn catch_up(replica: &mut Replica) -> Result<bool> {
         if replica.poll_up_to(behind.min(1 << 16) as usize, |_| {})? == 0 {
             break;
         }
-        let position = replica.position();
-        progress
-            .show(position.block(), Some(end), || format!("replaying {}", position.partition()));
+        progress.show_replay(replica.position(), end);
     }
     Ok(true)
 }

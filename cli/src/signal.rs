@@ -1,5 +1,6 @@
 //! SIGINT and SIGTERM ask a command to finish. A second one ends it at once.
 
+use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
@@ -24,4 +25,9 @@ pub(crate) fn catch() {
 pub(crate) fn received() -> bool {
     // Relaxed: the flag stands for no other data.
     RECEIVED.load(Ordering::Relaxed)
+}
+
+/// Breaks once a signal has come.
+pub(crate) fn flow() -> ControlFlow<()> {
+    if received() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

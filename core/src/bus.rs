@@ -1,33 +1,50 @@
+use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
 use deltabus_journal::{Directory, Partition};
 
 use crate::catalog::Catalog;
+use crate::progress::Watch;
 use crate::{
-    Config, Error, Reader, ReaderOptions, Replica, Result, Status, TableInfo, Writer, WriterOptions,
+    Config, Error, Progress, Reader, ReaderOptions, Replica, Result, Standby, Status, TableInfo,
+    Writer, WriterOptions,
 };
 
 /// A directory of partitions. There is no daemon: every process opens the directory itself.
 #[derive(Clone, Debug)]
 pub struct Bus {
-    directory: Directory,
+    pub(crate) directory: Directory,
+    pub(crate) watch: Watch,
 }
 
 impl Bus {
     /// Opens the bus at `path`, or creates one with the default [`Config`].
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { directory: Directory::open(path)? })
+        Ok(Self::new(Directory::open(path)?))
     }
 
     /// Opens or creates the bus at `path`, and stores `config` for the writers that open from now.
     pub fn open_with(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
-        Ok(Self { directory: Directory::open_with(path, config)? })
+        Ok(Self::new(Directory::open_with(path, config)?))
     }
 
     /// Opens the bus at `path`, and fails if there is none.
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { directory: Directory::open_existing(path)? })
+        Ok(Self::new(Directory::open_existing(path)?))
+    }
+
+    fn new(directory: Directory) -> Self {
+        Self { directory, watch: Watch::default() }
+    }
+
+    /// Has calls on this handle that replay history, such as opening a writer or verifying, tell
+    /// `watch` how far they are. If it breaks, they end with [`Error::Interrupted`].
+    pub fn with_progress(
+        self,
+        watch: impl Fn(Progress) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { watch: Watch::new(watch), ..self }
     }
 
     /// The absolute path of the bus.
@@ -47,17 +64,31 @@ impl Bus {
 
     /// The same, with options.
     pub fn writer_with(&self, partition: &str, options: &WriterOptions) -> Result<Writer> {
-        Writer::open(&self.partition(partition)?, options)
+        Writer::open(&self.partition(partition)?, options, &self.watch)
     }
 
-    /// Attaches a replica of all of a partition's tables.
+    /// Attaches a replica that becomes the partition's writer once there is no other. On a
+    /// memory-only bus it is gating, because nothing else holds what it would miss.
+    pub fn standby(&self, partition: &str) -> Result<Standby> {
+        let options = ReaderOptions::default().name("standby");
+        let options = if self.config().archive { options } else { options.gating() };
+        self.standby_with(partition, &options)
+    }
+
+    /// The same, with options, which must select every row.
+    pub fn standby_with(&self, partition: &str, options: &ReaderOptions) -> Result<Standby> {
+        Standby::new(self.replica_with(partition, options)?, self.watch.clone())
+    }
+
+    /// Attaches a replica of all of a partition's tables, as of the newest snapshot if there is one.
     pub fn replica(&self, partition: &str) -> Result<Replica> {
         self.replica_with(partition, &ReaderOptions::default())
     }
 
     /// The same, with options.
     pub fn replica_with(&self, partition: &str, options: &ReaderOptions) -> Result<Replica> {
-        Replica::attach(&self.partition(partition)?, options)
+        let options = ReaderOptions { watch: self.watch.clone(), ..options.clone() };
+        Replica::attach(&self.partition(partition)?, &options)
     }
 
     /// Attaches a reader, which gives deltas and keeps no rows.
@@ -98,7 +129,7 @@ impl Bus {
         Ok(owners)
     }
 
-    fn partition(&self, name: &str) -> Result<Partition> {
+    pub(crate) fn partition(&self, name: &str) -> Result<Partition> {
         Ok(self.directory.partition(name)?)
     }
 }

@@ -130,7 +130,11 @@ impl Catalog {
         Ok(catalog.unwrap_or_else(|| Self::new(partition)))
     }
 
-    fn decode(partition: &Partition, input: &mut Decoder<'_>, up_to: u64) -> Option<Self> {
+    pub(crate) fn decode(
+        partition: &Partition,
+        input: &mut Decoder<'_>,
+        up_to: u64,
+    ) -> Option<Self> {
         let mut catalog = Self::new(partition);
         input.list(|input| {
             let (block, id, declaration) =

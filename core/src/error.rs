@@ -52,8 +52,12 @@ pub enum Error {
     Invalid(String),
 
     /// A block does not fit the tables that came before it.
-    #[error("block {position} is damaged: {cause}; restore the bus from a copy")]
+    #[error("block {position} is damaged: {cause}; run `deltabus verify` on the bus")]
     DamagedBlock { position: Position, cause: String },
+
+    /// The callback of [`Bus::with_progress`](crate::Bus::with_progress) asked to stop.
+    #[error("stopped on request")]
+    Interrupted,
 }
 
 fn list(names: &[String]) -> String {

@@ -39,6 +39,9 @@
 //! | follow deltas | [`Reader`], [`Block`], [`Delta`] |
 //! | hold a copy of the tables | [`Replica`], [`ReplicaSet`] |
 //! | read from other threads | [`View`], [`Quotes`] |
+//! | take over from a dead writer | [`Standby`] |
+//! | go back in time | [`ReaderOptions::as_of`], [`Start`] |
+//! | look after the archive | [`Config`], [`Bus::snapshot`], [`Bus::prune`], [`Bus::verify`] |
 
 // The derive names this crate by its public name, here too.
 extern crate self as deltabus;
@@ -49,6 +52,8 @@ mod catalog;
 mod delta;
 mod entry;
 mod error;
+mod history;
+mod progress;
 mod reader;
 mod replica;
 mod row;
@@ -65,18 +70,22 @@ pub use catalog::TableInfo;
 pub use delta::{Delta, Operation};
 pub use deltabus_derive::Row;
 pub use deltabus_journal::{
-    Config, Error as JournalError, MAX_BLOCK_BYTES, Position, ReaderStatus, Start, Status, Wait,
-    Waiter, WhenFull, WriterOptions, WriterState, cores,
+    Config, Error as JournalError, MAX_BLOCK_BYTES, Position, ReaderStatus, Start, Status,
+    Timestamp, Wait, Waiter, WhenDiskFails, WhenFull, WriterOptions, WriterState, cores,
 };
 pub use error::{Error, Result};
+pub use history::{Damage, Digest, Verification};
+pub use progress::Progress;
 pub use reader::{Block, Reader, ReaderOptions};
 pub use replica::{AppliedBlock, Quote, Quotes, Replica, ReplicaSet, View, ViewGuard};
 pub use row::{Dynamic, FieldType, Record, Row, RowId, RowType, Value};
 pub use rows::Rows;
 pub use schema::{Field, Schema, Type};
 pub use table::{EventStream, Table, TableOptions};
-pub use types::{Decimal, Flag, Nullable, Text, Timestamp, WideDecimal};
-pub use writer::{Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Writer};
+pub use types::{Decimal, Flag, Nullable, Text, WideDecimal};
+pub use writer::{
+    Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Standby, Writer,
+};
 
 /// For the code that `#[derive(Row)]` writes.
 #[doc(hidden)]

@@ -69,29 +69,24 @@ handles! {
 }
 
 /// How a writer declares a table or an event stream.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct TableOptions {
-    pub(crate) capacity: usize,
-    pub(crate) grows: bool,
+    /// None leaves a table as it is.
+    pub(crate) capacity: Option<usize>,
+    pub(crate) fixed: bool,
     pub(crate) sharded: bool,
-}
-
-impl Default for TableOptions {
-    fn default() -> Self {
-        Self { capacity: 1 << 10, grows: true, sharded: false }
-    }
 }
 
 impl TableOptions {
     /// Reserves and touches the memory for this many rows, in the writer and in replicas. Beyond
-    /// them the table doubles, which allocates and copies. The default is 1,024.
+    /// them the table doubles, which allocates and copies. A new table has 1,024.
     pub fn capacity(self, rows: usize) -> Self {
-        Self { capacity: rows, grows: true, ..self }
+        Self { capacity: Some(rows), fixed: false, ..self }
     }
 
-    /// Reserves this many rows, and refuses any more.
+    /// Reserves this many rows, and has this writer refuse any more.
     pub fn fixed_capacity(self, rows: usize) -> Self {
-        Self { capacity: rows, grows: false, ..self }
+        Self { capacity: Some(rows), fixed: true, ..self }
     }
 
     /// Lets other partitions have a sharded table of the same name and row type.

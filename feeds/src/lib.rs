@@ -35,6 +35,6 @@ pub use error::{Error, Result};
 pub use file::{Date, FileOptions, Format, Listing, MarketFile};
 pub use market::{Instrument, Market, Trade};
 pub use message::{Action, Message};
-pub use replay::{Progress, Replay, ReplayOptions};
+pub use replay::{Progress, Replay, ReplayOptions, Waiting};
 pub use simulator::Simulator;
 pub use summary::Summary;

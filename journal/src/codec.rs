@@ -11,10 +11,22 @@ impl Encoder {
         self
     }
 
+    /// Appends whether there is a number, then the number or zero.
+    pub fn optional(&mut self, value: Option<u64>) -> &mut Self {
+        self.number(value.is_some().into()).number(value.unwrap_or(0))
+    }
+
     /// Appends the length of `value` as a number, then `value`.
     pub fn bytes(&mut self, value: &[u8]) -> &mut Self {
         self.number(value.len() as u64).0.extend_from_slice(value);
         self
+    }
+
+    /// All that was appended, padded with zeros to whole words.
+    pub fn into_words(self) -> Vec<u64> {
+        let mut words = vec![0; self.0.len().div_ceil(8)];
+        bytemuck::cast_slice_mut(&mut words)[..self.0.len()].copy_from_slice(&self.0);
+        words
     }
 
     /// All that was appended.
@@ -43,6 +55,11 @@ impl<'a> Decoder<'a> {
     /// Reads a number that is 0 or 1.
     pub fn flag(&mut self) -> Option<bool> {
         self.number::<u8>()?.try_into().ok()
+    }
+
+    /// Reads a number that may be absent.
+    pub fn optional<T: TryFrom<u64>>(&mut self) -> Option<Option<T>> {
+        Some(self.flag()?.then_some(self.number()?))
     }
 
     /// Reads bytes.

@@ -9,15 +9,53 @@ use crate::ring::file as ring_file;
 
 const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 40;
 
-/// What a bus stores about itself. A writer reads it when it opens its partition.
+/// What a writer does while its disk is full, failing or stalled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenDiskFails {
+    /// Refuses changes with [`Error::DiskUnavailable`], which loses nothing.
+    #[default]
+    Refuse,
+    /// Keeps publishing, with the durable position frozen. What leaves the ring meanwhile becomes a
+    /// gap in the archive, which a snapshot bridges once the disk is back. Until then it lives only
+    /// in memory. The writer's process keeps a replica for this, which doubles its tables' memory.
+    Publish,
+}
+
+/// What a bus stores about itself. A writer reads it when it opens its partition, and follows
+/// changes to snapshots and retention while it runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Config {
-    pub(crate) ring_bytes: u64,
-    pub(crate) ring_directory: PathBuf,
-    pub(crate) archive: bool,
-    pub(crate) segment_bytes: u64,
-    pub(crate) sync_interval: Duration,
-    pub(crate) group: Option<u32>,
+    /// The size of each partition's ring: a power of two from 1 KiB. The default is 8 MiB.
+    pub ring_bytes: u64,
+    /// The absolute path of a tmpfs directory for the rings. The default is `/dev/shm`.
+    pub ring_directory: PathBuf,
+    /// Whether there is an archive. Without one, a partition's tables last as long as its writer or
+    /// a standby, and a lapped reader gets an error. It is fixed when the bus is created.
+    pub archive: bool,
+    /// The size past which the archiver starts a new segment. The default is 64 MiB.
+    pub segment_bytes: u64,
+    /// The time between the archiver's group syncs. The default is 10 ms.
+    pub sync_interval: Duration,
+    /// A snapshot is taken each time the archive has grown by this much, or by the size of the last
+    /// snapshot if that is more. The default is 128 MiB.
+    pub snapshot_bytes: Option<u64>,
+    /// The oldest segments of a partition go when its files take more than this. By default all stay.
+    pub retention_bytes: Option<u64>,
+    /// A segment goes this long after it was closed, by the host's clock. By default all stay.
+    pub retention_age: Option<Duration>,
+    /// What a writer does while its disk is full, failing or stalled.
+    pub when_disk_fails: WhenDiskFails,
+    /// The disk counts as stalled once the archiver has held the writer up for this long without
+    /// moving. The default is 10 s.
+    pub stall_timeout: Duration,
+    /// The writer stops waiting for a gating reader that has held it up for this long without
+    /// moving. By default it waits for as long as the reader lives.
+    pub evict_after: Option<Duration>,
+    /// A Unix group that may read and write the bus, which is otherwise private to its owner. It is
+    /// fixed when the bus is created.
+    pub group: Option<u32>,
 }
 
 impl Default for Config {
@@ -28,47 +66,32 @@ impl Default for Config {
             archive: true,
             segment_bytes: 64 << 20,
             sync_interval: Duration::from_millis(10),
+            snapshot_bytes: Some(128 << 20),
+            retention_bytes: None,
+            retention_age: None,
+            when_disk_fails: WhenDiskFails::Refuse,
+            stall_timeout: Duration::from_secs(10),
+            evict_after: None,
             group: None,
         }
     }
 }
 
 impl Config {
-    /// The size of each partition's ring: a power of two from 1 KiB. The default is 8 MiB.
+    /// Sets [`ring_bytes`](#structfield.ring_bytes).
     pub fn ring_bytes(self, ring_bytes: u64) -> Self {
         Self { ring_bytes, ..self }
     }
 
-    /// The absolute path of a tmpfs directory for the rings. The default is `/dev/shm`.
-    pub fn ring_directory(self, directory: impl Into<PathBuf>) -> Self {
-        Self { ring_directory: directory.into(), ..self }
-    }
-
-    /// Keeps no archive: a partition's tables last as long as its writer, and a lapped reader gets
-    /// an error. This is fixed when the bus is created.
+    /// Keeps no [`archive`](#structfield.archive).
     pub fn memory_only(self) -> Self {
         Self { archive: false, ..self }
     }
 
-    /// The size past which the archiver starts a new segment. The default is 64 MiB.
-    pub fn segment_bytes(self, segment_bytes: u64) -> Self {
-        Self { segment_bytes, ..self }
-    }
-
-    /// The time between the archiver's group syncs. The default is 10 ms.
-    pub fn sync_interval(self, sync_interval: Duration) -> Self {
-        Self { sync_interval, ..self }
-    }
-
-    /// Lets a Unix group read and write the bus, which is otherwise private to its owner. This is
-    /// fixed when the bus is created.
-    pub fn group(self, id: u32) -> Self {
-        Self { group: Some(id), ..self }
-    }
-
-    /// Whether the bus keeps no archive.
-    pub fn is_memory_only(&self) -> bool {
-        !self.archive
+    /// Changes any other fields.
+    pub fn with(mut self, change: impl FnOnce(&mut Self)) -> Self {
+        change(&mut self);
+        self
     }
 
     /// Checks the settings, and that shared memory has room for `rings` more rings now.
@@ -95,14 +118,20 @@ impl Config {
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
+        let nanos = |duration: Duration| duration.as_nanos().try_into().unwrap_or(u64::MAX);
         let mut out = Encoder::default();
         out.number(self.ring_bytes)
             .bytes(self.ring_directory.as_os_str().as_bytes())
             .number(self.archive.into())
             .number(self.segment_bytes)
-            .number(self.sync_interval.as_nanos().try_into().unwrap_or(u64::MAX))
-            .number(self.group.is_some().into())
-            .number(self.group.unwrap_or(0).into());
+            .number(nanos(self.sync_interval))
+            .optional(self.snapshot_bytes)
+            .optional(self.retention_bytes)
+            .optional(self.retention_age.map(nanos))
+            .number((self.when_disk_fails == WhenDiskFails::Publish).into())
+            .number(nanos(self.stall_timeout))
+            .optional(self.evict_after.map(nanos))
+            .optional(self.group.map(u64::from));
         out.finish()
     }
 
@@ -113,7 +142,17 @@ impl Config {
             archive: input.flag()?,
             segment_bytes: input.number()?,
             sync_interval: Duration::from_nanos(input.number()?),
-            group: input.flag()?.then_some(input.number()?),
+            snapshot_bytes: input.optional()?,
+            retention_bytes: input.optional()?,
+            retention_age: input.optional()?.map(Duration::from_nanos),
+            when_disk_fails: if input.flag()? {
+                WhenDiskFails::Publish
+            } else {
+                WhenDiskFails::Refuse
+            },
+            stall_timeout: Duration::from_nanos(input.number()?),
+            evict_after: input.optional()?.map(Duration::from_nanos),
+            group: input.optional()?,
         };
         config.check().ok().map(|()| config)
     }

@@ -5,7 +5,8 @@
 //! themselves: the cores that the process started with, less those of pinned threads.
 
 use std::cell::Cell;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
+use std::thread::{self, JoinHandle};
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
@@ -90,9 +91,26 @@ impl Drop for Pin {
     }
 }
 
+/// Starts a thread on `cores`, or if there are none then away from pinned threads.
+pub fn spawn_background<T: Send + 'static>(
+    name: &str,
+    cores: &[usize],
+    work: impl FnOnce(Background) -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    let spawner = Some(current()).filter(|cores| cores != available()).unwrap_or_default();
+    let mut place = Background { configured: cores.to_vec(), spawner, applied: Vec::new() };
+    let (report, placed) = mpsc::channel();
+    let thread = thread::Builder::new().name(name.into()).spawn(move || {
+        let _ = report.send(place.try_settle());
+        work(place)
+    });
+    let thread = thread.map_err(|cause| Error::Thread { cause: cause.into() })?;
+    placed.recv().expect("the thread reports first").map(|()| thread)
+}
+
 /// Where one background thread belongs.
 #[derive(Debug)]
-pub(crate) struct Background {
+pub struct Background {
     configured: Vec<usize>,
     /// The cores of the thread that started it, if that one is pinned, by whatever means.
     spawner: Vec<usize>,
@@ -100,25 +118,20 @@ pub(crate) struct Background {
 }
 
 impl Background {
-    /// Call this on the spawning thread. With no `configured` cores, it chooses.
-    pub(crate) fn new(configured: &[usize]) -> Self {
-        let spawner = Some(current()).filter(|cores| cores != available()).unwrap_or_default();
-        Self { configured: configured.to_vec(), spawner, applied: Vec::new() }
+    /// Moves the calling thread off the cores of threads that have been pinned since the last call.
+    pub fn settle(&mut self) {
+        let _ = self.try_settle();
     }
 
-    /// Moves the calling thread to where it belongs now. Call it again to follow later pinning.
-    pub(crate) fn settle(&mut self) -> Result<()> {
+    fn try_settle(&mut self) -> Result<()> {
         let cores = match self.configured.as_slice() {
             [] => choose(available(), &self.spawner, &pinned()),
             configured => configured.to_vec(),
         };
-        if cores != self.applied {
-            // A cpuset may have shrunk since the start, which fails only what was asked for by name.
-            confine(&cores)
-                .or_else(|e| if self.configured.is_empty() { Ok(()) } else { Err(e) })?;
-            self.applied = cores;
-        }
-        Ok(())
+        let outcome = if cores == self.applied { Ok(()) } else { confine(&cores) };
+        self.applied = cores;
+        // A cpuset may have shrunk since the start, which fails only what was asked for by name.
+        if self.configured.is_empty() { Ok(()) } else { outcome }
     }
 }
 

@@ -1,11 +1,11 @@
 //! A bus on disk: its configuration and its partitions.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{self, Path};
 
 use crate::document::Format;
 use crate::error::{Context, Error, Result};
-use crate::folder::{DRAFT_SUFFIX, Folder};
+use crate::folder::{self, DRAFT_SUFFIX, FileLock, Folder};
 use crate::{Config, Partition};
 
 const CONFIG_FILE: &str = "bus";
@@ -18,10 +18,6 @@ pub struct Directory {
     folder: Folder,
     config: Config,
 }
-
-/// Keeps every other holder out of a bus's directory until it is dropped.
-#[derive(Debug)]
-pub struct DirectoryLock(File);
 
 impl Directory {
     /// Opens the bus at `path`, or creates one with the default [`Config`].
@@ -51,19 +47,14 @@ impl Directory {
         let path = path::absolute(path).map_err(|_| no_bus())?;
         let config = CONFIG_FORMAT.read(&path.join(CONFIG_FILE), Config::decode)?;
         let config = config.ok_or_else(no_bus)?;
-        Ok(Self { folder: Folder { path, group: config.group }, config })
+        Ok(Self { folder: Folder::new(path, config.group), config })
     }
 
     fn store(path: &Path, config: &Config, replace: bool) -> Result<Self> {
-        config.check_room(1)?;
-        let path = path::absolute(path).context("find", path)?;
-        if let Some(parent) = path.parent() {
-            fs::create_dir_all(parent).context("create", parent)?;
-        }
-        let folder = Folder { path, group: config.group };
-        folder.create()?;
-
-        let _lock = DirectoryLock::take(&folder.path)?;
+        // A bus that exists may have its rings in place, and need no room for another.
+        config.check_room(usize::from(Self::open_existing(path).is_err()))?;
+        let new = Self::unstored(path, config)?;
+        let (folder, _lock) = (new.folder.clone(), new.lock()?);
         match Self::open_existing(&folder.path) {
             Ok(existing) if !replace => return Ok(existing),
             Ok(Self { config: stored, .. }) => {
@@ -75,17 +66,45 @@ impl Directory {
                     )));
                 }
             }
-            Err(Error::NoBus { .. }) => {
-                // The root of a volume holds `lost+found`, and a crash here leaves a draft.
-                let harmless = |name: &String| name.ends_with(DRAFT_SUFFIX) || name == "lost+found";
-                if !folder.list()?.iter().all(harmless) {
-                    return Err(Error::NotEmpty { path: folder.path });
-                }
-            }
+            Err(Error::NoBus { .. }) => new.check_empty()?,
             Err(error) => return Err(error),
         }
-        folder.replace_file(CONFIG_FILE, &CONFIG_FORMAT.seal(&config.encode()))?;
+        new.write_config().map(|()| new)
+    }
+
+    /// Makes the directory, which is no bus until its configuration is written.
+    fn unstored(path: &Path, config: &Config) -> Result<Self> {
+        let path = path::absolute(path).context("find", path)?;
+        if let Some(parent) = path.parent() {
+            fs::create_dir_all(parent).context("create", parent)?;
+        }
+        let folder = Folder::new(path, config.group);
+        if !folder.path.is_dir() {
+            folder.create()?;
+        }
         Ok(Self { folder, config: config.clone() })
+    }
+
+    /// An empty directory for a copy of this bus.
+    pub(crate) fn prepare_copy(&self, path: &Path) -> Result<Self> {
+        let copy = Self::unstored(path, &self.config)?;
+        copy.check_empty().map(|()| copy)
+    }
+
+    fn check_empty(&self) -> Result<()> {
+        // The root of a volume holds `lost+found`, and a crash in `write_config` leaves a draft.
+        let harmless = |name: &String| name.ends_with(DRAFT_SUFFIX) || name == "lost+found";
+        let empty = self.folder.list()?.iter().all(harmless);
+        if empty { Ok(()) } else { Err(Error::NotEmpty { path: self.folder.path.clone() }) }
+    }
+
+    pub(crate) fn write_config(&self) -> Result<()> {
+        self.folder.replace_file(CONFIG_FILE, &CONFIG_FORMAT.seal(&self.config.encode())).map(drop)
+    }
+
+    /// The bytes that are free on the bus's disk.
+    pub fn free_bytes(&self) -> u64 {
+        folder::free_bytes(self.path())
     }
 
     /// The absolute path of the bus.
@@ -111,26 +130,11 @@ impl Directory {
     }
 
     /// Waits for the lock that orders changes which concern the whole bus.
-    pub fn lock(&self) -> Result<DirectoryLock> {
-        DirectoryLock::take(self.path())
+    pub fn lock(&self) -> Result<FileLock> {
+        self.folder.lock()
     }
 
     pub(crate) fn partitions_folder(&self) -> Folder {
         self.folder.child(PARTITIONS_FOLDER)
-    }
-}
-
-impl DirectoryLock {
-    fn take(path: &Path) -> Result<Self> {
-        let directory = File::open(path).context("open", path)?;
-        directory.lock().context("lock", path)?;
-        Ok(Self(directory))
-    }
-}
-
-impl Drop for DirectoryLock {
-    fn drop(&mut self) {
-        // Closing would not do: a child process shares the descriptor between fork and exec.
-        let _ = self.0.unlock();
     }
 }

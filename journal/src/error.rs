@@ -17,7 +17,7 @@ pub enum Error {
     NoBus { path: PathBuf },
 
     /// A bus was to be created among files that belong to something else.
-    #[error("{path} holds other files and no bus; choose an empty or new directory")]
+    #[error("{path} already holds files; choose an empty or new directory for a new bus")]
     NotEmpty { path: PathBuf },
 
     /// A name, a position or a setting is not acceptable.
@@ -50,10 +50,10 @@ pub enum Error {
     #[error("partition {partition} already has {limit} gating readers; attach without gating")]
     TooManyGatingReaders { partition: PartitionName, limit: usize },
 
-    /// A memory-only bus no longer holds the blocks that the reader needs.
+    /// The blocks that the reader needs have left the ring, and no archive has them.
     #[error(
-        "missed {missed} blocks of memory-only partition {partition}, from block {first}; read \
-         as a gating reader, or use a larger ring or a bus with an archive"
+        "missed {missed} blocks of partition {partition}, from block {first}, which are in no \
+         archive; read as a gating reader, or use a larger ring"
     )]
     Lapped { partition: PartitionName, first: u64, missed: u64 },
 
@@ -66,23 +66,39 @@ pub enum Error {
     UnknownPosition { position: Position, cause: String },
 
     /// A file or a ring is not as its writer left it.
-    #[error("{path} is damaged at byte {offset}: {cause}; restore the bus from a copy")]
+    #[error("{path} is damaged at byte {offset}: {cause}; run `deltabus verify` on the bus")]
     Damaged { path: PathBuf, offset: u64, cause: String },
 
     /// A file was written by a newer release.
     #[error("{path} has format version {found} and this build reads {supported}; upgrade deltabus")]
     NewerFormat { path: PathBuf, found: u32, supported: u32 },
 
-    /// The archiver has stopped, so the writer takes no more blocks.
+    /// The disk is full, failing or stalled. The archiver keeps trying.
     #[error(
-        "the archiver stopped: {cause}; what is published stays in the ring, so fix the cause \
-         and open the partition again"
+        "partition {partition} cannot reach its disk: {cause}; free space or mend it, and writing \
+         goes on"
     )]
-    ArchiverStopped { cause: Arc<Error> },
+    DiskUnavailable { partition: PartitionName, cause: String },
+
+    /// The archive no longer holds the block that is needed next.
+    #[error("block {block} is no longer kept; the oldest position left after it is {oldest}")]
+    Gone { block: u64, oldest: Position },
+
+    /// Pruning would take blocks that a named reader has not read.
+    #[error("reader {reader} has only read up to {position}; let it catch up, or force the prune")]
+    ReaderBehind { reader: String, position: Position },
+
+    /// A writer's bus was moved or deleted under it.
+    #[error("{path} was moved or deleted while it was open; open the bus again where it is now")]
+    Moved { path: PathBuf },
 
     /// A thread cannot run on the core asked for.
     #[error("core {core} cannot be had; this process started with cores {available:?}")]
     CoreUnavailable { core: usize, available: Vec<usize> },
+
+    /// A thread could not be started.
+    #[error("cannot start a thread: {cause}")]
+    Thread { cause: Arc<io::Error> },
 
     /// The operating system refused.
     #[error("cannot {action} {path}: {cause}")]

@@ -8,6 +8,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use crate::disk::DiskFile;
 use crate::error::{Context, Result};
 use crate::folder::Folder;
 
@@ -19,6 +20,8 @@ pub(crate) enum Role {
     Writer,
     /// The reader in this seat of the ring.
     Reader(usize),
+    /// The same reader, for as long as the writer is to wait for it.
+    Gating(usize),
 }
 
 /// One open description of a partition's lock file. Dropping it gives up its roles.
@@ -31,7 +34,8 @@ pub(crate) struct Locks {
 impl Locks {
     /// Opens the file to take roles.
     pub(crate) fn open(partition: &Folder) -> Result<Self> {
-        Ok(Self { file: partition.open_file(FILE)?, path: partition.join(FILE) })
+        let DiskFile { file, path } = partition.open_file(FILE)?;
+        Ok(Self { file, path })
     }
 
     /// Opens the file only to see who holds roles, which works on read-only storage.
@@ -62,8 +66,8 @@ impl Locks {
     }
 
     /// Leaves this process's id as the writer's. It is for messages, and decides nothing.
-    pub(crate) fn sign(&self) -> Result<()> {
-        self.file.write_all_at(&std::process::id().to_le_bytes(), 0).context("write", &self.path)
+    pub(crate) fn sign(&self) {
+        let _ = self.file.write_all_at(&std::process::id().to_le_bytes(), 0);
     }
 
     /// The process id that the last writer left.
@@ -77,6 +81,7 @@ impl Locks {
         let (l_start, l_len) = match role {
             Some(Role::Writer) => (0, 1),
             Some(Role::Reader(seat)) => (1 + seat as i64, 1),
+            Some(Role::Gating(seat)) => (1_024 + seat as i64, 1),
             None => (0, 0),
         };
         let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);

@@ -23,6 +23,8 @@ pub(crate) struct Epoch {
     pub(crate) base: u64,
     /// The last block of this one, once it has ended.
     pub(crate) end: Option<u64>,
+    /// Whether it starts with no tables, whatever came before.
+    pub(crate) fresh: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -48,7 +50,9 @@ impl Manifest {
             .number(self.open_epoch().is_some().into())
             .number(self.epochs.len() as u64);
         for epoch in &self.epochs {
-            out.number(epoch.id).number(epoch.end.map_or(0, |end| end - epoch.base));
+            out.number(epoch.id)
+                .number(epoch.fresh.into())
+                .number(epoch.end.map_or(0, |end| end - epoch.base));
         }
         partition.replace_file(FILE, &FORMAT.seal(&out.finish())).map(drop)
     }
@@ -59,10 +63,10 @@ impl Manifest {
         let open = input.flag()?;
         let (mut number, mut end) = (0, 0u64);
         let mut epochs = input.list(|input| {
-            let (id, base) = (input.number()?, end);
+            let (id, fresh, base) = (input.number()?, input.flag()?, end);
             number += 1;
             end = base.checked_add(input.number()?).filter(|&end| end < 1 << 63)?;
-            Some(Epoch { number, id, base, end: Some(end) })
+            Some(Epoch { number, id, base, end: Some(end), fresh })
         })?;
         if open {
             epochs.last_mut()?.end = None;
@@ -82,6 +86,15 @@ impl Manifest {
     /// The last block of the last epoch that ended.
     pub(crate) fn settled(&self) -> u64 {
         self.epochs.last().map_or(0, |epoch| epoch.end.unwrap_or(epoch.base))
+    }
+
+    /// Ends the history after `block`. Later epochs stay, empty, so that no position is used twice.
+    pub(crate) fn cut_after(&mut self, block: u64, time_ns: i64) {
+        for epoch in &mut self.epochs {
+            (epoch.base, epoch.end) =
+                (epoch.base.min(block), Some(epoch.end.map_or(block, |end| end.min(block))));
+        }
+        self.time_ns = time_ns;
     }
 
     /// Ends the open epoch after `block`.

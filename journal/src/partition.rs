@@ -7,12 +7,12 @@ use std::path::Path;
 use crate::codec::{Decoder, Encoder};
 use crate::document::Format;
 use crate::error::{Context, Error, Result};
-use crate::folder::Folder;
+use crate::folder::{FileLock, Folder};
 use crate::manifest::{self, Epoch, Manifest};
 use crate::ring::file::Ring;
 use crate::{Config, Directory, PartitionName, Position};
 
-const CATALOG_FILE: &str = "catalog";
+pub(crate) const CATALOG_FILE: &str = "catalog";
 const CATALOG_FORMAT: Format = Format { magic: b"dbus.cat", version: 1 };
 
 /// A named journal with one writer at a time.
@@ -56,6 +56,7 @@ impl Partition {
         CATALOG_FORMAT.read(&self.folder.join(CATALOG_FILE), decode)
     }
 
+    /// Replaces the catalog. Only a claim or a repair may.
     pub(crate) fn store_catalog(&self, catalog: Encoder) -> Result<()> {
         self.folder.replace_file(CATALOG_FILE, &CATALOG_FORMAT.seal(&catalog.finish())).map(drop)
     }
@@ -65,7 +66,8 @@ impl Partition {
         Position::new(self.name, epoch, block)
     }
 
-    pub(crate) fn config(&self) -> &Config {
+    /// The configuration of its bus.
+    pub fn config(&self) -> &Config {
         self.directory.config()
     }
 
@@ -73,8 +75,18 @@ impl Partition {
         &self.folder
     }
 
-    pub(crate) fn segments(&self) -> Folder {
+    pub(crate) fn segments_folder(&self) -> Folder {
         self.folder.child("segments")
+    }
+
+    /// The same partition, for a writer. See [`Folder::anchored`].
+    pub(crate) fn anchored(&self) -> Result<Self> {
+        Ok(Self { folder: self.folder.anchored()?, ..self.clone() })
+    }
+
+    /// Waits for the lock that keeps pruning, backups and repairs apart.
+    pub(crate) fn lock_history(&self) -> Result<FileLock> {
+        self.segments_folder().lock()
     }
 
     pub(crate) fn create_folders(&self) -> Result<()> {
@@ -117,7 +129,7 @@ impl Partition {
     }
 
     fn rings(&self, directory: &Path) -> Folder {
-        Folder { path: directory.to_owned(), group: self.folder.group }
+        Folder::new(directory.to_owned(), self.folder.group)
     }
 
     fn ring_name(&self, epoch: &Epoch) -> Result<String> {

@@ -1,57 +1,96 @@
 //! Ends the epoch of a writer that died, as its own clean close would have.
 //!
-//! | the ring | the archive | what happens |
+//! | the archive's end | the ring | what happens |
 //! | --- | --- | --- |
-//! | is there | sound, or with a torn tail | The tail is cut and the ring's lines follow it. |
-//! | is there | ends before the ring's oldest line | An error; nothing changes. |
-//! | has vanished | sound, or with a torn tail | The tail is cut, and the epoch ends there. |
-//! | either | unsound before the durable position | An error with the file and the offset. |
-//! | either | none: the bus is memory-only | The epoch ends after the ring's last block. |
+//! | sound | is there | The ring's lines follow it. |
+//! | sound | has vanished | The epoch ends there. |
+//! | torn after the durable position | either | The tail is cut; then as above. |
+//! | missing before the durable position | either | An error names the file and the offset. |
+//! | before the ring's oldest line | is there | The same error, and nothing changes. |
+//! | the same, with leave to pass the archiver | is there | The epoch ends where the archive does. |
+//! | at a recorded gap, with no segment after it | either | That segment is made; then as above. |
+//! | none: the bus is memory-only | either | The epoch ends after the ring's last block. |
 //!
-//! In every case an unfinished block is dropped: the manifest ends the epoch before it.
+//! In every case an unfinished block is dropped: the manifest ends the epoch before it. Damage
+//! further back is found by whoever reads that far, as the new writer does to restore its tables.
+//! `tests/journal/recovery.rs` has a test for each case.
 
-use crate::archive::appender::Appender;
+use crate::archive::appender::{Appender, Left};
+use crate::archive::chunk::Mark;
 use crate::archive::durable;
 use crate::archive::scanner::Scanner;
+use crate::archive::segment;
 use crate::error::Result;
-use crate::manifest::Manifest;
+use crate::history::gaps;
+use crate::manifest::{Epoch, Manifest};
 use crate::partition::Partition;
 use crate::ring::consumer::{Cursor, Step};
+use crate::ring::file::Ring;
 use crate::status::published_in;
 
 /// The caller holds the writer's lock.
 pub(crate) fn end_abandoned_epoch(partition: &Partition, manifest: &mut Manifest) -> Result<()> {
     let Some(epoch) = manifest.open_epoch() else { return Ok(()) };
     let ring = partition.open_ring(manifest)?;
-
     let (block, time_ns) = if partition.config().archive {
-        let mut scanner = Scanner::new(partition.segments(), epoch);
-        let progress = scanner.scan_to_end(durable::read(partition.folder(), &epoch)?)?;
-        if let Some(ring) = &ring {
-            let (line, block) = progress.map_or((0, epoch.base), |p| (p.line, p.mark.block));
-            if (Cursor { line, inside: false }).read_line(ring, &mut Vec::new()) == Step::Overrun {
-                return Err(scanner.missing(block + 1));
-            }
-        }
-        let mut segment = scanner.into_segment();
-        if let Some(segment) = &mut segment {
-            segment.cut()?;
-        }
-        let mut appender = Appender::new(partition, epoch, manifest.time_ns, segment)?;
-        match &ring {
-            Some(ring) => appender.finish(ring)?,
-            None => appender.sync()?,
-        }
-        let mark = appender.progress().mark;
-        (mark.block, mark.time_ns)
+        let end = finish_archive(partition, epoch, manifest.time_ns, ring.as_ref())?;
+        (end.block, end.time_ns)
     } else {
         (ring.as_ref().map_or(epoch.base, |ring| published_in(ring, &epoch)), manifest.time_ns)
     };
-
     // Readers are told first: if this process dies too, they keep looking at the manifest.
     if let Some(ring) = &ring {
         ring.end();
     }
     manifest.end_epoch(block, time_ns);
     manifest.write(partition.folder())
+}
+
+/// Makes all that there is of an epoch durable, and gives its end. `time_ns` is that of its base.
+pub(crate) fn finish_archive(
+    partition: &Partition,
+    epoch: Epoch,
+    time_ns: i64,
+    ring: Option<&Ring>,
+) -> Result<Mark> {
+    let synced = durable::read(partition.folder(), &epoch)?;
+    let mut scanner = Scanner::new(partition.segments_folder(), epoch);
+    let progress = scanner.scan_to_end(synced)?;
+    let (line, block) =
+        progress.map_or((0, epoch.base), |progress| (progress.line, progress.mark.block));
+    let bridge = gaps::read(partition.folder())?
+        .pop()
+        .filter(|gap| gap.end.block > block && gap.end.line > 0);
+    if let Some(ring) = ring.filter(|ring| !ring.has_passed_archiver())
+        && (Cursor { line, inside: false }).read_line(ring, &mut Vec::new()) == Step::Overrun
+    {
+        return Err(scanner.missing(block + 1));
+    }
+
+    let mut last = scanner.into_segment();
+    if let Some(last) = &mut last {
+        let (folder, name) = (partition.segments_folder(), segment::name(epoch.number, last.base));
+        let synced = synced.filter(|synced| synced.base == last.base);
+        let unsure = synced.map_or(last.start(), |synced| synced.offset);
+        // The dead writer's last sync may have failed, and a second would not write its pages. So
+        // they are written again. If there has been a reboot, the note may be stale and those pages
+        // durable, so they are not written in place, where a loss of power could tear them.
+        if ring.is_none() && unsure < last.offset {
+            folder.copy_file(&name, &folder)?;
+        }
+        last.file = folder.open_file(&name)?;
+        last.file.cut(last.offset)?;
+        if ring.is_some() {
+            last.file.copy_to(&last.file, unsure)?;
+        }
+        // It may also have died between naming the segment and syncing that.
+        folder.sync()?;
+    }
+    let mut appender = Appender::new(partition, epoch, time_ns, last)?;
+    if let Some(gap) = bridge {
+        appender.start_segment(gap.end)?;
+    }
+    while ring.map(|ring| appender.append(ring)).transpose()? == Some(Left::More) {}
+    appender.close_segment()?;
+    Ok(appender.progress().mark)
 }

@@ -1,10 +1,13 @@
 //! How a partition stands, seen from outside. Looking changes nothing.
 
 use std::cmp::Ordering::Equal;
+use std::thread;
+use std::time::{Duration, Instant};
 
+use crate::Position;
 use crate::archive::durable;
 use crate::archive::scanner::Scanner;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lock::{Locks, Role};
 use crate::manifest::{Epoch, Manifest};
 use crate::partition::Partition;
@@ -42,6 +45,12 @@ pub struct Status {
     pub durable: u64,
     /// The live readers that are attached to the ring.
     pub readers: Vec<ReaderStatus>,
+    /// The named readers, live or not, with the positions that they stored.
+    pub named_readers: Vec<(String, Position)>,
+    /// Whether the live writer's disk is full, failing or stalled.
+    pub disk_failing: bool,
+    /// The first and the last of each run of blocks that the archive does not hold.
+    pub gaps: Vec<(u64, u64)>,
 }
 
 /// A reader at one moment.
@@ -58,18 +67,18 @@ pub struct ReaderStatus {
     pub block: u64,
     /// How many published blocks it has not taken.
     pub lag: u64,
+    /// Whether it has held the writer up for 100 ms or been evicted, and not moved since.
+    pub stalled: bool,
 }
 
 impl Partition {
     /// Whether the partition has a writer, by the kernel's own word.
     pub fn writer_state(&self) -> Result<WriterState> {
-        let is_live =
-            || Locks::observe(self.folder())?.map_or(Ok(false), |l| l.is_held(Role::Writer));
         // A writer may open or close at any point of this. An epoch was abandoned only if it was
         // open both before and after a moment when nobody held the lock.
         loop {
             let before = self.manifest()?.epochs.last().copied();
-            if is_live()? {
+            if self.has_writer()? {
                 return Ok(WriterState::Live);
             }
             match before {
@@ -86,10 +95,7 @@ impl Partition {
         let writer = self.writer_state()?;
         let manifest = self.manifest()?;
         let ring = self.open_ring(&manifest)?;
-        let durable = match manifest.epochs.last() {
-            Some(epoch) if self.config().archive => durable::read(self.folder(), epoch)?,
-            _ => 0,
-        };
+        let durable = self.durable()?;
         let published = self.published(&manifest, ring.as_ref())?;
 
         let (locks, mut readers) = (Locks::observe(self.folder())?, Vec::new());
@@ -99,13 +105,65 @@ impl Partition {
                     && locks.is_held(Role::Reader(seat))?
                 {
                     let (gating, lag) = (GATING.contains(&seat), published.saturating_sub(block));
-                    readers.push(ReaderStatus { name, pid, gating, block, lag });
+                    let stalled = ring.seat(seat).is_stalled();
+                    readers.push(ReaderStatus { name, pid, gating, block, lag, stalled });
                 }
             }
         }
         let writer_pid = locks.filter(|_| writer == WriterState::Live).and_then(|l| l.signature());
         let epoch = manifest.epochs.len() as u64;
-        Ok(Status { epoch, writer, writer_pid, published, durable, readers })
+        let disk_failing =
+            writer == WriterState::Live && ring.is_some_and(|ring| ring.is_disk_failing());
+        let (named_readers, gaps) = (self.named_readers()?, self.gaps()?);
+        Ok(Status {
+            epoch,
+            writer,
+            writer_pid,
+            published,
+            durable,
+            readers,
+            named_readers,
+            disk_failing,
+            gaps,
+        })
+    }
+
+    /// Whether a writer holds the partition. It costs three system calls.
+    pub fn has_writer(&self) -> Result<bool> {
+        Locks::observe(self.folder())?.map_or(Ok(false), |locks| locks.is_held(Role::Writer))
+    }
+
+    /// The last block that readers can see.
+    pub fn published_block(&self) -> Result<u64> {
+        let manifest = self.manifest()?;
+        self.published(&manifest, self.open_ring(&manifest)?.as_ref())
+    }
+
+    /// The last block that is synced to disk.
+    pub fn durable(&self) -> Result<u64> {
+        match self.manifest()?.epochs.last() {
+            Some(epoch) if self.config().archive => durable::block(self.folder(), epoch),
+            _ => Ok(0),
+        }
+    }
+
+    /// Waits until all that is published now is durable, unless its writer is dead, and gives the
+    /// last block that is durable then. It fails if the writer's disk does.
+    pub fn wait_until_durable(&self) -> Result<u64> {
+        let (published, started) = (self.status()?.published, Instant::now());
+        loop {
+            let status = self.status()?;
+            if status.durable >= published || status.writer != WriterState::Live {
+                return Ok(status.durable);
+            }
+            if status.disk_failing
+                || started.elapsed() > self.config().sync_interval + self.config().stall_timeout
+            {
+                let cause = format!("block {published} has not become durable");
+                return Err(Error::DiskUnavailable { partition: self.name(), cause });
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// The last block that readers can see. `ring` is that of the manifest's open epoch.
@@ -114,7 +172,7 @@ impl Partition {
             (Some(epoch), Some(ring)) => Ok(published_in(ring, &epoch)),
             (Some(epoch), None) if self.config().archive => {
                 let durable = durable::read(self.folder(), &epoch)?;
-                let progress = Scanner::new(self.segments(), epoch).scan_to_end(durable)?;
+                let progress = Scanner::new(self.segments_folder(), epoch).scan_to_end(durable)?;
                 Ok(progress.map_or(epoch.base, |progress| progress.mark.block))
             }
             _ => Ok(manifest.settled()),

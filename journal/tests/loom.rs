@@ -86,8 +86,11 @@ fn check(model: fn()) {
 
 /// Publishes a record if there is room for it.
 fn try_publish(producer: &mut Producer<Model>, record: &[u64]) -> bool {
-    producer.has_room(record.len().div_ceil(7) as u64)
-        && producer.publish(record[0], &record[1..], |_| Err(())).is_ok()
+    let has_room = producer.has_room(record.len().div_ceil(7) as u64);
+    if has_room {
+        producer.publish(record[0], &record[1..], |_| panic!("there was room"));
+    }
+    has_room
 }
 
 fn read_record(cursor: &mut Cursor, ring: &Model) -> Result<Vec<u64>, Step> {

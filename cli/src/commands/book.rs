@@ -2,12 +2,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::Write;
 use std::path::PathBuf;
 
-use deltabus::{Bus, Error, Order, ReaderOptions, Replica, Table, Timestamp, WriterState};
+use deltabus::{Bus, Error, Order, ReaderOptions, Replica, Start, Table, Timestamp, WriterState};
 use deltabus_feeds::Instrument;
 
 use super::ladder::Ladder;
 use crate::failure::{Failure, Result};
 use crate::merge::{Lane, Merge};
+use crate::moment::{self, Moment};
 use crate::output::{self, Format};
 use crate::{progress, signal};
 
@@ -25,6 +26,9 @@ pub(crate) struct Args {
     /// Show each level's queue
     #[arg(long)]
     orders: bool,
+    /// Print the books as they were at a time, or after a position, which also selects its partition
+    #[arg(long, value_name = "TIME|POSITION", value_parser = Moment::parse, conflicts_with_all = ["follow", "history"])]
+    at: Option<Moment>,
     /// Keep printing the latest book whenever it has changed
     #[arg(long)]
     follow: bool,
@@ -37,10 +41,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    signal::catch();
-    let (bus, mut out) = (Bus::open_existing(&args.bus)?, output::results());
+    let (bus, mut out) = (progress::open(&args.bus)?, output::results());
     if !args.follow {
         bus.owners("orders")?;
+    }
+    if let Some(Moment::Position(position)) = &args.at {
+        moment::check_partition(position, &bus.owners("orders")?, "table orders")?;
     }
     let mut merge = Merge::new(&bus, |partition, _| Books::open(&bus, partition, args))?;
     if args.history {
@@ -48,7 +54,7 @@ pub(crate) fn run(args: &Args) -> Result {
     } else {
         let mut books = Vec::new();
         for lane in merge.lanes() {
-            if !progress::catch_up(&mut lane.replica)? {
+            if args.at.is_none() && !progress::catch_up(&mut lane.replica)? {
                 return Ok(());
             }
             books.extend(lane.present()?);
@@ -68,7 +74,10 @@ pub(crate) fn run(args: &Args) -> Result {
                 String::new()
             };
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            let missing = format!("the bus has no instrument {symbol}; it has {known}{more}");
+            let missing = match args.at {
+                Some(_) => format!("the bus had no instrument {symbol} then; it had {known}{more}"),
+                None => format!("the bus has no instrument {symbol}; it has {known}{more}"),
+            };
             if !args.follow {
                 return Err(Failure::Message(missing));
             }
@@ -95,6 +104,15 @@ impl<'a> Books<'a> {
         if bus.tables(partition)?.iter().all(|table| table.name() != "orders") {
             return Ok(None);
         }
+        let options = match args.at {
+            Some(Moment::Position(position)) if position.partition() != partition => {
+                return Ok(None);
+            }
+            Some(Moment::Position(position)) => options.start(Start::After(position)),
+            Some(Moment::Time(time)) => options.as_of(time),
+            None if args.history => options.start(moment::oldest(bus, partition)?),
+            None => options,
+        };
         let mut replica = bus.replica_with(partition, &options)?;
         let instruments = match replica.table("instruments") {
             Err(Error::NoSuchTable { .. } | Error::WrongRowType { .. }) => None,

@@ -1,17 +1,17 @@
 use std::io::Write;
-use std::ops::ControlFlow;
+use std::mem::discriminant;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
-use deltabus::{Bus, Config, Error, JournalError};
-use deltabus_feeds::{Date, FileOptions, MarketFile, Replay, ReplayOptions, Summary};
+use deltabus::{Bus, Config};
+use deltabus_feeds::{Date, FileOptions, MarketFile, Replay, ReplayOptions, Summary, Waiting};
 use deltabus_format::{Align, Grid};
 use serde_json::json;
 
 use crate::failure::Result;
 use crate::output::{self, Format};
-use crate::progress::Progress;
+use crate::progress::{self, Progress};
 use crate::signal;
 use crate::units::{parse_bytes, parse_positive};
 
@@ -48,6 +48,9 @@ pub(crate) struct Args {
     /// The day of an ITCH or LOBSTER file [default: the date in its name]
     #[arg(long, value_name = "YYYY-MM-DD")]
     date: Option<Date>,
+    /// Wait while another feed has the bus, with warm tables, and go on where it stops
+    #[arg(long)]
+    standby: bool,
     /// The size of each partition's ring, a power of two, stored for later writers too
     #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
     ring_size: Option<u64>,
@@ -86,15 +89,23 @@ pub(crate) fn run(args: &Args) -> Result {
     let mut options = ReplayOptions::default();
     (options.symbol, options.cores) = (args.symbol.clone(), args.cores.concat());
     (options.limit, options.rate, options.speed) = (args.limit, args.rate, args.speed);
-    options.partitions = args.partitions.map(usize::from);
+    (options.partitions, options.standby) = (args.partitions.map(usize::from), args.standby);
     let mut replay = Replay::new(open_files(args)?, options)?;
     signal::catch();
     let bus = open_bus(args, replay.partitions())?;
 
-    let (started, mut progress) = (Instant::now(), Progress::new());
+    let (started, mut progress, mut waiting) = (Instant::now(), Progress::new(), None);
     let outcome = replay.run(&bus, |now| {
+        if waiting.as_ref().map(discriminant) != now.waiting.as_ref().map(discriminant) {
+            output::note(match &now.waiting {
+                Some(Waiting::Disk(cause)) => format!("warning: {cause}"),
+                Some(_) => "standing by: another writer has the bus".into(),
+                None => "going on".into(),
+            });
+            waiting.clone_from(&now.waiting);
+        }
         progress.show(now.bytes, now.total_bytes, || format!("{} messages", now.messages));
-        if signal::received() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        signal::flow()
     });
     drop(progress);
     let worth_telling = outcome.is_ok() || replay.summary().messages > 0;
@@ -130,20 +141,17 @@ fn open_files(args: &Args) -> Result<Vec<MarketFile>> {
 }
 
 fn open_bus(args: &Args, partitions: usize) -> Result<Bus> {
-    let stored = match Bus::open_existing(&args.bus) {
-        Err(Error::Journal(JournalError::NoBus { .. })) => None,
-        opened => Some(opened?.config().clone()),
-    };
+    let stored = super::config::stored(&args.bus)?;
     let mut config = stored.clone().unwrap_or_default();
     config = args.ring_size.into_iter().fold(config, Config::ring_bytes);
-    config = args.ring_directory.iter().fold(config, Config::ring_directory);
+    config.ring_directory = args.ring_directory.clone().unwrap_or(config.ring_directory);
     if args.memory_only {
         config = config.memory_only();
     }
     if stored.is_none() {
         config.check_room(partitions)?;
     }
-    Ok(Bus::open_with(&args.bus, &config)?)
+    Ok(progress::watch(Bus::open_with(&args.bus, &config)?))
 }
 
 fn print(summary: &Summary, elapsed: Duration, format: Format) -> Result {

@@ -5,6 +5,7 @@ use deltabus::{Bus, Error, JournalError, ReaderOptions, Status, WriterState};
 use deltabus_format::{Align, Grid};
 use serde_json::{Value, json};
 
+use super::health::Health;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::{progress, signal};
@@ -15,6 +16,8 @@ use crate::{progress, signal};
 pub(crate) struct Args {
     /// The bus's directory
     bus: PathBuf,
+    #[command(flatten)]
+    health: Health,
     /// How to print
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -30,12 +33,11 @@ struct Relation {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    signal::catch();
-    let (bus, mut out) = (Bus::open_existing(&args.bus)?, output::results());
+    let (bus, mut out) = (progress::open(&args.bus)?, output::results());
     // All are looked at first, so that the replicas that count rows are not among their readers.
     let status = |name: String| Ok((bus.status(&name)?, name));
     let partitions = bus.partitions()?.into_iter().map(status).collect::<Result<Vec<_>>>()?;
-    let mut relations = Vec::new();
+    let (problems, mut relations) = (args.health.problems(&bus, &partitions), Vec::new());
     for (_, name) in &partitions {
         count_rows(&bus, name, &mut relations)?;
     }
@@ -43,10 +45,15 @@ pub(crate) fn run(args: &Args) -> Result {
         return Ok(());
     }
     match args.format {
-        Format::Json => writeln!(out, "{}", to_json(&partitions, &relations))?,
+        Format::Json => {
+            let mut object = to_json(&partitions, &relations);
+            (object["freeBytes"], object["problems"]) = (bus.free_bytes().into(), json!(problems));
+            writeln!(out, "{object}")?;
+        }
         Format::Table => write_tables(&mut out, &partitions, &relations)?,
     }
-    Ok(out.flush()?)
+    out.flush()?;
+    args.health.conclude(&problems)
 }
 
 fn count_rows(bus: &Bus, partition: &str, relations: &mut Vec<Relation>) -> Result {
@@ -90,8 +97,13 @@ fn state(status: &Status) -> &'static str {
 fn to_json(partitions: &[(Status, String)], relations: &[Relation]) -> Value {
     let partitions = partitions.iter().map(|(status, name)| {
         let readers = status.readers.iter().map(|reader| {
-            json!({"name": reader.name, "pid": reader.pid, "gating": reader.gating, "block": reader.block, "lag": reader.lag})
+            json!({"name": reader.name, "pid": reader.pid, "gating": reader.gating, "block": reader.block, "lag": reader.lag, "stalled": reader.stalled})
         });
+        let named = status.named_readers.iter().map(|(name, position)| {
+            let lag = status.published.saturating_sub(position.block());
+            json!({"name": name, "position": position.to_string(), "lag": lag})
+        });
+        let gaps = status.gaps.iter().map(|(first, last)| json!({"first": first, "last": last}));
         json!({
             "name": name,
             "epoch": status.epoch,
@@ -100,6 +112,9 @@ fn to_json(partitions: &[(Status, String)], relations: &[Relation]) -> Value {
             "published": status.published,
             "durable": status.durable,
             "readers": readers.collect::<Value>(),
+            "namedReaders": named.collect::<Value>(),
+            "gaps": gaps.collect::<Value>(),
+            "diskFailing": status.disk_failing,
         })
     });
     let tables = relations.iter().map(
@@ -120,6 +135,7 @@ fn write_tables(
         ("writer", left),
         ("published", right),
         ("durable", right),
+        ("not kept", left),
     ]);
     let mut readers = Grid::new(&[
         ("partition", left),
@@ -130,15 +146,26 @@ fn write_tables(
     ]);
     for (status, name) in partitions {
         let writer = status.writer_pid.map_or(state(status).into(), |pid| format!("process {pid}"));
+        let gaps: Vec<_> =
+            status.gaps.iter().map(|(first, last)| format!("{first}-{last}")).collect();
         writers.push([
             name.clone(),
             status.epoch.to_string(),
             writer,
             status.published.to_string(),
             status.durable.to_string(),
+            gaps.join(", "),
         ]);
+        for (reader, position) in &status.named_readers {
+            let lag = status.published.saturating_sub(position.block());
+            readers.push([name, reader, "stored", "no", &lag.to_string()]);
+        }
         for reader in &status.readers {
-            let gating = if reader.gating { "yes" } else { "no" };
+            let gating = match (reader.gating, reader.stalled) {
+                (true, true) => "stalled",
+                (true, false) => "yes",
+                (false, _) => "no",
+            };
             readers.push([
                 name.clone(),
                 reader.name.clone(),

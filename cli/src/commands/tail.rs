@@ -1,14 +1,13 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use deltabus::{
-    Bus, Delta, Dynamic, Position, Reader, ReaderOptions, Start, Timestamp, WriterState,
-};
+use deltabus::{Delta, Dynamic, Reader, ReaderOptions, Start, Timestamp, WriterState};
 use deltabus_format::{DeltaFormat, DeltaPrinter};
 
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::merge::{Lane, Merge};
-use crate::{output, signal};
+use crate::moment::{self, Moment};
+use crate::{output, progress};
 
 /// Print deltas
 #[derive(Debug, clap::Args)]
@@ -19,11 +18,14 @@ pub(crate) struct Args {
     /// The table or event stream [default: all but those whose name starts with _]
     table: Option<String>,
     /// The first block to print. A position, PARTITION:EPOCH:BLOCK, also selects its partition
-    #[arg(long, value_name = "start|now|POSITION", default_value = "start", value_parser = parse_start)]
+    #[arg(long, value_name = "start|now|POSITION|TIME", default_value = "start", value_parser = parse_start)]
     from: Start,
     /// Keep printing deltas as they are published
     #[arg(long)]
     follow: bool,
+    /// Store how far this has printed under a name, and go on from there the next time
+    #[arg(long)]
+    name: Option<String>,
     /// The operations to print [default: all]
     #[arg(long, value_enum, value_delimiter = ',', ignore_case = true)]
     op: Vec<Operation>,
@@ -54,13 +56,15 @@ fn parse_start(text: &str) -> deltabus::Result<Start> {
     Ok(match text {
         "start" => Start::Beginning,
         "now" => Start::Now,
-        _ => Start::At(text.parse::<Position>()?),
+        _ => match Moment::parse(text)? {
+            Moment::Position(position) => Start::At(position),
+            Moment::Time(time) => Start::Time(time),
+        },
     })
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    signal::catch();
-    let (bus, mut out) = (Bus::open_existing(&args.bus)?, output::results());
+    let (bus, mut out) = (progress::open(&args.bus)?, output::results());
     let owners = match args.table.as_ref().map(|table| bus.owners(table)).transpose() {
         Err(missing @ deltabus::Error::NoSuchTable { .. }) if args.follow => {
             output::note(format!("warning: {missing}; waiting for it"));
@@ -70,14 +74,13 @@ pub(crate) fn run(args: &Args) -> Result {
     };
     let mut only = None;
     if let Start::At(position) = &args.from {
-        let partition = only.insert(position.partition().to_owned());
-        if !owners.clone().map_or_else(|| bus.partitions(), Ok)?.contains(partition) {
-            let what =
-                args.table.as_ref().map_or("the bus".into(), |table| format!("table {table}"));
-            return Err(Failure::Message(format!(
-                "{what} has no partition {partition}; check the position"
-            )));
-        }
+        let what = args.table.as_ref().map_or("the bus".into(), |table| format!("table {table}"));
+        moment::check_partition(
+            position,
+            &owners.clone().map_or_else(|| bus.partitions(), Ok)?,
+            &what,
+        )?;
+        only = Some(position.partition());
     }
 
     let tables = owners.map(|owners| bus.tables(&owners[0])).transpose()?.unwrap_or_default();
@@ -92,12 +95,18 @@ pub(crate) fn run(args: &Args) -> Result {
     };
     let printer = DeltaPrinter::new(format, schema);
     let mut merge = Merge::new(&bus, |partition, was_there| {
-        if only.as_ref().is_some_and(|only| only != partition) {
+        if only.is_some_and(|only| only != partition) {
             return Ok(None);
         }
         // All of a partition that appears later lies after `now`.
-        let start = if was_there || args.from != Start::Now { args.from } else { Start::Beginning };
-        let mut options = ReaderOptions::default().name("tail").start(start);
+        let start = match args.from {
+            Start::Now if !was_there => Start::Beginning,
+            Start::Beginning if args.name.is_some() => Start::Oldest,
+            Start::Beginning => moment::oldest(&bus, partition)?,
+            start => start,
+        };
+        let options = ReaderOptions::default().name("tail").start(start);
+        let mut options = args.name.iter().fold(options, ReaderOptions::resume);
         if let Some(table) = &args.table {
             options = options.tables([table]);
         }
@@ -132,8 +141,15 @@ struct Deltas<'a> {
 impl Lane for Deltas<'_> {
     fn step(&mut self, _: u64, out: &mut Vec<u8>) -> Result<Option<Timestamp>> {
         let Some(block) = self.reader.read()? else { return Ok(None) };
-        self.printer.block(out, block, |delta| self.args.wants(delta))?;
+        // A time that lay in the future when the reader attached has earlier blocks after it.
+        if !matches!(self.args.from, Start::Time(time) if block.time() < time) {
+            self.printer.block(out, block, |delta| self.args.wants(delta))?;
+        }
         Ok(Some(block.time()))
+    }
+
+    fn printed(&self) -> Result {
+        Ok(self.args.name.iter().try_for_each(|_| self.reader.store_position())?)
     }
 
     fn taken(&self) -> u64 {

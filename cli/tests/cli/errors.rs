@@ -21,7 +21,7 @@ fn what_cannot_work_gives_one_clear_message_and_creates_nothing() {
         (format!("feed bus {SMALL} --ring-size 1TiB"), "too little shared memory in /dev/shm"),
         (format!("feed bus {SMALL} --ring-size 3000"), "power of two"),
         (format!("feed bus {SMALL} --cores 999"), "core 999 cannot be had"),
-        (format!("feed . {SMALL}"), "holds other files and no bus"),
+        (format!("feed . {SMALL}"), "already holds files"),
     ] {
         let message = desk.error(&arguments, 1);
         assert!(message.contains(cause) && message.lines().count() == 1, "{arguments}: {message}");

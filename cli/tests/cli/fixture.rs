@@ -141,6 +141,12 @@ pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Says so past the test runner, which hides what a passing test prints.
+pub(crate) fn skipped(reason: &str) {
+    let line = format!("SKIPPED {}: {reason}\n", thread::current().name().unwrap());
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+}
+
 /// It is killed when it is dropped.
 pub(crate) struct Process(pub(crate) Child);
 
@@ -150,9 +156,14 @@ impl Process {
     }
 
     #[track_caller]
-    pub(crate) fn succeeds(mut self) {
+    pub(crate) fn wait(mut self) -> Option<i32> {
         wait_until(|| self.0.try_wait().unwrap().is_some());
-        assert_eq!(self.0.wait().unwrap().code(), Some(0));
+        self.0.wait().unwrap().code()
+    }
+
+    #[track_caller]
+    pub(crate) fn succeeds(self) {
+        assert_eq!(self.wait(), Some(0));
     }
 }
 

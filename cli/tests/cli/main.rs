@@ -3,4 +3,7 @@
 mod errors;
 mod fixture;
 mod following;
+mod kills;
 mod printing;
+mod storage;
+mod upkeep;

@@ -222,6 +222,11 @@ impl Ladders {
         self.levels.release(level);
     }
 
+    pub(crate) fn thaw(&mut self) {
+        [&mut self.levels, &mut self.ladders].into_iter().for_each(|slab| slab.cells.thaw());
+        [&mut self.level_index, &mut self.ladder_index].into_iter().for_each(Index::thaw);
+    }
+
     pub(crate) fn freeze(&mut self) -> Ladders<Frozen> {
         Ladders {
             levels: self.levels.freeze(),

@@ -70,6 +70,6 @@ impl<'a> Block<'a> {
         entries(journal.current().payload)
             .filter(move |entry| wanted(entry.table) && entry.kind != Kind::Declare)
             .map(|entry| (entry, &*catalog.tables[entry.table as usize]))
-            .filter(|(entry, table)| selection.has(table, entry))
+            .filter(|(entry, table)| selection.has(table, entry.row()))
     }
 }

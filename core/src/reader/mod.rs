@@ -11,12 +11,12 @@ use deltabus_journal::codec::Decoder;
 
 pub use self::block::Block;
 pub use self::options::ReaderOptions;
-use self::options::Selection;
+pub(crate) use self::options::Selection;
 use crate::catalog::{Catalog, Declaration};
 use crate::entry::{Entry, Kind};
 use crate::table::Handle;
 use crate::{
-    Dynamic, Error, EventStream, Position, Result, Row, Schema, Start, Table, TableInfo, Timestamp,
+    Dynamic, Error, EventStream, Position, Result, Row, Schema, Table, TableInfo, Timestamp,
     WriterState,
 };
 
@@ -48,24 +48,25 @@ pub(crate) enum Content {
 
 impl Reader {
     pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
-        let journal = partition.reader(&options.journal.clone().start(options.start))?;
+        let start = options.start.unwrap_or_default();
+        let journal = partition.reader(&options.journal.clone().start(start))?;
         // The position is taken first, so the stored catalog has every declaration before it.
         let catalog = match journal.position() {
-            position if options.start == Start::Beginning || position.epoch() == 0 => {
-                Catalog::new(partition)
-            }
+            position if position.block() == 0 || position.epoch() == 0 => Catalog::new(partition),
             position => Catalog::load(partition, position.block())?,
         };
-        let mut selection = options.selection.clone();
-        catalog.tables.iter().for_each(|table| selection.declare(table));
-        Ok(Self {
-            journal,
-            catalog,
-            selection,
-            time: Timestamp::default(),
-            expected: Vec::new(),
-            failure: None,
-        })
+        Ok(Self::new(journal, catalog, options, Timestamp::default()))
+    }
+
+    /// `catalog` and `time` are those of the journal's position.
+    pub(crate) fn new(
+        journal: deltabus_journal::Reader,
+        catalog: Catalog,
+        options: &ReaderOptions,
+        time: Timestamp,
+    ) -> Self {
+        let selection = options.selection.of(&catalog);
+        Self { journal, catalog, selection, time, expected: Vec::new(), failure: None }
     }
 
     /// A handle of the table of this name. It fails if the writer has not declared the table yet,
@@ -87,7 +88,17 @@ impl Reader {
     fn handle(&mut self, name: &str, schema: Option<Schema>, kept: bool) -> Result<Handle> {
         let partition = self.journal.partition();
         let stored = Catalog::load(partition, u64::MAX)?;
-        let table = stored.find(name).or_else(|| self.catalog.find(name));
+        // The stored copy may be of a later history, in which ids and names mean other tables.
+        let is_pending = |table: &&Arc<TableInfo>| table.id as usize >= self.catalog.tables.len();
+        let own = self.catalog.find(name);
+        let continues = |table: &&Arc<TableInfo>| match own {
+            Some(own) => {
+                own.id == table.id
+                    && own.check_schema(table.schema(), table.declaration.kept).is_ok()
+            }
+            None => is_pending(table),
+        };
+        let table = stored.find(name).filter(continues).or(own);
         let Some(table) = table.filter(|_| self.selection.has_table(name)) else {
             let names = stored.tables.iter().map(|table| table.name().to_owned());
             let known = names.filter(|name| self.selection.has_table(name)).collect();
@@ -132,6 +143,13 @@ impl Reader {
     #[inline]
     pub fn time(&self) -> Timestamp {
         self.time
+    }
+
+    /// Stores the position of a [named](ReaderOptions::resume) reader, durably. Store it once the
+    /// blocks up to it have had their effect, and each is handled at least once.
+    pub fn store_position(&self) -> Result<()> {
+        self.check()?;
+        Ok(self.journal.store_position()?)
     }
 
     /// The number of the last block that is published now.
@@ -218,6 +236,7 @@ impl Reader {
     }
 
     fn fail(&mut self, error: Error) -> Error {
+        self.journal.stop_gating();
         self.failure.insert(error).clone()
     }
 }
@@ -225,7 +244,7 @@ impl Reader {
 #[inline]
 fn is_sound(table: &TableInfo, entry: &Entry<'_>) -> bool {
     let layout = &table.layout;
-    let fits = |row: &[u64]| layout.fits(row.len()) && (!layout.variable || layout.is_sound(row));
+    let fits = |row| layout.fits(row);
     match entry.kind {
         Kind::Insert => fits(entry.new),
         Kind::Declare => false,

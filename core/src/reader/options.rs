@@ -1,22 +1,37 @@
 use std::collections::HashSet;
 
-use crate::Start;
-use crate::TableInfo;
-use crate::entry::Entry;
+use crate::catalog::Catalog;
+use crate::progress::Watch;
+use crate::{Start, TableInfo, Timestamp};
 
 /// How a [`Reader`](crate::Reader) or a [`Replica`](crate::Replica) attaches.
 #[derive(Clone, Debug, Default)]
 pub struct ReaderOptions {
     pub(crate) journal: deltabus_journal::ReaderOptions,
-    pub(crate) start: Start,
+    pub(crate) start: Option<Start>,
     pub(crate) selection: Selection,
     pub(crate) frugal: bool,
+    pub(crate) watch: Watch,
 }
 
 impl ReaderOptions {
-    /// Where to begin. The default is the first block, which is where a replica must begin.
+    /// Where to begin. By default a reader begins with the first block, and a replica with the newest
+    /// snapshot. A replica begins with its tables as they were just before its first block.
     pub fn start(self, start: Start) -> Self {
-        Self { start, ..self }
+        Self { start: Some(start), ..self }
+    }
+
+    /// Begins after the last block whose commit time is `time` or earlier. So a replica that is not
+    /// polled holds the tables as of that time.
+    pub fn as_of(self, time: Timestamp) -> Self {
+        self.start(Start::Time(Timestamp::from_nanos(time.as_nanos().saturating_add(1))))
+    }
+
+    /// Makes it a named reader, which begins after the position that it last
+    /// [stored](crate::Reader::store_position), and at its start only the first time. The blocks
+    /// that it has not read are kept for it, until it is [forgotten](crate::Bus::forget_reader).
+    pub fn resume(self, name: impl Into<String>) -> Self {
+        Self { journal: self.journal.resume(name), ..self }
     }
 
     /// Makes the writer, and its successors, wait rather than lap this reader. That holds from when
@@ -50,6 +65,11 @@ impl ReaderOptions {
     pub fn frugal(self) -> Self {
         Self { frugal: true, ..self }
     }
+
+    /// Whether a replica reserves what the writer does.
+    pub(crate) fn reserves(&self) -> bool {
+        !self.frugal && self.selection.instruments.is_none()
+    }
 }
 
 /// What a reader does not skip.
@@ -67,12 +87,19 @@ impl Selection {
         self.tables.is_none() && self.instruments.is_none()
     }
 
-    pub(crate) fn has_every_instrument(&self) -> bool {
-        self.instruments.is_none()
+    pub(crate) fn has_all_of(&self, table: &TableInfo) -> bool {
+        self.instruments.is_none() && self.has_table(table.name())
     }
 
     pub(crate) fn has_table(&self, name: &str) -> bool {
         self.tables.as_ref().is_none_or(|tables| tables.contains(name))
+    }
+
+    /// The same selection, among the tables of `catalog`.
+    pub(crate) fn of(&self, catalog: &Catalog) -> Self {
+        let mut selection = self.clone();
+        catalog.tables.iter().for_each(|table| selection.declare(table));
+        selection
     }
 
     /// Takes note of a declaration.
@@ -83,14 +110,11 @@ impl Selection {
     }
 
     #[inline]
-    pub(crate) fn has(&self, table: &TableInfo, entry: &Entry<'_>) -> bool {
-        let Some(&selected) = self.by_id.get(entry.table as usize) else { return true };
+    pub(crate) fn has(&self, table: &TableInfo, row: &[u64]) -> bool {
+        let Some(&selected) = self.by_id.get(table.id as usize) else { return true };
         selected
             && self.instruments.as_ref().is_none_or(|instruments| {
-                table
-                    .layout
-                    .instrument(entry.row())
-                    .is_none_or(|i| instruments.binary_search(&i).is_ok())
+                table.layout.instrument(row).is_none_or(|i| instruments.binary_search(&i).is_ok())
             })
     }
 }

@@ -2,12 +2,11 @@
 
 mod quotes;
 mod set;
+mod start;
 mod view;
 
 use std::ops::Deref;
 use std::sync::Arc;
-
-use deltabus_journal::Partition;
 
 use self::quotes::QuoteBoard;
 pub use self::quotes::{Quote, Quotes};
@@ -15,24 +14,22 @@ pub use self::set::ReplicaSet;
 use self::view::Publisher;
 pub use self::view::{View, ViewGuard};
 use crate::book::Placement;
+use crate::catalog::Catalog;
 use crate::entry::{Entry, Kind, entries};
 use crate::reader::{Content, POLL_LIMIT};
 use crate::rows::Source;
 use crate::storage::{Probe, TableState};
 use crate::{
-    Block, Dynamic, Error, EventStream, OrderRow, Position, Reader, ReaderOptions, Result, Row,
-    RowType, Rows, Start, Table, TableInfo, Timestamp, WriterState,
+    Block, Dynamic, EventStream, OrderRow, Position, Reader, ReaderOptions, Result, Row, RowType,
+    Rows, Table, TableInfo, Timestamp, WriterState,
 };
-
-/// The most that a replica reserves for one table on the word of another process.
-const MAX_RESERVED_BYTES: usize = 4 << 30;
 
 /// Applies a partition's blocks to its own copy of the tables, books and queues included.
 ///
 /// While it keeps up with a live writer it does not lock, allocate or enter the kernel. It never
 /// waits either: pass the count from each poll to a [`Waiter`](crate::Waiter).
 ///
-/// After [`Error::DamagedBlock`] its own tables may hold part of that block, so drop it. Its views
+/// After [`Error::DamagedBlock`](crate::Error) its own tables may hold part of that block, so drop it. Its views
 /// never do.
 #[derive(Debug)]
 pub struct Replica {
@@ -69,19 +66,10 @@ impl<'a> Deref for AppliedBlock<'a> {
 }
 
 impl Replica {
-    pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
-        if options.start != Start::Beginning {
-            return Err(Error::Invalid(
-                "a replica needs every block; use a reader to start elsewhere".into(),
-            ));
-        }
-        Ok(Self {
-            reader: Reader::attach(partition, options)?,
-            tables: Vec::new(),
-            reserves: !options.frugal && options.selection.has_every_instrument(),
-            publisher: None,
-            quotes: QuoteBoard::default(),
-        })
+    /// `tables` are those of the reader's position.
+    pub(crate) fn new(reader: Reader, tables: Vec<TableState>, options: &ReaderOptions) -> Self {
+        let (reserves, quotes) = (options.reserves(), QuoteBoard::default());
+        Self { reader, tables, reserves, publisher: None, quotes }
     }
 
     /// A handle of the table of this name. It fails if the writer has not declared the table yet,
@@ -122,15 +110,20 @@ impl Replica {
         mut each: impl FnMut(AppliedBlock<'_>),
     ) -> Result<usize> {
         let mut count = 0;
-        while count < limit && self.advance()? {
-            each(AppliedBlock { block: Block { reader: &self.reader }, replica: self });
-            count += 1;
-        }
+        let mut apply_all = || {
+            while count < limit && self.advance()? {
+                each(AppliedBlock { block: Block { reader: &self.reader }, replica: self });
+                count += 1;
+            }
+            Ok(count)
+        };
+        let outcome = apply_all();
+        // An error of the journal comes between blocks, so what was applied before it is shown.
         if let Some(publisher) = &mut self.publisher {
             self.reader.check()?;
             publisher.publish(&mut self.tables, &self.reader);
         }
-        Ok(count)
+        outcome
     }
 
     /// Applies every block that was published before the call.
@@ -166,6 +159,12 @@ impl Replica {
         self.reader.time()
     }
 
+    /// Stores the position of a [named](ReaderOptions::resume) replica, durably. When it resumes, it
+    /// has its tables as of that position.
+    pub fn store_position(&self) -> Result<()> {
+        self.reader.store_position()
+    }
+
     /// The number of the last block that is published now.
     pub fn published(&self) -> Result<u64> {
         self.reader.published()
@@ -180,6 +179,11 @@ impl Replica {
     /// ask now and then, when there is nothing to apply.
     pub fn writer_state(&mut self) -> Result<WriterState> {
         self.reader.writer_state()
+    }
+
+    /// Lets go of the journal and of the views.
+    pub(crate) fn into_parts(self) -> (Catalog, Vec<TableState>) {
+        (self.reader.catalog, self.tables)
     }
 
     /// Applies the next block, if one is published.
@@ -208,9 +212,7 @@ impl Replica {
         let info = &self.reader.catalog.tables[id as usize];
         let mut table = TableState::declared(self.tables.get(id as usize), Arc::clone(info));
         if self.reserves && self.reader.selection.has_table(info.name()) {
-            let rows = info.declaration.capacity.min(MAX_RESERVED_BYTES / (info.layout.words * 8));
-            // Without the memory it can still grow as far as the rows that really come.
-            let _ = table.store.reserve(rows, true);
+            table.reserve_on_trust(info.declaration.capacity);
         }
         table.take_place_in(&mut self.tables);
     }
@@ -222,7 +224,7 @@ fn apply_block(tables: &mut [TableState], reader: &Reader) -> Result<(), usize> 
     for entry in entries(reader.journal.current().payload) {
         let table = &mut tables[entry.table as usize];
         let in_turn = std::mem::replace(&mut table.count, entry.count) < entry.count;
-        let wanted = table.info.declaration.kept && reader.selection.has(&table.info, &entry);
+        let wanted = table.info.declaration.kept && reader.selection.has(&table.info, entry.row());
         if !in_turn || wanted && !apply(table, &entry) {
             return Err(entry.table as usize);
         }

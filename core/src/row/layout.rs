@@ -84,10 +84,14 @@ impl Layout {
         }
     }
 
-    /// Whether a row can have this many words.
+    /// Whether words from another process can be used as a row.
     #[inline]
-    pub(crate) fn fits(&self, words: usize) -> bool {
-        words == self.words || self.variable && words > self.words
+    pub(crate) fn fits(&self, row: &[u64]) -> bool {
+        if self.variable {
+            row.len() >= self.words && self.is_sound(row)
+        } else {
+            row.len() == self.words
+        }
     }
 
     /// The fixed part of a row, and its tail.

@@ -73,6 +73,10 @@ impl Column {
             .get_or_insert_with(|| Mirror::new(buffer.len() / *stride, *stride).into())
             .freeze(buffer)
     }
+
+    pub(crate) fn thaw(&mut self) {
+        self.mirror = None;
+    }
 }
 
 impl Cells for Column {

@@ -48,6 +48,10 @@ impl Heap {
         self.classes[class(words)].release(cell);
     }
 
+    pub(super) fn thaw(&mut self) {
+        self.classes.iter_mut().for_each(|class| class.cells.thaw());
+    }
+
     /// Freezes into the allocation of an earlier frozen heap.
     pub(super) fn freeze(&mut self, mut reused: Heap<Frozen>) -> Heap<Frozen> {
         reused.classes.clear();

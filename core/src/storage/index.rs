@@ -145,6 +145,10 @@ impl Index {
         self.room += 1;
     }
 
+    pub(crate) fn thaw(&mut self) {
+        self.buckets.thaw();
+    }
+
     pub(crate) fn freeze(&mut self) -> Index<Frozen> {
         Index { buckets: self.buckets.freeze(), mask: self.mask, room: self.room }
     }

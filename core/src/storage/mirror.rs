@@ -21,6 +21,8 @@ use super::buffer::Buffer;
 /// An inner page holds this many pointers, and a leaf at least this many words.
 const FAN_OUT_BITS: u32 = 6;
 const FAN_OUT: usize = 1 << FAN_OUT_BITS;
+/// The pool of a small column grows by this much.
+const SPARE_WORDS: usize = 1 << 10;
 const HEADER_WORDS: usize = size_of::<Header>() / 8;
 
 /// The start of every page. Only the mirror looks at it, and it fills a cache line so that readers
@@ -196,7 +198,7 @@ impl Mirror {
             return old;
         }
         if self.free.is_none() {
-            self.add_pages(self.is_dirty.len() / 8 + 16);
+            self.add_pages(self.is_dirty.len() / 8 + SPARE_WORDS.div_ceil(self.page_words));
         }
         let page = self.free.expect("pages were just added");
         // SAFETY: this is the mirror. No version reaches a free page, so it may be written; `old`

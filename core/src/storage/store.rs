@@ -144,22 +144,30 @@ impl Store {
         self.slots.rewind();
     }
 
-    /// Every slot, orders in the order of their queues, so that inserting them again is cheap.
-    pub(crate) fn slots_in_order(&self) -> Box<dyn Iterator<Item = u32> + '_> {
-        match &self.ladders {
-            Some(ladders) => Box::new(ladders.all_orders(&self.slots)),
-            None => Box::new(self.slots.in_use()),
-        }
+    /// Every row, orders in the order of their queues, so that adding them again is cheap.
+    pub(crate) fn rows_in_order<'a>(
+        &'a self,
+        layout: &'a Layout,
+    ) -> impl Iterator<Item = &'a [u64]> {
+        let queued = self.ladders.iter().flat_map(|ladders| ladders.all_orders(&self.slots));
+        let others = self.ladders.is_none().then(|| self.slots.in_use()).into_iter().flatten();
+        queued.chain(others).map(|slot| self.row(layout, slot))
+    }
+
+    /// Adds a row as it is, unless its key is taken.
+    #[inline]
+    pub(crate) fn restore(&mut self, layout: &Layout, row: &[u64]) -> bool {
+        let Probe::Vacant(at) = self.probe(layout, row) else { return false };
+        self.insert(layout, at, row, Placement::BY_PRIORITY);
+        true
     }
 
     /// The same rows, which have the layout `old`, in the layout `new`.
     fn widened(&self, old: &Layout, new: &Layout) -> Self {
-        let (mut store, mut row) = (Self::new(new), Vec::new());
-        for slot in self.slots_in_order() {
-            new.widen(old, self.row(old, slot), &mut row);
-            if let Probe::Vacant(at) = store.probe(new, &row) {
-                store.insert(new, at, &row, Placement::BY_PRIORITY);
-            }
+        let (mut store, mut wide) = (Self::new(new), Vec::new());
+        for row in self.rows_in_order(old) {
+            new.widen(old, row, &mut wide);
+            store.restore(new, &wide);
         }
         store
     }
@@ -172,6 +180,14 @@ impl Store {
             heap: self.heap.freeze(reused.map(|store| store.heap).unwrap_or_default()),
             ladders: self.ladders.as_mut().map(Ladders::freeze),
         }
+    }
+
+    /// Stops noting changes for the next freeze.
+    pub(crate) fn thaw(&mut self) {
+        self.slots.cells.thaw();
+        self.index.thaw();
+        self.heap.thaw();
+        self.ladders.iter_mut().for_each(Ladders::thaw);
     }
 
     #[inline]
@@ -203,6 +219,13 @@ impl TableState {
             None => (Store::new(&info.layout), 0),
         };
         Self { info, count, store }
+    }
+
+    /// Makes room for `rows` on the word of another process, so within a limit. Without the memory
+    /// the table can still grow as far as the rows that really come.
+    pub(crate) fn reserve_on_trust(&mut self, rows: usize) {
+        const MAX_BYTES: usize = 4 << 30;
+        let _ = self.store.reserve(rows.min(MAX_BYTES / (self.info.layout.words * 8)), true);
     }
 
     /// Puts the table at its id in `tables`.

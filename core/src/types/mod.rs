@@ -4,12 +4,10 @@ mod decimal;
 mod flag;
 mod nullable;
 pub(crate) mod text;
-mod timestamp;
 mod wide_decimal;
 
 pub use decimal::Decimal;
 pub use flag::Flag;
 pub use nullable::Nullable;
 pub use text::Text;
-pub use timestamp::Timestamp;
 pub use wide_decimal::WideDecimal;

@@ -12,6 +12,7 @@ use crate::table::Handle;
 use crate::{Dynamic, Error, EventStream, Result, Row, Schema, Table, TableOptions};
 
 const MAX_NAME_BYTES: usize = 255;
+const DEFAULT_CAPACITY: usize = 1 << 10;
 
 impl Writer {
     /// A handle of the table of this name, which is created if need be.
@@ -73,7 +74,9 @@ impl Writer {
                 "{name:?} cannot name a table; use 1 to {MAX_NAME_BYTES} bytes and no control characters"
             )));
         }
-        let capacity = if kept { options.capacity } else { 0 };
+        let existing = self.catalog.find(name).cloned();
+        let usual = if existing.is_some() { 0 } else { DEFAULT_CAPACITY };
+        let capacity = if kept { options.capacity.unwrap_or(usual) } else { 0 };
         let mut wanted = Declaration {
             name: name.into(),
             schema: schema.clone(),
@@ -81,7 +84,6 @@ impl Writer {
             sharded: options.sharded,
             capacity,
         };
-        let existing = self.catalog.find(name).cloned();
         if let Some(existing) = &existing {
             existing.check_schema(schema, kept)?;
             let stored = &existing.declaration;
@@ -93,7 +95,7 @@ impl Writer {
         }
         let out_of_memory = || Error::OutOfMemory { table: name.into(), capacity };
         let reserve =
-            |store: &mut Store| store.reserve(capacity, options.grows).ok_or_else(out_of_memory);
+            |store: &mut Store| store.reserve(capacity, !options.fixed).ok_or_else(out_of_memory);
 
         let id = existing.as_ref().map_or(self.catalog.tables.len() as u32, |table| table.id);
         if existing.is_some_and(|table| table.declaration == wanted) {
@@ -104,12 +106,15 @@ impl Writer {
             let info = Arc::clone(catalog.declare(id, self.position().block() + 1, wanted)?);
             let mut table = TableState::declared(self.draft.tables.get(id as usize), info);
             reserve(&mut table.store)?;
+            table.reserve_on_trust(table.info.declaration.capacity);
             self.publish_declaration(&catalog, id)?;
             self.catalog = catalog;
             table.take_place_in(&mut self.draft.tables);
             self.draft.limits.resize(self.draft.tables.len(), MAX_CELLS);
         }
-        self.draft.limits[id as usize] = if options.grows { MAX_CELLS } else { capacity };
+        if options.capacity.is_some() {
+            self.draft.limits[id as usize] = if options.fixed { capacity } else { MAX_CELLS };
+        }
         Ok(Handle::new(&self.catalog.tables[id as usize], schema.fields().len()))
     }
 
@@ -117,10 +122,7 @@ impl Writer {
         let declaration = &catalog.tables[id as usize].declaration;
         let mut encoder = Encoder::default();
         declaration.encode(&mut encoder);
-        let bytes = encoder.finish();
-        let mut new = vec![0; bytes.len().div_ceil(8)];
-        bytemuck::cast_slice_mut(&mut new)[..bytes.len()].copy_from_slice(&bytes);
-        let mut payload = Vec::new();
+        let (new, mut payload) = (encoder.into_words(), Vec::new());
         Entry { kind: Kind::Declare, table: id, count: 0, old: &[], new: &new }.write(&mut payload);
 
         self.journal.reserve(payload.len())?;

@@ -54,7 +54,8 @@ impl fmt::Debug for Listeners {
 
 impl Writer {
     /// Calls `listener` with each of the table's deltas, coalesced, just before their block is
-    /// published. What it changes joins that block, and if it fails so does the block.
+    /// published. What it changes joins that block, and if it fails so does the block. The block
+    /// can still fail after it has run, so act on the outside world from a reader instead.
     ///
     /// A table can have several listeners. Tables take their turns in the order in which they got
     /// their first, and changing one whose turn has come is [`Error::Downstream`](crate::Error).

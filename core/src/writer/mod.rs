@@ -6,11 +6,11 @@ mod draft;
 mod inbox;
 mod listeners;
 mod log;
+mod open;
 mod open_block;
 mod pinned;
 mod single;
-
-use deltabus_journal::Partition;
+mod standby;
 
 use self::coalesce::Coalescer;
 use self::draft::Draft;
@@ -18,11 +18,11 @@ pub use self::inbox::{Inbox, SendError, Shards};
 use self::listeners::Listeners;
 pub use self::open_block::{OpenBlock, Scope};
 pub use self::pinned::{PinnedOptions, PinnedWriter};
+pub use self::standby::Standby;
 use crate::catalog::Catalog;
+use crate::history::Housekeeper;
 use crate::rows::Source;
-use crate::{
-    Error, Position, ReaderOptions, Replica, Result, RowType, Rows, Table, Timestamp, WriterOptions,
-};
+use crate::{Error, Position, Result, RowType, Rows, Table, Timestamp};
 
 /// Changes a partition's tables, and publishes each block of changes to the journal.
 ///
@@ -39,6 +39,7 @@ pub struct Writer {
     catalog: Catalog,
     /// The commit time to use instead of the host's clock.
     time: Option<Timestamp>,
+    housekeeper: Option<Housekeeper>,
 }
 
 /// Rolls the open block back unless it is forgotten, so also when its closure panics.
@@ -52,26 +53,6 @@ impl Drop for Unpublished<'_> {
 }
 
 impl Writer {
-    pub(crate) fn open(partition: &Partition, options: &WriterOptions) -> Result<Self> {
-        let claim = partition.claim()?;
-        let mut replica = Replica::attach(partition, &ReaderOptions::default().frugal())?;
-        replica.poll_up_to(usize::MAX, |_| {})?;
-        let Replica { reader, tables, .. } = replica;
-        let catalog = reader.catalog;
-        // The stored copy is ahead if a writer died before it could publish a declaration.
-        if Catalog::load(partition, u64::MAX).ok().as_ref() != Some(&catalog) {
-            claim.store_catalog(catalog.encode())?;
-        }
-        Ok(Self {
-            journal: claim.begin(options)?,
-            draft: Draft::new(tables, catalog.partition_tag),
-            coalescer: Coalescer::new(),
-            listeners: Listeners::default(),
-            catalog,
-            time: None,
-        })
-    }
-
     /// Runs `changes` as one block, and gives its position and the closure's value.
     ///
     /// If the closure fails or panics, or any change in it fails, all of it is undone. Changes to
@@ -105,7 +86,7 @@ impl Writer {
             return Err(failure.clone());
         }
         if !listeners.is_empty() && draft.log.len() > 0 {
-            // Room comes first, so that listeners do not see a block that a full ring refuses.
+            // Room comes first, so that listeners seldom see a block that a full ring refuses.
             journal.reserve(coalescer.payload(&draft.log, &draft.tables).len())?;
             listeners.run(draft, coalescer)?;
         }
@@ -148,8 +129,30 @@ impl Writer {
         Timestamp::from_nanos(self.journal.time_ns())
     }
 
-    /// Makes every block durable and gives up the partition, leaving nothing in shared memory.
+    /// The number of the last block that is synced to disk, and so survives a loss of power. It costs
+    /// one load. On a memory-only bus it is 0.
+    #[inline]
+    pub fn durable(&self) -> u64 {
+        self.journal.durable()
+    }
+
+    /// Waits until `position` is durable, and has the archiver sync at once for it. It fails while
+    /// the disk does; the block stays published, and may be waited for again.
+    pub fn wait_durable(&self, position: Position) -> Result<()> {
+        Ok(self.journal.wait_durable(position)?)
+    }
+
+    /// Why the last automatic snapshot or pruning failed, if it did. No change is lost by that, and
+    /// it is tried again. This takes a lock.
+    pub fn housekeeping_error(&self) -> Option<Error> {
+        self.housekeeper.as_ref()?.failure()
+    }
+
+    /// Makes every block durable and gives up the partition, leaving nothing in shared memory. Then
+    /// it finishes any snapshot or pruning that is due, which dropping the writer does not wait for.
     pub fn close(self) -> Result<()> {
-        Ok(self.journal.close()?)
+        self.journal.close()?;
+        self.housekeeper.into_iter().for_each(Housekeeper::finish);
+        Ok(())
     }
 }

@@ -63,10 +63,18 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// A table's rows, with the block's changes so far.
+    ///
+    /// # Panics
+    /// If a listener of a [`Dynamic`](crate::Dynamic) table, which the build cannot check, reads
+    /// that table.
     #[inline]
     #[track_caller]
     pub fn rows<R: RowType>(&self, table: Table<R>) -> Rows<'_, R> {
         forbid_own_table::<S, R>();
+        assert!(
+            S::LISTENS_TO.is_none() || self.draft.sealed.last() != Some(&table.0.id),
+            "Accessing a table downstream of its table delta stream is forbidden"
+        );
         Rows::find(&self.draft.tables, self.draft.partition_tag, table.0, Source::Live)
     }
 

@@ -1,3 +1,6 @@
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
 use bytemuck::{Pod, Zeroable};
 use deltabus::{Bus, Config, Decimal, Order, ReaderOptions, Replica, Row, Side, Table, Writer};
 use tempfile::TempDir;
@@ -45,7 +48,7 @@ impl Fixture {
 
     pub(crate) fn with(config: Config) -> Self {
         let scratch = TempDir::new_in("/dev/shm").unwrap();
-        let config = config.ring_directory(scratch.path());
+        let config = config.with(|config| config.ring_directory = scratch.path().into());
         Self {
             bus: Bus::open_with(scratch.path().join("bus"), &config).unwrap(),
             _scratch: scratch,
@@ -54,6 +57,13 @@ impl Fixture {
 
     pub(crate) fn writer(&self) -> Writer {
         self.bus.writer("p").unwrap()
+    }
+
+    /// What is in a folder of the partition, in order, less any drafts.
+    pub(crate) fn files(&self, folder: &str) -> Vec<PathBuf> {
+        let entries = self.bus.path().join("partitions/p").join(folder).read_dir();
+        let paths = entries.into_iter().flatten().map(|entry| entry.unwrap().path());
+        sorted(paths.filter(|path| path.extension() != Some("draft".as_ref())))
     }
 
     /// A writer with the table `holdings`.
@@ -88,4 +98,14 @@ pub(crate) fn sorted<T: Ord>(rows: impl Iterator<Item = T>) -> Vec<T> {
     let mut rows: Vec<_> = rows.collect();
     rows.sort();
     rows
+}
+
+/// The deadline only turns a hang into a failure.
+#[track_caller]
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }

@@ -77,3 +77,16 @@ fn a_listener_cannot_reach_its_table_through_another() {
     );
     assert!(writer.rows(orders).is_empty() && writer.rows(holdings).is_empty());
 }
+
+#[test]
+#[should_panic = "downstream of its table delta stream is forbidden"]
+fn a_dynamic_listener_cannot_read_its_own_table_either() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    let schema = deltabus::Schema::of::<Holding>().unwrap();
+    let dynamic = writer.dynamic_table("holdings", &schema, &Default::default()).unwrap();
+    writer.listen(dynamic, move |_, block| {
+        block.delete(table, &(block.rows(dynamic).len() as u64)).map(drop)
+    });
+    let _ = writer.upsert(table, holding(1, 1));
+}

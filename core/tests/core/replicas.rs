@@ -110,3 +110,27 @@ fn a_memory_only_partition_starts_empty_with_each_writer() {
     assert!(matches!(old.catch_up(), Err(Error::Journal(JournalError::HistoryEnded { .. }))));
     assert_eq!(sorted(bus.replica().rows(table).iter()), [holding(2, 2)]);
 }
+
+#[test]
+fn a_replica_of_an_ended_history_shows_its_last_block_and_takes_no_handle_of_the_next() {
+    let bus = Fixture::with(deltabus::Config::default().ring_bytes(1 << 12).memory_only());
+    let (mut writer, table) = bus.holdings();
+    let mut replica = bus.replica();
+    let view = replica.view(table);
+    writer.insert(table, holding(7, 9)).unwrap();
+    drop(writer);
+    let mut writer = bus.writer();
+    writer.table::<crate::fixture::Note>("notes").unwrap();
+    writer.table::<crate::fixture::Note>("holdings").unwrap();
+
+    assert!(replica.poll(|_| {}).is_err());
+    assert_eq!(view.load().get(&7), Some(holding(7, 9)));
+    assert!(matches!(
+        replica.table::<crate::fixture::Note>("holdings"),
+        Err(Error::WrongRowType { .. })
+    ));
+    assert!(matches!(
+        replica.table::<crate::fixture::Note>("notes"),
+        Err(Error::NoSuchTable { .. })
+    ));
+}

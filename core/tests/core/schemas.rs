@@ -171,3 +171,13 @@ fn a_partition_has_hundreds_of_tables() {
     let replica = bus.replica();
     assert!((0..).zip(tables).all(|(i, table)| replica.rows(table).get(&0) == Some(holding(0, i))));
 }
+
+#[test]
+fn asking_for_a_table_again_keeps_its_fixed_capacity() {
+    let bus = Fixture::new();
+    let mut writer = bus.writer();
+    writer.table_with::<Holding>("holdings", &TableOptions::default().fixed_capacity(1)).unwrap();
+    let table = writer.table::<Holding>("holdings").unwrap();
+    assert_eq!(writer.insert(table, holding(1, 1)).unwrap().block(), 2);
+    assert!(matches!(writer.insert(table, holding(2, 1)), Err(Error::TableFull { .. })));
+}

@@ -1,19 +1,24 @@
-//! Feeds files to a bus. The calling thread reads and routes; a pinned writer for each partition
+//! Feeds files to a bus. One thread reads and routes; a pinned writer for each partition
 //! applies.
 
 mod bookmark;
+mod control;
 mod pace;
 mod router;
 mod shard;
+mod standby;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
 use deltabus::{Bus, PinnedOptions, Wait, cores};
 
 pub(crate) use self::bookmark::fold;
+use self::control::Control;
+pub use self::control::{Progress, Waiting};
 use self::pace::Pace;
 use self::router::{Lane, Router};
 use self::shard::{Idle, Shard};
@@ -21,7 +26,8 @@ use crate::{Error, Format, MarketFile, Result, Summary};
 
 const PARTITION_PREFIX: &str = "feed-";
 const BLOCKS_PER_REPORT: u64 = 1 << 10;
-const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+/// How often the caller is told of progress, and so how soon every thread sees that it is to stop.
+const TICK: Duration = Duration::from_millis(10);
 
 /// How files are fed.
 #[derive(Clone, Debug, Default)]
@@ -40,18 +46,8 @@ pub struct ReplayOptions {
     pub partitions: Option<usize>,
     /// The cores of the writers, in turn. With none they are not pinned.
     pub cores: Vec<usize>,
-}
-
-/// How far a replay has got.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress {
-    /// The messages that have been sent to the writers.
-    pub messages: u64,
-    /// The bytes that have been read, as the files are stored.
-    pub bytes: u64,
-    /// The size of the files, unless one is a pipe.
-    pub total_bytes: Option<u64>,
+    /// Waits as a hot standby while another feed has the bus, and then goes on where that stopped.
+    pub standby: bool,
 }
 
 /// Files on their way into the partitions `feed-0`, `feed-1` and so on, merged by time.
@@ -101,23 +97,53 @@ impl Replay {
         self.options.partitions.unwrap_or(self.options.cores.len().max(1))
     }
 
-    /// Feeds the files. It calls `watch` many times a second, and stops early if that breaks.
-    /// However it ends, all that it applied is durable.
+    /// Feeds the files. It calls `watch` many times a second, and stops early if that breaks. It
+    /// waits out a full or failing disk. Unless the disk is why it ends, all that it applied is
+    /// durable then.
     pub fn run(
         &mut self,
         bus: &Bus,
-        mut watch: impl FnMut(Progress) -> ControlFlow<()>,
+        mut watch: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<()> {
-        let open = |name: &String| Idle::new(bus.writer(name)?);
-        let idle = self.partition_names(bus)?.iter().map(open).collect::<Result<Vec<_>>>()?;
-        let mut router = Router::new(&idle, self.options.symbol.clone());
-        let start = |(index, shard): (usize, Idle)| shard.start(&self.pinning(index));
+        let (control, (running, finished)) = (&Arc::<Control>::default(), mpsc::channel::<()>());
+        thread::scope(|scope| {
+            let reading = scope.spawn(move || {
+                let _running = running;
+                self.open_and_feed(bus, control)
+            });
+            while finished.recv_timeout(TICK) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if watch(&control.progress()).is_break() {
+                    control.stop();
+                }
+            }
+            reading.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn open_and_feed(&mut self, bus: &Bus, control: &Arc<Control>) -> Result<()> {
+        let writers = if self.options.standby {
+            let Some(writers) = self.stand_by(bus, control)? else { return Ok(()) };
+            writers
+        } else {
+            let open = |name: &String| Ok(bus.writer(name)?);
+            self.partition_names(bus)?.iter().map(open).collect::<Result<_>>()?
+        };
+        let idle = writers.into_iter().map(Idle::new).collect::<Result<Vec<_>>>()?;
+        let mut router = self.router(idle.len());
+        idle.iter().enumerate().for_each(|(index, shard)| shard.describe(index, &mut router));
+        let start = |(index, shard): (usize, Idle)| shard.start(&self.pinning(index), control);
         let mut shards = idle.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
 
-        let fed = self.feed(&mut router, &mut shards, &mut watch);
+        let fed = self.feed(&mut router, &mut shards, control);
         let closed: Vec<_> =
             shards.into_iter().map(|shard| shard.finish(&mut self.summary)).collect();
         closed.into_iter().chain([fed]).collect()
+    }
+
+    /// A router that knows nothing yet, and that every lane asks anew.
+    fn router(&mut self, shards: usize) -> Router {
+        self.lanes.iter_mut().for_each(Lane::forget_routes);
+        Router::new(shards, self.options.symbol.clone())
     }
 
     /// What has been applied and skipped, also if [`run`](Self::run) failed.
@@ -153,19 +179,14 @@ impl Replay {
         }
     }
 
-    fn feed(
-        &mut self,
-        router: &mut Router,
-        shards: &mut [Shard],
-        watch: &mut impl FnMut(Progress) -> ControlFlow<()>,
-    ) -> Result<()> {
+    fn feed(&mut self, router: &mut Router, shards: &mut [Shard], control: &Control) -> Result<()> {
         let (mut pace, mut messages) = (Pace::new(self.options.rate, self.options.speed), 0);
         for blocks in 0.. {
-            let limited = self.options.limit.is_some_and(|limit| messages >= limit);
-            if limited
-                || blocks % BLOCKS_PER_REPORT == 0 && watch(self.progress(messages)).is_break()
-            {
+            if control.is_stopped() || self.options.limit.is_some_and(|limit| messages >= limit) {
                 return Ok(());
+            }
+            if blocks % BLOCKS_PER_REPORT == 0 {
+                self.report(messages, control);
             }
             let times = self
                 .lanes
@@ -178,10 +199,11 @@ impl Replay {
                 while let wait = pace.wait(messages, time)
                     && !wait.is_zero()
                 {
-                    if watch(self.progress(messages)).is_break() {
+                    if control.is_stopped() {
                         return Ok(());
                     }
-                    thread::sleep(wait.min(LONGEST_SLEEP));
+                    self.report(messages, control);
+                    thread::sleep(wait.min(TICK));
                 }
                 router.send(&mut self.lanes[index], shards)?;
                 messages += self.lanes[index].block.len() as u64;
@@ -190,6 +212,8 @@ impl Replay {
                 self.lanes[index].advance()?;
             }
         }
+        // A standby may have read past every block of the symbol before this router was made.
+        self.lanes.iter_mut().try_for_each(|lane| router.sift(lane).map(drop))?;
         match &self.options.symbol {
             Some(symbol) if !router.found_symbol => {
                 Err(Error::Invalid(format!("no file has the symbol {symbol}")))
@@ -198,12 +222,11 @@ impl Replay {
         }
     }
 
-    fn progress(&self, messages: u64) -> Progress {
+    fn report(&self, messages: u64, control: &Control) {
         let sizes = || self.lanes.iter().map(|lane| lane.file.bytes());
-        Progress {
-            messages,
-            bytes: sizes().map(|size| size.0).sum(),
-            total_bytes: sizes().map(|size| size.1).sum(),
-        }
+        control.report(|progress| {
+            (progress.messages, progress.bytes) = (messages, sizes().map(|size| size.0).sum());
+            progress.total_bytes = sizes().map(|size| size.1).sum();
+        });
     }
 }

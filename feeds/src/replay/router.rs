@@ -3,10 +3,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use deltabus::Shards;
+use deltabus::{Rows, Shards};
 
 use super::bookmark::{Bookmark, Place};
-use super::shard::{Idle, Shard, Work};
+use super::shard::{Shard, Work};
 use crate::{Error, Format, Instrument, Listing, MarketFile, Message, Result};
 
 /// A file, with its next block read ahead.
@@ -44,6 +44,10 @@ impl Lane {
         Ok(())
     }
 
+    pub(super) fn forget_routes(&mut self) {
+        self.routes.clear();
+    }
+
     fn route(&mut self, message: &Message) -> Option<&mut Route> {
         self.routes[message.instrument.wrapping_add(1) as usize].as_mut()
     }
@@ -74,26 +78,40 @@ pub(super) struct Router {
 }
 
 impl Router {
-    pub(super) fn new(shards: &[Idle], symbol: Option<String>) -> Self {
-        let mut router = Self {
-            shards: shards.len(),
-            found_symbol: symbol.is_none(),
-            symbol,
-            ..Self::default()
-        };
-        for (index, shard) in shards.iter().enumerate() {
-            for Instrument { instrument, venue, symbol } in shard.instruments() {
-                router.instruments.insert(
-                    Listing { venue: venue.to_string(), symbol: symbol.to_string() },
-                    (instrument, index),
-                );
-                router.numbers.insert(instrument);
-            }
-            router
-                .bookmarks
-                .extend(shard.bookmarks().map(|bookmark| (bookmark.key, bookmark.place)));
+    pub(super) fn new(shards: usize, symbol: Option<String>) -> Self {
+        Self { shards, found_symbol: symbol.is_none(), symbol, ..Self::default() }
+    }
+
+    /// Takes note of what a shard has.
+    pub(super) fn learn(
+        &mut self,
+        shard: usize,
+        instruments: Rows<'_, Instrument>,
+        bookmarks: Rows<'_, Bookmark>,
+    ) {
+        for Instrument { instrument, venue, symbol } in instruments.iter() {
+            let listing = Listing { venue: venue.to_string(), symbol: symbol.to_string() };
+            self.instruments.insert(listing, (instrument, shard));
+            self.numbers.insert(instrument);
         }
-        router
+        self.bookmarks.extend(bookmarks.iter().map(|bookmark| (bookmark.key, bookmark.place)));
+    }
+
+    /// Moves the lane past up to `blocks` that the bus has whole, and counts their messages. It also
+    /// tells whether the lane has come to one that the bus has not, or to its end.
+    pub(super) fn skip(&mut self, lane: &mut Lane, blocks: usize) -> Result<(u64, bool)> {
+        let (mut skipped, mut whole) = (0, Vec::new());
+        for _ in 0..blocks {
+            whole.clone_from(&lane.block);
+            let already_applied = self.sift(lane)?;
+            if whole.is_empty() || !lane.block.is_empty() {
+                lane.block = whole;
+                return Ok((skipped, true));
+            }
+            skipped += already_applied;
+            lane.advance()?;
+        }
+        Ok((skipped, false))
     }
 
     /// Drops from the lane's block what is not selected, and what the bus has, which it counts.

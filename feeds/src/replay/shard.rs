@@ -1,10 +1,16 @@
 //! One partition of a feed: its tables, and the pinned writer that applies blocks to them.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 
-use deltabus::{Inbox, PinnedOptions, PinnedWriter, Table, TableOptions, Timestamp, Writer};
+use deltabus::{
+    Inbox, JournalError, PinnedOptions, PinnedWriter, Table, TableOptions, Timestamp, Writer,
+};
 
 use super::bookmark::{self, Bookmark};
+use super::control::{Control, Waiting};
+use super::router::Router;
 use crate::{Error, Instrument, Market, Message, Result, Summary};
 
 /// The orders that a partition has room for before it first grows.
@@ -34,19 +40,25 @@ impl Idle {
         Ok(Self { writer, market, bookmarks })
     }
 
-    pub(super) fn instruments(&self) -> impl Iterator<Item = Instrument> {
-        self.writer.rows(self.market.instruments).iter()
+    pub(super) fn describe(&self, index: usize, router: &mut Router) {
+        router.learn(
+            index,
+            self.writer.rows(self.market.instruments),
+            self.writer.rows(self.bookmarks),
+        );
     }
 
-    pub(super) fn bookmarks(&self) -> impl Iterator<Item = Bookmark> {
-        self.writer.rows(self.bookmarks).iter()
-    }
-
-    pub(super) fn start(self, options: &PinnedOptions) -> Result<Shard> {
+    pub(super) fn start(self, options: &PinnedOptions, control: &Arc<Control>) -> Result<Shard> {
         let (report, summary) = mpsc::channel();
-        let Self { writer, market, bookmarks } = self;
-        let mut applier =
-            Applier { market, bookmarks, pending: Vec::new(), summary: Summary::default(), report };
+        let (Self { writer, market, bookmarks }, control) = (self, Arc::clone(control));
+        let mut applier = Applier {
+            market,
+            bookmarks,
+            pending: Vec::new(),
+            summary: Summary::default(),
+            report,
+            control,
+        };
         let (thread, mut inboxes) =
             PinnedWriter::adopt(writer, options, move |writer, work| applier.take(writer, work))?;
         Ok(Shard { inbox: inboxes.remove(0), thread, summary })
@@ -81,6 +93,7 @@ struct Applier {
     pending: Vec<Work>,
     summary: Summary,
     report: Sender<Summary>,
+    control: Arc<Control>,
 }
 
 impl Applier {
@@ -90,24 +103,54 @@ impl Applier {
             self.pending.push(work);
             return Ok(());
         };
-        let Self { market, bookmarks, pending, summary, .. } = self;
-        summary.times_raised += u64::from(time < writer.time());
+        self.pending.push(Work::Mark(bookmark));
+        self.summary.times_raised += u64::from(time < writer.time());
         writer.set_time(time);
-        writer.block(|block| {
-            for work in pending.drain(..) {
-                match work {
-                    Work::List(instrument) => block.insert(market.instruments, *instrument)?,
-                    Work::Apply(message) => market.apply(block, &message, summary)?,
-                    Work::Mark(bookmark) | Work::Commit(_, bookmark) => {
-                        block.upsert(*bookmarks, bookmark)?;
-                    }
-                }
-            }
-            block.upsert(*bookmarks, bookmark)
-        })?;
-        summary.blocks += 1;
+        if let Err(error) =
+            apply(writer, self.market, self.bookmarks, &self.pending, &mut self.summary)
+        {
+            self.wait_for_disk(writer, error)?;
+        }
+        self.pending.clear();
+        self.summary.blocks += 1;
         Ok(())
     }
+
+    /// Tries the block again for as long as the disk is why it fails. Its messages have been counted.
+    #[cold]
+    fn wait_for_disk(&self, writer: &mut Writer, error: deltabus::Error) -> deltabus::Result<()> {
+        let mut outcome = Err(error);
+        while let Err(deltabus::Error::Journal(cause @ JournalError::DiskUnavailable { .. })) =
+            &outcome
+            && !self.control.is_stopped()
+        {
+            self.control
+                .report(|progress| progress.waiting = Some(Waiting::Disk(cause.to_string())));
+            thread::sleep(super::TICK);
+            outcome =
+                apply(writer, self.market, self.bookmarks, &self.pending, &mut Summary::default());
+        }
+        self.control.report(|progress| progress.waiting = None);
+        outcome
+    }
+}
+
+#[inline]
+fn apply(
+    writer: &mut Writer,
+    market: Market,
+    bookmarks: Table<Bookmark>,
+    work: &[Work],
+    summary: &mut Summary,
+) -> deltabus::Result<()> {
+    let published = writer.block(|block| {
+        work.iter().try_for_each(|work| match work {
+            Work::List(instrument) => block.insert(market.instruments, **instrument),
+            Work::Apply(message) => market.apply(block, message, summary),
+            Work::Mark(bookmark) | Work::Commit(_, bookmark) => block.upsert(bookmarks, *bookmark),
+        })
+    });
+    published.map(drop)
 }
 
 impl Drop for Applier {

@@ -1,9 +1,10 @@
 //! Moves lines from a ring into its epoch's segments. The archiver runs it while the writer lives,
-//! and the next writer finishes with it if that one died.
+//! and the next writer finishes with it if that one died. Any call that fails can be made again.
 
 use super::chunk::{Builder, Mark, Progress};
-use super::durable::Note;
+use super::durable;
 use super::segment::Segment;
+use crate::disk::DiskFile;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::manifest::Epoch;
@@ -13,6 +14,18 @@ use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::seat::ARCHIVER;
 
+/// A sync comes early rather than keep more than this in memory.
+const MAX_UNSYNCED_BYTES: usize = 32 << 20;
+
+/// What is left in the ring after a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Left {
+    More,
+    Nothing,
+    /// The next line has been overwritten, because the writer stopped waiting for the disk.
+    Gap,
+}
+
 #[derive(Debug)]
 pub(crate) struct Appender {
     folder: Folder,
@@ -21,9 +34,16 @@ pub(crate) struct Appender {
     /// None until the epoch has a line.
     segment: Option<Segment>,
     progress: Progress,
-    synced_line: Option<u64>,
+    /// The last block that is durable.
+    durable: u64,
+    /// The end of the segment, from the last sync on.
+    unsynced: Vec<u8>,
+    /// Whether the file may differ from what was last written to it.
+    in_doubt: bool,
+    /// Whether there has been a change since the last sync.
+    changed: bool,
     builder: Builder,
-    note: Note,
+    note: DiskFile,
 }
 
 impl Appender {
@@ -36,14 +56,17 @@ impl Appender {
     ) -> Result<Self> {
         let start = Progress::at(Mark { line: 0, block: epoch.base, time_ns });
         Ok(Self {
-            folder: partition.segments(),
+            folder: partition.segments_folder(),
             epoch,
             segment_bytes: partition.config().segment_bytes,
             progress: segment.as_ref().map_or(start, |segment| segment.progress),
+            durable: epoch.base,
+            unsynced: Vec::new(),
+            in_doubt: false,
+            changed: segment.is_some(),
             segment,
-            synced_line: None,
             builder: Builder::new(),
-            note: Note::open(partition.folder())?,
+            note: partition.folder().open_file(durable::FILE)?,
         })
     }
 
@@ -51,56 +74,83 @@ impl Appender {
         self.progress
     }
 
-    /// Writes one chunk and frees its lines. It tells whether more may be ready.
-    pub(crate) fn append(&mut self, ring: &Ring) -> Result<bool> {
+    pub(crate) fn durable(&self) -> u64 {
+        self.durable
+    }
+
+    /// Writes one chunk and frees its lines.
+    pub(crate) fn append(&mut self, ring: &Ring) -> Result<Left> {
+        if self.in_doubt || self.unsynced.len() > MAX_UNSYNCED_BYTES {
+            self.sync()?;
+        }
         // The head is loaded first, so every line before it must show as written.
         let written = ring.head().load().line;
         let mut after = self.progress;
         let step = self.builder.gather(ring, &mut after);
         if after.line != self.progress.line {
-            let full = |segment: &Segment| segment.offset >= self.segment_bytes;
-            let at_boundary = !self.progress.is_inside_block();
-            if self
-                .segment
-                .as_ref()
-                .is_none_or(|s| full(s) && at_boundary && s.base < self.progress.mark.block)
-            {
-                // Synced first, so that only an epoch's last segment can have a torn tail.
-                self.sync()?;
-                self.segment =
-                    Some(Segment::create(&self.folder, &self.epoch, self.progress.mark)?);
-            }
-            let chunk = self.builder.encode(self.progress.line, after, self.epoch.id);
-            self.segment.as_mut().expect("one was just made").append(chunk, after)?;
-            self.progress = after;
+            self.write_gathered(after)?;
             // The kernel has the lines now, so they survive this process.
             ring.gates()[ARCHIVER].hold(after.line);
         }
         match step {
-            Step::Whole | Step::Partial => Ok(true),
-            Step::Pending if after.line >= written => Ok(false),
-            Step::Pending | Step::Malformed => Err(ring.damaged(after.line, "malformed stamp")),
+            Step::Whole | Step::Partial => Ok(Left::More),
+            Step::Pending if after.line >= written => Ok(Left::Nothing),
+            Step::Overrun if ring.has_passed_archiver() => Ok(Left::Gap),
             Step::Overrun => {
                 Err(ring.damaged(after.line, "the line is in neither ring nor archive"))
             }
+            Step::Pending | Step::Malformed => Err(ring.damaged(after.line, "malformed stamp")),
         }
+    }
+
+    fn write_gathered(&mut self, after: Progress) -> Result<()> {
+        let Progress { line, mark, .. } = self.progress;
+        let is_full = |segment: &Segment| {
+            segment.offset >= self.segment_bytes && line == mark.line && segment.base < mark.block
+        };
+        if self.segment.as_ref().is_none_or(is_full) {
+            self.start_segment(mark)?;
+        }
+        let segment = self.segment.as_mut().expect("one was just made");
+        let chunk = self.builder.encode(line, after, self.epoch.id);
+        self.changed = true;
+        segment.file.write(segment.offset, chunk).inspect_err(|_| self.in_doubt = true)?;
+        self.unsynced.extend_from_slice(chunk);
+        segment.offset += chunk.len() as u64;
+        (segment.progress, self.progress) = (after, after);
+        Ok(())
+    }
+
+    /// Goes on in a new segment from `start`, which lies past the end of this one if there is a gap.
+    pub(crate) fn start_segment(&mut self, start: Mark) -> Result<()> {
+        // Synced first, so that only an epoch's last segment can have a torn tail.
+        self.close_segment()?;
+        self.segment = Some(Segment::create(&self.folder, &self.epoch, start)?);
+        (self.progress, self.changed) = (Progress::at(start), true);
+        Ok(())
+    }
+
+    /// Syncs, and dates the segment for retention.
+    pub(crate) fn close_segment(&mut self) -> Result<()> {
+        self.sync()?;
+        self.segment.iter().for_each(|segment| segment.file.touch());
+        Ok(())
     }
 
     /// Makes all that was appended durable.
     pub(crate) fn sync(&mut self) -> Result<()> {
-        if let Some(segment) = &self.segment
-            && self.synced_line != Some(self.progress.line)
-        {
-            segment.sync()?;
-            self.note.write(&self.epoch, self.progress.mark.block)?;
-            self.synced_line = Some(self.progress.line);
+        let Some(segment) = self.segment.as_ref().filter(|_| self.changed) else { return Ok(()) };
+        // After a failed sync the kernel may hold pages as clean that never reached the disk, and a
+        // second sync would pass without writing them. So they are written again, from this copy.
+        if std::mem::replace(&mut self.in_doubt, true) {
+            segment.file.cut(segment.offset)?;
+            segment.file.write(segment.offset - self.unsynced.len() as u64, &self.unsynced)?;
         }
+        segment.file.sync()?;
+        self.unsynced.clear();
+        self.in_doubt = false;
+        durable::write(&self.note, &self.epoch, segment)?;
+        (self.durable, self.changed) = (self.progress.mark.block, false);
         Ok(())
-    }
-
-    /// Archives the rest of a ring that nobody writes to any more, durably.
-    pub(crate) fn finish(&mut self, ring: &Ring) -> Result<()> {
-        while self.append(ring)? {}
-        self.sync()
     }
 }

@@ -1,106 +1,181 @@
-//! The thread that keeps a live writer's archive.
+//! The thread that keeps a live writer's archive. It outlasts a failing disk by trying again.
 
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, OnceLock};
-use std::thread::{self, JoinHandle};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::appender::Appender;
-use crate::cores::Background;
-use crate::error::{Context, Error, Result};
+use crossbeam_utils::CachePadded;
+
+use super::appender::{Appender, Left};
+use super::chunk::Mark;
+use crate::cores::{self, Background};
+use crate::error::{Error, Result};
+use crate::history::gaps::{self, Gap};
+use crate::manifest::Epoch;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::seat::ARCHIVER;
+use crate::{Partition, Reader};
 
 /// The archiver rests between rounds, so that chunks are large and it stays off the lines that the
 /// writer is working on. The rest is short enough that the ring does not fill meanwhile.
 const SHORTEST_REST: Duration = Duration::from_micros(20);
 const LONGEST_REST: Duration = Duration::from_millis(2);
+const REST_AFTER_FAILURE: Duration = Duration::from_millis(20);
+
+/// Holds the partition's state as of a place in the ring, for a writer that may publish past a
+/// failing disk. Its reader attaches with [`ReaderOptions::understudy`](crate::ReaderOptions).
+pub trait Understudy: Send {
+    /// Calls `take` with its reader and that reader's last commit time, and keeps the reader where it
+    /// is meanwhile. It gives the frames of a snapshot as of that place, unless it has no sound state.
+    fn snapshot(&mut self, take: &mut dyn FnMut(&Reader, i64)) -> Option<Vec<Vec<u64>>>;
+}
+
+/// What the thread tells the writer.
+#[derive(Debug, Default)]
+struct Report {
+    /// The writer loads this for every block, so it has a line that is rarely written.
+    failing: CachePadded<AtomicBool>,
+    failure: Mutex<Option<Error>>,
+    durable: AtomicU64,
+}
 
 #[derive(Debug)]
 pub(crate) struct Archiver {
-    /// Dropping this tells the thread to finish.
-    running: Sender<()>,
-    thread: JoinHandle<()>,
-    failure: Arc<OnceLock<Arc<Error>>>,
+    /// A message asks for a sync now. Dropping it tells the thread to finish.
+    hurry: SyncSender<()>,
+    thread: JoinHandle<Result<()>>,
+    report: Arc<Report>,
+}
+
+pub(crate) struct Work {
+    pub(crate) partition: Partition,
+    pub(crate) epoch: Epoch,
+    pub(crate) appender: Appender,
+    pub(crate) ring: Ring,
+    pub(crate) understudy: Option<Box<dyn Understudy>>,
 }
 
 impl Archiver {
     /// Starts the thread on `cores`, or if there are none then away from pinned threads.
-    pub(crate) fn start(
-        appender: Appender,
-        ring: Ring,
-        sync_interval: Duration,
-        cores: &[usize],
-    ) -> Result<Self> {
-        ring.gates()[ARCHIVER].hold(0);
-        let path = ring.path().to_owned();
-        let mut work = Work { appender, ring, sync_interval, place: Background::new(cores) };
-        let (running, stop) = mpsc::channel();
-        let (report, placed) = mpsc::channel();
-        let failure = Arc::new(OnceLock::new());
-        let failed = Arc::clone(&failure);
-        let thread = thread::Builder::new().name("deltabus-archiver".into()).spawn(move || {
-            let _ = report.send(work.place.settle());
-            if let Err(error) = work.run(&stop) {
-                failed.get_or_init(|| Arc::new(error));
-            }
-        });
-        let thread = thread.context("start the archiver of", &path)?;
-        placed.recv().expect("the thread reports first")?;
-        Ok(Self { running, thread, failure })
+    pub(crate) fn start(mut work: Work, cores: &[usize]) -> Result<Self> {
+        work.ring.gates()[ARCHIVER].hold(0);
+        let report = Arc::new(Report { durable: work.epoch.base.into(), ..Report::default() });
+        let ((hurry, asked), shared) = (mpsc::sync_channel(1), Arc::clone(&report));
+        let thread = cores::spawn_background("deltabus-archiver", cores, move |place| {
+            work.run(&asked, &shared, place)
+        })?;
+        Ok(Self { hurry, thread, report })
     }
 
-    /// Fails if the thread has. It reads one shared word, which is written at most once.
     #[inline]
-    pub(crate) fn check(&self) -> Result<()> {
-        check(&self.failure)
+    pub(crate) fn is_failing(&self) -> bool {
+        // Relaxed: the reason is behind the lock.
+        self.report.failing.load(Ordering::Relaxed)
     }
 
-    /// Waits until all that is in the ring is durable.
+    /// Why the last attempt failed, if it did.
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.report.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The last block that is durable.
+    #[inline]
+    pub(crate) fn durable(&self) -> u64 {
+        // Pairs with the store in `run`: the sync has happened for whoever sees its block.
+        self.report.durable.load(Ordering::Acquire)
+    }
+
+    pub(crate) fn hurry(&self) {
+        let _ = self.hurry.try_send(());
+    }
+
+    /// Waits until all that is in the ring is durable, or one more attempt has failed.
     pub(crate) fn finish(self) -> Result<()> {
-        drop(self.running);
-        if let Err(panic) = self.thread.join() {
-            std::panic::resume_unwind(panic);
-        }
-        check(&self.failure)
+        drop(self.hurry);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
-}
-
-#[inline]
-fn check(failure: &OnceLock<Arc<Error>>) -> Result<()> {
-    failure.get().map_or(Ok(()), |cause| Err(Error::ArchiverStopped { cause: Arc::clone(cause) }))
-}
-
-struct Work {
-    appender: Appender,
-    ring: Ring,
-    sync_interval: Duration,
-    place: Background,
 }
 
 impl Work {
-    /// Any error ends it. After a failed sync the kernel may have dropped the data, so a second
-    /// sync would prove nothing.
-    fn run(&mut self, stop: &Receiver<()>) -> Result<()> {
-        let busy_lines = self.ring.lines().len() as u64 / 8;
-        let (mut rest, mut synced_at) = (SHORTEST_REST, Instant::now());
+    fn run(&mut self, asked: &Receiver<()>, report: &Report, mut place: Background) -> Result<()> {
+        let (busy_lines, interval) =
+            (self.ring.lines().len() as u64 / 8, self.partition.config().sync_interval);
+        let (mut rest, mut synced_at, mut hurry) = (SHORTEST_REST, Instant::now(), false);
+        let mut resumed_at = 0;
         loop {
-            let first_line = self.appender.progress().line;
-            let mut more = true;
-            while more {
-                more = self.appender.append(&self.ring)?;
-                if synced_at.elapsed() >= self.sync_interval {
+            let began = Instant::now();
+            let outcome = self.append().and_then(|left| {
+                if hurry && left == Left::Nothing || synced_at.elapsed() >= interval {
                     self.appender.sync()?;
-                    self.place.settle()?;
-                    synced_at = Instant::now();
+                    (synced_at, hurry) = (Instant::now(), false);
+                    place.settle();
                 }
+                Ok(left)
+            });
+            // Pairs with the load in `Archiver::durable`.
+            report.durable.store(self.appender.durable(), Ordering::Release);
+            // Relaxed: this thread alone stores it, and the reason is behind the lock.
+            if outcome.is_err() || report.failing.load(Ordering::Relaxed) {
+                *report.failure.lock().unwrap_or_else(PoisonError::into_inner) =
+                    outcome.clone().err();
+                report.failing.store(outcome.is_err(), Ordering::Relaxed);
             }
-            let busy = self.appender.progress().line - first_line >= busy_lines;
-            rest = if busy { rest / 4 } else { rest * 2 }.clamp(SHORTEST_REST, LONGEST_REST);
-            if stop.recv_timeout(rest) != Err(RecvTimeoutError::Timeout) {
-                return self.appender.finish(&self.ring);
+            // The writer shows a stall, which is over now that this thread runs.
+            if self.ring.is_disk_failing() != outcome.is_err() {
+                self.ring.show_disk_failing(outcome.is_err());
+            }
+            rest = match outcome {
+                Ok(Left::More) => continue,
+                Ok(_) if self.appender.progress().line - resumed_at >= busy_lines => {
+                    (rest / 4).max(SHORTEST_REST)
+                }
+                Ok(_) => (rest * 2).min(LONGEST_REST),
+                // An attempt to bridge a gap can hold the writer up, so it must be rare.
+                Err(_) => REST_AFTER_FAILURE.max(10 * began.elapsed()),
+            };
+            resumed_at = self.appender.progress().line;
+            match asked.recv_timeout(rest) {
+                Ok(()) => hurry = true,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
             }
         }
+        while self.append()? == Left::More {}
+        self.appender.close_segment()
+    }
+
+    fn append(&mut self) -> Result<Left> {
+        match self.appender.append(&self.ring)? {
+            Left::Gap => self.bridge_gap().map(|()| Left::More),
+            left => Ok(left),
+        }
+    }
+
+    /// Stores a snapshot from the understudy, records the gap before it, and archives from there.
+    fn bridge_gap(&mut self) -> Result<()> {
+        let Self { partition, epoch, appender, ring, understudy } = self;
+        ring.gates()[ARCHIVER].open();
+        appender.close_segment()?;
+        let (first, mut end) = (appender.progress().mark.block + 1, None);
+        let mut snapshot = partition.draft_snapshot()?;
+        let mut take = |reader: &Reader, time_ns| {
+            let block = reader.position().block();
+            if let Some(line) = reader.line_after_block().filter(|_| block >= first) {
+                // The understudy's own gate has kept the line in the ring until now.
+                ring.gates()[ARCHIVER].hold(line);
+                end = Some(Mark { line, block, time_ns });
+            }
+        };
+        let frames = understudy.as_mut().and_then(|understudy| understudy.snapshot(&mut take));
+        let (end, frames) =
+            end.zip(frames).ok_or(Error::Invalid("no replica can bridge the gap yet".into()))?;
+        frames.iter().try_for_each(|frame| snapshot.write(frame))?;
+        snapshot.publish(epoch, end.block, end.time_ns)?;
+        gaps::record(partition.folder(), Gap { first, end })?;
+        appender.start_segment(end)?;
+        appender.sync()
     }
 }

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 
+use crate::codec::{Decoder, Encoder};
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::line::{LINE_WORDS, lines_for};
@@ -19,6 +20,21 @@ pub(crate) struct Mark {
     /// The block before, and its commit time.
     pub(crate) block: u64,
     pub(crate) time_ns: i64,
+}
+
+impl Mark {
+    pub(crate) fn encode(&self, out: &mut Encoder) {
+        out.number(self.line).number(self.block).number(self.time_ns as u64);
+    }
+
+    pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
+        let mark = Self {
+            line: input.number()?,
+            block: input.number()?,
+            time_ns: input.number::<u64>()? as i64,
+        };
+        (mark.line < 1 << 56 && mark.block < 1 << 63).then_some(mark)
+    }
 }
 
 /// How far an epoch's archive has got.

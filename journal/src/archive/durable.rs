@@ -3,47 +3,54 @@
 //! The archiver rewrites this note after each sync and does not sync the note itself, so it is a
 //! lower bound. It is what tells damage, before it, from a torn tail, after it.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-
-use crate::codec::Encoder;
+use super::chunk::Progress;
+use super::segment::Segment;
+use crate::codec::{Decoder, Encoder};
+use crate::disk::DiskFile;
 use crate::document::Format;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::folder::Folder;
 use crate::manifest::Epoch;
 
-const FILE: &str = "durable";
+pub(crate) const FILE: &str = "durable";
 const FORMAT: Format = Format { magic: b"dbus.dur", version: 1 };
 
-#[derive(Debug)]
-pub(crate) struct Note {
-    file: File,
-    path: PathBuf,
+/// A place in the segment that follows block `base`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Synced {
+    pub(crate) base: u64,
+    pub(crate) offset: u64,
+    pub(crate) progress: Progress,
 }
 
-impl Note {
-    pub(crate) fn open(partition: &Folder) -> Result<Self> {
-        Ok(Self { file: partition.open_file(FILE)?, path: partition.join(FILE) })
-    }
+pub(crate) fn write(note: &DiskFile, epoch: &Epoch, segment: &Segment) -> Result<()> {
+    let mut body = Encoder::default();
+    body.number(epoch.id)
+        .number(segment.base)
+        .number(segment.offset)
+        .bytes(bytemuck::bytes_of(&segment.progress));
+    note.write(0, &FORMAT.seal(&body.finish()))
+}
 
-    pub(crate) fn write(&self, epoch: &Epoch, block: u64) -> Result<()> {
-        let mut body = Encoder::default();
-        body.number(epoch.id).number(block);
-        self.file.write_all_at(&FORMAT.seal(&body.finish()), 0).context("write", &self.path)
+/// What the note says of `epoch`, if anything.
+pub(crate) fn read(partition: &Folder, epoch: &Epoch) -> Result<Option<Synced>> {
+    let decode = |input: &mut Decoder<'_>| {
+        let (id, base, offset) = (input.number::<u64>()?, input.number()?, input.number()?);
+        let progress = bytemuck::try_pod_read_unaligned(input.bytes()?).ok()?;
+        Some((id == epoch.id).then_some(Synced { base, offset, progress }))
+    };
+    let read = || FORMAT.read(&partition.join(FILE), decode);
+    // A read that races with a rewrite can be torn, so try twice. A note torn for good says nothing.
+    match read().or_else(|_| read()) {
+        Err(Error::Damaged { .. } | Error::NewerFormat { .. }) => Ok(None),
+        read => Ok(read?.flatten()),
     }
 }
 
 /// The last block of `epoch` that is certainly durable.
-pub(crate) fn read(partition: &Folder, epoch: &Epoch) -> Result<u64> {
-    if let Some(end) = epoch.end {
-        return Ok(end);
-    }
-    let read = || FORMAT.read(&partition.join(FILE), |i| Some((i.number::<u64>()?, i.number()?)));
-    // A read that races with a rewrite can be torn, so try twice. A note torn for good says nothing.
-    match read().or_else(|_| read()) {
-        Ok(Some((id, block))) if id == epoch.id => Ok(block),
-        Ok(_) | Err(Error::Damaged { .. }) => Ok(epoch.base),
-        Err(error) => Err(error),
+pub(crate) fn block(partition: &Folder, epoch: &Epoch) -> Result<u64> {
+    match epoch.end {
+        Some(end) => Ok(end),
+        None => Ok(read(partition, epoch)?.map_or(epoch.base, |synced| synced.progress.mark.block)),
     }
 }

@@ -1,6 +1,7 @@
 //! Reads one epoch's archive, across its segments, while it may still be growing.
 
 use super::chunk::{Body, Header, Mark, Progress};
+use super::durable::Synced;
 use super::segment::{self, Next, Segment};
 use crate::error::{Error, Result};
 use crate::folder::Folder;
@@ -32,15 +33,16 @@ impl Scanner {
         Ok(())
     }
 
-    /// Gives a mark at or shortly before the end of `block`, and readies to read from there.
-    pub(crate) fn seek(&mut self, block: u64) -> Result<Mark> {
+    /// Gives the last mark that `is_early` in the segment that holds the block after `block`, and
+    /// readies to read from there.
+    pub(crate) fn seek(&mut self, block: u64, is_early: impl Fn(&Mark) -> bool) -> Result<Mark> {
         self.jump(block)?;
         let mut mark = Mark { block: self.epoch.base, ..Mark::default() };
         if let Some(segment) = &mut self.segment {
             // Marks lie inside chunks, so remember where the chunk with the best one starts.
             let mut place = (segment.offset, segment.progress);
             while let Next::Chunk(header) = segment.peek()?
-                && header.after.mark.block <= block
+                && is_early(&header.after.mark)
             {
                 if header.after.mark != segment.progress.mark {
                     place = (segment.offset, segment.progress);
@@ -98,9 +100,17 @@ impl Scanner {
         }
     }
 
-    /// Goes to the end of the epoch's last sound chunk. Blocks up to `durable` must be there.
-    pub(crate) fn scan_to_end(&mut self, durable: u64) -> Result<Option<Progress>> {
+    /// Goes to the end of the epoch's last sound chunk. What is `synced` must be there, and is not
+    /// read again, so that a takeover does not take longer with a longer segment.
+    pub(crate) fn scan_to_end(&mut self, synced: Option<Synced>) -> Result<Option<Progress>> {
         self.jump(u64::MAX)?;
+        if let Some((segment, synced)) = self.segment.as_mut().zip(synced)
+            && segment.base == synced.base
+            && segment.file.metadata()?.len() >= synced.offset
+        {
+            (segment.offset, segment.progress) = (synced.offset, synced.progress);
+        }
+        let durable = synced.map_or(0, |synced| synced.progress.mark.block);
         let progress = |scanner: &Self| scanner.segment.as_ref().map(|segment| segment.progress);
         while self.load(progress(self).map_or(0, |progress| progress.line))? {}
         let block = progress(self).map_or(self.epoch.base, |progress| progress.mark.block);
@@ -121,7 +131,7 @@ impl Scanner {
                 segment.damaged(&format!("it ends before block {block}, and no segment follows"))
             }
             None => {
-                let path = self.folder.join(&segment::name(&self.epoch, self.epoch.base));
+                let path = self.folder.join(&segment::name(self.epoch.number, self.epoch.base));
                 Error::damaged(&path, 0, format!("the segment with block {block} is missing"))
             }
         }

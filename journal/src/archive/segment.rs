@@ -1,17 +1,13 @@
 //! One file of chunks: its name, its header, and the walk from chunk to chunk.
 
-use std::fs::File;
-use std::io::ErrorKind;
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-
 use bytemuck::{Zeroable, bytes_of_mut};
 
 use super::chunk::{self, Body, Header, Mark, Progress};
 use crate::codec::Encoder;
+use crate::disk::DiskFile;
 use crate::document::{ENVELOPE_BYTES, Format};
-use crate::error::{Context, Error, Result};
-use crate::folder::{Folder, read_write};
+use crate::error::{Error, Result};
+use crate::folder::Folder;
 use crate::manifest::Epoch;
 
 const FORMAT: Format = Format { magic: b"dbus.seg", version: 1 };
@@ -21,8 +17,7 @@ const SUFFIX: &str = ".segment";
 /// An open segment, and a place in it between two chunks.
 #[derive(Debug)]
 pub(crate) struct Segment {
-    file: File,
-    path: PathBuf,
+    pub(crate) file: DiskFile,
     epoch_id: u64,
     /// The last block before the segment.
     pub(crate) base: u64,
@@ -40,59 +35,66 @@ pub(crate) enum Next {
     Unsound,
 }
 
-pub(crate) fn name(epoch: &Epoch, base: u64) -> String {
-    format!("{:010}-{:020}{SUFFIX}", epoch.number, base + 1)
+pub(crate) fn name(epoch: u64, base: u64) -> String {
+    format!("{epoch:010}-{:020}{SUFFIX}", base + 1)
+}
+
+/// The epoch number and the base of every segment, in order.
+pub(crate) fn list(folder: &Folder) -> Result<Vec<(u64, u64)>> {
+    let parse = |file: &String| {
+        let (epoch, first) = file.strip_suffix(SUFFIX)?.split_once('-')?;
+        let (epoch, base) = (epoch.parse().ok()?, first.parse::<u64>().ok()?.checked_sub(1)?);
+        (*file == name(epoch, base)).then_some((epoch, base))
+    };
+    Ok(folder.list()?.iter().filter_map(parse).collect())
 }
 
 /// The base of the epoch's last segment that starts at or before the end of `block`.
 pub(crate) fn find(folder: &Folder, epoch: &Epoch, block: u64) -> Result<Option<u64>> {
-    let base_of = |name: &String| {
-        let (number, first) = name.strip_suffix(SUFFIX)?.split_once('-')?;
-        let base = first.parse::<u64>().ok()?.checked_sub(1)?;
-        (number.parse() == Ok(epoch.number) && base <= block).then_some(base)
-    };
-    Ok(folder.list()?.iter().filter_map(base_of).max())
+    let fits = |&(number, base): &(u64, u64)| number == epoch.number && base <= block;
+    Ok(list(folder)?.into_iter().rfind(fits).map(|(_, base)| base))
 }
 
 impl Segment {
     /// Makes the segment that starts at `start`. It appears with its header whole and synced.
     pub(crate) fn create(folder: &Folder, epoch: &Epoch, start: Mark) -> Result<Self> {
         let mut header = Encoder::default();
-        header.number(epoch.id).number(start.line).number(start.block).number(start.time_ns as u64);
-        let name = name(epoch, start.block);
-        let file = folder.replace_file(&name, &FORMAT.seal(&header.finish()))?;
-        Ok(Self::at_start(file, folder.join(&name), epoch, start))
+        start.encode(header.number(epoch.id));
+        let file = folder
+            .replace_file(&name(epoch.number, start.block), &FORMAT.seal(&header.finish()))?;
+        Ok(Self::at_start(file, epoch, start))
     }
 
     /// Opens the segment that follows block `base` for reading, if there is one.
     pub(crate) fn open(folder: &Folder, epoch: &Epoch, base: u64) -> Result<Option<Self>> {
-        let path = folder.join(&name(epoch, base));
-        let Some(file) = File::open(&path).context_if_found("open", &path)? else {
+        let Some(file) = DiskFile::open(folder.join(&name(epoch.number, base)))? else {
             return Ok(None);
         };
         let mut header = [0; HEADER_BYTES];
-        let len = read_up_to(&file, &path, &mut header, 0)?;
-        let (epoch_id, start) = FORMAT.unseal(&path, &header[..len], |input| {
-            let (epoch_id, line, block) =
-                (input.number::<u64>()?, input.number()?, input.number()?);
-            let start = Mark { line, block, time_ns: input.number::<u64>()? as i64 };
-            (line < 1 << 56).then_some((epoch_id, start))
+        let len = file.read(0, &mut header)?;
+        let (epoch_id, start) = FORMAT.unseal(&file.path, &header[..len], |input| {
+            Some((input.number::<u64>()?, Mark::decode(input)?))
         })?;
         if (epoch_id, start.block) != (epoch.id, base) {
-            return Err(Error::damaged(&path, 0, "the segment belongs to another history"));
+            return Err(Error::damaged(&file.path, 0, "the segment belongs to another history"));
         }
-        Ok(Some(Self::at_start(file, path, epoch, start)))
+        Ok(Some(Self::at_start(file, epoch, start)))
     }
 
-    fn at_start(file: File, path: PathBuf, epoch: &Epoch, start: Mark) -> Self {
+    fn at_start(file: DiskFile, epoch: &Epoch, start: Mark) -> Self {
         let (offset, progress) = (HEADER_BYTES as u64, Progress::at(start));
-        Self { file, path, epoch_id: epoch.id, base: start.block, offset, progress }
+        Self { file, epoch_id: epoch.id, base: start.block, offset, progress }
+    }
+
+    /// The offset of the first chunk.
+    pub(crate) fn start(&self) -> u64 {
+        HEADER_BYTES as u64
     }
 
     /// Looks at the next chunk's header, without moving.
     pub(crate) fn peek(&self) -> Result<Next> {
         let mut header = Header::zeroed();
-        Ok(match read_up_to(&self.file, &self.path, bytes_of_mut(&mut header), self.offset)? {
+        Ok(match self.file.read(self.offset, bytes_of_mut(&mut header))? {
             0 => Next::End,
             chunk::HEADER_BYTES if header.follows(&self.progress, self.epoch_id) => {
                 Next::Chunk(header)
@@ -109,8 +111,7 @@ impl Segment {
         body: &mut Body,
     ) -> Result<bool> {
         stored.resize(header.stored_bytes as usize, 0);
-        let offset = self.offset + chunk::HEADER_BYTES as u64;
-        let len = read_up_to(&self.file, &self.path, stored, offset)?;
+        let len = self.file.read(self.offset + chunk::HEADER_BYTES as u64, stored)?;
         Ok(body.decode(header, &stored[..len]))
     }
 
@@ -120,39 +121,8 @@ impl Segment {
         self.progress = header.after;
     }
 
-    /// Cuts the file at the offset, and readies it for appending.
-    pub(crate) fn cut(&mut self) -> Result<()> {
-        self.file = read_write().open(&self.path).context("open", &self.path)?;
-        self.file.set_len(self.offset).context("cut the torn tail of", &self.path)
-    }
-
-    /// Hands a chunk to the kernel.
-    pub(crate) fn append(&mut self, chunk: &[u8], after: Progress) -> Result<()> {
-        self.file.write_all_at(chunk, self.offset).context("write", &self.path)?;
-        self.offset += chunk.len() as u64;
-        self.progress = after;
-        Ok(())
-    }
-
-    pub(crate) fn sync(&self) -> Result<()> {
-        self.file.sync_data().context("sync", &self.path)
-    }
-
     /// An error that points at the offset.
     pub(crate) fn damaged(&self, cause: &str) -> Error {
-        Error::damaged(&self.path, self.offset, cause)
+        Error::damaged(&self.file.path, self.offset, cause)
     }
-}
-
-/// Fills `buffer` as far as the file goes.
-fn read_up_to(file: &File, path: &Path, buffer: &mut [u8], offset: u64) -> Result<usize> {
-    let mut len = 0;
-    while len < buffer.len() {
-        match file.read_at(&mut buffer[len..], offset + len as u64) {
-            Ok(0) => break,
-            Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            read => len += read.context("read", path)?,
-        }
-    }
-    Ok(len)
 }

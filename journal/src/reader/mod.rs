@@ -1,5 +1,6 @@
 //! Follows a partition through its epochs, from the ring when it can and the archive when it must.
 
+mod catch_up;
 mod options;
 mod presence;
 mod start;
@@ -7,10 +8,11 @@ mod start;
 pub use options::{ReaderOptions, Start};
 
 use self::presence::Presence;
-use crate::archive::durable;
+
 use crate::archive::scanner::Scanner;
 use crate::error::{Error, Result};
-use crate::manifest::{Epoch, Manifest};
+use crate::history::named::Named;
+use crate::manifest::Epoch;
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
@@ -47,6 +49,8 @@ pub struct Reader {
     /// Whether the next line is expected in the ring.
     on_ring: bool,
     archive: Option<Scanner>,
+    thorough: bool,
+    named: Option<Named>,
 }
 
 impl Partition {
@@ -62,8 +66,10 @@ impl Partition {
             ring: None,
             on_ring: false,
             archive: None,
+            thorough: options.thorough,
+            named: options.resumes.then(|| Named::take(self, &options.name)).transpose()?,
         };
-        reader.start(options.start)?;
+        reader.start_or_resume(options.start)?;
         Ok(reader)
     }
 }
@@ -90,7 +96,7 @@ impl Reader {
                 _ => {}
             }
         }
-        self.advance_slowly()
+        self.advance_slowly().inspect_err(|_| self.stop_gating())
     }
 
     /// The block that [`advance`](Self::advance) has just moved to.
@@ -108,6 +114,23 @@ impl Reader {
     #[inline]
     pub fn position(&self) -> Position {
         self.partition.position(self.epoch.map_or(0, |epoch| epoch.number), self.block)
+    }
+
+    /// Stores the position of a [named](ReaderOptions::resume) reader, durably.
+    pub fn store_position(&self) -> Result<()> {
+        let unnamed =
+            || Error::Invalid("only a reader that resumes by name can store its position".into());
+        self.named.as_ref().ok_or_else(unnamed)?.write(self.epoch, self.block)
+    }
+
+    /// Lets the writer go on without this reader, which has failed and reads no more.
+    pub fn stop_gating(&mut self) {
+        self.presence.stop_gating(self.ring.as_ref());
+    }
+
+    /// The line after the last block, if the reader is on a ring and has read none of the next.
+    pub(crate) fn line_after_block(&self) -> Option<u64> {
+        (self.on_ring && !self.cursor.inside).then_some(self.cursor.line)
     }
 
     /// The partition that is being read.
@@ -128,8 +151,7 @@ impl Reader {
         {
             return Ok(published_in(ring, epoch));
         }
-        let manifest = self.partition.manifest()?;
-        self.partition.published(&manifest, self.partition.open_ring(&manifest)?.as_ref())
+        self.partition.published_block()
     }
 
     /// Whether the partition has a writer. This makes system calls, so ask now and then.
@@ -170,160 +192,10 @@ impl Reader {
         }
         step
     }
-
-    /// All but the steady state: the archive, the end of an epoch, and errors.
-    #[inline(never)]
-    fn advance_slowly(&mut self) -> Result<bool> {
-        loop {
-            let unfinished =
-                self.epoch.is_some_and(|epoch| epoch.end.is_none_or(|e| self.block < e));
-            if unfinished && self.read_epoch()? {
-                return Ok(true);
-            }
-            let ring_is_live = self.on_ring && !self.is_dormant();
-            if ring_is_live || !self.follow_manifest()? {
-                return Ok(false);
-            }
-        }
-    }
-
-    /// Reads the epoch's next block from wherever it is.
-    fn read_epoch(&mut self) -> Result<bool> {
-        loop {
-            if self.record.len() > MAX_RECORD_WORDS {
-                return Err(Error::damaged(self.partition.path(), 0, "a block is over the limit"));
-            }
-            match self.archive.as_mut().and_then(|a| a.read(&mut self.cursor, &mut self.record)) {
-                Some(Step::Whole) => {
-                    self.block += 1;
-                    self.ring.iter().for_each(|ring| self.presence.advance(ring, self.block));
-                    return Ok(true);
-                }
-                Some(_) => continue,
-                None => {}
-            }
-
-            let was_on_ring = self.on_ring;
-            let step = self.read_ring();
-            self.on_ring = step != Step::Overrun;
-            match (step, &self.ring) {
-                (Step::Whole, _) => return Ok(true),
-                (Step::Partial, _) => {}
-                (Step::Pending, Some(ring)) => {
-                    if let Some(gate) = self.presence.gate(ring) {
-                        gate.hold(self.cursor.line);
-                    }
-                    return match self.epoch.and_then(|epoch| epoch.end) {
-                        Some(_) => Err(ring.damaged(self.cursor.line, "malformed stamp")),
-                        None => Ok(false),
-                    };
-                }
-                (Step::Malformed, Some(ring)) => {
-                    return Err(ring.damaged(self.cursor.line, "malformed stamp"));
-                }
-                _ => {
-                    if !self.load_chunk(was_on_ring)? {
-                        return Ok(false);
-                    }
-                }
-            }
-        }
-    }
-
-    /// Loads the chunk with the next line, which is not in the ring. It gives `false` if the epoch
-    /// may simply have no such line.
-    fn load_chunk(&mut self, jump: bool) -> Result<bool> {
-        let epoch = self.epoch.expect("an epoch is being read");
-        let Some(archive) = &mut self.archive else {
-            let published = epoch.end.or(self.ring.as_ref().map(|ring| published_in(ring, &epoch)));
-            let Some(published) = published else { return Ok(false) };
-            let missed = published.saturating_sub(self.block).max(1);
-            // This reader can never go on, so it must not hold the writer back.
-            self.ring.iter().filter_map(|ring| self.presence.gate(ring)).for_each(|g| g.open());
-            return Err(Error::Lapped {
-                partition: self.partition.name(),
-                first: self.block + 1,
-                missed,
-            });
-        };
-        if jump {
-            archive.jump(self.block)?;
-        }
-        // A line is archived before it is overwritten or noted as durable. The note is read first,
-        // because the archive may grow in between.
-        let promised =
-            self.ring.is_some() || self.block < durable::read(self.partition.folder(), &epoch)?;
-        match archive.load(self.cursor.line)? {
-            false if promised => Err(archive.missing(self.block + 1)),
-            loaded => Ok(loaded),
-        }
-    }
-
-    /// Looks whether the epoch has ended and whether another follows. It tells if anything changed.
-    fn follow_manifest(&mut self) -> Result<bool> {
-        let manifest = self.partition.manifest()?;
-        let ended = |cause| Err(Error::HistoryEnded { position: self.position(), cause });
-        let next = match self.epoch {
-            None if self.partition.config().archive => manifest.epoch(1),
-            None => manifest.epochs.iter().copied().find(|e| e.end.is_none_or(|e| e > self.block)),
-            Some(known) => {
-                let Some(epoch) = manifest.epoch(known.number).filter(|e| e.id == known.id) else {
-                    return ended("the partition was replaced");
-                };
-                match epoch.end {
-                    None => return Ok(false),
-                    Some(end) if end < self.block => return ended("its last blocks were lost"),
-                    Some(end) if end > self.block => {
-                        self.epoch = Some(epoch);
-                        return Ok(true);
-                    }
-                    Some(_) => {}
-                }
-                let next = manifest.epoch(known.number + 1);
-                if next.is_some() && !self.partition.config().archive && self.block > known.base {
-                    self.leave(epoch);
-                    let cause = "a memory-only partition starts empty with each writer";
-                    return Err(Error::HistoryEnded { position: self.position(), cause });
-                }
-                self.leave(epoch);
-                next
-            }
-        };
-        next.map_or(Ok(false), |next| self.enter(&manifest, next).map(|()| true))
-    }
-
-    /// Lets go of an epoch that has ended, and of its unfinished block.
-    fn leave(&mut self, ended: Epoch) {
-        (self.epoch, self.ring, self.on_ring, self.archive) = (Some(ended), None, false, None);
-        self.cursor = Cursor::default();
-        self.record.clear();
-    }
-
-    /// Goes to the start of `epoch`.
-    fn enter(&mut self, manifest: &Manifest, epoch: Epoch) -> Result<()> {
-        self.ring = if epoch.end.is_none() { self.partition.open_ring(manifest)? } else { None };
-        (self.epoch, self.block) = (Some(epoch), epoch.base);
-        let scanner = || Scanner::new(self.partition.segments(), epoch);
-        self.archive = self.partition.config().archive.then(scanner);
-        self.on_ring = self.ring.is_some();
-        if let Some(ring) = &self.ring {
-            self.presence.enter(&self.partition, ring, self.block);
-            if let Some(gate) = self.presence.gate(ring) {
-                // A reader that has the archive to get through first holds nobody back meanwhile.
-                match ring.line(0).stamp().compare(0) {
-                    std::cmp::Ordering::Greater => gate.open(),
-                    _ => gate.hold(0),
-                }
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        if let Some(gate) = self.ring.as_ref().and_then(|ring| self.presence.gate(ring)) {
-            gate.open();
-        }
+        self.stop_gating();
     }
 }

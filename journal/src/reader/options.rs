@@ -1,4 +1,4 @@
-use crate::Position;
+use crate::{Position, Timestamp};
 
 /// Where a reader begins.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -8,6 +8,12 @@ pub enum Start {
     /// the next if there is none.
     #[default]
     Beginning,
+    /// With the oldest block that has not been pruned.
+    Oldest,
+    /// With the block that follows the newest snapshot, or as `Oldest` if there is none.
+    Snapshot,
+    /// With the first block whose commit time is this or later; or as `Now`, if there is none yet.
+    Time(Timestamp),
     /// With the next block to be published.
     Now,
     /// With the block at this position.
@@ -22,6 +28,9 @@ pub struct ReaderOptions {
     pub(super) start: Start,
     pub(super) gating: bool,
     pub(super) name: String,
+    pub(super) resumes: bool,
+    pub(super) understudy: bool,
+    pub(super) thorough: bool,
 }
 
 impl ReaderOptions {
@@ -39,5 +48,32 @@ impl ReaderOptions {
     /// The name that `status` shows, of up to 64 bytes.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
+    }
+
+    /// Makes it a named reader, which begins after the position that it last
+    /// [stored](crate::Reader::store_position), and at its start only the first time. Blocks that it
+    /// has not read are kept for it.
+    pub fn resume(self, name: impl Into<String>) -> Self {
+        Self { resumes: true, ..self.name(name) }
+    }
+
+    /// The same, but not gating: for a reader that only finds out where this one would begin.
+    pub fn scout(&self) -> Self {
+        Self { gating: false, understudy: false, ..self.clone() }
+    }
+
+    /// Whether it is a named reader.
+    pub fn resumes(&self) -> bool {
+        self.resumes
+    }
+
+    /// Makes it the gating reader of the writer's own [`Understudy`](crate::Understudy).
+    pub fn understudy(self) -> Self {
+        Self { understudy: true, ..self.gating() }
+    }
+
+    /// Reads from the archive all that is durable, even what the ring still has.
+    pub fn thorough(self) -> Self {
+        Self { thorough: true, ..self }
     }
 }

@@ -6,12 +6,14 @@ use crate::lock::{Locks, Role};
 use crate::partition::Partition;
 use crate::ring::control::{Gate, Memory};
 use crate::ring::file::Ring;
-use crate::ring::seat::{GATING, Seat, WATCHING};
+use crate::ring::seat::{GATING, Seat, UNDERSTUDY, WATCHING};
 
 #[derive(Debug)]
 pub(super) struct Presence {
     name: String,
     seat: Option<(usize, Locks)>,
+    /// Whether the writer waits for this reader now.
+    gating: bool,
 }
 
 impl Presence {
@@ -26,9 +28,10 @@ impl Presence {
             partition.create_folders()?;
             let full =
                 Error::TooManyGatingReaders { partition: partition.name(), limit: GATING.len() };
-            seat = Some(take_seat(partition, GATING)?.ok_or(full)?);
+            let seats = if options.understudy { UNDERSTUDY..UNDERSTUDY + 1 } else { GATING };
+            seat = Some(take_seat(partition, seats)?.ok_or(full)?);
         }
-        Ok(Self { name, seat })
+        Ok(Self { name, seat, gating: false })
     }
 
     /// Shows the reader in a ring that it has just mapped.
@@ -49,9 +52,32 @@ impl Presence {
         }
     }
 
+    /// The reader's gate, while the writer waits for it.
     #[inline]
     pub(super) fn gate<'r>(&self, ring: &'r Ring) -> Option<&'r Gate> {
-        ring.gates().get(self.seat.as_ref()?.0)
+        if self.gating { ring.gates().get(self.seat.as_ref()?.0) } else { None }
+    }
+
+    /// Has the writer, and the next, wait for a gating reader. It has caught up, so that is brief.
+    pub(super) fn start_gating(&mut self) -> Result<()> {
+        if let Some((seat, locks)) =
+            self.seat.as_ref().filter(|(seat, _)| !self.gating && *seat < GATING.end)
+        {
+            // The writer holds the role for a moment when it opens the gate of a dead reader.
+            while !locks.try_take(Role::Gating(*seat))? {
+                std::thread::yield_now();
+            }
+            self.gating = true;
+        }
+        Ok(())
+    }
+
+    pub(super) fn stop_gating(&mut self, ring: Option<&Ring>) {
+        ring.and_then(|ring| self.gate(ring)).into_iter().for_each(Gate::open);
+        if let Some((seat, locks)) = self.seat.as_ref().filter(|_| self.gating) {
+            let _ = locks.release(Role::Gating(*seat));
+        }
+        self.gating = false;
     }
 }
 

@@ -3,39 +3,94 @@
 use super::{Reader, Start};
 use crate::Position;
 use crate::error::{Error, Result};
+use crate::history::named::Named;
 use crate::manifest::{Epoch, Manifest};
 use crate::ring::control::Memory;
 
 impl Reader {
-    pub(super) fn start(&mut self, start: Start) -> Result<()> {
+    pub(super) fn start_or_resume(&mut self, start: Start) -> Result<()> {
+        match self.named.as_ref().map(Named::read).transpose()?.flatten() {
+            None => self.start(start)?,
+            Some((0, ..)) => self.start(Start::Beginning)?,
+            Some((epoch, id, block)) => {
+                let position = self.partition.position(epoch, block);
+                if self.partition.manifest()?.epoch(epoch).is_none_or(|epoch| epoch.id != id) {
+                    return Err(Error::UnknownPosition {
+                        position,
+                        cause: "it is of another history".into(),
+                    });
+                }
+                self.start(Start::After(position))?;
+            }
+        }
+        // From now on, what it has not read is kept for it.
+        if self.named.is_some() {
+            self.store_position()?;
+        }
         let manifest = self.partition.manifest()?;
+        if manifest.open_epoch().is_none() && self.block == manifest.settled() {
+            self.presence.start_gating()?;
+        }
+        Ok(())
+    }
+
+    fn start(&mut self, start: Start) -> Result<()> {
+        let (partition, manifest) = (&self.partition, self.partition.manifest()?);
+        let after = |block| {
+            if block == 0 {
+                Ok(Start::Beginning)
+            } else {
+                partition.position_of(block).map(Start::After)
+            }
+        };
         let (position, block) = match start {
-            Start::Beginning if self.partition.config().archive => {
+            Start::Beginning if partition.config().archive => {
+                partition.check_kept(1)?;
                 return manifest.epoch(1).map_or(Ok(()), |first| self.enter(&manifest, first));
             }
             Start::Beginning | Start::Now => return self.start_in_last_epoch(&manifest, start),
+            Start::Oldest => return self.start(after(partition.pruned()?)?),
+            Start::Snapshot => {
+                let snapshots = partition.snapshots()?;
+                let newest = snapshots.iter().rev().find_map(|s| partition.open_snapshot(s).ok());
+                return self.start(newest.map_or(Start::Oldest, |s| Start::After(s.position())));
+            }
+            Start::Time(time) => {
+                let before = partition.position_at(time.as_nanos().saturating_sub(1))?;
+                return self.start(if before.epoch() == 0 {
+                    Start::Beginning
+                } else {
+                    Start::After(before)
+                });
+            }
             Start::At(position) => (position, position.block().saturating_sub(1)),
             Start::After(position) => (position, position.block()),
         };
         let epoch = self.check(&manifest, position)?;
+        self.partition.check_kept(block + 1)?;
         // `At` may name the last block of an earlier epoch by the epoch that it is the base of.
-        let holds_block = |candidate: &&Epoch| candidate.base <= block;
         let earlier = &manifest.epochs[..epoch.number as usize];
-        self.enter(&manifest, *earlier.iter().rfind(holds_block).expect("the first base is 0"))?;
+        self.enter(
+            &manifest,
+            *earlier.iter().rfind(|e| e.base <= block).expect("the first base is 0"),
+        )?;
         self.skip_to(block)
     }
 
     fn start_in_last_epoch(&mut self, manifest: &Manifest, start: Start) -> Result<()> {
         let Some(&epoch) = manifest.epochs.last() else { return Ok(()) };
         self.enter(manifest, epoch)?;
-        match &self.ring {
-            Some(_) if start == Start::Beginning => {}
+        match self.ring.clone() {
+            Some(_) if start == Start::Beginning => {
+                self.check_history_starts_with(manifest, &epoch)?;
+            }
             Some(ring) => {
-                let gate = self.presence.gate(ring);
+                self.presence.start_gating()?;
+                let gate = self.presence.gate(&ring);
                 let head = gate.map_or_else(|| ring.head().load(), |gate| gate.join(ring.head()));
                 (self.cursor.line, self.block) =
                     (head.line, epoch.base.saturating_add(head.records));
-                self.presence.advance(ring, self.block);
+                self.presence.advance(&ring, self.block);
             }
             None if self.archive.is_some() => {
                 self.skip_to(self.partition.published(manifest, None)?)?;
@@ -65,20 +120,42 @@ impl Reader {
 
     /// Moves to the end of `block`, which is published and in the epoch that was just entered.
     fn skip_to(&mut self, block: u64) -> Result<()> {
-        if self.epoch.is_some_and(|epoch| epoch.end == Some(block)) {
+        let epoch = self.epoch.expect("an epoch was entered");
+        if epoch.end == Some(block) {
             self.block = block;
         } else if let Some(archive) = &mut self.archive {
-            let mark = archive.seek(block)?;
+            let mark = archive.seek(block, |mark| mark.block <= block)?;
             // The slow path finds out where that line is, and moves the gate to it.
             (self.cursor.line, self.block, self.on_ring) = (mark.line, mark.block, false);
+        } else if let Some(line) = self.find_in_ring(block - epoch.base) {
+            (self.cursor.line, self.block) = line;
+            self.hold_gate()?;
+        } else {
+            self.lapped(&epoch, block)?;
         }
         while self.block < block {
             if !self.advance()? {
-                let cause = "the blocks before it cannot be read".into();
-                let position = self.partition.position(self.position().epoch(), block);
-                return Err(Error::UnknownPosition { position, cause });
+                let position = self.partition.position(epoch.number, block);
+                return Err(Error::UnknownPosition {
+                    position,
+                    cause: "the blocks before it cannot be read".into(),
+                });
             }
         }
         Ok(())
+    }
+
+    /// Walks back from the head to the end of the epoch's first `records`, or stays at the head if
+    /// that is before them. It gives the line and the block there, unless the line is overwritten.
+    fn find_in_ring(&self, records: u64) -> Option<(u64, u64)> {
+        let ring = self.ring.as_ref()?;
+        let mut at = ring.head().load();
+        while at.records > records {
+            at.line = at.line.checked_sub(1)?;
+            let stamp =
+                Some(ring.line(at.line).stamp()).filter(|stamp| stamp.compare(at.line).is_eq())?;
+            at.records -= u64::from(stamp.is_first());
+        }
+        Some((at.line, self.epoch?.base + at.records))
     }
 }

@@ -8,20 +8,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
-use rustix::fs::{FallocateFlags, fallocate, statfs, statvfs};
+use rustix::fs::{FallocateFlags, fallocate, statfs};
 use rustix::io::Errno;
 
 use super::control::{Gate, Head, Memory};
 use super::line::Line;
-use super::seat::{GATING, Seat, WATCHING};
+use super::seat::{ARCHIVER, GATING, Seat, WATCHING};
+use crate::disk::{self, DiskFile};
 use crate::error::{Context, Error, Result};
-use crate::folder::{Folder, read_write};
+use crate::folder::{Folder, free_bytes, read_write};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"dbus.rng");
 const VERSION: u32 = 1;
 const HEADER_BYTES: usize = 40 << 10;
 
-/// Written once or twice in the ring's life, so that idle readers can poll it for nothing.
+/// Rarely written, so that idle readers can poll it for nothing.
 #[repr(C, align(128))]
 struct Identity {
     magic: AtomicU64,
@@ -29,6 +30,8 @@ struct Identity {
     epoch_id: AtomicU64,
     lines: AtomicU64,
     ended: AtomicU64,
+    disk_failing: AtomicU64,
+    passed_archiver: AtomicU64,
 }
 
 #[repr(C)]
@@ -62,7 +65,7 @@ impl Ring {
     /// Makes a ring with all of its memory allocated and mapped, so that no use of it can fault.
     pub(crate) fn create(folder: &Folder, name: &str, bytes: u64, epoch_id: u64) -> Result<Self> {
         check_room(&folder.path, bytes, 1)?;
-        let (file, path) = (folder.create_file(name)?, folder.join(name));
+        let DiskFile { file, path } = folder.create_file(name)?;
         let len = HEADER_BYTES as u64 + bytes;
         let allocated =
             rustix::io::retry_on_intr(|| fallocate(&file, FallocateFlags::empty(), 0, len));
@@ -152,6 +155,37 @@ impl Ring {
         self.header().identity.ended.load(Ordering::Acquire) != 0
     }
 
+    /// For `status`.
+    pub(crate) fn show_disk_failing(&self, failing: bool) {
+        // Relaxed, here and in the load: nothing is decided by it.
+        self.header().identity.disk_failing.store(failing.into(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_disk_failing(&self) -> bool {
+        self.header().identity.disk_failing.load(Ordering::Relaxed) != 0
+    }
+
+    /// Lets the writer overwrite lines that are not archived.
+    pub(crate) fn pass_archiver(&self) {
+        self.header().identity.passed_archiver.store(1, Ordering::Relaxed);
+        // Whoever sees any later store to a line, even its busy mark, then sees the flag.
+        std::sync::atomic::fence(Ordering::Release);
+        self.gates()[ARCHIVER].open();
+    }
+
+    /// Whether a line may be in neither the ring nor the archive, without damage.
+    pub(crate) fn has_passed_archiver(&self) -> bool {
+        // Pairs with the fence in `pass_archiver`, for a caller that has found a line overwritten.
+        std::sync::atomic::fence(Ordering::Acquire);
+        self.header().identity.passed_archiver.load(Ordering::Relaxed) != 0
+    }
+
+    /// Takes the ring's name away. Its memory goes with the last mapping. If that fails, the next
+    /// writer removes it.
+    pub(crate) fn remove(&self) {
+        let _ = disk::remove(self.path());
+    }
+
     /// An error that points at `line`.
     pub(crate) fn damaged(&self, line: u64, cause: &str) -> Error {
         let index = line as usize & (self.lines - 1);
@@ -193,14 +227,6 @@ pub(crate) fn check_room(directory: &Path, bytes: u64, rings: usize) -> Result<(
         Err(too_little(directory, needed_bytes))
     } else {
         Ok(())
-    }
-}
-
-fn free_bytes(directory: &Path) -> u64 {
-    match statvfs(directory) {
-        // A tmpfs with no size limit reports no blocks at all.
-        Ok(stats) if stats.f_blocks > 0 => stats.f_bavail.saturating_mul(stats.f_frsize),
-        _ => u64::MAX,
     }
 }
 

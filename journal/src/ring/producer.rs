@@ -36,11 +36,12 @@ impl<M: Memory> Producer<M> {
         self.line + lines <= self.limit || self.line + lines <= self.look_at_gates()
     }
 
-    /// The gates that keep `lines` more from being written.
-    pub(crate) fn gates_in_the_way(&self, lines: u64) -> impl Iterator<Item = usize> {
+    /// The gates that keep `lines` more from being written, each with the line that it holds.
+    pub(crate) fn gates_in_the_way(&self, lines: u64) -> impl Iterator<Item = (usize, u64)> {
         let needed = (self.line + lines).saturating_sub(self.memory.lines().len() as u64);
         let gates = self.memory.gates();
-        (0..gates.len()).filter(move |&i| gates[i].held().is_some_and(|line| line < needed))
+        (0..gates.len())
+            .filter_map(move |i| Some((i, gates[i].held().filter(|&line| line < needed)?)))
     }
 
     #[cold]
@@ -55,21 +56,16 @@ impl<M: Memory> Producer<M> {
     /// Publishes the record of `first` followed by `rest`.
     ///
     /// It calls `stalled` for as long as a gate holds it up, which cannot happen if there was room
-    /// for the whole record. If `stalled` fails, the record is unfinished and no other may follow.
+    /// for the whole record.
     #[inline]
-    pub(crate) fn publish<E>(
-        &mut self,
-        first: u64,
-        rest: &[u64],
-        mut stalled: impl FnMut(&mut Self) -> Result<(), E>,
-    ) -> Result<(), E> {
+    pub(crate) fn publish(&mut self, first: u64, rest: &[u64], mut stalled: impl FnMut(&mut Self)) {
         let (start, end) = (self.line, self.line + lines_for(1 + rest.len()));
         let (front, mut rest) = rest.split_at(rest.len().min(LINE_WORDS - 1));
         let mut used = 1 + front.len();
         let mut words = std::array::from_fn(|i| if i == 0 { first } else { padded(front, i - 1) });
         loop {
             while !self.has_room(1) {
-                stalled(self)?;
+                stalled(self);
             }
             let line = self.line;
             self.memory
@@ -85,7 +81,6 @@ impl<M: Memory> Producer<M> {
         }
         self.records += 1;
         self.memory.head().store(Boundary { line: end, records: self.records });
-        Ok(())
     }
 }
 

@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The archiver's seat. It lives in the writer's process and needs no lock.
 pub(crate) const ARCHIVER: usize = 0;
-/// The seats that have a gate, but for the archiver's.
-pub(crate) const GATING: Range<usize> = 1..32;
+/// The seat of the writer's own replica, if it has one. That is never evicted.
+pub(crate) const UNDERSTUDY: usize = 1;
+/// The other seats that have a gate.
+pub(crate) const GATING: Range<usize> = 2..32;
 /// The seats that have none. A reader that finds them all taken reads without a seat.
 pub(crate) const WATCHING: Range<usize> = 32..256;
 
@@ -19,6 +21,8 @@ const NAME_WORDS: usize = 8;
 pub(crate) struct Seat {
     block: AtomicU64,
     pid: AtomicU64,
+    /// The block at which the writer last found the reader stalled, plus one.
+    stalled_at: AtomicU64,
     name: [AtomicU64; NAME_WORDS],
 }
 
@@ -31,7 +35,17 @@ impl Seat {
         let words: [u64; NAME_WORDS] = bytemuck::cast(bytes);
         self.name.iter().zip(words).for_each(|(cell, word)| cell.store(word, Relaxed));
         self.pid.store(std::process::id().into(), Relaxed);
+        self.stalled_at.store(0, Relaxed);
         self.advance(block);
+    }
+
+    pub(crate) fn show_stalled(&self) {
+        self.stalled_at.store(self.block.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// Whether the reader has not moved since the writer found it stalled.
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.stalled_at.load(Relaxed) == self.block.load(Relaxed).wrapping_add(1)
     }
 
     /// Shows that the reader has taken `block`.

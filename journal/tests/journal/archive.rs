@@ -6,7 +6,7 @@ use crate::fixture::{Fixture, drain, tiny, write};
 
 #[test]
 fn a_reader_that_starts_after_the_writer_has_gone_misses_nothing() {
-    let bus = Fixture::new(tiny().segment_bytes(4 << 10));
+    let bus = Fixture::new(tiny().with(|config| config.segment_bytes = 4 << 10));
     let mut writer = bus.writer();
     write(&mut writer, 1_000);
     writer.close().unwrap();
@@ -23,7 +23,7 @@ fn a_reader_that_starts_after_the_writer_has_gone_misses_nothing() {
 
 #[test]
 fn a_lapped_reader_carries_on_from_the_archive_and_rejoins_the_ring() {
-    let bus = Fixture::new(tiny().segment_bytes(4 << 10));
+    let bus = Fixture::new(tiny().with(|config| config.segment_bytes = 4 << 10));
     let (mut writer, mut reader) = (bus.writer(), bus.reader());
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..100 {
@@ -36,7 +36,8 @@ fn a_lapped_reader_carries_on_from_the_archive_and_rejoins_the_ring() {
 #[test]
 fn readers_that_race_a_writer_through_epochs_see_every_block_once() {
     const BLOCKS: u64 = 20_000;
-    let bus = Fixture::new(tiny().ring_bytes(4 << 10).segment_bytes(64 << 10));
+    let bus =
+        Fixture::new(tiny().ring_bytes(4 << 10).with(|config| config.segment_bytes = 64 << 10));
     thread::scope(|scope| {
         for mut reader in [bus.reader(), bus.reader(), bus.gating_reader()] {
             scope.spawn(move || {
@@ -52,7 +53,7 @@ fn readers_that_race_a_writer_through_epochs_see_every_block_once() {
 
 #[test]
 fn a_block_larger_than_the_ring_is_joined_from_the_archive_and_the_ring() {
-    let bus = Fixture::new(tiny().ring_bytes(16 << 10).segment_bytes(1));
+    let bus = Fixture::new(tiny().ring_bytes(16 << 10).with(|config| config.segment_bytes = 1));
     let (mut writer, mut reader) = (bus.writer(), bus.reader());
     let large: Vec<u64> = (0..300_001).collect();
     (0..2).for_each(|_| writer.append(0, &large).unwrap());
@@ -62,7 +63,8 @@ fn a_block_larger_than_the_ring_is_joined_from_the_archive_and_the_ring() {
 
 #[test]
 fn a_reader_starts_at_any_position() {
-    let bus = Fixture::new(tiny().ring_bytes(4 << 10).segment_bytes(4 << 10));
+    let bus =
+        Fixture::new(tiny().ring_bytes(4 << 10).with(|config| config.segment_bytes = 4 << 10));
     let (mut positions, mut writer) = (Vec::new(), None);
     for blocks in [70, 0, 1, 90] {
         drop(writer.take());
@@ -106,7 +108,7 @@ fn a_position_outside_the_history_is_refused() {
 }
 
 #[test]
-fn a_writer_whose_archiver_fails_stops_and_loses_nothing() {
+fn a_writer_whose_disk_fails_refuses_and_loses_nothing() {
     let bus = Fixture::new(tiny());
     let mut writer = bus.writer();
     let segments = bus.partition.path().join("segments");
@@ -117,7 +119,7 @@ fn a_writer_whose_archiver_fails_stops_and_loses_nothing() {
             break error;
         }
     };
-    assert!(matches!(error, Error::ArchiverStopped { .. }), "{error}");
+    assert!(matches!(error, Error::DiskUnavailable { .. }), "{error}");
     let published = writer.position().block();
     assert!(writer.close().is_err());
     assert_eq!(bus.ring_files().len(), 1, "what is not archived stays");

@@ -7,7 +7,7 @@ use crate::fixture::{Fixture, drain, files, tiny, try_drain, write};
 
 #[test]
 fn any_flipped_byte_gives_an_error_or_the_right_blocks() {
-    let bus = Fixture::new(tiny().segment_bytes(600));
+    let bus = Fixture::new(tiny().with(|config| config.segment_bytes = 600));
     (0..2).for_each(|_| write(&mut bus.writer(), 8));
     let root = bus.partition.directory().path();
     let read = || {
@@ -34,7 +34,7 @@ fn any_flipped_byte_gives_an_error_or_the_right_blocks() {
 
 #[test]
 fn a_missing_or_shortened_segment_is_an_error() {
-    let bus = Fixture::new(tiny().segment_bytes(1 << 10));
+    let bus = Fixture::new(tiny().with(|config| config.segment_bytes = 1 << 10));
     write(&mut bus.writer(), 60);
     for segment in bus.segments() {
         let bytes = fs::read(&segment).unwrap();

@@ -1,5 +1,6 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 use std::{fs, ops};
 
 use deltabus_journal::{
@@ -22,7 +23,7 @@ pub(crate) struct Fixture {
 impl Fixture {
     pub(crate) fn new(config: Config) -> Self {
         let (scratch, rings) = (TempDir::new().unwrap(), TempDir::new_in("/dev/shm").unwrap());
-        let config = config.ring_directory(rings.path());
+        let config = config.with(|config| config.ring_directory = rings.path().into());
         let directory = Directory::open_with(scratch.path().join("bus"), &config).unwrap();
         Self { partition: directory.partition("p").unwrap(), rings, scratch }
     }
@@ -98,4 +99,14 @@ pub(crate) fn try_drain(reader: &mut Reader) -> deltabus_journal::Result<ops::Ra
 
 pub(crate) fn drain(reader: &mut Reader) -> ops::Range<u64> {
     try_drain(reader).unwrap()
+}
+
+/// The deadline only turns a hang into a failure.
+#[track_caller]
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(120), "it never happened");
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }

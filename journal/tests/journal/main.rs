@@ -3,7 +3,9 @@
 mod archive;
 mod damage;
 mod fixture;
+mod gates;
 mod opening;
 mod processes;
+mod recovery;
 mod ring;
 mod threads;

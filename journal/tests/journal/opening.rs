@@ -46,8 +46,8 @@ fn settings_that_cannot_work_are_refused() {
     for config in [
         tiny().ring_bytes(3_000),
         tiny().ring_bytes(64),
-        tiny().ring_directory("relative"),
-        tiny().ring_directory("/proc"),
+        tiny().with(|config| config.ring_directory = "relative".into()),
+        tiny().with(|config| config.ring_directory = "/proc".into()),
         tiny().memory_only(),
     ] {
         assert!(
@@ -76,7 +76,9 @@ fn racing_creators_get_one_bus() {
 #[test]
 fn files_are_private_unless_a_group_is_asked_for() {
     let own_group = TempDir::new().unwrap().path().metadata().unwrap().gid();
-    for (config, file_mode) in [(tiny(), 0o600), (tiny().group(own_group), 0o660)] {
+    for (config, file_mode) in
+        [(tiny(), 0o600), (tiny().with(|config| config.group = Some(own_group)), 0o660)]
+    {
         let bus = Fixture::new(config);
         write(&mut bus.writer(), 1);
         let _writer = bus.writer();
@@ -105,4 +107,22 @@ fn a_copy_of_a_live_bus_is_independent() {
     write(&mut copy.claim().unwrap().begin(&WriterOptions::default()).unwrap(), 1);
     assert_eq!(drain(&mut copy.reader(&ReaderOptions::default()).unwrap()), 1..5);
     assert_eq!(drain(&mut bus.reader()), 1..14);
+}
+
+#[test]
+fn the_writer_of_a_deleted_bus_leaves_a_new_one_at_its_path_alone() {
+    let bus = Fixture::new(tiny());
+    let (path, config) = (bus.partition.directory().path(), bus.partition.config());
+    let mut orphan = bus.writer();
+    write(&mut orphan, 5);
+    orphan.wait_durable(orphan.position()).unwrap();
+    fs::remove_dir_all(path).unwrap();
+    Directory::open_with(path, config).unwrap();
+    let mut writer = bus.writer();
+    write(&mut writer, 2);
+
+    assert!(matches!(orphan.close(), Err(Error::Moved { .. })));
+    writer.close().unwrap();
+    assert_eq!(drain(&mut bus.reader()), 1..3);
+    assert!(bus.ring_files().is_empty());
 }

@@ -8,8 +8,9 @@ use std::{env, fs, thread};
 use deltabus_journal::{
     Directory, Error, Partition, ReaderOptions, WriterOptions, WriterState, cores,
 };
+use rustix::process::{Pid, Signal, kill_process};
 
-use crate::fixture::{Fixture, drain, tiny, write};
+use crate::fixture::{Fixture, drain, tiny, wait_until, write};
 
 const BUS: &str = "DELTABUS_TEST_BUS";
 
@@ -43,6 +44,10 @@ impl Process {
         assert!(output.lines().any(|line| line.unwrap() == "ready"));
         process
     }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
 }
 
 impl Drop for Process {
@@ -63,7 +68,8 @@ fn published_blocks_survive_writers_that_are_killed_at_random() {
         ready();
         write(&mut writer, u64::MAX);
     });
-    let bus = Fixture::new(tiny().ring_bytes(16 << 10).segment_bytes(64 << 10));
+    let bus =
+        Fixture::new(tiny().ring_bytes(16 << 10).with(|config| config.segment_bytes = 64 << 10));
     let mut reader = bus.reader();
     let mut random = fastrand::Rng::with_seed(7);
     for _ in 0..25 {
@@ -103,29 +109,37 @@ fn an_unfinished_block_is_dropped_with_its_writer() {
 }
 
 #[test]
-fn a_torn_tail_is_cut_but_damage_to_what_was_durable_is_an_error() {
+fn a_writer_that_is_stopped_in_mid_block_for_a_minute_corrupts_nothing() {
+    let large: Vec<u64> = (0..1_000).collect();
     other_process(|partition| {
         let mut writer = begin(&partition);
+        write(&mut writer, 1);
+        ready();
+        writer.append(2, &large).unwrap();
         write(&mut writer, 50);
-        while partition.status().unwrap().durable < 50 {
-            thread::yield_now();
-        }
         writer
     });
     let bus = Fixture::new(tiny());
-    drop(Process::start(&bus));
-    fs::remove_file(&bus.ring_files()[0]).unwrap();
-    let segment = &bus.segments()[0];
-    let bytes = fs::read(segment).unwrap();
-
-    fs::write(segment, &bytes[..bytes.len() - 1]).unwrap();
-    assert!(matches!(bus.partition.claim(), Err(Error::Damaged { path, .. }) if path == *segment));
-
-    fs::write(segment, [&bytes[..], &bytes[48..150]].concat()).unwrap();
-    assert_eq!(drain(&mut bus.reader()), 1..51);
-    write(&mut bus.writer(), 1);
-    assert_eq!(fs::read(segment).unwrap(), bytes);
-    assert_eq!(drain(&mut bus.reader()), 1..52);
+    // It reads nothing yet, so the writer can get only part of its large block out.
+    let mut gate = bus.gating_reader();
+    let (writer, mut reader) = (Process::start(&bus), bus.reader());
+    wait_until(|| bus.partition.status().unwrap().published == 1);
+    thread::sleep(Duration::from_millis(200));
+    writer.signal(Signal::STOP);
+    wait_until(|| {
+        fs::read_to_string(format!("/proc/{}/stat", writer.0.id())).unwrap().contains(") T ")
+    });
+    assert_eq!(drain(&mut gate), 1..2);
+    for _ in 0..60 {
+        thread::sleep(Duration::from_secs(1));
+        assert_eq!(drain(&mut reader).end, 2);
+        assert_eq!(reader.writer_state().unwrap(), WriterState::Live);
+        assert!(matches!(bus.partition.claim(), Err(Error::WriterExists { .. })));
+    }
+    drop(gate);
+    writer.signal(Signal::CONT);
+    wait_until(|| reader.read().unwrap().is_some_and(|block| block.payload == large));
+    wait_until(|| drain(&mut reader).end == 53);
 }
 
 #[test]
@@ -161,6 +175,6 @@ fn the_archiver_does_not_inherit_the_writers_core() {
         .find(|task| fs::read_to_string(task.join("comm")).unwrap().starts_with("deltabus-arch"))
         .unwrap();
     let id = archiver.file_name().unwrap().to_str().unwrap().parse().unwrap();
-    let allowed = rustix::thread::sched_getaffinity(rustix::process::Pid::from_raw(id)).unwrap();
+    let allowed = rustix::thread::sched_getaffinity(Pid::from_raw(id)).unwrap();
     assert_eq!(allowed.is_set(core), cores::available().len() == 1);
 }

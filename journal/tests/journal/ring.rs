@@ -147,9 +147,9 @@ fn gating_readers_miss_nothing_with_any_wait() {
 fn gating_readers_are_limited_and_others_are_not() {
     let bus = Fixture::new(tiny());
     let mut writer = bus.writer();
-    let _gating: Vec<_> = (0..31).map(|_| bus.gating_reader()).collect();
+    let _gating: Vec<_> = (0..30).map(|_| bus.gating_reader()).collect();
     let refused = bus.partition.reader(&ReaderOptions::default().gating());
-    assert!(matches!(refused, Err(Error::TooManyGatingReaders { limit: 31, .. })));
+    assert!(matches!(refused, Err(Error::TooManyGatingReaders { limit: 30, .. })));
 
     let mut readers: Vec<_> = (0..230).map(|_| bus.reader()).collect();
     write(&mut writer, 1);

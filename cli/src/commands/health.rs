@@ -1,0 +1,55 @@
+//! What `status --check` objects to.
+
+use deltabus::{Bus, Status, WriterState};
+
+use crate::failure::{Failure, Result};
+use crate::output;
+use crate::units::{format_bytes, parse_bytes};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Health {
+    /// Exit with 1 on a dead writer, a stalled or lagging reader, or a failing or low disk
+    #[arg(long)]
+    check: bool,
+    /// The most blocks that an attached reader may be behind
+    #[arg(long, value_name = "BLOCKS", default_value_t = 100_000)]
+    max_lag: u64,
+    /// The least that must be free on the bus's disk
+    #[arg(long, value_name = "BYTES", default_value = "1GiB", value_parser = parse_bytes)]
+    min_free: u64,
+}
+
+impl Health {
+    pub(super) fn problems(&self, bus: &Bus, partitions: &[(Status, String)]) -> Vec<String> {
+        let mut problems = Vec::new();
+        for (status, name) in partitions {
+            if status.writer == WriterState::Dead {
+                problems.push(format!("the writer of {name} has died"));
+            }
+            if status.disk_failing {
+                problems.push(format!("the disk of {name} is full, failing or stalled"));
+            }
+            for reader in status.readers.iter().filter(|r| r.stalled || r.lag > self.max_lag) {
+                let state = if reader.stalled { "has stalled" } else { "is" };
+                problems.push(format!(
+                    "reader {:?} of {name} (process {}) {state} {} blocks behind",
+                    reader.name, reader.pid, reader.lag
+                ));
+            }
+        }
+        let free = bus.free_bytes();
+        if bus.config().archive && free < self.min_free {
+            let (free, least) = (format_bytes(free >> 20 << 20), format_bytes(self.min_free));
+            problems.push(format!("the disk has {free} free, which is under {least}"));
+        }
+        problems
+    }
+
+    pub(super) fn conclude(&self, problems: &[String]) -> Result {
+        if self.check && !problems.is_empty() {
+            return Err(Failure::Message(problems.join("; ")));
+        }
+        problems.iter().for_each(|problem| output::note(format!("warning: {problem}")));
+        Ok(())
+    }
+}

@@ -1,0 +1,149 @@
+//! The thread that takes a writer's snapshots and applies its retention. It works from the archive,
+//! so it shares nothing with the writer.
+
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use deltabus_journal::cores::{self, Background};
+use deltabus_journal::{Directory, Partition, SegmentInfo, SnapshotInfo};
+
+use super::upkeep::{prune, take_snapshot};
+use crate::progress::Watch;
+use crate::{Config, Error, Result};
+
+const SHORTEST_REST: Duration = Duration::from_millis(50);
+/// It rests this many times as long as it has worked. So large tables get fewer snapshots, and do
+/// not keep a core busy.
+const REST_PER_WORK: u32 = 4;
+
+#[derive(Debug, Default)]
+struct Shared {
+    abandoned: AtomicBool,
+    failure: Mutex<Option<Error>>,
+}
+
+/// Dropping it abandons the work in hand.
+#[derive(Debug)]
+pub(crate) struct Housekeeper {
+    /// Dropping the sender asks for a last round.
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
+    shared: Arc<Shared>,
+}
+
+impl Housekeeper {
+    pub(crate) fn start(partition: &Partition, cores: &[usize]) -> Result<Self> {
+        let (shared, (running, finished)) = (Arc::<Shared>::default(), mpsc::channel());
+        let (partition, own) = (partition.clone(), Arc::clone(&shared));
+        let thread = cores::spawn_background("deltabus-upkeep", cores, move |place| {
+            run(&partition, &own, &finished, place);
+        })?;
+        Ok(Self { thread: Some((running, thread)), shared })
+    }
+
+    pub(crate) fn failure(&self) -> Option<Error> {
+        self.shared.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Waits for one last round.
+    pub(crate) fn finish(mut self) {
+        self.join();
+    }
+
+    fn join(&mut self) {
+        if let Some((running, thread)) = self.thread.take() {
+            drop(running);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Housekeeper {
+    fn drop(&mut self) {
+        // Relaxed, here and in the load: the flag stands for no other data.
+        self.shared.abandoned.store(true, Ordering::Relaxed);
+        self.join();
+    }
+}
+
+fn run(
+    partition: &Partition,
+    shared: &Arc<Shared>,
+    finished: &Receiver<()>,
+    mut place: Background,
+) {
+    let own = Arc::clone(shared);
+    let is_abandoned = move || own.abandoned.load(Ordering::Relaxed);
+    let stops = is_abandoned.clone();
+    let watch =
+        Watch::new(
+            move |_| if stops() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+        );
+    let (mut rest, mut is_last) = (SHORTEST_REST, false);
+    while !is_last {
+        is_last = finished.recv_timeout(rest) != Err(RecvTimeoutError::Timeout);
+        if is_abandoned() {
+            return;
+        }
+        place.settle();
+        let began = Instant::now();
+        let failure = keep_house(partition, &watch).err();
+        *shared.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
+        rest = SHORTEST_REST.max(REST_PER_WORK * began.elapsed());
+    }
+}
+
+/// Pruning is tried even if the snapshot fails, since it may make the room for the next.
+fn keep_house(partition: &Partition, watch: &Watch) -> Result<()> {
+    let config = Directory::open_existing(partition.directory().path())?.config().clone();
+    let (segments, snapshots) = (partition.segments()?, partition.snapshots()?);
+    let mut pruned = Ok(0);
+    if let Some(cut) = retention_cut(&config, &segments, &snapshots) {
+        let read = partition.slowest_named_reader()?.map_or(u64::MAX, |(_, at)| at.block());
+        pruned = prune(partition, cut.min(read), false, watch);
+    }
+    let (durable, newest) = (partition.durable()?, partition.snapshots()?.pop());
+    let (block, bytes) = newest.map_or((0, 0), |snapshot| (snapshot.block, snapshot.bytes));
+    if config
+        .snapshot_bytes
+        .is_some_and(|limit| grown(&segments, block, durable) > limit.max(bytes))
+    {
+        take_snapshot(partition, durable, watch)?;
+    }
+    pruned.map(drop)
+}
+
+/// About how many bytes the blocks after `block` take, up to `durable`.
+fn grown(segments: &[SegmentInfo], block: u64, durable: u64) -> u64 {
+    let share = |segment: &SegmentInfo| {
+        let last = segment.closed.map_or(durable, |(last, _)| last);
+        let (all, new) = (last.saturating_sub(segment.base), last.saturating_sub(block));
+        (u128::from(segment.bytes) * u128::from(new.min(all)) / u128::from(all.max(1))) as u64
+    };
+    segments.iter().map(share).sum()
+}
+
+/// The last block of the segments that are too old or too many.
+fn retention_cut(
+    config: &Config,
+    segments: &[SegmentInfo],
+    snapshots: &[SnapshotInfo],
+) -> Option<u64> {
+    let (mut kept, mut cut) = (segments.iter().map(|segment| segment.bytes).sum::<u64>(), None);
+    for segment in segments {
+        let Some((last, closed)) = segment.closed else { break };
+        let live = snapshots.iter().filter(|snapshot| snapshot.block >= segment.base);
+        let bytes = kept + live.map(|snapshot| snapshot.bytes).sum::<u64>();
+        let too_many = config.retention_bytes.is_some_and(|limit| bytes > limit);
+        let too_old =
+            config.retention_age.zip(closed.elapsed().ok()).is_some_and(|(limit, age)| age > limit);
+        if !too_many && !too_old {
+            break;
+        }
+        (kept, cut) = (kept - segment.bytes, Some(last));
+    }
+    cut
+}

@@ -1,0 +1,113 @@
+//! A replica's tables as the frames of a snapshot, and back (see `docs/formats.md`).
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use deltabus_journal::codec::Decoder;
+use deltabus_journal::{Partition, SnapshotInfo};
+
+use crate::catalog::Catalog;
+use crate::reader::Selection;
+use crate::storage::TableState;
+use crate::{Position, ReaderOptions, Replica, Result, Timestamp};
+
+/// A frame ends after the row that takes it past this size.
+const FRAME_WORDS: usize = 32 << 10;
+/// No snapshot holds more rows than this for each of its bytes, however well they compress.
+const MAX_ROWS_PER_BYTE: usize = 32;
+
+/// What a snapshot holds.
+pub(crate) struct Image {
+    pub(crate) position: Position,
+    pub(crate) time: Timestamp,
+    pub(crate) catalog: Catalog,
+    pub(crate) tables: Vec<TableState>,
+}
+
+/// Gives `frame` each frame of a snapshot of `replica`, which selects everything.
+pub(crate) fn write(replica: &Replica, mut frame: impl FnMut(&[u64]) -> Result<()>) -> Result<()> {
+    let mut contents = replica.reader.catalog.encode();
+    for table in &replica.tables {
+        contents.number(table.count).number(table.store.slots.len() as u64);
+    }
+    frame(&contents.into_words())?;
+
+    let mut words = Vec::with_capacity(2 * FRAME_WORDS);
+    for TableState { info, store, .. } in &replica.tables {
+        let mut rows = store.rows_in_order(&info.layout).peekable();
+        while rows.peek().is_some() {
+            words.clear();
+            words.push(info.id.into());
+            while words.len() < FRAME_WORDS
+                && let Some(row) = rows.next()
+            {
+                words.extend(info.layout.variable.then_some(row.len() as u64));
+                words.extend_from_slice(row);
+            }
+            frame(&words)?;
+        }
+    }
+    Ok(())
+}
+
+/// Reads the rows that `options` select, and checks all of them.
+pub(crate) fn read(
+    partition: &Partition,
+    snapshot: &SnapshotInfo,
+    options: &ReaderOptions,
+) -> Result<Image> {
+    let mut file = partition.open_snapshot(snapshot)?;
+    let contents = file.read()?.and_then(|frame| {
+        let input = &mut Decoder::new(cast_slice(frame));
+        let catalog = Catalog::decode(partition, input, u64::MAX)?;
+        let sizes = catalog.tables.iter().map(|_| Some((input.number()?, input.number()?)));
+        sizes.collect::<Option<Vec<(u64, usize)>>>().map(|sizes| (catalog, sizes))
+    });
+    let (catalog, sizes) = contents.ok_or_else(|| file.damaged("malformed list of tables"))?;
+
+    let selection = options.selection.of(&catalog);
+    let (mut tables, mut expected) = (Vec::new(), Vec::new());
+    for (info, (count, rows)) in catalog.tables.iter().zip(sizes) {
+        let mut table = TableState { count, ..TableState::declared(None, Arc::clone(info)) };
+        if selection.has_all_of(info) {
+            let capacity = if options.reserves() { info.declaration.capacity } else { 0 };
+            let possible = (snapshot.bytes as usize).saturating_mul(MAX_ROWS_PER_BYTE);
+            table.reserve_on_trust(rows.min(possible).max(capacity));
+        }
+        tables.push(table);
+        expected.push(rows);
+    }
+    while let Some(frame) = file.read()? {
+        if read_rows(frame, &mut tables, &mut expected, &selection).is_none() {
+            return Err(file
+                .damaged("the frame before holds a row that does not fit its table")
+                .into());
+        }
+        options.watch.report(file.position(), snapshot.block)?;
+    }
+    if expected.iter().any(|&rows| rows > 0) {
+        return Err(file.damaged("rows are missing").into());
+    }
+    let (position, time) = (file.position(), Timestamp::from_nanos(file.time_ns()));
+    Ok(Image { position, time, catalog, tables })
+}
+
+fn read_rows(
+    mut frame: &[u64],
+    tables: &mut [TableState],
+    expected: &mut [usize],
+    selection: &Selection,
+) -> Option<()> {
+    let id = *frame.split_off_first()? as usize;
+    let TableState { info, store, .. } = tables.get_mut(id).filter(|t| t.info.declaration.kept)?;
+    let layout = &info.layout;
+    while !frame.is_empty() {
+        let words = if layout.variable { *frame.split_off_first()? as usize } else { layout.words };
+        let row = frame.split_off(..words).filter(|row| layout.fits(row))?;
+        expected[id] = expected[id].checked_sub(1)?;
+        if selection.has(info, row) && !store.restore(layout, row) {
+            return None;
+        }
+    }
+    Some(())
+}

@@ -1,0 +1,67 @@
+//! The replica that a writer keeps beside it if it may publish past a failing disk. When the disk is
+//! back, a snapshot of this replica bridges the gap in the archive.
+
+use std::sync::mpsc::{self, Sender, TryRecvError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+
+use deltabus_journal::{Partition, cores};
+
+use super::snapshot;
+use crate::progress::Watch;
+use crate::{ReaderOptions, Replica, Result, Start, Wait, Waiter};
+
+pub(crate) struct Understudy {
+    replica: Arc<Mutex<Replica>>,
+    /// Dropping the sender stops the thread.
+    thread: Option<(Sender<()>, JoinHandle<()>)>,
+}
+
+impl Understudy {
+    /// The partition is claimed, and its new epoch has not begun.
+    pub(crate) fn start(partition: &Partition, cores: &[usize], watch: &Watch) -> Result<Self> {
+        let journal = deltabus_journal::ReaderOptions::default().understudy();
+        let options = ReaderOptions { journal, watch: watch.clone(), ..ReaderOptions::default() };
+        let replica = Arc::new(Mutex::new(Replica::attach(partition, &options.start(Start::Now))?));
+        let ((running, stopped), own) = (mpsc::channel(), Arc::clone(&replica));
+        let thread = cores::spawn_background("deltabus-replica", cores, move |mut place| {
+            let mut waiter = Waiter::new(Wait::Sleep);
+            while stopped.try_recv() == Err(TryRecvError::Empty) {
+                // After an error it gates nobody, and tries again as if it were idle.
+                let polled = own.lock().unwrap_or_else(PoisonError::into_inner).poll(|_| {});
+                if polled.is_ok_and(|blocks| blocks > 0) {
+                    waiter.after(1);
+                } else {
+                    place.settle();
+                    waiter.pause();
+                }
+            }
+        })?;
+        Ok(Self { replica, thread: Some((running, thread)) })
+    }
+}
+
+impl deltabus_journal::Understudy for Understudy {
+    fn snapshot(
+        &mut self,
+        take: &mut dyn FnMut(&deltabus_journal::Reader, i64),
+    ) -> Option<Vec<Vec<u64>>> {
+        let (replica, mut frames) = (self.replica.lock().ok()?, Vec::new());
+        replica.reader.check().ok()?;
+        take(&replica.reader.journal, replica.time().as_nanos());
+        let written = snapshot::write(&replica, |frame| {
+            frames.push(frame.to_vec());
+            Ok(())
+        });
+        written.ok().map(|()| frames)
+    }
+}
+
+impl Drop for Understudy {
+    fn drop(&mut self) {
+        if let Some((running, thread)) = self.thread.take() {
+            drop(running);
+            let _ = thread.join();
+        }
+    }
+}

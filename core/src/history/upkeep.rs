@@ -1,0 +1,91 @@
+//! The end of the day: snapshots, pruning and backups. Each works while writers run.
+
+use std::path::Path;
+
+use deltabus_journal::Partition;
+
+use super::snapshot;
+use crate::progress::Watch;
+use crate::{Bus, Error, JournalError, Position, ReaderOptions, Replica, Result, Timestamp};
+
+impl Bus {
+    /// Takes a snapshot of a partition, and gives its position. It holds every block that was
+    /// published before the call, unless their writer has died and left them only in its ring.
+    pub fn snapshot(&self, partition: &str) -> Result<Position> {
+        let partition = self.archived(partition)?;
+        take_snapshot(&partition, partition.wait_until_durable()?, &self.watch)
+    }
+
+    /// Removes the closed segments of a partition whose blocks all have commit times before `time`,
+    /// and tells how many bytes that frees. A snapshot takes their place, so the tables stay whole.
+    ///
+    /// Unless it is forced, it fails if a named reader has yet to read any of those blocks.
+    pub fn prune(&self, partition: &str, time: Timestamp, force: bool) -> Result<u64> {
+        let partition = self.archived(partition)?;
+        match partition.position_at(time.as_nanos().saturating_sub(1)) {
+            Err(JournalError::Gone { .. }) => Ok(0),
+            position => prune(&partition, position?.block(), force, &self.watch),
+        }
+    }
+
+    /// Drops a named reader's position in a partition, so that no blocks are kept for it. It tells
+    /// whether there was one.
+    pub fn forget_reader(&self, partition: &str, name: &str) -> Result<bool> {
+        Ok(self.partition(partition)?.forget_reader(name)?)
+    }
+
+    /// Makes the empty or new directory `path` an independent bus with at least every block that was
+    /// published before the call, and gives the last position of each partition.
+    pub fn backup(&self, path: impl AsRef<Path>) -> Result<Vec<Position>> {
+        Ok(self.directory.backup(path)?)
+    }
+
+    /// The bytes that are free on the bus's disk.
+    pub fn free_bytes(&self) -> u64 {
+        self.directory.free_bytes()
+    }
+
+    pub(super) fn archived(&self, name: &str) -> Result<Partition> {
+        let (partition, path) = (self.partition(name)?, self.path().display());
+        if !self.config().archive {
+            return Err(Error::Invalid(format!(
+                "the bus at {path} is memory-only: it has no archive"
+            )));
+        }
+        if !partition.exists() {
+            return Err(Error::Invalid(format!("the bus at {path} has no partition {name}")));
+        }
+        Ok(partition)
+    }
+}
+
+/// Sees to it that there is a sound snapshot at `block`, which is durable.
+pub(super) fn take_snapshot(partition: &Partition, block: u64, watch: &Watch) -> Result<Position> {
+    let (position, snapshots) = (partition.position_of(block)?, partition.snapshots()?);
+    if block == 0
+        || snapshots.iter().any(|s| s.block == block && partition.check_snapshot(s).is_ok())
+    {
+        return Ok(position);
+    }
+    let options = ReaderOptions { watch: watch.clone(), ..ReaderOptions::default() };
+    let replica = Replica::restore(partition, &options.frugal().name("snapshot"), block)?;
+    let mut draft = partition.draft_snapshot()?;
+    snapshot::write(&replica, |frame| {
+        watch.report(position, block)?;
+        Ok(draft.write(frame)?)
+    })?;
+    draft.commit(position, replica.time().as_nanos())?;
+    Ok(position)
+}
+
+/// Removes the closed segments that end at or before `block`. The snapshot that takes their place
+/// lies exactly at their end, so that the tables can still be had as of every block that is left.
+pub(super) fn prune(partition: &Partition, block: u64, force: bool, watch: &Watch) -> Result<u64> {
+    let ends = partition.segments()?.into_iter().filter_map(|segment| Some(segment.closed?.0));
+    let Some(cut) = ends.filter(|&end| end <= block).max() else { return Ok(0) };
+    if !force {
+        partition.check_named_readers_are_past(cut)?;
+    }
+    take_snapshot(partition, cut, watch)?;
+    Ok(partition.prune(cut, force)?)
+}

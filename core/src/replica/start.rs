@@ -1,0 +1,105 @@
+//! Gives a new replica its tables: the newest sound snapshot that is early enough, and the blocks
+//! after it.
+
+use deltabus_journal::{Partition, SnapshotInfo};
+
+use crate::history::snapshot;
+use crate::progress::Watch;
+use crate::{Error, JournalError, Position, Reader, ReaderOptions, Replica, Result, Start};
+
+/// The blocks between two reports of progress.
+const STRIDE: u64 = 1 << 14;
+
+impl Replica {
+    pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
+        let start = options.start.unwrap_or(Start::Snapshot);
+        let is_earliest = matches!(start, Start::Oldest | Start::Snapshot);
+        let starts_empty = start == Start::Beginning || is_earliest && !partition.config().archive;
+        if starts_empty && !options.journal.resumes() {
+            return Self::empty(partition, options);
+        }
+        loop {
+            let pruned = partition.pruned()?;
+            match Self::attach_at(partition, options, start) {
+                // Retention has moved the start since it was looked up.
+                Err(_) if is_earliest && partition.pruned()? != pruned => {}
+                attached => return attached,
+            }
+        }
+    }
+
+    /// The replica's own reader comes last, so that a gating one holds nobody up meanwhile.
+    fn attach_at(partition: &Partition, options: &ReaderOptions, start: Start) -> Result<Self> {
+        let position = partition.reader(&options.journal.scout().start(start))?.position();
+        if position.epoch() == 0 {
+            return Self::empty(partition, options);
+        }
+        let plain = ReaderOptions { journal: Default::default(), ..options.clone() };
+        let mut replica = Self::restore(partition, &plain, position.block())?;
+        let journal = partition.reader(&options.journal.clone().start(Start::After(position)))?;
+        if journal.position().block() != position.block() {
+            return Err(Error::Invalid("another reader of this name has just moved it".into()));
+        }
+        replica.reader.journal = journal;
+        Ok(replica)
+    }
+
+    /// A replica as of the end of `block`.
+    pub(crate) fn restore(
+        partition: &Partition,
+        options: &ReaderOptions,
+        block: u64,
+    ) -> Result<Self> {
+        let (snapshots, mut damage) = (partition.snapshots()?, None);
+        let earlier = snapshots.iter().rev().filter(|snapshot| snapshot.block <= block);
+        let mut bases = earlier.map(|snapshot| Self::from_snapshot(partition, options, snapshot));
+        let base = bases.find(|base| match base {
+            Err(error @ Error::Journal(_)) => {
+                damage.get_or_insert(error.clone());
+                false
+            }
+            _ => true,
+        });
+        let restored =
+            base.unwrap_or_else(|| Self::empty(partition, options)).and_then(|mut base| {
+                base.roll_to(block, &options.watch)?;
+                Ok(base)
+            });
+        match (restored, damage) {
+            // The blocks would not be needed if the snapshot were sound.
+            (Err(Error::Journal(JournalError::Gone { .. })), Some(damage)) => Err(damage),
+            (restored, _) => restored,
+        }
+    }
+
+    /// A replica before the first block.
+    pub(crate) fn empty(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
+        let reader = Reader::attach(partition, &options.clone().start(Start::Beginning))?;
+        Ok(Self::new(reader, Vec::new(), options))
+    }
+
+    pub(crate) fn from_snapshot(
+        partition: &Partition,
+        options: &ReaderOptions,
+        snapshot: &SnapshotInfo,
+    ) -> Result<Self> {
+        let image = snapshot::read(partition, snapshot, options)?;
+        let journal = options.journal.clone().start(Start::After(image.position));
+        let reader = Reader::new(partition.reader(&journal)?, image.catalog, options, image.time);
+        Ok(Self::new(reader, image.tables, options))
+    }
+
+    /// Applies every block up to `block`, which is published.
+    pub(crate) fn roll_to(&mut self, block: u64, watch: &Watch) -> Result<Position> {
+        while let behind @ 1.. = block.saturating_sub(self.position().block()) {
+            if self.poll_up_to(behind.min(STRIDE) as usize, |_| {})? == 0 {
+                let cause = format!("the history ends there, before block {block}");
+                return Err(
+                    JournalError::UnknownPosition { position: self.position(), cause }.into()
+                );
+            }
+            watch.report(self.position(), block)?;
+        }
+        Ok(self.position())
+    }
+}

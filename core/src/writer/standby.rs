@@ -1,0 +1,99 @@
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+use deltabus_journal::Claim;
+
+use crate::progress::Watch;
+use crate::{
+    AppliedBlock, Error, JournalError, Replica, Result, Wait, Waiter, Writer, WriterOptions,
+};
+
+/// Looking at the writer's lock takes system calls, so it is done only this often.
+const PROBE_INTERVAL: Duration = Duration::from_millis(1);
+
+/// A replica that becomes the writer, with the tables that it has, once no other holds the partition.
+///
+/// It goes by the kernel's lock and by no time-out, so a writer that is merely paused is never
+/// displaced. Of several standbys one takes over, and the others follow it.
+///
+/// ```
+/// use deltabus::{Bus, Order, Side, WriterOptions};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+///
+/// let mut primary = bus.writer("venue")?;
+/// let orders = primary.table::<Order>("orders")?;
+/// let mut standby = bus.standby("venue")?;
+/// primary.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+/// assert!(!standby.try_claim()?);
+///
+/// drop(primary);
+/// let writer = standby.take_over(&WriterOptions::default(), |_block| {})?;
+/// assert_eq!((writer.position().epoch(), writer.rows(orders).len()), (2, 1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Standby {
+    replica: Replica,
+    claim: Option<Claim>,
+    probed_at: Option<Instant>,
+    watch: Watch,
+}
+
+impl Standby {
+    pub(crate) fn new(replica: Replica, watch: Watch) -> Result<Self> {
+        if !replica.reader.selection.is_everything() {
+            return Err(Error::Invalid("a standby needs every table and instrument".into()));
+        }
+        Ok(Self { replica, claim: None, probed_at: None, watch })
+    }
+
+    /// Takes the partition if nobody holds it, and tells whether this standby now does. Call it
+    /// between polls, as often as you like: it enters the kernel at most once a millisecond.
+    pub fn try_claim(&mut self) -> Result<bool> {
+        let is_due = self.probed_at.is_none_or(|at| at.elapsed() >= PROBE_INTERVAL);
+        if self.claim.is_none() && is_due {
+            let partition = self.replica.reader.journal.partition().clone();
+            if !partition.has_writer()? {
+                // A claim removes the last ring, so it is mapped first. It may be all there is.
+                self.replica.reader.journal.find_ring()?;
+                self.claim = match partition.claim() {
+                    Err(JournalError::WriterExists { .. }) => None,
+                    claim => Some(claim?),
+                };
+            }
+            self.probed_at = Some(Instant::now());
+        }
+        Ok(self.claim.is_some())
+    }
+
+    /// Polls until it has the partition and has applied every block, calling `each` after every
+    /// one, and then begins a new epoch. Its handles stay good. Its views stay at the last block.
+    pub fn take_over(
+        mut self,
+        options: &WriterOptions,
+        mut each: impl FnMut(AppliedBlock<'_>),
+    ) -> Result<Writer> {
+        let mut waiter = Waiter::new(Wait::Sleep);
+        while !self.try_claim()? {
+            waiter.after(self.replica.poll(&mut each)?);
+        }
+        while self.replica.poll(&mut each)? > 0 {}
+        let claim = self.claim.expect("the partition has been claimed");
+        Writer::succeed(claim, self.replica, options, &self.watch)
+    }
+}
+
+impl Deref for Standby {
+    type Target = Replica;
+
+    fn deref(&self) -> &Replica {
+        &self.replica
+    }
+}
+
+impl DerefMut for Standby {
+    fn deref_mut(&mut self) -> &mut Replica {
+        &mut self.replica
+    }
+}

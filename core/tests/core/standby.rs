@@ -1,0 +1,103 @@
+//! Taking over, and upgrading one process at a time.
+
+use bytemuck::{Pod, Zeroable};
+use deltabus::{Config, Error, Order, ReaderOptions, Row, Side, WriterOptions};
+
+use crate::fixture::{Fixture, Holding, bid, holding, sorted};
+
+#[test]
+fn a_standby_goes_on_with_the_writers_queues_and_readers_follow_it() {
+    for config in [Config::default(), Config::default().memory_only()] {
+        let bus = Fixture::with(config.ring_bytes(1 << 16));
+        let (mut standby, mut second) =
+            (bus.bus.standby("p").unwrap(), bus.bus.standby("p").unwrap());
+        let mut writer = bus.writer();
+        let orders = writer.table::<Order>("orders").unwrap();
+        let (mut replica, view) = (bus.replica(), standby.view(orders));
+        (1..=3).for_each(|id| _ = writer.insert(orders, bid(id, 10, 5)).unwrap());
+        assert_eq!((standby.catch_up().unwrap(), second.catch_up().unwrap()), (4, 4));
+        writer.update(orders, bid(1, 10, 6)).unwrap();
+        assert!(!standby.try_claim().unwrap());
+        let time = writer.time();
+        drop(writer);
+
+        let mut backlog = 0;
+        let mut writer = standby.take_over(&WriterOptions::default(), |_| backlog += 1).unwrap();
+        assert_eq!((backlog, writer.time(), view.load().position().block()), (1, time, 5));
+        assert!(!second.try_claim().unwrap());
+        assert_eq!(writer.insert(orders, bid(4, 10, 5)).unwrap().to_string(), "p:2:6");
+        for follower in [&mut replica, &mut second] {
+            follower.catch_up().unwrap();
+            let queue = follower.rows(orders).book(1).queue(Side::BID, 10.into());
+            assert_eq!(queue.map(|order| order.id).collect::<Vec<_>>(), [2, 3, 1, 4]);
+        }
+        drop(writer);
+        let writer = second.take_over(&WriterOptions::default(), |_| {}).unwrap();
+        assert_eq!((writer.position().to_string(), writer.rows(orders).len()), ("p:3:6".into(), 4));
+    }
+}
+
+#[test]
+fn a_standby_that_lacks_rows_never_becomes_the_writer() {
+    let bus = Fixture::with(Config::default().ring_bytes(1 << 10).memory_only());
+    let partial = bus.bus.standby_with("p", &ReaderOptions::default().instruments([1]));
+    assert!(matches!(partial, Err(Error::Invalid(_))));
+
+    let (mut writer, table) = bus.holdings();
+    let lapped = bus.bus.standby_with("p", &ReaderOptions::default()).unwrap();
+    (0..100).for_each(|account| _ = writer.insert(table, holding(account, 1)).unwrap());
+    drop(writer);
+    let error = lapped.take_over(&WriterOptions::default(), |_| {}).unwrap_err();
+    assert!(error.to_string().contains("missed 101 blocks"), "{error}");
+}
+
+#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
+struct Limited {
+    #[row(key)]
+    account: u64,
+    quantity: i64,
+    limit: i64,
+}
+
+#[test]
+fn a_live_writer_standby_and_reader_each_upgrade_by_one_field_and_roll_back() {
+    let limited = |account, quantity, limit| Limited { account, quantity, limit };
+    let (bus, options) = (Fixture::new(), WriterOptions::default());
+    let (mut writer, old) = bus.holdings();
+    writer.insert(old, holding(1, 10)).unwrap();
+
+    // The reader upgrades first, beside one that never does.
+    let (mut old_reader, mut new_reader) = (bus.replica(), bus.replica());
+    let new = new_reader.table::<Limited>("holdings").unwrap();
+    let (old_view, new_view) = (old_reader.view(old), new_reader.view(new));
+    let mut expect = |rows: &[Limited]| {
+        old_reader.catch_up().and(new_reader.catch_up()).unwrap();
+        assert_eq!(sorted(new_view.load().rows(new).iter()), rows);
+        let cut = rows.iter().map(|row| holding(row.account, row.quantity));
+        assert_eq!(sorted(old_view.load().rows(old).iter()), Vec::from_iter(cut));
+    };
+    expect(&[limited(1, 10, 0)]);
+
+    // Then a standby, which takes over and adds the field.
+    let (mut upgraded, mut rolled_back) =
+        (bus.bus.standby("p").unwrap(), bus.bus.standby("p").unwrap());
+    upgraded.table::<Limited>("holdings").unwrap();
+    rolled_back.table::<Holding>("holdings").unwrap();
+    writer.insert(old, holding(2, 20)).unwrap();
+    drop(writer);
+    let mut writer = upgraded.take_over(&options, |_| {}).unwrap();
+    let new = writer.table::<Limited>("holdings").unwrap();
+    writer.update(new, limited(1, 11, 99)).unwrap();
+    expect(&[limited(1, 11, 99), limited(2, 20, 0)]);
+    bus.bus.snapshot("p").unwrap();
+
+    // The old version takes over again, and keeps the field that it does not know.
+    drop(writer);
+    let mut writer = rolled_back.take_over(&options, |_| {}).unwrap();
+    let old = writer.table::<Holding>("holdings").unwrap();
+    writer.block(|b| b.update(old, holding(1, 12)).and(b.insert(old, holding(3, 30)))).unwrap();
+    expect(&[limited(1, 12, 99), limited(2, 20, 0), limited(3, 30, 0)]);
+    assert_eq!(bus.replica().rows(old).get(&1), Some(holding(1, 12)));
+    assert!(bus.bus.verify().unwrap().damage.is_empty());
+}

@@ -1,0 +1,90 @@
+//! The runs of blocks that the archive is known not to hold: pruned, published past a failing disk,
+//! or given up in a repair. A snapshot at or after the end of each stands for it.
+//!
+//! A gap is recorded before its blocks go, so any other missing block is damage.
+
+use crate::archive::chunk::Mark;
+use crate::codec::Encoder;
+use crate::document::Format;
+use crate::error::{Error, Result};
+use crate::folder::Folder;
+use crate::{Partition, Position};
+
+pub(crate) const FILE: &str = "gaps";
+const FORMAT: Format = Format { magic: b"dbus.gap", version: 1 };
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Gap {
+    pub(crate) first: u64,
+    /// After its last block. The line and the time are known only for a gap that an archiver left.
+    pub(crate) end: Mark,
+}
+
+impl Gap {
+    pub(crate) fn of(first: u64, last: u64) -> Self {
+        Self { first, end: Mark { block: last, ..Mark::default() } }
+    }
+}
+
+/// In order, and with blocks between them.
+pub(crate) fn read(partition: &Folder) -> Result<Vec<Gap>> {
+    let gaps = FORMAT.read(&partition.join(FILE), |input| {
+        input.list(|input| {
+            Some(Gap {
+                first: input.number().filter(|&first| first > 0)?,
+                end: Mark::decode(input)?,
+            })
+        })
+    });
+    Ok(gaps?.unwrap_or_default())
+}
+
+pub(crate) fn record(partition: &Folder, gap: Gap) -> Result<()> {
+    change(partition, |gaps| gaps.push(gap))
+}
+
+pub(crate) fn change(partition: &Folder, change: impl FnOnce(&mut Vec<Gap>)) -> Result<()> {
+    let _lock = partition.lock()?;
+    let mut gaps = read(partition)?;
+    change(&mut gaps);
+    gaps.sort_by_key(|gap| gap.first);
+    gaps.dedup_by(|later, earlier| {
+        let touches = later.first <= earlier.end.block + 1;
+        if touches && later.end.block > earlier.end.block {
+            earlier.end = later.end;
+        }
+        touches
+    });
+    let mut out = Encoder::default();
+    out.number(gaps.len() as u64);
+    gaps.iter().for_each(|gap| gap.end.encode(out.number(gap.first)));
+    partition.replace_file(FILE, &FORMAT.seal(&out.finish())).map(drop)
+}
+
+impl Partition {
+    /// The first and the last block of each run that the archive does not hold, in order.
+    pub fn gaps(&self) -> Result<Vec<(u64, u64)>> {
+        Ok(read(self.folder())?.iter().map(|gap| (gap.first, gap.end.block)).collect())
+    }
+
+    /// The last block that has been pruned, or 0.
+    pub fn pruned(&self) -> Result<u64> {
+        Ok(self.gaps()?.first().filter(|gap| gap.0 == 1).map_or(0, |gap| gap.1))
+    }
+
+    /// The position of a block, by the epoch that wrote it.
+    pub fn position_of(&self, block: u64) -> Result<Position> {
+        let manifest = self.manifest()?;
+        let writer =
+            manifest.epochs.iter().rfind(|epoch| epoch.base < block).or(manifest.epochs.first());
+        Ok(self.position(writer.map_or(0, |epoch| epoch.number), block))
+    }
+
+    /// Fails if `block` lies in a gap.
+    pub(crate) fn check_kept(&self, block: u64) -> Result<()> {
+        match self.gaps()?.into_iter().find(|&(first, last)| (first..=last).contains(&block)) {
+            Some((_, last)) => Err(Error::Gone { block, oldest: self.position_of(last + 1)? }),
+            None => Ok(()),
+        }
+    }
+}

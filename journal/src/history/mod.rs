@@ -1,0 +1,12 @@
+//! What is kept of a partition's past, and how it is found, trimmed, copied and mended.
+
+mod backup;
+pub(crate) mod gaps;
+pub(crate) mod named;
+mod repair;
+mod segments;
+mod snapshot;
+
+pub use repair::Repair;
+pub use segments::SegmentInfo;
+pub use snapshot::{SnapshotInfo, SnapshotReader, SnapshotWriter};

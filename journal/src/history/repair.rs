@@ -1,0 +1,91 @@
+//! Gives up what is damaged, so that the rest can be used. Nothing is deleted.
+
+use std::path::{Path, PathBuf};
+
+use super::gaps::{self, Gap};
+use super::{named, snapshot};
+use crate::archive::{durable, segment};
+use crate::error::{Error, Result};
+use crate::folder::Folder;
+use crate::{Partition, recovery};
+
+const FOLDER: &str = "damaged";
+
+/// What to give up.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Repair {
+    /// The blocks of snapshots that cannot be used.
+    pub snapshots: Vec<u64>,
+    /// The first and the last of each run of blocks that cannot be read, and that a later snapshot
+    /// stands for.
+    pub gaps: Vec<(u64, u64)>,
+    /// The last block that can be read and its commit time, if later ones cannot.
+    pub end: Option<(u64, i64)>,
+    /// The damaged files.
+    pub files: Vec<PathBuf>,
+}
+
+impl Partition {
+    /// Carries out a repair, and gives the folder that keeps every file that it touched. It fails if
+    /// the partition has a writer.
+    pub fn repair(&self, repair: &Repair) -> Result<PathBuf> {
+        let (_writer, _history) = (self.lock_writer()?, self.lock_history()?);
+        self.folder().child(FOLDER).create()?;
+        let kept = self.folder().child(FOLDER);
+        let kept = kept.child(&(kept.list()?.len() + 1).to_string());
+        kept.create()?;
+        let name =
+            |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        for path in &repair.files {
+            Folder::new(path.parent().unwrap_or(path).into(), None)
+                .copy_file(&name(path), &kept)?;
+        }
+        let set_aside = |folder: &Folder, file: &str| {
+            folder.copy_file(file, &kept).and_then(|()| folder.remove_file(file))
+        };
+
+        // A named reader whose position is damaged starts anew.
+        let readers = self.folder().child(named::FOLDER);
+        for path in repair.files.iter().filter(|path| path.starts_with(&readers.path)) {
+            readers.remove_file(&name(path))?;
+        }
+
+        let mut manifest = self.manifest()?;
+        gaps::change(self.folder(), |gaps| {
+            gaps.extend(repair.gaps.iter().map(|&(first, last)| Gap::of(first, last)));
+        })?;
+        let mut end = repair.end;
+        match (recovery::end_abandoned_epoch(self, &mut manifest), manifest.open_epoch()) {
+            // Its last blocks cannot follow the archive that it has.
+            (Err(Error::Damaged { .. }), Some(epoch)) => {
+                let durable = durable::block(self.folder(), &epoch)?;
+                end = end
+                    .filter(|&(block, _)| block <= durable)
+                    .or(Some((durable, manifest.time_ns)));
+            }
+            (ended, _) => ended?,
+        }
+        if let Some((block, time_ns)) = end {
+            self.folder().copy_file(crate::manifest::FILE, &kept)?;
+            if let Ok(Some(ring)) = self.open_ring(&manifest) {
+                ring.end();
+            }
+            manifest.cut_after(block, time_ns);
+            manifest.write(self.folder())?;
+            gaps::change(self.folder(), |gaps| gaps.retain(|gap| gap.end.block <= block))?;
+            for (epoch, base) in segment::list(&self.segments_folder())?
+                .into_iter()
+                .filter(|&(_, base)| base >= block)
+            {
+                set_aside(&self.segments_folder(), &segment::name(epoch, base))?;
+            }
+        }
+        for snapshot in self.snapshots()? {
+            if repair.snapshots.contains(&snapshot.block) || snapshot.block > manifest.settled() {
+                set_aside(&self.folder().child(snapshot::FOLDER), &name(&snapshot.path))?;
+            }
+        }
+        self.remove_rings(&manifest.ring_directory)?;
+        Ok(kept.path)
+    }
+}

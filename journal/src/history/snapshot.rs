@@ -1,0 +1,249 @@
+//! Snapshots: opaque frames of words at a position, checksummed and compressed.
+
+use std::path::PathBuf;
+
+use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
+
+use crate::archive::durable;
+use crate::codec::Encoder;
+use crate::disk::DiskFile;
+use crate::document::{ENVELOPE_BYTES, Format};
+use crate::error::{Error, Result};
+use crate::folder::{DRAFT_SUFFIX, FileLock, Folder};
+use crate::manifest::Epoch;
+use crate::{MAX_RECORD_WORDS, Partition, Position};
+
+pub(super) const FOLDER: &str = "snapshots";
+const FORMAT: Format = Format { magic: b"dbus.snp", version: 1 };
+const HEADER_BYTES: usize = ENVELOPE_BYTES + 5 * 8;
+const SUFFIX: &str = ".snapshot";
+/// A frame holds at least one row, which may be as large as a block, after a run of others.
+const MAX_FRAME_WORDS: usize = 2 * MAX_RECORD_WORDS;
+/// No LZ4 block grows by more than this when it is decompressed.
+const MAX_RATIO: usize = 256;
+
+/// A snapshot's file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SnapshotInfo {
+    /// The last block in it.
+    pub block: u64,
+    /// Where it is.
+    pub path: PathBuf,
+    /// Its size.
+    pub bytes: u64,
+}
+
+pub(super) fn name(block: u64) -> String {
+    format!("{block:020}{SUFFIX}")
+}
+
+/// The checksum of a frame covers its offset, so frames cannot change places.
+fn checksum(offset: u64, words: u32, stored: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    [bytes_of(&offset), bytes_of(&words), stored].into_iter().for_each(|part| hasher.update(part));
+    hasher.finalize()
+}
+
+impl Partition {
+    /// The snapshots, oldest first. They are not checked.
+    pub fn snapshots(&self) -> Result<Vec<SnapshotInfo>> {
+        let folder = self.folder().child(FOLDER);
+        let describe = |file: &String| {
+            let (block, path) = (file.strip_suffix(SUFFIX)?.parse().ok()?, folder.join(file));
+            Some(SnapshotInfo { block, bytes: path.metadata().ok()?.len(), path })
+        };
+        Ok(folder.list()?.iter().filter_map(describe).collect())
+    }
+
+    /// Starts a snapshot. Any number may be under way at once, in any process.
+    pub fn draft_snapshot(&self) -> Result<SnapshotWriter> {
+        let folder = self.folder().child(FOLDER);
+        folder.create()?;
+        let _lock = folder.lock()?;
+        // A draft that nobody has locked was left by a process that died.
+        let drafts = || {
+            folder.list().map(|files| files.into_iter().filter(|file| file.ends_with(DRAFT_SUFFIX)))
+        };
+        for file in drafts()? {
+            if let Some(draft) = DiskFile::open(folder.join(&file))?
+                && FileLock::try_take(draft)?.is_some()
+            {
+                folder.remove_file(&file)?;
+            }
+        }
+        let taken: Vec<_> = drafts()?.collect();
+        let free = (0..).map(|n| format!("{n}{DRAFT_SUFFIX}")).find(|file| !taken.contains(file));
+        let file = folder.create_file(&free.expect("not every number is taken"))?;
+        let lock =
+            DiskFile::open(file.path.clone())?.map(FileLock::try_take).transpose()?.flatten();
+        let (partition, offset) = (self.clone(), HEADER_BYTES as u64);
+        Ok(SnapshotWriter { partition, folder, file, lock, offset, stored: Vec::new() })
+    }
+
+    /// Opens a snapshot, and checks that it belongs to this history.
+    pub fn open_snapshot(&self, snapshot: &SnapshotInfo) -> Result<SnapshotReader> {
+        let missing = || Error::damaged(&snapshot.path, 0, "the snapshot has gone");
+        let file = DiskFile::open(snapshot.path.clone())?.ok_or_else(missing)?;
+        let mut header = [0; HEADER_BYTES];
+        let len = file.read(0, &mut header)?;
+        let [number, id, block, time_ns, end] =
+            FORMAT.unseal(&file.path, &header[..len], |input| {
+                Some([
+                    input.number::<u64>()?,
+                    input.number()?,
+                    input.number()?,
+                    input.number()?,
+                    input.number()?,
+                ])
+            })?;
+        let has_block = |epoch: &Epoch| {
+            epoch.id == id && epoch.base <= block && epoch.end.is_none_or(|end| block <= end)
+        };
+        if block != snapshot.block
+            || !self.manifest()?.epoch(number).as_ref().is_some_and(has_block)
+        {
+            return Err(Error::damaged(&file.path, 0, "the snapshot belongs to another history"));
+        }
+        if end != file.metadata()?.len() {
+            return Err(Error::damaged(
+                &file.path,
+                end.min(file.metadata()?.len()),
+                "the size is wrong",
+            ));
+        }
+        let (position, offset) = (self.position(number, block), HEADER_BYTES as u64);
+        Ok(SnapshotReader {
+            file,
+            position,
+            time_ns: time_ns as i64,
+            offset,
+            end,
+            stored: Vec::new(),
+            frame: Vec::new(),
+        })
+    }
+}
+
+/// A snapshot that is being written. Dropping it leaves nothing.
+#[derive(Debug)]
+pub struct SnapshotWriter {
+    partition: Partition,
+    folder: Folder,
+    file: DiskFile,
+    /// Held until the draft is published.
+    lock: Option<FileLock>,
+    offset: u64,
+    stored: Vec<u8>,
+}
+
+impl SnapshotWriter {
+    /// Adds a frame.
+    pub fn write(&mut self, frame: &[u64]) -> Result<()> {
+        if frame.len() > MAX_FRAME_WORDS {
+            return Err(Error::BlockTooLarge { bytes: frame.len() * 8 });
+        }
+        self.stored.resize(12 + lz4_flex::block::get_maximum_output_size(frame.len() * 8), 0);
+        let (header, body) = self.stored.split_at_mut(12);
+        let len = lz4_flex::block::compress_into(cast_slice(frame), body)
+            .expect("there is room for the worst case");
+        let words = frame.len() as u32;
+        header.copy_from_slice(bytes_of(&[
+            words,
+            len as u32,
+            checksum(self.offset, words, &body[..len]),
+        ]));
+        self.file.write(self.offset, &self.stored[..12 + len])?;
+        self.offset += 12 + len as u64;
+        Ok(())
+    }
+
+    /// Makes it the snapshot at `position`, whose commit time is `time_ns`. The position must be
+    /// durable, so that a snapshot never holds what the journal may yet lose.
+    pub fn commit(self, position: Position, time_ns: i64) -> Result<()> {
+        let epoch = self.partition.manifest()?.epoch(position.epoch());
+        match epoch {
+            Some(epoch) if position.block() <= durable::block(self.partition.folder(), &epoch)? => {
+                self.publish(&epoch, position.block(), time_ns)
+            }
+            _ => Err(Error::UnknownPosition { position, cause: "it is not durable".into() }),
+        }
+    }
+
+    pub(crate) fn publish(mut self, epoch: &Epoch, block: u64, time_ns: i64) -> Result<()> {
+        let mut header = Encoder::default();
+        header
+            .number(epoch.number)
+            .number(epoch.id)
+            .number(block)
+            .number(time_ns as u64)
+            .number(self.offset);
+        self.file.write(0, &FORMAT.seal(&header.finish()))?;
+        self.folder.publish(&mut self.file, &name(block))
+    }
+}
+
+impl Drop for SnapshotWriter {
+    fn drop(&mut self) {
+        if self.file.path.to_string_lossy().ends_with(DRAFT_SUFFIX) {
+            let _ = crate::disk::remove(&self.file.path);
+        }
+        drop(self.lock.take());
+    }
+}
+
+/// A snapshot that is being read.
+#[derive(Debug)]
+pub struct SnapshotReader {
+    file: DiskFile,
+    position: Position,
+    time_ns: i64,
+    offset: u64,
+    end: u64,
+    stored: Vec<u8>,
+    frame: Vec<u64>,
+}
+
+impl SnapshotReader {
+    /// The position of the last block in it.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// That block's commit time.
+    pub fn time_ns(&self) -> i64 {
+        self.time_ns
+    }
+
+    /// The next frame, or `None` after the last.
+    pub fn read(&mut self) -> Result<Option<&[u64]>> {
+        if self.offset == self.end {
+            return Ok(None);
+        }
+        let mut header = [0u32; 3];
+        self.file.read(self.offset, cast_slice_mut(&mut header))?;
+        let (words, len) = (header[0] as usize, header[1] as usize);
+        if self.offset + 12 + len as u64 > self.end
+            || words > MAX_FRAME_WORDS.min(len * MAX_RATIO / 8)
+        {
+            return Err(self.damaged("a frame has an impossible size"));
+        }
+        self.stored.resize(len, 0);
+        self.file.read(self.offset + 12, &mut self.stored)?;
+        if checksum(self.offset, header[0], &self.stored) != header[2] {
+            return Err(self.damaged("wrong checksum"));
+        }
+        self.frame.resize(words, 0);
+        let bytes = lz4_flex::block::decompress_into(&self.stored, cast_slice_mut(&mut self.frame));
+        if bytes.ok() != Some(words * 8) {
+            return Err(self.damaged("a frame does not decompress"));
+        }
+        self.offset += 12 + len as u64;
+        Ok(Some(&self.frame))
+    }
+
+    /// An error that points at where the reader is.
+    pub fn damaged(&self, cause: &str) -> Error {
+        Error::damaged(&self.file.path, self.offset, cause)
+    }
+}

@@ -1,0 +1,210 @@
+//! All but a reader's steady state: the archive, the end of an epoch, and errors.
+
+use super::Reader;
+use crate::MAX_RECORD_WORDS;
+use crate::archive::durable;
+use crate::archive::scanner::Scanner;
+use crate::error::{Error, Result};
+use crate::manifest::{Epoch, Manifest};
+use crate::ring::consumer::{Cursor, Step};
+use crate::ring::control::Memory;
+use crate::ring::file::Ring;
+use crate::status::published_in;
+
+impl Reader {
+    #[inline(never)]
+    pub(super) fn advance_slowly(&mut self) -> Result<bool> {
+        loop {
+            let unfinished =
+                self.epoch.is_some_and(|epoch| epoch.end.is_none_or(|e| self.block < e));
+            if unfinished && self.read_epoch()? {
+                return Ok(true);
+            }
+            let ring_is_live = self.on_ring && !self.is_dormant();
+            if ring_is_live || !self.follow_manifest()? {
+                return self.presence.start_gating().map(|()| false);
+            }
+        }
+    }
+
+    /// Maps the ring of the next block, if the reader is between epochs, and reads nothing.
+    pub fn find_ring(&mut self) -> Result<()> {
+        while self.is_dormant()
+            && self.follow_manifest()?
+            && self.epoch.is_some_and(|e| e.end == Some(self.block))
+        {}
+        Ok(())
+    }
+
+    /// Reads the epoch's next block from wherever it is.
+    fn read_epoch(&mut self) -> Result<bool> {
+        let epoch = self.epoch.expect("an epoch is being read");
+        loop {
+            if self.record.len() > MAX_RECORD_WORDS {
+                return Err(Error::damaged(self.partition.path(), 0, "a block is over the limit"));
+            }
+            match self.archive.as_mut().and_then(|a| a.read(&mut self.cursor, &mut self.record)) {
+                Some(Step::Whole) => {
+                    self.block += 1;
+                    self.ring.iter().for_each(|ring| self.presence.advance(ring, self.block));
+                    return Ok(true);
+                }
+                Some(_) => continue,
+                None => {}
+            }
+
+            let was_on_ring = self.on_ring;
+            let prefers_archive =
+                self.thorough && self.archive.is_some() && self.is_behind_durable(&epoch)?;
+            let step = if prefers_archive { Step::Overrun } else { self.read_ring() };
+            self.on_ring = step != Step::Overrun;
+            if !self.on_ring {
+                // A reader that has the archive to get through holds nobody back meanwhile.
+                self.stop_gating();
+                if self.load_chunk(&epoch, was_on_ring)? {
+                    continue;
+                }
+                return Ok(false);
+            }
+            self.hold_gate()?;
+            let ring = self.ring.as_ref().expect("a line came from it");
+            match step {
+                Step::Whole => return Ok(true),
+                Step::Partial => {}
+                Step::Pending if epoch.end.is_none() => return Ok(false),
+                _ => return Err(ring.damaged(self.cursor.line, "malformed stamp")),
+            }
+        }
+    }
+
+    /// Starts to gate the writer at the next line, if this is a gating reader.
+    pub(super) fn hold_gate(&mut self) -> Result<()> {
+        self.presence.start_gating()?;
+        if let Some(gate) = self.ring.as_ref().and_then(|ring| self.presence.gate(ring)) {
+            gate.hold(self.cursor.line);
+        }
+        Ok(())
+    }
+
+    fn is_behind_durable(&self, epoch: &Epoch) -> Result<bool> {
+        Ok(self.block < durable::block(self.partition.folder(), epoch)?)
+    }
+
+    /// Loads the chunk with the next line, which is not in the ring. It gives `false` if the epoch
+    /// may simply have no such line.
+    fn load_chunk(&mut self, epoch: &Epoch, jump: bool) -> Result<bool> {
+        // A line is archived before it is overwritten or noted as durable. The note is read first,
+        // because the archive may grow in between.
+        let durable = self.archive.is_some() && self.is_behind_durable(epoch)?;
+        let Some(archive) = &mut self.archive else { return self.lapped(epoch, self.block) };
+        if jump {
+            archive.jump(self.block)?;
+        }
+        match archive.load(self.cursor.line) {
+            Ok(true) => return Ok(true),
+            Ok(false) if !durable && self.ring.is_none() => return Ok(false),
+            _ => self.partition.check_kept(self.block + 1)?,
+        }
+        match archive.load(self.cursor.line)? {
+            true => Ok(true),
+            false if durable || !self.ring.as_ref().is_some_and(Ring::has_passed_archiver) => {
+                Err(archive.missing(self.block + 1))
+            }
+            false => self.lapped(epoch, self.block),
+        }
+    }
+
+    /// Fails because the blocks after `block` have gone, unless the epoch may have none.
+    pub(super) fn lapped(&self, epoch: &Epoch, block: u64) -> Result<bool> {
+        let published = epoch.end.or(self.ring.as_ref().map(|ring| published_in(ring, epoch)));
+        let Some(published) = published else { return Ok(false) };
+        let (partition, missed) = (self.partition.name(), published.saturating_sub(block).max(1));
+        Err(Error::Lapped { partition, first: block + 1, missed })
+    }
+
+    /// Looks whether the epoch has ended and whether another follows. It tells if anything changed.
+    fn follow_manifest(&mut self) -> Result<bool> {
+        let (manifest, position) = (self.partition.manifest()?, self.position());
+        let ended = |cause| Err(Error::HistoryEnded { position, cause });
+        let next = match self.epoch {
+            None if self.partition.config().archive => manifest.epoch(1),
+            None => {
+                let next = manifest
+                    .epochs
+                    .iter()
+                    .find(|epoch| epoch.end.is_none_or(|end| end > self.block));
+                next.map(|next| self.check_history_starts_with(&manifest, next).map(|()| *next))
+                    .transpose()?
+            }
+            Some(known) => {
+                let Some(epoch) = manifest.epoch(known.number).filter(|e| e.id == known.id) else {
+                    return ended("the partition was replaced");
+                };
+                match epoch.end {
+                    None => return Ok(false),
+                    Some(end) if end < self.block => return ended("its last blocks were lost"),
+                    Some(end) if end > self.block => {
+                        self.epoch = Some(epoch);
+                        return Ok(true);
+                    }
+                    Some(_) => self.leave(epoch),
+                }
+                let next = manifest.epoch(known.number + 1);
+                if next.is_some_and(|next| next.fresh)
+                    && self.block > history_base(&manifest, &epoch)
+                {
+                    return ended("the next writer of the memory-only partition started empty");
+                }
+                next
+            }
+        };
+        next.map_or(Ok(false), |next| self.enter(&manifest, next).map(|()| true))
+    }
+
+    /// On a memory-only bus, fails if a standby carried blocks over into `epoch`.
+    pub(super) fn check_history_starts_with(
+        &self,
+        manifest: &Manifest,
+        epoch: &Epoch,
+    ) -> Result<()> {
+        match history_base(manifest, epoch) {
+            base if base == epoch.base => Ok(()),
+            base => Err(Error::Lapped {
+                partition: self.partition.name(),
+                first: base + 1,
+                missed: epoch.base - base,
+            }),
+        }
+    }
+
+    /// Lets go of an epoch that has ended, and of its unfinished block.
+    fn leave(&mut self, ended: Epoch) {
+        (self.epoch, self.ring, self.on_ring, self.archive) = (Some(ended), None, false, None);
+        self.cursor = Cursor::default();
+        self.record.clear();
+    }
+
+    /// Goes to the start of `epoch`.
+    pub(super) fn enter(&mut self, manifest: &Manifest, epoch: Epoch) -> Result<()> {
+        self.ring = if epoch.end.is_none() { self.partition.open_ring(manifest)? } else { None };
+        (self.epoch, self.block) = (Some(epoch), epoch.base);
+        let scanner = || Scanner::new(self.partition.segments_folder(), epoch);
+        self.archive = self.partition.config().archive.then(scanner);
+        self.on_ring = self.ring.is_some() && !self.thorough;
+        let Some(ring) = &self.ring else { return Ok(()) };
+        self.presence.enter(&self.partition, ring, self.block);
+        if ring.line(0).stamp().compare(0).is_gt() {
+            self.stop_gating();
+            return Ok(());
+        }
+        self.hold_gate()
+    }
+}
+
+/// The last block before the history that `epoch` is part of.
+fn history_base(manifest: &Manifest, epoch: &Epoch) -> u64 {
+    manifest.epochs[..epoch.number as usize]
+        .iter()
+        .rfind(|epoch| epoch.fresh)
+        .map_or(0, |epoch| epoch.base)
+}

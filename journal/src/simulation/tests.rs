@@ -1,0 +1,196 @@
+use std::io;
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use fastrand::Rng;
+use tempfile::TempDir;
+
+use super::Disk;
+use crate::disk::Operation;
+use crate::{
+    Config, Directory, Error, Partition, ReaderOptions, Result, Start, Writer, WriterOptions,
+};
+
+fn payload(block: u64) -> Vec<u64> {
+    vec![block; (block * 7 % 23) as usize]
+}
+
+fn append(writer: &mut Writer) -> Result<()> {
+    let block = writer.position().block() + 1;
+    writer.append(block as i64, &payload(block))
+}
+
+fn open(disk: &Path, rings: &Path) -> Partition {
+    let config = Config::default().ring_bytes(4 << 10).with(|config| {
+        (config.ring_directory, config.segment_bytes) = (rings.into(), 400);
+        (config.sync_interval, config.stall_timeout) =
+            (Duration::from_micros(300), Duration::from_secs(60));
+    });
+    Directory::open_with(disk.join("bus"), &config).unwrap().partition("p").unwrap()
+}
+
+/// Checks every snapshot and every block that is kept, and gives the last block.
+fn check(partition: &Partition) -> u64 {
+    let (snapshots, pruned) = (partition.snapshots().unwrap(), partition.pruned().unwrap());
+    assert!(pruned == 0 || snapshots.iter().any(|snapshot| snapshot.block >= pruned));
+    for snapshot in &snapshots {
+        assert_eq!(
+            partition.open_snapshot(snapshot).unwrap().read().unwrap(),
+            Some(&[snapshot.block][..])
+        );
+    }
+    let mut reader = partition.reader(&ReaderOptions::default().start(Start::Oldest)).unwrap();
+    while let Some(block) = reader.read().unwrap() {
+        assert_eq!(
+            (block.time_ns as u64, block.payload),
+            (block.number, &payload(block.number)[..])
+        );
+    }
+    assert!(snapshots.iter().all(|snapshot| snapshot.block <= reader.position().block()));
+    reader.position().block()
+}
+
+/// Works until the power is cut, and gives the last block that was reported durable before that.
+fn work(disk: &Disk, partition: &Partition, random: &mut Rng) -> u64 {
+    let mut promised = 0;
+    while disk.has_power() {
+        let mut writer = partition.claim().unwrap().begin(&WriterOptions::default()).unwrap();
+        while disk.has_power() && random.u8(..6) > 0 {
+            (0..random.u8(..12)).for_each(|_| append(&mut writer).unwrap());
+            if random.bool() {
+                writer.wait_durable(writer.position()).unwrap();
+            }
+            let durable = writer.durable();
+            if disk.has_power() {
+                promised = durable;
+            }
+            if random.u8(..6) == 0 {
+                let mut snapshot = partition.draft_snapshot().unwrap();
+                snapshot.write(&[durable]).unwrap();
+                snapshot.commit(partition.position_of(durable).unwrap(), 0).unwrap();
+                partition.prune(random.u64(..=durable), false).unwrap();
+            }
+        }
+        let last = writer.position().block();
+        writer.close().unwrap();
+        if disk.has_power() {
+            promised = last;
+        }
+    }
+    promised
+}
+
+/// Each seed cuts the power twice, so the second cut often falls in the recovery from the first.
+#[test]
+fn power_cuts_never_lose_a_durable_block() {
+    let mut cuts_after_a_promise = 0;
+    for seed in 0..10_000 {
+        let (scratch, mut random) = (TempDir::new_in("/dev/shm").unwrap(), Rng::with_seed(seed));
+        let mut root = scratch.path().join("0");
+        std::fs::create_dir(&root).unwrap();
+        let mut promised = 0;
+        for (boot, operations) in [("1", 130), ("2", 50)] {
+            let disk = Disk::under(&root);
+            disk.cut_power_after(random.usize(..operations));
+            promised = work(&disk, &open(&root, scratch.path()), &mut random).max(promised);
+            root = scratch.path().join(boot);
+            disk.reboot_into(&root, &mut random);
+            let last = check(&open(&root, scratch.path()));
+            assert!(last >= promised, "seed {seed}");
+        }
+        cuts_after_a_promise += u32::from(promised > 0);
+    }
+    assert!(cuts_after_a_promise > 5_000, "{cuts_after_a_promise}");
+}
+
+struct Rig {
+    disk: Disk,
+    partition: Partition,
+    scratch: TempDir,
+}
+
+impl Rig {
+    fn new() -> Self {
+        let scratch = TempDir::new_in("/dev/shm").unwrap();
+        let root = scratch.path().join("disk");
+        std::fs::create_dir(&root).unwrap();
+        Self { disk: Disk::under(&root), partition: open(&root, scratch.path()), scratch }
+    }
+
+    fn writer(&self) -> Writer {
+        self.partition.claim().unwrap().begin(&WriterOptions::default()).unwrap()
+    }
+
+    /// Makes the syncs of segments fail for as long as the flag is set.
+    fn break_syncs(&self) -> Arc<AtomicBool> {
+        let broken = Arc::new(AtomicBool::new(true));
+        let is_broken = Arc::clone(&broken);
+        self.disk.set_fault(move |path, operation| match operation {
+            Operation::Sync(_)
+                if is_broken.load(SeqCst) && path.extension() == Some("segment".as_ref()) =>
+            {
+                Err(io::Error::from_raw_os_error(libc::EIO))
+            }
+            _ => Ok(()),
+        });
+        broken
+    }
+
+    fn last_block_after_power_cut(&self) -> u64 {
+        let root = self.scratch.path().join("rebooted");
+        self.disk.reboot_into(&root, &mut Rng::with_seed(1));
+        check(&open(&root, self.scratch.path()))
+    }
+}
+
+#[test]
+fn what_a_failed_sync_covered_is_written_again_before_it_counts() {
+    let rig = Rig::new();
+    let (mut writer, broken) = (rig.writer(), rig.break_syncs());
+    append(&mut writer).unwrap();
+    assert!(matches!(writer.wait_durable(writer.position()), Err(Error::DiskUnavailable { .. })));
+    assert!(matches!(append(&mut writer), Err(Error::DiskUnavailable { .. })));
+    assert_eq!((writer.durable(), rig.partition.status().unwrap().durable), (0, 0));
+
+    broken.store(false, SeqCst);
+    while writer.wait_durable(writer.position()).is_err() {}
+    assert_eq!(rig.last_block_after_power_cut(), 1);
+}
+
+#[test]
+fn the_next_writer_does_not_trust_a_sync_that_failed_before_it() {
+    let rig = Rig::new();
+    let (mut writer, broken) = (rig.writer(), rig.break_syncs());
+    append(&mut writer).unwrap();
+    assert!(writer.close().is_err());
+
+    broken.store(false, SeqCst);
+    assert_eq!(rig.writer().durable(), 1);
+    assert_eq!(rig.last_block_after_power_cut(), 1);
+}
+
+#[test]
+fn a_stalled_disk_refuses_changes_until_it_moves_again() {
+    let rig = Rig::new();
+    let impatient = rig
+        .partition
+        .config()
+        .clone()
+        .with(|config| config.stall_timeout = Duration::from_millis(200));
+    Directory::open_with(rig.partition.directory().path(), &impatient).unwrap();
+    let (mut writer, stall) = (rig.writer(), Arc::new(Mutex::new(())));
+    let (stalled, waits) = (stall.lock().unwrap(), Arc::clone(&stall));
+    rig.disk.set_fault(move |_, _| waits.lock().map(drop).map_err(|_| io::ErrorKind::Other.into()));
+
+    let refusal = std::iter::repeat_with(|| append(&mut writer)).find_map(Result::err).unwrap();
+    assert!(matches!(refusal, Error::DiskUnavailable { .. }), "{refusal}");
+    assert!(rig.partition.status().unwrap().disk_failing);
+    drop(stalled);
+    while writer.position().block() < 100 {
+        let _ = append(&mut writer);
+    }
+    writer.close().unwrap();
+    assert_eq!(rig.last_block_after_power_cut(), 100);
+}

@@ -1,0 +1,151 @@
+//! Taking a partition, and beginning an epoch in it.
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::room::Room;
+use super::{Writer, WriterOptions};
+use crate::archive::appender::Appender;
+use crate::archive::archiver::{Archiver, Understudy, Work};
+use crate::codec::Encoder;
+use crate::error::{Context, Error, Result};
+use crate::lock::{Locks, Role};
+use crate::manifest::{Epoch, Manifest};
+use crate::ring::control::Memory;
+use crate::ring::file::Ring;
+use crate::ring::producer::Producer;
+use crate::ring::seat::{GATING, UNDERSTUDY};
+use crate::{Directory, Partition, recovery};
+
+/// The sole right to write to a partition, before an epoch begins. All earlier epochs have ended,
+/// so a reader now sees the whole history.
+pub struct Claim {
+    pub(super) partition: Partition,
+    pub(super) manifest: Manifest,
+    pub(super) locks: Locks,
+    /// Whether the new epoch starts with no tables.
+    fresh: bool,
+    understudy: Option<Box<dyn Understudy>>,
+}
+
+impl Partition {
+    /// Takes the partition, creating it if need be, and ends the epoch of a writer that died.
+    pub fn claim(&self) -> Result<Claim> {
+        // The stored configuration may have changed since the bus was opened.
+        let partition = Self::new(Directory::open_existing(self.directory().path())?, self.name());
+        if !partition.exists() {
+            partition.config().check_room(1)?;
+        }
+        partition.create_folders()?;
+        let (locks, partition) = (partition.lock_writer()?, partition.anchored()?);
+
+        let mut manifest = partition.manifest()?;
+        recovery::end_abandoned_epoch(&partition, &mut manifest)?;
+        partition.remove_rings(&manifest.ring_directory)?;
+        partition.remove_rings(&partition.config().ring_directory)?;
+        Ok(Claim {
+            fresh: !partition.config().archive,
+            partition,
+            manifest,
+            locks,
+            understudy: None,
+        })
+    }
+
+    pub(crate) fn lock_writer(&self) -> Result<Locks> {
+        let locks = Locks::open(self.folder())?;
+        if !locks.try_take(Role::Writer)? {
+            return Err(Error::WriterExists { partition: self.name(), pid: locks.signature() });
+        }
+        locks.sign();
+        Ok(locks)
+    }
+}
+
+impl Claim {
+    /// The partition that is claimed.
+    pub fn partition(&self) -> &Partition {
+        &self.partition
+    }
+
+    /// The last block of the earlier epochs.
+    pub fn last_block(&self) -> u64 {
+        self.manifest.settled()
+    }
+
+    /// Stores, durably, what a reader must know before it can read from the middle of the journal.
+    pub fn store_catalog(&self, catalog: Encoder) -> Result<()> {
+        self.partition.store_catalog(catalog)
+    }
+
+    /// Says that the claimant holds the state after the last block, whose commit time is `time_ns`.
+    /// On a memory-only bus, that lets the history go on instead of starting afresh.
+    pub fn continue_history(&mut self, time_ns: i64) {
+        (self.fresh, self.manifest.time_ns) = (false, time_ns.max(self.manifest.time_ns));
+    }
+
+    /// Gives the archiver the means to bridge a gap.
+    pub fn set_understudy(&mut self, understudy: Box<dyn Understudy>) {
+        self.understudy = Some(understudy);
+    }
+
+    /// Begins a new epoch.
+    pub fn begin(mut self, options: &WriterOptions) -> Result<Writer> {
+        let mut id = [0; 8];
+        getrandom(&mut id, GetRandomFlags::empty())
+            .context("draw an id for", self.partition.path())?;
+        let (number, base) = (self.manifest.epochs.len() as u64 + 1, self.last_block());
+        let epoch =
+            Epoch { number, id: u64::from_le_bytes(id), base, end: None, fresh: self.fresh };
+
+        let ring = self.partition.create_ring(&epoch)?;
+        let archiver = self.announce(epoch, &ring, options).inspect_err(|_| ring.remove())?;
+        let writer = Writer {
+            producer: Producer::new(ring),
+            epoch,
+            time_ns: self.manifest.time_ns,
+            room: Room::new(self, archiver, options.when_full),
+            closed: false,
+        };
+        // Gating readers of the previous epoch gate this one from its first line. One that starts
+        // to gate after this look finds the ring, because the manifest is already written.
+        for seat in [UNDERSTUDY].into_iter().chain(GATING) {
+            if writer.claim().locks.is_held(Role::Gating(seat))? {
+                writer.producer.memory().gates()[seat].hold(0);
+            }
+        }
+        Ok(writer)
+    }
+
+    /// Starts the archiver, then makes the epoch known, durably.
+    fn announce(
+        &mut self,
+        epoch: Epoch,
+        ring: &Ring,
+        options: &WriterOptions,
+    ) -> Result<Option<Archiver>> {
+        let (partition, mut archiver) = (&self.partition, None);
+        if partition.config().archive {
+            partition.segments_folder().create()?;
+            let appender = Appender::new(partition, epoch, self.manifest.time_ns, None)?;
+            let understudy = self.understudy.take();
+            let work = Work {
+                partition: partition.clone(),
+                epoch,
+                appender,
+                ring: ring.clone(),
+                understudy,
+            };
+            archiver = Some(Archiver::start(work, &options.background_cores)?);
+        }
+        self.manifest.epochs.push(epoch);
+        self.manifest.ring_directory.clone_from(&partition.config().ring_directory);
+        self.manifest.write(partition.folder())?;
+        Ok(archiver)
+    }
+}
+
+impl std::fmt::Debug for Claim {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Claim").field("partition", &self.partition).finish_non_exhaustive()
+    }
+}

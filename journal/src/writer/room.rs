@@ -1,0 +1,129 @@
+//! What a writer does when its ring is full: wait, refuse, or stop waiting for someone.
+
+use std::time::{Duration, Instant};
+
+use super::{Claim, WhenFull};
+use crate::archive::archiver::Archiver;
+use crate::error::{Error, Result};
+use crate::lock::Role;
+use crate::ring::control::Memory;
+use crate::ring::file::Ring;
+use crate::ring::producer::Producer;
+use crate::ring::seat::{ARCHIVER, GATING, UNDERSTUDY};
+use crate::{Wait, Waiter, WhenDiskFails};
+
+/// A live reader frees lines within microseconds, so the kernel is asked only after a while.
+const ROUNDS_PER_PROBE: u32 = 72;
+/// `status` calls a reader stalled once it has held the writer up for this long.
+const STALLED_AFTER: Duration = Duration::from_millis(100);
+
+/// All that the writer holds apart from its ring.
+#[derive(Debug)]
+pub(super) struct Room {
+    pub(super) when_full: WhenFull,
+    /// Whether changes are refused while the disk fails.
+    pub(super) refuses: bool,
+    pub(super) archiver: Option<Archiver>,
+    pub(super) claim: Claim,
+    /// For each gate that has been in the way: at which line, and since when.
+    held: [Option<(u64, Instant)>; GATING.end],
+}
+
+impl Room {
+    pub(super) fn new(claim: Claim, archiver: Option<Archiver>, when_full: WhenFull) -> Self {
+        let refuses = claim.partition.config().when_disk_fails == WhenDiskFails::Refuse;
+        Self { when_full, refuses, archiver, claim, held: [None; GATING.end] }
+    }
+
+    /// Fails while the archiver does.
+    #[inline]
+    pub(super) fn check_disk(&self) -> Result<()> {
+        match &self.archiver {
+            Some(archiver) if archiver.is_failing() => self.disk_failure(archiver),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn disk_failure(&self, archiver: &Archiver) -> Result<()> {
+        archiver.failure().map_or(Ok(()), |cause| Err(self.disk_unavailable(cause.to_string())))
+    }
+
+    pub(super) fn disk_unavailable(&self, cause: String) -> Error {
+        Error::DiskUnavailable { partition: self.claim.partition.name(), cause }
+    }
+
+    /// Makes room for a block that has not begun, or fails.
+    pub(super) fn make(&mut self, producer: &mut Producer<Ring>, lines: u64) -> Result<()> {
+        if let WhenFull::Wait(wait) = self.when_full {
+            return self.wait(producer, lines, wait);
+        }
+        self.probe(producer, lines)?;
+        let partition = self.claim.partition.name();
+        if producer.has_room(lines) { Ok(()) } else { Err(Error::RingFull { partition }) }
+    }
+
+    /// Waits for the next line of a block that is larger than the ring. Part of it is out, so it
+    /// cannot be refused, even by a failing disk.
+    #[cold]
+    pub(super) fn wait_inside_block(&mut self, producer: &mut Producer<Ring>) {
+        let wait = if let WhenFull::Wait(wait) = self.when_full { wait } else { Wait::Sleep };
+        while self.wait(producer, 1, wait).is_err() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn wait(&mut self, producer: &mut Producer<Ring>, lines: u64, wait: Wait) -> Result<()> {
+        let mut waiter = Waiter::new(wait);
+        let patience = if wait == Wait::Spin { 16 * ROUNDS_PER_PROBE } else { ROUNDS_PER_PROBE };
+        for round in 1u32.. {
+            waiter.pause();
+            if producer.has_room(lines) {
+                break;
+            }
+            if round >= patience && (wait == Wait::Sleep || round % patience == 0) {
+                self.probe(producer, lines)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens each gate in the way whose holder is dead or has used up its time.
+    fn probe(&mut self, producer: &Producer<Ring>, lines: u64) -> Result<()> {
+        let (ring, now) = (producer.memory(), Instant::now());
+        for (seat, line) in producer.gates_in_the_way(lines) {
+            let since = self.held[seat].filter(|held| held.0 == line).map_or(now, |held| held.1);
+            self.held[seat] = Some((line, since));
+            let (waited, gate) = (now - since, &ring.gates()[seat]);
+            let Claim { partition, locks, .. } = &self.claim;
+            if seat == ARCHIVER {
+                let mut health = self.check_disk();
+                if health.is_ok() && waited >= partition.config().stall_timeout {
+                    ring.show_disk_failing(true);
+                    health = Err(
+                        self.disk_unavailable(format!("it has taken nothing for {waited:.1?}"))
+                    );
+                }
+                if health.is_err() && !self.refuses {
+                    ring.pass_archiver();
+                    continue;
+                }
+                health?;
+            // Holding the role meanwhile keeps a new reader from closing the gate that is opened
+            // here. A lock that cannot be examined counts as held: waiting loses nothing.
+            } else if locks.try_take(Role::Gating(seat)).unwrap_or(false) {
+                gate.open();
+                let _ = locks.release(Role::Gating(seat));
+            } else if seat != UNDERSTUDY {
+                let evicted = partition.config().evict_after.is_some_and(|limit| waited >= limit);
+                if evicted || waited >= STALLED_AFTER {
+                    ring.seat(seat).show_stalled();
+                }
+                if evicted {
+                    gate.open();
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,193 @@
+//! One test for each row of the table in `src/recovery.rs`.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use deltabus_journal::{
+    Config, Error, Reader, ReaderOptions, Start, Understudy, WhenDiskFails, Writer, WriterOptions,
+};
+
+use crate::fixture::{Fixture, drain, files, tiny, try_drain, wait_until, write};
+
+/// A partition's files and its ring at one instant, which is what a killed writer leaves.
+struct Remains(Vec<(PathBuf, Vec<u8>)>);
+
+impl Remains {
+    fn of(paths: Vec<PathBuf>) -> Self {
+        Self(paths.into_iter().map(|path| (path.clone(), fs::read(path).unwrap())).collect())
+    }
+
+    fn put_back(&self) {
+        self.0.iter().for_each(|(path, bytes)| fs::write(path, bytes).unwrap());
+    }
+}
+
+fn make_durable(writer: &Writer) {
+    wait_until(|| writer.wait_durable(writer.position()).is_ok());
+}
+
+/// Leaves the bus as if its writer had died with its files as `disk` has them, and its ring as now.
+fn die(bus: &Fixture, writer: Writer, disk: &Remains) {
+    let ring = Remains::of(bus.ring_files());
+    drop(writer);
+    files(bus.partition.path()).into_iter().for_each(|path| fs::remove_file(path).unwrap());
+    disk.put_back();
+    ring.put_back();
+}
+
+/// A bus whose writer died with 5 blocks durable, and `more` in its ring alone.
+fn crashed(config: Config, more: u64) -> Fixture {
+    let bus = Fixture::new(config.ring_bytes(4 << 10));
+    let mut writer = bus.writer();
+    write(&mut writer, 5);
+    if bus.partition.config().archive {
+        make_durable(&writer);
+    }
+    let disk = Remains::of(files(bus.partition.path()));
+    write(&mut writer, more);
+    die(&bus, writer, &disk);
+    bus
+}
+
+fn lose_ring(bus: &Fixture) {
+    fs::remove_file(&bus.ring_files()[0]).unwrap();
+}
+
+/// Recovers, and checks that the history ends with `last` and goes on from there.
+fn recovers_to(bus: &Fixture, last: u64) {
+    let mut writer = bus.writer();
+    assert_eq!((writer.position().block(), writer.durable()), (last, last));
+    write(&mut writer, 2);
+    writer.close().unwrap();
+    assert_eq!(drain(&mut bus.reader()), 1..last + 3);
+    assert!(bus.ring_files().is_empty());
+}
+
+/// Checks that recovery names the segment, and changes nothing.
+fn is_refused(bus: &Fixture) {
+    let state = || Remains::of([bus.segments(), bus.ring_files()].concat()).0;
+    let (before, error) = (state(), bus.partition.claim().unwrap_err());
+    assert!(matches!(&error, Error::Damaged { path, .. } if *path == bus.segments()[0]), "{error}");
+    assert!(state() == before);
+}
+
+#[test]
+fn the_rings_blocks_follow_a_sound_archive() {
+    recovers_to(&crashed(tiny(), 4), 9);
+}
+
+#[test]
+fn the_epoch_ends_with_its_archive_if_the_ring_has_vanished() {
+    let bus = crashed(tiny(), 4);
+    lose_ring(&bus);
+    assert_eq!(drain(&mut bus.reader()), 1..6);
+    recovers_to(&bus, 5);
+}
+
+#[test]
+fn a_torn_tail_is_cut() {
+    for has_ring in [true, false] {
+        let bus = crashed(tiny(), 4);
+        let bytes = fs::read(&bus.segments()[0]).unwrap();
+        fs::write(&bus.segments()[0], [&bytes[..], &bytes[48..150]].concat()).unwrap();
+        if !has_ring {
+            lose_ring(&bus);
+        }
+        recovers_to(&bus, if has_ring { 9 } else { 5 });
+    }
+}
+
+#[test]
+fn an_archive_that_ends_before_the_durable_position_is_an_error() {
+    for has_ring in [true, false] {
+        let bus = crashed(tiny(), 0);
+        let bytes = fs::read(&bus.segments()[0]).unwrap();
+        fs::write(&bus.segments()[0], &bytes[..bytes.len() - 1]).unwrap();
+        if !has_ring {
+            lose_ring(&bus);
+        }
+        is_refused(&bus);
+    }
+}
+
+#[test]
+fn an_archive_that_ends_before_the_rings_oldest_line_is_an_error() {
+    is_refused(&crashed(tiny(), 100));
+}
+
+/// Stands in for a replica: its snapshot is the number of its last block.
+struct Counter(Arc<Mutex<Reader>>);
+
+impl Understudy for Counter {
+    fn snapshot(&mut self, take: &mut dyn FnMut(&Reader, i64)) -> Option<Vec<Vec<u64>>> {
+        let reader = self.0.lock().unwrap();
+        take(&reader, reader.position().block() as i64);
+        Some(vec![vec![reader.position().block()]])
+    }
+}
+
+/// A writer that has published up to block 105 past a disk that failed after block 5, and a way to
+/// mend the disk. Until then a file lies where the snapshots belong, so the gap cannot be bridged.
+fn past_a_failed_disk() -> (Fixture, Writer, impl FnOnce()) {
+    let bus = Fixture::new(tiny().ring_bytes(4 << 10).with(|config| {
+        (config.when_disk_fails, config.segment_bytes) = (WhenDiskFails::Publish, 1);
+    }));
+    let mut claim = bus.partition.claim().unwrap();
+    let reader = bus.partition.reader(&ReaderOptions::default().understudy()).unwrap();
+    let reader = Arc::new(Mutex::new(reader));
+    claim.set_understudy(Box::new(Counter(Arc::clone(&reader))));
+    let mut writer = claim.begin(&WriterOptions::default()).unwrap();
+    write(&mut writer, 5);
+    make_durable(&writer);
+
+    let (segments, aside) =
+        (bus.partition.path().join("segments"), bus.scratch.path().join("aside"));
+    let snapshots = bus.partition.path().join("snapshots");
+    drain(&mut reader.lock().unwrap());
+    fs::rename(&segments, &aside).unwrap();
+    fs::write(&snapshots, "").unwrap();
+    for _ in 0..100 {
+        write(&mut writer, 1);
+        drain(&mut reader.lock().unwrap());
+    }
+    assert_eq!(writer.durable(), 5);
+    fs::rename(aside, segments).unwrap();
+    (bus, writer, move || fs::remove_file(snapshots).unwrap())
+}
+
+#[test]
+fn the_epoch_ends_with_its_archive_if_its_writer_died_past_a_failed_disk() {
+    let (bus, writer, _) = past_a_failed_disk();
+    let disk = Remains::of(files(bus.partition.path()));
+    let mut reader = bus.reader_from(Start::Now);
+    die(&bus, writer, &disk);
+    recovers_to(&bus, 5);
+    assert!(matches!(reader.writer_state().and(reader.advance()), Err(Error::HistoryEnded { .. })));
+}
+
+#[test]
+fn a_recorded_gap_gets_the_segment_that_follows_it() {
+    let (bus, mut writer, mend) = past_a_failed_disk();
+    mend();
+    make_durable(&writer);
+    assert_eq!(bus.partition.gaps().unwrap(), [(6, 105)]);
+    let mut disk = Remains::of(files(bus.partition.path()));
+    let unwritten = [bus.segments().pop().unwrap(), bus.partition.path().join("durable")];
+    disk.0.retain(|(path, _)| !unwritten.contains(path));
+    write(&mut writer, 3);
+    die(&bus, writer, &disk);
+
+    assert_eq!(bus.writer().position().block(), 108);
+    assert_eq!(drain(&mut bus.reader_from(Start::Snapshot)), 106..109);
+    let gone = try_drain(&mut bus.reader()).unwrap_err();
+    assert!(matches!(gone, Error::Gone { block: 6, oldest } if oldest.block() == 106), "{gone}");
+}
+
+#[test]
+fn a_memory_only_epoch_ends_after_the_rings_last_block() {
+    let bus = crashed(tiny().memory_only(), 4);
+    let mut reader = bus.reader();
+    assert_eq!(bus.partition.claim().unwrap().last_block(), 9);
+    assert_eq!(drain(&mut reader), 1..10);
+}
