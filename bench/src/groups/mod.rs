@@ -1,0 +1,32 @@
+//! The groups of measurements. To add one, write a file with a `run` and list it here.
+
+mod apply_latency;
+mod archive;
+mod book;
+mod kernel;
+mod memory;
+mod quote;
+mod ring_latency;
+mod ring_throughput;
+mod view;
+
+use anyhow::Result;
+
+use crate::method::Stage;
+use crate::report::Report;
+
+type Run = fn(&Stage, &mut Report) -> Result<()>;
+
+/// Each group's name for `--only`, in the order that they run.
+pub const GROUPS: &[(&str, Run)] = &[
+    ("ring-latency", ring_latency::run),
+    ("ring-throughput", ring_throughput::run),
+    ("book", book::run),
+    ("book-wide", book::run_wide),
+    ("apply-latency", apply_latency::run),
+    ("archive", archive::run),
+    ("quote", quote::run),
+    ("view", view::run),
+    ("memory", memory::run),
+    ("kernel", kernel::run),
+];
