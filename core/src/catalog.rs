@@ -96,8 +96,7 @@ impl TableInfo {
     }
 
     /// The key of `row`, for a message.
-    pub(crate) fn describe_key(&self, row: &[u64]) -> String {
-        let mut row = row.to_vec();
+    pub(crate) fn describe_key(&self, mut row: Vec<u64>) -> String {
         row.resize(row.len().max(self.layout.words), 0);
         Value::Struct(Dynamic::decode(&row, &self.layout).key()).to_string()
     }

@@ -58,19 +58,30 @@ impl<'a> Entry<'a> {
         if self.new.is_empty() { self.old } else { self.new }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, out: &mut Vec<u64>) {
         let Self { kind, table, count, old, new } = *self;
-        let words = self.row().len();
         let one_length = matches!(kind, Kind::Insert | Kind::Delete)
             || kind == Kind::Update && old.len() == new.len();
-        if one_length && words < SHORT_ROW_WORDS && table < 1 << 8 && count < 1 << 48 {
-            out.push(count << 16 | u64::from(table) << 8 | (words as u64) << 3 | kind as u64);
+        if one_length && Self::has_short_header(table, count, self.row().len()) {
+            out.push(self.short_header());
         } else {
             out.extend(self.long_header());
         }
         out.extend_from_slice(old);
         out.extend_from_slice(new);
+    }
+
+    /// Whether a delta whose rows have this many words can take the short form.
+    #[inline]
+    pub(crate) fn has_short_header(table: u32, count: u64, words: usize) -> bool {
+        words < SHORT_ROW_WORDS && table < 1 << 8 && count < 1 << 48
+    }
+
+    #[inline]
+    pub(crate) fn short_header(&self) -> u64 {
+        let words = self.row().len() as u64;
+        self.count << 16 | u64::from(self.table) << 8 | words << 3 | self.kind as u64
     }
 
     #[inline]
@@ -80,12 +91,14 @@ impl<'a> Entry<'a> {
     }
 
     /// Takes the first entry off `words`. It gives `None` if they are empty or malformed.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(words: &mut &'a [u64]) -> Option<Self> {
         let (&header, rest) = words.split_first()?;
         let row_words = (header >> 3) as usize % SHORT_ROW_WORDS;
         if row_words == 0 {
-            return Self::take_long(words);
+            let entry;
+            (entry, *words) = Self::take_long(words)?;
+            return Some(entry);
         }
         let (kind, old_words, new_words) = match header & 7 {
             1 => (Kind::Insert, 0, row_words),
@@ -100,7 +113,7 @@ impl<'a> Entry<'a> {
     }
 
     #[inline(never)]
-    fn take_long(words: &mut &'a [u64]) -> Option<Self> {
+    fn take_long(words: &'a [u64]) -> Option<(Self, &'a [u64])> {
         let (&[header, count, lengths], rest) = words.split_first_chunk()?;
         let (old, rest) = rest.split_at_checked(lengths as u32 as usize)?;
         let (new, rest) = rest.split_at_checked((lengths >> 32) as usize)?;
@@ -112,8 +125,7 @@ impl<'a> Entry<'a> {
             (5, true, false) => Kind::Declare,
             _ => return None,
         };
-        *words = rest;
-        Some(Self { kind, table: (header >> 32) as u32, count, old, new })
+        Some((Self { kind, table: (header >> 32) as u32, count, old, new }, rest))
     }
 }
 

@@ -81,10 +81,12 @@ pub use replica::{AppliedBlock, Quote, Quotes, Replica, ReplicaSet, View, ViewGu
 pub use row::{Dynamic, FieldType, Record, Row, RowId, RowType, Value};
 pub use rows::Rows;
 pub use schema::{Field, Schema, Type};
+pub use storage::PREFETCH_BATCH;
 pub use table::{EventStream, Table, TableOptions};
 pub use types::{Decimal, Flag, Nullable, Text, WideDecimal};
 pub use writer::{
-    Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Standby, Writer,
+    Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Standby, Upcoming,
+    Writer,
 };
 
 /// For the code that `#[derive(Row)]` writes.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::iter::successors;
 use std::marker::PhantomData;
 
+use crate::row::Exact;
 use crate::storage::{Frozen, TableState};
 use crate::table::Handle;
 use crate::{Row, RowId, RowType};
@@ -77,7 +78,7 @@ impl<'a, R: RowType> Rows<'a, R> {
     /// The number of rows.
     #[inline]
     pub fn len(self) -> usize {
-        with_table!(self, |table| Some(table.store.slots.len())).unwrap_or(0)
+        with_table!(self, |table| Some(table.store.len())).unwrap_or(0)
     }
 
     /// Whether there are no rows.
@@ -92,15 +93,20 @@ impl<'a, R: RowType> Rows<'a, R> {
     }
 
     fn slots(self) -> impl Iterator<Item = u32> + use<'a, R> {
-        let from = move |slot| with_table!(self, |table| table.store.slots.next_in_use(slot));
+        let from = move |slot| with_table!(self, |table| table.store.slots.slab.next_in_use(slot));
         successors(from(0), move |slot| from(slot + 1))
     }
 
     #[inline]
     pub(crate) fn slot(self, key: &R::Key) -> Option<u32> {
         with_table!(self, |table| {
-            let probe = R::probe(key, &table.info.layout).ok()?;
-            Some(table.store.probe(&table.info.layout, probe.as_ref()).found()?.cell)
+            let layout = &table.info.layout;
+            let key = R::probe(key, layout).ok()?;
+            let probe = match Exact::<R>::of(layout) {
+                Some(shape) => table.store.probe(shape, key.as_ref()),
+                None => table.store.probe(layout, key.as_ref()),
+            };
+            Some(probe.found()?.cell)
         })
     }
 

@@ -36,6 +36,7 @@ mod lock;
 mod manifest;
 mod partition;
 mod position;
+pub mod prefetch;
 mod reader;
 mod recovery;
 mod ring;
@@ -59,7 +60,7 @@ pub use reader::{Block, Reader, ReaderOptions, Start};
 pub use status::{ReaderStatus, Status, WriterState};
 pub use timestamp::Timestamp;
 pub use wait::{Wait, Waiter};
-pub use writer::{Claim, WhenFull, Writer, WriterOptions};
+pub use writer::{Claim, Vacancy, WhenFull, Writer, WriterOptions};
 
 /// The largest payload of one block: 512 MiB, whatever the size of the ring.
 pub const MAX_BLOCK_BYTES: usize = 512 << 20;

@@ -29,9 +29,12 @@ pub enum Wait {
 pub struct Waiter {
     wait: Wait,
     idle_rounds: u32,
+    /// The work since the last pause.
+    run: usize,
 }
 
 impl Waiter {
+    const LONGEST_RUN: usize = 256;
     const SPIN_ROUNDS: u32 = 64;
     const YIELD_ROUNDS: u32 = 8;
     const FIRST_SLEEP: Duration = Duration::from_micros(16);
@@ -39,16 +42,22 @@ impl Waiter {
 
     /// A waiter that has just done some work.
     pub fn new(wait: Wait) -> Self {
-        Self { wait, idle_rounds: 0 }
+        Self { wait, idle_rounds: 0, run: 0 }
     }
 
     /// Call this after each poll with the amount of work that it did. It pauses if that is none.
+    ///
+    /// After a run of work the pause is longer: a spin for each item but the first, up to a few
+    /// microseconds. A reader that looked again at once would take each cache line from its writer
+    /// just before that is written, and slow both to a fraction of their speed.
     #[inline]
     pub fn after(&mut self, work: usize) {
         if work == 0 {
+            (1..std::mem::take(&mut self.run).min(Self::LONGEST_RUN))
+                .for_each(|_| hint::spin_loop());
             self.pause();
         } else {
-            self.idle_rounds = 0;
+            (self.idle_rounds, self.run) = (0, self.run.saturating_add(work));
         }
     }
 

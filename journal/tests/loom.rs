@@ -88,13 +88,16 @@ fn check(model: fn()) {
 fn try_publish(producer: &mut Producer<Model>, record: &[u64]) -> bool {
     let has_room = producer.has_room(record.len().div_ceil(7) as u64);
     if has_room {
-        producer.publish(record[0], &record[1..], |_| panic!("there was room"));
+        producer.publish(record[0], &record[1..]);
     }
     has_room
 }
 
 fn read_record(cursor: &mut Cursor, ring: &Model) -> Result<Vec<u64>, Step> {
-    let mut record = Vec::new();
+    let (mut record, mut short) = (Vec::new(), [0; _]);
+    if let Some(words) = cursor.read_short(ring, &mut short) {
+        return Ok(short[..words].to_vec());
+    }
     loop {
         match cursor.read_line(ring, &mut record) {
             Step::Whole => return Ok(record),

@@ -1,7 +1,7 @@
 //! deltabus: a writer that publishes a block for each step, and a gating replica.
 
 use anyhow::{Context, Result, ensure};
-use deltabus::{Decimal, Order, Rows, Side, Table, TableOptions, Timestamp, Wait, Waiter, Writer};
+use deltabus::{Decimal, Order, PREFETCH_BATCH, Upcoming, Rows, Side, Table, TableOptions, Timestamp, Wait, Waiter, Writer};
 
 use super::{Book, Capacity, Depth, Level, Replica};
 use crate::method::ScratchBus;
@@ -60,6 +60,19 @@ impl Book for OurBook {
     fn apply(&mut self, input: &Input) -> Result<()> {
         self.writer.set_time(input.time);
         self.change(input)
+    }
+
+    #[inline(never)]
+    fn replay(&mut self, inputs: &[Input]) -> Result<()> {
+        for batch in inputs.chunks(PREFETCH_BATCH) {
+            let upcoming = batch.iter().map(|&Input { change, order, .. }| match change {
+                Change::Add => Upcoming::Row(order),
+                _ => Upcoming::Key((order.instrument, order.id)),
+            });
+            self.writer.prefetch(self.orders, upcoming);
+            batch.iter().try_for_each(|input| self.apply(input))?;
+        }
+        Ok(())
     }
 }
 

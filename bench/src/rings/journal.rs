@@ -6,7 +6,7 @@ use deltabus_journal::{
     Directory, Reader, ReaderOptions, Wait, Waiter, WhenFull, Writer, WriterOptions,
 };
 
-use super::{Receiver, Ring, Sender};
+use super::{BATCH, Receiver, Ring, Sender};
 use crate::method::Stage;
 
 pub struct Spinning {
@@ -36,11 +36,11 @@ impl<const WORDS: usize> Sender<WORDS> for Writer {
 impl<const WORDS: usize> Receiver<WORDS> for Spinning {
     #[inline]
     fn receive(&mut self, mut each: impl FnMut(&[u64; WORDS])) -> Result<usize> {
-        let Some(block) = self.reader.read()? else { return Ok(0) };
-        let mut message = [block.time_ns as u64; WORDS];
-        message[1..].copy_from_slice(block.payload);
-        each(&message);
-        Ok(1)
+        Ok(self.reader.poll(BATCH, |block| {
+            let mut message = [block.time_ns as u64; WORDS];
+            message[1..].copy_from_slice(block.payload);
+            each(&message);
+        })?)
     }
 
     #[inline]

@@ -103,7 +103,8 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
         },
         None => quote!(::deltabus::__private::words_of(key)),
     };
-    let order_row = (fields[0].1 == Role::Order).then(|| {
+    let is_order = fields[0].1 == Role::Order;
+    let order_row = is_order.then(|| {
         let ident = &fields[0].0.ident;
         quote! {
             impl ::deltabus::OrderRow for #name {
@@ -121,6 +122,7 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
             type Words = [u64; ::core::mem::size_of::<#name>().div_ceil(8)];
             const IDENTITY: &'static str =
                 concat!(module_path!(), "::", stringify!(#name), ":", line!());
+            const IS_ORDER: bool = #is_order;
 
             fn fields() -> ::std::vec::Vec<::deltabus::Field> {
                 let mut fields = ::std::vec::Vec::new();

@@ -1,12 +1,14 @@
 //! Keeps the price levels and the queues of a table of orders in step with its rows.
 
+use std::hint::select_unpredictable;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::tree::{self, LadderCell, LevelCell, side_key};
 use super::{Order, Side};
 use crate::Decimal;
 use crate::row::Layout;
-use crate::storage::{Cells, Column, Frozen, Index, NONE, Probe, Slab, Vacant};
+use crate::storage::{Cells, Column, Frozen, Map, NONE, Probe, Slab, Vacant};
 
 /// The words of an order's slot before its row.
 pub(crate) const QUEUE_WORDS: usize = 2;
@@ -40,10 +42,10 @@ impl Placement {
 /// Every side of every book in a table.
 #[derive(Debug)]
 pub(crate) struct Ladders<C = Column> {
-    pub(super) levels: Slab<C>,
-    level_index: Index<C>,
-    pub(super) ladders: Slab<C>,
-    ladder_index: Index<C>,
+    pub(super) levels: Map<C>,
+    pub(super) ladders: Map<C>,
+    /// The slot of the last order that was not simply put last in its queue.
+    last_placed: u32,
 }
 
 #[inline]
@@ -56,19 +58,30 @@ fn level_hash(layout: &Layout, side_key: u64, price: Decimal) -> u32 {
     layout.hash_pair(side_key, bytemuck::cast(price))
 }
 
+fn hash_of_level(layout: &Layout) -> impl Fn(&Column, u32) -> u32 {
+    |levels, level| {
+        let &LevelCell { side_key, price, .. } = levels.whole(level);
+        level_hash(layout, side_key, price)
+    }
+}
+
+fn hash_of_ladder(layout: &Layout) -> impl Fn(&Column, u32) -> u32 {
+    |ladders, ladder| layout.hash_pair(ladders.get::<LadderCell>(ladder).side_key, 0)
+}
+
 impl<C: Cells> Ladders<C> {
-    #[inline]
+    #[inline(always)]
     fn probe_level(&self, layout: &Layout, side_key: u64, price: Decimal) -> Probe {
-        self.level_index.probe(level_hash(layout, side_key, price), |level| {
-            let level = self.levels.cells.get::<LevelCell>(level);
+        self.levels.index.probe(level_hash(layout, side_key, price), |level| {
+            let level = self.levels.cells().whole::<LevelCell>(level);
             level.side_key == side_key && level.price == price
         })
     }
 
     #[inline]
     fn probe_ladder(&self, layout: &Layout, side_key: u64) -> Probe {
-        let matches = |ladder| self.ladders.cells.get::<LadderCell>(ladder).side_key == side_key;
-        self.ladder_index.probe(layout.hash_pair(side_key, 0), matches)
+        let matches = |ladder| self.ladders.cells().get::<LadderCell>(ladder).side_key == side_key;
+        self.ladders.index.probe(layout.hash_pair(side_key, 0), matches)
     }
 
     pub(super) fn level(
@@ -84,13 +97,13 @@ impl<C: Cells> Ladders<C> {
     #[inline]
     pub(super) fn best(&self, layout: &Layout, instrument: u32, side: Side) -> Option<u32> {
         let ladder = self.probe_ladder(layout, side_key(instrument, side)).found()?.cell;
-        Some(self.ladders.cells.get::<LadderCell>(ladder).best)
+        Some(self.ladders.cells().get::<LadderCell>(ladder).best)
     }
 
     /// The slots of all orders, each queue from its head.
     pub(crate) fn all_orders<'a>(&'a self, slots: &'a Slab<C>) -> impl Iterator<Item = u32> + 'a {
-        self.levels.in_use().flat_map(|level| {
-            let head = self.levels.cells.get::<LevelCell>(level).head;
+        self.levels.slab.in_use().flat_map(|level| {
+            let head = self.levels.cells().whole::<LevelCell>(level).head;
             let behind = |&slot: &u32| Some(slots.cells.get::<OrderCell>(slot).behind);
             std::iter::successors(Some(head), move |slot| behind(slot).filter(|&slot| slot != NONE))
         })
@@ -99,24 +112,19 @@ impl<C: Cells> Ladders<C> {
 
 impl Ladders {
     pub(crate) fn new() -> Self {
-        Self {
-            levels: Slab::new(size_of::<LevelCell>() / 8),
-            level_index: Index::new(),
-            ladders: Slab::new(size_of::<LadderCell>() / 8),
-            ladder_index: Index::new(),
-        }
+        let [levels, ladders] =
+            [size_of::<LevelCell>(), size_of::<LadderCell>()].map(|bytes| Map::new(bytes / 8));
+        Self { levels, ladders, last_placed: NONE }
     }
 
     /// A ladder lasts only while it has a level, so there are never more ladders than levels.
-    pub(crate) fn reserve(&mut self, levels: usize) -> Option<()> {
-        self.levels.reserve(levels)?;
-        self.level_index.reserve(levels)?;
-        self.ladders.reserve(levels)?;
-        self.ladder_index.reserve(levels)
+    pub(crate) fn reserve(&mut self, layout: &Layout, levels: usize) -> Option<()> {
+        self.levels.reserve(levels, hash_of_level(layout))?;
+        self.ladders.reserve(levels, hash_of_ladder(layout))
     }
 
     /// Queues the order in `slot`, and gives its priority.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn link(
         &mut self,
         layout: &Layout,
@@ -125,144 +133,195 @@ impl Ladders {
         order: &Order,
         place: Placement,
     ) -> u64 {
-        let side_key = side_key(order.instrument, order.side);
-        let level = match self.probe_level(layout, side_key, order.price) {
-            Probe::Found(found) => found.cell,
-            Probe::Vacant(at) => self.add_level(layout, at, side_key, order.price),
-        };
-        let cell = self.levels.cells.get_mut::<LevelCell>(level);
-        let last =
-            (cell.tail != NONE).then(|| slots.cells.get::<OrderCell>(cell.tail).order.priority);
-        let (priority, ahead, behind) = match place {
-            Placement::Back => (last.unwrap_or(0).saturating_add(1), cell.tail, NONE),
-            _ if last.is_none_or(|last| last < order.priority) => (order.priority, cell.tail, NONE),
-            Placement::ByPriority { hint } => {
-                let (ahead, behind) = neighbours(slots, level, cell, slot, order, hint);
-                (order.priority, ahead, behind)
-            }
-        };
-
-        let own = slots.cells.get_mut::<OrderCell>(slot);
-        (own.level, own.ahead, own.behind, own.order.priority) = (level, ahead, behind, priority);
-        join(slots, cell, (ahead, slot), (slot, behind));
+        let level =
+            match self.probe_level(layout, side_key(order.instrument, order.side), order.price) {
+                Probe::Found(found) => found.cell,
+                Probe::Vacant(at) => return self.link_first(layout, at, slots, slot, place),
+            };
+        let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
         cell.orders += 1;
         cell.add(order.size.in_smallest_units());
+        let last = slots.cells.get_mut::<OrderCell>(cell.tail);
+        let priority = match place {
+            Placement::Back => last.order.priority.saturating_add(1),
+            _ if last.order.priority < order.priority => order.priority,
+            Placement::ByPriority { hint } => return self.link_inside(slots, slot, level, hint),
+        };
+        last.behind = slot;
+        let own = slots.cells.get_mut::<OrderCell>(slot);
+        (own.level, own.ahead, own.behind, own.order.priority) = (level, cell.tail, NONE, priority);
+        cell.tail = slot;
         priority
     }
 
-    /// Takes the order in `slot` out of its queue.
-    #[inline]
-    pub(crate) fn unlink(&mut self, layout: &Layout, slots: &mut Slab, slot: u32) {
-        let &OrderCell { level, ahead, behind, ref order, .. } = slots.cells.get(slot);
-        let cell = self.levels.cells.get_mut::<LevelCell>(level);
-        if cell.orders == 1 {
-            return self.remove_level(layout, level);
-        }
-        cell.orders -= 1;
-        cell.add(-order.size.in_smallest_units());
-        join(slots, cell, (ahead, behind), (ahead, behind));
-    }
-
-    /// Accounts for the order in `slot` becoming `new`, if that has the same place.
-    #[inline]
-    pub(crate) fn resize_in_place(&mut self, slots: &Slab, slot: u32, new: &Order) -> bool {
-        let OrderCell { level, order: old, .. } = slots.cells.get(slot);
-        let stays = new.is_at_level_of(old) && new.priority == old.priority;
-        if stays {
-            let change = new.size.in_smallest_units() - old.size.in_smallest_units();
-            self.levels.cells.get_mut::<LevelCell>(*level).add(change);
-        }
-        stays
-    }
-
+    /// Makes a level of the one order in `slot`.
     #[inline(never)]
-    fn add_level(&mut self, layout: &Layout, at: Vacant, side_key: u64, price: Decimal) -> u32 {
+    fn link_first(
+        &mut self,
+        layout: &Layout,
+        at: Vacant,
+        slots: &mut Slab,
+        slot: u32,
+        place: Placement,
+    ) -> u64 {
+        let own = slots.cells.get_mut::<OrderCell>(slot);
+        let (side_key, price) = (side_key(own.order.instrument, own.order.side), own.order.price);
         let ladder = match self.probe_ladder(layout, side_key) {
             Probe::Found(found) => found.cell,
             Probe::Vacant(at) => {
-                let ladder = self.ladders.take();
-                self.ladder_index.insert(at, ladder);
-                let cell = self.ladders.cells.get_mut::<LadderCell>(ladder);
+                let ladder = self.ladders.take(at, hash_of_ladder(layout));
+                let cell = self.ladders.cells_mut().get_mut::<LadderCell>(ladder);
                 (cell.side_key, cell.root, cell.best) = (side_key, NONE, NONE);
                 ladder
             }
         };
-        let level = self.levels.take();
-        self.level_index.insert(at, level);
-        let cell = self.levels.cells.get_mut::<LevelCell>(level);
-        let (head, tail, parent, children) = (NONE, NONE, NONE, [NONE; 2]);
+        let level = self.levels.take(at, hash_of_level(layout));
+        let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
+        let (head, tail, parent, children) = (slot, slot, NONE, [NONE; 2]);
         *cell = LevelCell {
             ladder,
             side_key,
             price,
             total: [0; 2],
-            orders: 0,
+            orders: 1,
             head,
             tail,
             parent,
             children,
             ..*cell
         };
-        tree::insert(&mut self.levels.cells, self.ladders.cells.get_mut(ladder), level);
-        level
+        cell.add(own.order.size.in_smallest_units());
+        tree::insert(self.levels.cells_mut(), self.ladders.cells_mut().get_mut(ladder), level);
+
+        (own.level, own.ahead, own.behind) = (level, NONE, NONE);
+        if place == Placement::Back {
+            own.order.priority = 1;
+        }
+        own.order.priority
+    }
+
+    /// Queues an order that is not simply last in a level that has others, and has counted it. That
+    /// happens when a block is undone, and when its deltas come in another order than its changes did.
+    #[cold]
+    fn link_inside(&mut self, slots: &mut Slab, slot: u32, level: u32, hint: u32) -> u64 {
+        let hint = if hint == NONE { self.last_placed } else { hint };
+        let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
+        let (ahead, behind) = neighbours(slots, level, cell, slot, hint);
+        match ahead {
+            NONE => cell.head = slot,
+            _ => slots.cells.get_mut::<OrderCell>(ahead).behind = slot,
+        }
+        match behind {
+            NONE => cell.tail = slot,
+            _ => slots.cells.get_mut::<OrderCell>(behind).ahead = slot,
+        }
+        self.last_placed = slot;
+        let own = slots.cells.get_mut::<OrderCell>(slot);
+        (own.level, own.ahead, own.behind) = (level, ahead, behind);
+        own.order.priority
+    }
+
+    /// The priority of the order in `slot`, if it left its queue for the back of that of `new`.
+    pub(crate) fn priority_at_back(
+        &self,
+        layout: &Layout,
+        slots: &Slab,
+        slot: u32,
+        new: &Order,
+    ) -> u64 {
+        let level = self.level(layout, new.instrument, new.side, new.price);
+        let tail = level.map_or(NONE, |level| self.levels.cells().whole::<LevelCell>(level).tail);
+        match if tail == slot { ahead_of(slots, slot) } else { tail } {
+            NONE => 1,
+            last => slots.cells.get::<OrderCell>(last).order.priority.saturating_add(1),
+        }
+    }
+
+    /// Takes the order in `slot` out of its queue.
+    #[inline(always)]
+    pub(crate) fn unlink(&mut self, layout: &Layout, slots: &mut Slab, slot: u32) {
+        let &OrderCell { level, ahead, behind, ref order, .. } = slots.cells.get(slot);
+        let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
+        if cell.orders == 1 {
+            return self.remove_level(layout, level);
+        }
+        cell.orders -= 1;
+        cell.add(-order.size.in_smallest_units());
+        // Whether an order is first or last cannot be predicted. Where it has no neighbour, its own
+        // slot takes the store, which is dead.
+        let (is_first, is_last) = (ahead == NONE, behind == NONE);
+        cell.head = select_unpredictable(is_first, behind, cell.head);
+        cell.tail = select_unpredictable(is_last, ahead, cell.tail);
+        slots.cells.get_mut::<OrderCell>(select_unpredictable(is_first, slot, ahead)).behind =
+            behind;
+        slots.cells.get_mut::<OrderCell>(select_unpredictable(is_last, slot, behind)).ahead = ahead;
+    }
+
+    /// Accounts for the order in `slot` becoming `new`, if that has the same place.
+    #[inline(always)]
+    pub(crate) fn resize_in_place(&mut self, slots: &Slab, slot: u32, new: &Order) -> bool {
+        let OrderCell { level, order: old, .. } = slots.cells.get(slot);
+        let stays = new.is_at_level_of(old) && new.priority == old.priority;
+        if stays {
+            let change = new.size.in_smallest_units() - old.size.in_smallest_units();
+            self.levels.cells_mut().whole_mut::<LevelCell>(*level).add(change);
+        }
+        stays
     }
 
     #[inline(never)]
     fn remove_level(&mut self, layout: &Layout, level: u32) {
-        let &LevelCell { ladder, side_key, price, .. } = self.levels.cells.get(level);
-        let cell = self.ladders.cells.get_mut::<LadderCell>(ladder);
-        tree::remove(&mut self.levels.cells, cell, level);
+        let &LevelCell { ladder, side_key, price, .. } = self.levels.cells().whole(level);
+        let cell = self.ladders.cells_mut().get_mut::<LadderCell>(ladder);
+        tree::remove(self.levels.cells_mut(), cell, level);
         if cell.root == NONE {
-            self.ladder_index
-                .remove(self.ladder_index.locate(layout.hash_pair(side_key, 0), ladder));
-            self.ladders.release(ladder);
+            self.ladders.release(self.ladders.index.locate(layout.hash_pair(side_key, 0), ladder));
         }
-        self.level_index
-            .remove(self.level_index.locate(level_hash(layout, side_key, price), level));
-        self.levels.release(level);
+        self.levels.release(self.levels.index.locate(level_hash(layout, side_key, price), level));
+    }
+
+    /// The first step in prefetching for an order that `joins` a queue. It gives the level's hash.
+    #[inline(always)]
+    pub(crate) fn prefetch_index(&self, layout: &Layout, order: &Order, joins: bool) -> u32 {
+        let hash = level_hash(layout, side_key(order.instrument, order.side), order.price);
+        let hash = select_unpredictable(joins, hash, 0);
+        self.levels.index.prefetch(hash);
+        hash
+    }
+
+    /// The second step. It gives the level.
+    #[inline(always)]
+    pub(crate) fn prefetch_level(&self, hash: u32) -> u32 {
+        let level = self.levels.index.guess(hash);
+        self.levels.cells().prefetch(level);
+        level
+    }
+
+    /// The third step, for the order in `slot` and for one that joins `level`. Both have been used.
+    #[inline(always)]
+    pub(crate) fn prefetch_neighbours(&self, slots: &Slab, slot: u32, level: u32) {
+        let own = slots.cells.get::<OrderCell>(slot);
+        self.levels.cells().prefetch(own.level);
+        for neighbour in [own.ahead, own.behind, self.levels.cells().whole::<LevelCell>(level).tail]
+        {
+            slots.cells.prefetch(select_unpredictable(neighbour == NONE, 0, neighbour));
+        }
     }
 
     pub(crate) fn thaw(&mut self) {
-        [&mut self.levels, &mut self.ladders].into_iter().for_each(|slab| slab.cells.thaw());
-        [&mut self.level_index, &mut self.ladder_index].into_iter().for_each(Index::thaw);
+        self.levels.thaw();
+        self.ladders.thaw();
     }
 
     pub(crate) fn freeze(&mut self) -> Ladders<Frozen> {
-        Ladders {
-            levels: self.levels.freeze(),
-            level_index: self.level_index.freeze(),
-            ladders: self.ladders.freeze(),
-            ladder_index: self.ladder_index.freeze(),
-        }
+        Ladders { levels: self.levels.freeze(), ladders: self.ladders.freeze(), last_placed: NONE }
     }
 }
 
-/// Points `front.0` back at `front.1`, and `back.1` forward at `back.0`. Where there is no such
-/// order, the level's head or tail stands in.
-#[inline]
-fn join(slots: &mut Slab, level: &mut LevelCell, front: (u32, u32), back: (u32, u32)) {
-    match front {
-        (NONE, first) => level.head = first,
-        (ahead, behind) => slots.cells.get_mut::<OrderCell>(ahead).behind = behind,
-    }
-    match back {
-        (last, NONE) => level.tail = last,
-        (ahead, behind) => slots.cells.get_mut::<OrderCell>(behind).ahead = ahead,
-    }
-}
-
-/// The slots ahead of and behind an order that is not simply last in a queue that has others. That
-/// happens when a block is undone, and when its deltas come in another order than its changes did.
-#[cold]
-fn neighbours(
-    slots: &Slab,
-    level: u32,
-    cell: &LevelCell,
-    slot: u32,
-    order: &Order,
-    hint: u32,
-) -> (u32, u32) {
+/// The slots ahead of and behind the order in `slot`, which is not queued yet.
+fn neighbours(slots: &Slab, level: u32, cell: &LevelCell, slot: u32, hint: u32) -> (u32, u32) {
     let at = |slot| slots.cells.get::<OrderCell>(slot);
+    let order = &at(slot).order;
     let is_ahead = |slot| (at(slot).order.priority, at(slot).order.id) < (order.priority, order.id);
     if !is_ahead(cell.head) {
         return (NONE, cell.head);

@@ -60,17 +60,15 @@ impl fmt::Debug for Side {
 /// #[repr(C)]
 /// struct ClientOrder { #[row(order)] order: Order, account: u64 }
 /// ```
-#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Order {
     /// The instrument, by any number that its feed gives it.
-    #[row(key)]
     pub instrument: u32,
     /// Bid or ask.
     pub side: Side,
     _reserved: [u8; 3],
     /// Unique among the instrument's orders.
-    #[row(key)]
     pub id: u64,
     /// The limit, which may be zero or negative.
     pub price: Decimal,
@@ -81,6 +79,30 @@ pub struct Order {
 
 const WORDS: usize = 5;
 const _: () = assert!(size_of::<Order>() == WORDS * 8);
+
+impl Row for Order {
+    type Key = (u32, u64);
+    type Words = [u64; WORDS];
+    const IDENTITY: &'static str = "deltabus::Order";
+    const IS_ORDER: bool = true;
+
+    fn fields() -> Vec<Field> {
+        vec![
+            u32::field("instrument").key(),
+            Side::field("side"),
+            <[u8; 3]>::field("_reserved"),
+            u64::field("id").key(),
+            Decimal::field("price"),
+            Decimal::field("size"),
+            u64::field("priority"),
+        ]
+    }
+
+    #[inline]
+    fn probe(&(instrument, id): &Self::Key) -> Self::Words {
+        [instrument.into(), id, 0, 0, 0]
+    }
+}
 
 impl Order {
     /// An order that is not in a book yet.

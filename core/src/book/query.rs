@@ -100,7 +100,7 @@ impl<'a, R: OrderRow> Rows<'a, R> {
     /// The instruments that have orders, in ascending order.
     pub fn instruments(self) -> Vec<u32> {
         let instruments = with_table!(self, |table| {
-            let ladders = &table.store.ladders.as_ref()?.ladders;
+            let ladders = &table.store.ladders.as_ref()?.ladders.slab;
             let instrument = |ladder| ladders.cells.get::<LadderCell>(ladder).side_key as u32;
             Some(ladders.in_use().map(instrument).collect::<Vec<_>>())
         });
@@ -128,7 +128,7 @@ impl<'a, R: OrderRow> Book<'a, R> {
     pub fn depth(self, side: Side) -> impl Iterator<Item = Level> + use<'a, R> {
         let next = move |&level: &u32| {
             with_table!(self.rows, |table| {
-                some(tree::next_worse(&table.store.ladders.as_ref()?.levels.cells, level))
+                some(tree::next_worse(table.store.ladders.as_ref()?.levels.cells(), level))
             })
         };
         successors(self.best(side), next).filter_map(move |level| self.summary(level))
@@ -178,14 +178,16 @@ impl<'a, R: OrderRow> Book<'a, R> {
 
     #[inline]
     fn level_cell(self, level: u32) -> Option<&'a LevelCell> {
-        with_table!(self.rows, |table| Some(table.store.ladders.as_ref()?.levels.cells.get(level)))
+        with_table!(self.rows, |table| Some(
+            table.store.ladders.as_ref()?.levels.cells().whole(level)
+        ))
     }
 
     fn order_cell(self, slot: u32) -> Option<&'a OrderCell> {
         with_table!(self.rows, |table| table.store.ladders.as_ref().map(|_| table
             .store
             .slots
-            .cells
+            .cells()
             .get(slot)))
     }
 

@@ -77,7 +77,7 @@ fn rank(level: u32) -> u64 {
 }
 
 fn at(levels: &impl Cells, level: u32) -> &LevelCell {
-    levels.get(level)
+    levels.whole(level)
 }
 
 /// The next worse level, or [`NONE`].
@@ -143,9 +143,9 @@ pub(super) fn remove(levels: &mut Column, ladder: &mut LadderCell, level: u32) {
 }
 
 fn attach(levels: &mut Column, parent: u32, direction: usize, child: u32) {
-    levels.get_mut::<LevelCell>(parent).children[direction] = child;
+    levels.whole_mut::<LevelCell>(parent).children[direction] = child;
     if child != NONE {
-        levels.get_mut::<LevelCell>(child).parent = parent;
+        levels.whole_mut::<LevelCell>(child).parent = parent;
     }
 }
 
@@ -161,7 +161,7 @@ fn take_place_of(levels: &mut Column, ladder: &mut LadderCell, old: u32, new: u3
     }
     ladder.root = new;
     if new != NONE {
-        levels.get_mut::<LevelCell>(new).parent = NONE;
+        levels.whole_mut::<LevelCell>(new).parent = NONE;
     }
 }
 

@@ -32,7 +32,7 @@ impl Digest {
 
     fn add_table(&mut self, TableState { info, store, .. }: &TableState, skipped_words: usize) {
         let seed = XxHash3_128::oneshot(info.name().as_bytes()) as u64;
-        for slot in store.slots.in_use() {
+        for slot in store.slots.slab.in_use() {
             self.add(seed, &store.row(&info.layout, slot)[skipped_words..]);
         }
     }

@@ -8,7 +8,8 @@ use deltabus_journal::{Partition, SnapshotInfo};
 
 use crate::catalog::Catalog;
 use crate::reader::Selection;
-use crate::storage::TableState;
+use crate::row::Shape;
+use crate::storage::{Prefetcher, TableState};
 use crate::{Position, ReaderOptions, Replica, Result, Timestamp};
 
 /// A frame ends after the row that takes it past this size.
@@ -28,7 +29,7 @@ pub(crate) struct Image {
 pub(crate) fn write(replica: &Replica, mut frame: impl FnMut(&[u64]) -> Result<()>) -> Result<()> {
     let mut contents = replica.reader.catalog.encode();
     for table in &replica.tables {
-        contents.number(table.count).number(table.store.slots.len() as u64);
+        contents.number(table.count).number(table.store.len() as u64);
     }
     frame(&contents.into_words())?;
 
@@ -99,15 +100,22 @@ fn read_rows(
     selection: &Selection,
 ) -> Option<()> {
     let id = *frame.split_off_first()? as usize;
-    let TableState { info, store, .. } = tables.get_mut(id).filter(|t| t.info.declaration.kept)?;
-    let layout = &info.layout;
+    let info = Arc::clone(&tables.get(id).filter(|table| table.info.declaration.kept)?.info);
+    let (layout, mut prefetcher, mut batch) = (&info.layout, Prefetcher::default(), Vec::new());
     while !frame.is_empty() {
-        let words = if layout.variable { *frame.split_off_first()? as usize } else { layout.words };
-        let row = frame.split_off(..words).filter(|row| layout.fits(row))?;
-        expected[id] = expected[id].checked_sub(1)?;
-        if selection.has(info, row) && !store.restore(layout, row) {
-            return None;
+        while !frame.is_empty() && !prefetcher.is_full() {
+            let words =
+                if layout.variable { *frame.split_off_first()? as usize } else { layout.words };
+            let row = frame.split_off(..words).filter(|row| layout.fits(row))?;
+            expected[id] = expected[id].checked_sub(1)?;
+            if selection.has(&info, row) {
+                // Orders come queue by queue, so their levels are at hand.
+                prefetcher.add(&tables[id], layout, row, false);
+                batch.push(row);
+            }
         }
+        prefetcher.finish(tables);
+        batch.drain(..).all(|row| tables[id].store.restore(layout, row)).then_some(())?;
     }
     Some(())
 }

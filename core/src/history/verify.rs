@@ -232,7 +232,7 @@ impl Check<'_> {
         });
         self.note(stored)?;
         let shown = replica.tables.iter().filter(|table| !table.info.is_bookkeeping());
-        self.total.rows += shown.map(|table| table.store.slots.len() as u64).sum::<u64>();
+        self.total.rows += shown.map(|table| table.store.len() as u64).sum::<u64>();
         self.total.digest.add_rows(&replica.tables);
         Ok(())
     }

@@ -14,6 +14,7 @@ pub use self::options::ReaderOptions;
 pub(crate) use self::options::Selection;
 use crate::catalog::{Catalog, Declaration};
 use crate::entry::{Entry, Kind};
+use crate::row::Shape;
 use crate::table::Handle;
 use crate::{
     Dynamic, Error, EventStream, Position, Result, Row, Schema, Table, TableInfo, Timestamp,
@@ -36,14 +37,7 @@ pub struct Reader {
     /// The row types behind the handles that were given out, to check against later declarations.
     expected: Vec<(u32, Declaration)>,
     /// A block that was taken from the journal and could not be used. Nothing after it can be.
-    failure: Option<Error>,
-}
-
-/// What a block turned out to hold.
-pub(crate) enum Content {
-    Deltas,
-    /// The declaration of the table with this id.
-    Declaration(u32),
+    failure: Option<Box<Error>>,
 }
 
 impl Reader {
@@ -120,7 +114,13 @@ impl Reader {
     /// The next block, if one is published.
     #[inline]
     pub fn read(&mut self) -> Result<Option<Block<'_>>> {
-        Ok(self.advance()?.map(|_| Block { reader: self }))
+        if !self.advance()? {
+            return Ok(None);
+        }
+        if !self.has_sound_deltas() {
+            self.read_declaration()?;
+        }
+        Ok(Some(Block { reader: self }))
     }
 
     /// Gives `each` the blocks that are published, up to 1,024, and tells how many there were.
@@ -171,35 +171,43 @@ impl Reader {
     /// Fails if an earlier block did.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        self.failure.as_ref().map_or(Ok(()), |failure| Err(failure.clone()))
+        #[cold]
+        fn repeat(failure: &Error) -> Result<()> {
+            Err(failure.clone())
+        }
+        self.failure.as_deref().map_or(Ok(()), repeat)
     }
 
-    /// Moves to the next block and checks it.
-    #[inline]
-    pub(crate) fn advance(&mut self) -> Result<Option<Content>> {
+    /// Moves to the next block, which is not checked yet.
+    #[inline(always)]
+    pub(crate) fn advance(&mut self) -> Result<bool> {
         self.check()?;
-        if !self.journal.advance()? {
-            return Ok(None);
+        let moved = self.journal.advance()?;
+        if moved {
+            self.time = Timestamp::from_nanos(self.journal.current().time_ns);
         }
-        let block = self.journal.current();
-        self.time = Timestamp::from_nanos(block.time_ns);
-        let mut payload = block.payload;
+        Ok(moved)
+    }
+
+    #[inline]
+    fn has_sound_deltas(&self) -> bool {
+        let mut payload = self.journal.current().payload;
         while let Some(entry) = Entry::take(&mut payload) {
             let table = self.catalog.tables.get(entry.table as usize);
-            if !table.is_some_and(|table| is_sound(table, &entry)) {
-                return self.read_declaration().map(Some).map_err(|error| self.fail(error));
+            if !table.is_some_and(|table| is_sound(&table.layout, table.declaration.kept, &entry)) {
+                return false;
             }
         }
-        if payload.is_empty() {
-            Ok(Some(Content::Deltas))
-        } else {
-            Err(self.damaged("an entry is malformed"))
-        }
+        payload.is_empty()
     }
 
-    /// A block that is not a run of sound deltas must be one declaration.
+    /// A block that is not a run of sound deltas must be one declaration. This gives its table.
     #[cold]
-    fn read_declaration(&mut self) -> Result<Content> {
+    pub(crate) fn read_declaration(&mut self) -> Result<u32> {
+        self.declare().map_err(|error| self.fail(error))
+    }
+
+    fn declare(&mut self) -> Result<u32> {
         let block = self.journal.current();
         let (number, mut payload) = (block.number, block.payload);
         let entry =
@@ -227,7 +235,7 @@ impl Reader {
                 }
             }
         }
-        Ok(Content::Declaration(id))
+        Ok(id)
     }
 
     #[cold]
@@ -237,20 +245,22 @@ impl Reader {
 
     fn fail(&mut self, error: Error) -> Error {
         self.journal.stop_gating();
-        self.failure.insert(error).clone()
+        Error::clone(self.failure.insert(error.into()))
     }
 }
 
-#[inline]
-fn is_sound(table: &TableInfo, entry: &Entry<'_>) -> bool {
-    let layout = &table.layout;
-    let fits = |row| layout.fits(row);
-    match entry.kind {
-        Kind::Insert => fits(entry.new),
+/// Whether a delta suits a table of this shape, or an event stream if it is not `kept`.
+#[inline(always)]
+pub(crate) fn is_sound(
+    shape: impl Shape,
+    kept: bool,
+    &Entry { kind, old, new, .. }: &Entry<'_>,
+) -> bool {
+    match kind {
+        Kind::Insert => shape.fits(new),
+        Kind::Delete => kept && shape.fits(old),
+        Kind::Update => kept && shape.fits(old) && shape.fits(new) && shape.same_key(old, new),
+        Kind::Truncate => kept,
         Kind::Declare => false,
-        _ if table.is_event_stream() => false,
-        Kind::Delete => fits(entry.old),
-        Kind::Update => fits(entry.old) && fits(entry.new) && layout.same_key(entry.old, entry.new),
-        Kind::Truncate => true,
     }
 }

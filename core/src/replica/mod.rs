@@ -1,5 +1,6 @@
 //! A reader that keeps its own copy of the tables.
 
+mod apply;
 mod quotes;
 mod set;
 mod start;
@@ -8,17 +9,16 @@ mod view;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use self::apply::{Applier, Misfit};
 use self::quotes::QuoteBoard;
 pub use self::quotes::{Quote, Quotes};
 pub use self::set::ReplicaSet;
 use self::view::Publisher;
 pub use self::view::{View, ViewGuard};
-use crate::book::Placement;
 use crate::catalog::Catalog;
-use crate::entry::{Entry, Kind, entries};
-use crate::reader::{Content, POLL_LIMIT};
+use crate::reader::POLL_LIMIT;
 use crate::rows::Source;
-use crate::storage::{Probe, TableState};
+use crate::storage::TableState;
 use crate::{
     Block, Dynamic, EventStream, OrderRow, Position, Reader, ReaderOptions, Result, Row, RowType,
     Rows, Table, TableInfo, Timestamp, WriterState,
@@ -35,6 +35,7 @@ use crate::{
 pub struct Replica {
     pub(crate) reader: Reader,
     pub(crate) tables: Vec<TableState>,
+    applier: Applier,
     reserves: bool,
     publisher: Option<Publisher>,
     quotes: QuoteBoard,
@@ -69,7 +70,7 @@ impl Replica {
     /// `tables` are those of the reader's position.
     pub(crate) fn new(reader: Reader, tables: Vec<TableState>, options: &ReaderOptions) -> Self {
         let (reserves, quotes) = (options.reserves(), QuoteBoard::default());
-        Self { reader, tables, reserves, publisher: None, quotes }
+        Self { reader, tables, applier: Applier::default(), reserves, publisher: None, quotes }
     }
 
     /// A handle of the table of this name. It fails if the writer has not declared the table yet,
@@ -187,24 +188,32 @@ impl Replica {
     }
 
     /// Applies the next block, if one is published.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self) -> Result<bool> {
-        match self.reader.advance()? {
-            None => return Ok(false),
-            Some(Content::Declaration(id)) => self.declare(id),
-            Some(Content::Deltas) => {
-                if let Err(id) = apply_block(&mut self.tables, &self.reader) {
-                    let name = self.tables[id].info.name();
-                    return Err(self
-                        .reader
-                        .damaged(&format!("a delta of {name} does not follow from those before")));
-                }
-                if !self.quotes.is_empty() {
-                    self.quotes.update(Block { reader: &self.reader }, &self.tables);
-                }
+        if !self.reader.advance()? {
+            self.applier.is_behind = false;
+            return Ok(false);
+        }
+        match self.applier.apply(&mut self.tables, &mut self.reader) {
+            Ok(()) if self.quotes.is_empty() => {}
+            Ok(()) => self.quotes.update(Block { reader: &self.reader }, &self.tables),
+            Err(misfit) => self.take_misfit(misfit)?,
+        }
+        self.applier.is_behind = true;
+        Ok(true)
+    }
+
+    #[cold]
+    fn take_misfit(&mut self, misfit: Misfit) -> Result<()> {
+        match misfit {
+            Misfit::Unsound => self.reader.read_declaration().map(|id| self.declare(id)),
+            Misfit::OutOfTurn(id) => {
+                let name = self.tables[id as usize].info.name();
+                Err(self
+                    .reader
+                    .damaged(&format!("a delta of {name} does not follow from those before")))
             }
         }
-        Ok(true)
     }
 
     #[cold]
@@ -216,39 +225,4 @@ impl Replica {
         }
         table.take_place_in(&mut self.tables);
     }
-}
-
-/// Applies the reader's block, or gives the table that one of its deltas does not fit.
-#[inline]
-fn apply_block(tables: &mut [TableState], reader: &Reader) -> Result<(), usize> {
-    for entry in entries(reader.journal.current().payload) {
-        let table = &mut tables[entry.table as usize];
-        let in_turn = std::mem::replace(&mut table.count, entry.count) < entry.count;
-        let wanted = table.info.declaration.kept && reader.selection.has(&table.info, entry.row());
-        if !in_turn || wanted && !apply(table, &entry) {
-            return Err(entry.table as usize);
-        }
-    }
-    Ok(())
-}
-
-/// Applies one delta, unless the table is not as the delta says it was.
-#[inline]
-fn apply(TableState { info, store, .. }: &mut TableState, entry: &Entry<'_>) -> bool {
-    let layout = &info.layout;
-    if entry.kind == Kind::Truncate {
-        store.clear(layout);
-        return true;
-    }
-    match store.probe(layout, entry.row()) {
-        Probe::Vacant(at) if entry.kind == Kind::Insert => {
-            store.insert(layout, at, entry.new, Placement::BY_PRIORITY);
-        }
-        Probe::Found(at) if store.row(layout, at.cell) == entry.old => match entry.kind {
-            Kind::Delete => store.remove(layout, at),
-            _ => _ = store.replace(layout, at.cell, entry.new, Placement::BY_PRIORITY),
-        },
-        _ => return false,
-    }
-    true
 }

@@ -90,9 +90,11 @@ impl RowType for Dynamic {
     type Key = [Value];
     type Words = Vec<u64>;
     const IDENTITY: &'static str = "";
+    const BYTES: usize = 0;
+    const IS_ORDER: bool = false;
 
-    fn exact(_: &[Value], _: &Layout) -> Option<Vec<u64>> {
-        None
+    fn words(_: &[Value]) -> Vec<u64> {
+        Vec::new()
     }
 
     fn encode(

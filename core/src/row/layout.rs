@@ -20,8 +20,9 @@ pub struct Layout {
     pub(crate) prefix: usize,
     /// The words before the tail.
     pub(crate) words: usize,
-    /// The size of a Rust struct whose bytes are all there is to a row, or 0 if there can be none.
-    pub(crate) exact_bytes: usize,
+    /// The size of a Rust struct whose bytes are all there is to a row, or 0 if there can be none,
+    /// and whether that struct is an order.
+    pub(super) exact: (usize, bool),
     pub(crate) variable: bool,
     /// Whether the rows start with an [`Order`], so that the table has books.
     pub(crate) orders: bool,
@@ -68,29 +69,20 @@ impl Layout {
         let instrument = with_offsets(fields).find(|(_, field)| {
             field.name == "instrument" && field.kind == Type::UInt(4) && (field.key || !kept)
         });
+        let orders = kept && own_fields.is_some_and(|own| !own.iter().any(|field| field.key));
         let random = RandomState::new();
         Self {
             prefix,
             words,
-            exact_bytes: if variable || prefix > 0 { 0 } else { schema.bytes() },
+            exact: (if variable || prefix > 0 { 0 } else { schema.bytes() }, orders),
             variable,
-            orders: kept && own_fields.is_some_and(|own| !own.iter().any(|field| field.key)),
+            orders,
             instrument: instrument.map(|(offset, _)| offset),
             key: [key.next().unwrap_or_default(), key.next().unwrap_or_default()],
             more_key: key.collect(),
             key_spans,
             seeds: [0, 1].map(|i| random.hash_one(i)),
             schema,
-        }
-    }
-
-    /// Whether words from another process can be used as a row.
-    #[inline]
-    pub(crate) fn fits(&self, row: &[u64]) -> bool {
-        if self.variable {
-            row.len() >= self.words && self.is_sound(row)
-        } else {
-            row.len() == self.words
         }
     }
 
@@ -113,9 +105,8 @@ impl Layout {
         self.more_key.len() | self.key_spans.len() != 0
     }
 
-    /// The hash of the row's key.
     #[inline]
-    pub(crate) fn hash(&self, row: &[u64]) -> u32 {
+    pub(super) fn hash_any_key(&self, row: &[u64]) -> u32 {
         let [a, b] = self.key.map(|(word, mask)| row[word] & mask);
         let hash = self.hash_pair(a, b);
         if self.has_long_key() { self.hash_long(hash, row) } else { hash }
@@ -141,7 +132,7 @@ impl Layout {
     }
 
     #[inline]
-    pub(crate) fn same_key(&self, a: &[u64], b: &[u64]) -> bool {
+    pub(super) fn same_any_key(&self, a: &[u64], b: &[u64]) -> bool {
         let [first, second] = self.key.map(|(word, mask)| (a[word] ^ b[word]) & mask);
         first | second == 0 && (!self.has_long_key() || self.same_long_key(a, b))
     }

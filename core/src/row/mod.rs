@@ -4,12 +4,14 @@ mod decode;
 mod dynamic;
 mod encode;
 mod layout;
+mod shape;
 mod typed;
 mod value;
 
 pub use dynamic::{Dynamic, Record};
 
 pub(crate) use layout::{Layout, mix};
+pub(crate) use shape::{Exact, Shape};
 pub use typed::{FieldType, Row, RowId, words_of};
 pub use value::Value;
 
@@ -31,9 +33,16 @@ pub trait RowType: sealed::Sealed + 'static {
     #[doc(hidden)]
     const IDENTITY: &'static str;
 
-    /// The row's words, if they are exactly the table's. Their length is then a constant.
+    /// The size of the Rust struct, or 0 if there is none.
     #[doc(hidden)]
-    fn exact(row: Self::Input<'_>, layout: &Layout) -> Option<Self::Words>;
+    const BYTES: usize;
+
+    #[doc(hidden)]
+    const IS_ORDER: bool;
+
+    /// The bytes of the Rust struct, as words.
+    #[doc(hidden)]
+    fn words(row: Self::Input<'_>) -> Self::Words;
 
     /// Writes the row to `out`. The fields after the first `known` come from `old`, or are zero.
     #[doc(hidden)]

@@ -55,6 +55,9 @@ pub trait Row: Pod {
     #[doc(hidden)]
     const IDENTITY: &'static str;
 
+    #[doc(hidden)]
+    const IS_ORDER: bool;
+
     /// The fields, in order.
     fn fields() -> Vec<Field>;
 
@@ -88,10 +91,12 @@ impl<R: Row> RowType for R {
     type Key = R::Key;
     type Words = R::Words;
     const IDENTITY: &'static str = R::IDENTITY;
+    const BYTES: usize = size_of::<R>();
+    const IS_ORDER: bool = R::IS_ORDER;
 
     #[inline]
-    fn exact(row: R, layout: &Layout) -> Option<R::Words> {
-        (layout.exact_bytes == size_of::<R>()).then(|| words_of(&row))
+    fn words(row: R) -> R::Words {
+        words_of(&row)
     }
 
     fn encode(

@@ -46,12 +46,6 @@ impl Buffer {
         Some(Self { start: start.cast(), words })
     }
 
-    /// Ends the process if the memory cannot be had, as a `Vec` does.
-    pub(super) fn new(words: usize) -> Self {
-        Self::try_new(words)
-            .unwrap_or_else(|| alloc::handle_alloc_error(layout(words).expect("a size that fits")))
-    }
-
     /// The start, for an owner that never borrows the buffer as a slice.
     pub(super) fn start(&self) -> NonNull<u64> {
         self.start

@@ -1,34 +1,69 @@
 //! A hash index from keys to the cells of a slab.
 //!
-//! It probes linearly and is at most half full. A bucket holds a key's hash beside its cell, so
-//! neither a miss, a removal nor growth reads a row. Removal shifts later entries back instead of
-//! leaving tombstones, so steady churn never forces a rebuild.
+//! Entries lie in *groups* of six, two groups to a cache line, and a group holds two on average. Each
+//! entry has a tag of seven bits from its hash, and one word holds all six tags. So a search, an
+//! insertion or a removal nearly always touches one line and takes no branch that could go either way.
+//!
+//! An entry whose group is full goes on to the next. Each group counts the entries that have passed
+//! it, which tells a search when to stop, so there are no tombstones and churn never forces a rebuild.
+
+use bytemuck::{Pod, Zeroable};
 
 use super::{Cells, Column, Frozen};
 
-const EMPTY: u64 = 0;
+const ENTRIES_PER_GROUP: usize = 2;
+/// The lowest bit of each tag, and the highest, which is set in every tag that is in use.
+const LOW_BITS: u64 = 0x0101_0101_0101;
+const HIGH_BITS: u64 = LOW_BITS << 7;
+const ONE_PASSED: u64 = 1 << 48;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Group {
+    /// Six tags, and above them the count of entries that have passed.
+    control: u64,
+    cells: [u32; 6],
+}
+
+const GROUP_WORDS: usize = size_of::<Group>() / 8;
+
+impl Group {
+    /// The high bit of every tag that is that of `hash`, and rarely of another that is in use.
+    #[inline(always)]
+    fn candidates(&self, hash: u32) -> u64 {
+        let differences = self.control ^ (tag(hash) * LOW_BITS);
+        differences.wrapping_sub(LOW_BITS) & !differences & HIGH_BITS
+    }
+}
+
+#[inline(always)]
+fn tag(hash: u32) -> u64 {
+    u64::from(hash as u8 | 0x80)
+}
+
+#[inline(always)]
+fn first_lane(high_bits: u64) -> usize {
+    (high_bits.trailing_zeros() as usize / 8).min(5)
+}
 
 #[derive(Debug)]
 pub(crate) struct Index<C = Column> {
-    buckets: C,
-    mask: u32,
-    /// How many more entries it takes before it must grow.
-    room: u32,
+    groups: C,
+    count: u32,
 }
 
-/// Where an entry is. It holds until the index next changes.
+/// Where an entry is. It holds until that entry is removed or the index grows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Found {
     pub(crate) cell: u32,
-    bucket: u32,
+    hash: u32,
+    group: u32,
+    lane: u32,
 }
 
-/// Where an entry would go. It holds until the index next changes.
+/// The hash of a key that has no entry.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Vacant {
-    hash: u32,
-    bucket: u32,
-}
+pub(crate) struct Vacant(pub(super) u32);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Probe {
@@ -37,7 +72,7 @@ pub(crate) enum Probe {
 }
 
 impl Probe {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn found(self) -> Option<Found> {
         match self {
             Self::Found(found) => Some(found),
@@ -46,111 +81,100 @@ impl Probe {
     }
 }
 
-#[inline]
-fn hash_of(entry: u64) -> u32 {
-    (entry >> 32) as u32
-}
-
 impl<C: Cells> Index<C> {
+    #[inline(always)]
+    fn home(&self, hash: u32) -> u32 {
+        ((u64::from(hash) * u64::from(self.count)) >> 32) as u32
+    }
+
+    #[inline(always)]
+    fn next(&self, group: u32) -> u32 {
+        if group + 1 == self.count { 0 } else { group + 1 }
+    }
+
     /// Looks for the cell that has `hash` and `matches`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn probe(&self, hash: u32, mut matches: impl FnMut(u32) -> bool) -> Probe {
-        let mut bucket = hash & self.mask;
+        let home = self.home(hash);
+        let mut group = home;
         loop {
-            let entry = *self.buckets.get::<u64>(bucket);
-            if entry == EMPTY {
-                return Probe::Vacant(Vacant { hash, bucket });
+            let entries = self.groups.whole::<Group>(group);
+            let mut candidates = entries.candidates(hash);
+            while candidates != 0 {
+                let lane = first_lane(candidates);
+                let cell = entries.cells[lane];
+                if matches(cell) {
+                    return Probe::Found(Found { cell, hash, group, lane: lane as u32 });
+                }
+                candidates &= candidates - 1;
             }
-            let cell = entry as u32 - 1;
-            if hash_of(entry) == hash && matches(cell) {
-                return Probe::Found(Found { cell, bucket });
+            if entries.control < ONE_PASSED || self.next(group) == home {
+                return Probe::Vacant(Vacant(hash));
             }
-            bucket = bucket.wrapping_add(1) & self.mask;
+            group = self.next(group);
         }
     }
 
     /// Finds the entry of a cell that is known to have one.
-    #[inline]
     pub(crate) fn locate(&self, hash: u32, cell: u32) -> Found {
         self.probe(hash, |candidate| candidate == cell).found().expect("the cell is indexed")
     }
 }
 
 impl Index {
-    pub(crate) fn new() -> Self {
-        Self { buckets: Column::new(2, 1), mask: 1, room: 1 }
+    /// An empty index for `capacity` entries.
+    pub(crate) fn try_new(capacity: usize) -> Option<Self> {
+        let count = capacity.div_ceil(ENTRIES_PER_GROUP).max(1);
+        Some(Self { groups: Column::try_new(count, GROUP_WORDS)?, count: count.try_into().ok()? })
     }
 
-    fn capacity(&self) -> usize {
-        self.mask as usize / 2 + 1
-    }
-
-    /// Makes room for `capacity` entries in all, or gives `None` and stays as it was.
-    pub(crate) fn reserve(&mut self, capacity: usize) -> Option<()> {
-        if capacity > self.capacity() {
-            let buckets = capacity.checked_mul(2)?.checked_next_power_of_two()?;
-            self.move_into(u32::try_from(buckets - 1).ok()?, Column::try_new(buckets, 1)?);
-        }
-        Some(())
-    }
-
-    fn move_into(&mut self, mask: u32, buckets: Column) {
-        let old = std::mem::replace(self, Self { buckets, mask, room: mask / 2 + 1 });
-        for bucket in 0..=old.mask {
-            let entry = *old.buckets.get::<u64>(bucket);
-            if entry != EMPTY {
-                self.insert_anew(hash_of(entry), entry as u32 - 1);
-            }
-        }
-    }
-
-    #[inline]
-    pub(crate) fn insert(&mut self, Vacant { hash, bucket }: Vacant, cell: u32) {
-        if self.room == 0 {
-            return self.grow_and_insert(hash, cell);
-        }
-        *self.buckets.get_mut(bucket) = u64::from(hash) << 32 | u64::from(cell + 1);
-        self.room -= 1;
-    }
-
-    fn insert_anew(&mut self, hash: u32, cell: u32) {
-        if let Probe::Vacant(vacant) = self.probe(hash, |_| false) {
-            self.insert(vacant, cell);
-        }
-    }
-
-    #[cold]
-    fn grow_and_insert(&mut self, hash: u32, cell: u32) {
-        self.move_into(2 * self.mask + 1, Column::new(4 * self.capacity(), 1));
-        self.insert_anew(hash, cell);
-    }
-
-    #[inline]
-    pub(crate) fn remove(&mut self, found: Found) {
-        let (mut hole, mut bucket) = (found.bucket, found.bucket);
+    #[inline(always)]
+    pub(super) fn insert(&mut self, hash: u32, cell: u32) {
+        let mut group = self.home(hash);
         loop {
-            bucket = bucket.wrapping_add(1) & self.mask;
-            let entry = *self.buckets.get::<u64>(bucket);
-            if entry == EMPTY {
-                break;
+            let entries = self.groups.whole_mut::<Group>(group);
+            let free = !entries.control & HIGH_BITS;
+            if free != 0 {
+                let lane = first_lane(free);
+                entries.control |= tag(hash) << (8 * lane);
+                entries.cells[lane] = cell;
+                return;
             }
-            // An entry may move back to the hole only if that is not before its own first bucket.
-            let distance_from = |from: u32| bucket.wrapping_sub(from) & self.mask;
-            if distance_from(hash_of(entry)) >= distance_from(hole) {
-                *self.buckets.get_mut(hole) = entry;
-                hole = bucket;
-            }
+            // Hashes are seeded at random, so 65,536 entries never pass one group.
+            entries.control += ONE_PASSED;
+            group = self.next(group);
         }
-        *self.buckets.get_mut(hole) = EMPTY;
-        self.room += 1;
     }
 
-    pub(crate) fn thaw(&mut self) {
-        self.buckets.thaw();
+    #[inline(always)]
+    pub(super) fn remove(&mut self, Found { hash, group, lane, .. }: Found) {
+        self.groups.whole_mut::<Group>(group).control &= !(0xff << (8 * lane));
+        let mut passed = self.home(hash);
+        while passed != group {
+            self.groups.whole_mut::<Group>(passed).control -= ONE_PASSED;
+            passed = self.next(passed);
+        }
     }
 
-    pub(crate) fn freeze(&mut self) -> Index<Frozen> {
-        Index { buckets: self.buckets.freeze(), mask: self.mask, room: self.room }
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, hash: u32) {
+        self.groups.prefetch(self.home(hash));
+    }
+
+    /// The cell that most likely has `hash`, found without reading any. It is 0 if none does.
+    #[inline(always)]
+    pub(crate) fn guess(&self, hash: u32) -> u32 {
+        let entries = self.groups.whole::<Group>(self.home(hash));
+        let candidates = entries.candidates(hash);
+        std::hint::select_unpredictable(candidates != 0, entries.cells[first_lane(candidates)], 0)
+    }
+
+    pub(super) fn thaw(&mut self) {
+        self.groups.thaw();
+    }
+
+    pub(super) fn freeze(&mut self) -> Index<Frozen> {
+        Index { groups: self.groups.freeze(), count: self.count }
     }
 }
 
@@ -160,18 +184,25 @@ mod tests {
 
     #[test]
     fn entries_that_collide_and_wrap_around_are_found_after_any_removals() {
-        let hash = |cell: u32| u32::MAX - cell % 5;
-        let (mut index, mut present) = (Index::new(), [false; 40]);
+        let hash = |cell: u32| u32::MAX - cell % 5 - ((cell % 3) << 27);
+        let (mut index, mut present) = (Index::try_new(40).unwrap(), [false; 40]);
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let cell = random.u32(..40);
-            let probe = index.probe(hash(cell), |candidate| candidate == cell);
+            let probe = index.probe(hash(cell), |candidate| {
+                assert!(present[candidate as usize]);
+                candidate == cell
+            });
             assert_eq!(probe.found().is_some(), present[cell as usize]);
             match probe {
                 Probe::Found(found) => index.remove(found),
-                Probe::Vacant(vacant) => index.insert(vacant, cell),
+                Probe::Vacant(Vacant(hash)) => index.insert(hash, cell),
             }
             present[cell as usize] ^= true;
         }
+        for cell in (0..40).filter(|&cell| present[cell as usize]) {
+            index.remove(index.locate(hash(cell), cell));
+        }
+        assert!((0..index.count).all(|group| index.groups.whole::<Group>(group).control == 0));
     }
 }

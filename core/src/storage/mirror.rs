@@ -147,7 +147,7 @@ impl Mirror {
     }
 
     /// Notes that a cell is about to be written.
-    #[inline]
+    #[cold]
     pub(super) fn touch(&mut self, cell: u32) {
         let leaf = cell >> self.shape.leaf_bits;
         if !std::mem::replace(&mut self.is_dirty[leaf as usize], true) {
@@ -240,7 +240,8 @@ impl Mirror {
     }
 
     fn add_pages(&mut self, pages: usize) {
-        let buffer = Buffer::new(pages * self.page_words);
+        let buffer =
+            Buffer::try_new(pages * self.page_words).unwrap_or_else(|| super::out_of_memory());
         for index in (0..pages).rev() {
             // SAFETY: the page lies in the new buffer, which is aligned to a cache line as
             // `page_words` is, and which the arena keeps in place for as long as any version.

@@ -8,11 +8,25 @@ mod buffer;
 mod column;
 mod heap;
 mod index;
+mod map;
 mod mirror;
+mod prefetch;
 mod slab;
+mod state;
 mod store;
 
 pub(crate) use column::{Cells, Column, Frozen};
 pub(crate) use index::{Found, Index, Probe, Vacant};
+pub(crate) use map::Map;
+pub use prefetch::PREFETCH_BATCH;
+pub(crate) use prefetch::Prefetcher;
 pub(crate) use slab::{MAX_CELLS, NONE, Slab};
-pub(crate) use store::{Store, TableState};
+pub(crate) use state::TableState;
+pub(crate) use store::Store;
+
+/// Ends the process, as a `Vec` does, when a table that must grow cannot.
+#[cold]
+fn out_of_memory() -> ! {
+    eprintln!("deltabus: a table cannot grow, for lack of memory");
+    std::process::abort()
+}

@@ -1,8 +1,10 @@
-//! Cells that keep their index for as long as they are in use.
+//! Cells that keep their number for as long as they are in use.
+
+use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Cells, Column, Frozen};
+use super::{Cells, Column, Frozen, out_of_memory};
 
 /// No cell.
 pub(crate) const NONE: u32 = u32::MAX;
@@ -57,20 +59,25 @@ impl<C: Cells> Slab<C> {
 }
 
 impl Slab {
-    /// An empty slab of cells of at least `words`.
+    /// An empty slab of cells of at least `words`, with room for none.
     pub(crate) fn new(words: usize) -> Self {
-        Self {
-            cells: Column::new(0, stride(words)),
-            capacity: 0,
-            high_water: 0,
-            len: 0,
-            free: NONE,
-        }
+        let cells = Column::try_new(0, stride(words)).unwrap_or_else(|| out_of_memory());
+        Self { cells, capacity: 0, high_water: 0, len: 0, free: NONE }
+    }
+
+    pub(crate) fn capacity(&self) -> usize {
+        self.capacity as usize
+    }
+
+    /// The capacity to grow to, if there is no room for another cell.
+    #[inline(always)]
+    pub(crate) fn next_capacity(&self) -> Option<usize> {
+        (self.len == self.capacity).then(|| (2 * self.capacity()).clamp(1, MAX_CELLS))
     }
 
     /// Makes room for `capacity` cells in all, or gives `None` and stays as it was.
     pub(crate) fn reserve(&mut self, capacity: usize) -> Option<()> {
-        if capacity > self.capacity as usize {
+        if capacity > self.capacity() {
             let stride = self.cells.stride();
             self.cells
                 .grow_into(Column::try_new((capacity <= MAX_CELLS).then_some(capacity)?, stride)?);
@@ -79,37 +86,20 @@ impl Slab {
         Some(())
     }
 
-    /// Takes a cell. Apart from its first four bytes, it holds what it last did.
-    #[inline]
+    /// Takes a cell, for which there is room. Apart from its first four bytes, it holds what it
+    /// last did.
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> u32 {
-        let reused = self.free != NONE;
-        let cell = if reused { self.free } else { self.take_fresh() };
+        let is_fresh = self.free == NONE;
+        let cell = select_unpredictable(is_fresh, self.high_water, self.free);
         let next = std::mem::replace(&mut self.cells.get_mut::<Start>(cell).state, IN_USE);
-        if reused {
-            self.free = next;
-        }
+        self.free = select_unpredictable(is_fresh, NONE, next);
+        self.high_water += u32::from(is_fresh);
         self.len += 1;
         cell
     }
 
-    #[inline]
-    fn take_fresh(&mut self) -> u32 {
-        if self.high_water == self.capacity {
-            self.grow();
-        }
-        self.high_water += 1;
-        self.high_water - 1
-    }
-
-    #[cold]
-    fn grow(&mut self) {
-        let capacity = (2 * self.capacity as usize).clamp(1, MAX_CELLS);
-        assert!(capacity > self.len(), "a slab has at most {MAX_CELLS} cells");
-        self.cells.grow_into(Column::new(capacity, self.cells.stride()));
-        self.capacity = capacity as u32;
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(crate) fn release(&mut self, cell: u32) {
         self.cells.get_mut::<Start>(cell).state = std::mem::replace(&mut self.free, cell);
         self.len -= 1;

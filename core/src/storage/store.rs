@@ -8,59 +8,61 @@
 //! orders         | slab's word, level | previous, next | row ...
 //! ```
 
-use std::sync::Arc;
-
 use super::heap::Heap;
-use super::{Cells, Column, Found, Frozen, Index, NONE, Probe, Slab, Vacant};
+use super::{Cells, Column, Found, Frozen, Map, NONE, Probe, Vacant};
+use crate::Order;
 use crate::book::{Ladders, Placement, QUEUE_WORDS};
-use crate::row::Layout;
-use crate::{Order, TableInfo};
-
-/// A table or an event stream in a writer, a replica or a view.
-#[derive(Debug)]
-pub(crate) struct TableState<C = Column> {
-    pub(crate) info: Arc<TableInfo>,
-    /// The `modifyCount` of the last attempt that is known.
-    pub(crate) count: u64,
-    /// It stays empty for an event stream, and for a table that a replica has not selected.
-    pub(crate) store: Store<C>,
-}
+use crate::row::{Layout, Shape};
 
 #[derive(Debug)]
 pub(crate) struct Store<C = Column> {
-    pub(crate) slots: Slab<C>,
-    index: Index<C>,
+    pub(crate) slots: Map<C>,
     heap: Heap<C>,
     pub(crate) ladders: Option<Ladders<C>>,
 }
 
 /// The words of a slot before its row.
-#[inline]
-fn offset(layout: &Layout) -> usize {
-    if layout.orders { QUEUE_WORDS } else { 1 }
+#[inline(always)]
+fn offset(shape: impl Shape) -> usize {
+    if shape.is_orders() { QUEUE_WORDS } else { 1 }
+}
+
+#[inline(always)]
+fn row<'a, C: Cells>(slots: &'a C, heap: &'a Heap<C>, shape: impl Shape, slot: u32) -> &'a [u64] {
+    if shape.is_variable() {
+        return heap.get(slots.words(slot, 2)[1]);
+    }
+    &slots.words(slot, offset(shape) + shape.words())[offset(shape)..]
+}
+
+/// The books of a table of orders. For an exact shape, whether there are any is a constant.
+#[inline(always)]
+fn books(ladders: &mut Option<Ladders>, shape: impl Shape) -> Option<&mut Ladders> {
+    ladders.as_mut().filter(|_| shape.is_orders())
 }
 
 impl<C: Cells> Store<C> {
     #[inline]
-    pub(crate) fn row(&self, layout: &Layout, slot: u32) -> &[u64] {
-        if layout.variable {
-            return self.heap.get(self.slots.cells.words(slot, 2)[1]);
-        }
-        &self.slots.cells.words(slot, offset(layout) + layout.words)[offset(layout)..]
+    pub(crate) fn len(&self) -> usize {
+        self.slots.slab.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn row(&self, shape: impl Shape, slot: u32) -> &[u64] {
+        row(self.slots.cells(), &self.heap, shape, slot)
     }
 
     /// Looks for the row with the same key as `row`.
-    #[inline]
-    pub(crate) fn probe(&self, layout: &Layout, row: &[u64]) -> Probe {
-        self.index.probe(layout.hash(row), |slot| layout.same_key(self.row(layout, slot), row))
+    #[inline(always)]
+    pub(crate) fn probe(&self, shape: impl Shape, row: &[u64]) -> Probe {
+        self.slots.index.probe(shape.hash(row), |slot| shape.same_key(self.row(shape, slot), row))
     }
 }
 
 impl Store {
     pub(crate) fn new(layout: &Layout) -> Self {
         Self {
-            slots: Slab::new(offset(layout) + if layout.variable { 1 } else { layout.words }),
-            index: Index::new(),
+            slots: Map::new(offset(layout) + if layout.variable { 1 } else { layout.words }),
             heap: Heap::default(),
             ladders: layout.orders.then(Ladders::new),
         }
@@ -68,90 +70,60 @@ impl Store {
 
     /// Makes room for `rows`, and changes none. Orders that may not grow get room for a level
     /// each; others for one level to eight orders, or to one in a small table.
-    pub(crate) fn reserve(&mut self, rows: usize, grows: bool) -> Option<()> {
+    pub(crate) fn reserve(&mut self, layout: &Layout, rows: usize, grows: bool) -> Option<()> {
         let levels = if grows { rows.min(1 << 12).max(rows / 8) } else { rows };
-        self.slots.reserve(rows)?;
-        self.index.reserve(rows)?;
-        self.ladders.as_mut().map_or(Some(()), |ladders| ladders.reserve(levels))
+        self.slots
+            .reserve(rows, |slots, slot| layout.hash(row(slots, &self.heap, layout, slot)))?;
+        self.ladders.as_mut().map_or(Some(()), |ladders| ladders.reserve(layout, levels))
     }
 
     /// Adds a row whose key was just probed for. An order gives the priority that it has now.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn insert(
         &mut self,
-        layout: &Layout,
+        shape: impl Shape,
         at: Vacant,
-        row: &[u64],
+        new: &[u64],
         place: Placement,
     ) -> Option<u64> {
-        let slot = self.slots.take();
-        self.index.insert(at, slot);
-        self.write(layout, slot, row);
-        Some(self.ladders.as_mut()?.link(layout, &mut self.slots, slot, Order::of(row), place))
+        let slot =
+            self.slots.take(at, |slots, slot| shape.hash(row(slots, &self.heap, shape, slot)));
+        self.write(shape, slot, new);
+        let ladders = books(&mut self.ladders, shape)?;
+        Some(ladders.link(shape.layout(), &mut self.slots.slab, slot, Order::of(new), place))
     }
 
-    /// Replaces a row by one with the same key. An order that moves gives its new priority.
-    #[inline]
-    pub(crate) fn replace(
-        &mut self,
-        layout: &Layout,
-        slot: u32,
-        row: &[u64],
-        place: Placement,
-    ) -> Option<u64> {
-        let mut requeued = None;
-        if let Some(ladders) = &mut self.ladders
-            && (place == Placement::Back
-                || !ladders.resize_in_place(&self.slots, slot, Order::of(row)))
-        {
-            ladders.unlink(layout, &mut self.slots, slot);
-            requeued = Some(());
+    /// Replaces a row by one with the same key. An order goes where its priority puts it, which is
+    /// probably behind the one in the slot `hint`.
+    #[inline(always)]
+    pub(crate) fn replace(&mut self, shape: impl Shape, slot: u32, new: &[u64], hint: u32) {
+        let moves = books(&mut self.ladders, shape).is_some_and(|ladders| {
+            !ladders.resize_in_place(&self.slots.slab, slot, Order::of(new))
+        });
+        self.release_heap(shape, slot);
+        if moves {
+            return self.requeue(shape.layout(), slot, new, hint);
         }
-        self.release_heap(layout, slot);
-        self.write(layout, slot, row);
-        let ladders = requeued.and(self.ladders.as_mut())?;
-        Some(ladders.link(layout, &mut self.slots, slot, Order::of(row), place))
+        self.write(shape, slot, new);
     }
 
-    #[inline]
-    pub(crate) fn remove(&mut self, layout: &Layout, at: Found) {
-        if let Some(ladders) = &mut self.ladders {
-            ladders.unlink(layout, &mut self.slots, at.cell);
+    #[inline(never)]
+    fn requeue(&mut self, layout: &Layout, slot: u32, new: &[u64], hint: u32) {
+        self.ladders.iter_mut().for_each(|books| books.unlink(layout, &mut self.slots.slab, slot));
+        self.write(layout, slot, new);
+        let (order, place) = (Order::of(new), Placement::ByPriority { hint });
+        for books in &mut self.ladders.iter_mut() {
+            books.link(layout, &mut self.slots.slab, slot, order, place);
         }
-        self.release_heap(layout, at.cell);
-        self.index.remove(at);
-        self.slots.release(at.cell);
     }
 
-    /// Where the index has a slot that is in use.
-    pub(crate) fn locate(&self, layout: &Layout, slot: u32) -> Found {
-        self.index.locate(layout.hash(self.row(layout, slot)), slot)
-    }
-
-    /// The slot ahead of an order in its queue, or [`NONE`].
-    #[inline]
-    pub(crate) fn ahead_of(&self, slot: u32) -> u32 {
-        if self.ladders.is_some() { crate::book::ahead_of(&self.slots, slot) } else { NONE }
-    }
-
-    /// Removes every row, and keeps the memory.
-    pub(crate) fn clear(&mut self, layout: &Layout) {
-        let mut from = 0;
-        while let Some(slot) = self.slots.next_in_use(from) {
-            self.remove(layout, self.locate(layout, slot));
-            from = slot + 1;
+    #[inline(always)]
+    pub(crate) fn remove(&mut self, shape: impl Shape, at: Found) {
+        if let Some(ladders) = books(&mut self.ladders, shape) {
+            ladders.unlink(shape.layout(), &mut self.slots.slab, at.cell);
         }
-        self.slots.rewind();
-    }
-
-    /// Every row, orders in the order of their queues, so that adding them again is cheap.
-    pub(crate) fn rows_in_order<'a>(
-        &'a self,
-        layout: &'a Layout,
-    ) -> impl Iterator<Item = &'a [u64]> {
-        let queued = self.ladders.iter().flat_map(|ladders| ladders.all_orders(&self.slots));
-        let others = self.ladders.is_none().then(|| self.slots.in_use()).into_iter().flatten();
-        queued.chain(others).map(|slot| self.row(layout, slot))
+        self.release_heap(shape, at.cell);
+        self.slots.release(at);
     }
 
     /// Adds a row as it is, unless its key is taken.
@@ -162,9 +134,48 @@ impl Store {
         true
     }
 
+    /// Where the index has a slot that is in use.
+    pub(crate) fn locate(&self, layout: &Layout, slot: u32) -> Found {
+        self.slots.index.locate(layout.hash(self.row(layout, slot)), slot)
+    }
+
+    /// The slot ahead of an order in its queue, or [`NONE`].
+    #[inline(always)]
+    pub(crate) fn ahead_of(&self, shape: impl Shape, slot: u32) -> u32 {
+        if shape.is_orders() { crate::book::ahead_of(&self.slots.slab, slot) } else { NONE }
+    }
+
+    /// The priority that the order in `slot` would get at the back of the queue of `new`.
+    pub(crate) fn priority_at_back(&self, layout: &Layout, slot: u32, new: &Order) -> u64 {
+        let ladders = self.ladders.as_ref().expect("the rows are orders");
+        ladders.priority_at_back(layout, &self.slots.slab, slot, new)
+    }
+
+    /// Removes every row, and keeps the memory.
+    pub(crate) fn clear(&mut self, layout: &Layout) {
+        let mut from = 0;
+        while let Some(slot) = self.slots.slab.next_in_use(from) {
+            self.remove(layout, self.locate(layout, slot));
+            from = slot + 1;
+        }
+        self.slots.slab.rewind();
+    }
+
+    /// Every row, orders in the order of their queues, so that adding them again is cheap.
+    pub(crate) fn rows_in_order<'a>(
+        &'a self,
+        layout: &'a Layout,
+    ) -> impl Iterator<Item = &'a [u64]> {
+        let slots = &self.slots.slab;
+        let queued = self.ladders.iter().flat_map(|ladders| ladders.all_orders(slots));
+        let others = self.ladders.is_none().then(|| slots.in_use()).into_iter().flatten();
+        queued.chain(others).map(move |slot| self.row(layout, slot))
+    }
+
     /// The same rows, which have the layout `old`, in the layout `new`.
-    fn widened(&self, old: &Layout, new: &Layout) -> Self {
+    pub(super) fn widened(&self, old: &Layout, new: &Layout) -> Self {
         let (mut store, mut wide) = (Self::new(new), Vec::new());
+        let _ = store.reserve(new, self.len(), true);
         for row in self.rows_in_order(old) {
             new.widen(old, row, &mut wide);
             store.restore(new, &wide);
@@ -176,7 +187,6 @@ impl Store {
     pub(crate) fn freeze(&mut self, reused: Option<Store<Frozen>>) -> Store<Frozen> {
         Store {
             slots: self.slots.freeze(),
-            index: self.index.freeze(),
             heap: self.heap.freeze(reused.map(|store| store.heap).unwrap_or_default()),
             ladders: self.ladders.as_mut().map(Ladders::freeze),
         }
@@ -184,55 +194,25 @@ impl Store {
 
     /// Stops noting changes for the next freeze.
     pub(crate) fn thaw(&mut self) {
-        self.slots.cells.thaw();
-        self.index.thaw();
+        self.slots.thaw();
         self.heap.thaw();
         self.ladders.iter_mut().for_each(Ladders::thaw);
     }
 
-    #[inline]
-    fn write(&mut self, layout: &Layout, slot: u32, row: &[u64]) {
-        if layout.variable {
-            self.slots.cells.words_mut(slot, 2)[1] = self.heap.put(row);
+    #[inline(always)]
+    fn write(&mut self, shape: impl Shape, slot: u32, row: &[u64]) {
+        let (cells, offset) = (self.slots.cells_mut(), offset(shape));
+        if shape.is_variable() {
+            cells.words_mut(slot, 2)[1] = self.heap.put(row);
         } else {
-            let offset = offset(layout);
-            self.slots.cells.words_mut(slot, offset + row.len())[offset..].copy_from_slice(row);
+            cells.words_mut(slot, offset + shape.words())[offset..].copy_from_slice(row);
         }
     }
 
-    #[inline]
-    fn release_heap(&mut self, layout: &Layout, slot: u32) {
-        if layout.variable {
-            self.heap.release(self.slots.cells.words(slot, 2)[1]);
-        }
-    }
-}
-
-impl TableState {
-    /// The table as `info` declares it, with the rows of its earlier self if it has one.
-    pub(crate) fn declared(earlier: Option<&Self>, info: Arc<TableInfo>) -> Self {
-        // A layout has its own hash seeds, so the rows are indexed anew even if no field is new.
-        let (store, count) = match earlier {
-            Some(earlier) => {
-                (earlier.store.widened(&earlier.info.layout, &info.layout), earlier.count)
-            }
-            None => (Store::new(&info.layout), 0),
-        };
-        Self { info, count, store }
-    }
-
-    /// Makes room for `rows` on the word of another process, so within a limit. Without the memory
-    /// the table can still grow as far as the rows that really come.
-    pub(crate) fn reserve_on_trust(&mut self, rows: usize) {
-        const MAX_BYTES: usize = 4 << 30;
-        let _ = self.store.reserve(rows.min(MAX_BYTES / (self.info.layout.words * 8)), true);
-    }
-
-    /// Puts the table at its id in `tables`.
-    pub(crate) fn take_place_in(self, tables: &mut Vec<Self>) {
-        match tables.get_mut(self.info.id as usize) {
-            Some(earlier) => *earlier = self,
-            None => tables.push(self),
+    #[inline(always)]
+    fn release_heap(&mut self, shape: impl Shape, slot: u32) {
+        if shape.is_variable() {
+            self.heap.release(self.slots.cells().words(slot, 2)[1]);
         }
     }
 }

@@ -5,6 +5,7 @@
 
 use super::log::Log;
 use crate::entry::{Entry, Kind};
+use crate::row::Shape;
 use crate::storage::TableState;
 
 /// A change that has been swallowed by a later one, or a bucket without a change.
@@ -57,9 +58,9 @@ impl Coalescer {
                 self.truncated.push(entry.table);
             } else if !info.is_event_stream() {
                 let same_key = |later: Entry<'_>| {
-                    later.table == entry.table && info.layout.same_key(later.row(), entry.row())
+                    later.table == entry.table && (&info.layout).same_key(later.row(), entry.row())
                 };
-                let mut bucket = info.layout.hash(entry.row()) as usize & mask;
+                let mut bucket = (&info.layout).hash(entry.row()) as usize & mask;
                 while self.buckets[bucket] != GONE
                     && !same_key(log.entry(self.buckets[bucket] as usize))
                 {

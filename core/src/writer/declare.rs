@@ -7,7 +7,7 @@ use deltabus_journal::codec::Encoder;
 use super::Writer;
 use crate::catalog::{Catalog, Declaration};
 use crate::entry::{Entry, Kind};
-use crate::storage::{MAX_CELLS, Store, TableState};
+use crate::storage::{MAX_CELLS, TableState};
 use crate::table::Handle;
 use crate::{Dynamic, Error, EventStream, Result, Row, Schema, Table, TableOptions};
 
@@ -94,26 +94,26 @@ impl Writer {
             wanted.capacity = capacity.max(stored.capacity);
         }
         let out_of_memory = || Error::OutOfMemory { table: name.into(), capacity };
-        let reserve =
-            |store: &mut Store| store.reserve(capacity, !options.fixed).ok_or_else(out_of_memory);
+        let reserve = |table: &mut TableState| {
+            table.reserve(capacity, !options.fixed).ok_or_else(out_of_memory)
+        };
 
         let id = existing.as_ref().map_or(self.catalog.tables.len() as u32, |table| table.id);
         if existing.is_some_and(|table| table.declaration == wanted) {
-            reserve(&mut self.draft.tables[id as usize].store)?;
+            reserve(&mut self.draft.tables[id as usize])?;
         } else {
             // All that can fail comes before the block, so that a failure changes nothing.
             let mut catalog = self.catalog.clone();
             let info = Arc::clone(catalog.declare(id, self.position().block() + 1, wanted)?);
             let mut table = TableState::declared(self.draft.tables.get(id as usize), info);
-            reserve(&mut table.store)?;
+            reserve(&mut table)?;
             table.reserve_on_trust(table.info.declaration.capacity);
             self.publish_declaration(&catalog, id)?;
             self.catalog = catalog;
             table.take_place_in(&mut self.draft.tables);
-            self.draft.limits.resize(self.draft.tables.len(), MAX_CELLS);
         }
         if options.capacity.is_some() {
-            self.draft.limits[id as usize] = if options.fixed { capacity } else { MAX_CELLS };
+            self.draft.tables[id as usize].limit = if options.fixed { capacity } else { MAX_CELLS };
         }
         Ok(Handle::new(&self.catalog.tables[id as usize], schema.fields().len()))
     }

@@ -3,6 +3,7 @@
 //! A change goes into its table at once, so the block reads its own writes. The log has its old and
 //! new rows, which is all it takes to undo it. When nothing coalesces, the log is the payload.
 
+use super::change::Sink;
 use crate::book::Placement;
 use crate::entry::{Entry, Kind};
 use crate::storage::{Probe, TableState};
@@ -19,6 +20,14 @@ struct Change {
 pub(super) struct Log {
     words: Vec<u64>,
     changes: Vec<Change>,
+}
+
+impl Sink for &mut Log {
+    #[inline(always)]
+    fn push(self, entry: Entry<'_>, was_behind: u32) {
+        self.changes.push(Change { start: self.words.len(), was_behind });
+        entry.write(&mut self.words);
+    }
 }
 
 impl Log {
@@ -40,17 +49,10 @@ impl Log {
         Entry::take(&mut &self.words[self.changes[index].start..]).expect("this log wrote it")
     }
 
+    /// The last row of the last change, which has this many words.
     #[inline]
-    pub(super) fn push(&mut self, entry: Entry<'_>, was_behind: u32) {
-        self.changes.push(Change { start: self.words.len(), was_behind });
-        entry.write(&mut self.words);
-    }
-
-    /// The new row of the last change, which has this many words.
-    #[inline]
-    pub(super) fn last_row_mut(&mut self, words: usize) -> &mut [u64] {
-        let start = self.words.len() - words;
-        &mut self.words[start..]
+    pub(super) fn last_row(&self, words: usize) -> &[u64] {
+        &self.words[self.words.len() - words..]
     }
 
     #[inline]
@@ -73,7 +75,7 @@ impl Log {
             let place = Placement::ByPriority { hint };
             match store.probe(layout, entry.row()) {
                 Probe::Found(at) if entry.kind == Kind::Insert => store.remove(layout, at),
-                Probe::Found(at) => _ = store.replace(layout, at.cell, entry.old, place),
+                Probe::Found(at) => store.replace(layout, at.cell, entry.old, hint),
                 Probe::Vacant(at) => _ = store.insert(layout, at, entry.old, place),
             }
         }

@@ -1,5 +1,6 @@
 //! The one writer of a partition.
 
+mod change;
 mod coalesce;
 mod declare;
 mod draft;
@@ -9,6 +10,7 @@ mod log;
 mod open;
 mod open_block;
 mod pinned;
+mod prefetch;
 mod single;
 mod standby;
 
@@ -18,10 +20,12 @@ pub use self::inbox::{Inbox, SendError, Shards};
 use self::listeners::Listeners;
 pub use self::open_block::{OpenBlock, Scope};
 pub use self::pinned::{PinnedOptions, PinnedWriter};
+pub use self::prefetch::Upcoming;
 pub use self::standby::Standby;
 use crate::catalog::Catalog;
 use crate::history::Housekeeper;
 use crate::rows::Source;
+use crate::storage::Prefetcher;
 use crate::{Error, Position, Result, RowType, Rows, Table, Timestamp};
 
 /// Changes a partition's tables, and publishes each block of changes to the journal.
@@ -36,6 +40,7 @@ pub struct Writer {
     draft: Draft,
     coalescer: Coalescer,
     listeners: Listeners,
+    prefetcher: Prefetcher,
     catalog: Catalog,
     /// The commit time to use instead of the host's clock.
     time: Option<Timestamp>,

@@ -8,6 +8,7 @@ use super::listeners::Listeners;
 use crate::catalog::Catalog;
 use crate::history::{Housekeeper, Understudy};
 use crate::progress::Watch;
+use crate::storage::Prefetcher;
 use crate::{ReaderOptions, Replica, Result, WhenDiskFails, Writer, WriterOptions};
 
 impl Writer {
@@ -53,6 +54,7 @@ impl Writer {
             draft: Draft::new(tables, catalog.partition_tag),
             coalescer: Coalescer::new(),
             listeners: Listeners::default(),
+            prefetcher: Prefetcher::default(),
             catalog,
             time: None,
         })

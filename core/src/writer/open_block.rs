@@ -2,12 +2,12 @@
 
 use std::marker::PhantomData;
 
-use super::draft::{Draft, Put, missing_key};
+use super::change::{Put, Sink};
+use super::draft::{Draft, table_of};
 use crate::entry::Entry;
 use crate::rows::Source;
-use crate::storage::{Found, NONE, TableState};
-use crate::table::Handle;
-use crate::{Decimal, Error, EventStream, Order, OrderRow, Result, Row, RowType, Rows, Table};
+use crate::storage::{NONE, TableState};
+use crate::{Decimal, Error, EventStream, OrderRow, Result, Row, RowType, Rows, Table};
 
 /// Where an [`OpenBlock`] is used: `()` in a block's own closure, or the row type of the table
 /// whose listener has it.
@@ -82,21 +82,21 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     #[inline]
     #[track_caller]
     pub fn insert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<()> {
-        self.change(table, |draft| draft.put::<R>(table.0, row, Put::Insert))
+        self.put(table, row, Put::Insert)
     }
 
     /// Replaces the row with the same key. It is an error if there is none.
     #[inline]
     #[track_caller]
     pub fn update<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<()> {
-        self.change(table, |draft| draft.put::<R>(table.0, row, Put::Update))
+        self.put(table, row, Put::Update)
     }
 
     /// Adds a row, or replaces the one with the same key.
     #[inline]
     #[track_caller]
     pub fn upsert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<()> {
-        self.change(table, |draft| draft.put::<R>(table.0, row, Put::Upsert))
+        self.put(table, row, Put::Upsert)
     }
 
     /// Replaces the row that has `key` by `row`. It is an error if there is none. If `row` has
@@ -109,7 +109,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         row: R::Input<'_>,
     ) -> Result<()> {
         self.change(table, |draft| {
-            let at = find_or_fail::<R>(draft, table.0, key)?;
+            let at = draft.find::<R>(table.0, key)?;
             draft.replace_at::<R>(table.0, at, row)
         })
     }
@@ -123,7 +123,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         change: impl FnOnce(&mut R),
     ) -> Result<()> {
         self.change(table, |draft| {
-            let at = find_or_fail::<R>(draft, table.0, key)?;
+            let at = draft.find::<R>(table.0, key)?;
             let TableState { info, store, .. } = draft.table(table.0);
             let mut row = R::decode(store.row(&info.layout, at.cell), &info.layout);
             change(&mut row);
@@ -139,8 +139,8 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         table: Table<R>,
         key: &R::Key,
     ) -> Result<Option<R::Output<'_>>> {
-        let at = self.change(table, |draft| find::<R>(draft, table.0, key))?;
-        Ok(at.map(|at| self.draft.remove::<R>(table.0.id, at)))
+        let words = self.change(table, |draft| draft.delete::<R>(table.0, key))?;
+        Ok((words > 0).then(|| self.last_row(table, words)))
     }
 
     /// Removes the row that has `key`, and gives it. It is an error if there is none.
@@ -151,8 +151,14 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         table: Table<R>,
         key: &R::Key,
     ) -> Result<R::Output<'_>> {
-        let at = self.change(table, |draft| find_or_fail::<R>(draft, table.0, key))?;
-        Ok(self.draft.remove::<R>(table.0.id, at))
+        let words = self.change(table, |draft| {
+            let at = draft.find::<R>(table.0, key)?;
+            let change = draft.tables[table.0.id as usize].resume(&mut draft.log);
+            let words = change.row(at).len();
+            change.remove(at);
+            Ok(words)
+        })?;
+        Ok(self.last_row(table, words))
     }
 
     /// Removes every row that `matches`, each with a delta of its own, and tells how many.
@@ -164,20 +170,17 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     ) -> Result<usize> {
         self.change(table, |draft| {
             let (mut from, mut removed) = (0, 0);
-            while let TableState { info, store, count } = draft.table(table.0)
-                && let Some(slot) = store.slots.next_in_use(from)
-            {
+            let table = table_of(&mut draft.tables, table.0);
+            while let Some(slot) = table.store.slots.slab.next_in_use(from) {
+                let layout = &table.info.layout;
                 from = slot + 1;
-                if matches(&R::decode(store.row(&info.layout, slot), &info.layout)) {
-                    *count += 1;
+                if matches(&R::decode(table.store.row(layout, slot), layout)) {
+                    let at = table.store.locate(layout, slot);
+                    table.attempt(&mut draft.log).remove(at);
                     removed += 1;
-                    let at = store.locate(&info.layout, slot);
-                    draft.remove::<R>(table.0.id, at);
                 }
             }
-            if removed == 0 {
-                draft.attempt(table.0);
-            }
+            table.count += u64::from(removed == 0);
             Ok(removed)
         })
     }
@@ -203,24 +206,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         key: &(u32, u64),
         size: Decimal,
     ) -> Result<Option<R>> {
-        self.change(orders, |draft| {
-            let Some(at) = find::<R>(draft, orders.0, key)? else { return Ok(None) };
-            let TableState { info, store, .. } = draft.table(orders.0);
-            let old = R::decode(store.row(&info.layout, at.cell), &info.layout);
-            let resting = old.order().size;
-            match resting.checked_sub(size) {
-                _ if size >= resting => _ = draft.remove::<R>(orders.0.id, at),
-                Some(left) if size >= Decimal::ZERO => {
-                    draft.edit(orders.0.id, at, |row| Order::of_mut(row).size = left);
-                }
-                _ => {
-                    return Err(Error::Invalid(format!(
-                        "cannot take {size} off a size of {resting}"
-                    )));
-                }
-            }
-            Ok(Some(old))
-        })
+        self.change(orders, |draft| draft.reduce(orders.0, key, size))
     }
 
     /// Adds an event. Events never coalesce.
@@ -232,6 +218,26 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     #[inline(always)]
+    #[track_caller]
+    pub(super) fn put<R: RowType>(
+        &mut self,
+        table: Table<R>,
+        row: R::Input<'_>,
+        put: Put,
+    ) -> Result<()> {
+        self.change(table, |draft| draft.put::<R>(table.0, row, put))
+    }
+
+    /// The row that was just removed.
+    #[inline(always)]
+    fn last_row<R: RowType>(&self, table: Table<R>, words: usize) -> R::Output<'_> {
+        R::decode(
+            self.draft.log.last_row(words),
+            &self.draft.tables[table.0.id as usize].info.layout,
+        )
+    }
+
+    #[inline(always)]
     fn change<R: RowType, T>(
         &mut self,
         table: Table<R>,
@@ -239,7 +245,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     ) -> Result<T> {
         forbid_own_table::<S, R>();
         let result = if S::LISTENS_TO.is_some() && self.draft.sealed.contains(&table.0.id) {
-            self.draft.attempt(table.0);
+            self.draft.table(table.0).count += 1;
             Err(Error::Downstream { table: self.draft.table(table.0).info.name().into() })
         } else {
             change(self.draft)
@@ -250,24 +256,5 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     #[inline(always)]
     fn remember<T>(&mut self, result: Result<T>) -> Result<T> {
         result.map_err(|error| self.draft.fail(error))
-    }
-}
-
-/// Counts an attempt on the row with `key`, and looks for it.
-#[inline(always)]
-fn find<R: RowType>(draft: &mut Draft, handle: Handle, key: &R::Key) -> Result<Option<Found>> {
-    draft.attempt(handle);
-    let TableState { info, store, .. } = draft.table(handle);
-    Ok(store.probe(&info.layout, R::probe(key, &info.layout)?.as_ref()).found())
-}
-
-#[inline(always)]
-fn find_or_fail<R: RowType>(draft: &mut Draft, handle: Handle, key: &R::Key) -> Result<Found> {
-    match find::<R>(draft, handle, key)? {
-        Some(at) => Ok(at),
-        None => {
-            let info = &draft.table(handle).info;
-            Err(missing_key(info, R::probe(key, &info.layout)?.as_ref()))
-        }
     }
 }

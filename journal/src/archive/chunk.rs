@@ -201,6 +201,15 @@ impl Body {
         Some(lines)
     }
 
+    /// The whole records after the last one that was read.
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = &[u64]> {
+        let mut rest = self.words.get(self.next..).unwrap_or_default();
+        std::iter::from_fn(move || {
+            let header = *rest.split_off_first().filter(|&header| header & 1 == 1)?;
+            rest.split_off(..(header >> 1) as usize)
+        })
+    }
+
     /// Appends to `out` what the chunk holds of the record at `cursor`, from the cursor's line on.
     /// It gives `None` if the chunk ends before that line, which must not lie before the chunk.
     #[inline]

@@ -61,6 +61,11 @@ impl Scanner {
         self.body.read(cursor, out)
     }
 
+    /// The whole records that follow in the chunk at hand.
+    pub(crate) fn upcoming(&self) -> impl Iterator<Item = &[u64]> {
+        self.body.upcoming()
+    }
+
     /// Loads the chunk that holds `line`. It gives `false` if no sound chunk does, yet.
     pub(crate) fn load(&mut self, line: u64) -> Result<bool> {
         while let Some(header) = self.peek()? {

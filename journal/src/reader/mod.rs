@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod options;
+mod peek;
 mod presence;
 mod start;
 
@@ -13,11 +14,16 @@ use crate::archive::scanner::Scanner;
 use crate::error::{Error, Result};
 use crate::history::named::Named;
 use crate::manifest::Epoch;
-use crate::ring::consumer::{Cursor, Step};
+use crate::ring::consumer::{Cursor, Short, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::status::published_in;
 use crate::{MAX_RECORD_WORDS, Partition, Position, WriterState};
+
+/// A reader that has taken this many blocks in a row is far enough behind to fetch lines ahead
+/// without taking them from the writer.
+const RUN_BEFORE_PREFETCH: usize = 64;
+const LINES_AHEAD: u64 = 32;
 
 /// One block, whole.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +35,14 @@ pub struct Block<'a> {
     pub time_ns: i64,
     /// What the writer appended.
     pub payload: &'a [u64],
+}
+
+impl<'a> Block<'a> {
+    #[inline(always)]
+    fn of(number: u64, record: &'a [u64]) -> Self {
+        let (&time_ns, payload) = record.split_first().expect("the reader is at a block");
+        Self { number, time_ns: time_ns as i64, payload }
+    }
 }
 
 /// Gives a partition's blocks whole, in order and once, or an error that says what it missed.
@@ -43,8 +57,12 @@ pub struct Reader {
     /// The last block that was read.
     block: u64,
     cursor: Cursor,
-    /// The record that is being put together, or the last whole one.
+    /// The last record and its length, if that is not 0.
+    short: (Short, usize),
+    /// Otherwise the record that is being put together, or the last whole one.
     record: Vec<u64>,
+    /// For [`Reader::peek`].
+    peeked: Vec<u64>,
     ring: Option<Ring>,
     /// Whether the next line is expected in the ring.
     on_ring: bool,
@@ -62,7 +80,9 @@ impl Partition {
             epoch: None,
             block: 0,
             cursor: Cursor::default(),
+            short: ([0; _], 0),
             record: Vec::with_capacity(1 << 10),
+            peeked: Vec::with_capacity(peek::MAX_WORDS + 8),
             ring: None,
             on_ring: false,
             archive: None,
@@ -82,32 +102,75 @@ impl Reader {
     }
 
     /// Moves to the next block, if one is published, for [`current`](Self::current) to give.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
+        if let Some(ring) = self.ring.as_ref().filter(|_| self.on_ring) {
+            if let Some(words) = self.cursor.read_short(ring, &mut self.short.0) {
+                (self.short.1, self.block) = (words, self.block + 1);
+                self.presence.pass(ring, self.cursor.line, self.block);
+                return Ok(true);
+            }
+            if self.cursor.is_at_end(ring) && !ring.has_ended() {
+                return Ok(false);
+            }
+        }
+        self.advance_by_lines()
+    }
+
+    #[inline(never)]
+    fn advance_by_lines(&mut self) -> Result<bool> {
+        self.short.1 = 0;
         if !self.cursor.inside {
             self.record.clear();
         }
         if self.on_ring {
             match self.read_ring() {
                 Step::Whole => return Ok(true),
-                Step::Pending if self.ring.as_ref().is_some_and(|ring| !ring.has_ended()) => {
-                    return Ok(false);
-                }
+                Step::Pending if !self.is_dormant() => return Ok(false),
                 _ => {}
             }
         }
         self.advance_slowly().inspect_err(|_| self.stop_gating())
     }
 
-    /// The block that [`advance`](Self::advance) has just moved to.
-    ///
-    /// # Panics
-    /// If the last call of `advance` found none.
-    #[inline]
+    /// The block that [`advance`](Self::advance) has just moved to. If it found none, this means
+    /// nothing, and may panic.
+    #[inline(always)]
     pub fn current(&self) -> Block<'_> {
-        let whole = self.record.split_first().filter(|_| !self.cursor.inside);
-        let (&time_ns, payload) = whole.expect("the reader is at a block");
-        Block { number: self.block, time_ns: time_ns as i64, payload }
+        let record = if self.short.1 > 0 { &self.short.0[..self.short.1] } else { &self.record };
+        Block::of(self.block, record)
+    }
+
+    /// Gives `each` the blocks that are published, up to `limit`, and tells how many there were. It
+    /// never waits. Over a backlog of small blocks it is several times as fast as reading each.
+    #[inline]
+    pub fn poll(&mut self, limit: usize, mut each: impl FnMut(Block<'_>)) -> Result<usize> {
+        let mut count = 0;
+        while count < limit {
+            if let Some(ring) = self.ring.as_ref().filter(|_| self.on_ring) {
+                let (before, mut record) = (count, [0; _]);
+                while count < limit
+                    && let Some(words) = self.cursor.read_short(ring, &mut record)
+                {
+                    (self.block, count) = (self.block + 1, count + 1);
+                    if count > RUN_BEFORE_PREFETCH {
+                        ring.prefetch_for_reading(self.cursor.line + LINES_AHEAD);
+                        ring.prefetch_for_reading(self.cursor.line + LINES_AHEAD + 1);
+                    }
+                    each(Block::of(self.block, &record[..words]));
+                }
+                if count > before {
+                    self.presence.pass(ring, self.cursor.line, self.block);
+                    break;
+                }
+            }
+            if !self.advance()? {
+                break;
+            }
+            count += 1;
+            each(self.current());
+        }
+        Ok(count)
     }
 
     /// The position of the last block that was read.

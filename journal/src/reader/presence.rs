@@ -52,6 +52,13 @@ impl Presence {
         }
     }
 
+    /// Lets go of the lines before `line`, which end with `block`.
+    #[inline(always)]
+    pub(super) fn pass(&self, ring: &Ring, line: u64, block: u64) {
+        self.gate(ring).into_iter().for_each(|gate| gate.hold(line));
+        self.advance(ring, block);
+    }
+
     /// The reader's gate, while the writer waits for it.
     #[inline]
     pub(super) fn gate<'r>(&self, ring: &'r Ring) -> Option<&'r Gate> {

@@ -3,7 +3,7 @@
 use std::cmp::Ordering::{Equal, Greater};
 
 use super::control::Memory;
-use super::line::LINE_WORDS;
+use super::line::{LINE_WORDS, Stamp};
 
 /// What came of reading.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,7 +29,39 @@ pub(crate) struct Cursor {
     pub(crate) inside: bool,
 }
 
+/// Room for a record of one line or two, as nearly all are.
+pub(crate) type Short = [u64; 2 * LINE_WORDS];
+
 impl Cursor {
+    /// Takes the next record if it is short and all there, and tells how many words it has.
+    /// Otherwise it stays where it is, and [`read_line`](Self::read_line) finds out why.
+    #[inline(always)]
+    pub(crate) fn read_short(&mut self, ring: &impl Memory, out: &mut Short) -> Option<usize> {
+        let ((front, back), number) = (out.split_at_mut(LINE_WORDS), self.line);
+        let first = ring.line(number);
+        let stamp = first.stamp();
+        if stamp.is(number, true, true) && !self.inside {
+            front.copy_from_slice(&first.read(stamp)?);
+            self.line = number + 1;
+            return Some(stamp.words());
+        }
+        if stamp != Stamp::new(number, LINE_WORDS, true, false) || self.inside {
+            return None;
+        }
+        front.copy_from_slice(&first.read(stamp)?);
+        let second = ring.line(number + 1);
+        let stamp = Some(second.stamp()).filter(|stamp| stamp.is(number + 1, false, true))?;
+        back.copy_from_slice(&second.read(stamp)?);
+        self.line = number + 2;
+        Some(LINE_WORDS + stamp.words())
+    }
+
+    /// Whether the next line has not been begun.
+    #[inline(always)]
+    pub(crate) fn is_at_end(&self, ring: &impl Memory) -> bool {
+        ring.line(self.line).stamp().compare(self.line).is_lt()
+    }
+
     /// Appends the words of the next line to `out`.
     #[inline]
     pub(crate) fn read_line(&mut self, ring: &impl Memory, out: &mut Vec<u64>) -> Step {

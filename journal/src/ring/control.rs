@@ -17,6 +17,14 @@ pub(crate) trait Memory {
         let lines = self.lines();
         &lines[number as usize & (lines.len() - 1)]
     }
+
+    /// Says that a line is soon to be written.
+    #[inline]
+    fn prefetch_for_writing(&self, _line: u64) {}
+
+    /// Says that a line is soon to be read.
+    #[inline]
+    fn prefetch_for_reading(&self, _line: u64) {}
 }
 
 /// A place between two records.

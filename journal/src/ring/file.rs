@@ -17,6 +17,7 @@ use super::seat::{ARCHIVER, GATING, Seat, WATCHING};
 use crate::disk::{self, DiskFile};
 use crate::error::{Context, Error, Result};
 use crate::folder::{Folder, free_bytes, read_write};
+use crate::prefetch;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"dbus.rng");
 const VERSION: u32 = 1;
@@ -199,6 +200,22 @@ impl Memory for Ring {
         // SAFETY: `map` checked that this many lines follow the header, whose size is a multiple
         // of their alignment. They are all atomics, as in `header`.
         unsafe { std::slice::from_raw_parts(self.start.add(HEADER_BYTES).cast(), self.lines) }
+    }
+
+    #[inline(always)]
+    fn line(&self, number: u64) -> &Line {
+        // SAFETY: `map` checked that the count of lines is a power of two, so this is below it.
+        unsafe { self.lines().get_unchecked(number as usize & (self.lines - 1)) }
+    }
+
+    #[inline(always)]
+    fn prefetch_for_writing(&self, line: u64) {
+        prefetch::write(self.line(line));
+    }
+
+    #[inline(always)]
+    fn prefetch_for_reading(&self, line: u64) {
+        prefetch::read(self.line(line));
     }
 
     #[inline]

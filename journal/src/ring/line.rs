@@ -32,13 +32,19 @@ impl Stamp {
     pub(crate) fn new(line: u64, words: usize, first: bool, last: bool) -> Self {
         debug_assert!((1..=LINE_WORDS).contains(&words));
         let flags = u64::from(first) * Self::FIRST + u64::from(last) * Self::LAST;
-        Self((line + 1) << Self::NUMBER_SHIFT | flags | words as u64)
+        Self(line.wrapping_add(1) << Self::NUMBER_SHIFT | flags | words as u64)
     }
 
     /// Whether this stamps an earlier line than `line`, that line or a later one.
     #[inline]
     pub(crate) fn compare(self, line: u64) -> std::cmp::Ordering {
         (self.0 >> Self::NUMBER_SHIFT).cmp(&line.wrapping_add(1))
+    }
+
+    /// Whether this stamps `line`, with these flags, and is not busy.
+    #[inline]
+    pub(crate) fn is(self, line: u64, first: bool, last: bool) -> bool {
+        self.0.wrapping_sub(Self::new(line, 1, first, last).0) < LINE_WORDS as u64
     }
 
     #[inline]
@@ -73,7 +79,7 @@ pub(crate) struct Line {
 
 impl Line {
     /// Replaces the line. Only one thread may write to it, each time with a later stamp.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn write(&self, stamp: Stamp, words: [u64; LINE_WORDS]) {
         // Relaxed: the fence orders the busy mark, and the last store orders the words.
         self.stamp.store(stamp.0 & !Stamp::WORDS, Ordering::Relaxed);
@@ -99,7 +105,7 @@ impl Line {
     }
 
     /// The words that belong to `stamp`, unless the line has been rewritten since it was loaded.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(&self, stamp: Stamp) -> Option<[u64; LINE_WORDS]> {
         // Relaxed: these loads and the last one are ordered by `stamp` and by the fence.
         let words = std::array::from_fn(|i| self.words[i].load(Ordering::Relaxed));

@@ -4,6 +4,10 @@ use super::control::{Boundary, Memory};
 use super::line::{LINE_WORDS, Stamp, lines_for};
 use crate::sync::{Ordering, fence, paired};
 
+/// Readers have last lap's lines in their caches. Taking a line from them only when it is written
+/// would hold up every store behind it.
+const LINES_AHEAD: u64 = 32;
+
 #[derive(Debug)]
 pub(crate) struct Producer<M> {
     memory: M,
@@ -53,38 +57,48 @@ impl<M: Memory> Producer<M> {
         self.limit
     }
 
-    /// Publishes the record of `first` followed by `rest`.
-    ///
-    /// It calls `stalled` for as long as a gate holds it up, which cannot happen if there was room
-    /// for the whole record.
-    #[inline]
-    pub(crate) fn publish(&mut self, first: u64, rest: &[u64], mut stalled: impl FnMut(&mut Self)) {
-        let (start, end) = (self.line, self.line + lines_for(1 + rest.len()));
-        let (front, mut rest) = rest.split_at(rest.len().min(LINE_WORDS - 1));
-        let mut used = 1 + front.len();
-        let mut words = std::array::from_fn(|i| if i == 0 { first } else { padded(front, i - 1) });
-        loop {
+    /// Publishes the record of `first` followed by `rest`, for which there is room. A caller whose
+    /// records have one length gets a straight run of stores.
+    #[inline(always)]
+    pub(crate) fn publish(&mut self, first: u64, rest: &[u64]) {
+        let lines = lines_for(1 + rest.len());
+        debug_assert!(self.line + lines <= self.limit);
+        self.write_line(0, first, rest);
+        for index in 1..lines as usize {
+            self.write_line(index, first, rest);
+        }
+        self.end_record();
+    }
+
+    /// The same for a record of any size. It calls `stalled` for as long as a gate holds it up.
+    pub(crate) fn stream(&mut self, first: u64, rest: &[u64], mut stalled: impl FnMut(&mut Self)) {
+        for index in 0..lines_for(1 + rest.len()) as usize {
             while !self.has_room(1) {
                 stalled(self);
             }
-            let line = self.line;
-            self.memory
-                .line(line)
-                .write(Stamp::new(line, used, line == start, line + 1 == end), words);
-            self.line = line + 1;
-            if self.line == end {
-                break;
-            }
-            used = rest.len().min(LINE_WORDS);
-            words = std::array::from_fn(|i| padded(rest, i));
-            rest = &rest[used..];
+            self.write_line(index, first, rest);
         }
-        self.records += 1;
-        self.memory.head().store(Boundary { line: end, records: self.records });
+        self.end_record();
     }
-}
 
-#[inline]
-fn padded(words: &[u64], index: usize) -> u64 {
-    words.get(index).copied().unwrap_or(0)
+    /// Writes the record's line of this index.
+    #[inline(always)]
+    fn write_line(&mut self, index: usize, first: u64, rest: &[u64]) {
+        let (start, line) = (index * LINE_WORDS, self.line);
+        let left = 1 + rest.len() - start;
+        // Words past the end are never read. Repeating the last one takes no branch.
+        let last = rest.len().saturating_sub(1);
+        let word = |at: usize| at.checked_sub(1).and_then(|at| rest.get(at.min(last))).copied();
+        let words = std::array::from_fn(|i| word(start + i).unwrap_or(first));
+        let stamp = Stamp::new(line, left.min(LINE_WORDS), index == 0, left <= LINE_WORDS);
+        self.memory.prefetch_for_writing(line + LINES_AHEAD);
+        self.memory.line(line).write(stamp, words);
+        self.line = line + 1;
+    }
+
+    #[inline(always)]
+    fn end_record(&mut self) {
+        self.records += 1;
+        self.memory.head().store(Boundary { line: self.line, records: self.records });
+    }
 }

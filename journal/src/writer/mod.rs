@@ -90,32 +90,46 @@ impl Writer {
 
     /// Publishes a block. Its commit time is raised to the previous block's if that is later.
     /// If this fails, no reader ever sees the block.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
+        if let Some(vacancy) = self.vacancy(payload.len()) {
+            vacancy.append(time_ns, payload);
+            return Ok(());
+        }
+        self.append_slowly(time_ns, payload)
+    }
+
+    #[cold]
+    fn append_slowly(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
         self.reserve(payload.len())?;
         self.time_ns = time_ns.max(self.time_ns);
-        self.producer.publish(self.time_ns as u64, payload, |producer| {
-            self.room.wait_inside_block(producer);
-        });
+        let stalled = |producer: &mut _| self.room.wait_inside_block(producer);
+        self.producer.stream(self.time_ns as u64, payload, stalled);
         Ok(())
+    }
+
+    /// Room for a payload of up to `words`, if a block would be taken at once.
+    #[inline(always)]
+    pub fn vacancy(&mut self, words: usize) -> Option<Vacancy<'_>> {
+        let is_free = words <= MAX_BLOCK_BYTES / 8
+            && !self.room.is_refusing()
+            && self.producer.has_room(lines_for(1 + words));
+        is_free.then_some(Vacancy { writer: self, words })
     }
 
     /// Makes room for a payload of `words`, waiting if so configured.
     #[inline]
     pub fn reserve(&mut self, words: usize) -> Result<()> {
-        if self.room.refuses {
-            self.room.check_disk()?;
-        }
-        if words <= MAX_BLOCK_BYTES / 8 && self.producer.has_room(lines_for(1 + words)) {
-            return Ok(());
-        }
-        self.reserve_slowly(words)
+        if self.vacancy(words).is_some() { Ok(()) } else { self.reserve_slowly(words) }
     }
 
     #[cold]
     fn reserve_slowly(&mut self, words: usize) -> Result<()> {
         if words > MAX_BLOCK_BYTES / 8 {
             return Err(Error::BlockTooLarge { bytes: words * 8 });
+        }
+        if self.room.refuses {
+            self.room.check_disk()?;
         }
         let lines = lines_for(1 + words);
         let fits = lines <= self.producer.memory().lines().len() as u64;
@@ -182,6 +196,27 @@ impl Writer {
         manifest.write(partition.folder())?;
         ring.remove();
         Ok(())
+    }
+}
+
+/// Room for one block, which can then be published without fail.
+#[derive(Debug)]
+pub struct Vacancy<'w> {
+    writer: &'w mut Writer,
+    words: usize,
+}
+
+impl Vacancy<'_> {
+    /// Publishes a block, as [`Writer::append`] does.
+    ///
+    /// # Panics
+    /// If the payload is longer than the room that was asked for.
+    #[inline(always)]
+    pub fn append(self, time_ns: i64, payload: &[u64]) {
+        let Self { writer, words } = self;
+        assert!(payload.len() <= words, "the payload is longer than its vacancy");
+        writer.time_ns = time_ns.max(writer.time_ns);
+        writer.producer.publish(writer.time_ns as u64, payload);
     }
 }
 

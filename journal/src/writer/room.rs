@@ -14,6 +14,7 @@ use crate::{Wait, Waiter, WhenDiskFails};
 
 /// A live reader frees lines within microseconds, so the kernel is asked only after a while.
 const ROUNDS_PER_PROBE: u32 = 72;
+const MAX_SPINS_PER_LOOK: usize = 128;
 /// `status` calls a reader stalled once it has held the writer up for this long.
 const STALLED_AFTER: Duration = Duration::from_millis(100);
 
@@ -35,18 +36,15 @@ impl Room {
         Self { when_full, refuses, archiver, claim, held: [None; GATING.end] }
     }
 
-    /// Fails while the archiver does.
-    #[inline]
-    pub(super) fn check_disk(&self) -> Result<()> {
-        match &self.archiver {
-            Some(archiver) if archiver.is_failing() => self.disk_failure(archiver),
-            _ => Ok(()),
-        }
+    #[inline(always)]
+    pub(super) fn is_refusing(&self) -> bool {
+        self.archiver.as_ref().is_some_and(Archiver::is_failing) && self.refuses
     }
 
-    #[cold]
-    fn disk_failure(&self, archiver: &Archiver) -> Result<()> {
-        archiver.failure().map_or(Ok(()), |cause| Err(self.disk_unavailable(cause.to_string())))
+    /// Fails while the archiver does.
+    pub(super) fn check_disk(&self) -> Result<()> {
+        let failure = self.archiver.as_ref().filter(|a| a.is_failing()).and_then(Archiver::failure);
+        failure.map_or(Ok(()), |cause| Err(self.disk_unavailable(cause.to_string())))
     }
 
     pub(super) fn disk_unavailable(&self, cause: String) -> Error {
@@ -75,12 +73,16 @@ impl Room {
 
     fn wait(&mut self, producer: &mut Producer<Ring>, lines: u64, wait: Wait) -> Result<()> {
         let mut waiter = Waiter::new(wait);
-        let patience = if wait == Wait::Spin { 16 * ROUNDS_PER_PROBE } else { ROUNDS_PER_PROBE };
+        let patience = if wait == Wait::Spin { 4 * ROUNDS_PER_PROBE } else { ROUNDS_PER_PROBE };
+        // Each look takes a gate's cache line from the reader that the writer is waiting for. That
+        // reader has a whole ring to get through, so nothing is lost by looking seldom.
+        let spins = (producer.memory().lines().len() / 64).min(MAX_SPINS_PER_LOOK);
         for round in 1u32.. {
-            waiter.pause();
             if producer.has_room(lines) {
                 break;
             }
+            (0..spins).for_each(|_| std::hint::spin_loop());
+            waiter.pause();
             if round >= patience && (wait == Wait::Sleep || round % patience == 0) {
                 self.probe(producer, lines)?;
             }

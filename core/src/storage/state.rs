@@ -1,0 +1,47 @@
+use std::sync::Arc;
+
+use super::{Column, MAX_CELLS, Store};
+use crate::TableInfo;
+
+/// A table or an event stream in a writer, a replica or a view.
+#[derive(Debug)]
+pub(crate) struct TableState<C = Column> {
+    pub(crate) info: Arc<TableInfo>,
+    /// The `modifyCount` of the last attempt that is known.
+    pub(crate) count: u64,
+    /// The most rows that a writer lets it have.
+    pub(crate) limit: usize,
+    /// It stays empty for an event stream, and for a table that a replica has not selected.
+    pub(crate) store: Store<C>,
+}
+
+impl TableState {
+    /// The table as `info` declares it, with the rows of its earlier self if it has one.
+    pub(crate) fn declared(earlier: Option<&Self>, info: Arc<TableInfo>) -> Self {
+        let Some(&Self { count, limit, ref store, info: ref old }) = earlier else {
+            return Self { count: 0, limit: MAX_CELLS, store: Store::new(&info.layout), info };
+        };
+        // A layout has its own hash seeds, so the rows are indexed anew even if no field is new.
+        Self { count, limit, store: store.widened(&old.layout, &info.layout), info }
+    }
+
+    /// Makes room for `rows`, or gives `None` and changes no row.
+    pub(crate) fn reserve(&mut self, rows: usize, grows: bool) -> Option<()> {
+        self.store.reserve(&self.info.layout, rows, grows)
+    }
+
+    /// Makes room for `rows` on the word of another process, so within a limit. Without the memory
+    /// the table can still grow as far as the rows that really come.
+    pub(crate) fn reserve_on_trust(&mut self, rows: usize) {
+        const MAX_BYTES: usize = 4 << 30;
+        let _ = self.reserve(rows.min(MAX_BYTES / (self.info.layout.words * 8)), true);
+    }
+
+    /// Puts the table at its id in `tables`.
+    pub(crate) fn take_place_in(self, tables: &mut Vec<Self>) {
+        match tables.get_mut(self.info.id as usize) {
+            Some(earlier) => *earlier = self,
+            None => tables.push(self),
+        }
+    }
+}

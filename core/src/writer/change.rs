@@ -1,0 +1,197 @@
+//! One change to one table, on words: what it demands, the delta that it gives, and its effect.
+
+use crate::book::Placement;
+use crate::entry::Entry;
+use crate::row::{Exact, Layout, Shape};
+use crate::storage::{Found, NONE, Probe, Store, TableState};
+use crate::{Decimal, Error, Order, OrderRow, Result, RowType, TableInfo};
+
+/// What a change demands of its key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Put {
+    Insert,
+    Update,
+    Upsert,
+}
+
+/// Where a delta goes: into the open block's log, or straight into the ring.
+pub(super) trait Sink {
+    /// For an order, `was_behind` is the slot that was ahead of it.
+    fn push(self, entry: Entry<'_>, was_behind: u32);
+}
+
+/// An attempt that has been counted. It gives at most one delta, and if it fails it changes nothing.
+pub(super) struct Change<'a, H, S> {
+    info: &'a TableInfo,
+    shape: H,
+    store: &'a mut Store,
+    count: u64,
+    limit: usize,
+    sink: S,
+}
+
+impl TableState {
+    /// Counts an attempt on rows of any kind.
+    #[inline(always)]
+    pub(super) fn attempt<S>(&mut self, sink: S) -> Change<'_, &Layout, S> {
+        self.count += 1;
+        self.resume(sink)
+    }
+
+    /// Goes on with the last attempt.
+    #[inline(always)]
+    pub(super) fn resume<S>(&mut self, sink: S) -> Change<'_, &Layout, S> {
+        let &mut Self { ref info, count, limit, ref mut store } = self;
+        Change { info, shape: &info.layout, store, count, limit, sink }
+    }
+
+    /// Counts an attempt, unless the table's rows are more than an `R`.
+    #[inline(always)]
+    pub(super) fn attempt_exact<R: RowType, S>(
+        &mut self,
+        sink: S,
+    ) -> Option<Change<'_, Exact<'_, R>, S>> {
+        let &mut Self { ref info, ref mut count, limit, ref mut store } = self;
+        let shape = Exact::of(&info.layout)?;
+        *count += 1;
+        Some(Change { info, shape, store, count: *count, limit, sink })
+    }
+}
+
+impl<H: Shape, S: Sink> Change<'_, H, S> {
+    pub(super) fn layout(&self) -> &Layout {
+        &self.info.layout
+    }
+
+    /// Looks for the row with the same key as `row`.
+    #[inline(always)]
+    pub(super) fn find(&self, row: &[u64]) -> Option<Found> {
+        self.store.probe(self.shape, row).found()
+    }
+
+    #[inline(always)]
+    pub(super) fn row(&self, at: Found) -> &[u64] {
+        self.store.row(self.shape, at.cell)
+    }
+
+    #[inline(always)]
+    pub(super) fn emit(self, event: &[u64]) {
+        self.sink.push(Entry::change(self.info.id, self.count, &[], event), NONE);
+    }
+
+    /// An order in `new` is given its priority.
+    #[inline(always)]
+    pub(super) fn put(self, new: &mut [u64], put: Put) -> Result<()> {
+        let Self { info, shape, limit, .. } = self;
+        if shape.is_orders() && !Order::of(new).is_valid() {
+            return Err(invalid_order(info, *Order::of(new)));
+        }
+        match self.store.probe(shape, new) {
+            Probe::Vacant(_) if put == Put::Update => return Err(missing_key(info, new.to_vec())),
+            Probe::Found(_) if put == Put::Insert => return Err(duplicate_key(info, new.to_vec())),
+            Probe::Vacant(_) if self.store.len() >= limit => return Err(table_full(info, limit)),
+            Probe::Found(at) => self.replace(at, new),
+            Probe::Vacant(at) => {
+                if let Some(priority) = self.store.insert(shape, at, new, Placement::Back) {
+                    Order::of_mut(new).priority = priority;
+                }
+                self.emit(new);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces a row by a valid one with the same key.
+    #[inline(always)]
+    fn replace(self, at: Found, new: &mut [u64]) {
+        let Self { info, shape, store, count, sink, .. } = self;
+        let old = store.row(shape, at.cell);
+        if shape.is_orders() {
+            let (old, new) = (Order::of(old), Order::of_mut(new));
+            let keeps_place = new.is_at_level_of(old) && new.size <= old.size;
+            new.priority = match keeps_place {
+                true => old.priority,
+                false => store.priority_at_back(shape.layout(), at.cell, &{ *new }),
+            };
+        }
+        if old != new {
+            sink.push(Entry::change(info.id, count, old, new), store.ahead_of(shape, at.cell));
+            store.replace(shape, at.cell, new, NONE);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn remove(self, at: Found) {
+        let Self { info, shape, store, count, sink, .. } = self;
+        let entry = Entry::change(info.id, count, store.row(shape, at.cell), &[]);
+        sink.push(entry, store.ahead_of(shape, at.cell));
+        store.remove(shape, at);
+    }
+
+    /// Removes the row with `key`, and tells how many words it had, or 0.
+    #[inline(always)]
+    pub(super) fn delete<R: RowType>(self, key: &R::Key) -> Result<usize> {
+        let Some(at) = self.find(R::probe(key, self.layout())?.as_ref()) else { return Ok(0) };
+        let words = self.row(at).len();
+        self.remove(at);
+        Ok(words)
+    }
+
+    /// Takes `size` off the order at `at`, of whose row `copy` is a copy.
+    #[inline(always)]
+    pub(super) fn reduce(self, at: Found, copy: &mut [u64], size: Decimal) -> Result<()> {
+        let resting = Order::of(copy).size;
+        match resting.checked_sub(size) {
+            _ if size >= resting => self.remove(at),
+            Some(left) if size >= Decimal::ZERO => {
+                Order::of_mut(copy).size = left;
+                self.replace(at, copy);
+            }
+            _ => return Err(cannot_reduce(resting, size)),
+        }
+        Ok(())
+    }
+}
+
+impl<R: OrderRow, S: Sink> Change<'_, Exact<'_, R>, S> {
+    /// Takes `size` off the order with `key`, and gives it as it was.
+    #[inline(always)]
+    pub(super) fn reduce_exact(self, key: &(u32, u64), size: Decimal) -> Result<Option<R>> {
+        let mut copy = <R as crate::Row>::probe(key);
+        let Some(at) = self.find(copy.as_ref()) else { return Ok(None) };
+        copy.as_mut().copy_from_slice(self.row(at));
+        let old = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&copy)[..size_of::<R>()]);
+        self.reduce(at, copy.as_mut(), size).map(|()| Some(old))
+    }
+}
+
+// These take rows by value, so that a row need not leave its registers unless a change fails.
+
+#[cold]
+pub(super) fn missing_key(table: &TableInfo, row: Vec<u64>) -> Error {
+    Error::MissingKey { table: table.name().into(), key: table.describe_key(row) }
+}
+
+#[cold]
+fn duplicate_key(table: &TableInfo, row: Vec<u64>) -> Error {
+    Error::DuplicateKey { table: table.name().into(), key: table.describe_key(row) }
+}
+
+#[cold]
+fn table_full(table: &TableInfo, capacity: usize) -> Error {
+    Error::TableFull { table: table.name().into(), capacity }
+}
+
+#[cold]
+fn cannot_reduce(resting: Decimal, size: Decimal) -> Error {
+    Error::Invalid(format!("cannot take {size} off a size of {resting}"))
+}
+
+#[cold]
+fn invalid_order(table: &TableInfo, Order { id, side, size, .. }: Order) -> Error {
+    Error::Invalid(format!(
+        "order {id} in {} has side {side:?} and size {size}; it needs to be a bid or an ask, with \
+         a size above zero",
+        table.name()
+    ))
+}

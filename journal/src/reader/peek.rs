@@ -1,0 +1,33 @@
+//! A look at the blocks to come, so that a reader can prefetch what they will touch.
+
+use std::ops::ControlFlow;
+
+use super::Reader;
+use crate::ring::consumer::Step;
+
+/// A longer block ends a peek into the ring. It is long enough to be looked through by itself.
+pub(super) const MAX_WORDS: usize = 256;
+
+impl Reader {
+    /// Gives `each` the payloads of the next blocks until it breaks, without moving. It stops at the
+    /// first that is not at hand, and reports no error: reading that block will.
+    pub fn peek(&mut self, mut each: impl FnMut(&[u64]) -> ControlFlow<()>) {
+        if self.cursor.inside {
+            return;
+        }
+        let Some(ring) = self.ring.as_ref().filter(|_| self.on_ring) else {
+            let mut records = self.archive.iter().flat_map(|archive| archive.upcoming());
+            _ = records.try_for_each(|record| each(&record[1..]));
+            return;
+        };
+        let mut cursor = self.cursor;
+        self.peeked.clear();
+        loop {
+            match cursor.read_line(ring, &mut self.peeked) {
+                Step::Whole if each(&self.peeked[1..]).is_continue() => self.peeked.clear(),
+                Step::Partial if self.peeked.len() < MAX_WORDS => {}
+                _ => return,
+            }
+        }
+    }
+}
