@@ -129,6 +129,34 @@ impl<'a> Entry<'a> {
     }
 }
 
+/// The short header of an insert or a delete.
+#[derive(Clone, Copy)]
+pub(crate) struct OneRow(u64);
+
+impl OneRow {
+    /// It takes no branch on which of the two it is.
+    #[inline(always)]
+    pub(crate) fn of(header: u64, row_words: usize) -> Option<Self> {
+        let insert = (row_words << 3) as u8 | Kind::Insert as u8;
+        ((header as u8).wrapping_sub(insert) < 2).then_some(Self(header))
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_insert(self) -> bool {
+        self.0 & Kind::Insert as u64 != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn table(self) -> u32 {
+        u32::from((self.0 >> 8) as u8)
+    }
+
+    #[inline(always)]
+    pub(crate) fn count(self) -> u64 {
+        self.0 >> 16
+    }
+}
+
 /// The entries of a payload that is known to be well formed.
 #[inline]
 pub(crate) fn entries(mut payload: &[u64]) -> impl Iterator<Item = Entry<'_>> {

@@ -7,11 +7,13 @@ use bytemuck::{Pod, Zeroable};
 use super::tree::{self, LadderCell, LevelCell, side_key};
 use super::{Order, Side};
 use crate::Decimal;
-use crate::row::Layout;
-use crate::storage::{Cells, Column, Frozen, Map, NONE, Probe, Slab, Vacant};
+use crate::row::{Shape, hash_pair};
+use crate::storage::{At, Cells, Column, Frozen, Map, NONE, Probe, Slab, Vacant};
 
 /// The words of an order's slot before its row.
 pub(crate) const QUEUE_WORDS: usize = 2;
+const LEVEL_WORDS: u32 = size_of::<LevelCell>() as u32 / 8;
+const LADDER_WORDS: u32 = size_of::<LadderCell>() as u32 / 8;
 
 /// An order's slot. A queue is a doubly linked list of them, ordered by priority and then by id.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -49,62 +51,56 @@ pub(crate) struct Ladders<C = Column> {
 }
 
 #[inline]
-pub(crate) fn ahead_of(slots: &Slab, slot: u32) -> u32 {
-    slots.cells.get::<OrderCell>(slot).ahead
+pub(crate) fn ahead_of(slots: &Slab, at: At) -> u32 {
+    slots.cells.get::<OrderCell>(at).ahead
 }
 
 #[inline]
-fn level_hash(layout: &Layout, side_key: u64, price: Decimal) -> u32 {
-    layout.hash_pair(side_key, bytemuck::cast(price))
+fn level_hash(side_key: u64, price: Decimal) -> u32 {
+    hash_pair(side_key, bytemuck::cast(price))
 }
 
-fn hash_of_level(layout: &Layout) -> impl Fn(&Column, u32) -> u32 {
-    |levels, level| {
-        let &LevelCell { side_key, price, .. } = levels.whole(level);
-        level_hash(layout, side_key, price)
-    }
+fn hash_of_level(levels: &Column, level: u32) -> u32 {
+    let &LevelCell { side_key, price, .. } = levels.whole(level);
+    level_hash(side_key, price)
 }
 
-fn hash_of_ladder(layout: &Layout) -> impl Fn(&Column, u32) -> u32 {
-    |ladders, ladder| layout.hash_pair(ladders.get::<LadderCell>(ladder).side_key, 0)
+fn hash_of_ladder(ladders: &Column, ladder: u32) -> u32 {
+    hash_pair(ladders.whole::<LadderCell>(ladder).side_key, 0)
 }
 
 impl<C: Cells> Ladders<C> {
     #[inline(always)]
-    fn probe_level(&self, layout: &Layout, side_key: u64, price: Decimal) -> Probe {
-        self.levels.index.probe(level_hash(layout, side_key, price), |level| {
+    fn probe_level(&self, side_key: u64, price: Decimal) -> Probe {
+        self.levels.index.probe(level_hash(side_key, price), |level| {
             let level = self.levels.cells().whole::<LevelCell>(level);
             level.side_key == side_key && level.price == price
         })
     }
 
     #[inline]
-    fn probe_ladder(&self, layout: &Layout, side_key: u64) -> Probe {
-        let matches = |ladder| self.ladders.cells().get::<LadderCell>(ladder).side_key == side_key;
-        self.ladders.index.probe(layout.hash_pair(side_key, 0), matches)
+    fn probe_ladder(&self, side_key: u64) -> Probe {
+        let matches =
+            |ladder| self.ladders.cells().whole::<LadderCell>(ladder).side_key == side_key;
+        self.ladders.index.probe(hash_pair(side_key, 0), matches)
     }
 
-    pub(super) fn level(
-        &self,
-        layout: &Layout,
-        instrument: u32,
-        side: Side,
-        price: Decimal,
-    ) -> Option<u32> {
-        Some(self.probe_level(layout, side_key(instrument, side), price).found()?.cell)
+    pub(super) fn level(&self, instrument: u32, side: Side, price: Decimal) -> Option<u32> {
+        Some(self.probe_level(side_key(instrument, side), price).found()?.cell)
     }
 
     #[inline]
-    pub(super) fn best(&self, layout: &Layout, instrument: u32, side: Side) -> Option<u32> {
-        let ladder = self.probe_ladder(layout, side_key(instrument, side)).found()?.cell;
-        Some(self.ladders.cells().get::<LadderCell>(ladder).best)
+    pub(super) fn best(&self, instrument: u32, side: Side) -> Option<u32> {
+        let ladder = self.probe_ladder(side_key(instrument, side)).found()?.cell;
+        Some(self.ladders.cells().whole::<LadderCell>(ladder).best)
     }
 
     /// The slots of all orders, each queue from its head.
     pub(crate) fn all_orders<'a>(&'a self, slots: &'a Slab<C>) -> impl Iterator<Item = u32> + 'a {
         self.levels.slab.in_use().flat_map(|level| {
             let head = self.levels.cells().whole::<LevelCell>(level).head;
-            let behind = |&slot: &u32| Some(slots.cells.get::<OrderCell>(slot).behind);
+            let behind =
+                |&slot: &u32| Some(slots.cells.get::<OrderCell>(slots.cells.at(slot)).behind);
             std::iter::successors(Some(head), move |slot| behind(slot).filter(|&slot| slot != NONE))
         })
     }
@@ -112,43 +108,41 @@ impl<C: Cells> Ladders<C> {
 
 impl Ladders {
     pub(crate) fn new() -> Self {
-        let [levels, ladders] =
-            [size_of::<LevelCell>(), size_of::<LadderCell>()].map(|bytes| Map::new(bytes / 8));
+        let [levels, ladders] = [LEVEL_WORDS, LADDER_WORDS].map(|words| Map::new(words as usize));
         Self { levels, ladders, last_placed: NONE }
     }
 
     /// A ladder lasts only while it has a level, so there are never more ladders than levels.
-    pub(crate) fn reserve(&mut self, layout: &Layout, levels: usize) -> Option<()> {
-        self.levels.reserve(levels, hash_of_level(layout))?;
-        self.ladders.reserve(levels, hash_of_ladder(layout))
+    pub(crate) fn reserve(&mut self, levels: usize) -> Option<()> {
+        self.levels.reserve(levels, hash_of_level)?;
+        self.ladders.reserve(levels, hash_of_ladder)
     }
 
     /// Queues the order in `slot`, and gives its priority.
     #[inline(always)]
     pub(crate) fn link(
         &mut self,
-        layout: &Layout,
+        shape: impl Shape,
         slots: &mut Slab,
         slot: u32,
         order: &Order,
         place: Placement,
     ) -> u64 {
-        let level =
-            match self.probe_level(layout, side_key(order.instrument, order.side), order.price) {
-                Probe::Found(found) => found.cell,
-                Probe::Vacant(at) => return self.link_first(layout, at, slots, slot, place),
-            };
+        let level = match self.probe_level(side_key(order.instrument, order.side), order.price) {
+            Probe::Found(found) => found.cell,
+            Probe::Vacant(at) => return self.link_first(at, slots, slot, place),
+        };
         let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
         cell.orders += 1;
         cell.add(order.size.in_smallest_units());
-        let last = slots.cells.get_mut::<OrderCell>(cell.tail);
+        let last = slots.cells.get_mut::<OrderCell>(shape.slot(cell.tail));
         let priority = match place {
             Placement::Back => last.order.priority.saturating_add(1),
             _ if last.order.priority < order.priority => order.priority,
             Placement::ByPriority { hint } => return self.link_inside(slots, slot, level, hint),
         };
         last.behind = slot;
-        let own = slots.cells.get_mut::<OrderCell>(slot);
+        let own = slots.cells.get_mut::<OrderCell>(shape.slot(slot));
         (own.level, own.ahead, own.behind, own.order.priority) = (level, cell.tail, NONE, priority);
         cell.tail = slot;
         priority
@@ -156,26 +150,19 @@ impl Ladders {
 
     /// Makes a level of the one order in `slot`.
     #[inline(never)]
-    fn link_first(
-        &mut self,
-        layout: &Layout,
-        at: Vacant,
-        slots: &mut Slab,
-        slot: u32,
-        place: Placement,
-    ) -> u64 {
-        let own = slots.cells.get_mut::<OrderCell>(slot);
+    fn link_first(&mut self, at: Vacant, slots: &mut Slab, slot: u32, place: Placement) -> u64 {
+        let own = slots.cells.get_mut::<OrderCell>(slots.cells.at(slot));
         let (side_key, price) = (side_key(own.order.instrument, own.order.side), own.order.price);
-        let ladder = match self.probe_ladder(layout, side_key) {
+        let ladder = match self.probe_ladder(side_key) {
             Probe::Found(found) => found.cell,
             Probe::Vacant(at) => {
-                let ladder = self.ladders.take(at, hash_of_ladder(layout));
-                let cell = self.ladders.cells_mut().get_mut::<LadderCell>(ladder);
+                let ladder = self.ladders.take(at, LADDER_WORDS, hash_of_ladder);
+                let cell = self.ladders.cells_mut().whole_mut::<LadderCell>(ladder);
                 (cell.side_key, cell.root, cell.best) = (side_key, NONE, NONE);
                 ladder
             }
         };
-        let level = self.levels.take(at, hash_of_level(layout));
+        let level = self.levels.take(at, LEVEL_WORDS, hash_of_level);
         let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
         let (head, tail, parent, children) = (slot, slot, NONE, [NONE; 2]);
         *cell = LevelCell {
@@ -191,7 +178,7 @@ impl Ladders {
             ..*cell
         };
         cell.add(own.order.size.in_smallest_units());
-        tree::insert(self.levels.cells_mut(), self.ladders.cells_mut().get_mut(ladder), level);
+        tree::insert(self.levels.cells_mut(), self.ladders.cells_mut().whole_mut(ladder), level);
 
         (own.level, own.ahead, own.behind) = (level, NONE, NONE);
         if place == Placement::Back {
@@ -209,41 +196,37 @@ impl Ladders {
         let (ahead, behind) = neighbours(slots, level, cell, slot, hint);
         match ahead {
             NONE => cell.head = slot,
-            _ => slots.cells.get_mut::<OrderCell>(ahead).behind = slot,
+            _ => slots.cells.get_mut::<OrderCell>(slots.cells.at(ahead)).behind = slot,
         }
         match behind {
             NONE => cell.tail = slot,
-            _ => slots.cells.get_mut::<OrderCell>(behind).ahead = slot,
+            _ => slots.cells.get_mut::<OrderCell>(slots.cells.at(behind)).ahead = slot,
         }
         self.last_placed = slot;
-        let own = slots.cells.get_mut::<OrderCell>(slot);
+        let own = slots.cells.get_mut::<OrderCell>(slots.cells.at(slot));
         (own.level, own.ahead, own.behind) = (level, ahead, behind);
         own.order.priority
     }
 
     /// The priority of the order in `slot`, if it left its queue for the back of that of `new`.
-    pub(crate) fn priority_at_back(
-        &self,
-        layout: &Layout,
-        slots: &Slab,
-        slot: u32,
-        new: &Order,
-    ) -> u64 {
-        let level = self.level(layout, new.instrument, new.side, new.price);
+    pub(crate) fn priority_at_back(&self, slots: &Slab, slot: u32, new: &Order) -> u64 {
+        let level = self.level(new.instrument, new.side, new.price);
         let tail = level.map_or(NONE, |level| self.levels.cells().whole::<LevelCell>(level).tail);
-        match if tail == slot { ahead_of(slots, slot) } else { tail } {
+        match if tail == slot { ahead_of(slots, slots.cells.at(slot)) } else { tail } {
             NONE => 1,
-            last => slots.cells.get::<OrderCell>(last).order.priority.saturating_add(1),
+            last => {
+                slots.cells.get::<OrderCell>(slots.cells.at(last)).order.priority.saturating_add(1)
+            }
         }
     }
 
     /// Takes the order in `slot` out of its queue.
     #[inline(always)]
-    pub(crate) fn unlink(&mut self, layout: &Layout, slots: &mut Slab, slot: u32) {
-        let &OrderCell { level, ahead, behind, ref order, .. } = slots.cells.get(slot);
+    pub(crate) fn unlink(&mut self, shape: impl Shape, slots: &mut Slab, slot: u32) {
+        let &OrderCell { level, ahead, behind, ref order, .. } = slots.cells.get(shape.slot(slot));
         let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
         if cell.orders == 1 {
-            return self.remove_level(layout, level);
+            return self.remove_level(level);
         }
         cell.orders -= 1;
         cell.add(-order.size.in_smallest_units());
@@ -252,15 +235,26 @@ impl Ladders {
         let (is_first, is_last) = (ahead == NONE, behind == NONE);
         cell.head = select_unpredictable(is_first, behind, cell.head);
         cell.tail = select_unpredictable(is_last, ahead, cell.tail);
-        slots.cells.get_mut::<OrderCell>(select_unpredictable(is_first, slot, ahead)).behind =
-            behind;
-        slots.cells.get_mut::<OrderCell>(select_unpredictable(is_last, slot, behind)).ahead = ahead;
+        slots
+            .cells
+            .get_mut::<OrderCell>(shape.slot(select_unpredictable(is_first, slot, ahead)))
+            .behind = behind;
+        slots
+            .cells
+            .get_mut::<OrderCell>(shape.slot(select_unpredictable(is_last, slot, behind)))
+            .ahead = ahead;
     }
 
     /// Accounts for the order in `slot` becoming `new`, if that has the same place.
     #[inline(always)]
-    pub(crate) fn resize_in_place(&mut self, slots: &Slab, slot: u32, new: &Order) -> bool {
-        let OrderCell { level, order: old, .. } = slots.cells.get(slot);
+    pub(crate) fn resize_in_place(
+        &mut self,
+        shape: impl Shape,
+        slots: &Slab,
+        slot: u32,
+        new: &Order,
+    ) -> bool {
+        let OrderCell { level, order: old, .. } = slots.cells.get(shape.slot(slot));
         let stays = new.is_at_level_of(old) && new.priority == old.priority;
         if stays {
             let change = new.size.in_smallest_units() - old.size.in_smallest_units();
@@ -270,20 +264,22 @@ impl Ladders {
     }
 
     #[inline(never)]
-    fn remove_level(&mut self, layout: &Layout, level: u32) {
+    fn remove_level(&mut self, level: u32) {
         let &LevelCell { ladder, side_key, price, .. } = self.levels.cells().whole(level);
-        let cell = self.ladders.cells_mut().get_mut::<LadderCell>(ladder);
+        let cell = self.ladders.cells_mut().whole_mut::<LadderCell>(ladder);
         tree::remove(self.levels.cells_mut(), cell, level);
         if cell.root == NONE {
-            self.ladders.release(self.ladders.index.locate(layout.hash_pair(side_key, 0), ladder));
+            self.ladders
+                .release(self.ladders.index.locate(hash_pair(side_key, 0), ladder), LADDER_WORDS);
         }
-        self.levels.release(self.levels.index.locate(level_hash(layout, side_key, price), level));
+        self.levels
+            .release(self.levels.index.locate(level_hash(side_key, price), level), LEVEL_WORDS);
     }
 
     /// The first step in prefetching for an order that `joins` a queue. It gives the level's hash.
     #[inline(always)]
-    pub(crate) fn prefetch_index(&self, layout: &Layout, order: &Order, joins: bool) -> u32 {
-        let hash = level_hash(layout, side_key(order.instrument, order.side), order.price);
+    pub(crate) fn prefetch_index(&self, order: &Order, joins: bool) -> u32 {
+        let hash = level_hash(side_key(order.instrument, order.side), order.price);
         let hash = select_unpredictable(joins, hash, 0);
         self.levels.index.prefetch(hash);
         hash
@@ -300,7 +296,7 @@ impl Ladders {
     /// The third step, for the order in `slot` and for one that joins `level`. Both have been used.
     #[inline(always)]
     pub(crate) fn prefetch_neighbours(&self, slots: &Slab, slot: u32, level: u32) {
-        let own = slots.cells.get::<OrderCell>(slot);
+        let own = slots.cells.get::<OrderCell>(slots.cells.at(slot));
         self.levels.cells().prefetch(own.level);
         for neighbour in [own.ahead, own.behind, self.levels.cells().whole::<LevelCell>(level).tail]
         {
@@ -320,7 +316,7 @@ impl Ladders {
 
 /// The slots ahead of and behind the order in `slot`, which is not queued yet.
 fn neighbours(slots: &Slab, level: u32, cell: &LevelCell, slot: u32, hint: u32) -> (u32, u32) {
-    let at = |slot| slots.cells.get::<OrderCell>(slot);
+    let at = |slot| slots.cells.get::<OrderCell>(slots.cells.at(slot));
     let order = &at(slot).order;
     let is_ahead = |slot| (at(slot).order.priority, at(slot).order.id) < (order.priority, order.id);
     if !is_ahead(cell.head) {

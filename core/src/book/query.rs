@@ -101,7 +101,7 @@ impl<'a, R: OrderRow> Rows<'a, R> {
     pub fn instruments(self) -> Vec<u32> {
         let instruments = with_table!(self, |table| {
             let ladders = &table.store.ladders.as_ref()?.ladders.slab;
-            let instrument = |ladder| ladders.cells.get::<LadderCell>(ladder).side_key as u32;
+            let instrument = |ladder| ladders.cells.whole::<LadderCell>(ladder).side_key as u32;
             Some(ladders.in_use().map(instrument).collect::<Vec<_>>())
         });
         let mut instruments = instruments.unwrap_or_default();
@@ -166,13 +166,13 @@ impl<'a, R: OrderRow> Book<'a, R> {
     #[inline]
     fn best(self, side: Side) -> Option<u32> {
         with_table!(self.rows, |table| {
-            table.store.ladders.as_ref()?.best(&table.info.layout, self.instrument, side)
+            table.store.ladders.as_ref()?.best(self.instrument, side)
         })
     }
 
     fn find_level(self, side: Side, price: Decimal) -> Option<u32> {
         with_table!(self.rows, |table| {
-            table.store.ladders.as_ref()?.level(&table.info.layout, self.instrument, side, price)
+            table.store.ladders.as_ref()?.level(self.instrument, side, price)
         })
     }
 
@@ -184,11 +184,10 @@ impl<'a, R: OrderRow> Book<'a, R> {
     }
 
     fn order_cell(self, slot: u32) -> Option<&'a OrderCell> {
-        with_table!(self.rows, |table| table.store.ladders.as_ref().map(|_| table
-            .store
-            .slots
-            .cells()
-            .get(slot)))
+        with_table!(self.rows, |table| table.store.ladders.as_ref().map(|_| {
+            let cells = table.store.slots.cells();
+            cells.get(cells.at(slot))
+        }))
     }
 
     #[inline]

@@ -40,6 +40,7 @@ pub(super) struct LadderCell {
     pub(super) side_key: u64,
     pub(super) root: u32,
     pub(super) best: u32,
+    _reserved: u64,
 }
 
 /// An instrument and a side, in one word.

@@ -70,7 +70,8 @@ pub(crate) fn read(
     let (mut tables, mut expected) = (Vec::new(), Vec::new());
     for (info, (count, rows)) in catalog.tables.iter().zip(sizes) {
         let mut table = TableState { count, ..TableState::declared(None, Arc::clone(info)) };
-        if selection.has_all_of(info) {
+        table.is_whole = selection.has_all_of(info);
+        if table.is_whole {
             let capacity = if options.reserves() { info.declaration.capacity } else { 0 };
             let possible = (snapshot.bytes as usize).saturating_mul(MAX_ROWS_PER_BYTE);
             table.reserve_on_trust(rows.min(possible).max(capacity));

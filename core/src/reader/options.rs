@@ -88,7 +88,7 @@ impl Selection {
     }
 
     pub(crate) fn has_all_of(&self, table: &TableInfo) -> bool {
-        self.instruments.is_none() && self.has_table(table.name())
+        !table.is_event_stream() && self.instruments.is_none() && self.has_table(table.name())
     }
 
     pub(crate) fn has_table(&self, name: &str) -> bool {

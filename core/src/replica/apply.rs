@@ -3,11 +3,14 @@
 use std::ops::ControlFlow;
 
 use crate::book::Placement;
-use crate::entry::{Entry, Kind};
+use crate::entry::{Entry, Kind, OneRow};
 use crate::reader::is_sound;
 use crate::row::{Exact, Shape};
-use crate::storage::{NONE, Prefetcher, Probe, Store, TableState};
+use crate::storage::{Found, NONE, Prefetcher, Probe, Search, Store, TableState};
 use crate::{Order, Reader};
+
+/// A look ahead ends after this many deltas, however few of them were of large tables.
+const MAX_SEEN: usize = 128;
 
 /// Why a block was not applied, or not all of it.
 pub(super) enum Misfit {
@@ -36,6 +39,34 @@ impl Applier {
         tables: &mut [TableState],
         reader: &mut Reader,
     ) -> Result<(), Misfit> {
+        let payload = reader.journal.current().payload;
+        // The commonest block by far is one order that comes or goes.
+        if let &[header, ref row @ ..] = payload
+            && let Ok(row) = <&[u64; 5]>::try_from(row)
+            && let Some(header) = OneRow::of(header, row.len())
+            && let Some(table) = tables.get_mut(header.table() as usize)
+            && table.is_whole
+            && (self.seen > 0 || !table.is_large())
+            && let Some(shape) = Exact::<Order>::of(&table.info.layout)
+        {
+            self.seen = self.seen.saturating_sub(1);
+            let is_in_turn = std::mem::replace(&mut table.count, header.count()) < header.count();
+            let (store, search) = (&mut table.store, shape.hash(row));
+            let search = store.slots.index.begin(search);
+            let fits = is_in_turn
+                && match header.is_insert() {
+                    true => insert(store, shape, search, row),
+                    false => {
+                        find(store, shape, search, row).map(|at| store.remove(shape, at)).is_some()
+                    }
+                };
+            return if fits { Ok(()) } else { Err(Misfit::OutOfTurn(header.table())) };
+        }
+        self.apply_each(tables, reader)
+    }
+
+    #[inline(never)]
+    fn apply_each(&mut self, tables: &mut [TableState], reader: &mut Reader) -> Result<(), Misfit> {
         let mut left = reader.journal.current().payload.len();
         while left > 0 {
             let payload = reader.journal.current().payload;
@@ -47,14 +78,19 @@ impl Applier {
                 continue;
             }
             (self.seen, left) = (self.seen.saturating_sub(1), rest.len());
-            let TableState { info, count, store, .. } = table;
-            let is_wanted = |row| info.declaration.kept && reader.selection.has(info, row);
-            let fits = match Exact::<Order>::of(&info.layout) {
-                Some(shape) => apply_sound(store, shape, true, &entry, is_wanted),
-                None => apply_any(store, info, &entry, is_wanted),
+            let TableState { info, count, is_whole, store, .. } = table;
+            let (Entry { kind, old, new, .. }, layout, kept) =
+                (entry, &info.layout, info.declaration.kept);
+            if !is_sound(layout, kept, &entry) {
+                return Err(Misfit::Unsound);
+            }
+            let fits = match Exact::<Order>::of(layout) {
+                _ if std::mem::replace(count, entry.count) >= entry.count => false,
+                _ if !(*is_whole || kept && reader.selection.has(info, entry.row())) => true,
+                Some(shape) => change(store, shape, kind, old, new),
+                None => change(store, layout, kind, old, new),
             };
-            if !fits.ok_or(Misfit::Unsound)? || std::mem::replace(count, entry.count) >= entry.count
-            {
+            if !fits {
                 return Err(Misfit::OutOfTurn(entry.table));
             }
         }
@@ -93,50 +129,33 @@ impl Applier {
     }
 }
 
-/// A look ahead ends here, however few of the deltas were of large tables.
-const MAX_SEEN: usize = 128;
-
-#[inline(never)]
-fn apply_any<'a>(
-    store: &mut Store,
-    info: &crate::TableInfo,
-    entry: &Entry<'a>,
-    is_wanted: impl FnOnce(&'a [u64]) -> bool,
-) -> Option<bool> {
-    apply_sound(store, &info.layout, info.declaration.kept, entry, is_wanted)
+/// Applies one sound delta, unless the table is not as the delta says it was.
+#[inline(always)]
+fn change(store: &mut Store, shape: impl Shape, kind: Kind, old: &[u64], new: &[u64]) -> bool {
+    let search = |store: &Store, row| store.slots.index.begin(shape.hash(row));
+    let found = |store: &Store| find(store, shape, search(store, old), old);
+    match kind {
+        Kind::Insert => insert(store, shape, search(store, new), new),
+        Kind::Delete => found(store).map(|at| store.remove(shape, at)).is_some(),
+        Kind::Update => found(store).map(|at| store.replace(shape, at.cell, new, NONE)).is_some(),
+        _ => {
+            store.clear(shape.layout());
+            true
+        }
+    }
 }
 
-/// Applies one delta if it is wanted. It gives `None` if the delta is unsound, and `false` if the
-/// table is not as the delta says it was.
 #[inline(always)]
-fn apply_sound<'a>(
-    store: &mut Store,
-    shape: impl Shape,
-    kept: bool,
-    entry: &Entry<'a>,
-    is_wanted: impl FnOnce(&'a [u64]) -> bool,
-) -> Option<bool> {
-    let &Entry { kind, old, new, .. } = entry;
-    if !is_sound(shape, kept, entry) {
-        return None;
-    }
-    if !is_wanted(entry.row()) {
-        return Some(true);
-    }
-    let find = |store: &Store| {
-        let at = store.probe(shape, old).found();
-        at.filter(|at| same_words(store.row(shape, at.cell), old))
-    };
-    let applied = match kind {
-        Kind::Insert => match store.probe(shape, new) {
-            Probe::Vacant(at) => Some(_ = store.insert(shape, at, new, Placement::BY_PRIORITY)),
-            Probe::Found(_) => None,
-        },
-        Kind::Delete => find(store).map(|at| store.remove(shape, at)),
-        Kind::Update => find(store).map(|at| store.replace(shape, at.cell, new, NONE)),
-        _ => { store.clear(shape.layout()); Some(()) }
-    };
-    Some(applied.is_some())
+fn insert(store: &mut Store, shape: impl Shape, search: Search, row: &[u64]) -> bool {
+    let Probe::Vacant(at) = store.finish_probe(shape, search, row) else { return false };
+    store.insert(shape, at, row, Placement::BY_PRIORITY);
+    true
+}
+
+/// The slot that holds exactly `row`.
+#[inline(always)]
+fn find(store: &Store, shape: impl Shape, search: Search, row: &[u64]) -> Option<Found> {
+    store.slots.index.finish(search, |slot| same_words(store.row(shape, slot), row)).found()
 }
 
 /// Word by word, since `==` would be a call, or wide loads of words that were only just stored.

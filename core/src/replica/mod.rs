@@ -220,6 +220,7 @@ impl Replica {
     fn declare(&mut self, id: u32) {
         let info = &self.reader.catalog.tables[id as usize];
         let mut table = TableState::declared(self.tables.get(id as usize), Arc::clone(info));
+        table.is_whole = self.reader.selection.has_all_of(info);
         if self.reserves && self.reader.selection.has_table(info.name()) {
             table.reserve_on_trust(info.declaration.capacity);
         }

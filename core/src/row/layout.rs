@@ -4,12 +4,12 @@
 //! | row id, if a table has no key | fixed part, zero-padded | tail, if any field varies |
 //! ```
 
-use std::hash::{BuildHasher, RandomState};
-
 use bytemuck::cast_slice;
 
 use super::decode::span_at;
+use super::hash::{draw_seeds, hash_pair};
 use crate::schema::with_offsets;
+use crate::storage::slot_words;
 use crate::{Order, Row, Schema, Type};
 
 /// A schema, worked out for the hot path.
@@ -20,9 +20,10 @@ pub struct Layout {
     pub(crate) prefix: usize,
     /// The words before the tail.
     pub(crate) words: usize,
-    /// The size of a Rust struct whose bytes are all there is to a row, or 0 if there can be none,
-    /// and whether that struct is an order.
-    pub(super) exact: (usize, bool),
+    /// The [`signature`] of a Rust struct whose bytes are all there is to a row, or 0.
+    pub(super) exact: u32,
+    /// The words from one slot to the next.
+    pub(crate) stride: u32,
     pub(crate) variable: bool,
     /// Whether the rows start with an [`Order`], so that the table has books.
     pub(crate) orders: bool,
@@ -33,15 +34,11 @@ pub struct Layout {
     more_key: Vec<(usize, u64)>,
     /// The byte offsets of the key's fields that lie in the tail.
     key_spans: Vec<usize>,
-    /// Random, so that nobody can choose keys that collide.
-    seeds: [u64; 2],
 }
 
-/// Folds a full product, which spreads every bit of both factors over the result.
-#[inline]
-pub(crate) fn mix(a: u64, b: u64) -> u64 {
-    let product = u128::from(a) * u128::from(b);
-    product as u64 ^ (product >> 64) as u64
+/// A row's size and whether it is an order, in one number.
+pub(super) const fn signature(bytes: usize, is_order: bool) -> u32 {
+    (bytes as u32) << 1 | is_order as u32
 }
 
 impl Layout {
@@ -70,18 +67,19 @@ impl Layout {
             field.name == "instrument" && field.kind == Type::UInt(4) && (field.key || !kept)
         });
         let orders = kept && own_fields.is_some_and(|own| !own.iter().any(|field| field.key));
-        let random = RandomState::new();
+        draw_seeds();
         Self {
             prefix,
             words,
-            exact: (if variable || prefix > 0 { 0 } else { schema.bytes() }, orders),
+            exact: if variable || prefix > 0 { 0 } else { signature(schema.bytes(), orders) },
+            stride: slot_words(orders, if variable { 1 } else { words }),
             variable,
             orders,
             instrument: instrument.map(|(offset, _)| offset),
             key: [key.next().unwrap_or_default(), key.next().unwrap_or_default()],
             more_key: key.collect(),
             key_spans,
-            seeds: [0, 1].map(|i| random.hash_one(i)),
+
             schema,
         }
     }
@@ -108,25 +106,18 @@ impl Layout {
     #[inline]
     pub(super) fn hash_any_key(&self, row: &[u64]) -> u32 {
         let [a, b] = self.key.map(|(word, mask)| row[word] & mask);
-        let hash = self.hash_pair(a, b);
+        let hash = hash_pair(a, b);
         if self.has_long_key() { self.hash_long(hash, row) } else { hash }
-    }
-
-    /// Two rounds, because one leaves runs of nearby keys clustered under some seeds.
-    #[inline]
-    pub(crate) fn hash_pair(&self, a: u64, b: u64) -> u32 {
-        let first = mix(a ^ self.seeds[0], b ^ self.seeds[1]);
-        (first.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as u32
     }
 
     #[inline(never)]
     fn hash_long(&self, mut hash: u32, row: &[u64]) -> u32 {
         for &(word, mask) in &self.more_key {
-            hash = self.hash_pair(hash.into(), row[word] & mask);
+            hash = hash_pair(hash.into(), row[word] & mask);
         }
         for bytes in self.spans(row).flat_map(|span| span.chunks(8)) {
             let word = bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-            hash = self.hash_pair(hash.into(), word);
+            hash = hash_pair(hash.into(), word);
         }
         hash
     }

@@ -3,6 +3,7 @@
 mod decode;
 mod dynamic;
 mod encode;
+mod hash;
 mod layout;
 mod shape;
 mod typed;
@@ -10,7 +11,8 @@ mod value;
 
 pub use dynamic::{Dynamic, Record};
 
-pub(crate) use layout::{Layout, mix};
+pub(crate) use hash::{hash_pair, mix};
+pub(crate) use layout::Layout;
 pub(crate) use shape::{Exact, Shape};
 pub use typed::{FieldType, Row, RowId, words_of};
 pub use value::Value;

@@ -5,22 +5,31 @@
 
 use std::marker::PhantomData;
 
-use super::{Layout, RowType};
+use super::layout::signature;
+use super::{Layout, RowType, hash_pair};
+use crate::storage::{At, slot_words};
 
 pub(crate) trait Shape: Copy {
     fn layout(&self) -> &Layout;
     /// The words of a row before its tail.
     fn words(self) -> usize;
+    /// The words from one slot to the next.
+    fn stride(self) -> u32;
     fn is_variable(self) -> bool;
     /// Whether the rows start with an [`Order`](crate::Order).
     fn is_orders(self) -> bool;
+
+    #[inline(always)]
+    fn slot(self, slot: u32) -> At {
+        At { cell: slot, stride: self.stride() }
+    }
 
     /// The hash of the row's key.
     #[inline(always)]
     fn hash(self, row: &[u64]) -> u32 {
         if self.is_orders() {
             let [instrument, id] = order_key(row);
-            return self.layout().hash_pair(instrument, id);
+            return hash_pair(instrument, id);
         }
         self.layout().hash_any_key(row)
     }
@@ -61,6 +70,11 @@ impl Shape for &Layout {
     }
 
     #[inline(always)]
+    fn stride(self) -> u32 {
+        self.stride
+    }
+
+    #[inline(always)]
     fn is_variable(self) -> bool {
         self.variable
     }
@@ -77,7 +91,7 @@ pub(crate) struct Exact<'a, R>(&'a Layout, PhantomData<fn() -> R>);
 impl<'a, R: RowType> Exact<'a, R> {
     #[inline(always)]
     pub(crate) fn of(layout: &'a Layout) -> Option<Self> {
-        let is_exact = R::BYTES > 0 && layout.exact == (R::BYTES, R::IS_ORDER);
+        let is_exact = R::BYTES > 0 && layout.exact == signature(R::BYTES, R::IS_ORDER);
         is_exact.then_some(Self(layout, PhantomData))
     }
 }
@@ -99,6 +113,11 @@ impl<R: RowType> Shape for Exact<'_, R> {
     #[inline(always)]
     fn words(self) -> usize {
         R::BYTES.div_ceil(8)
+    }
+
+    #[inline(always)]
+    fn stride(self) -> u32 {
+        const { slot_words(R::IS_ORDER, R::BYTES.div_ceil(8)) }
     }
 
     #[inline(always)]

@@ -46,7 +46,8 @@ impl Buffer {
         Some(Self { start: start.cast(), words })
     }
 
-    /// The start, for an owner that never borrows the buffer as a slice.
+    /// The start. It may be written through while the buffer is not borrowed as a slice.
+    #[inline(always)]
     pub(super) fn start(&self) -> NonNull<u64> {
         self.start
     }

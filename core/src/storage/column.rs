@@ -1,131 +1,185 @@
 //! A flat array of equal cells, which can hand out frozen copies of itself.
+#![allow(unsafe_code, reason = "slices would take four checks for each access, where one will do")]
 
+use std::slice;
 use std::sync::Arc;
 
-use bytemuck::{Pod, cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
+use bytemuck::{Pod, cast_slice, from_bytes};
 use deltabus_journal::prefetch;
 
 use super::buffer::Buffer;
 use super::mirror::{self, Mirror};
 
+/// The buffer goes on for this many words after the last cell, so that an access of up to a cache
+/// line that starts in the column needs no check of its end.
+const SLACK_WORDS: usize = 8;
+
 /// A column as it was at one moment.
 pub(crate) type Frozen = Arc<mirror::Version>;
 
+/// A cell, with the stride of its column. Where that is a constant, finding the cell takes no
+/// multiplication. A wrong stride gives the wrong cell, and nothing worse.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct At {
+    pub(crate) cell: u32,
+    pub(crate) stride: u32,
+}
+
+impl At {
+    /// A cell of a column whose cells are exactly a `T`.
+    #[inline(always)]
+    fn whole<T>(cell: u32) -> Self {
+        Self { cell, stride: (size_of::<T>() / 8) as u32 }
+    }
+
+    #[inline(always)]
+    fn word(self) -> usize {
+        self.cell as usize * self.stride as usize
+    }
+}
+
 /// Read access to a column, live or frozen.
 pub(crate) trait Cells {
+    fn at(&self, cell: u32) -> At;
+
     /// The first `words` of a cell.
-    fn words(&self, cell: u32, words: usize) -> &[u64];
+    fn words(&self, at: At, words: usize) -> &[u64];
 
     /// The start of a cell, as a struct.
     #[inline(always)]
-    fn get<T: Pod>(&self, cell: u32) -> &T {
-        from_bytes(cast_slice(self.words(cell, size_of::<T>() / 8)))
+    fn get<T: Pod>(&self, at: At) -> &T {
+        from_bytes(cast_slice(self.words(at, size_of::<T>() / 8)))
     }
 
-    /// A cell that is exactly a `T`, so that its place takes no multiplication.
+    /// A cell that is exactly a `T`.
     #[inline(always)]
     fn whole<T: Pod>(&self, cell: u32) -> &T {
-        self.get(cell)
+        self.get(At::whole::<T>(cell))
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Column {
     buffer: Buffer,
-    /// Narrow, so that a cell's place is known not to overflow.
+    /// The words of all cells.
+    len: usize,
+    /// The words that can be written without telling the mirror: all, or none if there is one. So
+    /// one comparison checks both the bounds and whether the column has views.
+    unmirrored: usize,
     stride: u32,
-    /// None until the first freeze, so a column without views pays one predictable branch a write.
+    /// None until the first freeze.
     mirror: Option<Box<Mirror>>,
 }
 
 impl Column {
     /// `cells` of `stride` words each, all zero.
     pub(crate) fn try_new(cells: usize, stride: usize) -> Option<Self> {
-        let buffer = Buffer::try_new(cells.checked_mul(stride)?)?;
-        Some(Self { buffer, stride: stride.try_into().ok()?, mirror: None })
+        let len = cells.checked_mul(stride)?;
+        let (buffer, stride) =
+            (Buffer::try_new(len.checked_add(SLACK_WORDS)?)?, stride.try_into().ok()?);
+        Some(Self { buffer, len, unmirrored: len, stride, mirror: None })
     }
 
-    #[inline(always)]
     pub(crate) fn stride(&self) -> usize {
         self.stride as usize
     }
 
     /// Copies every cell to the start of `larger`, and becomes it.
     pub(crate) fn grow_into(&mut self, mut larger: Self) {
-        larger.buffer[..self.buffer.len()].copy_from_slice(&self.buffer);
+        larger.buffer[..self.len].copy_from_slice(&self.buffer[..self.len]);
         *self = larger;
     }
 
+    /// Whether `words` from a start in the column end in its buffer.
     #[inline(always)]
-    pub(crate) fn words_mut(&mut self, cell: u32, words: usize) -> &mut [u64] {
-        debug_assert!(words <= self.stride());
-        self.note(cell);
-        let start = cell as usize * self.stride();
-        &mut self.buffer[start..start + words]
+    fn has_room(&self, at: At, words: usize) -> bool {
+        debug_assert_eq!(at.stride, self.stride);
+        words <= SLACK_WORDS || words <= self.len - at.word()
     }
 
     #[inline(always)]
-    pub(crate) fn get_mut<T: Pod>(&mut self, cell: u32) -> &mut T {
-        from_bytes_mut(cast_slice_mut(self.words_mut(cell, size_of::<T>() / 8)))
+    pub(crate) fn words_mut(&mut self, at: At, words: usize) -> &mut [u64] {
+        if at.word() >= self.unmirrored {
+            note(self.mirror.as_deref_mut().filter(|_| at.word() < self.len), at.cell);
+        }
+        assert!(self.has_room(at, words));
+        // SAFETY: the start is in the column, or `note` would have panicked, and the end has just
+        // been checked. The buffer is borrowed exclusively with `self`.
+        unsafe { slice::from_raw_parts_mut(self.buffer.start().as_ptr().add(at.word()), words) }
     }
 
-    /// See [`Cells::whole`].
+    #[inline(always)]
+    pub(crate) fn get_mut<T: Pod>(&mut self, at: At) -> &mut T {
+        // SAFETY: the words are enough for a `T` and aligned for it, and any bits are a valid `Pod`.
+        unsafe { &mut *self.words_mut(at, words_in::<T>()).as_mut_ptr().cast() }
+    }
+
+    /// A cell that is exactly a `T`.
     #[inline(always)]
     pub(crate) fn whole_mut<T: Pod>(&mut self, cell: u32) -> &mut T {
-        self.note(cell);
-        let words = size_of::<T>() / 8;
-        debug_assert_eq!(words, self.stride());
-        from_bytes_mut(cast_slice_mut(
-            &mut self.buffer[cell as usize * words..(cell as usize + 1) * words],
-        ))
-    }
-
-    #[inline(always)]
-    fn note(&mut self, cell: u32) {
-        if let Some(mirror) = &mut self.mirror {
-            mirror.touch(cell);
-        }
+        self.get_mut(At::whole::<T>(cell))
     }
 
     /// Fetches the start of a cell, which need not exist.
     #[inline(always)]
     pub(crate) fn prefetch(&self, cell: u32) {
-        prefetch::read(self.buffer.as_ptr().wrapping_add(cell as usize * self.stride()));
+        prefetch::read(self.buffer.as_ptr().wrapping_add(self.at(cell).word()));
     }
 
     /// An immutable copy. The first costs a copy of the column, and so does the first after it has
     /// grown. The others cost in proportion to the cells written since the last.
     pub(crate) fn freeze(&mut self) -> Frozen {
-        let (stride, Self { buffer, mirror, .. }) = (self.stride(), self);
-        mirror
-            .get_or_insert_with(|| Mirror::new(buffer.len() / stride, stride).into())
-            .freeze(buffer)
+        let (stride, words) = (self.stride(), &self.buffer[..self.len]);
+        self.unmirrored = 0;
+        self.mirror
+            .get_or_insert_with(|| Mirror::new(words.len() / stride, stride).into())
+            .freeze(words)
     }
 
+    /// Stops noting changes for the next freeze.
     pub(crate) fn thaw(&mut self) {
-        self.mirror = None;
+        (self.mirror, self.unmirrored) = (None, self.len);
     }
+}
+
+const fn words_in<T>() -> usize {
+    const { assert!(size_of::<T>().is_multiple_of(8) && align_of::<T>() <= 8) };
+    size_of::<T>() / 8
+}
+
+#[cold]
+fn note(mirror: Option<&mut Mirror>, cell: u32) {
+    mirror.expect("the cell is in the column").touch(cell);
 }
 
 impl Cells for Column {
     #[inline(always)]
-    fn words(&self, cell: u32, words: usize) -> &[u64] {
-        debug_assert!(words <= self.stride());
-        let start = cell as usize * self.stride();
-        &self.buffer[start..start + words]
+    fn at(&self, cell: u32) -> At {
+        At { cell, stride: self.stride }
     }
 
     #[inline(always)]
-    fn whole<T: Pod>(&self, cell: u32) -> &T {
-        let words = size_of::<T>() / 8;
-        debug_assert_eq!(words, self.stride());
-        from_bytes(cast_slice(&self.buffer[cell as usize * words..(cell as usize + 1) * words]))
+    fn words(&self, at: At, words: usize) -> &[u64] {
+        assert!(at.word() < self.len && self.has_room(at, words));
+        // SAFETY: both ends have just been checked, and the buffer lives as long as `self`.
+        unsafe { slice::from_raw_parts(self.buffer.start().as_ptr().add(at.word()), words) }
+    }
+
+    #[inline(always)]
+    fn get<T: Pod>(&self, at: At) -> &T {
+        // SAFETY: as in `get_mut`.
+        unsafe { &*self.words(at, words_in::<T>()).as_ptr().cast() }
     }
 }
 
 impl Cells for Frozen {
     #[inline(always)]
-    fn words(&self, cell: u32, words: usize) -> &[u64] {
-        &self.cell(cell)[..words]
+    fn at(&self, cell: u32) -> At {
+        At { cell, stride: self.stride() as u32 }
+    }
+
+    #[inline(always)]
+    fn words(&self, at: At, words: usize) -> &[u64] {
+        &self.cell(at.cell)[..words]
     }
 }

@@ -28,7 +28,8 @@ impl<C> Default for Heap<C> {
 impl<C: Cells> Heap<C> {
     pub(super) fn get(&self, address: Address) -> &[u64] {
         let (words, cell) = split(address);
-        &self.classes[class(words)].cells.words(cell, 1 + words)[1..]
+        let cells = &self.classes[class(words)].cells;
+        &cells.words(cells.at(cell), 1 + words)[1..]
     }
 }
 
@@ -41,14 +42,15 @@ impl Heap {
         if let Some(capacity) = slab.next_capacity() {
             slab.reserve(capacity).unwrap_or_else(|| out_of_memory());
         }
-        let cell = slab.take();
-        slab.cells.words_mut(cell, 1 + row.len())[1..].copy_from_slice(row);
+        let cell = slab.take(slab.cells.stride() as u32);
+        slab.cells.words_mut(slab.cells.at(cell), 1 + row.len())[1..].copy_from_slice(row);
         (row.len() as u64) << 32 | u64::from(cell)
     }
 
     pub(super) fn release(&mut self, address: Address) {
         let (words, cell) = split(address);
-        self.classes[class(words)].release(cell);
+        let slab = &mut self.classes[class(words)];
+        slab.release(slab.cells.at(cell));
     }
 
     pub(super) fn thaw(&mut self) {

@@ -13,14 +13,13 @@ use super::{Cells, Column, Frozen};
 
 const ENTRIES_PER_GROUP: usize = 2;
 /// The lowest bit of each tag, and the highest, which is set in every tag that is in use.
-const LOW_BITS: u64 = 0x0101_0101_0101;
+const LOW_BITS: u64 = 0x0101_0101_0101_0000;
 const HIGH_BITS: u64 = LOW_BITS << 7;
-const ONE_PASSED: u64 = 1 << 48;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Group {
-    /// Six tags, and above them the count of entries that have passed.
+    /// The count of entries that have passed in two bytes, and above it six tags.
     control: u64,
     cells: [u32; 6],
 }
@@ -28,12 +27,17 @@ struct Group {
 const GROUP_WORDS: usize = size_of::<Group>() / 8;
 
 impl Group {
-    /// The high bit of every tag that is that of `hash`, and rarely of another that is in use.
     #[inline(always)]
-    fn candidates(&self, hash: u32) -> u64 {
-        let differences = self.control ^ (tag(hash) * LOW_BITS);
-        differences.wrapping_sub(LOW_BITS) & !differences & HIGH_BITS
+    fn cell(&self, lane: usize) -> u32 {
+        bytemuck::cast_ref::<_, [u32; 8]>(self)[lane]
     }
+}
+
+/// The high bit of every tag that is that of `hash`, and rarely of another that is in use.
+#[inline(always)]
+fn candidates(control: u64, hash: u32) -> u64 {
+    let differences = control ^ (tag(hash) * LOW_BITS);
+    differences.wrapping_sub(LOW_BITS) & !differences & HIGH_BITS
 }
 
 #[inline(always)]
@@ -41,9 +45,10 @@ fn tag(hash: u32) -> u64 {
     u64::from(hash as u8 | 0x80)
 }
 
+/// A lane numbers both a byte of the control word and four bytes of the group, so it is 2 to 7.
 #[inline(always)]
 fn first_lane(high_bits: u64) -> usize {
-    (high_bits.trailing_zeros() as usize / 8).min(5)
+    high_bits.trailing_zeros() as usize / 8 % 8
 }
 
 #[derive(Debug)]
@@ -59,6 +64,14 @@ pub(crate) struct Found {
     hash: u32,
     group: u32,
     lane: u32,
+}
+
+/// A search that has loaded its first word.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Search {
+    hash: u32,
+    home: u32,
+    control: u64,
 }
 
 /// The hash of a key that has no entry.
@@ -94,24 +107,37 @@ impl<C: Cells> Index<C> {
 
     /// Looks for the cell that has `hash` and `matches`.
     #[inline(always)]
-    pub(crate) fn probe(&self, hash: u32, mut matches: impl FnMut(u32) -> bool) -> Probe {
+    pub(crate) fn probe(&self, hash: u32, matches: impl FnMut(u32) -> bool) -> Probe {
+        self.finish(self.begin(hash), matches)
+    }
+
+    /// The first step of a probe. Taken before a branch that is hard to predict, it is done by the
+    /// time that the branch is.
+    #[inline(always)]
+    pub(crate) fn begin(&self, hash: u32) -> Search {
         let home = self.home(hash);
+        Search { hash, home, control: self.groups.whole::<Group>(home).control }
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(&self, search: Search, mut matches: impl FnMut(u32) -> bool) -> Probe {
+        let Search { hash, home, mut control } = search;
         let mut group = home;
         loop {
-            let entries = self.groups.whole::<Group>(group);
-            let mut candidates = entries.candidates(hash);
+            let mut candidates = candidates(control, hash);
             while candidates != 0 {
-                let lane = first_lane(candidates);
-                let cell = entries.cells[lane];
+                let lane = candidates.trailing_zeros() / 8;
+                let cell = self.groups.whole::<Group>(group).cell(lane as usize);
                 if matches(cell) {
-                    return Probe::Found(Found { cell, hash, group, lane: lane as u32 });
+                    return Probe::Found(Found { cell, hash, group, lane });
                 }
                 candidates &= candidates - 1;
             }
-            if entries.control < ONE_PASSED || self.next(group) == home {
+            if control as u16 == 0 || self.next(group) == home {
                 return Probe::Vacant(Vacant(hash));
             }
             group = self.next(group);
+            control = self.groups.whole::<Group>(group).control;
         }
     }
 
@@ -137,11 +163,11 @@ impl Index {
             if free != 0 {
                 let lane = first_lane(free);
                 entries.control |= tag(hash) << (8 * lane);
-                entries.cells[lane] = cell;
+                bytemuck::cast_mut::<_, [u32; 8]>(entries)[lane] = cell;
                 return;
             }
             // Hashes are seeded at random, so 65,536 entries never pass one group.
-            entries.control += ONE_PASSED;
+            entries.control += 1;
             group = self.next(group);
         }
     }
@@ -151,7 +177,7 @@ impl Index {
         self.groups.whole_mut::<Group>(group).control &= !(0xff << (8 * lane));
         let mut passed = self.home(hash);
         while passed != group {
-            self.groups.whole_mut::<Group>(passed).control -= ONE_PASSED;
+            self.groups.whole_mut::<Group>(passed).control -= 1;
             passed = self.next(passed);
         }
     }
@@ -165,8 +191,8 @@ impl Index {
     #[inline(always)]
     pub(crate) fn guess(&self, hash: u32) -> u32 {
         let entries = self.groups.whole::<Group>(self.home(hash));
-        let candidates = entries.candidates(hash);
-        std::hint::select_unpredictable(candidates != 0, entries.cells[first_lane(candidates)], 0)
+        let candidates = candidates(entries.control, hash);
+        std::hint::select_unpredictable(candidates != 0, entries.cell(first_lane(candidates)), 0)
     }
 
     pub(super) fn thaw(&mut self) {

@@ -1,6 +1,6 @@
 //! A slab whose cells are found by a key that lies in them.
 
-use super::{Cells, Column, Found, Frozen, Index, Slab, Vacant, out_of_memory};
+use super::{At, Cells, Column, Found, Frozen, Index, Slab, Vacant, out_of_memory};
 
 #[derive(Debug)]
 pub(crate) struct Map<C = Column> {
@@ -54,24 +54,30 @@ impl Map {
 
     /// Takes a cell for a key that has none, and doubles the map first if it is full.
     #[inline(always)]
-    pub(crate) fn take(&mut self, Vacant(key): Vacant, hash: impl Fn(&Column, u32) -> u32) -> u32 {
+    pub(crate) fn take(
+        &mut self,
+        Vacant(key): Vacant,
+        stride: u32,
+        hash: impl Fn(&Column, u32) -> u32,
+    ) -> u32 {
         if let Some(capacity) = self.slab.next_capacity() {
-            self.grow(capacity, &hash);
+            self.grow(capacity, hash);
         }
-        let cell = self.slab.take();
+        let cell = self.slab.take(stride);
         self.index.insert(key, cell);
         cell
     }
 
     #[cold]
-    fn grow(&mut self, capacity: usize, hash: &dyn Fn(&Column, u32) -> u32) {
+    #[inline(never)]
+    fn grow(&mut self, capacity: usize, hash: impl Fn(&Column, u32) -> u32) {
         self.reserve(capacity, hash).unwrap_or_else(|| out_of_memory());
     }
 
     #[inline(always)]
-    pub(crate) fn release(&mut self, at: Found) {
+    pub(crate) fn release(&mut self, at: Found, stride: u32) {
         self.index.remove(at);
-        self.slab.release(at.cell);
+        self.slab.release(At { cell: at.cell, stride });
     }
 
     pub(crate) fn thaw(&mut self) {

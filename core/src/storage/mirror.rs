@@ -82,6 +82,11 @@ pub(crate) struct Version {
 
 impl Version {
     #[inline]
+    pub(super) fn stride(&self) -> usize {
+        self.shape.stride
+    }
+
+    #[inline]
     pub(super) fn cell(&self, cell: u32) -> &[u64] {
         let Shape { cells, stride, leaf_bits, depth } = self.shape;
         assert!((cell as usize) < cells);
@@ -147,7 +152,7 @@ impl Mirror {
     }
 
     /// Notes that a cell is about to be written.
-    #[cold]
+    #[inline]
     pub(super) fn touch(&mut self, cell: u32) {
         let leaf = cell >> self.shape.leaf_bits;
         if !std::mem::replace(&mut self.is_dirty[leaf as usize], true) {

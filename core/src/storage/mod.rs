@@ -15,14 +15,14 @@ mod slab;
 mod state;
 mod store;
 
-pub(crate) use column::{Cells, Column, Frozen};
-pub(crate) use index::{Found, Index, Probe, Vacant};
+pub(crate) use column::{At, Cells, Column, Frozen};
+pub(crate) use index::{Found, Index, Probe, Search, Vacant};
 pub(crate) use map::Map;
 pub use prefetch::PREFETCH_BATCH;
 pub(crate) use prefetch::Prefetcher;
-pub(crate) use slab::{MAX_CELLS, NONE, Slab};
+pub(crate) use slab::{MAX_CELLS, NONE, Slab, stride_for};
 pub(crate) use state::TableState;
-pub(crate) use store::Store;
+pub(crate) use store::{Store, slot_words};
 
 /// Ends the process, as a `Vec` does, when a table that must grow cannot.
 #[cold]

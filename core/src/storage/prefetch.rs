@@ -51,7 +51,7 @@ impl Prefetcher {
         self.len += 1;
         table.store.slots.index.prefetch(hint.slot);
         if let Some(ladders) = table.store.ladders.as_ref().filter(|_| shape.is_orders()) {
-            hint.level = ladders.prefetch_index(shape.layout(), Order::of(row), joins);
+            hint.level = ladders.prefetch_index(Order::of(row), joins);
         }
     }
 

@@ -4,7 +4,7 @@ use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Cells, Column, Frozen, out_of_memory};
+use super::{At, Cells, Column, Frozen, out_of_memory};
 
 /// No cell.
 pub(crate) const NONE: u32 = u32::MAX;
@@ -34,7 +34,8 @@ pub(crate) struct Slab<C = Column> {
 }
 
 /// Rounds up so that no cell touches more cache lines than it must.
-fn stride(words: usize) -> usize {
+#[inline(always)]
+pub(crate) const fn stride_for(words: usize) -> usize {
     if words <= 8 { words.next_power_of_two() } else { words.next_multiple_of(8) }
 }
 
@@ -54,14 +55,14 @@ impl<C: Cells> Slab<C> {
     }
 
     pub(crate) fn is_in_use(&self, cell: u32) -> bool {
-        cell < self.high_water && self.cells.get::<Start>(cell).state == IN_USE
+        cell < self.high_water && self.cells.get::<Start>(self.cells.at(cell)).state == IN_USE
     }
 }
 
 impl Slab {
     /// An empty slab of cells of at least `words`, with room for none.
     pub(crate) fn new(words: usize) -> Self {
-        let cells = Column::try_new(0, stride(words)).unwrap_or_else(|| out_of_memory());
+        let cells = Column::try_new(0, stride_for(words)).unwrap_or_else(|| out_of_memory());
         Self { cells, capacity: 0, high_water: 0, len: 0, free: NONE }
     }
 
@@ -87,12 +88,13 @@ impl Slab {
     }
 
     /// Takes a cell, for which there is room. Apart from its first four bytes, it holds what it
-    /// last did.
+    /// last did. See [`At`] for the stride.
     #[inline(always)]
-    pub(crate) fn take(&mut self) -> u32 {
+    pub(crate) fn take(&mut self, stride: u32) -> u32 {
         let is_fresh = self.free == NONE;
         let cell = select_unpredictable(is_fresh, self.high_water, self.free);
-        let next = std::mem::replace(&mut self.cells.get_mut::<Start>(cell).state, IN_USE);
+        let next =
+            std::mem::replace(&mut self.cells.get_mut::<Start>(At { cell, stride }).state, IN_USE);
         self.free = select_unpredictable(is_fresh, NONE, next);
         self.high_water += u32::from(is_fresh);
         self.len += 1;
@@ -100,8 +102,8 @@ impl Slab {
     }
 
     #[inline(always)]
-    pub(crate) fn release(&mut self, cell: u32) {
-        self.cells.get_mut::<Start>(cell).state = std::mem::replace(&mut self.free, cell);
+    pub(crate) fn release(&mut self, at: At) {
+        self.cells.get_mut::<Start>(at).state = std::mem::replace(&mut self.free, at.cell);
         self.len -= 1;
     }
 

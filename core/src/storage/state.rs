@@ -9,6 +9,8 @@ pub(crate) struct TableState<C = Column> {
     pub(crate) info: Arc<TableInfo>,
     /// The `modifyCount` of the last attempt that is known.
     pub(crate) count: u64,
+    /// Whether a replica applies every delta of it, so that it need not ask its selection.
+    pub(crate) is_whole: bool,
     /// The most rows that a writer lets it have.
     pub(crate) limit: usize,
     /// It stays empty for an event stream, and for a table that a replica has not selected.
@@ -18,11 +20,16 @@ pub(crate) struct TableState<C = Column> {
 impl TableState {
     /// The table as `info` declares it, with the rows of its earlier self if it has one.
     pub(crate) fn declared(earlier: Option<&Self>, info: Arc<TableInfo>) -> Self {
-        let Some(&Self { count, limit, ref store, info: ref old }) = earlier else {
-            return Self { count: 0, limit: MAX_CELLS, store: Store::new(&info.layout), info };
+        let Some(&Self { count, is_whole, limit, ref store, info: ref old }) = earlier else {
+            return Self {
+                count: 0,
+                is_whole: false,
+                limit: MAX_CELLS,
+                store: Store::new(&info.layout),
+                info,
+            };
         };
-        // A layout has its own hash seeds, so the rows are indexed anew even if no field is new.
-        Self { count, limit, store: store.widened(&old.layout, &info.layout), info }
+        Self { count, is_whole, limit, store: store.widened(&old.layout, &info.layout), info }
     }
 
     /// Makes room for `rows`, or gives `None` and changes no row.

@@ -9,7 +9,7 @@
 //! ```
 
 use super::heap::Heap;
-use super::{Cells, Column, Found, Frozen, Map, NONE, Probe, Vacant};
+use super::{Cells, Column, Found, Frozen, Map, NONE, Probe, Search, Vacant, stride_for};
 use crate::Order;
 use crate::book::{Ladders, Placement, QUEUE_WORDS};
 use crate::row::{Layout, Shape};
@@ -23,16 +23,22 @@ pub(crate) struct Store<C = Column> {
 
 /// The words of a slot before its row.
 #[inline(always)]
-fn offset(shape: impl Shape) -> usize {
-    if shape.is_orders() { QUEUE_WORDS } else { 1 }
+const fn offset(is_orders: bool) -> usize {
+    if is_orders { QUEUE_WORDS } else { 1 }
+}
+
+/// The stride of the slots of rows that have `words` there.
+pub(crate) const fn slot_words(is_orders: bool, words: usize) -> u32 {
+    stride_for(offset(is_orders) + words) as u32
 }
 
 #[inline(always)]
 fn row<'a, C: Cells>(slots: &'a C, heap: &'a Heap<C>, shape: impl Shape, slot: u32) -> &'a [u64] {
     if shape.is_variable() {
-        return heap.get(slots.words(slot, 2)[1]);
+        return heap.get(slots.words(shape.slot(slot), 2)[1]);
     }
-    &slots.words(slot, offset(shape) + shape.words())[offset(shape)..]
+    let offset = offset(shape.is_orders());
+    &slots.words(shape.slot(slot), offset + shape.words())[offset..]
 }
 
 /// The books of a table of orders. For an exact shape, whether there are any is a constant.
@@ -55,14 +61,20 @@ impl<C: Cells> Store<C> {
     /// Looks for the row with the same key as `row`.
     #[inline(always)]
     pub(crate) fn probe(&self, shape: impl Shape, row: &[u64]) -> Probe {
-        self.slots.index.probe(shape.hash(row), |slot| shape.same_key(self.row(shape, slot), row))
+        self.finish_probe(shape, self.slots.index.begin(shape.hash(row)), row)
+    }
+
+    /// The same, after its first step.
+    #[inline(always)]
+    pub(crate) fn finish_probe(&self, shape: impl Shape, search: Search, row: &[u64]) -> Probe {
+        self.slots.index.finish(search, |slot| shape.same_key(self.row(shape, slot), row))
     }
 }
 
 impl Store {
     pub(crate) fn new(layout: &Layout) -> Self {
         Self {
-            slots: Map::new(offset(layout) + if layout.variable { 1 } else { layout.words }),
+            slots: Map::new(layout.stride as usize),
             heap: Heap::default(),
             ladders: layout.orders.then(Ladders::new),
         }
@@ -74,7 +86,7 @@ impl Store {
         let levels = if grows { rows.min(1 << 12).max(rows / 8) } else { rows };
         self.slots
             .reserve(rows, |slots, slot| layout.hash(row(slots, &self.heap, layout, slot)))?;
-        self.ladders.as_mut().map_or(Some(()), |ladders| ladders.reserve(layout, levels))
+        self.ladders.as_mut().map_or(Some(()), |ladders| ladders.reserve(levels))
     }
 
     /// Adds a row whose key was just probed for. An order gives the priority that it has now.
@@ -86,11 +98,13 @@ impl Store {
         new: &[u64],
         place: Placement,
     ) -> Option<u64> {
-        let slot =
-            self.slots.take(at, |slots, slot| shape.hash(row(slots, &self.heap, shape, slot)));
+        let heap = &self.heap;
+        let slot = self
+            .slots
+            .take(at, shape.stride(), move |slots, slot| shape.hash(row(slots, heap, shape, slot)));
         self.write(shape, slot, new);
         let ladders = books(&mut self.ladders, shape)?;
-        Some(ladders.link(shape.layout(), &mut self.slots.slab, slot, Order::of(new), place))
+        Some(ladders.link(shape, &mut self.slots.slab, slot, Order::of(new), place))
     }
 
     /// Replaces a row by one with the same key. An order goes where its priority puts it, which is
@@ -98,7 +112,7 @@ impl Store {
     #[inline(always)]
     pub(crate) fn replace(&mut self, shape: impl Shape, slot: u32, new: &[u64], hint: u32) {
         let moves = books(&mut self.ladders, shape).is_some_and(|ladders| {
-            !ladders.resize_in_place(&self.slots.slab, slot, Order::of(new))
+            !ladders.resize_in_place(shape, &self.slots.slab, slot, Order::of(new))
         });
         self.release_heap(shape, slot);
         if moves {
@@ -120,10 +134,10 @@ impl Store {
     #[inline(always)]
     pub(crate) fn remove(&mut self, shape: impl Shape, at: Found) {
         if let Some(ladders) = books(&mut self.ladders, shape) {
-            ladders.unlink(shape.layout(), &mut self.slots.slab, at.cell);
+            ladders.unlink(shape, &mut self.slots.slab, at.cell);
         }
         self.release_heap(shape, at.cell);
-        self.slots.release(at);
+        self.slots.release(at, shape.stride());
     }
 
     /// Adds a row as it is, unless its key is taken.
@@ -142,13 +156,17 @@ impl Store {
     /// The slot ahead of an order in its queue, or [`NONE`].
     #[inline(always)]
     pub(crate) fn ahead_of(&self, shape: impl Shape, slot: u32) -> u32 {
-        if shape.is_orders() { crate::book::ahead_of(&self.slots.slab, slot) } else { NONE }
+        if shape.is_orders() {
+            crate::book::ahead_of(&self.slots.slab, shape.slot(slot))
+        } else {
+            NONE
+        }
     }
 
     /// The priority that the order in `slot` would get at the back of the queue of `new`.
-    pub(crate) fn priority_at_back(&self, layout: &Layout, slot: u32, new: &Order) -> u64 {
+    pub(crate) fn priority_at_back(&self, slot: u32, new: &Order) -> u64 {
         let ladders = self.ladders.as_ref().expect("the rows are orders");
-        ladders.priority_at_back(layout, &self.slots.slab, slot, new)
+        ladders.priority_at_back(&self.slots.slab, slot, new)
     }
 
     /// Removes every row, and keeps the memory.
@@ -201,18 +219,19 @@ impl Store {
 
     #[inline(always)]
     fn write(&mut self, shape: impl Shape, slot: u32, row: &[u64]) {
-        let (cells, offset) = (self.slots.cells_mut(), offset(shape));
+        let (cells, offset) = (self.slots.cells_mut(), offset(shape.is_orders()));
         if shape.is_variable() {
-            cells.words_mut(slot, 2)[1] = self.heap.put(row);
+            cells.words_mut(shape.slot(slot), 2)[1] = self.heap.put(row);
         } else {
-            cells.words_mut(slot, offset + shape.words())[offset..].copy_from_slice(row);
+            cells.words_mut(shape.slot(slot), offset + shape.words())[offset..]
+                .copy_from_slice(row);
         }
     }
 
     #[inline(always)]
     fn release_heap(&mut self, shape: impl Shape, slot: u32) {
         if shape.is_variable() {
-            self.heap.release(self.slots.cells().words(slot, 2)[1]);
+            self.heap.release(self.slots.cells().words(shape.slot(slot), 2)[1]);
         }
     }
 }

@@ -41,7 +41,7 @@ impl TableState {
     /// Goes on with the last attempt.
     #[inline(always)]
     pub(super) fn resume<S>(&mut self, sink: S) -> Change<'_, &Layout, S> {
-        let &mut Self { ref info, count, limit, ref mut store } = self;
+        let &mut Self { ref info, count, limit, ref mut store, .. } = self;
         Change { info, shape: &info.layout, store, count, limit, sink }
     }
 
@@ -51,7 +51,7 @@ impl TableState {
         &mut self,
         sink: S,
     ) -> Option<Change<'_, Exact<'_, R>, S>> {
-        let &mut Self { ref info, ref mut count, limit, ref mut store } = self;
+        let &mut Self { ref info, ref mut count, limit, ref mut store, .. } = self;
         let shape = Exact::of(&info.layout)?;
         *count += 1;
         Some(Change { info, shape, store, count: *count, limit, sink })
@@ -111,7 +111,7 @@ impl<H: Shape, S: Sink> Change<'_, H, S> {
             let keeps_place = new.is_at_level_of(old) && new.size <= old.size;
             new.priority = match keeps_place {
                 true => old.priority,
-                false => store.priority_at_back(shape.layout(), at.cell, &{ *new }),
+                false => store.priority_at_back(at.cell, &{ *new }),
             };
         }
         if old != new {

@@ -8,12 +8,17 @@ use crate::ring::control::{Gate, Memory};
 use crate::ring::file::Ring;
 use crate::ring::seat::{GATING, Seat, UNDERSTUDY, WATCHING};
 
+const NO_GATE: u8 = u8::MAX;
+const _: () = assert!(GATING.end <= NO_GATE as usize && WATCHING.end <= 1 << 8);
+
 #[derive(Debug)]
 pub(super) struct Presence {
     name: String,
-    seat: Option<(usize, Locks)>,
-    /// Whether the writer waits for this reader now.
-    gating: bool,
+    /// The reader's seat, and what holds it.
+    seat: Option<u8>,
+    locks: Option<Locks>,
+    /// The same seat while the writer waits for this reader, or else one that has no gate.
+    gate: u8,
 }
 
 impl Presence {
@@ -31,24 +36,25 @@ impl Presence {
             let seats = if options.understudy { UNDERSTUDY..UNDERSTUDY + 1 } else { GATING };
             seat = Some(take_seat(partition, seats)?.ok_or(full)?);
         }
-        Ok(Self { name, seat, gating: false })
+        let (seat, locks) = seat.unzip();
+        Ok(Self { name, seat, locks, gate: NO_GATE })
     }
 
     /// Shows the reader in a ring that it has just mapped.
     pub(super) fn enter(&mut self, partition: &Partition, ring: &Ring, block: u64) {
         if self.seat.is_none() {
             // Being seen is a courtesy. Read-only storage or a full house must not stop a reader.
-            self.seat = take_seat(partition, WATCHING).ok().flatten();
+            (self.seat, self.locks) = take_seat(partition, WATCHING).ok().flatten().unzip();
         }
-        if let Some((seat, _)) = self.seat {
-            ring.seat(seat).occupy(&self.name, block);
+        if let Some(seat) = self.seat {
+            ring.seat(seat.into()).occupy(&self.name, block);
         }
     }
 
     #[inline]
     pub(super) fn advance(&self, ring: &Ring, block: u64) {
-        if let Some((seat, _)) = self.seat {
-            ring.seat(seat).advance(block);
+        if let Some(seat) = self.seat {
+            ring.seat(seat.into()).advance(block);
         }
     }
 
@@ -62,40 +68,37 @@ impl Presence {
     /// The reader's gate, while the writer waits for it.
     #[inline]
     pub(super) fn gate<'r>(&self, ring: &'r Ring) -> Option<&'r Gate> {
-        if self.gating { ring.gates().get(self.seat.as_ref()?.0) } else { None }
+        ring.gates().get(usize::from(self.gate))
     }
 
     /// Has the writer, and the next, wait for a gating reader. It has caught up, so that is brief.
     pub(super) fn start_gating(&mut self) -> Result<()> {
-        if let Some((seat, locks)) =
-            self.seat.as_ref().filter(|(seat, _)| !self.gating && *seat < GATING.end)
+        if let (Some(seat), Some(locks), NO_GATE) = (self.seat, &self.locks, self.gate)
+            && usize::from(seat) < GATING.end
         {
             // The writer holds the role for a moment when it opens the gate of a dead reader.
-            while !locks.try_take(Role::Gating(*seat))? {
+            while !locks.try_take(Role::Gating(seat.into()))? {
                 std::thread::yield_now();
             }
-            self.gating = true;
+            self.gate = seat;
         }
         Ok(())
     }
 
     pub(super) fn stop_gating(&mut self, ring: Option<&Ring>) {
         ring.and_then(|ring| self.gate(ring)).into_iter().for_each(Gate::open);
-        if let Some((seat, locks)) = self.seat.as_ref().filter(|_| self.gating) {
-            let _ = locks.release(Role::Gating(*seat));
+        if let Some(locks) = self.locks.as_ref().filter(|_| self.gate != NO_GATE) {
+            let _ = locks.release(Role::Gating(self.gate.into()));
         }
-        self.gating = false;
+        self.gate = NO_GATE;
     }
 }
 
-fn take_seat(
-    partition: &Partition,
-    seats: std::ops::Range<usize>,
-) -> Result<Option<(usize, Locks)>> {
+fn take_seat(partition: &Partition, seats: std::ops::Range<usize>) -> Result<Option<(u8, Locks)>> {
     let locks = Locks::open(partition.folder())?;
     for seat in seats {
         if locks.try_take(Role::Reader(seat))? {
-            return Ok(Some((seat, locks)));
+            return Ok(Some((seat as u8, locks)));
         }
     }
     Ok(None)

@@ -38,14 +38,17 @@ impl Cursor {
     #[inline(always)]
     pub(crate) fn read_short(&mut self, ring: &impl Memory, out: &mut Short) -> Option<usize> {
         let ((front, back), number) = (out.split_at_mut(LINE_WORDS), self.line);
+        if self.inside {
+            return None;
+        }
         let first = ring.line(number);
         let stamp = first.stamp();
-        if stamp.is(number, true, true) && !self.inside {
+        if stamp.is(number, true, true) {
             front.copy_from_slice(&first.read(stamp)?);
             self.line = number + 1;
             return Some(stamp.words());
         }
-        if stamp != Stamp::new(number, LINE_WORDS, true, false) || self.inside {
+        if stamp != Stamp::new(number, LINE_WORDS, true, false) {
             return None;
         }
         front.copy_from_slice(&first.read(stamp)?);
