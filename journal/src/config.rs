@@ -7,7 +7,7 @@ use crate::codec::{Decoder, Encoder};
 use crate::error::{Error, Result};
 use crate::ring::file as ring_file;
 
-const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 40;
+pub(crate) const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 40;
 
 /// What a writer does while its disk is full, failing or stalled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -34,7 +34,7 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    const LONGEST_RUN: usize = 256;
+    const LONGEST_RUN: usize = 1 << 10;
     const SPIN_ROUNDS: u32 = 64;
     const YIELD_ROUNDS: u32 = 8;
     const FIRST_SLEEP: Duration = Duration::from_micros(16);
@@ -47,8 +47,8 @@ impl Waiter {
 
     /// Call this after each poll with the amount of work that it did. It pauses if that is none.
     ///
-    /// After a run of work the pause is longer: a spin for each item but the first, up to a few
-    /// microseconds. A reader that looked again at once would take each cache line from its writer
+    /// After a run of work the pause is longer: a spin for each item but the first, up to about
+    /// 20 µs. A reader that looked again at once would take each cache line from its writer
     /// just before that is written, and slow both to a fraction of their speed.
     #[inline]
     pub fn after(&mut self, work: usize) {

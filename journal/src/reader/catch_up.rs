@@ -1,6 +1,7 @@
 //! All but a reader's steady state: the archive, the end of an epoch, and errors.
 
 use super::Reader;
+use super::horizon::Horizon;
 use crate::MAX_RECORD_WORDS;
 use crate::archive::durable;
 use crate::archive::scanner::Scanner;
@@ -180,7 +181,7 @@ impl Reader {
     /// Lets go of an epoch that has ended, and of its unfinished block.
     fn leave(&mut self, ended: Epoch) {
         (self.epoch, self.ring, self.on_ring, self.archive) = (Some(ended), None, false, None);
-        self.cursor = Cursor::default();
+        (self.cursor, self.horizon) = (Cursor::default(), Horizon::at(0));
         self.record.clear();
     }
 

@@ -1,6 +1,7 @@
 //! Follows a partition through its epochs, from the ring when it can and the archive when it must.
 
 mod catch_up;
+mod horizon;
 mod options;
 mod peek;
 mod presence;
@@ -8,6 +9,7 @@ mod start;
 
 pub use options::{ReaderOptions, Start};
 
+use self::horizon::Horizon;
 use self::presence::Presence;
 
 use crate::archive::scanner::Scanner;
@@ -19,11 +21,6 @@ use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::status::published_in;
 use crate::{MAX_RECORD_WORDS, Partition, Position, WriterState};
-
-/// A reader that has taken this many blocks in a row is far enough behind to fetch lines ahead
-/// without taking them from the writer.
-const RUN_BEFORE_PREFETCH: usize = 64;
-const LINES_AHEAD: u64 = 32;
 
 /// One block, whole.
 #[derive(Clone, Copy, Debug)]
@@ -57,6 +54,7 @@ pub struct Reader {
     /// The last block that was read.
     block: u64,
     cursor: Cursor,
+    horizon: Horizon,
     /// The last record and its length, if that is not 0.
     short: (Short, usize),
     /// Otherwise the record that is being put together, or the last whole one.
@@ -80,6 +78,7 @@ impl Partition {
             epoch: None,
             block: 0,
             cursor: Cursor::default(),
+horizon: Horizon::at(0),
             short: ([0; _], 0),
             record: Vec::with_capacity(1 << 10),
             peeked: Vec::with_capacity(peek::MAX_WORDS + 8),
@@ -108,9 +107,11 @@ impl Reader {
             if let Some(words) = self.cursor.read_short(ring, &mut self.short.0) {
                 (self.short.1, self.block) = (words, self.block + 1);
                 self.presence.pass(ring, self.cursor.line, self.block);
+                self.horizon.pass(ring, self.cursor.line, words);
                 return Ok(true);
             }
             if self.cursor.is_at_end(ring) && !ring.has_ended() {
+                self.horizon = Horizon::at(self.cursor.line);
                 return Ok(false);
             }
         }
@@ -148,19 +149,20 @@ impl Reader {
         let mut count = 0;
         while count < limit {
             if let Some(ring) = self.ring.as_ref().filter(|_| self.on_ring) {
-                let (before, mut record) = (count, [0; _]);
-                while count < limit
-                    && let Some(words) = self.cursor.read_short(ring, &mut record)
+                // Copies stay in registers. If `each` panics, the run is read again.
+                let (mut cursor, mut horizon, mut record) = (self.cursor, self.horizon, [0; _]);
+                let (mut block, last) = (self.block, self.block.saturating_add((limit - count) as u64));
+                while block < last
+                    && let Some(words) = cursor.read_short(ring, &mut record)
                 {
-                    (self.block, count) = (self.block + 1, count + 1);
-                    if count > RUN_BEFORE_PREFETCH {
-                        ring.prefetch_for_reading(self.cursor.line + LINES_AHEAD);
-                        ring.prefetch_for_reading(self.cursor.line + LINES_AHEAD + 1);
-                    }
-                    each(Block::of(self.block, &record[..words]));
+                    block += 1;
+                    horizon.pass(ring, cursor.line, words);
+                    each(Block::of(block, &record[..words]));
                 }
-                if count > before {
-                    self.presence.pass(ring, self.cursor.line, self.block);
+                if block > self.block {
+                    count += (block - self.block) as usize;
+                    (self.cursor, self.horizon, self.block) = (cursor, horizon, block);
+                    self.presence.pass(ring, cursor.line, block);
                     break;
                 }
             }

@@ -57,6 +57,12 @@ impl Head {
             .store(head.line << TAG_BITS | head.records & TAG, paired("head", Ordering::Release));
     }
 
+    /// About where the head is, for prefetching.
+    pub(crate) fn line_hint(&self) -> u64 {
+        // Relaxed: no line is read on the strength of it.
+        self.tagged_line.load(Ordering::Relaxed) >> TAG_BITS
+    }
+
     pub(crate) fn load(&self) -> Boundary {
         loop {
             // The line number loaded next is at most one record older than this count.

@@ -6,7 +6,7 @@ use crate::sync::{Ordering, fence, paired};
 
 /// Readers have last lap's lines in their caches. Taking a line from them only when it is written
 /// would hold up every store behind it.
-const LINES_AHEAD: u64 = 32;
+const LINES_AHEAD: u64 = 64;
 
 #[derive(Debug)]
 pub(crate) struct Producer<M> {
@@ -63,11 +63,12 @@ impl<M: Memory> Producer<M> {
     pub(crate) fn publish(&mut self, first: u64, rest: &[u64]) {
         let lines = lines_for(1 + rest.len());
         debug_assert!(self.line + lines <= self.limit);
-        self.write_line(0, first, rest);
-        for index in 1..lines as usize {
-            self.write_line(index, first, rest);
+        let start = self.line;
+        write_line(&self.memory, start, 0, first, rest);
+        for index in 1..lines {
+            write_line(&self.memory, start + index, index as usize, first, rest);
         }
-        self.end_record();
+        self.end_record(start + lines);
     }
 
     /// The same for a record of any size. It calls `stalled` for as long as a gate holds it up.
@@ -76,29 +77,29 @@ impl<M: Memory> Producer<M> {
             while !self.has_room(1) {
                 stalled(self);
             }
-            self.write_line(index, first, rest);
+            write_line(&self.memory, self.line, index, first, rest);
+            self.line += 1;
         }
-        self.end_record();
-    }
-
-    /// Writes the record's line of this index.
-    #[inline(always)]
-    fn write_line(&mut self, index: usize, first: u64, rest: &[u64]) {
-        let (start, line) = (index * LINE_WORDS, self.line);
-        let left = 1 + rest.len() - start;
-        // Words past the end are never read. Repeating the last one takes no branch.
-        let last = rest.len().saturating_sub(1);
-        let word = |at: usize| at.checked_sub(1).and_then(|at| rest.get(at.min(last))).copied();
-        let words = std::array::from_fn(|i| word(start + i).unwrap_or(first));
-        let stamp = Stamp::new(line, left.min(LINE_WORDS), index == 0, left <= LINE_WORDS);
-        self.memory.prefetch_for_writing(line + LINES_AHEAD);
-        self.memory.line(line).write(stamp, words);
-        self.line = line + 1;
+        self.end_record(self.line);
     }
 
     #[inline(always)]
-    fn end_record(&mut self) {
-        self.records += 1;
-        self.memory.head().store(Boundary { line: self.line, records: self.records });
+    fn end_record(&mut self, line: u64) {
+        (self.line, self.records) = (line, self.records + 1);
+        self.memory.head().store(Boundary { line, records: self.records });
     }
+}
+
+/// Writes the record's part of this index to `line`.
+#[inline(always)]
+fn write_line(memory: &impl Memory, line: u64, index: usize, first: u64, rest: &[u64]) {
+    let start = index * LINE_WORDS;
+    let left = 1 + rest.len() - start;
+    // Words past the end are never read. Repeating the last one takes no branch.
+    let last = rest.len().saturating_sub(1);
+    let word = |at: usize| at.checked_sub(1).and_then(|at| rest.get(at.min(last))).copied();
+    let words = std::array::from_fn(|i| word(start + i).unwrap_or(first));
+    let stamp = Stamp::new(line, left.min(LINE_WORDS), index == 0, left <= LINE_WORDS);
+    memory.prefetch_for_writing(line + LINES_AHEAD);
+    memory.line(line).write(stamp, words);
 }

@@ -8,13 +8,16 @@ use std::time::Instant;
 pub use self::claim::Claim;
 use self::room::Room;
 use crate::archive::archiver::Archiver;
+use crate::config::RING_BYTES;
 use crate::error::{Error, Result};
 use crate::manifest::Epoch;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
-use crate::ring::line::lines_for;
+use crate::ring::line::{LINE_WORDS, lines_for};
 use crate::ring::producer::Producer;
 use crate::{MAX_BLOCK_BYTES, Position, Wait, Waiter};
+
+const SMALLEST_RING_WORDS: usize = *RING_BYTES.start() as usize / 64 * LINE_WORDS;
 
 /// What a writer does when a gating reader, such as the archiver, is a whole ring behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,20 +95,25 @@ impl Writer {
     /// If this fails, no reader ever sees the block.
     #[inline(always)]
     pub fn append(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
-        if let Some(vacancy) = self.vacancy(payload.len()) {
-            vacancy.append(time_ns, payload);
-            return Ok(());
+        // The payload's address reaches no call, so a small one can stay in registers.
+        let words = payload.len();
+        if self.vacancy(words).is_none() {
+            self.reserve_slowly(words)?;
         }
-        self.append_slowly(time_ns, payload)
+        if words < SMALLEST_RING_WORDS || self.producer.has_room(lines_for(1 + words)) {
+            Vacancy { writer: self, words }.append(time_ns, payload);
+        } else {
+            self.stream(time_ns, payload);
+        }
+        Ok(())
     }
 
+    /// Publishes a block that is larger than the ring.
     #[cold]
-    fn append_slowly(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
-        self.reserve(payload.len())?;
+    fn stream(&mut self, time_ns: i64, payload: &[u64]) {
         self.time_ns = time_ns.max(self.time_ns);
         let stalled = |producer: &mut _| self.room.wait_inside_block(producer);
         self.producer.stream(self.time_ns as u64, payload, stalled);
-        Ok(())
     }
 
     /// Room for a payload of up to `words`, if a block would be taken at once.
