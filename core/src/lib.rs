@@ -74,7 +74,7 @@ pub use deltabus_journal::{
     Timestamp, Wait, Waiter, WhenDiskFails, WhenFull, WriterOptions, WriterState, cores,
 };
 pub use error::{Error, Result};
-pub use history::{Damage, Digest, Verification};
+pub use history::{Damage, Digest, Repaired, Verification};
 pub use progress::Progress;
 pub use reader::{Block, Reader, ReaderOptions};
 pub use replica::{AppliedBlock, Quote, Quotes, Replica, ReplicaSet, View, ViewGuard};

@@ -106,6 +106,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a file could not be written for lack of room, so that the same may work later.
+    pub fn is_disk_full(&self) -> bool {
+        use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+        matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+
     pub(crate) fn damaged(path: &Path, offset: u64, cause: impl Into<String>) -> Self {
         Self::Damaged { path: path.to_owned(), offset, cause: cause.into() }
     }

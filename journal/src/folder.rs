@@ -21,7 +21,7 @@ pub(crate) struct Folder {
     anchor: Option<Arc<DiskFile>>,
 }
 
-/// An exclusive lock on a whole file or folder, until it is dropped.
+/// A lock on a whole file or folder, until it is dropped.
 #[derive(Debug)]
 pub struct FileLock(File);
 
@@ -148,7 +148,13 @@ impl Folder {
         Ok(FileLock(folder))
     }
 
-    fn open(&self) -> Result<DiskFile> {
+    pub(crate) fn lock_shared(&self) -> Result<FileLock> {
+        let folder = self.open()?.file;
+        folder.lock_shared().context("lock", &self.path)?;
+        Ok(FileLock(folder))
+    }
+
+    pub(crate) fn open(&self) -> Result<DiskFile> {
         Ok(DiskFile {
             file: File::open(&self.path).context("open", &self.path)?,
             path: self.path.clone(),

@@ -48,7 +48,7 @@ mod timestamp;
 mod wait;
 mod writer;
 
-pub use archive::archiver::Understudy;
+pub use archive::bridge::Understudy;
 pub use config::{Config, WhenDiskFails};
 pub use directory::Directory;
 pub use error::{Error, Result};

@@ -84,9 +84,19 @@ impl Partition {
         Ok(Self { folder: self.folder.anchored()?, ..self.clone() })
     }
 
-    /// Waits for the lock that keeps pruning, backups and repairs apart.
-    pub(crate) fn lock_history(&self) -> Result<FileLock> {
+    /// Waits until nobody else prunes, repairs, copies or verifies the partition, and keeps it so.
+    pub fn lock_history(&self) -> Result<FileLock> {
         self.segments_folder().lock()
+    }
+
+    /// The same, if that takes no waiting.
+    pub fn try_lock_history(&self) -> Result<Option<FileLock>> {
+        FileLock::try_take(self.segments_folder().open()?)
+    }
+
+    /// Waits until nobody prunes or repairs the partition, and keeps it so.
+    pub fn share_history(&self) -> Result<FileLock> {
+        self.segments_folder().lock_shared()
     }
 
     pub(crate) fn create_folders(&self) -> Result<()> {

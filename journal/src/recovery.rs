@@ -4,10 +4,12 @@
 //! | --- | --- | --- |
 //! | sound | is there | The ring's lines follow it. |
 //! | sound | has vanished | The epoch ends there. |
+//! | sound | has vanished, but a standby has it mapped | The ring's lines follow it. |
 //! | torn after the durable position | either | The tail is cut; then as above. |
-//! | missing before the durable position | either | An error names the file and the offset. |
+//! | missing before the durable position or a snapshot | either | An error names the file and the offset. |
 //! | before the ring's oldest line | is there | The same error, and nothing changes. |
 //! | the same, with leave to pass the archiver | is there | The epoch ends where the archive does. |
+//! | the same, and a standby has every block | is there | Its snapshot bridges the gap. |
 //! | at a recorded gap, with no segment after it | either | That segment is made; then as above. |
 //! | none: the bus is memory-only | either | The epoch ends after the ring's last block. |
 //!
@@ -15,7 +17,9 @@
 //! further back is found by whoever reads that far, as the new writer does to restore its tables.
 //! `tests/journal/recovery.rs` has a test for each case.
 
+use crate::WhenDiskFails;
 use crate::archive::appender::{Appender, Left};
+use crate::archive::bridge::{Understudy, bridge};
 use crate::archive::chunk::Mark;
 use crate::archive::durable;
 use crate::archive::scanner::Scanner;
@@ -29,11 +33,21 @@ use crate::ring::file::Ring;
 use crate::status::published_in;
 
 /// The caller holds the writer's lock.
-pub(crate) fn end_abandoned_epoch(partition: &Partition, manifest: &mut Manifest) -> Result<()> {
+pub(crate) fn end_abandoned_epoch(
+    partition: &Partition,
+    manifest: &mut Manifest,
+    standby: Option<&dyn Understudy>,
+) -> Result<()> {
     let Some(epoch) = manifest.open_epoch() else { return Ok(()) };
-    let ring = partition.open_ring(manifest)?;
+    let mut ring = partition.open_ring(manifest)?;
+    if let Some(standby) = standby.filter(|_| ring.is_none()) {
+        standby.snapshot(&mut |reader, _| {
+            ring = reader.ring().filter(|ring| ring.epoch_id() == epoch.id).cloned();
+            false
+        });
+    }
     let (block, time_ns) = if partition.config().archive {
-        let end = finish_archive(partition, epoch, manifest.time_ns, ring.as_ref())?;
+        let end = finish_archive(partition, epoch, manifest.time_ns, ring.as_ref(), standby)?;
         (end.block, end.time_ns)
     } else {
         (ring.as_ref().map_or(epoch.base, |ring| published_in(ring, &epoch)), manifest.time_ns)
@@ -52,17 +66,29 @@ pub(crate) fn finish_archive(
     epoch: Epoch,
     time_ns: i64,
     ring: Option<&Ring>,
+    standby: Option<&dyn Understudy>,
 ) -> Result<Mark> {
     let synced = durable::read(partition.folder(), &epoch)?;
     let mut scanner = Scanner::new(partition.segments_folder(), epoch);
     let progress = scanner.scan_to_end(synced)?;
     let (line, block) =
         progress.map_or((0, epoch.base), |progress| (progress.line, progress.mark.block));
-    let bridge = gaps::read(partition.folder())?
+    let gap = gaps::read(partition.folder())?
         .pop()
         .filter(|gap| gap.end.block > block && gap.end.line > 0);
     if let Some(ring) = ring.filter(|ring| !ring.has_passed_archiver())
         && (Cursor { line, inside: false }).read_line(ring, &mut Vec::new()) == Step::Overrun
+    {
+        return Err(scanner.missing(block + 1));
+    }
+    // A snapshot shows that its block was durable, even if a reboot has lost the note.
+    let bridges = partition.config().when_disk_fails == WhenDiskFails::Publish || gap.is_some();
+    if ring.is_none()
+        && !bridges
+        && partition
+            .snapshots()?
+            .iter()
+            .any(|s| s.block > block && partition.open_snapshot(s).is_ok())
     {
         return Err(scanner.missing(block + 1));
     }
@@ -87,10 +113,19 @@ pub(crate) fn finish_archive(
         folder.sync()?;
     }
     let mut appender = Appender::new(partition, epoch, time_ns, last)?;
-    if let Some(gap) = bridge {
+    if let Some(gap) = gap {
         appender.start_segment(gap.end)?;
     }
-    while ring.map(|ring| appender.append(ring)).transpose()? == Some(Left::More) {}
+    while let Some(ring) = ring {
+        match appender.append(ring)? {
+            Left::More => {}
+            Left::Gap if standby.is_some() => bridge(partition, &mut appender, ring, standby)?,
+            Left::Gap | Left::Nothing => break,
+        }
+    }
     appender.close_segment()?;
-    Ok(appender.progress().mark)
+    // An archiver that died before it could record a gap has left the snapshot of its end.
+    let end = appender.progress().mark;
+    partition.remove_snapshots_after(end.block)?;
+    Ok(end)
 }

@@ -139,6 +139,11 @@ impl Partition {
         self.published(&manifest, self.open_ring(&manifest)?.as_ref())
     }
 
+    /// The last block that readers could see without the ring.
+    pub fn archived_block(&self) -> Result<u64> {
+        self.published(&self.manifest()?, None)
+    }
+
     /// The last block that is synced to disk.
     pub fn durable(&self) -> Result<u64> {
         match self.manifest()?.epochs.last() {

@@ -23,7 +23,7 @@ pub(crate) struct Args {
     /// Keep printing deltas as they are published
     #[arg(long)]
     follow: bool,
-    /// Store how far this has printed under a name, and go on from there the next time
+    /// Store how far this has printed under a name, and go on from there the next time, whatever --from says
     #[arg(long)]
     name: Option<String>,
     /// The operations to print [default: all]
@@ -93,13 +93,25 @@ pub(crate) fn run(args: &Args) -> Result {
         Format::Json => DeltaFormat::Json,
         Format::Csv => DeltaFormat::Csv,
     };
+    // Once a name has a position, all that it has not printed is due, in every partition.
+    let mut from = args.from;
+    for partition in bus.partitions()? {
+        if bus
+            .status(&partition)?
+            .named_readers
+            .iter()
+            .any(|(name, _)| Some(name) == args.name.as_ref())
+        {
+            from = Start::Beginning;
+        }
+    }
     let printer = DeltaPrinter::new(format, schema);
     let mut merge = Merge::new(&bus, |partition, was_there| {
         if only.is_some_and(|only| only != partition) {
             return Ok(None);
         }
         // All of a partition that appears later lies after `now`.
-        let start = match args.from {
+        let start = match from {
             Start::Now if !was_there => Start::Beginning,
             Start::Beginning if args.name.is_some() => Start::Oldest,
             Start::Beginning => moment::oldest(&bus, partition)?,
@@ -110,7 +122,7 @@ pub(crate) fn run(args: &Args) -> Result {
         if let Some(table) = &args.table {
             options = options.tables([table]);
         }
-        Ok(Some(Deltas { args, printer: &printer, reader: bus.reader(partition, &options)? }))
+        Ok(Some(Deltas { args, from, printer: &printer, reader: bus.reader(partition, &options)? }))
     })?;
     printer.header(&mut out)?;
     if args.follow { merge.follow(&mut out) } else { merge.print_to_end(&mut out) }
@@ -134,6 +146,7 @@ impl Args {
 /// One partition's deltas.
 struct Deltas<'a> {
     args: &'a Args,
+    from: Start,
     printer: &'a DeltaPrinter,
     reader: Reader,
 }
@@ -142,7 +155,7 @@ impl Lane for Deltas<'_> {
     fn step(&mut self, _: u64, out: &mut Vec<u8>) -> Result<Option<Timestamp>> {
         let Some(block) = self.reader.read()? else { return Ok(None) };
         // A time that lay in the future when the reader attached has earlier blocks after it.
-        if !matches!(self.args.from, Start::Time(time) if block.time() < time) {
+        if !matches!(self.from, Start::Time(time) if block.time() < time) {
             self.printer.block(out, block, |delta| self.args.wants(delta))?;
         }
         Ok(Some(block.time()))

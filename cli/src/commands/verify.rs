@@ -2,7 +2,7 @@ use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use deltabus::{Damage, Verification};
+use deltabus::{Damage, Repaired, Verification};
 use deltabus_format::escape;
 use serde_json::{Value, json};
 
@@ -51,7 +51,11 @@ fn fault(error: &deltabus::Error) -> String {
     text.split("; run `deltabus verify`").next().unwrap_or(&text).to_owned()
 }
 
-fn describe(found: &Verification, damage: &[Damage], kept: &[PathBuf]) -> Vec<String> {
+fn lost(damage: &Damage, repaired: Option<&Repaired>) -> Option<RangeInclusive<u64>> {
+    repaired.map_or(damage.lost_blocks(), |repaired| repaired.lost_blocks.clone())
+}
+
+fn describe(found: &Verification, damage: &[Damage], kept: &[Repaired]) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, damage) in damage.iter().enumerate() {
         let (name, kept) = (damage.partition(), kept.get(index));
@@ -69,10 +73,10 @@ fn describe(found: &Verification, damage: &[Damage], kept: &[PathBuf]) -> Vec<St
         lines.extend(
             damage.bridged_blocks().map(|run| blocks(run) + ", whose changes a later snapshot has"),
         );
-        lines.extend(damage.lost_blocks().map(|run| blocks(run) + ", and their changes with them"));
-        lines.extend(
-            kept.map(|kept| format!("{name}: the damaged files are kept in {}", kept.display())),
-        );
+        lines.extend(lost(damage, kept).map(|run| blocks(run) + ", and their changes with them"));
+        lines.extend(kept.map(|kept| {
+            format!("{name}: the damaged files are kept in {}", kept.kept_in.display())
+        }));
     }
     let Verification { blocks, snapshots, rows, digest, .. } = found;
     let verdict = if found.damage.is_empty() { "ok" } else { "damaged" };
@@ -82,7 +86,7 @@ fn describe(found: &Verification, damage: &[Damage], kept: &[PathBuf]) -> Vec<St
     lines
 }
 
-fn to_json(found: &Verification, damage: &[Damage], kept: &[PathBuf]) -> Value {
+fn to_json(found: &Verification, damage: &[Damage], kept: &[Repaired]) -> Value {
     let ok = found.damage.is_empty();
     let mut object = json!({"ok": ok, "blocks": found.blocks, "digest": ok.then(|| found.digest.to_string()), "snapshots": found.snapshots, "rows": found.rows});
     let run = |blocks: RangeInclusive<u64>| json!({"first": blocks.start(), "last": blocks.end()});
@@ -90,10 +94,10 @@ fn to_json(found: &Verification, damage: &[Damage], kept: &[PathBuf]) -> Value {
         json!({
             "partition": damage.partition(),
             "errors": damage.errors().iter().map(fault).collect::<Value>(),
-            "lostBlocks": damage.lost_blocks().map(run),
+            "lostBlocks": lost(damage, kept.get(index)).map(run),
             "bridgedBlocks": damage.bridged_blocks().map(run).collect::<Value>(),
             "droppedSnapshots": damage.dropped_snapshots(),
-            "keptIn": kept.get(index).map(|kept| kept.display().to_string()),
+            "keptIn": kept.get(index).map(|kept| kept.kept_in.display().to_string()),
         })
     };
     if !damage.is_empty() {

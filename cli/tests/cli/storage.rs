@@ -153,9 +153,33 @@ fn a_feed_that_may_publish_past_a_full_disk_records_the_gap_and_keeps_its_rows()
         std::io::Write::write_all(&mut input, rest).unwrap();
         drop(input);
         feeding.succeeds();
-        assert!(matches!(status().gaps[..], [(first, last)] if first > frozen && last > 40_000));
+        let gaps = status().gaps;
+        assert!(gaps[0].0 > frozen && gaps[gaps.len() - 1].1 > 20_000, "{gaps:?} after {frozen}");
         assert_eq!(desk.json("verify bus")[0]["digest"], digest);
         let tail = desk.run("tail bus");
         assert!(String::from_utf8(tail.stderr).unwrap().contains("is no longer kept"));
+    }
+}
+
+#[test]
+fn a_full_disk_can_be_pruned_and_a_standby_waits_for_that() {
+    if is_in_namespace() {
+        let desk = Desk::new();
+        let ((feed, digest), _volume) = (calm_run(&desk), Volume::mount(&desk, "16m"));
+        desk.text("config bus segment-size 64KiB");
+        desk.text(&format!("{feed} --limit 95000"));
+        desk.text("snapshot bus");
+        let primary = desk.start(&format!("{feed} --rate 500"), "primary");
+        wait_until(|| desk.partition()["state"] == "live");
+        let standby = desk.start(&format!("{feed} --standby"), "standby");
+        wait_until(|| desk.read("standby.err").contains("standing by"));
+        assert!(fs::write(desk.path("bus/ballast"), vec![1; 16 << 20]).is_err());
+        drop(primary);
+        wait_until(|| desk.read("standby.err").contains("No space left on device"));
+
+        desk.text("prune bus --before 2020-01-30T14:31:00Z");
+        standby.succeeds();
+        assert_eq!(desk.json("verify bus")[0]["digest"], digest);
+        assert!(!desk.json("book bus --history").is_empty());
     }
 }

@@ -173,3 +173,16 @@ fn status_check_fails_on_a_dead_writer_lag_or_low_disk() {
     desk.text(&format!("feed bus {file}"));
     assert_eq!(objection("--min-free 0"), "");
 }
+
+#[test]
+fn a_named_tail_prints_all_that_came_since_whatever_its_start_says() {
+    for from in ["now", "2030-01-01T00:00:00Z"] {
+        let desk = Desk::new();
+        desk.text(&format!("feed bus {SMALL} --limit 2"));
+        let (before, tail) =
+            (desk.json("tail bus").len(), format!("tail bus --name audit --from {from}"));
+        assert!(desk.json(&tail).is_empty());
+        desk.text(&format!("feed bus {SMALL} {} --partitions 2", desk.simulate("AAA", 50)));
+        assert_eq!(desk.json(&tail).len(), desk.json("tail bus").len() - before);
+    }
+}

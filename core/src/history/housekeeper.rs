@@ -101,9 +101,12 @@ fn keep_house(partition: &Partition, watch: &Watch) -> Result<()> {
     let config = Directory::open_existing(partition.directory().path())?.config().clone();
     let (segments, snapshots) = (partition.segments()?, partition.snapshots()?);
     let mut pruned = Ok(0);
-    if let Some(cut) = retention_cut(&config, &segments, &snapshots) {
+    // A backup or a check may hold the history for long, and closing the writer must not wait for it.
+    if let Some(cut) = retention_cut(&config, &segments, &snapshots)
+        && let Some(history) = partition.try_lock_history()?
+    {
         let read = partition.slowest_named_reader()?.map_or(u64::MAX, |(_, at)| at.block());
-        pruned = prune(partition, cut.min(read), false, watch);
+        pruned = prune(partition, &history, cut.min(read), false, watch);
     }
     let (durable, newest) = (partition.durable()?, partition.snapshots()?.pop());
     let (block, bytes) = newest.map_or((0, 0), |snapshot| (snapshot.block, snapshot.bytes));

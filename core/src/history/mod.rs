@@ -1,5 +1,6 @@
 //! A partition's past as tables: snapshots, retention, and checking and mending the archive.
 
+mod damage;
 mod digest;
 mod housekeeper;
 pub(crate) mod snapshot;
@@ -7,7 +8,8 @@ mod understudy;
 mod upkeep;
 mod verify;
 
+pub use damage::{Damage, Repaired};
 pub use digest::Digest;
 pub(crate) use housekeeper::Housekeeper;
-pub(crate) use understudy::Understudy;
-pub use verify::{Damage, Verification};
+pub(crate) use understudy::{Frames, Understudy};
+pub use verify::Verification;

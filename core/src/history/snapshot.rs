@@ -25,6 +25,14 @@ pub(crate) struct Image {
     pub(crate) tables: Vec<TableState>,
 }
 
+impl Image {
+    pub(crate) fn of(replica: Replica) -> Self {
+        let (position, time) = (replica.position(), replica.time());
+        let (catalog, tables) = replica.into_parts();
+        Self { position, time, catalog, tables }
+    }
+}
+
 /// Gives `frame` each frame of a snapshot of `replica`, which selects everything.
 pub(crate) fn write(replica: &Replica, mut frame: impl FnMut(&[u64]) -> Result<()>) -> Result<()> {
     let mut contents = replica.reader.catalog.encode();

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, Sender, TryRecvError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
-use deltabus_journal::{Partition, cores};
+use deltabus_journal::{Partition, Reader, cores};
 
 use super::snapshot;
 use crate::progress::Watch;
@@ -42,14 +42,20 @@ impl Understudy {
 }
 
 impl deltabus_journal::Understudy for Understudy {
-    fn snapshot(
-        &mut self,
-        take: &mut dyn FnMut(&deltabus_journal::Reader, i64),
-    ) -> Option<Vec<Vec<u64>>> {
-        let (replica, mut frames) = (self.replica.lock().ok()?, Vec::new());
+    fn snapshot(&self, take: &mut dyn FnMut(&Reader, i64) -> bool) -> Option<Vec<Vec<u64>>> {
+        Frames(&*self.replica.lock().ok()?).snapshot(take)
+    }
+}
+
+/// Any replica of all rows can serve.
+pub(crate) struct Frames<'a>(pub(crate) &'a Replica);
+
+impl deltabus_journal::Understudy for Frames<'_> {
+    fn snapshot(&self, take: &mut dyn FnMut(&Reader, i64) -> bool) -> Option<Vec<Vec<u64>>> {
+        let (Self(replica), mut frames) = (self, Vec::new());
         replica.reader.check().ok()?;
-        take(&replica.reader.journal, replica.time().as_nanos());
-        let written = snapshot::write(&replica, |frame| {
+        take(&replica.reader.journal, replica.time().as_nanos()).then_some(())?;
+        let written = snapshot::write(replica, |frame| {
             frames.push(frame.to_vec());
             Ok(())
         });

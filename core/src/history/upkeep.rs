@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use deltabus_journal::Partition;
+use deltabus_journal::{FileLock, Partition};
 
 use super::snapshot;
 use crate::progress::Watch;
@@ -24,7 +24,9 @@ impl Bus {
         let partition = self.archived(partition)?;
         match partition.position_at(time.as_nanos().saturating_sub(1)) {
             Err(JournalError::Gone { .. }) => Ok(0),
-            position => prune(&partition, position?.block(), force, &self.watch),
+            position => {
+                prune(&partition, &partition.lock_history()?, position?.block(), force, &self.watch)
+            }
         }
     }
 
@@ -80,12 +82,26 @@ pub(super) fn take_snapshot(partition: &Partition, block: u64, watch: &Watch) ->
 
 /// Removes the closed segments that end at or before `block`. The snapshot that takes their place
 /// lies exactly at their end, so that the tables can still be had as of every block that is left.
-pub(super) fn prune(partition: &Partition, block: u64, force: bool, watch: &Watch) -> Result<u64> {
+pub(super) fn prune(
+    partition: &Partition,
+    history: &FileLock,
+    block: u64,
+    force: bool,
+    watch: &Watch,
+) -> Result<u64> {
     let ends = partition.segments()?.into_iter().filter_map(|segment| Some(segment.closed?.0));
     let Some(cut) = ends.filter(|&end| end <= block).max() else { return Ok(0) };
     if !force {
         partition.check_named_readers_are_past(cut)?;
     }
-    take_snapshot(partition, cut, watch)?;
-    Ok(partition.prune(cut, force)?)
+    match take_snapshot(partition, cut, watch) {
+        // The disk may be full. Then the snapshots that there are must do.
+        Err(error @ Error::Journal(JournalError::Io { .. })) => {
+            let newest = partition.snapshots()?.pop().map_or(0, |snapshot| snapshot.block);
+            Some(partition.prune(history, cut.min(newest), force)?)
+                .filter(|&bytes| bytes > 0)
+                .ok_or(error)
+        }
+        taken => taken.and_then(|_| Ok(partition.prune(history, cut, force)?)),
+    }
 }

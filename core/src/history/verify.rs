@@ -1,11 +1,9 @@
 //! Checks every byte of a bus that anything reads, and works out what a repair would give up.
 
-use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use deltabus_journal::{Partition, SnapshotInfo};
 
-use deltabus_journal::{Partition, Repair, SnapshotInfo};
-
-use super::{Digest, snapshot};
+use super::snapshot::{self, Image};
+use super::{Damage, Digest};
 use crate::catalog::Catalog;
 use crate::{Bus, Error, JournalError, Reader, ReaderOptions, Replica, Result, Start};
 
@@ -25,46 +23,9 @@ pub struct Verification {
     pub damage: Vec<Damage>,
 }
 
-/// What is wrong with one partition.
-#[derive(Clone, Debug)]
-pub struct Damage {
-    partition: String,
-    errors: Vec<Error>,
-    repair: Repair,
-    published: u64,
-}
-
-impl Damage {
-    /// The partition's name.
-    pub fn partition(&self) -> &str {
-        &self.partition
-    }
-
-    /// Each fault, with its file and offset.
-    pub fn errors(&self) -> &[Error] {
-        &self.errors
-    }
-
-    /// The blocks whose changes a repair would take out of the tables, because nothing sound has
-    /// them.
-    pub fn lost_blocks(&self) -> Option<RangeInclusive<u64>> {
-        self.repair.end.map(|(last, _)| last + 1..=self.published).filter(|lost| !lost.is_empty())
-    }
-
-    /// The blocks that a repair would drop from the archive, and whose changes a later snapshot has.
-    pub fn bridged_blocks(&self) -> impl Iterator<Item = RangeInclusive<u64>> {
-        self.repair.gaps.iter().map(|&(first, last)| first..=last)
-    }
-
-    /// The blocks of the snapshots that a repair would drop.
-    pub fn dropped_snapshots(&self) -> &[u64] {
-        &self.repair.snapshots
-    }
-}
-
 impl Bus {
     /// Checks every checksum, replays every block that is kept, and compares the tables with each
-    /// snapshot on the way. It changes nothing, and works while writers run.
+    /// snapshot on the way. It changes nothing, and works while writers run. Pruning waits for it.
     ///
     /// Damage is part of the result, unless no repair could mend it. Then it is an error.
     pub fn verify(&self) -> Result<Verification> {
@@ -73,39 +34,19 @@ impl Bus {
             let journal = deltabus_journal::ReaderOptions::default().name("verify").thorough();
             let options =
                 ReaderOptions { journal, watch: self.watch.clone(), ..Default::default() };
-            let (errors, repair) = (Vec::new(), Repair::default());
-            let mut check = Check {
-                partition: self.archived(&name)?,
-                options: options.frugal(),
-                total: &mut total,
-                damage: Damage { partition: name, errors, repair, published: 0 },
-            };
-            check.run()?;
+            let partition = self.archived(&name)?;
+            // Without its folder of segments, a partition has nothing to prune.
+            let _unpruned = partition.share_history().ok();
+            // In this order, so that the journal reaches every sound snapshot.
+            let (snapshots, damage) = (partition.snapshots()?, Damage::of(&partition)?);
+            let mut check =
+                Check { partition, options: options.frugal(), total: &mut total, damage };
+            check.run(&snapshots)?;
             let damage = check.damage;
             total.damage.extend((!damage.errors.is_empty()).then_some(damage));
         }
         Ok(total)
     }
-
-    /// Gives up what `damage` says, so that the rest of its partition can be used, and gives the
-    /// folder that keeps the damaged files. It fails if the partition has a writer, or has had one
-    /// since it was verified.
-    pub fn repair(&self, damage: &Damage) -> Result<PathBuf> {
-        let partition = self.archived(&damage.partition)?;
-        if !partition.has_writer()? && last_block(&partition)? != damage.published {
-            let name = &damage.partition;
-            return Err(Error::Invalid(format!("partition {name} has changed; verify it again")));
-        }
-        let kept = partition.repair(&damage.repair)?;
-        // A writer restores the tables, and stores their catalog anew.
-        self.writer(&damage.partition)?.close()?;
-        Ok(kept)
-    }
-}
-
-/// The last block that is published or, if damage hides that, durable.
-fn last_block(partition: &Partition) -> Result<u64> {
-    Ok(partition.published_block().or_else(|_| partition.durable())?)
 }
 
 /// The last sound block before an error, and a commit time that is no earlier than its own.
@@ -122,44 +63,55 @@ struct Check<'a> {
     damage: Damage,
 }
 
+/// Where a check can go on after blocks that cannot be read.
+enum Resumed {
+    Replica(Box<Replica>),
+    /// A sound snapshot, though the blocks after it cannot be found.
+    DeadEnd(Image),
+    Nowhere,
+}
+
 impl Check<'_> {
-    fn run(&mut self) -> Result<()> {
-        let partition = self.partition.clone();
-        // In this order, so that the journal reaches every sound snapshot.
-        let (snapshots, _) = (partition.snapshots()?, partition.gaps()?);
-        let end = last_block(&partition)?;
-        self.damage.published = end;
+    fn run(&mut self, snapshots: &[SnapshotInfo]) -> Result<()> {
+        let (partition, end) = (self.partition.clone(), self.damage.published);
         self.note(partition.named_readers().map_err(Error::from))?;
         self.note(partition.published_block().map_err(Error::from))?;
 
-        let mut next = Replica::empty(&partition, &self.options);
-        let mut last = None;
-        loop {
+        let (mut next, mut last) = (Replica::empty(&partition, &self.options), None);
+        let state = loop {
             let outcome =
-                next.and_then(|replica| self.replay(last.insert(replica), &snapshots, end));
-            let Err(error) = outcome else { break };
+                next.and_then(|replica| self.replay(last.insert(replica), snapshots, end));
+            let Err(error) = outcome else { break last.map(Image::of) };
             let (block, time_ns) = place_of(last.as_ref(), &error);
             let is_recorded = matches!(error, Error::Journal(JournalError::Gone { .. }));
             if !is_recorded {
                 self.note::<()>(Err(error.clone()))?;
             }
-            let Some(replica) = self.resume_after(block)? else {
-                self.damage.errors.extend(is_recorded.then_some(error));
-                self.damage.repair.end = Some((block, time_ns));
-                // A block that did not fit has left part of itself in the replica.
-                last = Replica::restore(&partition, &self.options, block).ok();
-                break;
-            };
-            let resumed = replica.position().block();
-            if !is_recorded || !self.can_read(block, resumed) {
-                self.damage.repair.gaps.push((block + 1, resumed));
+            match self.resume_after(block)? {
+                Resumed::Replica(replica) => {
+                    let resumed = replica.position().block();
+                    if !is_recorded || !self.can_read(block, resumed) {
+                        self.damage.repair.gaps.push((block + 1, resumed));
+                    }
+                    next = Ok(*replica);
+                }
+                Resumed::DeadEnd(image) => {
+                    self.damage.repair.gaps.push((block + 1, image.position.block()));
+                    self.damage.repair.end = Some((image.position.block(), image.time.as_nanos()));
+                    break Some(image);
+                }
+                Resumed::Nowhere => {
+                    self.damage.errors.extend(is_recorded.then_some(error));
+                    self.damage.repair.end = Some((block, time_ns));
+                    // A block that did not fit has left part of itself in the replica.
+                    break Replica::restore(&partition, &self.options, block).ok().map(Image::of);
+                }
             }
-            next = Ok(replica);
-        }
+        };
         for snapshot in snapshots.iter().filter(|snapshot| snapshot.block > end) {
             self.note_snapshot(snapshot, partition.check_snapshot(snapshot).map_err(Error::from))?;
         }
-        last.map_or(Ok(()), |replica| self.finish(&replica))
+        state.map_or(Ok(()), |state| self.finish(&state))
     }
 
     /// Applies the blocks up to `end`, and compares with each snapshot on the way.
@@ -173,7 +125,7 @@ impl Check<'_> {
         let mut ahead = snapshots.iter().filter(|s| (first + 1..=end).contains(&s.block));
         let compared = ahead.try_for_each(|snapshot| {
             replica.roll_to(snapshot.block, &self.options.watch)?;
-            self.note_snapshot(snapshot, self.compare(replica, snapshot)).map(drop)
+            self.note_snapshot(snapshot, self.compare(replica, snapshot))
         });
         let outcome = compared.and_then(|()| replica.roll_to(end, &self.options.watch));
         self.total.blocks += replica.position().block() - first;
@@ -190,19 +142,29 @@ impl Check<'_> {
         Err(JournalError::Damaged { path, offset: 0, cause }.into())
     }
 
-    /// A replica from the first snapshot after `block` that is sound and can be gone on from.
-    fn resume_after(&mut self, block: u64) -> Result<Option<Replica>> {
-        // Listed anew, because retention may have replaced the ones that were there.
+    /// Goes on from the first snapshot after `block` that is sound and can be gone on from.
+    fn resume_after(&mut self, block: u64) -> Result<Resumed> {
+        let mut resumed = Resumed::Nowhere;
+        // Listed anew, because the writer may have bridged a gap since.
         for snapshot in self.partition.snapshots()?.iter().filter(|s| s.block > block) {
-            let sound = snapshot::read(&self.partition, snapshot, &self.options).map(drop);
-            if self.note_snapshot(snapshot, sound)? {
-                match Replica::from_snapshot(&self.partition, &self.options, snapshot) {
-                    Err(Error::Journal(_)) => {}
-                    replica => return replica.map(Some),
+            let image = snapshot::read(&self.partition, snapshot, &self.options);
+            self.note_snapshot(snapshot, image.as_ref().map(drop).map_err(Error::clone))?;
+            let Ok(image) = image else { continue };
+            match self
+                .partition
+                .reader(&self.options.journal.clone().start(Start::After(image.position)))
+            {
+                Ok(journal) => {
+                    return Ok(Resumed::Replica(Replica::of(image, journal, &self.options).into()));
+                }
+                Err(JournalError::Gone { .. }) => {}
+                Err(error) => {
+                    self.note::<()>(Err(error.into()))?;
+                    resumed = Resumed::DeadEnd(image);
                 }
             }
         }
-        Ok(None)
+        Ok(resumed)
     }
 
     /// Whether the blocks between a recorded gap after `block` and `end` are sound, if there are any.
@@ -222,33 +184,29 @@ impl Check<'_> {
         outcome.map_err(|error| self.damage.errors.push(error)).is_ok()
     }
 
-    fn finish(&mut self, replica: &Replica) -> Result<()> {
-        let stored = Catalog::load(&self.partition, replica.position().block());
+    fn finish(&mut self, Image { position, catalog, tables, .. }: &Image) -> Result<()> {
+        let stored = Catalog::load(&self.partition, position.block());
         let stored = stored.and_then(|stored| {
             let (path, cause) =
                 (self.partition.path().join("catalog"), "it differs from the journal");
             let differs = JournalError::Damaged { path, offset: 0, cause: cause.into() };
-            if stored == replica.reader.catalog { Ok(()) } else { Err(differs.into()) }
+            if stored == *catalog { Ok(()) } else { Err(differs.into()) }
         });
         self.note(stored)?;
-        let shown = replica.tables.iter().filter(|table| !table.info.is_bookkeeping());
+        let shown = tables.iter().filter(|table| !table.info.is_bookkeeping());
         self.total.rows += shown.map(|table| table.store.len() as u64).sum::<u64>();
-        self.total.digest.add_rows(&replica.tables);
+        self.total.digest.add_rows(tables);
         Ok(())
     }
 
-    /// Tells whether the snapshot is sound. One that retention has just removed is no damage.
-    fn note_snapshot(&mut self, snapshot: &SnapshotInfo, outcome: Result<()>) -> Result<bool> {
+    fn note_snapshot(&mut self, snapshot: &SnapshotInfo, outcome: Result<()>) -> Result<()> {
         let sound = outcome.is_ok();
         self.total.snapshots += u64::from(sound);
-        if !sound
-            && snapshot.path.exists()
-            && !self.damage.repair.snapshots.contains(&snapshot.block)
-        {
+        if !sound && !self.damage.repair.snapshots.contains(&snapshot.block) {
             self.note(outcome)?;
             self.damage.repair.snapshots.push(snapshot.block);
         }
-        Ok(sound)
+        Ok(())
     }
 
     /// Records damage, and passes on any other error.
@@ -258,7 +216,7 @@ impl Check<'_> {
             Error::Journal(JournalError::Damaged { path, .. }) => {
                 self.damage.repair.files.push(path.clone());
             }
-            Error::DamagedBlock { .. } => {}
+            Error::DamagedBlock { .. } | Error::Journal(JournalError::UnknownPosition { .. }) => {}
             _ => return Err(error),
         }
         if self.damage.errors.iter().all(|known| known.to_string() != error.to_string()) {

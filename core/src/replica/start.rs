@@ -3,7 +3,7 @@
 
 use deltabus_journal::{Partition, SnapshotInfo};
 
-use crate::history::snapshot;
+use crate::history::snapshot::{self, Image};
 use crate::progress::Watch;
 use crate::{Error, JournalError, Position, Reader, ReaderOptions, Replica, Result, Start};
 
@@ -18,18 +18,19 @@ impl Replica {
         if starts_empty && !options.journal.resumes() {
             return Self::empty(partition, options);
         }
-        loop {
-            let pruned = partition.pruned()?;
-            match Self::attach_at(partition, options, start) {
-                // Retention has moved the start since it was looked up.
-                Err(_) if is_earliest && partition.pruned()? != pruned => {}
-                attached => return attached,
-            }
-        }
+        despite_pruning(partition, || Self::attach_at(partition, options, start))
     }
 
     /// The replica's own reader comes last, so that a gating one holds nobody up meanwhile.
     fn attach_at(partition: &Partition, options: &ReaderOptions, start: Start) -> Result<Self> {
+        let (pruned, snapshots) = (partition.pruned()?, partition.snapshots()?);
+        // A full disk is pruned without a snapshot at the cut, and tables begin at the next.
+        let start = match snapshots.iter().find(|snapshot| snapshot.block >= pruned) {
+            Some(oldest) if start == Start::Oldest && pruned > 0 => {
+                Start::After(partition.position_of(oldest.block)?)
+            }
+            _ => start,
+        };
         let position = partition.reader(&options.journal.scout().start(start))?.position();
         if position.epoch() == 0 {
             return Self::empty(partition, options);
@@ -50,6 +51,10 @@ impl Replica {
         options: &ReaderOptions,
         block: u64,
     ) -> Result<Self> {
+        despite_pruning(partition, || Self::try_restore(partition, options, block))
+    }
+
+    fn try_restore(partition: &Partition, options: &ReaderOptions, block: u64) -> Result<Self> {
         let (snapshots, mut damage) = (partition.snapshots()?, None);
         let earlier = snapshots.iter().rev().filter(|snapshot| snapshot.block <= block);
         let mut bases = earlier.map(|snapshot| Self::from_snapshot(partition, options, snapshot));
@@ -78,15 +83,23 @@ impl Replica {
         Ok(Self::new(reader, Vec::new(), options))
     }
 
-    pub(crate) fn from_snapshot(
+    fn from_snapshot(
         partition: &Partition,
         options: &ReaderOptions,
         snapshot: &SnapshotInfo,
     ) -> Result<Self> {
         let image = snapshot::read(partition, snapshot, options)?;
         let journal = options.journal.clone().start(Start::After(image.position));
-        let reader = Reader::new(partition.reader(&journal)?, image.catalog, options, image.time);
-        Ok(Self::new(reader, image.tables, options))
+        Ok(Self::of(image, partition.reader(&journal)?, options))
+    }
+
+    /// `journal` is at the image's position.
+    pub(crate) fn of(
+        image: Image,
+        journal: deltabus_journal::Reader,
+        options: &ReaderOptions,
+    ) -> Self {
+        Self::new(Reader::new(journal, image.catalog, options, image.time), image.tables, options)
     }
 
     /// Applies every block up to `block`, which is published.
@@ -101,5 +114,19 @@ impl Replica {
             watch.report(self.position(), block)?;
         }
         Ok(self.position())
+    }
+}
+
+/// Tries again if the attempt fails and retention has removed files meanwhile.
+fn despite_pruning(
+    partition: &Partition,
+    attempt: impl Fn() -> Result<Replica>,
+) -> Result<Replica> {
+    loop {
+        let pruned = partition.pruned()?;
+        match attempt() {
+            Err(Error::Journal(_)) if partition.pruned()? != pruned => {}
+            outcome => return outcome,
+        }
     }
 }

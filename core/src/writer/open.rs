@@ -9,7 +9,7 @@ use crate::catalog::Catalog;
 use crate::history::{Housekeeper, Understudy};
 use crate::progress::Watch;
 use crate::storage::Prefetcher;
-use crate::{ReaderOptions, Replica, Result, WhenDiskFails, Writer, WriterOptions};
+use crate::{JournalError, ReaderOptions, Replica, Result, WhenDiskFails, Writer, WriterOptions};
 
 impl Writer {
     pub(crate) fn open(
@@ -34,6 +34,11 @@ impl Writer {
         watch: &Watch,
     ) -> Result<Self> {
         let partition = claim.partition().clone();
+        let (position, last) = (replica.position(), claim.last_block());
+        if position.block() != last {
+            let cause = format!("a standby is there, and the partition ends with block {last}");
+            return Err(JournalError::UnknownPosition { position, cause }.into());
+        }
         if !replica.tables.is_empty() {
             claim.continue_history(replica.time().as_nanos());
         }

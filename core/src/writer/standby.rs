@@ -3,6 +3,7 @@ use std::time::{Duration, Instant};
 
 use deltabus_journal::Claim;
 
+use crate::history::Frames;
 use crate::progress::Watch;
 use crate::{
     AppliedBlock, Error, JournalError, Replica, Result, Wait, Waiter, Writer, WriterOptions,
@@ -48,16 +49,14 @@ impl Standby {
         Ok(Self { replica, claim: None, probed_at: None, watch })
     }
 
-    /// Takes the partition if nobody holds it, and tells whether this standby now does. Call it
-    /// between polls, as often as you like: it enters the kernel at most once a millisecond.
+    /// Takes the partition if nobody holds it and every block has been applied, and tells whether this
+    /// standby now holds it. Call it between polls: it enters the kernel at most once a millisecond.
     pub fn try_claim(&mut self) -> Result<bool> {
         let is_due = self.probed_at.is_none_or(|at| at.elapsed() >= PROBE_INTERVAL);
         if self.claim.is_none() && is_due {
             let partition = self.replica.reader.journal.partition().clone();
-            if !partition.has_writer()? {
-                // A claim removes the last ring, so it is mapped first. It may be all there is.
-                self.replica.reader.journal.find_ring()?;
-                self.claim = match partition.claim() {
+            if !partition.has_writer()? && self.has_every_block()? {
+                self.claim = match partition.claim_as(&Frames(&self.replica)) {
                     Err(JournalError::WriterExists { .. }) => None,
                     claim => Some(claim?),
                 };
@@ -65,6 +64,12 @@ impl Standby {
             self.probed_at = Some(Instant::now());
         }
         Ok(self.claim.is_some())
+    }
+
+    fn has_every_block(&mut self) -> Result<bool> {
+        // This lets go of a ring that was removed, if its epoch has ended since.
+        self.replica.writer_state()?;
+        Ok(self.replica.position().block() >= self.replica.published()?)
     }
 
     /// Polls until it has the partition and has applied every block, calling `each` after every
@@ -78,6 +83,8 @@ impl Standby {
         while !self.try_claim()? {
             waiter.after(self.replica.poll(&mut each)?);
         }
+        // Another writer may have come and gone just before the claim.
+        self.replica.writer_state()?;
         while self.replica.poll(&mut each)? > 0 {}
         let claim = self.claim.expect("the partition has been claimed");
         Writer::succeed(claim, self.replica, options, &self.watch)

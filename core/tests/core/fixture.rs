@@ -66,6 +66,21 @@ impl Fixture {
         sorted(paths.filter(|path| path.extension() != Some("draft".as_ref())))
     }
 
+    /// Leaves the bus as if the writer had been killed while its archiver was idle, and gives the
+    /// path of its ring.
+    pub(crate) fn kill(&self, writer: Writer) -> PathBuf {
+        let partition =
+            deltabus_journal::Directory::open(self.bus.path()).unwrap().partition("p").unwrap();
+        wait_until(|| partition.archived_block().unwrap() == writer.position().block());
+        let ring = self.files("../../..").into_iter().find(|path| path.is_file()).unwrap();
+        let paths =
+            [ring.clone(), partition.path().join("manifest"), partition.path().join("durable")];
+        let remains = paths.map(|path| (std::fs::read(&path).unwrap(), path));
+        drop(writer);
+        remains.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+        ring
+    }
+
     /// A writer with the table `holdings`.
     pub(crate) fn holdings(&self) -> (Writer, Table<Holding>) {
         let mut writer = self.writer();

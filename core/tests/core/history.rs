@@ -293,3 +293,14 @@ fn a_watcher_can_stop_a_replay() {
     assert!(matches!(impatient.snapshot("p"), Err(Error::Interrupted)));
     assert_eq!((bus.files("snapshots").len(), bus.writer().position().epoch()), (0, 2));
 }
+
+#[test]
+fn closing_a_writer_does_not_wait_for_a_backup() {
+    let bus = Fixture::with(small_segments().with(|config| config.retention_bytes = Some(1)));
+    let (mut writer, table) = bus.holdings();
+    let directory = deltabus_journal::Directory::open(bus.bus.path()).unwrap();
+    let _copying = directory.partition("p").unwrap().share_history().unwrap();
+    step(&mut writer, table, 1..=500);
+    writer.close().unwrap();
+    assert_eq!(as_of(&bus, 1).unwrap(), after_step(1));
+}

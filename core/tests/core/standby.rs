@@ -101,3 +101,18 @@ fn a_live_writer_standby_and_reader_each_upgrade_by_one_field_and_roll_back() {
     assert_eq!(bus.replica().rows(old).get(&1), Some(holding(1, 12)));
     assert!(bus.bus.verify().unwrap().damage.is_empty());
 }
+
+#[test]
+fn a_standby_whose_ring_was_removed_follows_the_writers_that_came_since() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.insert(table, holding(1, 1)).unwrap();
+    let ring = bus.kill(writer);
+    let mut standby = bus.bus.standby("p").unwrap();
+    standby.catch_up().unwrap();
+    std::fs::remove_file(ring).unwrap();
+    bus.writer().insert(table, holding(2, 1)).unwrap();
+
+    let writer = standby.take_over(&WriterOptions::default(), |_| {}).unwrap();
+    assert_eq!(sorted(writer.rows(table).iter()), [holding(1, 1), holding(2, 1)]);
+}

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use deltabus::{Bus, Config, Error, Order, ReaderOptions, TableOptions};
+use deltabus::{Bus, Config, Error, Order, ReaderOptions, TableOptions, Timestamp, Writer};
 
 use crate::fixture::{Fixture, Holding, Note, bid, holding, sorted};
 
@@ -43,8 +44,8 @@ fn any_flipped_byte_gives_an_error_or_the_right_rows() {
     let (path, sound) = (bus.bus.path(), bus.bus.verify().unwrap().digest);
     let folders = ["../..", ".", "segments", "snapshots", "readers"];
     for file in folders.into_iter().flat_map(|folder| bus.files(folder)).filter(|f| f.is_file()) {
-        // The first only holds locks and a process id, and the second says nothing of a closed bus.
-        let matters = !["lock", "durable"].iter().any(|name| file.ends_with(name));
+        // These hold a process id, a note that says nothing of a closed bus, and spare room.
+        let matters = !["lock", "durable", "gaps.spare"].iter().any(|name| file.ends_with(name));
         for offset in 0..file.metadata().unwrap().len() as usize {
             flip(&file, offset);
             if let Ok(accounts) = Bus::open_existing(path).and_then(|bus| accounts(&bus)) {
@@ -89,7 +90,8 @@ fn a_repair_leaves_a_sound_bus_whichever_file_was_damaged() {
             assert_eq!(damage.lost_blocks().is_some(), index == 4 || index == 5, "{damage:?}");
             let left = damage.lost_blocks().map_or(60, |lost| lost.start() - 2);
 
-            let kept = bus.repair(damage).unwrap();
+            let deltabus::Repaired { kept_in: kept, lost_blocks, .. } = bus.repair(damage).unwrap();
+            assert_eq!(lost_blocks, damage.lost_blocks());
             assert_eq!(fs::read(kept.join(file.file_name().unwrap())).unwrap(), damaged);
             let after = bus.verify().unwrap();
             assert_eq!(
@@ -164,4 +166,103 @@ fn a_memory_only_bus_has_nothing_to_look_after() {
     assert!(matches!(bus.bus.verify(), Err(Error::Invalid(_))));
     assert!(matches!(bus.bus.snapshot("p"), Err(Error::Invalid(_))));
     assert!(writer.wait_durable(writer.position()).is_err());
+}
+
+/// Adds accounts, in a chunk for each ten if they are `synced`.
+fn fill(writer: &mut Writer, accounts: std::ops::Range<u64>, synced: bool) {
+    let table = writer.table::<Holding>("holdings").unwrap();
+    for account in accounts {
+        writer.set_time(Timestamp::from_nanos(account as i64));
+        let position = writer.insert(table, holding(account, 1)).unwrap();
+        if synced && account % 10 == 9 {
+            writer.wait_durable(position).unwrap();
+        }
+    }
+}
+
+/// Repairs, checks that this drops what was said, and gives the accounts that are left.
+fn repair(bus: &Fixture) -> Vec<u64> {
+    let found = bus.bus.verify().unwrap();
+    assert_eq!(
+        bus.bus.repair(&found.damage[0]).unwrap().lost_blocks,
+        found.damage[0].lost_blocks()
+    );
+    let after = bus.bus.verify().unwrap();
+    assert_eq!((after.digest, after.damage.len()), (found.digest, 0), "{after:?}");
+    accounts(&bus.bus).unwrap()
+}
+
+#[test]
+fn a_damaged_ring_costs_no_block_that_is_archived() {
+    let bus = Fixture::new();
+    let mut writer = bus.writer();
+    fill(&mut writer, 0..100, true);
+    bus.bus.snapshot("p").unwrap();
+    flip(&bus.kill(writer), 0);
+    assert_eq!(repair(&bus), Vec::from_iter(0..100));
+}
+
+#[test]
+fn damage_after_the_last_sync_costs_only_the_blocks_from_there() {
+    let config = Config::default().ring_bytes(1 << 12);
+    let bus = Fixture::with(config.with(|config| config.sync_interval = Duration::from_secs(600)));
+    let mut writer = bus.writer();
+    fill(&mut writer, 0..1_000, false);
+    bus.kill(writer);
+    let segment = &bus.files("segments")[0];
+    flip(segment, segment.metadata().unwrap().len() as usize / 2);
+    assert!((200..800).contains(&repair(&bus).len()));
+}
+
+#[test]
+fn a_damaged_chunk_header_never_costs_the_rows_of_a_later_snapshot() {
+    for (snapshot, left) in [(90, 150), (10, 10)] {
+        let bus = Fixture::with(
+            Config::default().with(|config| config.sync_interval = Duration::from_secs(600)),
+        );
+        let mut writer = bus.writer();
+        fill(&mut writer, 0..snapshot, true);
+        bus.bus.snapshot("p").unwrap();
+        let offset = bus.files("segments")[0].metadata().unwrap().len() as usize;
+        fill(&mut writer, snapshot..100, true);
+        drop(writer);
+        fill(&mut bus.writer(), 100..150, true);
+        // With the early snapshot, every header up to it is lost, so nothing says where it ends.
+        let segment = &bus.files("segments")[0];
+        (50..if snapshot == 10 { offset } else { 51 }).for_each(|offset| flip(segment, offset));
+        assert_eq!(repair(&bus), Vec::from_iter(0..left));
+    }
+}
+
+#[test]
+fn a_backup_never_cuts_durable_blocks() {
+    let bus = Fixture::new();
+    let mut writer = bus.writer();
+    fill(&mut writer, 0..100, true);
+    flip(&bus.files("segments")[0], 400);
+    let path = bus.bus.path().with_file_name("copy");
+    assert!(
+        bus.bus.backup(&path).unwrap_err().to_string().contains("are durable, and cannot be read")
+    );
+    assert!(Bus::open_existing(path).is_err());
+}
+
+#[test]
+fn a_prune_neither_fails_a_writer_that_is_opening_nor_lets_a_stale_repair_through() {
+    let bus = Fixture::new();
+    (0..4).for_each(|tens| fill(&mut bus.writer(), 10 * tens..10 * tens + 10, true));
+    let prune = |bus: &Bus, before| bus.prune("p", Timestamp::from_nanos(before), false).unwrap();
+    prune(&bus.bus, 12);
+    let other = bus.bus.clone();
+    let racing = bus.bus.clone().with_progress(move |_| {
+        prune(&other, 22);
+        std::ops::ControlFlow::Continue(())
+    });
+    assert_eq!(racing.writer("p").unwrap().position().block(), 41);
+
+    flip(&bus.files("segments")[1], 120);
+    let found = bus.bus.verify().unwrap();
+    flip(&bus.files("segments")[1], 120);
+    prune(&bus.bus, 100);
+    assert!(bus.bus.repair(&found.damage[0]).unwrap_err().to_string().contains("verify it again"));
 }

@@ -15,6 +15,8 @@ const SKIP_STRIDE: usize = 1 << 12;
 /// Learning what the bus has takes longer with more instruments, and gets at most a tenth of the time.
 const REST_PER_SURVEY: u32 = 10;
 
+const REST_WHILE_DISK_IS_FULL: Duration = Duration::from_millis(200);
+
 struct Shadow {
     standby: Standby,
     /// None until the other feed has declared them.
@@ -26,6 +28,22 @@ impl Replay {
     ///
     /// Every feed takes its partitions in order, so no two standbys each get a part of them.
     pub(super) fn stand_by(&mut self, bus: &Bus, control: &Control) -> Result<Option<Vec<Writer>>> {
+        loop {
+            match self.try_standing_by(bus, control) {
+                Err(crate::Error::Bus(Error::Journal(error)))
+                    if error.is_disk_full() && !control.is_stopped() =>
+                {
+                    control.report(|progress| {
+                        progress.waiting = Some(Waiting::Disk(error.to_string()));
+                    });
+                    std::thread::sleep(REST_WHILE_DISK_IS_FULL);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn try_standing_by(&mut self, bus: &Bus, control: &Control) -> Result<Option<Vec<Writer>>> {
         let (mut shadows, mut claimed) = (Vec::new(), 0);
         let (mut router, mut survey_at) = (self.router(1), Instant::now());
         let mut waiter = Waiter::new(Wait::Sleep);
@@ -54,7 +72,7 @@ impl Replay {
                 let began = Instant::now();
                 router = self.survey(&mut shadows)?;
                 survey_at = Instant::now() + Duration::max(TICK, REST_PER_SURVEY * began.elapsed());
-                control.report(|progress| progress.waiting = Some(Waiting::Writer));
+                control.report(|progress| _ = progress.waiting.get_or_insert(Waiting::Writer));
                 self.report(0, control);
             }
             for lane in &mut self.lanes {

@@ -70,6 +70,10 @@ impl Appender {
         })
     }
 
+    pub(crate) fn epoch(&self) -> &Epoch {
+        &self.epoch
+    }
+
     pub(crate) fn progress(&self) -> Progress {
         self.progress
     }

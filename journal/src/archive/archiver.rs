@@ -9,29 +9,19 @@ use std::time::{Duration, Instant};
 use crossbeam_utils::CachePadded;
 
 use super::appender::{Appender, Left};
-use super::chunk::Mark;
+use super::bridge::{Understudy, bridge};
+use crate::Partition;
 use crate::cores::{self, Background};
 use crate::error::{Error, Result};
-use crate::history::gaps::{self, Gap};
-use crate::manifest::Epoch;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::seat::ARCHIVER;
-use crate::{Partition, Reader};
 
 /// The archiver rests between rounds, so that chunks are large and it stays off the lines that the
 /// writer is working on. The rest is short enough that the ring does not fill meanwhile.
 const SHORTEST_REST: Duration = Duration::from_micros(20);
 const LONGEST_REST: Duration = Duration::from_millis(2);
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(20);
-
-/// Holds the partition's state as of a place in the ring, for a writer that may publish past a
-/// failing disk. Its reader attaches with [`ReaderOptions::understudy`](crate::ReaderOptions).
-pub trait Understudy: Send {
-    /// Calls `take` with its reader and that reader's last commit time, and keeps the reader where it
-    /// is meanwhile. It gives the frames of a snapshot as of that place, unless it has no sound state.
-    fn snapshot(&mut self, take: &mut dyn FnMut(&Reader, i64)) -> Option<Vec<Vec<u64>>>;
-}
 
 /// What the thread tells the writer.
 #[derive(Debug, Default)]
@@ -52,17 +42,17 @@ pub(crate) struct Archiver {
 
 pub(crate) struct Work {
     pub(crate) partition: Partition,
-    pub(crate) epoch: Epoch,
     pub(crate) appender: Appender,
     pub(crate) ring: Ring,
-    pub(crate) understudy: Option<Box<dyn Understudy>>,
+    pub(crate) understudy: Option<Box<dyn Understudy + Send>>,
 }
 
 impl Archiver {
     /// Starts the thread on `cores`, or if there are none then away from pinned threads.
     pub(crate) fn start(mut work: Work, cores: &[usize]) -> Result<Self> {
         work.ring.gates()[ARCHIVER].hold(0);
-        let report = Arc::new(Report { durable: work.epoch.base.into(), ..Report::default() });
+        let report =
+            Arc::new(Report { durable: work.appender.durable().into(), ..Report::default() });
         let ((hurry, asked), shared) = (mpsc::sync_channel(1), Arc::clone(&report));
         let thread = cores::spawn_background("deltabus-archiver", cores, move |place| {
             work.run(&asked, &shared, place)
@@ -148,34 +138,11 @@ impl Work {
     }
 
     fn append(&mut self) -> Result<Left> {
+        let understudy = self.understudy.as_deref().map(|understudy| understudy as _);
         match self.appender.append(&self.ring)? {
-            Left::Gap => self.bridge_gap().map(|()| Left::More),
+            Left::Gap => bridge(&self.partition, &mut self.appender, &self.ring, understudy)
+                .map(|()| Left::More),
             left => Ok(left),
         }
-    }
-
-    /// Stores a snapshot from the understudy, records the gap before it, and archives from there.
-    fn bridge_gap(&mut self) -> Result<()> {
-        let Self { partition, epoch, appender, ring, understudy } = self;
-        ring.gates()[ARCHIVER].open();
-        appender.close_segment()?;
-        let (first, mut end) = (appender.progress().mark.block + 1, None);
-        let mut snapshot = partition.draft_snapshot()?;
-        let mut take = |reader: &Reader, time_ns| {
-            let block = reader.position().block();
-            if let Some(line) = reader.line_after_block().filter(|_| block >= first) {
-                // The understudy's own gate has kept the line in the ring until now.
-                ring.gates()[ARCHIVER].hold(line);
-                end = Some(Mark { line, block, time_ns });
-            }
-        };
-        let frames = understudy.as_mut().and_then(|understudy| understudy.snapshot(&mut take));
-        let (end, frames) =
-            end.zip(frames).ok_or(Error::Invalid("no replica can bridge the gap yet".into()))?;
-        frames.iter().try_for_each(|frame| snapshot.write(frame))?;
-        snapshot.publish(epoch, end.block, end.time_ns)?;
-        gaps::record(partition.folder(), Gap { first, end })?;
-        appender.start_segment(end)?;
-        appender.sync()
     }
 }

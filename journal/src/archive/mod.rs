@@ -6,6 +6,7 @@
 
 pub(crate) mod appender;
 pub(crate) mod archiver;
+pub(crate) mod bridge;
 pub(crate) mod chunk;
 pub(crate) mod durable;
 pub(crate) mod scanner;

@@ -41,9 +41,19 @@ impl Scanner {
         if let Some(segment) = &mut self.segment {
             // Marks lie inside chunks, so remember where the chunk with the best one starts.
             let mut place = (segment.offset, segment.progress);
-            while let Next::Chunk(header) = segment.peek()?
-                && is_early(&header.after.mark)
-            {
+            loop {
+                let header = match segment.peek()? {
+                    Next::Chunk(header) if is_early(&header.after.mark) => header,
+                    // Damage to blocks that are not wanted need not stand in the way.
+                    Next::Unsound => match segment.pass_damage(&is_early)? {
+                        Some(header) => {
+                            place = (segment.offset, segment.progress);
+                            header
+                        }
+                        None => break,
+                    },
+                    _ => break,
+                };
                 if header.after.mark != segment.progress.mark {
                     place = (segment.offset, segment.progress);
                 }

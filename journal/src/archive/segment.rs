@@ -103,6 +103,33 @@ impl Segment {
         })
     }
 
+    /// Moves to the first later chunk that has a sound header and the end of a block, if that end
+    /// `is_early`. The chunk can then be read from there on.
+    pub(crate) fn pass_damage(
+        &mut self,
+        is_early: impl Fn(&Mark) -> bool,
+    ) -> Result<Option<Header>> {
+        let (mut window, mut offset) = (vec![0; 1 << 16], self.offset + 1);
+        while let len @ chunk::HEADER_BYTES.. = self.file.read(offset, &mut window)? {
+            for bytes in window[..len].windows(chunk::HEADER_BYTES) {
+                let header: Header = bytemuck::pod_read_unaligned(bytes);
+                let mut before = header.after;
+                before.line = header.first_line;
+                let is_later =
+                    (self.progress.line + 1..header.after.mark.line).contains(&before.line);
+                if is_later && header.follows(&before, self.epoch_id) {
+                    if !is_early(&before.mark) {
+                        return Ok(None);
+                    }
+                    (self.offset, self.progress) = (offset, before);
+                    return Ok(Some(header));
+                }
+                offset += 1;
+            }
+        }
+        Ok(None)
+    }
+
     /// Reads the chunk of `header` into `body`, without moving. It tells whether that is sound.
     pub(crate) fn load(
         &self,

@@ -28,7 +28,7 @@ impl Directory {
 impl Partition {
     /// Whatever refers to a position is copied before the journal, so the journal reaches it.
     fn copy_to(&self, copy: &Self) -> Result<Position> {
-        let _lock = self.lock_history()?;
+        let _lock = self.share_history()?;
         let (from, to) = (self.folder(), copy.folder());
         let copy_folder = |name: &str, files: Vec<String>| {
             to.child(name).create()?;
@@ -36,7 +36,7 @@ impl Partition {
         };
         copy.create_folders()?;
         copy_folder(named::FOLDER, named::files(from)?)?;
-        self.wait_until_durable()?;
+        let durable = self.wait_until_durable()?;
         let gaps_before = self.gaps()?;
         from.copy_file(gaps::FILE, to)?;
         copy_folder(
@@ -63,8 +63,14 @@ impl Partition {
             )));
         }
         if let Some(epoch) = manifest.open_epoch() {
-            let end = recovery::finish_archive(copy, epoch, manifest.time_ns, ring.as_ref())?;
+            let end = recovery::finish_archive(copy, epoch, manifest.time_ns, ring.as_ref(), None)?;
             manifest.end_epoch(end.block, end.time_ns);
+        }
+        // Damage in the last segment looks like a torn tail in the copy.
+        if manifest.settled() < durable {
+            let cause =
+                format!("the blocks after {} are durable, and cannot be read", manifest.settled());
+            return Err(Error::damaged(&self.segments_folder().path, 0, cause));
         }
         manifest.write(to)?;
         Ok(self.position(manifest.epochs.len() as u64, manifest.settled()))

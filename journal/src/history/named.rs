@@ -68,9 +68,14 @@ pub(crate) fn files(partition: &Folder) -> Result<Vec<String>> {
 impl Partition {
     /// Each named reader, with the position that it last stored.
     pub fn named_readers(&self) -> Result<Vec<(String, Position)>> {
-        let (folder, mut readers) = (self.folder().child(FOLDER), Vec::new());
+        let (folder, manifest, mut readers) =
+            (self.folder().child(FOLDER), self.manifest()?, Vec::new());
         for file in files(self.folder())? {
             if let Some((epoch, _, block)) = read(&folder, &file)? {
+                let block = manifest
+                    .epoch(epoch)
+                    .and_then(|epoch| epoch.end)
+                    .map_or(block, |end| end.min(block));
                 readers.push((
                     file[..file.len() - SUFFIX.len()].to_owned(),
                     self.position(epoch, block),

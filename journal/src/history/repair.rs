@@ -23,6 +23,8 @@ pub struct Repair {
     pub end: Option<(u64, i64)>,
     /// The damaged files.
     pub files: Vec<PathBuf>,
+    /// The gaps that the partition had when all this was worked out.
+    pub known_gaps: Vec<(u64, u64)>,
 }
 
 impl Partition {
@@ -30,6 +32,12 @@ impl Partition {
     /// the partition has a writer.
     pub fn repair(&self, repair: &Repair) -> Result<PathBuf> {
         let (_writer, _history) = (self.lock_writer()?, self.lock_history()?);
+        if self.gaps()? != repair.known_gaps {
+            return Err(Error::Invalid(format!(
+                "partition {} has been pruned; verify it again",
+                self.name()
+            )));
+        }
         self.folder().child(FOLDER).create()?;
         let kept = self.folder().child(FOLDER);
         let kept = kept.child(&(kept.list()?.len() + 1).to_string());
@@ -55,21 +63,27 @@ impl Partition {
             gaps.extend(repair.gaps.iter().map(|&(first, last)| Gap::of(first, last)));
         })?;
         let mut end = repair.end;
-        match (recovery::end_abandoned_epoch(self, &mut manifest), manifest.open_epoch()) {
-            // Its last blocks cannot follow the archive that it has.
+        let mut ended = recovery::end_abandoned_epoch(self, &mut manifest, None);
+        if let Err(Error::Damaged { .. }) = ended {
+            // The ring is damaged, or cannot follow the archive. What could be saved of it has been.
+            if let Ok(Some(ring)) = self.open_ring(&manifest) {
+                ring.end();
+            }
+            self.remove_rings(&manifest.ring_directory)?;
+            ended = recovery::end_abandoned_epoch(self, &mut manifest, None);
+        }
+        match (ended, manifest.open_epoch()) {
+            // The archive ends before its durable position.
             (Err(Error::Damaged { .. }), Some(epoch)) => {
                 let durable = durable::block(self.folder(), &epoch)?;
-                end = end
-                    .filter(|&(block, _)| block <= durable)
-                    .or(Some((durable, manifest.time_ns)));
+                let bridged = repair.gaps.last().map_or(0, |gap| gap.1);
+                let last = durable.max(bridged);
+                end = end.filter(|&(block, _)| block <= last).or(Some((last, manifest.time_ns)));
             }
             (ended, _) => ended?,
         }
         if let Some((block, time_ns)) = end {
             self.folder().copy_file(crate::manifest::FILE, &kept)?;
-            if let Ok(Some(ring)) = self.open_ring(&manifest) {
-                ring.end();
-            }
             manifest.cut_after(block, time_ns);
             manifest.write(self.folder())?;
             gaps::change(self.folder(), |gaps| gaps.retain(|gap| gap.end.block <= block))?;

@@ -7,7 +7,7 @@ use super::snapshot;
 use crate::archive::scanner::Scanner;
 use crate::archive::segment::{self, Segment};
 use crate::error::{Error, Result};
-use crate::{Partition, Position, ReaderOptions, SnapshotInfo, Start};
+use crate::{FileLock, Partition, Position, ReaderOptions, SnapshotInfo, Start};
 
 /// A segment's file.
 #[derive(Clone, Debug)]
@@ -97,9 +97,9 @@ impl Partition {
     /// them. It tells how many bytes that frees.
     ///
     /// It fails unless a sound snapshot stands for those blocks, and, unless it is forced, if a
-    /// named reader has not read them.
-    pub fn prune(&self, block: u64, force: bool) -> Result<u64> {
-        let _lock = self.lock_history()?;
+    /// named reader has not read them. It works on a full disk. The caller has
+    /// [locked the history](Self::lock_history).
+    pub fn prune(&self, _history: &FileLock, block: u64, force: bool) -> Result<u64> {
         let mut doomed = self.segments()?;
         doomed.retain(|segment| segment.closed.is_some_and(|(last, _)| last <= block));
         let Some((last, _)) = doomed.last().and_then(|segment| segment.closed) else {
@@ -125,6 +125,7 @@ impl Partition {
         for snapshot in &old {
             self.folder().child(snapshot::FOLDER).remove_file(&snapshot::name(snapshot.block))?;
         }
+        gaps::keep_spare(self.folder());
         Ok(doomed
             .iter()
             .map(|segment| segment.bytes)

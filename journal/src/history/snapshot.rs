@@ -56,6 +56,14 @@ impl Partition {
         Ok(folder.list()?.iter().filter_map(describe).collect())
     }
 
+    pub(crate) fn remove_snapshots_after(&self, block: u64) -> Result<()> {
+        let folder = self.folder().child(FOLDER);
+        let mut later = self.snapshots()?.into_iter().filter(|snapshot| snapshot.block > block);
+        later.try_for_each(|later| {
+            folder.remove_file(&name(later.block)).and_then(|()| folder.sync())
+        })
+    }
+
     /// Starts a snapshot. Any number may be under way at once, in any process.
     pub fn draft_snapshot(&self) -> Result<SnapshotWriter> {
         let folder = self.folder().child(FOLDER);

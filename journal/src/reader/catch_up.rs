@@ -28,15 +28,6 @@ impl Reader {
         }
     }
 
-    /// Maps the ring of the next block, if the reader is between epochs, and reads nothing.
-    pub fn find_ring(&mut self) -> Result<()> {
-        while self.is_dormant()
-            && self.follow_manifest()?
-            && self.epoch.is_some_and(|e| e.end == Some(self.block))
-        {}
-        Ok(())
-    }
-
     /// Reads the epoch's next block from wherever it is.
     fn read_epoch(&mut self) -> Result<bool> {
         let epoch = self.epoch.expect("an epoch is being read");
@@ -187,7 +178,11 @@ impl Reader {
 
     /// Goes to the start of `epoch`.
     pub(super) fn enter(&mut self, manifest: &Manifest, epoch: Epoch) -> Result<()> {
-        self.ring = if epoch.end.is_none() { self.partition.open_ring(manifest)? } else { None };
+        self.ring = match epoch.end.map_or_else(|| self.partition.open_ring(manifest), |_| Ok(None))
+        {
+            Err(Error::Damaged { .. }) if self.thorough => None,
+            ring => ring?,
+        };
         (self.epoch, self.block) = (Some(epoch), epoch.base);
         let scanner = || Scanner::new(self.partition.segments_folder(), epoch);
         self.archive = self.partition.config().archive.then(scanner);

@@ -31,7 +31,9 @@ impl Horizon {
     #[inline(always)]
     pub(super) fn pass(&mut self, ring: &Ring, line: u64, words: usize) {
         if line < self.clear_until {
-            if words > LINE_WORDS { ring.prefetch_for_reading(line + LINES_AHEAD - 1); }
+            if words > LINE_WORDS {
+                ring.prefetch_for_reading(line + LINES_AHEAD - 1);
+            }
             ring.prefetch_for_reading(line + LINES_AHEAD);
         } else if line >= self.look_at {
             *self = Self::look(ring, line);

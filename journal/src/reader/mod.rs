@@ -19,6 +19,7 @@ use crate::manifest::Epoch;
 use crate::ring::consumer::{Cursor, Short, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
+use crate::ring::line::lines_for;
 use crate::status::published_in;
 use crate::{MAX_RECORD_WORDS, Partition, Position, WriterState};
 
@@ -78,7 +79,7 @@ impl Partition {
             epoch: None,
             block: 0,
             cursor: Cursor::default(),
-horizon: Horizon::at(0),
+            horizon: Horizon::at(0),
             short: ([0; _], 0),
             record: Vec::with_capacity(1 << 10),
             peeked: Vec::with_capacity(peek::MAX_WORDS + 8),
@@ -151,7 +152,8 @@ impl Reader {
             if let Some(ring) = self.ring.as_ref().filter(|_| self.on_ring) {
                 // Copies stay in registers. If `each` panics, the run is read again.
                 let (mut cursor, mut horizon, mut record) = (self.cursor, self.horizon, [0; _]);
-                let (mut block, last) = (self.block, self.block.saturating_add((limit - count) as u64));
+                let (mut block, last) =
+                    (self.block, self.block.saturating_add((limit - count) as u64));
                 while block < last
                     && let Some(words) = cursor.read_short(ring, &mut record)
                 {
@@ -193,9 +195,16 @@ impl Reader {
         self.presence.stop_gating(self.ring.as_ref());
     }
 
-    /// The line after the last block, if the reader is on a ring and has read none of the next.
-    pub(crate) fn line_after_block(&self) -> Option<u64> {
-        (self.on_ring && !self.cursor.inside).then_some(self.cursor.line)
+    /// The line after the last block, if the reader is on `ring`.
+    pub(crate) fn line_after_block(&self, ring: &Ring) -> Option<u64> {
+        let begun = if self.cursor.inside { lines_for(self.record.len()) } else { 0 };
+        let is_on_it = self.on_ring && self.ring.as_ref()?.epoch_id() == ring.epoch_id();
+        is_on_it.then(|| self.cursor.line - begun)
+    }
+
+    /// The ring that the reader has mapped, which may have lost its name.
+    pub(crate) fn ring(&self) -> Option<&Ring> {
+        self.ring.as_ref()
     }
 
     /// The partition that is being read.

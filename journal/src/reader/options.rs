@@ -72,7 +72,8 @@ impl ReaderOptions {
         Self { understudy: true, ..self.gating() }
     }
 
-    /// Reads from the archive all that is durable, even what the ring still has.
+    /// Reads from the archive all that is durable, even what the ring still has, and does
+    /// without a ring whose header is damaged.
     pub fn thorough(self) -> Self {
         Self { thorough: true, ..self }
     }

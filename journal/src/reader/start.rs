@@ -14,13 +14,17 @@ impl Reader {
             Some((0, ..)) => self.start(Start::Beginning)?,
             Some((epoch, id, block)) => {
                 let position = self.partition.position(epoch, block);
-                if self.partition.manifest()?.epoch(epoch).is_none_or(|epoch| epoch.id != id) {
+                let Some(known) =
+                    self.partition.manifest()?.epoch(epoch).filter(|epoch| epoch.id == id)
+                else {
                     return Err(Error::UnknownPosition {
                         position,
                         cause: "it is of another history".into(),
                     });
-                }
-                self.start(Start::After(position))?;
+                };
+                // A loss of power may have taken the last blocks that it read. It has read all the rest.
+                let block = block.min(self.last_block_of(&known)?);
+                self.start(Start::After(self.partition.position(epoch, block)))?;
             }
         }
         // From now on, what it has not read is kept for it.
@@ -111,11 +115,18 @@ impl Reader {
         let Some(epoch) = manifest.epoch(position.epoch()) else {
             return unknown(format!("the partition has had {} epochs", manifest.epochs.len()));
         };
-        let last = epoch.end.map_or_else(|| self.published(), Ok)?;
+        let last = self.last_block_of(&epoch)?;
         if !(epoch.base..=last).contains(&position.block()) {
             return unknown(format!("that epoch runs from after block {} to {last}", epoch.base));
         }
         Ok(epoch)
+    }
+
+    fn last_block_of(&self, epoch: &Epoch) -> Result<u64> {
+        match epoch.end.map_or_else(|| self.published(), Ok) {
+            Err(Error::Damaged { .. }) if self.thorough => self.partition.archived_block(),
+            last => last,
+        }
     }
 
     /// Moves to the end of `block`, which is published and in the epoch that was just entered.

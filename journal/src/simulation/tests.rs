@@ -70,7 +70,9 @@ fn work(disk: &Disk, partition: &Partition, random: &mut Rng) -> u64 {
                 let mut snapshot = partition.draft_snapshot().unwrap();
                 snapshot.write(&[durable]).unwrap();
                 snapshot.commit(partition.position_of(durable).unwrap(), 0).unwrap();
-                partition.prune(random.u64(..=durable), false).unwrap();
+                partition
+                    .prune(&partition.lock_history().unwrap(), random.u64(..=durable), false)
+                    .unwrap();
             }
         }
         let last = writer.position().block();

@@ -5,9 +5,11 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use super::room::Room;
 use super::{Writer, WriterOptions};
 use crate::archive::appender::Appender;
-use crate::archive::archiver::{Archiver, Understudy, Work};
+use crate::archive::archiver::{Archiver, Work};
+use crate::archive::bridge::Understudy;
 use crate::codec::Encoder;
 use crate::error::{Context, Error, Result};
+use crate::history::gaps;
 use crate::lock::{Locks, Role};
 use crate::manifest::{Epoch, Manifest};
 use crate::ring::control::Memory;
@@ -24,12 +26,22 @@ pub struct Claim {
     pub(super) locks: Locks,
     /// Whether the new epoch starts with no tables.
     fresh: bool,
-    understudy: Option<Box<dyn Understudy>>,
+    understudy: Option<Box<dyn Understudy + Send>>,
 }
 
 impl Partition {
     /// Takes the partition, creating it if need be, and ends the epoch of a writer that died.
     pub fn claim(&self) -> Result<Claim> {
+        self.claim_with(None)
+    }
+
+    /// The same for a standby that has read every block. What only it still has is not lost: a ring
+    /// that has been removed, or the state after a gap in the archive.
+    pub fn claim_as(&self, standby: &dyn Understudy) -> Result<Claim> {
+        self.claim_with(Some(standby))
+    }
+
+    fn claim_with(&self, standby: Option<&dyn Understudy>) -> Result<Claim> {
         // The stored configuration may have changed since the bus was opened.
         let partition = Self::new(Directory::open_existing(self.directory().path())?, self.name());
         if !partition.exists() {
@@ -39,7 +51,7 @@ impl Partition {
         let (locks, partition) = (partition.lock_writer()?, partition.anchored()?);
 
         let mut manifest = partition.manifest()?;
-        recovery::end_abandoned_epoch(&partition, &mut manifest)?;
+        recovery::end_abandoned_epoch(&partition, &mut manifest, standby)?;
         partition.remove_rings(&manifest.ring_directory)?;
         partition.remove_rings(&partition.config().ring_directory)?;
         Ok(Claim {
@@ -84,7 +96,7 @@ impl Claim {
     }
 
     /// Gives the archiver the means to bridge a gap.
-    pub fn set_understudy(&mut self, understudy: Box<dyn Understudy>) {
+    pub fn set_understudy(&mut self, understudy: Box<dyn Understudy + Send>) {
         self.understudy = Some(understudy);
     }
 
@@ -126,15 +138,11 @@ impl Claim {
         let (partition, mut archiver) = (&self.partition, None);
         if partition.config().archive {
             partition.segments_folder().create()?;
+            gaps::keep_spare(partition.folder());
             let appender = Appender::new(partition, epoch, self.manifest.time_ns, None)?;
             let understudy = self.understudy.take();
-            let work = Work {
-                partition: partition.clone(),
-                epoch,
-                appender,
-                ring: ring.clone(),
-                understudy,
-            };
+            let work =
+                Work { partition: partition.clone(), appender, ring: ring.clone(), understudy };
             archiver = Some(Archiver::start(work, &options.background_cores)?);
         }
         self.manifest.epochs.push(epoch);

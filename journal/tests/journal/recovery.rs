@@ -86,6 +86,31 @@ fn the_epoch_ends_with_its_archive_if_the_ring_has_vanished() {
 }
 
 #[test]
+fn a_standby_saves_a_ring_that_has_vanished() {
+    let bus = crashed(tiny(), 4);
+    let mut reader = bus.reader();
+    drain(&mut reader);
+    lose_ring(&bus);
+    drop(bus.partition.claim_as(&Counter(Arc::new(reader.into()))).unwrap());
+    recovers_to(&bus, 9);
+}
+
+#[test]
+fn an_archive_that_ends_before_a_snapshot_is_an_error_even_without_the_note() {
+    let bus = crashed(tiny(), 0);
+    bus.partition
+        .draft_snapshot()
+        .unwrap()
+        .commit(bus.partition.position_of(5).unwrap(), 5)
+        .unwrap();
+    lose_ring(&bus);
+    fs::remove_file(bus.partition.path().join("durable")).unwrap();
+    let bytes = fs::read(&bus.segments()[0]).unwrap();
+    fs::write(&bus.segments()[0], &bytes[..bytes.len() - 1]).unwrap();
+    is_refused(&bus);
+}
+
+#[test]
 fn a_torn_tail_is_cut() {
     for has_ring in [true, false] {
         let bus = crashed(tiny(), 4);
@@ -120,10 +145,10 @@ fn an_archive_that_ends_before_the_rings_oldest_line_is_an_error() {
 struct Counter(Arc<Mutex<Reader>>);
 
 impl Understudy for Counter {
-    fn snapshot(&mut self, take: &mut dyn FnMut(&Reader, i64)) -> Option<Vec<Vec<u64>>> {
+    fn snapshot(&self, take: &mut dyn FnMut(&Reader, i64) -> bool) -> Option<Vec<Vec<u64>>> {
         let reader = self.0.lock().unwrap();
-        take(&reader, reader.position().block() as i64);
-        Some(vec![vec![reader.position().block()]])
+        take(&reader, reader.position().block() as i64)
+            .then(|| vec![vec![reader.position().block()]])
     }
 }
 
@@ -158,12 +183,51 @@ fn past_a_failed_disk() -> (Fixture, Writer, impl FnOnce()) {
 
 #[test]
 fn the_epoch_ends_with_its_archive_if_its_writer_died_past_a_failed_disk() {
-    let (bus, writer, _) = past_a_failed_disk();
+    let (bus, writer, mend) = past_a_failed_disk();
     let disk = Remains::of(files(bus.partition.path()));
     let mut reader = bus.reader_from(Start::Now);
     die(&bus, writer, &disk);
+    mend();
     recovers_to(&bus, 5);
     assert!(matches!(reader.writer_state().and(reader.advance()), Err(Error::HistoryEnded { .. })));
+}
+
+#[test]
+fn a_standby_bridges_the_gap_of_a_writer_that_died_past_a_failed_disk() {
+    let (bus, writer, mend) = past_a_failed_disk();
+    let disk = Remains::of(files(bus.partition.path()));
+    die(&bus, writer, &disk);
+    mend();
+    let standby = Counter(Arc::new(bus.reader_from(Start::Now).into()));
+    assert_eq!(bus.partition.claim_as(&standby).unwrap().last_block(), 105);
+    assert_eq!(bus.partition.gaps().unwrap(), [(6, 105)]);
+    assert_eq!(bus.partition.snapshots().unwrap()[0].block, 105);
+}
+
+#[test]
+fn a_snapshot_whose_gap_was_never_recorded_is_removed() {
+    let (bus, writer, mend) = past_a_failed_disk();
+    let mut disk = Remains::of(files(bus.partition.path()));
+    disk.0.retain(|(path, _)| !path.ends_with("snapshots"));
+    mend();
+    make_durable(&writer);
+    disk.0.extend(Remains::of(files(&bus.partition.path().join("snapshots"))).0);
+    die(&bus, writer, &disk);
+    recovers_to(&bus, 5);
+    assert!(bus.partition.snapshots().unwrap().is_empty());
+}
+
+#[test]
+fn a_named_reader_that_read_blocks_which_were_lost_goes_on_after_the_rest() {
+    let (bus, named) = (crashed(tiny(), 4), ReaderOptions::default().resume("audit"));
+    let mut reader = bus.partition.reader(&named).unwrap();
+    assert_eq!(drain(&mut reader), 1..10);
+    reader.store_position().unwrap();
+    drop(reader);
+    lose_ring(&bus);
+    recovers_to(&bus, 5);
+    assert_eq!(bus.partition.named_readers().unwrap()[0].1.to_string(), "p:1:5");
+    assert_eq!(drain(&mut bus.partition.reader(&named).unwrap()), 6..8);
 }
 
 #[test]
