@@ -47,13 +47,14 @@ impl Waiter {
 
     /// Call this after each poll with the amount of work that it did. It pauses if that is none.
     ///
-    /// After a run of work the pause is longer: a spin for each item but the first, up to about
-    /// 20 µs. A reader that looked again at once would take each cache line from its writer
+    /// After a run of work the pause is longer: two spins for each item but the first, up to about
+    /// 40 µs. A reader that looked again at once would take each cache line from its writer
     /// just before that is written, and slow both to a fraction of their speed.
     #[inline]
     pub fn after(&mut self, work: usize) {
         if work == 0 {
             (1..std::mem::take(&mut self.run).min(Self::LONGEST_RUN))
+                .flat_map(|_| 0..2)
                 .for_each(|_| hint::spin_loop());
             self.pause();
         } else {

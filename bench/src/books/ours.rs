@@ -1,7 +1,10 @@
 //! deltabus: a writer that publishes a block for each step, and a gating replica.
 
 use anyhow::{Context, Result, ensure};
-use deltabus::{Decimal, Order, PREFETCH_BATCH, Upcoming, Rows, Side, Table, TableOptions, Timestamp, Wait, Waiter, Writer};
+use deltabus::{
+    Decimal, Order, PREFETCH_BATCH, Rows, Side, Table, TableOptions, Timestamp, Upcoming, Wait,
+    Waiter, Writer,
+};
 
 use super::{Book, Capacity, Depth, Level, Replica};
 use crate::method::ScratchBus;
@@ -18,11 +21,34 @@ pub struct OurReplica {
     waiter: Waiter,
 }
 
-/// The order holds the key, and for a reduction the size to take off.
+/// For a reduction, the size is what to take off.
 pub struct Input {
     time: Timestamp,
-    change: Change,
-    order: Order,
+    id: u64,
+    price: Decimal,
+    size: Decimal,
+    instrument: u32,
+    side: Side,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Add,
+    Reduce,
+    Delete,
+}
+
+impl Input {
+    #[inline(always)]
+    fn key(&self) -> (u32, u64) {
+        (self.instrument, self.id)
+    }
+
+    #[inline(always)]
+    fn order(&self) -> Order {
+        Order::new(self.instrument, self.id, self.side, self.price, self.size)
+    }
 }
 
 impl OurBook {
@@ -34,13 +60,12 @@ impl OurBook {
     }
 
     /// Applies a step at the commit time that the writer is set to: at first, the host's.
-    #[inline]
-    pub fn change(&mut self, &Input { change, order, .. }: &Input) -> Result<()> {
-        let key = (order.instrument, order.id);
-        match change {
-            Change::Add => _ = self.writer.insert(self.orders, order)?,
-            Change::Reduce(_) => _ = self.writer.reduce(self.orders, &key, order.size)?,
-            Change::Delete => _ = self.writer.delete(self.orders, &key)?,
+    #[inline(always)]
+    pub fn change(&mut self, input: &Input) -> Result<()> {
+        match input.kind {
+            Kind::Add => _ = self.writer.insert(self.orders, input.order())?,
+            Kind::Reduce => _ = self.writer.reduce(self.orders, &input.key(), input.size)?,
+            Kind::Delete => _ = self.writer.delete(self.orders, &input.key())?,
         }
         Ok(())
     }
@@ -51,12 +76,24 @@ impl Book for OurBook {
 
     fn input(step: &Step) -> Input {
         let price = Decimal::new(step.price, PRICE_SCALE).expect("the price came from a decimal");
-        let size = if let Change::Reduce(by) = step.change { by } else { step.size };
-        let order = Order::new(step.instrument, step.id, step.side, price, size.into());
-        Input { time: Timestamp::from_nanos(step.time_ns), change: step.change, order }
+        let (kind, size) = match step.change {
+            Change::Add => (Kind::Add, step.size),
+            Change::Reduce(by) => (Kind::Reduce, by),
+            Change::Delete => (Kind::Delete, 0),
+        };
+        let &Step { id, instrument, side, .. } = step;
+        Input {
+            time: Timestamp::from_nanos(step.time_ns),
+            id,
+            price,
+            size: size.into(),
+            instrument,
+            side,
+            kind,
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply(&mut self, input: &Input) -> Result<()> {
         self.writer.set_time(input.time);
         self.change(input)
@@ -65,12 +102,14 @@ impl Book for OurBook {
     #[inline(never)]
     fn replay(&mut self, inputs: &[Input]) -> Result<()> {
         for batch in inputs.chunks(PREFETCH_BATCH) {
-            let upcoming = batch.iter().map(|&Input { change, order, .. }| match change {
-                Change::Add => Upcoming::Row(order),
-                _ => Upcoming::Key((order.instrument, order.id)),
+            let upcoming = batch.iter().map(|input| match input.kind {
+                Kind::Add => Upcoming::Row(input.order()),
+                _ => Upcoming::Key(input.key()),
             });
             self.writer.prefetch(self.orders, upcoming);
-            batch.iter().try_for_each(|input| self.apply(input))?;
+            for input in batch {
+                self.apply(input)?;
+            }
         }
         Ok(())
     }

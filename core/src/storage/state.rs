@@ -4,7 +4,10 @@ use super::{Column, MAX_CELLS, Store};
 use crate::TableInfo;
 
 /// A table or an event stream in a writer, a replica or a view.
+///
+/// Every change writes to it, so it shares no cache line with what another thread has allocated.
 #[derive(Debug)]
+#[repr(align(128))]
 pub(crate) struct TableState<C = Column> {
     pub(crate) info: Arc<TableInfo>,
     /// The `modifyCount` of the last attempt that is known.

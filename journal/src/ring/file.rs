@@ -215,7 +215,7 @@ impl Memory for Ring {
 
     #[inline(always)]
     fn prefetch_for_reading(&self, line: u64) {
-        prefetch::read(self.line(line));
+        prefetch::read_once(self.line(line));
     }
 
     #[inline]

@@ -5,8 +5,9 @@ use super::line::{LINE_WORDS, Stamp, lines_for};
 use crate::sync::{Ordering, fence, paired};
 
 /// Readers have last lap's lines in their caches. Taking a line from them only when it is written
-/// would hold up every store behind it.
-const LINES_AHEAD: u64 = 64;
+/// would hold up every store behind it. It is taken twice, because the processor of a reader that has
+/// caught up fetches past the head.
+const LINES_AHEAD: [u64; 2] = [12, 64];
 
 #[derive(Debug)]
 pub(crate) struct Producer<M> {
@@ -100,6 +101,6 @@ fn write_line(memory: &impl Memory, line: u64, index: usize, first: u64, rest: &
     let word = |at: usize| at.checked_sub(1).and_then(|at| rest.get(at.min(last))).copied();
     let words = std::array::from_fn(|i| word(start + i).unwrap_or(first));
     let stamp = Stamp::new(line, left.min(LINE_WORDS), index == 0, left <= LINE_WORDS);
-    memory.prefetch_for_writing(line + LINES_AHEAD);
+    LINES_AHEAD.into_iter().for_each(|ahead| memory.prefetch_for_writing(line + ahead));
     memory.line(line).write(stamp, words);
 }
