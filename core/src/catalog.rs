@@ -10,6 +10,7 @@ use std::sync::Arc;
 use deltabus_journal::Partition;
 use deltabus_journal::codec::{Decoder, Encoder};
 
+use crate::book::BookKind;
 use crate::row::Layout;
 use crate::{Dynamic, Error, Result, RowType, Schema, Value};
 
@@ -89,8 +90,8 @@ impl TableInfo {
         }
         let wrong = |cause| Error::WrongRowType { table: name.into(), cause };
         schema.check_compatible(self.schema()).map_err(wrong)?;
-        if Layout::new(schema.clone(), kept).orders && !self.layout.orders {
-            return Err(wrong("it is an order, and the journal's rows are not".into()));
+        if ![BookKind::None, self.layout.book].contains(&Layout::new(schema.clone(), kept).book) {
+            return Err(wrong("it has books, and the journal's rows have none".into()));
         }
         Ok(())
     }
@@ -178,9 +179,9 @@ impl Catalog {
             _ => return Err(Error::Invalid(format!("table {name} is declared out of turn"))),
         }
         let layout = Layout::new(declaration.schema.clone(), declaration.kept);
-        if layout.orders && layout.variable {
+        if layout.book != BookKind::None && layout.variable {
             return Err(Error::Invalid(format!(
-                "the orders in {name} cannot have fields of varying length"
+                "{name} has books, so it cannot have fields of varying length"
             )));
         }
         let tag = self.partition_tag | hash(name) >> 32;

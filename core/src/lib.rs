@@ -35,7 +35,7 @@
 //! | --- | --- |
 //! | define a row | [`Row`], or [`Schema`] and [`Dynamic`] at run time |
 //! | change tables | [`Writer`], [`OpenBlock`], [`PinnedWriter`] |
-//! | keep an order book | [`Order`], [`Book`] |
+//! | keep books | [`Order`], [`PriceLevel`], [`Book`], [`Consolidated`] |
 //! | follow deltas | [`Reader`], [`Block`], [`Delta`] |
 //! | hold a copy of the tables | [`Replica`], [`ReplicaSet`] |
 //! | read from other threads | [`View`], [`Quotes`] |
@@ -64,7 +64,9 @@ mod table;
 mod types;
 mod writer;
 
-pub use book::{Book, Level, Order, OrderRow, Place, Side};
+pub use book::{
+    Book, BookRow, Consolidated, ConsolidatedLevel, Level, Order, OrderRow, Place, PriceLevel, Side,
+};
 pub use bus::Bus;
 pub use catalog::TableInfo;
 pub use delta::{Delta, Operation};
@@ -94,5 +96,6 @@ pub use writer::{
 pub mod __private {
     pub use bytemuck::Zeroable;
 
+    pub use crate::book::BookKind;
     pub use crate::row::words_of;
 }

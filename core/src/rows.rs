@@ -42,6 +42,11 @@ pub struct Rows<'a, R> {
 }
 
 impl<'a, R> Rows<'a, R> {
+    #[inline]
+    pub(crate) fn cast<S>(self) -> Rows<'a, S> {
+        Rows { source: self.source, row: PhantomData }
+    }
+
     /// Finds `handle` among the tables of a partition.
     #[inline]
     #[track_caller]
@@ -138,7 +143,6 @@ impl<R> Copy for Rows<'_, R> {}
 
 impl<R> fmt::Debug for Rows<'_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let rows = Rows::<crate::Dynamic> { source: self.source, row: PhantomData };
-        f.debug_list().entries(rows.iter()).finish()
+        f.debug_list().entries(self.cast::<crate::Dynamic>().iter()).finish()
     }
 }

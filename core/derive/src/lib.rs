@@ -104,6 +104,7 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
         None => quote!(::deltabus::__private::words_of(key)),
     };
     let is_order = fields[0].1 == Role::Order;
+    let book = if is_order { quote!(Orders) } else { quote!(None) };
     let order_row = is_order.then(|| {
         let ident = &fields[0].0.ident;
         quote! {
@@ -122,7 +123,7 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
             type Words = [u64; ::core::mem::size_of::<#name>().div_ceil(8)];
             const IDENTITY: &'static str =
                 concat!(module_path!(), "::", stringify!(#name), ":", line!());
-            const IS_ORDER: bool = #is_order;
+            const BOOK: ::deltabus::__private::BookKind = ::deltabus::__private::BookKind::#book;
 
             fn fields() -> ::std::vec::Vec<::deltabus::Field> {
                 let mut fields = ::std::vec::Vec::new();

@@ -1,45 +1,13 @@
-//! Keeps the price levels and the queues of a table of orders in step with its rows.
-
-use std::hint::select_unpredictable;
-
-use bytemuck::{Pod, Zeroable};
+//! The price levels of every book in a table: found by hash, and ordered by a tree for each side.
 
 use super::tree::{self, LadderCell, LevelCell, side_key};
-use super::{Order, Side};
+use super::{PriceLevel, Side};
 use crate::Decimal;
-use crate::row::{Shape, hash_pair};
-use crate::storage::{At, Cells, Column, Frozen, Map, NONE, Probe, Slab, Vacant};
+use crate::row::hash_pair;
+use crate::storage::{Cells, Column, Frozen, Map, NONE, Probe, Vacant};
 
-/// The words of an order's slot before its row.
-pub(crate) const QUEUE_WORDS: usize = 2;
 const LEVEL_WORDS: u32 = size_of::<LevelCell>() as u32 / 8;
 const LADDER_WORDS: u32 = size_of::<LadderCell>() as u32 / 8;
-
-/// An order's slot. A queue is a doubly linked list of them, ordered by priority and then by id.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(super) struct OrderCell {
-    _slab: u32,
-    level: u32,
-    pub(super) ahead: u32,
-    pub(super) behind: u32,
-    pub(super) order: Order,
-}
-
-const _: () = assert!(std::mem::offset_of!(OrderCell, order) == QUEUE_WORDS * 8);
-
-/// Where in its queue an order goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Placement {
-    /// Last, with a priority to match. It depends on the rows alone, so a standby can go on with it.
-    Back,
-    /// Where its row's priority puts it. That is probably behind the order in the slot `hint`.
-    ByPriority { hint: u32 },
-}
-
-impl Placement {
-    pub(crate) const BY_PRIORITY: Self = Self::ByPriority { hint: NONE };
-}
 
 /// Every side of every book in a table.
 #[derive(Debug)]
@@ -47,16 +15,11 @@ pub(crate) struct Ladders<C = Column> {
     pub(super) levels: Map<C>,
     pub(super) ladders: Map<C>,
     /// The slot of the last order that was not simply put last in its queue.
-    last_placed: u32,
+    pub(super) last_placed: u32,
 }
 
 #[inline]
-pub(crate) fn ahead_of(slots: &Slab, at: At) -> u32 {
-    slots.cells.get::<OrderCell>(at).ahead
-}
-
-#[inline]
-fn level_hash(side_key: u64, price: Decimal) -> u32 {
+pub(super) fn level_hash(side_key: u64, price: Decimal) -> u32 {
     hash_pair(side_key, bytemuck::cast(price))
 }
 
@@ -71,7 +34,7 @@ fn hash_of_ladder(ladders: &Column, ladder: u32) -> u32 {
 
 impl<C: Cells> Ladders<C> {
     #[inline(always)]
-    fn probe_level(&self, side_key: u64, price: Decimal) -> Probe {
+    pub(super) fn probe_level(&self, side_key: u64, price: Decimal) -> Probe {
         self.levels.index.probe(level_hash(side_key, price), |level| {
             let level = self.levels.cells().whole::<LevelCell>(level);
             level.side_key == side_key && level.price == price
@@ -94,16 +57,6 @@ impl<C: Cells> Ladders<C> {
         let ladder = self.probe_ladder(side_key(instrument, side)).found()?.cell;
         Some(self.ladders.cells().whole::<LadderCell>(ladder).best)
     }
-
-    /// The slots of all orders, each queue from its head.
-    pub(crate) fn all_orders<'a>(&'a self, slots: &'a Slab<C>) -> impl Iterator<Item = u32> + 'a {
-        self.levels.slab.in_use().flat_map(|level| {
-            let head = self.levels.cells().whole::<LevelCell>(level).head;
-            let behind =
-                |&slot: &u32| Some(slots.cells.get::<OrderCell>(slots.cells.at(slot)).behind);
-            std::iter::successors(Some(head), move |slot| behind(slot).filter(|&slot| slot != NONE))
-        })
-    }
 }
 
 impl Ladders {
@@ -118,41 +71,10 @@ impl Ladders {
         self.ladders.reserve(levels, hash_of_ladder)
     }
 
-    /// Queues the order in `slot`, and gives its priority.
+    /// Makes a level that has no queue.
     #[inline(always)]
-    pub(crate) fn link(
-        &mut self,
-        shape: impl Shape,
-        slots: &mut Slab,
-        slot: u32,
-        order: &Order,
-        place: Placement,
-    ) -> u64 {
-        let level = match self.probe_level(side_key(order.instrument, order.side), order.price) {
-            Probe::Found(found) => found.cell,
-            Probe::Vacant(at) => return self.link_first(at, slots, slot, place),
-        };
-        let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
-        cell.orders += 1;
-        cell.add(order.size.in_smallest_units());
-        let last = slots.cells.get_mut::<OrderCell>(shape.slot(cell.tail));
-        let priority = match place {
-            Placement::Back => last.order.priority.saturating_add(1),
-            _ if last.order.priority < order.priority => order.priority,
-            Placement::ByPriority { hint } => return self.link_inside(slots, slot, level, hint),
-        };
-        last.behind = slot;
-        let own = slots.cells.get_mut::<OrderCell>(shape.slot(slot));
-        (own.level, own.ahead, own.behind, own.order.priority) = (level, cell.tail, NONE, priority);
-        cell.tail = slot;
-        priority
-    }
-
-    /// Makes a level of the one order in `slot`.
-    #[inline(never)]
-    fn link_first(&mut self, at: Vacant, slots: &mut Slab, slot: u32, place: Placement) -> u64 {
-        let own = slots.cells.get_mut::<OrderCell>(slots.cells.at(slot));
-        let (side_key, price) = (side_key(own.order.instrument, own.order.side), own.order.price);
+    pub(super) fn add_level(&mut self, at: Vacant, new: &PriceLevel) -> u32 {
+        let (side_key, price) = (side_key(new.instrument, new.side), new.price);
         let ladder = match self.probe_ladder(side_key) {
             Probe::Found(found) => found.cell,
             Probe::Vacant(at) => {
@@ -164,107 +86,38 @@ impl Ladders {
         };
         let level = self.levels.take(at, LEVEL_WORDS, hash_of_level);
         let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
-        let (head, tail, parent, children) = (slot, slot, NONE, [NONE; 2]);
+        let (head, tail, parent, children) = (NONE, NONE, NONE, [NONE; 2]);
         *cell = LevelCell {
             ladder,
             side_key,
             price,
             total: [0; 2],
-            orders: 1,
+            orders: 0,
             head,
             tail,
             parent,
             children,
             ..*cell
         };
-        cell.add(own.order.size.in_smallest_units());
+        cell.add(new.size.in_smallest_units());
         tree::insert(self.levels.cells_mut(), self.ladders.cells_mut().whole_mut(ladder), level);
-
-        (own.level, own.ahead, own.behind) = (level, NONE, NONE);
-        if place == Placement::Back {
-            own.order.priority = 1;
-        }
-        own.order.priority
+        level
     }
 
-    /// Queues an order that is not simply last in a level that has others, and has counted it. That
-    /// happens when a block is undone, and when its deltas come in another order than its changes did.
-    #[cold]
-    fn link_inside(&mut self, slots: &mut Slab, slot: u32, level: u32, hint: u32) -> u64 {
-        let hint = if hint == NONE { self.last_placed } else { hint };
-        let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
-        let (ahead, behind) = neighbours(slots, level, cell, slot, hint);
-        match ahead {
-            NONE => cell.head = slot,
-            _ => slots.cells.get_mut::<OrderCell>(slots.cells.at(ahead)).behind = slot,
-        }
-        match behind {
-            NONE => cell.tail = slot,
-            _ => slots.cells.get_mut::<OrderCell>(slots.cells.at(behind)).ahead = slot,
-        }
-        self.last_placed = slot;
-        let own = slots.cells.get_mut::<OrderCell>(slots.cells.at(slot));
-        (own.level, own.ahead, own.behind) = (level, ahead, behind);
-        own.order.priority
+    /// Makes the level of a row of a table of levels, whose key is new.
+    pub(crate) fn insert_level(&mut self, new: &PriceLevel) -> u32 {
+        self.add_level(Vacant::of(level_hash(side_key(new.instrument, new.side), new.price)), new)
     }
 
-    /// The priority of the order in `slot`, if it left its queue for the back of that of `new`.
-    pub(crate) fn priority_at_back(&self, slots: &Slab, slot: u32, new: &Order) -> u64 {
-        let level = self.level(new.instrument, new.side, new.price);
-        let tail = level.map_or(NONE, |level| self.levels.cells().whole::<LevelCell>(level).tail);
-        match if tail == slot { ahead_of(slots, slots.cells.at(slot)) } else { tail } {
-            NONE => 1,
-            last => {
-                slots.cells.get::<OrderCell>(slots.cells.at(last)).order.priority.saturating_add(1)
-            }
-        }
-    }
-
-    /// Takes the order in `slot` out of its queue.
     #[inline(always)]
-    pub(crate) fn unlink(&mut self, shape: impl Shape, slots: &mut Slab, slot: u32) {
-        let &OrderCell { level, ahead, behind, ref order, .. } = slots.cells.get(shape.slot(slot));
+    pub(crate) fn resize_level(&mut self, level: u32, size: Decimal) {
         let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
-        if cell.orders == 1 {
-            return self.remove_level(level);
-        }
-        cell.orders -= 1;
-        cell.add(-order.size.in_smallest_units());
-        // Whether an order is first or last cannot be predicted. Where it has no neighbour, its own
-        // slot takes the store, which is dead.
-        let (is_first, is_last) = (ahead == NONE, behind == NONE);
-        cell.head = select_unpredictable(is_first, behind, cell.head);
-        cell.tail = select_unpredictable(is_last, ahead, cell.tail);
-        slots
-            .cells
-            .get_mut::<OrderCell>(shape.slot(select_unpredictable(is_first, slot, ahead)))
-            .behind = behind;
-        slots
-            .cells
-            .get_mut::<OrderCell>(shape.slot(select_unpredictable(is_last, slot, behind)))
-            .ahead = ahead;
-    }
-
-    /// Accounts for the order in `slot` becoming `new`, if that has the same place.
-    #[inline(always)]
-    pub(crate) fn resize_in_place(
-        &mut self,
-        shape: impl Shape,
-        slots: &Slab,
-        slot: u32,
-        new: &Order,
-    ) -> bool {
-        let OrderCell { level, order: old, .. } = slots.cells.get(shape.slot(slot));
-        let stays = new.is_at_level_of(old) && new.priority == old.priority;
-        if stays {
-            let change = new.size.in_smallest_units() - old.size.in_smallest_units();
-            self.levels.cells_mut().whole_mut::<LevelCell>(*level).add(change);
-        }
-        stays
+        cell.total = [0; 2];
+        cell.add(size.in_smallest_units());
     }
 
     #[inline(never)]
-    fn remove_level(&mut self, level: u32) {
+    pub(crate) fn remove_level(&mut self, level: u32) {
         let &LevelCell { ladder, side_key, price, .. } = self.levels.cells().whole(level);
         let cell = self.ladders.cells_mut().whole_mut::<LadderCell>(ladder);
         tree::remove(self.levels.cells_mut(), cell, level);
@@ -276,32 +129,9 @@ impl Ladders {
             .release(self.levels.index.locate(level_hash(side_key, price), level), LEVEL_WORDS);
     }
 
-    /// The first step in prefetching for an order that `joins` a queue. It gives the level's hash.
     #[inline(always)]
-    pub(crate) fn prefetch_index(&self, order: &Order, joins: bool) -> u32 {
-        let hash = level_hash(side_key(order.instrument, order.side), order.price);
-        let hash = select_unpredictable(joins, hash, 0);
-        self.levels.index.prefetch(hash);
-        hash
-    }
-
-    /// The second step. It gives the level.
-    #[inline(always)]
-    pub(crate) fn prefetch_level(&self, hash: u32) -> u32 {
-        let level = self.levels.index.guess(hash);
+    pub(crate) fn prefetch_cell(&self, level: u32) {
         self.levels.cells().prefetch(level);
-        level
-    }
-
-    /// The third step, for the order in `slot` and for one that joins `level`. Both have been used.
-    #[inline(always)]
-    pub(crate) fn prefetch_neighbours(&self, slots: &Slab, slot: u32, level: u32) {
-        let own = slots.cells.get::<OrderCell>(slots.cells.at(slot));
-        self.levels.cells().prefetch(own.level);
-        for neighbour in [own.ahead, own.behind, self.levels.cells().whole::<LevelCell>(level).tail]
-        {
-            slots.cells.prefetch(select_unpredictable(neighbour == NONE, 0, neighbour));
-        }
     }
 
     pub(crate) fn thaw(&mut self) {
@@ -312,23 +142,4 @@ impl Ladders {
     pub(crate) fn freeze(&mut self) -> Ladders<Frozen> {
         Ladders { levels: self.levels.freeze(), ladders: self.ladders.freeze(), last_placed: NONE }
     }
-}
-
-/// The slots ahead of and behind the order in `slot`, which is not queued yet.
-fn neighbours(slots: &Slab, level: u32, cell: &LevelCell, slot: u32, hint: u32) -> (u32, u32) {
-    let at = |slot| slots.cells.get::<OrderCell>(slots.cells.at(slot));
-    let order = &at(slot).order;
-    let is_ahead = |slot| (at(slot).order.priority, at(slot).order.id) < (order.priority, order.id);
-    if !is_ahead(cell.head) {
-        return (NONE, cell.head);
-    }
-    let hinted = hint != slot && slots.is_in_use(hint) && at(hint).level == level;
-    let mut ahead = if hinted { hint } else { cell.tail };
-    while !is_ahead(ahead) {
-        ahead = at(ahead).ahead;
-    }
-    while at(ahead).behind != NONE && is_ahead(at(ahead).behind) {
-        ahead = at(ahead).behind;
-    }
-    (ahead, at(ahead).behind)
 }

@@ -84,7 +84,7 @@ impl Row for Order {
     type Key = (u32, u64);
     type Words = [u64; WORDS];
     const IDENTITY: &'static str = "deltabus::Order";
-    const IS_ORDER: bool = true;
+    const BOOK: super::BookKind = super::BookKind::Orders;
 
     fn fields() -> Vec<Field> {
         vec![

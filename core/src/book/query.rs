@@ -3,9 +3,9 @@
 use std::fmt;
 use std::iter::successors;
 
-use super::ladders::OrderCell;
+use super::queue::OrderCell;
 use super::tree::{self, LadderCell, LevelCell};
-use super::{OrderRow, Side};
+use super::{BookRow, OrderRow, PriceLevel, Side};
 use crate::rows::with_table;
 use crate::storage::{Cells, NONE};
 use crate::{Decimal, Rows, WideDecimal};
@@ -31,7 +31,7 @@ impl Level {
         WideDecimal::from_smallest_units(self.total)
     }
 
-    /// The number of orders.
+    /// The number of orders, or 0 in a book of price levels, which does not know.
     #[inline]
     pub fn orders(&self) -> u32 {
         self.orders
@@ -72,7 +72,6 @@ pub struct Place {
 /// assert_eq!(book.place(2).unwrap().size_ahead, 25.into());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Debug)]
 pub struct Book<'a, R> {
     rows: Rows<'a, R>,
     instrument: u32,
@@ -86,18 +85,26 @@ impl<R> Clone for Book<'_, R> {
 
 impl<R> Copy for Book<'_, R> {}
 
+impl<R> fmt::Debug for Book<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let book = Book::<PriceLevel> { rows: self.rows.cast(), instrument: self.instrument };
+        let [bids, asks] = [Side::BID, Side::ASK].map(|side| book.depth(side).collect::<Vec<_>>());
+        f.debug_struct("Book").field("bids", &bids).field("asks", &asks).finish()
+    }
+}
+
 fn some(cell: u32) -> Option<u32> {
     (cell != NONE).then_some(cell)
 }
 
-impl<'a, R: OrderRow> Rows<'a, R> {
-    /// The book of one instrument, which is empty if it has no orders.
+impl<'a, R: BookRow> Rows<'a, R> {
+    /// The book of one instrument, which is empty if it has no rows.
     #[inline]
     pub fn book(self, instrument: u32) -> Book<'a, R> {
         Book { rows: self, instrument }
     }
 
-    /// The instruments that have orders, in ascending order.
+    /// The instruments that have rows, in ascending order.
     pub fn instruments(self) -> Vec<u32> {
         let instruments = with_table!(self, |table| {
             let ladders = &table.store.ladders.as_ref()?.ladders.slab;
@@ -111,7 +118,14 @@ impl<'a, R: OrderRow> Rows<'a, R> {
     }
 }
 
-impl<'a, R: OrderRow> Book<'a, R> {
+impl<'a, R: BookRow> Book<'a, R> {
+    /// The same book without its queues, so that books of any rows have one type.
+    #[inline]
+    pub fn by_price(self) -> Book<'a, PriceLevel> {
+        // Nothing that a book of levels answers looks at a row.
+        Book { rows: self.rows.cast(), instrument: self.instrument }
+    }
+
     /// The highest bid, in constant time.
     #[inline]
     pub fn best_bid(self) -> Option<Level> {
@@ -139,6 +153,34 @@ impl<'a, R: OrderRow> Book<'a, R> {
         self.summary(self.find_level(side, price)?)
     }
 
+    #[inline]
+    fn best(self, side: Side) -> Option<u32> {
+        with_table!(self.rows, |table| {
+            table.store.ladders.as_ref()?.best(self.instrument, side)
+        })
+    }
+
+    fn find_level(self, side: Side, price: Decimal) -> Option<u32> {
+        with_table!(self.rows, |table| {
+            table.store.ladders.as_ref()?.level(self.instrument, side, price)
+        })
+    }
+
+    #[inline]
+    fn level_cell(self, level: u32) -> Option<&'a LevelCell> {
+        with_table!(self.rows, |table| Some(
+            table.store.ladders.as_ref()?.levels.cells().whole(level)
+        ))
+    }
+
+    #[inline]
+    fn summary(self, level: u32) -> Option<Level> {
+        let cell = self.level_cell(level)?;
+        Some(Level { price: cell.price, total: cell.total(), orders: cell.orders })
+    }
+}
+
+impl<'a, R: OrderRow> Book<'a, R> {
     /// The orders at one price, first in line first.
     pub fn queue(self, side: Side, price: Decimal) -> impl Iterator<Item = R> + use<'a, R> {
         let head =
@@ -163,36 +205,10 @@ impl<'a, R: OrderRow> Book<'a, R> {
         Some(Place { orders_ahead, size_ahead: WideDecimal::from_smallest_units(total) })
     }
 
-    #[inline]
-    fn best(self, side: Side) -> Option<u32> {
-        with_table!(self.rows, |table| {
-            table.store.ladders.as_ref()?.best(self.instrument, side)
-        })
-    }
-
-    fn find_level(self, side: Side, price: Decimal) -> Option<u32> {
-        with_table!(self.rows, |table| {
-            table.store.ladders.as_ref()?.level(self.instrument, side, price)
-        })
-    }
-
-    #[inline]
-    fn level_cell(self, level: u32) -> Option<&'a LevelCell> {
-        with_table!(self.rows, |table| Some(
-            table.store.ladders.as_ref()?.levels.cells().whole(level)
-        ))
-    }
-
     fn order_cell(self, slot: u32) -> Option<&'a OrderCell> {
         with_table!(self.rows, |table| table.store.ladders.as_ref().map(|_| {
             let cells = table.store.slots.cells();
             cells.get(cells.at(slot))
         }))
-    }
-
-    #[inline]
-    fn summary(self, level: u32) -> Option<Level> {
-        let cell = self.level_cell(level)?;
-        Some(Level { price: cell.price, total: cell.total(), orders: cell.orders })
     }
 }

@@ -7,7 +7,7 @@ use crate::entry::{Entry, Kind, OneRow};
 use crate::reader::is_sound;
 use crate::row::{Exact, Shape};
 use crate::storage::{Found, NONE, Prefetcher, Probe, Search, Store, TableState};
-use crate::{Order, Reader};
+use crate::{Order, PriceLevel, Reader};
 
 /// A look ahead ends after this many deltas, however few of them were of large tables.
 const MAX_SEEN: usize = 128;
@@ -88,7 +88,10 @@ impl Applier {
                 _ if std::mem::replace(count, entry.count) >= entry.count => false,
                 _ if !(*is_whole || kept && reader.selection.has(info, entry.row())) => true,
                 Some(shape) => change(store, shape, kind, old, new),
-                None => change(store, layout, kind, old, new),
+                None => match Exact::<PriceLevel>::of(layout) {
+                    Some(shape) => change(store, shape, kind, old, new),
+                    None => change(store, layout, kind, old, new),
+                },
             };
             if !fits {
                 return Err(Misfit::OutOfTurn(entry.table));

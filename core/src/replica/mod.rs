@@ -20,7 +20,7 @@ use crate::reader::POLL_LIMIT;
 use crate::rows::Source;
 use crate::storage::TableState;
 use crate::{
-    Block, Dynamic, EventStream, OrderRow, Position, Reader, ReaderOptions, Result, Row, RowType,
+    Block, BookRow, Dynamic, EventStream, Position, Reader, ReaderOptions, Result, Row, RowType,
     Rows, Table, TableInfo, Timestamp, WriterState,
 };
 
@@ -143,9 +143,9 @@ impl Replica {
 
     /// A way for any number of other threads to read one instrument's best bid and ask from a
     /// single cache line. It is brought up to date after every block.
-    pub fn quotes<R: OrderRow>(&mut self, orders: Table<R>, instrument: u32) -> Quotes {
-        let present = Quote::of(self.rows(orders).book(instrument));
-        self.quotes.watch(orders.0, instrument, present)
+    pub fn quotes<R: BookRow>(&mut self, table: Table<R>, instrument: u32) -> Quotes {
+        let present = Quote::of(self.rows(table).book(instrument));
+        self.quotes.watch(table.0, instrument, present)
     }
 
     /// The position of the last block that was applied.
@@ -158,6 +158,12 @@ impl Replica {
     #[inline]
     pub fn time(&self) -> Timestamp {
         self.reader.time()
+    }
+
+    /// The commit time of the next block, if one is published. It is not applied.
+    pub fn next_time(&mut self) -> Result<Option<Timestamp>> {
+        self.reader.check()?;
+        Ok(self.reader.journal.next_time_ns()?.map(Timestamp::from_nanos))
     }
 
     /// Stores the position of a [named](ReaderOptions::resume) replica, durably. When it resumes, it

@@ -2,11 +2,12 @@
 
 use deltabus_journal::latest;
 
+use crate::book::{BookKind, instrument_of};
 use crate::entry::Kind;
 use crate::rows::Source;
 use crate::storage::TableState;
 use crate::table::Handle;
-use crate::{Block, Book, Level, Order, OrderRow, Rows};
+use crate::{Block, Book, BookRow, Level, PriceLevel, Rows};
 
 /// The top of one book, at a block boundary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,11 +21,11 @@ pub struct Quote {
 
 impl Quote {
     #[inline]
-    pub(super) fn of<R: OrderRow>(book: Book<'_, R>) -> Self {
+    pub(super) fn of<R: BookRow>(book: Book<'_, R>) -> Self {
         Self { bid: book.best_bid(), ask: book.best_ask() }
     }
 
-    /// Three words for each side, then both counts of orders. A count of zero is an empty side.
+    /// Three words for each side, then both counts of orders. A size of zero is an empty side.
     fn to_words(self) -> [u64; 7] {
         let [bid, ask] = [self.bid, self.ask].map(|level| {
             level.map_or([0; 4], |Level { price, total, orders }| {
@@ -38,7 +39,7 @@ impl Quote {
     fn from_words(words: [u64; 7]) -> Self {
         let level = |at: usize, orders: u32| {
             let total = i128::from(words[at + 2] as i64) << 64 | i128::from(words[at + 1]);
-            (orders > 0).then_some(Level { price: bytemuck::cast(words[at]), total, orders })
+            (total != 0).then_some(Level { price: bytemuck::cast(words[at]), total, orders })
         };
         Self { bid: level(0, words[6] as u32), ask: level(3, (words[6] >> 32) as u32) }
     }
@@ -58,7 +59,7 @@ impl Quotes {
 
 #[derive(Debug)]
 struct Watch {
-    orders: Handle,
+    table: Handle,
     instrument: u32,
     quote: Quote,
     line: latest::Sender,
@@ -78,13 +79,13 @@ impl QuoteBoard {
     }
 
     fn find(&self, table: u32, instrument: u32) -> Result<usize, usize> {
-        self.watches.binary_search_by_key(&(table, instrument), |w| (w.orders.id, w.instrument))
+        self.watches.binary_search_by_key(&(table, instrument), |w| (w.table.id, w.instrument))
     }
 
-    pub(super) fn watch(&mut self, orders: Handle, instrument: u32, quote: Quote) -> Quotes {
-        let index = self.find(orders.id, instrument).unwrap_or_else(|index| {
+    pub(super) fn watch(&mut self, table: Handle, instrument: u32, quote: Quote) -> Quotes {
+        let index = self.find(table.id, instrument).unwrap_or_else(|index| {
             let line = latest::Sender::new(quote.to_words());
-            self.watches.insert(index, Watch { orders, instrument, quote, line });
+            self.watches.insert(index, Watch { table, instrument, quote, line });
             index
         });
         Quotes(self.watches[index].line.receiver())
@@ -93,16 +94,17 @@ impl QuoteBoard {
     /// Follows a block that has been applied to `tables`.
     pub(super) fn update(&mut self, block: Block<'_>, tables: &[TableState]) {
         let partition_tag = block.reader.catalog.partition_tag;
-        for (entry, _) in block.selected(|table| tables[table as usize].info.layout.orders) {
+        for (entry, _) in
+            block.selected(|table| tables[table as usize].info.layout.book != BookKind::None)
+        {
             let touched = match entry.kind {
                 Kind::Truncate => 0..self.watches.len(),
-                _ => self
-                    .find(entry.table, Order::of(entry.row()).instrument)
-                    .map_or(0..0, |i| i..i + 1),
+                _ => self.find(entry.table, instrument_of(entry.row())).map_or(0..0, |i| i..i + 1),
             };
             for watch in &mut self.watches[touched] {
-                let orders = Rows::<Order>::find(tables, partition_tag, watch.orders, Source::Live);
-                let quote = Quote::of(orders.book(watch.instrument));
+                let rows =
+                    Rows::<PriceLevel>::find(tables, partition_tag, watch.table, Source::Live);
+                let quote = Quote::of(rows.book(watch.instrument));
                 // An unchanged line stays in its readers' caches.
                 if std::mem::replace(&mut watch.quote, quote) != quote {
                     watch.line.store(quote.to_words());

@@ -43,6 +43,23 @@ impl ReplicaSet {
         Ok(total)
     }
 
+    /// The index of the replica whose next block has the earliest commit time, of those that have
+    /// one. Polling that replica for one block, again and again, merges the partitions by time.
+    pub fn earliest(&mut self) -> Result<Option<usize>> {
+        let mut earliest = None;
+        for (index, (replica, idle_at)) in
+            self.replicas.iter_mut().zip(&mut self.idle_at).enumerate()
+        {
+            if idle_at.is_some_and(|at| at.elapsed() < Self::DORMANT_INTERVAL) {
+                continue;
+            }
+            let next = replica.next_time()?;
+            *idle_at = (next.is_none() && replica.reader.journal.is_dormant()).then(Instant::now);
+            earliest = earliest.into_iter().chain(next.map(|time| (time, index))).min();
+        }
+        Ok(earliest.map(|(_, index)| index))
+    }
+
     /// The indexes of the replicas whose writer has died. This makes system calls.
     pub fn dead_writers(&mut self) -> Result<Vec<usize>> {
         let mut dead = Vec::new();

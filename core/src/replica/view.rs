@@ -7,7 +7,7 @@ use arc_swap::{ArcSwap, Guard};
 
 use crate::rows::Source;
 use crate::storage::{Frozen, TableState};
-use crate::{Book, OrderRow, Position, Reader, RowType, Rows, Table, Timestamp};
+use crate::{Book, BookRow, Position, Reader, RowType, Rows, Table, Timestamp};
 
 /// All of a partition's tables at one block boundary.
 #[derive(Debug)]
@@ -152,7 +152,7 @@ impl<R: RowType> ViewGuard<R> {
     }
 }
 
-impl<R: OrderRow> ViewGuard<R> {
+impl<R: BookRow> ViewGuard<R> {
     /// The book of one instrument in the view's table.
     #[inline]
     pub fn book(&self, instrument: u32) -> Book<'_, R> {

@@ -91,7 +91,7 @@ impl RowType for Dynamic {
     type Words = Vec<u64>;
     const IDENTITY: &'static str = "";
     const BYTES: usize = 0;
-    const IS_ORDER: bool = false;
+    const BOOK: crate::book::BookKind = crate::book::BookKind::None;
 
     fn words(_: &[Value]) -> Vec<u64> {
         Vec::new()

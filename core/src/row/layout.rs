@@ -8,9 +8,10 @@ use bytemuck::cast_slice;
 
 use super::decode::span_at;
 use super::hash::{draw_seeds, hash_pair};
+use crate::book::BookKind;
 use crate::schema::with_offsets;
 use crate::storage::slot_words;
-use crate::{Order, Row, Schema, Type};
+use crate::{Field, Order, PriceLevel, Row, Schema, Type};
 
 /// A schema, worked out for the hot path.
 #[derive(Debug)]
@@ -25,8 +26,8 @@ pub struct Layout {
     /// The words from one slot to the next.
     pub(crate) stride: u32,
     pub(crate) variable: bool,
-    /// Whether the rows start with an [`Order`], so that the table has books.
-    pub(crate) orders: bool,
+    /// Whether the rows start with an [`Order`] or a [`PriceLevel`], so that the table has books.
+    pub(crate) book: BookKind,
     /// The byte offset of the field that readers select instruments by.
     instrument: Option<usize>,
     /// The key's first two words, with the bits of each that count. Nearly every key ends here.
@@ -36,9 +37,9 @@ pub struct Layout {
     key_spans: Vec<usize>,
 }
 
-/// A row's size and whether it is an order, in one number.
-pub(super) const fn signature(bytes: usize, is_order: bool) -> u32 {
-    (bytes as u32) << 1 | is_order as u32
+/// A row's size and its kind of book, in one number.
+pub(super) const fn signature(bytes: usize, book: BookKind) -> u32 {
+    (bytes as u32) << 2 | book as u32
 }
 
 impl Layout {
@@ -60,21 +61,27 @@ impl Layout {
         }
         let mut key = mask.into_iter().enumerate().filter(|&(_, mask)| mask != 0);
 
-        let order = Order::fields();
-        let own_fields = fields.strip_prefix(&order[..]);
         // An update must not carry a row out of a reader's selection, so in a table it is a key.
         let instrument = with_offsets(fields).find(|(_, field)| {
             field.name == "instrument" && field.kind == Type::UInt(4) && (field.key || !kept)
         });
-        let orders = kept && own_fields.is_some_and(|own| !own.iter().any(|field| field.key));
+        let extends = |start: Vec<Field>| {
+            let own_fields = fields.strip_prefix(&start[..]);
+            kept && own_fields.is_some_and(|own| !own.iter().any(|field| field.key))
+        };
+        let book = match (extends(Order::fields()), extends(PriceLevel::fields())) {
+            (true, _) => BookKind::Orders,
+            (_, true) => BookKind::Levels,
+            _ => BookKind::None,
+        };
         draw_seeds();
         Self {
             prefix,
             words,
-            exact: if variable || prefix > 0 { 0 } else { signature(schema.bytes(), orders) },
-            stride: slot_words(orders, if variable { 1 } else { words }),
+            exact: if variable || prefix > 0 { 0 } else { signature(schema.bytes(), book) },
+            stride: slot_words(book, if variable { 1 } else { words }),
             variable,
-            orders,
+            book,
             instrument: instrument.map(|(offset, _)| offset),
             key: [key.next().unwrap_or_default(), key.next().unwrap_or_default()],
             more_key: key.collect(),

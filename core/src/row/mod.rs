@@ -40,7 +40,7 @@ pub trait RowType: sealed::Sealed + 'static {
     const BYTES: usize;
 
     #[doc(hidden)]
-    const IS_ORDER: bool;
+    const BOOK: crate::book::BookKind;
 
     /// The bytes of the Rust struct, as words.
     #[doc(hidden)]

@@ -7,6 +7,7 @@ use std::marker::PhantomData;
 
 use super::layout::signature;
 use super::{Layout, RowType, hash_pair};
+use crate::book::BookKind;
 use crate::storage::{At, slot_words};
 
 pub(crate) trait Shape: Copy {
@@ -16,8 +17,19 @@ pub(crate) trait Shape: Copy {
     /// The words from one slot to the next.
     fn stride(self) -> u32;
     fn is_variable(self) -> bool;
+    fn book(self) -> BookKind;
+
     /// Whether the rows start with an [`Order`](crate::Order).
-    fn is_orders(self) -> bool;
+    #[inline(always)]
+    fn is_orders(self) -> bool {
+        self.book() == BookKind::Orders
+    }
+
+    /// Whether the rows start with a [`PriceLevel`](crate::PriceLevel).
+    #[inline(always)]
+    fn is_levels(self) -> bool {
+        self.book() == BookKind::Levels
+    }
 
     #[inline(always)]
     fn slot(self, slot: u32) -> At {
@@ -27,17 +39,15 @@ pub(crate) trait Shape: Copy {
     /// The hash of the row's key.
     #[inline(always)]
     fn hash(self, row: &[u64]) -> u32 {
-        if self.is_orders() {
-            let [instrument, id] = order_key(row);
-            return hash_pair(instrument, id);
+        if let Some([first, second]) = book_key(self.book(), row) {
+            return hash_pair(first, second);
         }
         self.layout().hash_any_key(row)
     }
 
     #[inline(always)]
     fn same_key(self, a: &[u64], b: &[u64]) -> bool {
-        if self.is_orders() {
-            let (a, b) = (order_key(a), order_key(b));
+        if let Some((a, b)) = book_key(self.book(), a).zip(book_key(self.book(), b)) {
             return (a[0] ^ b[0]) | (a[1] ^ b[1]) == 0;
         }
         self.layout().same_any_key(a, b)
@@ -53,9 +63,14 @@ pub(crate) trait Shape: Copy {
     }
 }
 
+/// An order's instrument and id, or a level's instrument, side and price.
 #[inline(always)]
-fn order_key(row: &[u64]) -> [u64; 2] {
-    [u64::from(row[0] as u32), row[1]]
+fn book_key(book: BookKind, row: &[u64]) -> Option<[u64; 2]> {
+    match book {
+        BookKind::None => None,
+        BookKind::Orders => Some([u64::from(row[0] as u32), row[1]]),
+        BookKind::Levels => Some([row[0] & 0xff_ffff_ffff, row[1]]),
+    }
 }
 
 impl Shape for &Layout {
@@ -80,8 +95,8 @@ impl Shape for &Layout {
     }
 
     #[inline(always)]
-    fn is_orders(self) -> bool {
-        self.orders
+    fn book(self) -> BookKind {
+        self.book
     }
 }
 
@@ -91,7 +106,7 @@ pub(crate) struct Exact<'a, R>(&'a Layout, PhantomData<fn() -> R>);
 impl<'a, R: RowType> Exact<'a, R> {
     #[inline(always)]
     pub(crate) fn of(layout: &'a Layout) -> Option<Self> {
-        let is_exact = R::BYTES > 0 && layout.exact == signature(R::BYTES, R::IS_ORDER);
+        let is_exact = R::BYTES > 0 && layout.exact == signature(R::BYTES, R::BOOK);
         is_exact.then_some(Self(layout, PhantomData))
     }
 }
@@ -117,7 +132,7 @@ impl<R: RowType> Shape for Exact<'_, R> {
 
     #[inline(always)]
     fn stride(self) -> u32 {
-        const { slot_words(R::IS_ORDER, R::BYTES.div_ceil(8)) }
+        const { slot_words(R::BOOK, R::BYTES.div_ceil(8)) }
     }
 
     #[inline(always)]
@@ -126,7 +141,7 @@ impl<R: RowType> Shape for Exact<'_, R> {
     }
 
     #[inline(always)]
-    fn is_orders(self) -> bool {
-        R::IS_ORDER
+    fn book(self) -> BookKind {
+        R::BOOK
     }
 }

@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
 
 use super::{Layout, RowType};
+use crate::book::BookKind;
 use crate::{Decimal, Field, Flag, Nullable, Result, Text, Timestamp, Type};
 
 /// A struct that a table or an event stream can hold. Derive it.
@@ -56,7 +57,7 @@ pub trait Row: Pod {
     const IDENTITY: &'static str;
 
     #[doc(hidden)]
-    const IS_ORDER: bool;
+    const BOOK: BookKind;
 
     /// The fields, in order.
     fn fields() -> Vec<Field>;
@@ -92,7 +93,7 @@ impl<R: Row> RowType for R {
     type Words = R::Words;
     const IDENTITY: &'static str = R::IDENTITY;
     const BYTES: usize = size_of::<R>();
-    const IS_ORDER: bool = R::IS_ORDER;
+    const BOOK: BookKind = R::BOOK;
 
     #[inline]
     fn words(row: R) -> R::Words {

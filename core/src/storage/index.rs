@@ -78,6 +78,14 @@ pub(crate) struct Search {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Vacant(pub(super) u32);
 
+impl Vacant {
+    /// For a key that is known to have no entry.
+    #[inline(always)]
+    pub(crate) fn of(hash: u32) -> Self {
+        Self(hash)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Probe {
     Found(Found),

@@ -68,9 +68,9 @@ impl Prefetcher {
             }
         }
         for hint in hints.iter() {
-            let store = &tables[hint.table as usize].store;
-            if let Some(ladders) = store.ladders.as_ref().filter(|_| store.len() > 0) {
-                ladders.prefetch_neighbours(&store.slots.slab, hint.slot, hint.level);
+            let TableState { info, store, .. } = &tables[hint.table as usize];
+            if store.len() > 0 {
+                store.prefetch_book(&info.layout, hint.slot, hint.level);
             }
         }
     }

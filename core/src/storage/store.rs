@@ -1,17 +1,21 @@
-//! One table's rows, their key index and, for orders, their books.
+//! One table's rows, their key index and, for orders and price levels, their books.
 //!
 //! A row lives in a *slot*, which is a cell of the slab:
 //!
 //! ```text
 //! fixed rows     | slab's word | row ...
 //! varying rows   | slab's word | address in the heap |
+//! levels         | slab's word, level | row ...
 //! orders         | slab's word, level | previous, next | row ...
 //! ```
+
+use bytemuck::{Pod, Zeroable};
 
 use super::heap::Heap;
 use super::{Cells, Column, Found, Frozen, Map, NONE, Probe, Search, Vacant, stride_for};
 use crate::Order;
-use crate::book::{Ladders, Placement, QUEUE_WORDS};
+use crate::PriceLevel;
+use crate::book::{BookKind, Ladders, Placement, QUEUE_WORDS};
 use crate::row::{Layout, Shape};
 
 #[derive(Debug)]
@@ -28,8 +32,16 @@ const fn offset(is_orders: bool) -> usize {
 }
 
 /// The stride of the slots of rows that have `words` there.
-pub(crate) const fn slot_words(is_orders: bool, words: usize) -> u32 {
-    stride_for(offset(is_orders) + words) as u32
+pub(crate) const fn slot_words(book: BookKind, words: usize) -> u32 {
+    stride_for(offset(matches!(book, BookKind::Orders)) + words) as u32
+}
+
+/// The start of the slot of a price level.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct LevelSlot {
+    _slab: u32,
+    level: u32,
 }
 
 #[inline(always)]
@@ -45,6 +57,18 @@ fn row<'a, C: Cells>(slots: &'a C, heap: &'a Heap<C>, shape: impl Shape, slot: u
 #[inline(always)]
 fn books(ladders: &mut Option<Ladders>, shape: impl Shape) -> Option<&mut Ladders> {
     ladders.as_mut().filter(|_| shape.is_orders())
+}
+
+/// The same for a table of price levels, with the level of the row in `slot`.
+#[inline(always)]
+fn levels<'a>(
+    ladders: &'a mut Option<Ladders>,
+    slots: &'a mut Map,
+    shape: impl Shape,
+    slot: u32,
+) -> Option<(&'a mut Ladders, &'a mut u32)> {
+    let ladders = ladders.as_mut().filter(|_| shape.is_levels())?;
+    Some((ladders, &mut slots.cells_mut().get_mut::<LevelSlot>(shape.slot(slot)).level))
 }
 
 impl<C: Cells> Store<C> {
@@ -76,14 +100,15 @@ impl Store {
         Self {
             slots: Map::new(layout.stride as usize),
             heap: Heap::default(),
-            ladders: layout.orders.then(Ladders::new),
+            ladders: (layout.book != BookKind::None).then(Ladders::new),
         }
     }
 
-    /// Makes room for `rows`, and changes none. Orders that may not grow get room for a level
-    /// each; others for one level to eight orders, or to one in a small table.
+    /// Makes room for `rows`, and changes none. Orders that may grow get room for one level to
+    /// eight orders, or to one in a small table; other rows for a level each.
     pub(crate) fn reserve(&mut self, layout: &Layout, rows: usize, grows: bool) -> Option<()> {
-        let levels = if grows { rows.min(1 << 12).max(rows / 8) } else { rows };
+        let levels =
+            if grows && !layout.is_levels() { rows.min(1 << 12).max(rows / 8) } else { rows };
         self.slots
             .reserve(rows, |slots, slot| layout.hash(row(slots, &self.heap, layout, slot)))?;
         self.ladders.as_mut().map_or(Some(()), |ladders| ladders.reserve(levels))
@@ -103,6 +128,9 @@ impl Store {
             .slots
             .take(at, shape.stride(), move |slots, slot| shape.hash(row(slots, heap, shape, slot)));
         self.write(shape, slot, new);
+        if let Some((ladders, level)) = levels(&mut self.ladders, &mut self.slots, shape, slot) {
+            *level = ladders.insert_level(PriceLevel::of(new));
+        }
         let ladders = books(&mut self.ladders, shape)?;
         Some(ladders.link(shape, &mut self.slots.slab, slot, Order::of(new), place))
     }
@@ -114,6 +142,9 @@ impl Store {
         let moves = books(&mut self.ladders, shape).is_some_and(|ladders| {
             !ladders.resize_in_place(shape, &self.slots.slab, slot, Order::of(new))
         });
+        if let Some((ladders, level)) = levels(&mut self.ladders, &mut self.slots, shape, slot) {
+            ladders.resize_level(*level, PriceLevel::of(new).size);
+        }
         self.release_heap(shape, slot);
         if moves {
             return self.requeue(shape.layout(), slot, new, hint);
@@ -135,6 +166,9 @@ impl Store {
     pub(crate) fn remove(&mut self, shape: impl Shape, at: Found) {
         if let Some(ladders) = books(&mut self.ladders, shape) {
             ladders.unlink(shape, &mut self.slots.slab, at.cell);
+        }
+        if let Some((ladders, level)) = levels(&mut self.ladders, &mut self.slots, shape, at.cell) {
+            ladders.remove_level(*level);
         }
         self.release_heap(shape, at.cell);
         self.slots.release(at, shape.stride());
@@ -169,6 +203,20 @@ impl Store {
         ladders.priority_at_back(&self.slots.slab, slot, new)
     }
 
+    /// Fetches what a change to the row in `slot`, which has been used, touches in its book.
+    #[inline(always)]
+    pub(super) fn prefetch_book(&self, layout: &Layout, slot: u32, joined_level: u32) {
+        match &self.ladders {
+            Some(ladders) if layout.is_orders() => {
+                ladders.prefetch_neighbours(&self.slots.slab, slot, joined_level);
+            }
+            Some(ladders) => {
+                ladders.prefetch_cell(self.slots.cells().get::<LevelSlot>(layout.slot(slot)).level);
+            }
+            None => {}
+        }
+    }
+
     /// Removes every row, and keeps the memory.
     pub(crate) fn clear(&mut self, layout: &Layout) {
         let mut from = 0;
@@ -185,8 +233,9 @@ impl Store {
         layout: &'a Layout,
     ) -> impl Iterator<Item = &'a [u64]> {
         let slots = &self.slots.slab;
-        let queued = self.ladders.iter().flat_map(|ladders| ladders.all_orders(slots));
-        let others = self.ladders.is_none().then(|| slots.in_use()).into_iter().flatten();
+        let queues = self.ladders.as_ref().filter(|_| layout.is_orders());
+        let queued = queues.into_iter().flat_map(|ladders| ladders.all_orders(slots));
+        let others = queues.is_none().then(|| slots.in_use()).into_iter().flatten();
         queued.chain(others).map(move |slot| self.row(layout, slot))
     }
 

@@ -4,7 +4,7 @@ use crate::book::Placement;
 use crate::entry::Entry;
 use crate::row::{Exact, Layout, Shape};
 use crate::storage::{Found, NONE, Probe, Store, TableState};
-use crate::{Decimal, Error, Order, OrderRow, Result, RowType, TableInfo};
+use crate::{Decimal, Error, Order, OrderRow, PriceLevel, Result, RowType, TableInfo};
 
 /// What a change demands of its key.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +85,9 @@ impl<H: Shape, S: Sink> Change<'_, H, S> {
         let Self { info, shape, limit, .. } = self;
         if shape.is_orders() && !Order::of(new).is_valid() {
             return Err(invalid_order(info, *Order::of(new)));
+        }
+        if shape.is_levels() && !PriceLevel::of(new).is_valid() {
+            return Err(invalid_level(info, *PriceLevel::of(new)));
         }
         match self.store.probe(shape, new) {
             Probe::Vacant(_) if put == Put::Update => return Err(missing_key(info, new.to_vec())),
@@ -192,6 +195,15 @@ fn invalid_order(table: &TableInfo, Order { id, side, size, .. }: Order) -> Erro
     Error::Invalid(format!(
         "order {id} in {} has side {side:?} and size {size}; it needs to be a bid or an ask, with \
          a size above zero",
+        table.name()
+    ))
+}
+
+#[cold]
+fn invalid_level(table: &TableInfo, PriceLevel { side, price, size, .. }: PriceLevel) -> Error {
+    Error::Invalid(format!(
+        "the level at {price} in {} has side {side:?} and size {size}; it needs to be a bid or an \
+         ask, with a size above zero",
         table.name()
     ))
 }

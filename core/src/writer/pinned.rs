@@ -2,6 +2,7 @@
 
 use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
+use std::vec::Drain;
 
 use rtrb::{Consumer, RingBuffer};
 
@@ -98,7 +99,7 @@ impl PinnedWriter {
             (bus.clone(), partition.to_owned(), options.writer.clone());
         Self::start(partition, options, move || {
             let mut writer = bus.writer_with(&name, &writer_options)?;
-            Ok((setup(&mut writer)?, writer))
+            Ok((one_by_one(setup(&mut writer)?), writer))
         })
     }
 
@@ -108,10 +109,20 @@ impl PinnedWriter {
         options: &PinnedOptions,
         handler: impl FnMut(&mut Writer, M) -> Result<()> + Send + 'static,
     ) -> Result<(Self, Vec<Inbox<M>>)> {
+        Self::adopt_batched(writer, options, one_by_one(handler))
+    }
+
+    /// The same, with a handler that gets up to 64 messages of one inbox at once, so that it can
+    /// [prefetch](Writer::prefetch) for them. No message waits for a batch to fill.
+    pub fn adopt_batched<M: Send + 'static>(
+        writer: Writer,
+        options: &PinnedOptions,
+        handler: impl FnMut(&mut Writer, Drain<'_, M>) -> Result<()> + Send + 'static,
+    ) -> Result<(Self, Vec<Inbox<M>>)> {
         Self::start(writer.position().partition(), options, move || Ok((handler, writer)))
     }
 
-    fn start<M: Send + 'static, H: FnMut(&mut Writer, M) -> Result<()>>(
+    fn start<M: Send + 'static, H: FnMut(&mut Writer, Drain<'_, M>) -> Result<()>>(
         name: &str,
         options: &PinnedOptions,
         open: impl FnOnce() -> Result<(H, Writer)> + Send + 'static,
@@ -144,19 +155,27 @@ impl PinnedWriter {
     }
 }
 
+fn one_by_one<M>(
+    mut handler: impl FnMut(&mut Writer, M) -> Result<()>,
+) -> impl FnMut(&mut Writer, Drain<'_, M>) -> Result<()> {
+    move |writer, mut messages| messages.try_for_each(|message| handler(writer, message))
+}
+
 fn serve<M>(
     writer: &mut Writer,
     mut queues: Vec<Consumer<M>>,
     wait: Wait,
-    mut handler: impl FnMut(&mut Writer, M) -> Result<()>,
+    mut handler: impl FnMut(&mut Writer, Drain<'_, M>) -> Result<()>,
 ) -> Result<()> {
-    let mut waiter = Waiter::new(wait);
+    let (mut waiter, mut batch) = (Waiter::new(wait), Vec::with_capacity(TURN));
     while !queues.is_empty() {
         let mut handled = 0;
         for queue in &mut queues {
-            for message in std::iter::from_fn(|| queue.pop().ok()).take(TURN) {
-                handler(writer, message)?;
-                handled += 1;
+            let ready = queue.slots().min(TURN);
+            batch.extend(queue.read_chunk(ready).into_iter().flatten());
+            if ready > 0 {
+                handler(writer, batch.drain(..))?;
+                handled += ready;
             }
         }
         if handled == 0 {

@@ -7,6 +7,7 @@ mod deltas;
 mod dynamic;
 mod fixture;
 mod history;
+mod levels;
 mod listeners;
 mod model;
 mod pinned;

@@ -65,6 +65,9 @@ pub struct Reader {
     ring: Option<Ring>,
     /// Whether the next line is expected in the ring.
     on_ring: bool,
+    /// Set while the last record is put back for the next read. It holds what `on_ring` was, which
+    /// is false meanwhile so that the fast paths need not ask.
+    put_back: Option<bool>,
     archive: Option<Scanner>,
     thorough: bool,
     named: Option<Named>,
@@ -85,6 +88,7 @@ impl Partition {
             peeked: Vec::with_capacity(peek::MAX_WORDS + 8),
             ring: None,
             on_ring: false,
+            put_back: None,
             archive: None,
             thorough: options.thorough,
             named: options.resumes.then(|| Named::take(self, &options.name)).transpose()?,
@@ -121,6 +125,10 @@ impl Reader {
 
     #[inline(never)]
     fn advance_by_lines(&mut self) -> Result<bool> {
+        if let Some(on_ring) = self.put_back.take() {
+            (self.on_ring, self.block) = (on_ring, self.block + 1);
+            return Ok(true);
+        }
         self.short.1 = 0;
         if !self.cursor.inside {
             self.record.clear();

@@ -9,6 +9,17 @@ use crate::ring::consumer::Step;
 pub(super) const MAX_WORDS: usize = 256;
 
 impl Reader {
+    /// The commit time of the next block, if one is published, without moving.
+    pub fn next_time_ns(&mut self) -> crate::Result<Option<i64>> {
+        if self.put_back.is_none() {
+            if !self.advance()? {
+                return Ok(None);
+            }
+            (self.put_back, self.block) = (Some(std::mem::take(&mut self.on_ring)), self.block - 1);
+        }
+        Ok(Some(self.current().time_ns))
+    }
+
     /// Gives `each` the payloads of the next blocks until it breaks, without moving. It stops at the
     /// first that is not at hand, and reports no error: reading that block will.
     pub fn peek(&mut self, mut each: impl FnMut(&[u64]) -> ControlFlow<()>) {
