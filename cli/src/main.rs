@@ -8,6 +8,7 @@ mod moment;
 mod output;
 mod progress;
 mod signal;
+mod survey;
 mod units;
 
 use std::process::ExitCode;

@@ -1,69 +1,53 @@
-//! Prints what several partitions give, in order of commit time.
+//! Prints the blocks of several partitions, in order of commit time.
 
 use std::collections::HashSet;
-use std::io::Write;
-use std::time::{Duration, Instant};
+use std::io::{self, Write};
 
-use deltabus::{Bus, Timestamp, Wait, Waiter, WriterState};
+use deltabus::{Block, Bus, Reader, Timestamp, Wait, Waiter, WriterState};
 
 use crate::failure::Result;
-use crate::{output, signal};
+use crate::signal;
+use crate::survey::Survey;
 
-/// How often a follower looks for new partitions and dead writers.
-const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
-
-/// One partition's output.
-pub(crate) trait Lane {
-    /// Takes up to `blocks` more, at least one if there is any, and adds their text to `out`.
-    /// It gives the commit time of the last.
-    fn step(&mut self, blocks: u64, out: &mut Vec<u8>) -> Result<Option<Timestamp>>;
-    /// All the text that it has given is out.
-    fn printed(&self) -> Result {
-        Ok(())
-    }
-    /// The number of the last block that was taken, and of the last that is published.
-    fn taken(&self) -> u64;
-    fn published(&self) -> Result<u64>;
-    fn writer_state(&mut self) -> Result<WriterState>;
-}
-
-struct Open<L> {
+struct Lane {
     name: String,
-    lane: L,
+    reader: Reader,
     /// The last block to take.
     end: u64,
-    /// The last block that the lane was told is out.
+    /// The last block that is known to be out.
     settled: u64,
     /// The text that is next in turn, and its time.
     text: Vec<u8>,
     time: Option<Timestamp>,
-    writer_died: bool,
 }
 
-pub(crate) struct Merge<'a, L, F> {
+pub(crate) struct Merge<'a, O, P> {
     bus: &'a Bus,
-    /// Opens a partition, unless it is of no interest yet. The flag tells whether it was there first.
-    open: F,
-    lanes: Vec<Open<L>>,
+    /// Opens a partition, unless it is of no interest. The flag tells whether it was there first.
+    open: O,
+    print: P,
+    /// Whether the readers are named, and store how far their text is out.
+    stores_positions: bool,
+    lanes: Vec<Lane>,
     first: HashSet<String>,
 }
 
-impl<'a, L: Lane, F: FnMut(&str, bool) -> Result<Option<L>>> Merge<'a, L, F> {
-    pub(crate) fn new(bus: &'a Bus, open: F) -> Result<Self> {
-        let mut merge =
-            Self { bus, open, lanes: Vec::new(), first: bus.partitions()?.into_iter().collect() };
+impl<'a, O, P> Merge<'a, O, P>
+where
+    O: FnMut(&str, bool) -> Result<Option<Reader>>,
+    P: FnMut(&mut Vec<u8>, Block<'_>) -> io::Result<()>,
+{
+    pub(crate) fn new(bus: &'a Bus, stores_positions: bool, open: O, print: P) -> Result<Self> {
+        let first = bus.partitions()?.into_iter().collect();
+        let mut merge = Self { bus, open, print, stores_positions, lanes: Vec::new(), first };
         merge.open_new_partitions()?;
         Ok(merge)
     }
 
-    pub(crate) fn lanes(&mut self) -> impl Iterator<Item = &mut L> {
-        self.lanes.iter_mut().map(|open| &mut open.lane)
-    }
-
     /// Prints all that is published now.
     pub(crate) fn print_to_end(&mut self, out: &mut impl Write) -> Result {
-        for open in &mut self.lanes {
-            open.end = open.lane.published()?;
+        for lane in &mut self.lanes {
+            lane.end = lane.reader.published()?;
         }
         while !signal::received() && self.print_next(out)? {}
         self.settle(out)
@@ -71,9 +55,9 @@ impl<'a, L: Lane, F: FnMut(&str, bool) -> Result<Option<L>>> Merge<'a, L, F> {
 
     /// Prints blocks as they come, until a signal.
     pub(crate) fn follow(&mut self, out: &mut impl Write) -> Result {
-        let (mut waiter, mut surveyed) = (Waiter::new(Wait::Sleep), Instant::now());
+        let (mut waiter, mut survey) = (Waiter::new(Wait::Sleep), Survey::new());
         loop {
-            self.lanes.iter_mut().for_each(|open| open.end = u64::MAX);
+            self.lanes.iter_mut().for_each(|lane| lane.end = u64::MAX);
             // The signal is looked at first, so the last round has what was published before it.
             let last_round = signal::received();
             let mut printed = 0;
@@ -84,73 +68,71 @@ impl<'a, L: Lane, F: FnMut(&str, bool) -> Result<Option<L>>> Merge<'a, L, F> {
             if last_round {
                 return self.settle(out);
             }
-            if surveyed.elapsed() >= SURVEY_INTERVAL {
+            if survey.is_due() {
                 self.settle(out)?;
                 self.open_new_partitions()?;
-                self.report_dead_writers()?;
-                surveyed = Instant::now();
+                survey.report(self.dead_writers()?);
             }
             waiter.after(printed);
         }
     }
 
-    /// Prints what has been taken, and tells the lanes that have moved since the last time.
+    /// Prints what has been taken, and stores the positions that have moved since the last time.
     fn settle(&mut self, out: &mut impl Write) -> Result {
-        self.lanes.iter_mut().for_each(|open| open.end = 0);
+        self.lanes.iter_mut().for_each(|lane| lane.end = 0);
         while self.print_next(out)? {}
         out.flush()?;
-        for open in self.lanes.iter_mut().filter(|open| open.settled != open.lane.taken()) {
-            open.lane.printed()?;
-            open.settled = open.lane.taken();
+        for Lane { reader, settled, .. } in &mut self.lanes {
+            let taken = reader.position().block();
+            if std::mem::replace(settled, taken) != taken && self.stores_positions {
+                reader.store_position()?;
+            }
         }
         Ok(())
     }
 
     /// Prints the earliest text that any partition has ready.
     fn print_next(&mut self, out: &mut impl Write) -> Result<bool> {
-        for open in self.lanes.iter_mut().filter(|open| open.time.is_none()) {
-            if let blocks @ 1.. = open.end.saturating_sub(open.lane.taken()) {
-                open.time = open.lane.step(blocks, &mut open.text)?;
+        for lane in self.lanes.iter_mut().filter(|lane| lane.time.is_none()) {
+            if lane.reader.position().block() < lane.end
+                && let Some(block) = lane.reader.read()?
+            {
+                lane.time = Some(block.time());
+                (self.print)(&mut lane.text, block)?;
             }
         }
-        let ready = self.lanes.iter_mut().filter(|open| open.time.is_some());
-        let Some(open) = ready.min_by_key(|open| open.time) else { return Ok(false) };
-        out.write_all(&open.text)?;
-        open.text.clear();
-        open.time = None;
+        let ready = self.lanes.iter_mut().filter(|lane| lane.time.is_some());
+        let Some(lane) = ready.min_by_key(|lane| lane.time) else { return Ok(false) };
+        out.write_all(&lane.text)?;
+        lane.text.clear();
+        lane.time = None;
         Ok(true)
     }
 
     fn open_new_partitions(&mut self) -> Result {
         for name in self.bus.partitions()? {
-            if self.lanes.iter().all(|open| open.name != name)
-                && let Some(lane) = (self.open)(&name, self.first.contains(&name))?
+            if self.lanes.iter().all(|lane| lane.name != name)
+                && let Some(reader) = (self.open)(&name, self.first.contains(&name))?
             {
-                self.lanes.push(Open {
+                let settled = reader.position().block();
+                self.lanes.push(Lane {
                     name,
-                    settled: lane.taken(),
-                    lane,
+                    reader,
                     end: 0,
+                    settled,
                     text: Vec::new(),
                     time: None,
-                    writer_died: false,
                 });
             }
         }
         Ok(())
     }
 
-    fn report_dead_writers(&mut self) -> Result {
-        for open in &mut self.lanes {
-            let died = open.lane.writer_state()? == WriterState::Dead;
-            if died && !open.writer_died {
-                output::note(format!(
-                    "warning: the writer of {} has died; waiting for the next",
-                    open.name
-                ));
-            }
-            open.writer_died = died;
+    fn dead_writers(&mut self) -> Result<Vec<&str>> {
+        let mut dead = Vec::new();
+        for Lane { name, reader, .. } in &mut self.lanes {
+            dead.extend((reader.writer_state()? == WriterState::Dead).then_some(name.as_str()));
         }
-        Ok(())
+        Ok(dead)
     }
 }

@@ -18,8 +18,8 @@ pub enum Error {
 
     /// The content is in no format that is known.
     #[error(
-        "{file} is not market data: {cause}; give ITCH 5.0, DBN MBO or LOBSTER messages, plain, \
-         gzip or zstd"
+        "{file} is not market data: {cause}; give ITCH 5.0 or a capture of it, Databento MBO, \
+         LOBSTER messages or Tardis incremental_book_L2"
     )]
     NotMarketData { file: String, cause: String },
 
@@ -27,6 +27,9 @@ pub enum Error {
     #[error("{file}, {place}: {cause}")]
     Malformed { file: String, place: String, cause: String },
 
+    /// A strict replay has met imperfect data. Its block was not applied.
+    #[error("{file}, {place}: {cause}; feed it without --strict to count such messages and go on")]
+    Imperfect { file: String, place: String, cause: String },
     /// An option does not suit the files or the bus.
     #[error("{0}")]
     Invalid(String),

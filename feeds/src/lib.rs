@@ -1,8 +1,9 @@
 //! Market data as changes to deltabus order books.
 //!
 //! A [`MarketFile`] or a [`Simulator`] gives [`Message`]s, a block at a time. [`Market`] applies
-//! them to the tables `orders` and `instruments` and the event stream `trades`. [`Replay`] does all
-//! of it for files, through pinned writers, and resumes where it stopped.
+//! them to the tables `orders`, `levels` and `instruments` and the event stream `trades`.
+//! [`Replay`] does all of it for files, through pinned writers, and resumes where it stopped.
+//! [`Books`] reads the result by symbol, across venues and partitions.
 //!
 //! ```
 //! use deltabus::Bus;
@@ -23,18 +24,23 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod books;
 mod error;
 mod file;
 mod market;
 mod message;
 mod replay;
+mod rows;
 mod simulator;
 mod summary;
 
+pub use books::{Books, Top, VenueBook};
 pub use error::{Error, Result};
+pub(crate) use file::Day;
 pub use file::{Date, FileOptions, Format, Listing, MarketFile};
-pub use market::{Instrument, Market, Trade};
+pub use market::Market;
 pub use message::{Action, Message};
 pub use replay::{Progress, Replay, ReplayOptions, Waiting};
+pub use rows::{Instrument, Trade, TradeKind, TradingState};
 pub use simulator::Simulator;
 pub use summary::Summary;

@@ -1,41 +1,12 @@
 //! The tables that a feed writes, and what each message does to them.
 
-use bytemuck::{Pod, Zeroable};
 use deltabus::{
-    Decimal, EventStream, OpenBlock, Order, Result, Row, Side, Table, TableOptions, Text, Writer,
+    Decimal, EventStream, OpenBlock, Order, PriceLevel, Result, Side, Table, TableOptions,
+    Upcoming, Writer,
 };
 
-use crate::{Action, Message, Summary};
-
-/// A row of `instruments`: the name behind the number in orders and trades.
-#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Instrument {
-    /// The number, which is unique on the bus.
-    #[row(key)]
-    pub instrument: u32,
-    /// Where it trades.
-    pub venue: Text<20>,
-    /// What it is called there.
-    pub symbol: Text<72>,
-}
-
-/// An event of `trades`. Its time is that of its block.
-#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-pub struct Trade {
-    /// What traded.
-    pub instrument: u32,
-    /// The side that took liquidity, if the feed says.
-    pub aggressor: Side,
-    _reserved: [u8; 3],
-    /// The price.
-    pub price: Decimal,
-    /// The size.
-    pub size: Decimal,
-    /// The resting order, or 0 if the feed names none.
-    pub order: u64,
-}
+use crate::summary::Flaw;
+use crate::{Action, Instrument, Message, Summary, Trade, TradeKind, TradingState};
 
 /// The handles of one partition's market tables.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +16,8 @@ pub struct Market {
     pub instruments: Table<Instrument>,
     /// The table `orders`.
     pub orders: Table<Order>,
+    /// The table `levels`, for feeds without order ids.
+    pub levels: Table<PriceLevel>,
     /// The event stream `trades`.
     pub trades: EventStream<Trade>,
 }
@@ -56,8 +29,34 @@ impl Market {
         Ok(Self {
             instruments: writer.table_with("instruments", &sharded)?,
             orders: writer.table_with("orders", &sharded.clone().capacity(orders))?,
+            levels: writer.table_with("levels", &sharded)?,
             trades: writer.event_stream_with("trades", &sharded)?,
         })
+    }
+
+    /// [Prefetches](Writer::prefetch) for the next messages.
+    #[inline]
+    pub fn prefetch<'a>(
+        &self,
+        writer: &mut Writer,
+        messages: impl Iterator<Item = &'a Message> + Clone,
+    ) {
+        let order = |&Message { instrument, action, .. }: &Message| match action {
+            Action::Add { id, side, price, size } | Action::Modify { id, side, price, size } => {
+                Some(Upcoming::Row(Order::new(instrument, id, side, price, size)))
+            }
+            Action::Reduce { id, .. }
+            | Action::Execute { id, .. }
+            | Action::Delete { id }
+            | Action::Replace { id, .. } => Some(Upcoming::Key((instrument, id))),
+            _ => None,
+        };
+        let level = |&Message { instrument, action, .. }: &Message| match action {
+            Action::Level { side, price, .. } => Some(Upcoming::Key((instrument, side, price))),
+            _ => None,
+        };
+        writer.prefetch(self.orders, messages.clone().filter_map(order));
+        writer.prefetch(self.levels, messages.filter_map(level));
     }
 
     /// Applies one message. Data that is imperfect, such as a cancel of an unknown order, is no
@@ -69,101 +68,174 @@ impl Market {
         message: &Message,
         summary: &mut Summary,
     ) -> Result<()> {
-        let instrument = message.instrument;
-        summary.messages += 1;
-        match message.action {
-            Action::Add { id, side, price, size } => {
-                self.add(block, Order::new(instrument, id, side, price, size), summary)?;
-            }
-            Action::Modify { id, side, price, size } if size.is_positive() => {
-                summary.unknown_orders +=
-                    u64::from(!block.rows(self.orders).contains(&(instrument, id)));
-                block.upsert(self.orders, Order::new(instrument, id, side, price, size))?;
-            }
-            Action::Modify { id, .. } | Action::Delete { id } => {
-                summary.unknown_orders +=
-                    u64::from(block.delete(self.orders, &(instrument, id))?.is_none());
-            }
-            Action::Reduce { id, size } => {
-                _ = self.reduce(block, (instrument, id), size, summary)?;
-            }
-            Action::Execute { id, size, price, aggressor } => {
-                let resting = self.reduce(block, (instrument, id), size, summary)?;
-                let aggressor = resting.map_or(aggressor, |order| order.side.opposite());
-                if let Some(price) = price.or(resting.map(|order| order.price)) {
-                    self.trade(block, Trade::new(instrument, aggressor, price, size, id), summary)?;
-                }
-            }
-            Action::Replace { id, new_id, price, size } => {
-                match block.delete(self.orders, &(instrument, id))? {
-                    Some(old) => {
-                        self.add(
-                            block,
-                            Order::new(instrument, new_id, old.side, price, size),
-                            summary,
-                        )?;
-                    }
-                    None => summary.unknown_orders += 1,
-                }
-            }
-            Action::Trade { price, size, aggressor } => {
-                self.trade(block, Trade::new(instrument, aggressor, price, size, 0), summary)?;
-            }
-            Action::Clear => self.clear(block, instrument)?,
-            Action::List => {}
-            Action::Skip(reason) => summary.skip(reason),
+        summary.messages += u64::from(!message.action.is_implied());
+        if let Some(flaw) = self.change(block, message, summary)? {
+            summary.count(flaw, message);
         }
         Ok(())
     }
 
     #[inline]
-    fn add(&self, block: &mut OpenBlock<'_>, order: Order, summary: &mut Summary) -> Result<()> {
-        if !order.size.is_positive() {
-            summary.skip("orders of no size");
-            return Ok(());
+    fn change(
+        &self,
+        block: &mut OpenBlock<'_>,
+        &Message { instrument, action, .. }: &Message,
+        summary: &mut Summary,
+    ) -> Result<Option<Flaw>> {
+        let unknown = |is_unknown: bool, id| is_unknown.then_some(Flaw::UnknownOrder(id));
+        match action {
+            Action::Add { id, side, price, size } => {
+                return self.add(block, Order::new(instrument, id, side, price, size), summary);
+            }
+            Action::Modify { id, side, price, size } if size.is_positive() => {
+                let is_known = block.rows(self.orders).contains(&(instrument, id));
+                block.upsert(self.orders, Order::new(instrument, id, side, price, size))?;
+                return Ok(unknown(!is_known, id));
+            }
+            Action::Modify { id, .. } | Action::Delete { id } => {
+                return Ok(unknown(block.delete(self.orders, &(instrument, id))?.is_none(), id));
+            }
+            Action::Reduce { id, size } => {
+                return Ok(misfit(block.reduce(self.orders, &(instrument, id), size)?, id, size));
+            }
+            Action::Execute { id, size, price, aggressor, trade } => {
+                let resting = block.reduce(self.orders, &(instrument, id), size)?;
+                let aggressor = resting.map_or(aggressor, |order| order.side.opposite());
+                if let Some(price) = price.or(resting.map(|order| order.price)) {
+                    let trade = Trade::new(instrument, aggressor, price, size, trade);
+                    self.trade(block, trade.of(TradeKind::REGULAR, id), summary)?;
+                }
+                return Ok(misfit(resting, id, size));
+            }
+            Action::Replace { id, new_id, price, size } => {
+                let Some(old) = block.delete(self.orders, &(instrument, id))? else {
+                    return Ok(unknown(true, id));
+                };
+                return self.add(
+                    block,
+                    Order::new(instrument, new_id, old.side, price, size),
+                    summary,
+                );
+            }
+            Action::Level { side, price, size } if size.is_positive() => {
+                block.upsert(self.levels, PriceLevel::new(instrument, side, price, size))?;
+            }
+            Action::Level { side, price, .. } => {
+                if block.delete(self.levels, &(instrument, side, price))?.is_none() {
+                    summary.skip("removals of levels that were not there");
+                }
+            }
+            Action::Trade { kind, price, size, aggressor, trade } => {
+                self.trade(
+                    block,
+                    Trade::new(instrument, aggressor, price, size, trade).of(kind, 0),
+                    summary,
+                )?;
+            }
+            Action::Clear => _ = self.clear(block, instrument)?,
+            Action::Restart => self.restart(block, instrument, summary)?,
+            Action::List { round_lot } => {
+                self.note(block, instrument, |row| row.round_lot = round_lot)?;
+            }
+            Action::State(state) => self.note(block, instrument, |row| row.state = state)?,
+            Action::Stale => self.note(block, instrument, |row| row.stale = true.into())?,
+            Action::Gap { first, last } => return Ok(Some(Flaw::Gap { first, last })),
+            Action::Skip(reason) => summary.skip(reason),
         }
-        let key = (order.instrument, order.id);
-        if block.rows(self.orders).contains(&key) {
-            summary.duplicate_orders += 1;
-            block.delete(self.orders, &key)?;
+        Ok(None)
+    }
+
+    /// Lists an instrument before a file's first message about it. If that begins `another_day`,
+    /// the book starts empty.
+    pub(crate) fn open(
+        &self,
+        block: &mut OpenBlock<'_>,
+        new: Instrument,
+        another_day: impl FnOnce(&Instrument) -> bool,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        let Some(mut row) = block.rows(self.instruments).get(&new.instrument) else {
+            return block.insert(self.instruments, new);
+        };
+        if another_day(&row) {
+            self.restart(block, row.instrument, summary)?;
+            (row.day, row.state, row.stale) = (new.day, TradingState::TRADING, false.into());
         }
-        block.insert(self.orders, order)
+        row.code = if new.code == 0 { row.code } else { new.code };
+        block.update(self.instruments, row)
     }
 
     #[inline]
-    fn reduce(
+    fn add(
         &self,
         block: &mut OpenBlock<'_>,
-        key: (u32, u64),
-        size: Decimal,
+        order: Order,
         summary: &mut Summary,
-    ) -> Result<Option<Order>> {
-        let resting = block.reduce(self.orders, &key, size)?;
-        match resting {
-            Some(order) => summary.overfills += u64::from(size > order.size),
-            None => summary.unknown_orders += 1,
+    ) -> Result<Option<Flaw>> {
+        if !order.size.is_positive() {
+            summary.skip("orders of no size");
+            return Ok(None);
         }
-        Ok(resting)
+        let key = (order.instrument, order.id);
+        let is_duplicate = block.rows(self.orders).contains(&key);
+        if is_duplicate {
+            block.delete(self.orders, &key)?;
+        }
+        block.insert(self.orders, order)?;
+        Ok(is_duplicate.then_some(Flaw::DuplicateOrder(order.id)))
     }
 
     #[inline]
     fn trade(&self, block: &mut OpenBlock<'_>, trade: Trade, summary: &mut Summary) -> Result<()> {
-        summary.trades += 1;
+        summary.trades += u64::from(trade.kind != TradeKind::BROKEN);
         block.emit(self.trades, trade)
     }
 
-    /// Goes by the book, so that the cost is that of this instrument and not of the table.
-    fn clear(&self, block: &mut OpenBlock<'_>, instrument: u32) -> Result<()> {
-        let book = block.rows(self.orders).book(instrument);
-        let queues = |side| book.depth(side).flat_map(move |level| book.queue(side, level.price()));
-        let ids: Vec<_> =
-            queues(Side::BID).chain(queues(Side::ASK)).map(|order| order.id).collect();
-        ids.into_iter().try_for_each(|id| block.delete(self.orders, &(instrument, id)).map(drop))
+    /// Changes the instrument's row, if it has one.
+    fn note(
+        &self,
+        block: &mut OpenBlock<'_>,
+        instrument: u32,
+        change: impl FnOnce(&mut Instrument),
+    ) -> Result<()> {
+        let is_listed = block.rows(self.instruments).contains(&instrument);
+        if is_listed { block.modify(self.instruments, &instrument, change) } else { Ok(()) }
+    }
+
+    fn restart(
+        &self,
+        block: &mut OpenBlock<'_>,
+        instrument: u32,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        summary.books_replaced += u64::from(self.clear(block, instrument)?);
+        self.note(block, instrument, |row| row.stale = false.into())
+    }
+
+    /// Tells whether the book had anything. It goes by the book, so that the cost is that of this
+    /// instrument and not of the table.
+    fn clear(&self, block: &mut OpenBlock<'_>, instrument: u32) -> Result<bool> {
+        let (orders, levels) =
+            (block.rows(self.orders).book(instrument), block.rows(self.levels).book(instrument));
+        let (mut ids, mut prices) = (Vec::new(), Vec::new());
+        for side in [Side::BID, Side::ASK] {
+            let queues = orders.depth(side).flat_map(|level| orders.queue(side, level.price()));
+            ids.extend(queues.map(|order| (instrument, order.id)));
+            prices.extend(levels.depth(side).map(|level| (instrument, side, level.price())));
+        }
+        ids.iter().try_for_each(|key| block.delete(self.orders, key).map(drop))?;
+        prices.iter().try_for_each(|key| block.delete(self.levels, key).map(drop))?;
+        Ok(!ids.is_empty() || !prices.is_empty())
     }
 }
 
-impl Trade {
-    fn new(instrument: u32, aggressor: Side, price: Decimal, size: Decimal, order: u64) -> Self {
-        Self { instrument, aggressor, _reserved: [0; 3], price, size, order }
+/// What is wrong with having taken `size` off the order `id`, which was `resting`.
+#[inline]
+fn misfit(resting: Option<Order>, id: u64, size: Decimal) -> Option<Flaw> {
+    match resting {
+        Some(order) => {
+            (size > order.size).then_some(Flaw::Overfill { id, size, resting: order.size })
+        }
+        None => Some(Flaw::UnknownOrder(id)),
     }
 }

@@ -66,7 +66,7 @@ impl Simulator {
         self.time_ns += self.random.i64(1..20_000);
         let index = self.skewed(self.books.len());
         let time = Timestamp::from_nanos(self.time_ns);
-        let mut send = |action| block.push(Message { time, instrument: index as u32, action });
+        let mut send = |action| block.push(Message::new(time, index as u32, action));
 
         // Adds outweigh the rest in a thin book, and balance them in a full one.
         let resting = self.books[index].by_age.len();
@@ -148,6 +148,7 @@ impl Simulator {
                 size: size.into(),
                 price: None,
                 aggressor: SIDES[1 - side],
+                trade: 0,
             });
         }
     }

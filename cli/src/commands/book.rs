@@ -1,16 +1,19 @@
 use std::collections::{BTreeSet, HashMap};
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-use deltabus::{Bus, Error, Order, ReaderOptions, Replica, Start, Table, Timestamp, WriterState};
-use deltabus_feeds::Instrument;
+use deltabus::{Bus, Error, ReaderOptions, Replica, Start, Wait, Waiter};
+use deltabus_feeds::Books;
 
-use super::ladder::Ladder;
+use super::ladder::{Detail, Ladder};
 use crate::failure::{Failure, Result};
-use crate::merge::{Lane, Merge};
 use crate::moment::{self, Moment};
 use crate::output::{self, Format};
+use crate::survey::Survey;
 use crate::{progress, signal};
+
+/// The blocks between two looks at signals, and with `--follow` between two printings.
+const STRIDE: usize = 1 << 12;
 
 /// Print order books
 #[derive(Debug, clap::Args)]
@@ -20,12 +23,11 @@ pub(crate) struct Args {
     bus: PathBuf,
     /// The instrument [default: all]
     symbol: Option<String>,
-    /// The levels to show on each side, or 0 for all
-    #[arg(long, value_name = "N", default_value_t = 10)]
-    depth: usize,
-    /// Show each level's queue
+    #[command(flatten)]
+    detail: Detail,
+    /// Print one book for each symbol, with each venue's share of a level
     #[arg(long)]
-    orders: bool,
+    consolidated: bool,
     /// Print the books as they were at a time, or after a position, which also selects its partition
     #[arg(long, value_name = "TIME|POSITION", value_parser = Moment::parse, conflicts_with_all = ["follow", "history"])]
     at: Option<Moment>,
@@ -41,175 +43,141 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    let (bus, mut out) = (progress::open(&args.bus)?, output::results());
-    if !args.follow {
-        bus.owners("orders")?;
-    }
-    if let Some(Moment::Position(position)) = &args.at {
-        moment::check_partition(position, &bus.owners("orders")?, "table orders")?;
-    }
-    let mut merge = Merge::new(&bus, |partition, _| Books::open(&bus, partition, args))?;
+    let bus = progress::open(&args.bus)?;
+    let mut books = attach(&bus, args)?;
+    let mut printer = Printer { args, out: output::results(), shown: HashMap::new() };
     if args.history {
-        merge.print_to_end(&mut out)?;
+        let ends = books
+            .replicas()
+            .iter()
+            .map(Replica::published)
+            .collect::<deltabus::Result<Vec<_>>>()?;
+        let left = |books: &Books| -> u64 {
+            books
+                .replicas()
+                .iter()
+                .zip(&ends)
+                .map(|(replica, end)| end.saturating_sub(replica.position().block()))
+                .sum()
+        };
+        while let left @ 1.. = left(&books)
+            && !signal::received()
+            && printer.poll(&mut books, STRIDE.min(left as usize))? > 0
+        {}
     } else {
-        let mut books = Vec::new();
-        for lane in merge.lanes() {
-            if args.at.is_none() && !progress::catch_up(&mut lane.replica)? {
+        books.symbols().try_for_each(|symbol| printer.print(&books, symbol, true))?;
+    }
+    printer.out.flush()?;
+    if let Some(missing) = missing(&books, args).filter(|_| !signal::received()) {
+        if !args.follow {
+            return Err(Failure::Message(missing));
+        }
+        output::note(format!("warning: {missing}; waiting for it"));
+    }
+    if args.follow { printer.follow(&mut books) } else { Ok(()) }
+}
+
+fn attach(bus: &Bus, args: &Args) -> Result<Books> {
+    if !args.follow {
+        let owners = match (bus.owners("orders"), bus.owners("levels")) {
+            (Err(Error::NoSuchTable { .. }), Ok(levels)) => levels,
+            (orders, levels) => [orders?, levels.unwrap_or_default()].concat(),
+        };
+        if let Some(Moment::Position(position)) = &args.at {
+            moment::check_partition(position, &owners, "table orders")?;
+        }
+    }
+    let options = ReaderOptions::default().name("book").frugal();
+    Ok(Books::attach_with(bus, |partition| {
+        let options = options.clone();
+        Ok(match args.at {
+            Some(Moment::Position(position)) if position.partition() != partition => None,
+            Some(Moment::Position(position)) => Some(options.start(Start::After(position))),
+            Some(Moment::Time(time)) => Some(options.as_of(time)),
+            None if args.history => Some(options.start(moment::oldest(bus, partition)?)),
+            None => Some(options.start(Start::Now)),
+        })
+    })?)
+}
+
+/// Says so if the symbol that is asked for is not there.
+fn missing(books: &Books, args: &Args) -> Option<String> {
+    let symbol =
+        args.symbol.as_ref().filter(|symbol| books.symbols().all(|known| known != *symbol))?;
+    let known =
+        match (books.symbols().take(10).collect::<Vec<_>>().join(", "), books.symbols().count()) {
+            (_, 0) => "none".into(),
+            (first, count @ 11..) => format!("{first} and {} more", count - 10),
+            (all, _) => all,
+        };
+    Some(match args.at {
+        Some(_) => format!("the bus had no instrument {symbol} then; it had {known}"),
+        None => format!("the bus has no instrument {symbol}; it has {known}"),
+    })
+}
+
+struct Printer<'a, W> {
+    args: &'a Args,
+    out: W,
+    /// By symbol and venue.
+    shown: HashMap<(String, Option<String>), Ladder>,
+}
+
+impl<W: Write> Printer<'_, W> {
+    fn follow(&mut self, books: &mut Books) -> Result {
+        let (mut waiter, mut survey) = (Waiter::new(Wait::Sleep), Survey::new());
+        loop {
+            // The signal is looked at first, so the last round has what was published before it.
+            let last_round = signal::received();
+            let blocks = self.poll(books, STRIDE)?;
+            self.out.flush()?;
+            if last_round {
                 return Ok(());
             }
-            books.extend(lane.present()?);
-        }
-        books.sort();
-        books.iter().try_for_each(|(_, text)| out.write_all(text))?;
-        out.flush()?;
-    }
-
-    if let Some(symbol) = args.symbol.as_ref().filter(|_| !signal::received()) {
-        let mut known: Vec<_> = merge.lanes().flat_map(|lane| lane.symbols()).collect();
-        if !known.contains(symbol) {
-            known.sort_unstable();
-            let more = if known.len() > 10 {
-                format!(" and {} more", known.split_off(10).len())
-            } else {
-                String::new()
-            };
-            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            let missing = match args.at {
-                Some(_) => format!("the bus had no instrument {symbol} then; it had {known}{more}"),
-                None => format!("the bus has no instrument {symbol}; it has {known}{more}"),
-            };
-            if !args.follow {
-                return Err(Failure::Message(missing));
+            if survey.is_due() {
+                books.discover()?;
+                survey.report(books.dead_writers()?);
             }
-            output::note(format!("warning: {missing}; waiting for it"));
+            waiter.after(blocks);
         }
     }
-    if args.follow { merge.follow(&mut out) } else { Ok(()) }
-}
 
-/// One partition's books.
-struct Books<'a> {
-    args: &'a Args,
-    replica: Replica,
-    orders: Table<Order>,
-    /// A bus that was not fed from files may have none. Its instruments go by their numbers.
-    instruments: Option<Table<Instrument>>,
-    shown: HashMap<u32, Ladder>,
-}
-
-impl<'a> Books<'a> {
-    fn open(bus: &Bus, partition: &str, args: &'a Args) -> Result<Option<Self>> {
-        let options =
-            ReaderOptions::default().name("book").tables(["orders", "instruments"]).frugal();
-        if bus.tables(partition)?.iter().all(|table| table.name() != "orders") {
-            return Ok(None);
-        }
-        let options = match args.at {
-            Some(Moment::Position(position)) if position.partition() != partition => {
-                return Ok(None);
-            }
-            Some(Moment::Position(position)) => options.start(Start::After(position)),
-            Some(Moment::Time(time)) => options.as_of(time),
-            None if args.history => options.start(moment::oldest(bus, partition)?),
-            None => options,
-        };
-        let mut replica = bus.replica_with(partition, &options)?;
-        let instruments = match replica.table("instruments") {
-            Err(Error::NoSuchTable { .. } | Error::WrongRowType { .. }) => None,
-            found => Some(found?),
-        };
-        Ok(Some(Self {
-            args,
-            orders: replica.table("orders")?,
-            replica,
-            instruments,
-            shown: HashMap::new(),
-        }))
+    /// Applies blocks, and prints the books that change: after each with `--history`, or else once.
+    fn poll(&mut self, books: &mut Books, limit: usize) -> Result<usize> {
+        let (mut changed, mut printed) = (BTreeSet::<String>::new(), Ok(()));
+        let blocks = books.poll(limit, |books, symbol| match self.args.history {
+            true if printed.is_ok() => printed = self.print(books, symbol, false),
+            false if !changed.contains(symbol) => _ = changed.insert(symbol.into()),
+            _ => {}
+        });
+        printed?;
+        changed.iter().try_for_each(|symbol| self.print(books, symbol, false))?;
+        Ok(blocks?)
     }
 
-    /// The instruments that are listed or have orders.
-    fn all(&self) -> BTreeSet<u32> {
-        let listed = self.instruments.into_iter().flat_map(|table| self.replica.rows(table).iter());
-        listed
-            .map(|row| row.instrument)
-            .chain(self.replica.rows(self.orders).instruments())
-            .collect()
-    }
-
-    fn symbols(&self) -> Vec<String> {
-        self.all()
-            .into_iter()
-            .chain(self.shown.keys().copied())
-            .map(|instrument| self.name(instrument).0)
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .collect()
-    }
-
-    /// The symbol and the venue.
-    fn name(&self, instrument: u32) -> (String, String) {
-        let row = self.instruments.and_then(|table| self.replica.rows(table).get(&instrument));
-        row.map_or_else(
-            || (instrument.to_string(), String::new()),
-            |row| (row.symbol.to_string(), row.venue.to_string()),
-        )
-    }
-
-    /// Every book that is asked for, as its symbol and its text.
-    fn present(&mut self) -> Result<Vec<(String, Vec<u8>)>> {
-        let mut books = Vec::new();
-        for instrument in self.all() {
-            let mut text = Vec::new();
-            self.print(instrument, true, &mut text)?;
-            books.push((self.name(instrument).0, text));
-        }
-        Ok(books)
-    }
-
-    fn print(&mut self, instrument: u32, even_if_unchanged: bool, out: &mut Vec<u8>) -> Result {
-        let (symbol, venue) = self.name(instrument);
-        if self.args.symbol.as_ref().is_some_and(|wanted| *wanted != symbol) {
+    fn print(&mut self, books: &Books, symbol: &str, even_if_unchanged: bool) -> io::Result<()> {
+        let &Args { detail, format, consolidated, .. } = self.args;
+        if self.args.symbol.as_ref().is_some_and(|wanted| wanted != symbol) {
             return Ok(());
         }
-        let ladder = Ladder::of(
-            self.replica.rows(self.orders).book(instrument),
-            self.args.depth,
-            self.args.orders,
-        );
-        let shown = self.shown.entry(instrument).or_default();
-        if even_if_unchanged || *shown != ladder {
-            ladder.write(out, self.args.format, &symbol, &venue, self.replica.time())?;
-            *shown = ladder;
+        let venues: Vec<_> = books.venues(symbol).collect();
+        let ladders = match venues.iter().map(|book| book.time).max() {
+            Some(time) if consolidated => vec![(None, time, Ladder::of_venues(&venues, detail))],
+            _ => venues
+                .iter()
+                .map(|book| (Some(book.venue), book.time, Ladder::of_venue(book, detail)))
+                .collect(),
+        };
+        for (venue, time, ladder) in ladders {
+            let shown = self.shown.entry((symbol.into(), venue.map(String::from))).or_default();
+            // The history is that of the levels.
+            let has_changed =
+                if self.args.history { !ladder.has_levels_of(shown) } else { ladder != *shown };
+            if even_if_unchanged || has_changed {
+                ladder.write(&mut self.out, format, symbol, venue, time)?;
+                *shown = ladder;
+            }
         }
         Ok(())
-    }
-}
-
-impl Lane for Books<'_> {
-    fn step(&mut self, blocks: u64, out: &mut Vec<u8>) -> Result<Option<Timestamp>> {
-        let limit = if self.args.history { 1 } else { blocks.min(1 << 16) as usize };
-        let (mut touched, orders, shown) = (BTreeSet::new(), self.orders, &self.shown);
-        let taken = self.replica.poll_up_to(limit, |block| {
-            for delta in block.deltas(orders) {
-                match delta.new().or(delta.old()) {
-                    Some(order) => _ = touched.insert(order.instrument),
-                    None => touched.extend(shown.keys()),
-                }
-            }
-        })?;
-        touched.into_iter().try_for_each(|instrument| self.print(instrument, false, out))?;
-        Ok((taken > 0).then(|| self.replica.time()))
-    }
-
-    fn taken(&self) -> u64 {
-        self.replica.position().block()
-    }
-
-    fn published(&self) -> Result<u64> {
-        Ok(self.replica.published()?)
-    }
-
-    fn writer_state(&mut self) -> Result<WriterState> {
-        Ok(self.replica.writer_state()?)
     }
 }

@@ -8,7 +8,7 @@ use deltabus::{
 use deltabus_feeds::{Market, Message, Simulator, Summary};
 use hdrhistogram::Histogram;
 
-use super::ladder::Ladder;
+use super::ladder::{Detail, Ladder};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::progress::Progress;
@@ -62,11 +62,11 @@ pub(crate) fn run(args: &Args) -> Result {
         return Err(Failure::Message("the replica differs from the writer, which is a bug".into()));
     }
     let (mut out, [writer_core, replica_core]) = (output::results(), placement());
-    Ladder::of(picture.book(0), 5, false).write(
+    Ladder::of_orders(picture.book(0), Detail { depth: 5, orders: false }).write(
         &mut out,
         Format::Table,
         "SIM0",
-        "from the view",
+        Some("from the view"),
         picture.time(),
     )?;
     writeln!(

@@ -21,7 +21,7 @@ use crate::units::{parse_bytes, parse_positive};
 pub(crate) struct Args {
     /// The bus's directory, which is created if need be
     bus: PathBuf,
-    /// ITCH 5.0, DBN MBO or LOBSTER files, plain, gzip or zstd; - is standard input
+    /// ITCH 5.0 or its pcap, Databento MBO, LOBSTER or Tardis L2 files, plain, gzip or zstd; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// The files' format [default: detected from the content]
@@ -30,6 +30,12 @@ pub(crate) struct Args {
     /// The one instrument to take; for LOBSTER, its name
     #[arg(long, value_name = "S")]
     symbol: Option<String>,
+    /// The venue of every instrument [default: the file's own, or XNAS]
+    #[arg(long, value_name = "NAME")]
+    venue: Option<String>,
+    /// Stop at the first unknown order, duplicate, over-fill or sequence gap
+    #[arg(long)]
+    strict: bool,
     /// Stop after this many new messages, at the end of their last block
     #[arg(long, value_name = "MESSAGES")]
     limit: Option<u64>,
@@ -45,7 +51,7 @@ pub(crate) struct Args {
     /// Pin the writers to these cores, such as 2,3 or 4-7
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_cores)]
     cores: Vec<Vec<usize>>,
-    /// The day of an ITCH or LOBSTER file [default: the date in its name]
+    /// The day of an ITCH or LOBSTER file [default: that of a capture, or the date in its name]
     #[arg(long, value_name = "YYYY-MM-DD")]
     date: Option<Date>,
     /// Wait while another feed has the bus, with warm tables, and go on where it stops
@@ -70,6 +76,7 @@ enum Input {
     Itch,
     Dbn,
     Lobster,
+    L2,
 }
 
 fn parse_cores(text: &str) -> std::result::Result<Vec<usize>, &'static str> {
@@ -90,6 +97,7 @@ pub(crate) fn run(args: &Args) -> Result {
     (options.symbol, options.cores) = (args.symbol.clone(), args.cores.concat());
     (options.limit, options.rate, options.speed) = (args.limit, args.rate, args.speed);
     (options.partitions, options.standby) = (args.partitions.map(usize::from), args.standby);
+    options.strict = args.strict;
     let mut replay = Replay::new(open_files(args)?, options)?;
     signal::catch();
     let bus = open_bus(args, replay.partitions())?;
@@ -125,9 +133,11 @@ fn open_files(args: &Args) -> Result<Vec<MarketFile>> {
             Input::Itch => deltabus_feeds::Format::Itch,
             Input::Dbn => deltabus_feeds::Format::Dbn,
             Input::Lobster => deltabus_feeds::Format::Lobster,
+            Input::L2 => deltabus_feeds::Format::L2,
         });
     }
     options = args.symbol.iter().fold(options, FileOptions::symbol);
+    options = args.venue.iter().fold(options, FileOptions::venue);
     options = args.date.into_iter().fold(options, FileOptions::date);
     let files = args
         .files
@@ -164,12 +174,24 @@ fn print(summary: &Summary, elapsed: Duration, format: Format) -> Result {
         ("unknownOrders", "messages about unknown orders", summary.unknown_orders),
         ("duplicateOrders", "duplicate orders", summary.duplicate_orders),
         ("overfills", "over-fills", summary.overfills),
+        ("booksReplaced", "books replaced by a snapshot or a new day", summary.books_replaced),
+        ("missedMessages", "messages missed in sequence gaps", summary.missed),
     ];
+    for (first, last) in &summary.gaps {
+        output::note(format!(
+            "warning: sequence gap: messages {first} to {last} are missing, so the books are marked stale"
+        ));
+    }
     let mut out = output::results();
     if format == Format::Json {
         let mut object: serde_json::Value =
             counts.iter().map(|&(key, _, count)| (key, count)).collect();
         object["skipped"] = json!(summary.skipped);
+        object["gaps"] = summary
+            .gaps
+            .iter()
+            .map(|(first, last)| json!({"first": first, "last": last}))
+            .collect();
         object["seconds"] = elapsed.as_secs_f64().into();
         writeln!(out, "{object}")?;
     } else {

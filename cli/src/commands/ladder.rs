@@ -2,65 +2,141 @@
 
 use std::io::{self, Write};
 
-use deltabus::{Book, Decimal, Level, Order, Side, Timestamp};
+use deltabus::{Book, Consolidated, Decimal, Level, Order, Side, Timestamp};
+use deltabus_feeds::{TradingState, VenueBook};
 use deltabus_format::{Align, Grid, escape, format_time};
 use serde_json::{Value, json};
 
 use crate::output::Format;
 
-/// The levels that are shown of one book, each with its queue if that is shown too.
-#[derive(Debug, Default, PartialEq)]
-pub(super) struct Ladder {
-    sides: [Vec<(Level, Queue)>; 2],
+const SIDES: [Side; 2] = [Side::BID, Side::ASK];
+
+/// How much of a book is shown.
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub(super) struct Detail {
+    /// The levels to show on each side, or 0 for all
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub(super) depth: usize,
+    /// Show each level's queue
+    #[arg(long)]
+    pub(super) orders: bool,
 }
 
-type Queue = Option<Vec<(u64, Decimal)>>;
+/// What is shown of one book.
+#[derive(Debug, Default, PartialEq)]
+pub(super) struct Ladder {
+    sides: [Vec<Rung>; 2],
+    state: TradingState,
+    stale: bool,
+}
 
-impl Ladder {
-    /// A depth of 0 is every level.
-    pub(super) fn of(book: Book<'_, Order>, depth: usize, queues: bool) -> Self {
-        let side = |side| {
-            let queue = |level: Level| {
-                book.queue(side, level.price()).map(|order| (order.id, order.size)).collect()
-            };
-            let levels = book.depth(side).take(if depth == 0 { usize::MAX } else { depth });
-            levels.map(|level| (level, queues.then(|| queue(level)))).collect()
-        };
-        Self { sides: [Side::BID, Side::ASK].map(side) }
+#[derive(Debug, PartialEq)]
+struct Rung {
+    level: Level,
+    queue: Option<Vec<(u64, Decimal)>>,
+    /// In a consolidated book, each venue's part.
+    shares: Vec<(String, Rung)>,
+}
+
+impl Detail {
+    fn limit(self) -> usize {
+        if self.depth == 0 { usize::MAX } else { self.depth }
     }
 
+    fn rung(self, orders: Option<Book<'_, Order>>, side: Side, level: Level) -> Rung {
+        let queue = orders.into_iter().flat_map(|book| book.queue(side, level.price()));
+        let queue = self.orders.then(|| queue.map(|order| (order.id, order.size)).collect());
+        Rung { level, queue, shares: Vec::new() }
+    }
+}
+
+impl Ladder {
+    pub(super) fn of_orders(book: Book<'_, Order>, detail: Detail) -> Self {
+        let side = |side| {
+            book.depth(side)
+                .take(detail.limit())
+                .map(|level| detail.rung(Some(book), side, level))
+                .collect()
+        };
+        Self { sides: SIDES.map(side), ..Self::default() }
+    }
+
+    pub(super) fn of_venue(book: &VenueBook<'_>, detail: Detail) -> Self {
+        let side = |side| {
+            book.levels
+                .depth(side)
+                .take(detail.limit())
+                .map(|level| detail.rung(book.orders, side, level))
+                .collect()
+        };
+        Self { sides: SIDES.map(side), state: book.state, stale: book.stale }
+    }
+
+    /// It trades if any venue does, and is stale if any is.
+    pub(super) fn of_venues(books: &[VenueBook<'_>], detail: Detail) -> Self {
+        let all =
+            books.iter().fold(Consolidated::default(), |all, book| all.with(book, book.levels));
+        let side = |side| {
+            let share = |&(book, level): &(&VenueBook<'_>, Level)| {
+                (book.venue.to_owned(), detail.rung(book.orders, side, level))
+            };
+            let rungs = all.depth(side).take(detail.limit());
+            rungs
+                .map(|level| Rung {
+                    level: level.total(),
+                    queue: None,
+                    shares: level.shares().iter().map(share).collect(),
+                })
+                .collect()
+        };
+        let state =
+            books.iter().map(|book| book.state).min_by_key(|&state| state != TradingState::TRADING);
+        Self {
+            sides: SIDES.map(side),
+            state: state.unwrap_or_default(),
+            stale: books.iter().any(|book| book.stale),
+        }
+    }
+
+    pub(super) fn has_levels_of(&self, other: &Self) -> bool {
+        self.sides == other.sides
+    }
+
+    /// A consolidated book has no `venue`.
     pub(super) fn write(
         &self,
         out: &mut impl Write,
         format: Format,
         symbol: &str,
-        venue: &str,
+        venue: Option<&str>,
         time: Timestamp,
     ) -> io::Result<()> {
-        let time = format_time(time);
+        let (time, Self { state, stale, .. }) = (format_time(time), self);
         if format == Format::Json {
             let [bids, asks] =
-                self.sides.each_ref().map(|side| side.iter().map(level_to_json).collect::<Value>());
-            return writeln!(
-                out,
-                "{}",
-                json!({"symbol": symbol, "time": time, "bids": bids, "asks": asks})
-            );
+                self.sides.each_ref().map(|side| side.iter().map(Rung::to_json).collect::<Value>());
+            let book = json!({"symbol": symbol, "time": time, "bids": bids, "asks": asks, "venue": venue, "state": state.as_str(), "stale": stale});
+            return writeln!(out, "{book}");
         }
-        let title = [symbol, venue, &time].into_iter().filter(|part| !part.is_empty());
-        writeln!(out, "{}", escape(&title.collect::<Vec<_>>().join("  ")))?;
+        let mut title = vec![symbol, venue.unwrap_or("consolidated"), &time];
+        title.extend((*state != TradingState::TRADING).then_some(state.as_str()));
+        title.extend(stale.then_some("stale: messages were missed"));
+        writeln!(out, "{}", escape(&title.join("  ")))?;
         match self.sides.iter().flatten().next() {
             None => writeln!(out, "no orders\n"),
-            Some((_, None)) => writeln!(out, "{}", self.side_by_side()),
-            Some((_, Some(_))) => writeln!(out, "{}", self.with_queues()),
+            Some(rung) if !rung.shares.is_empty() => writeln!(out, "{}", self.in_rows("venues")),
+            Some(Rung { queue: Some(_), .. }) => {
+                writeln!(out, "{}", self.in_rows("queue (id:size), first in line first"))
+            }
+            Some(_) => writeln!(out, "{}", self.side_by_side()),
         }
     }
 
     /// Prints every price with as many decimals as the finest, so that they line up.
     fn price_format(&self) -> impl Fn(&Level) -> String {
-        let decimals = |(level, _): &(Level, Queue)| {
+        let decimals = |rung: &Rung| {
             (0..).find(|&scale| {
-                level.price().to_units(scale).is_some() || scale == Decimal::MAX_SCALE
+                rung.level.price().to_units(scale).is_some() || scale == Decimal::MAX_SCALE
             })
         };
         let decimals = self.sides.iter().flatten().filter_map(decimals).max().unwrap_or(0) as usize;
@@ -72,8 +148,11 @@ impl Ladder {
             &["orders", "size", "bid", "ask", "size", "orders"].map(|title| (title, Align::Right)),
         );
         let ([bids, asks], price) = (&self.sides, self.price_format());
-        let cells = |side: &[(Level, Queue)], rank: usize| match side.get(rank) {
-            Some((level, _)) => {
+        let cells = |side: &[Rung], rank: usize| match side.get(rank) {
+            Some(Rung { level, .. }) if level.orders() == 0 => {
+                [price(level), level.size().to_string(), "-".into()]
+            }
+            Some(Rung { level, .. }) => {
                 [price(level), level.size().to_string(), level.orders().to_string()]
             }
             None => Default::default(),
@@ -84,31 +163,53 @@ impl Ladder {
         grid
     }
 
-    fn with_queues(&self) -> Grid {
+    fn in_rows(&self, title: &str) -> Grid {
         let (left, right) = (Align::Left, Align::Right);
-        let mut grid = Grid::new(&[
-            ("side", left),
-            ("price", right),
-            ("size", right),
-            ("queue (id:size), first in line first", left),
-        ]);
+        let mut grid =
+            Grid::new(&[("side", left), ("price", right), ("size", right), (title, left)]);
         let ([bids, asks], price) = (&self.sides, self.price_format());
-        for (side, (level, queue)) in
+        for (side, rung) in
             asks.iter().rev().map(|ask| ("ask", ask)).chain(bids.iter().map(|bid| ("bid", bid)))
         {
-            let queue: Vec<_> =
-                queue.iter().flatten().map(|(id, size)| format!("{id}:{size}")).collect();
-            grid.push([side.into(), price(level), level.size().to_string(), queue.join(" ")]);
+            grid.push([
+                side.into(),
+                price(&rung.level),
+                rung.level.size().to_string(),
+                rung.parts(),
+            ]);
         }
         grid
     }
 }
 
-fn level_to_json((level, queue): &(Level, Queue)) -> Value {
-    let mut object = json!({"price": level.price().to_string(), "size": level.size().to_string(), "orders": level.orders()});
-    if let Some(queue) = queue {
-        object["queue"] =
-            queue.iter().map(|(id, size)| json!({"id": id, "size": size.to_string()})).collect();
+impl Rung {
+    /// Its orders, or its venues with theirs.
+    fn parts(&self) -> String {
+        let orders = self.queue.iter().flatten().map(|(id, size)| format!("{id}:{size}"));
+        let venues = self.shares.iter().map(|(venue, share)| match share.parts() {
+            orders if orders.is_empty() => format!("{venue}:{}", share.level.size()),
+            orders => format!("{venue}:{} ({orders})", share.level.size()),
+        });
+        orders.chain(venues).collect::<Vec<_>>().join(" ")
     }
-    object
+
+    fn to_json(&self) -> Value {
+        let Self { level, queue, shares } = self;
+        let mut object = json!({"price": level.price().to_string(), "size": level.size().to_string(), "orders": level.orders()});
+        if let Some(queue) = queue {
+            object["queue"] = queue
+                .iter()
+                .map(|(id, size)| json!({"id": id, "size": size.to_string()}))
+                .collect();
+        }
+        let share = |(venue, share): &(String, Self)| {
+            let mut object = share.to_json();
+            object["venue"] = venue.as_str().into();
+            object
+        };
+        if !shares.is_empty() {
+            object["venues"] = shares.iter().map(share).collect();
+        }
+        object
+    }
 }

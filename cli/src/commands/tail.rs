@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use deltabus::{Delta, Dynamic, Reader, ReaderOptions, Start, Timestamp, WriterState};
+use deltabus::{Block, Delta, Dynamic, ReaderOptions, Start};
 use deltabus_format::{DeltaFormat, DeltaPrinter};
 
 use crate::failure::Result;
-use crate::merge::{Lane, Merge};
+use crate::merge::Merge;
 use crate::moment::{self, Moment};
 use crate::{output, progress};
 
@@ -106,7 +106,7 @@ pub(crate) fn run(args: &Args) -> Result {
         }
     }
     let printer = DeltaPrinter::new(format, schema);
-    let mut merge = Merge::new(&bus, |partition, was_there| {
+    let open = |partition: &str, was_there: bool| {
         if only.is_some_and(|only| only != partition) {
             return Ok(None);
         }
@@ -122,8 +122,14 @@ pub(crate) fn run(args: &Args) -> Result {
         if let Some(table) = &args.table {
             options = options.tables([table]);
         }
-        Ok(Some(Deltas { args, from, printer: &printer, reader: bus.reader(partition, &options)? }))
-    })?;
+        Ok(Some(bus.reader(partition, &options)?))
+    };
+    let print = |text: &mut Vec<u8>, block: Block<'_>| match from {
+        // A time that lay in the future when the reader attached has earlier blocks after it.
+        Start::Time(time) if block.time() < time => Ok(()),
+        _ => printer.block(text, block, |delta| args.wants(delta)),
+    };
+    let mut merge = Merge::new(&bus, args.name.is_some(), open, print)?;
     printer.header(&mut out)?;
     if args.follow { merge.follow(&mut out) } else { merge.print_to_end(&mut out) }
 }
@@ -140,40 +146,5 @@ impl Args {
         };
         (self.table.is_some() || !delta.table().is_bookkeeping())
             && (self.op.is_empty() || self.op.iter().any(matches))
-    }
-}
-
-/// One partition's deltas.
-struct Deltas<'a> {
-    args: &'a Args,
-    from: Start,
-    printer: &'a DeltaPrinter,
-    reader: Reader,
-}
-
-impl Lane for Deltas<'_> {
-    fn step(&mut self, _: u64, out: &mut Vec<u8>) -> Result<Option<Timestamp>> {
-        let Some(block) = self.reader.read()? else { return Ok(None) };
-        // A time that lay in the future when the reader attached has earlier blocks after it.
-        if !matches!(self.from, Start::Time(time) if block.time() < time) {
-            self.printer.block(out, block, |delta| self.args.wants(delta))?;
-        }
-        Ok(Some(block.time()))
-    }
-
-    fn printed(&self) -> Result {
-        Ok(self.args.name.iter().try_for_each(|_| self.reader.store_position())?)
-    }
-
-    fn taken(&self) -> u64 {
-        self.reader.position().block()
-    }
-
-    fn published(&self) -> Result<u64> {
-        Ok(self.reader.published()?)
-    }
-
-    fn writer_state(&mut self) -> Result<WriterState> {
-        Ok(self.reader.writer_state()?)
     }
 }

@@ -49,7 +49,7 @@ fn what_is_not_on_the_bus_is_named_beside_what_is() {
     let desk = Desk::new();
     desk.text(&format!("feed bus {SMALL}"));
     assert!(desk.error("book bus MSFT", 1).contains("no instrument MSFT; it has ABC"));
-    assert!(desk.error("tail bus order", 1).contains("it has instruments, orders, trades"));
+    assert!(desk.error("tail bus order", 1).contains("it has instruments, levels, orders, trades"));
     assert!(
         desk.error("tail bus --from feed-0:1:99", 1)
             .contains("position feed-0:1:99 is not in this bus")
@@ -61,7 +61,7 @@ fn what_is_not_on_the_bus_is_named_beside_what_is() {
 fn a_second_feed_is_refused_and_changes_nothing() {
     let desk = Desk::new();
     let first = desk.start(&format!("feed bus {SMALL} --speed 0.0001"), "first");
-    wait_until(|| desk.partition()["durable"] == 5);
+    wait_until(|| desk.partition()["durable"] == 6);
     let before = desk.partition();
     let message = desk.error(&format!("feed bus {SMALL}"), 1);
     assert!(

@@ -92,9 +92,27 @@ impl Trial<'_> {
             [&feed, &feed, "tail bus --follow --name audit", "book bus --follow", "snapshot bus"];
         let start = |role: usize| desk.start(roles[role], &role.to_string());
         let mut processes: Vec<_> = (0..roles.len()).map(start).collect();
+        let mut epoch = 0;
         while self.kills < target {
             self.pause();
-            let role = [0, 1, 0, 1, 0, 1, 2, 3, 4][self.random.usize(..9)];
+            let mut role = [0, 1, 0, 1, 0, 1, 2, 3, 4][self.random.usize(..9)];
+            // On a busy machine, a feed might never get as far as writing between two kills.
+            if self.random.u8(..4) == 0 {
+                wait_until(|| {
+                    let writer =
+                        bus.status(PARTITIONS[1]).ok().filter(|status| status.epoch > epoch);
+                    epoch = writer.as_ref().map_or(epoch, |status| status.epoch);
+                    let pid = writer.as_ref().and_then(|status| status.writer_pid);
+                    let ended =
+                        (0..2).find(|&feed| processes[feed].0.try_wait().unwrap().is_some());
+                    role = (0..2)
+                        .find(|&feed| Some(processes[feed].0.id()) == pid)
+                        .or(ended)
+                        .unwrap_or(role);
+                    writer.is_some() || ended.is_some()
+                });
+                self.pause();
+            }
             self.kill(processes.remove(role), &role.to_string());
             processes.insert(role, start(role));
             witnesses.iter_mut().for_each(|witness| _ = witness.follow());

@@ -17,7 +17,8 @@ fn book_prints_levels_and_queues() {
         desk.text("book bus ABC --depth 1 --orders --format json"),
         concat!(
             r#"{"symbol":"ABC","time":"2020-01-30T14:30:04.000000000Z","bids":[{"price":"10","size":"110","#,
-            r#""orders":2,"queue":[{"id":1,"size":"60"},{"id":2,"size":"50"}]}],"asks":[]}"#,
+            r#""orders":2,"queue":[{"id":1,"size":"60"},{"id":2,"size":"50"}]}],"asks":[],"#,
+            r#""venue":"XNAS","state":"trading","stale":false}"#,
             "\n"
         )
     );
@@ -46,12 +47,12 @@ fn tail_prints_deltas_from_a_position_in_each_format() {
     let update = &desk.json("tail bus orders --op update")[0];
     let order = |size| json!({"instrument": 0, "side": "bid", "id": 1, "price": "10", "size": size, "priority": 1});
     let expected = json!({
-        "table": "orders", "position": "feed-0:1:8", "block": 8, "last": true, "time": "2020-01-30T14:30:03.000000000Z",
+        "table": "orders", "position": "feed-0:1:9", "block": 9, "last": true, "time": "2020-01-30T14:30:03.000000000Z",
         "operation": "update", "modifyCount": 5, "old": order("100"), "new": order("60"),
     });
     assert_eq!(update.to_string(), expected.to_string());
 
-    let deltas = desk.json("tail bus --from feed-0:1:8");
+    let deltas = desk.json("tail bus --from feed-0:1:9");
     let outline: Vec<_> =
         deltas.iter().map(|d| format!("{} {} {}", d["table"], d["operation"], d["last"])).collect();
     assert_eq!(
@@ -67,7 +68,7 @@ fn tail_prints_deltas_from_a_position_in_each_format() {
         header.starts_with("table,position,block,last,time,operation,modifyCount,old_instrument,"),
         "{header}"
     );
-    assert!(row.ends_with(",insert,1,,,,,,0,ask,10,40,1\n"), "{row}");
+    assert!(row.ends_with(",insert,1,,,,,,,,0,ask,regular,10,40,1,0\n"), "{row}");
     assert!(desk.text("tail bus").contains(" id=1 price=10 size=100->60 "));
 }
 
@@ -94,7 +95,7 @@ fn status_shows_partitions_and_counts_rows_across_shards() {
         .iter()
         .map(|t| format!("{} {}", t["name"], t["rows"]))
         .collect();
-    assert_eq!(rows, [r#""instruments" 2"#, r#""orders" 13"#, r#""trades" 0"#]);
+    assert_eq!(rows, [r#""instruments" 2"#, r#""orders" 13"#, r#""levels" 0"#, r#""trades" 0"#]);
     assert!(desk.text("status bus").contains("feed-0, feed-1"));
 
     let times: Vec<_> =
@@ -110,6 +111,45 @@ fn feed_takes_standard_input_with_a_symbol_and_a_date() {
     assert!(feed.stdin(File::open(desk.path(SMALL)).unwrap()).output().unwrap().status.success());
     assert!(desk.text("book bus").starts_with("a\\u{1b}b  XNAS  2020-07-01T13:30:00.0"));
     assert_eq!(desk.json("book bus")[0]["bids"][0]["orders"], 2, "a limit never splits a block");
+}
+
+#[test]
+fn a_consolidated_book_has_each_venues_share_now_then_and_after_every_change() {
+    let desk = Desk::new();
+    let rows = "exchange,symbol,local_timestamp,is_snapshot,side,price,amount\n\
+                dark,ABC,1580394600500000,true,bid,10,0.5\ndark,ABC,1580394605000000,false,bid,11,2\n";
+    std::fs::write(desk.path("l2.csv"), rows).unwrap();
+    desk.text(&format!("feed bus {SMALL} l2.csv --partitions 2"));
+    assert_eq!(
+        desk.json("book bus ABC").iter().map(|book| book["venue"].to_string()).collect::<String>(),
+        r#""XNAS""dark""#
+    );
+
+    let level = &desk.json("book bus ABC --consolidated")[0]["bids"][1];
+    let share = |size, orders, venue| json!({"price": "10", "size": size, "orders": orders, "venue": venue});
+    let venues = [share("110", 2, "XNAS"), share("0.5", 0, "dark")];
+    assert_eq!(*level, json!({"price": "10", "size": "110.5", "orders": 2, "venues": venues}));
+    assert!(
+        desk.text("book bus --consolidated --orders").contains("XNAS:110 (1:60 2:50) dark:0.5")
+    );
+    let best = |flags| -> Vec<_> {
+        let books = desk.json(&format!("book bus --consolidated --depth 1 {flags}"));
+        books.iter().map(|book| book["bids"][0]["size"].as_str().unwrap().to_owned()).collect()
+    };
+    assert_eq!(best("--history"), ["150", "150.5", "150.5", "110.5", "110.5", "2"]);
+    assert_eq!(best("--at 2020-01-30T14:30:02Z"), ["150.5"]);
+}
+
+#[test]
+fn a_strict_feed_fails_at_the_line_of_an_unknown_order() {
+    let desk = Desk::new();
+    std::fs::write(desk.path(SMALL), desk.read(SMALL).replace("34203,4,1,", "34203,4,9,")).unwrap();
+    let output = desk.run(&format!("feed bus {SMALL} --strict --venue EAST --format json"));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("line 5: unknown order 9"));
+    assert_eq!(
+        (output.status.code(), &desk.json("book bus")[0]["venue"]),
+        (Some(1), &json!("EAST"))
+    );
 }
 
 #[test]

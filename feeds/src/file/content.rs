@@ -1,15 +1,15 @@
 //! A file's bytes, uncompressed, with a look at how they start.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Cursor, ErrorKind, Read};
+use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-const HEAD_BYTES: u64 = 4 << 10;
+pub(super) const HEAD_BYTES: u64 = 4 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
 
-pub(super) type Bytes = Box<dyn BufRead + Send>;
+pub(super) type Bytes = BufReader<Box<dyn Read + Send>>;
 
 pub(super) struct Content {
     /// The first 4 KiB, or all there is. `bytes` starts with them too.
@@ -73,18 +73,29 @@ impl Content {
             _ => Box::new(stored),
         };
         let (head, plain) = peek(Counter::default().count(plain), HEAD_BYTES)?;
-        Ok(Self {
-            head,
-            bytes: Box::new(BufReader::with_capacity(BUFFER_BYTES, plain)),
-            read,
-            stored_bytes,
-        })
+        Ok(Self { head, bytes: buffered(plain), read, stored_bytes })
     }
 }
 
-/// The first bytes of `reader`, and a reader of all of them.
+pub(super) fn buffered(reader: impl Read + Send + 'static) -> Bytes {
+    BufReader::with_capacity(BUFFER_BYTES, Box::new(reader))
+}
+
+/// The first bytes of `reader`, and a reader of all of them. An error after the first byte is met
+/// again at its place, so that what lies before it is read.
 fn peek<R: Read>(mut reader: R, len: u64) -> io::Result<(Vec<u8>, impl Read + use<R>)> {
     let mut head = Vec::new();
-    reader.by_ref().take(len).read_to_end(&mut head)?;
-    Ok((head.clone(), Cursor::new(head).chain(reader)))
+    match reader.by_ref().take(len).read_to_end(&mut head) {
+        Err(error) if head.is_empty() => Err(error),
+        read => Ok((head.clone(), Cursor::new(head).chain(Failure(read.err())).chain(reader))),
+    }
+}
+
+/// Gives its error, if it has one, and no bytes.
+struct Failure(Option<io::Error>);
+
+impl Read for Failure {
+    fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+        self.0.as_ref().map_or(Ok(0), |error| Err(io::Error::other(error.to_string())))
+    }
 }

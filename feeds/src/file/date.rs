@@ -5,8 +5,10 @@ use jiff::civil;
 
 use crate::Error;
 
+const ZONE: &str = "America/New_York";
+
 /// The trading day of a file whose times count from midnight in New York.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Date(civil::Date);
 
 impl Date {
@@ -42,10 +44,17 @@ impl Date {
         separated.or_else(|| runs.iter().find_map(joined))
     }
 
+    /// The date in New York at this many seconds since 1970, if that is a later year.
+    pub(super) fn at(seconds: u64) -> Option<Self> {
+        let time = jiff::Timestamp::from_second(seconds.try_into().ok()?).ok()?;
+        let date = time.in_tz(ZONE).ok()?.date();
+        (1971..2200).contains(&date.year()).then_some(Self(date))
+    }
+
     /// What to add to a time of day on New York's clocks to get UTC nanoseconds. The offset is that
     /// of noon, because clocks change at 02:00 on a Sunday, before any trading.
-    pub(super) fn midnight_ns(self) -> i64 {
-        let noon = self.0.at(12, 0, 0, 0).in_tz("America/New_York").expect("the zone is built in");
+    pub(crate) fn midnight_ns(self) -> i64 {
+        let noon = self.0.at(12, 0, 0, 0).in_tz(ZONE).expect("the zone is built in");
         (noon.timestamp().as_second() - 12 * 3_600) * 1_000_000_000
     }
 }

@@ -6,8 +6,11 @@ use std::collections::HashMap;
 pub struct Listing {
     /// Where it trades.
     pub venue: String,
-    /// What it is called there.
+    /// What it is called there. It is empty for a stock that an ITCH file gives only by its code,
+    /// because an earlier file of the day has named it.
     pub symbol: String,
+    /// ITCH's stock locate code, or 0.
+    pub code: u32,
 }
 
 /// Numbers a file's instruments from 0, in the order that they appear.
@@ -15,14 +18,18 @@ pub struct Listing {
 pub(super) struct Listings {
     pub(super) all: Vec<Listing>,
     numbers: HashMap<Listing, u32>,
+    /// The venue of them all, whatever the file says.
+    pub(super) venue: Option<String>,
 }
 
 impl Listings {
-    pub(super) fn number(&mut self, venue: &str, symbol: &str) -> u32 {
-        let listing = Listing { venue: venue.into(), symbol: symbol.into() };
-        *self.numbers.entry(listing).or_insert_with_key(|listing| {
-            self.all.push(listing.clone());
-            self.all.len() as u32 - 1
-        })
+    pub(super) fn number(&mut self, venue: &str, symbol: &str, code: u32) -> u32 {
+        let venue = self.venue.as_deref().unwrap_or(venue).into();
+        *self.numbers.entry(Listing { venue, symbol: symbol.into(), code }).or_insert_with_key(
+            |listing| {
+                self.all.push(listing.clone());
+                self.all.len() as u32 - 1
+            },
+        )
     }
 }

@@ -1,28 +1,49 @@
 //! LOBSTER message files: time, type, order id, size, price in ten-thousandths, direction.
 
-use std::io::{BufRead, Read};
-use std::str::FromStr;
+use deltabus::{Side, Timestamp, WideDecimal};
 
-use deltabus::{Decimal, Side, Timestamp, WideDecimal};
-
-use super::content::Bytes;
 use super::listings::Listings;
-use super::{Fault, Parser};
-use crate::{Action, Message};
+use super::parser::Fault;
+use super::text::{Column, Outline, Row, TimedRows};
+use crate::{Action, Message, TradeKind, TradingState};
 
 const VENUE: &str = "XNAS";
-const MAX_LINE_BYTES: u64 = 4 << 10;
 const DAY_NS: i128 = 86_400_000_000_000;
 
-fn text_of(line: &[u8]) -> Result<&str, String> {
-    let text = str::from_utf8(line).map_err(|_| "the line is not UTF-8 text")?;
-    Ok(text.trim_start_matches('\u{feff}').trim())
-}
+const COLUMNS: &[Column] = &[
+    Column::required(&["time", "time (sec)", "timestamp", "seconds"]),
+    Column::required(&["type", "event type", "event", "message type"]),
+    Column::required(&["order id", "id", "order", "reference"]),
+    Column::required(&["size", "shares", "quantity", "qty", "volume"]),
+    Column::required(&["price"]),
+    Column::required(&["direction", "trade direction", "side"]),
+];
+const TIME: usize = 0;
+const TYPE: usize = 1;
+const ORDER: usize = 2;
+const SIZE: usize = 3;
+const PRICE: usize = 4;
+const DIRECTION: usize = 5;
 
-/// Whether the first line is a message.
-pub(super) fn recognises(head: &[u8]) -> bool {
-    let mut lines = head.split(|&byte| byte == b'\n').map(text_of);
-    lines.find(|line| *line != Ok("")).is_some_and(|line| line.and_then(parse).is_ok())
+/// Finds the messages, unless the file has none. If it `must` have, they start with its first line.
+pub(super) fn outline(head: &[u8], must: bool) -> Option<Result<Outline, Fault>> {
+    // A line that only looks like a message is the first all the same, so that its fault is told.
+    // The header that pandas makes up, which counts from 0, does not.
+    let is_message = |row: &Row| {
+        let is_numeric = (6..=7).contains(&row.len())
+            && time_of_day(row).is_ok()
+            && row.whole::<u8>(TYPE).is_ok();
+        is_numeric
+            && row.whole::<i8>(DIRECTION).is_ok_and(|direction| direction.unsigned_abs() <= 1)
+    };
+    let found = Outline::under_header(head, COLUMNS)
+        .or_else(|| Outline::without_header(head, COLUMNS, is_message).map(Ok))
+        .or_else(|| must.then(|| Ok(Outline::plain(COLUMNS))))?;
+    // A seventh column holds a market participant.
+    Some(found.map(|mut outline| {
+        outline.max_cells = outline.max_cells.max(7);
+        outline
+    }))
 }
 
 /// The symbol that a file's name starts with, as in `MSFT_2012-06-21_...`.
@@ -32,121 +53,71 @@ pub(super) fn symbol_in_name(name: &str) -> Option<&str> {
     (!symbol.is_empty() && symbol.chars().all(plausible)).then_some(symbol)
 }
 
-fn column<T: FromStr>(name: &str, text: &str) -> Result<T, String> {
-    text.trim().parse().map_err(|_| format!("{text:?} is not a valid {name}"))
+fn time_of_day(row: &Row) -> Result<i64, String> {
+    // Files have stray digits past the nanosecond, from the floats that they were printed from.
+    let femtoseconds =
+        row.number(TIME)?.to_units(15).filter(|time| (0..DAY_NS * 1_000_000).contains(time));
+    let femtoseconds =
+        femtoseconds.ok_or_else(|| row.complain(TIME, "is not a time of day in seconds"))?;
+    Ok(((femtoseconds + 500_000) / 1_000_000) as i64)
 }
 
-/// A message's nanoseconds since midnight, and its action.
-fn parse(line: &str) -> Result<(i64, Action), String> {
-    let mut columns = line.split(',');
-    let mut next = || columns.next().ok_or("a message has six columns, separated by commas");
-    let (time, kind, id, size, price, direction) =
-        (next()?, next()?, next()?, next()?, next()?, next()?);
-    // A seventh column holds a market participant. More than that is a book, not messages.
-    if columns.count() > 1 {
-        return Err("a message has six or seven columns".into());
-    }
-    let seconds = column::<WideDecimal>("time", time)?;
-    // Files have stray digits past the nanosecond, from the floats that they were printed from.
-    let femtoseconds = seconds.to_units(15).filter(|time| (0..DAY_NS * 1_000_000).contains(time));
-    let time_ns = (femtoseconds.ok_or(format!("{time:?} is not a time of day in seconds"))?
-        + 500_000)
-        / 1_000_000;
-
-    let kind = column::<u8>("type", kind)?;
-    let side = match column::<i8>("direction", direction)? {
+fn action(row: &Row) -> Result<Action, String> {
+    let kind = row.whole::<u8>(TYPE)?;
+    let side = match row.whole::<i8>(DIRECTION)? {
         1 => Side::BID,
         -1 => Side::ASK,
         _ if kind >= 6 => Side::NONE,
-        _ => return Err(format!("the direction is {direction:?}, not 1 or -1")),
+        _ => return Err(row.complain(DIRECTION, "is not 1 or -1")),
     };
-    let size = Decimal::from(column::<u32>("size", size)?);
-    let units = column("price in ten-thousandths", price)?;
-    let price = Decimal::new(units, 4).ok_or(format!("the price {price} has over 17 digits"))?;
-    let id = || column("order id", id);
-    let action = match kind {
-        1 => Action::Add { id: id()?, side, price, size },
-        2 => Action::Reduce { id: id()?, size },
-        3 => Action::Delete { id: id()? },
-        4 => Action::Execute { id: id()?, size, price: Some(price), aggressor: side.opposite() },
-        5 => Action::Trade { price, size, aggressor: side.opposite() },
-        6 => Action::Trade { price, size, aggressor: Side::NONE },
-        7 => Action::Skip("market and stock notices"),
+    let (size, aggressor) = (row.whole::<u32>(SIZE)?.into(), side.opposite());
+    let units = row
+        .number(PRICE)?
+        .to_units(0)
+        .ok_or_else(|| row.complain(PRICE, "is not a price in ten-thousandths"))?;
+    let price = row.narrow(PRICE, WideDecimal::new(units, 4))?;
+    Ok(match (kind, units) {
+        (1, _) => Action::Add { id: row.id(ORDER)?, side, price, size },
+        (2, _) => Action::Reduce { id: row.id(ORDER)?, size },
+        (3, _) => Action::Delete { id: row.id(ORDER)? },
+        (4, _) => {
+            Action::Execute { id: row.id(ORDER)?, size, price: Some(price), aggressor, trade: 0 }
+        }
+        (5, _) => Action::Trade { kind: TradeKind::HIDDEN, price, size, aggressor, trade: 0 },
+        (6, _) => {
+            Action::Trade { kind: TradeKind::CROSS, price, size, aggressor: Side::NONE, trade: 0 }
+        }
+        (7, -1) => Action::State(TradingState::HALTED),
+        (7, 0) => Action::State(TradingState::QUOTING),
+        (7, 1) => Action::State(TradingState::TRADING),
+        (7, _) => Action::Skip("unknown trading states"),
         _ => return Err(format!("the type is {kind}, not 1 to 7")),
-    };
-    Ok((time_ns as i64, action))
+    })
 }
 
 pub(super) struct Lobster {
-    bytes: Bytes,
-    symbol: String,
-    instrument: Option<u32>,
-    midnight_ns: i64,
-    line: Vec<u8>,
-    line_number: u64,
-    /// The first message of the next block, which showed that the last one had ended.
-    ahead: Option<Message>,
+    pub(super) symbol: String,
+    pub(super) midnight_ns: i64,
 }
 
-impl Lobster {
-    pub(super) fn new(bytes: Bytes, symbol: String, midnight_ns: i64) -> Self {
-        Self {
-            bytes,
-            symbol,
-            instrument: None,
-            midnight_ns,
-            line: Vec::new(),
-            line_number: 0,
-            ahead: None,
-        }
+impl TimedRows for Lobster {
+    const TIME: usize = TIME;
+
+    fn time(&self, row: &Row) -> Result<Timestamp, String> {
+        Ok(Timestamp::from_nanos(self.midnight_ns + time_of_day(row)?))
     }
 
-    fn read(&mut self, listings: &mut Listings) -> Result<Option<Message>, String> {
-        loop {
-            self.line.clear();
-            self.line_number += 1;
-            match self.bytes.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line) {
-                Ok(0) => return Ok(None),
-                Ok(len) if len as u64 == MAX_LINE_BYTES => {
-                    return Err("the line is over 4 KiB".into());
-                }
-                read => read.map_err(|error| error.to_string())?,
-            };
-            let text = text_of(&self.line)?;
-            if !text.is_empty() {
-                let (time_ns, action) = parse(text)?;
-                let instrument =
-                    *self.instrument.get_or_insert_with(|| listings.number(VENUE, &self.symbol));
-                return Ok(Some(Message {
-                    time: Timestamp::from_nanos(self.midnight_ns + time_ns),
-                    instrument,
-                    action,
-                }));
-            }
-        }
-    }
-}
-
-impl Parser for Lobster {
-    fn next_block(
+    fn push(
         &mut self,
+        row: &Row,
+        time: Timestamp,
         block: &mut Vec<Message>,
         listings: &mut Listings,
-    ) -> Result<(), Fault> {
-        block.extend(self.ahead.take());
-        loop {
-            let read = self.read(listings);
-            let place = || format!("line {}", self.line_number);
-            match read.map_err(|cause| Fault { place: place(), cause })? {
-                Some(message) if block.first().is_none_or(|first| first.time == message.time) => {
-                    block.push(message);
-                }
-                later => {
-                    self.ahead = later;
-                    return Ok(());
-                }
-            }
-            Fault::check_size(block, place)?;
+    ) -> Result<(), String> {
+        if listings.all.is_empty() {
+            listings.number(VENUE, &self.symbol, 0);
         }
+        block.push(Message { time, instrument: 0, action: action(row)?, origin: row.line });
+        Ok(())
     }
 }

@@ -3,9 +3,13 @@
 mod content;
 mod databento;
 mod date;
+mod detect;
 mod itch;
 mod listings;
 mod lobster;
+mod parser;
+mod tardis;
+mod text;
 
 use std::fmt;
 use std::io::{self, Read};
@@ -13,23 +17,33 @@ use std::path::Path;
 
 use self::content::{Content, Counter};
 pub use self::date::Date;
+use self::detect::Opened;
 pub use self::listings::Listing;
 use self::listings::Listings;
+use self::parser::Parser;
 use crate::{Error, Message, Result};
-
-/// More than any event has, and few enough to fit a block of the journal.
-const MAX_BLOCK_MESSAGES: usize = 4_000_000;
 
 /// A format of market data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
-    /// Nasdaq TotalView-ITCH 5.0. A block is one message.
+    /// Nasdaq TotalView-ITCH 5.0, also as MoldUDP64 in pcap or pcapng. A block is one message.
     Itch,
-    /// Databento's DBN, market by order. A block is an event, up to its `F_LAST` record.
+    /// Databento's market by order, as DBN or CSV. A block is an event, up to its `F_LAST` record.
     Dbn,
     /// A LOBSTER message file. A block is the rows of one timestamp.
     Lobster,
+    /// Tardis's `incremental_book_L2`. A block is the rows of one `local_timestamp`.
+    L2,
+}
+
+/// Which trading day a file is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Day {
+    /// Its books last from day to day, until a snapshot replaces them.
+    Continuous,
+    Known(Date),
+    Unknown,
 }
 
 /// What a file cannot say for itself.
@@ -38,6 +52,7 @@ pub struct FileOptions {
     format: Option<Format>,
     symbol: Option<String>,
     date: Option<Date>,
+    venue: Option<String>,
 }
 
 impl FileOptions {
@@ -51,49 +66,15 @@ impl FileOptions {
         Self { symbol: Some(symbol.into()), ..self }
     }
 
-    /// The day of an ITCH or LOBSTER file. By default it is the date in the file's name.
+    /// The venue of every instrument. By default it is the file's own, or `XNAS` for ITCH and LOBSTER.
+    pub fn venue(self, venue: impl Into<String>) -> Self {
+        Self { venue: Some(venue.into()), ..self }
+    }
+
+    /// The day of an ITCH or LOBSTER file. By default it is that of a capture, or the date in the
+    /// file's name.
     pub fn date(self, date: Date) -> Self {
         Self { date: Some(date), ..self }
-    }
-}
-
-/// One format's reader.
-trait Parser: Send {
-    /// Adds the next block's messages to the empty `block`, or none at the end of the file.
-    fn next_block(
-        &mut self,
-        block: &mut Vec<Message>,
-        listings: &mut Listings,
-    ) -> Result<(), Fault>;
-}
-
-/// Where and how a file breaks its format.
-struct Fault {
-    place: String,
-    cause: String,
-}
-
-impl Fault {
-    fn at_byte(offset: u64, cause: impl Into<String>) -> Self {
-        Self { place: format!("byte {offset}"), cause: cause.into() }
-    }
-
-    fn cut_off(offset: u64) -> Self {
-        Self::at_byte(offset, "the file is cut off inside a message; feed the whole file to go on")
-    }
-
-    fn check_size(block: &[Message], place: impl FnOnce() -> String) -> Result<(), Self> {
-        if block.len() < MAX_BLOCK_MESSAGES {
-            return Ok(());
-        }
-        Err(Self {
-            place: place(),
-            cause: format!("one event has over {MAX_BLOCK_MESSAGES} messages"),
-        })
-    }
-
-    fn in_file(self, file: &str) -> Error {
-        Error::Malformed { file: file.into(), place: self.place, cause: self.cause }
     }
 }
 
@@ -104,6 +85,8 @@ pub struct MarketFile {
     parser: Box<dyn Parser>,
     listings: Listings,
     assumptions: Vec<String>,
+    is_text: bool,
+    pub(crate) day: Day,
     pub(crate) fingerprint: u64,
     read: Counter,
     stored_bytes: Option<u64>,
@@ -128,57 +111,28 @@ impl MarketFile {
         let name = path.display().to_string();
         let Content { head, bytes, read, stored_bytes } =
             content.map_err(|cause| Error::Io { file: name.clone(), cause })?;
-        let format =
-            options.format.filter(|_| !head.is_empty()).or_else(|| detect(&head)).ok_or_else(
-                || {
-                    let start = head[..head.len().min(40)].escape_ascii();
-                    let cause = if head.is_empty() {
-                        "it is empty".into()
-                    } else {
-                        format!("it starts with \"{start}\"")
-                    };
-                    Error::NotMarketData { file: name.clone(), cause }
-                },
-            )?;
-
+        let Some(encoding) = detect::detect(&head, options.format).filter(|_| !head.is_empty())
+        else {
+            return Err(Error::NotMarketData { file: name, cause: describe(&head) });
+        };
         let base_name = path.file_name().unwrap_or_default().to_string_lossy();
-        let mut assumptions = Vec::new();
-        let mut midnight_ns = || {
-            let date = options.date.or_else(|| Date::in_name(&base_name));
-            assumptions.extend(
-                date.is_none()
-                    .then(|| format!("{name} has no date, so it is taken for {}", Date::UNKNOWN)),
-            );
-            date.unwrap_or(Date::UNKNOWN).midnight_ns()
-        };
-        let parser: Box<dyn Parser> = match format {
-            Format::Itch => Box::new(itch::Itch::new(bytes, midnight_ns())),
-            Format::Dbn => {
-                Box::new(databento::Databento::new(bytes, &head).map_err(|f| f.in_file(&name))?)
-            }
-            Format::Lobster => {
-                let midnight_ns = midnight_ns();
-                let symbol = options.symbol.as_deref().or(lobster::symbol_in_name(&base_name));
-                assumptions.extend(
-                    symbol
-                        .is_none()
-                        .then(|| format!("{name} has no symbol, so it is called UNKNOWN")),
-                );
-                Box::new(lobster::Lobster::new(
-                    bytes,
-                    symbol.unwrap_or("UNKNOWN").into(),
-                    midnight_ns,
-                ))
-            }
-        };
-        let fingerprint = head.iter().fold(0, |hash, &byte| crate::replay::fold(hash, byte.into()));
+        let opened = encoding.and_then(|encoding| encoding.open(bytes, &head, &base_name, options));
+        let Opened { parser, format, is_text, day, assumptions } =
+            opened.map_err(|fault| fault.in_file(&name))?;
+        let mut listings = Listings::default();
+        listings.venue.clone_from(&options.venue);
         Ok(Self {
+            assumptions: assumptions
+                .iter()
+                .map(|assumption| format!("{name} {assumption}"))
+                .collect(),
+            fingerprint: head.iter().fold(0, |hash, &byte| crate::replay::fold(hash, byte.into())),
             name,
             format,
             parser,
-            listings: Listings::default(),
-            assumptions,
-            fingerprint,
+            listings,
+            is_text,
+            day,
             read,
             stored_bytes,
         })
@@ -186,6 +140,7 @@ impl MarketFile {
 
     /// Replaces the content of `block` by the next block's messages. It gives `false` at the end.
     /// Instruments are numbered from 0 in the order that they appear.
+    #[inline]
     pub fn next_block(&mut self, block: &mut Vec<Message>) -> Result<bool> {
         block.clear();
         self.parser
@@ -219,15 +174,32 @@ impl MarketFile {
     pub fn bytes(&self) -> (u64, Option<u64>) {
         (self.read.get(), self.stored_bytes)
     }
+
+    /// The origin of a message, in words.
+    pub(crate) fn place(&self, origin: u64) -> String {
+        format!("{} {origin}", if self.is_text { "line" } else { "byte" })
+    }
+
+    /// What has been passed over that is no message, by reason.
+    pub(crate) fn ignored(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.parser.ignored().into_iter().filter(|&(_, count)| count > 0)
+    }
 }
 
-fn detect(head: &[u8]) -> Option<Format> {
-    if databento::recognises(head) {
-        Some(Format::Dbn)
-    } else if itch::recognises(head) {
-        Some(Format::Itch)
-    } else {
-        lobster::recognises(head).then_some(Format::Lobster)
+/// What a file that is not market data looks like.
+fn describe(head: &[u8]) -> String {
+    match head {
+        [] => "it is empty".into(),
+        [b'P', b'K', 3, 4, ..] => {
+            "it is a zip archive or a workbook, to be unpacked or saved as CSV".into()
+        }
+        [b'7', b'z', 0xbc, ..] | [0xfd, b'7', b'z', ..] | [b'B', b'Z', b'h', ..] => {
+            "its compression is neither gzip nor zstd, so it has to be unpacked".into()
+        }
+        [_, 0, _, 0, _, 0, ..] if head[0] != 0 => {
+            "it looks like UTF-16 without a byte-order mark".into()
+        }
+        _ => format!("it starts with \"{}\"", head[..head.len().min(40)].escape_ascii()),
     }
 }
 

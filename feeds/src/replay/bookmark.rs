@@ -4,7 +4,7 @@
 //! and a file can be fed for one symbol and later for all.
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::Row;
+use deltabus::{Row, Timestamp};
 
 use crate::Message;
 
@@ -20,7 +20,7 @@ pub(crate) fn fold(hash: u64, word: u64) -> u64 {
 #[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Bookmark {
-    /// A hash of the start of the file and of the instrument.
+    /// A hash of the start of the file, of its day and of the instrument.
     #[row(key)]
     pub(super) key: u64,
     /// The [`Place`] after the last block that was applied.
@@ -28,8 +28,8 @@ pub(super) struct Bookmark {
 }
 
 impl Bookmark {
-    pub(super) fn key(fingerprint: u64, instrument: u32) -> u64 {
-        fold(fingerprint, instrument.into())
+    pub(super) fn key(fingerprint: u64, day: Option<Timestamp>, instrument: u32) -> u64 {
+        fold(fold(fingerprint, day.unwrap_or_default().as_nanos() as u64), instrument.into())
     }
 }
 
@@ -42,6 +42,7 @@ pub(super) struct Place {
 }
 
 impl Place {
+    #[inline]
     pub(super) fn pass(&mut self, message: &Message) {
         *self =
             Self { messages: self.messages + 1, hash: fold(self.hash, message.action.signature()) };

@@ -1,8 +1,10 @@
 //! Feeds files to a bus. One thread reads and routes; a pinned writer for each partition
 //! applies.
 
+mod applier;
 mod bookmark;
 mod control;
+mod lane;
 mod pace;
 mod router;
 mod shard;
@@ -19,8 +21,9 @@ use deltabus::{Bus, PinnedOptions, Wait, cores};
 pub(crate) use self::bookmark::fold;
 use self::control::Control;
 pub use self::control::{Progress, Waiting};
+use self::lane::Lane;
 use self::pace::Pace;
-use self::router::{Lane, Router};
+use self::router::Router;
 use self::shard::{Idle, Shard};
 use crate::{Error, Format, MarketFile, Result, Summary};
 
@@ -48,6 +51,9 @@ pub struct ReplayOptions {
     pub cores: Vec<usize>,
     /// Waits as a hot standby while another feed has the bus, and then goes on where that stopped.
     pub standby: bool,
+    /// Stops before the first block with an unknown order, a duplicate, an over-fill or a gap. Other
+    /// partitions may have got further by then.
+    pub strict: bool,
 }
 
 /// Files on their way into the partitions `feed-0`, `feed-1` and so on, merged by time.
@@ -82,7 +88,7 @@ impl Replay {
         let mut seen = HashSet::new();
         for Lane { file, .. } in &lanes {
             let name = file.listings().first().filter(|_| file.format() == Format::Lobster);
-            if !seen.insert((file.fingerprint, name)) {
+            if !seen.insert((file.fingerprint, file.day, name)) {
                 return Err(Error::Invalid(format!(
                     "{} is given twice, or starts like another of the files",
                     file.name()
@@ -131,18 +137,37 @@ impl Replay {
         let idle = writers.into_iter().map(Idle::new).collect::<Result<Vec<_>>>()?;
         let mut router = self.router(idle.len());
         idle.iter().enumerate().for_each(|(index, shard)| shard.describe(index, &mut router));
-        let start = |(index, shard): (usize, Idle)| shard.start(&self.pinning(index), control);
+        let start = |(index, shard): (usize, Idle)| {
+            shard.start(&self.pinning(index), self.options.strict, control)
+        };
         let mut shards = idle.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
 
         let fed = self.feed(&mut router, &mut shards, control);
-        let closed: Vec<_> =
-            shards.into_iter().map(|shard| shard.finish(&mut self.summary)).collect();
+        let closed: Vec<_> = shards.into_iter().map(|shard| self.close(shard)).collect();
+        for (reason, count) in self.lanes.iter().flat_map(|lane| lane.file.ignored()) {
+            *self.summary.skipped.entry(reason).or_default() += count;
+        }
         closed.into_iter().chain([fed]).collect()
+    }
+
+    fn close(&mut self, shard: Shard) -> Result<()> {
+        let (outcome, report) = shard.finish();
+        self.summary.add(&report.summary);
+        let lane =
+            self.lanes.iter().find(|lane| report.refused.is_some_and(|key| lane.has_bookmark(key)));
+        match lane.zip(report.summary.first_flaw) {
+            Some((Lane { file, .. }, (flaw, origin))) => Err(Error::Imperfect {
+                file: file.name().into(),
+                place: file.place(origin),
+                cause: flaw.to_string(),
+            }),
+            None => Ok(outcome?),
+        }
     }
 
     /// A router that knows nothing yet, and that every lane asks anew.
     fn router(&mut self, shards: usize) -> Router {
-        self.lanes.iter_mut().for_each(Lane::forget_routes);
+        self.lanes.iter_mut().for_each(|lane| lane.routes.clear());
         Router::new(shards, self.options.symbol.clone())
     }
 
@@ -206,7 +231,7 @@ impl Replay {
                     thread::sleep(wait.min(TICK));
                 }
                 router.send(&mut self.lanes[index], shards)?;
-                messages += self.lanes[index].block.len() as u64;
+                messages += self.lanes[index].messages();
             }
             if self.options.limit.is_none_or(|limit| messages < limit) {
                 self.lanes[index].advance()?;

@@ -3,69 +3,19 @@
 
 use std::collections::{HashMap, HashSet};
 
-use deltabus::{Rows, Shards};
+use deltabus::{Rows, Shards, Timestamp};
 
-use super::bookmark::{Bookmark, Place};
+use super::bookmark::Bookmark;
+use super::lane::{Lane, Route, slot};
 use super::shard::{Shard, Work};
-use crate::{Error, Format, Instrument, Listing, MarketFile, Message, Result};
-
-/// A file, with its next block read ahead.
-#[derive(Debug)]
-pub(super) struct Lane {
-    pub(super) file: MarketFile,
-    /// Empty at the end of the file.
-    pub(super) block: Vec<Message>,
-    place: Place,
-    /// By the file's number of an instrument, plus one. The first is for messages about none.
-    routes: Vec<Option<Route>>,
-}
-
-/// Where the messages of one instrument of one file go.
-#[derive(Debug)]
-struct Route {
-    instrument: u32,
-    shard: usize,
-    key: u64,
-    /// The place up to which the bus has this instrument's messages.
-    applied: u64,
-}
-
-impl Lane {
-    pub(super) fn new(file: MarketFile) -> Result<Self> {
-        let mut lane =
-            Self { file, block: Vec::new(), place: Place::default(), routes: Vec::new() };
-        lane.advance()?;
-        Ok(lane)
-    }
-
-    pub(super) fn advance(&mut self) -> Result<()> {
-        self.file.next_block(&mut self.block)?;
-        self.block.iter().for_each(|message| self.place.pass(message));
-        Ok(())
-    }
-
-    pub(super) fn forget_routes(&mut self) {
-        self.routes.clear();
-    }
-
-    fn route(&mut self, message: &Message) -> Option<&mut Route> {
-        self.routes[message.instrument.wrapping_add(1) as usize].as_mut()
-    }
-
-    fn differs(&self) -> Error {
-        Error::Invalid(format!(
-            "{} starts like a file that this bus was fed, but goes on differently; use a new bus",
-            self.file.name()
-        ))
-    }
-}
+use crate::{Action, Day, Format, Instrument, Listing, MarketFile, Message, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Router {
-    /// The number and the shard of every instrument on the bus.
-    instruments: HashMap<Listing, (u32, usize)>,
-    /// The rows of new instruments, each to be added with its first message.
-    unlisted: HashMap<u32, Box<Instrument>>,
+    /// The row and the shard of every instrument on the bus, by venue and symbol.
+    instruments: HashMap<(String, String), (Instrument, usize)>,
+    /// The symbols of ITCH's codes, by venue, day and code.
+    symbols: HashMap<(String, Option<Timestamp>, u32), String>,
     numbers: HashSet<u32>,
     lowest_free: u32,
     bookmarks: HashMap<u64, u64>,
@@ -89,12 +39,19 @@ impl Router {
         instruments: Rows<'_, Instrument>,
         bookmarks: Rows<'_, Bookmark>,
     ) {
-        for Instrument { instrument, venue, symbol } in instruments.iter() {
-            let listing = Listing { venue: venue.to_string(), symbol: symbol.to_string() };
-            self.instruments.insert(listing, (instrument, shard));
-            self.numbers.insert(instrument);
+        for row in instruments.iter() {
+            self.numbers.insert(row.instrument);
+            self.note(row, shard);
         }
         self.bookmarks.extend(bookmarks.iter().map(|bookmark| (bookmark.key, bookmark.place)));
+    }
+
+    fn note(&mut self, row: Instrument, shard: usize) {
+        let (venue, symbol) = (row.venue.to_string(), row.symbol.to_string());
+        if row.code != 0 {
+            self.symbols.insert((venue.clone(), row.day.get(), row.code), symbol.clone());
+        }
+        self.instruments.entry((venue, symbol)).or_insert((row, shard));
     }
 
     /// Moves the lane past up to `blocks` that the bus has whole, and counts their messages. It also
@@ -114,7 +71,8 @@ impl Router {
         Ok((skipped, false))
     }
 
-    /// Drops from the lane's block what is not selected, and what the bus has, which it counts.
+    /// Routes the lane's new instruments, and [sifts](Lane::sift) its block.
+    #[inline]
     pub(super) fn sift(&mut self, lane: &mut Lane) -> Result<u64> {
         while lane.routes.len() <= lane.file.listings().len() {
             let listing =
@@ -122,75 +80,85 @@ impl Router {
             let route = self.new_route(&lane.file, listing)?;
             lane.routes.push(route);
         }
-        let (mut block, place) = (std::mem::take(&mut lane.block), lane.place.word());
-        let first = Place::messages_in(place) - block.len() as u64;
-        let (mut already_applied, mut differs) = (0, false);
-        let mut number = first;
-        block.retain(|message| {
-            number += 1;
-            let Some(route) = lane.route(message) else { return false };
-            let applied = Place::messages_in(route.applied);
-            differs |= applied == Place::messages_in(place) && route.applied != place;
-            already_applied += u64::from(number <= applied);
-            number > applied
-        });
-        lane.block = block;
-        if differs { Err(lane.differs()) } else { Ok(already_applied) }
+        lane.sift()
     }
 
     fn new_route(&mut self, file: &MarketFile, listing: Option<&Listing>) -> Result<Option<Route>> {
-        let (mut instrument, mut shard) = (Message::NO_INSTRUMENT, 0);
-        if let Some(listing) = listing {
+        let day = match file.day {
+            Day::Known(date) => Some(Timestamp::from_nanos(date.midnight_ns())),
+            Day::Continuous | Day::Unknown => None,
+        };
+        let mut route = Route {
+            instrument: Message::NO_INSTRUMENT,
+            shard: 0,
+            key: 0,
+            applied: 0,
+            opening: None,
+        };
+        let mut stored_day = None;
+        if let Some((listing, symbol)) =
+            listing.and_then(|listing| Some((listing, self.symbol_of(listing, day)?)))
+        {
             // A LOBSTER file has one instrument, and the symbol names it.
             if file.format() != Format::Lobster
-                && self.symbol.as_ref().is_some_and(|s| *s != listing.symbol)
+                && self.symbol.as_ref().is_some_and(|wanted| *wanted != symbol)
             {
                 return Ok(None);
             }
             self.found_symbol = true;
-            if !self.instruments.contains_key(listing) {
-                // The lowest free number, so that a feed that resumes numbers as it would have.
-                while !self.numbers.insert(self.lowest_free) {
-                    self.lowest_free += 1;
-                }
-                let instrument = self.lowest_free;
-                let (venue, symbol) = (listing.venue.parse()?, listing.symbol.parse()?);
-                self.unlisted
-                    .insert(instrument, Box::new(Instrument { instrument, venue, symbol }));
-                self.instruments.insert(
-                    listing.clone(),
-                    (instrument, Shards::index_of(instrument, self.shards)),
-                );
-            }
-            (instrument, shard) = self.instruments[listing];
+            let stored = self.instruments.get(&(listing.venue.clone(), symbol.clone())).copied();
+            (route.instrument, route.shard) =
+                stored.map_or_else(|| self.new_number(), |(row, shard)| (row.instrument, shard));
+            let mut row = Instrument::new(route.instrument, &listing.venue, &symbol)?;
+            (row.code, row.day, stored_day) =
+                (listing.code, day.into(), stored.and_then(|(row, _)| row.day.get()));
+            self.note(row, route.shard);
+            route.opening = Some(Box::new(row));
         }
-        let key = Bookmark::key(file.fingerprint, instrument);
-        Ok(Some(Route {
-            instrument,
-            shard,
-            key,
-            applied: self.bookmarks.get(&key).copied().unwrap_or(0),
-        }))
+        // The same content on another day is another file. A copy that has no date is the same.
+        let keys = [day, if day.is_some() { None } else { stored_day }]
+            .map(|day| Bookmark::key(file.fingerprint, day, route.instrument));
+        let known = keys.into_iter().find_map(|key| Some((key, *self.bookmarks.get(&key)?)));
+        (route.key, route.applied) = known.unwrap_or((keys[0], 0));
+        route.opening.take_if(|_| known.is_some());
+        Ok(Some(route))
+    }
+
+    fn symbol_of(&self, listing: &Listing, day: Option<Timestamp>) -> Option<String> {
+        let earlier = || self.symbols.get(&(listing.venue.clone(), day, listing.code));
+        Some(&listing.symbol).filter(|symbol| !symbol.is_empty()).or_else(earlier).cloned()
+    }
+
+    /// The lowest free number, so that a feed that resumes numbers as it would have, and its shard.
+    fn new_number(&mut self) -> (u32, usize) {
+        while !self.numbers.insert(self.lowest_free) {
+            self.lowest_free += 1;
+        }
+        (self.lowest_free, Shards::index_of(self.lowest_free, self.shards))
     }
 
     /// Sends the lane's block, which has been sifted and is not empty, as one block to each shard
     /// that it concerns.
+    #[inline]
     pub(super) fn send(&mut self, lane: &mut Lane, shards: &mut [Shard]) -> Result<()> {
-        let (block, place) = (std::mem::take(&mut lane.block), lane.place.word());
-        for message in &block {
-            let route = lane.route(message).expect("the block was sifted");
-            if !self.unlisted.is_empty()
-                && let Some(listing) = self.unlisted.remove(&route.instrument)
-            {
-                shards[route.shard].send(Work::List(listing))?;
+        let (place, time) = (lane.place.word(), lane.block[lane.block.len() - 1].time);
+        for message in &lane.block {
+            let route = lane.routes[slot(message)].as_mut().expect("the block was sifted");
+            let (shard, mut message) = (&mut shards[route.shard], *message);
+            if let Some(row) = route.opening.take() {
+                shard.send(Work::Open(row, lane.file.day))?;
             }
-            shards[route.shard]
-                .send(Work::Apply(Message { instrument: route.instrument, ..*message }))?;
-            if std::mem::replace(&mut route.applied, place) != place {
-                self.touched.push((route.shard, route.key));
+            message.instrument = route.instrument;
+            if message.instrument == Message::NO_INSTRUMENT {
+                message.action = of_no_instrument(message.action);
             }
+            let is_first = std::mem::replace(&mut route.applied, place) != place;
+            if lane.block.len() == 1 {
+                return shard.send(Work::Last(message, Bookmark { key: route.key, place }));
+            }
+            shard.send(Work::Apply(message))?;
+            self.touched.extend(is_first.then_some((route.shard, route.key)));
         }
-        let time = block[block.len() - 1].time;
         self.touched.sort_unstable();
         while let Some((shard, key)) = self.touched.pop() {
             let last = self.touched.last().is_none_or(|&(next, _)| next != shard);
@@ -201,7 +169,17 @@ impl Router {
                 Work::Mark(bookmark)
             })?;
         }
-        lane.block = block;
         Ok(())
+    }
+}
+
+/// With no stock to its name, a message can count as an unknown order, and add no row.
+fn of_no_instrument(action: Action) -> Action {
+    match action {
+        Action::Execute { id, size, .. } => Action::Reduce { id, size },
+        Action::Add { .. } | Action::Trade { .. } => {
+            Action::Skip("messages about a stock with no name")
+        }
+        other => other,
     }
 }

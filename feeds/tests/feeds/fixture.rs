@@ -1,14 +1,37 @@
-use std::io::Cursor;
+use std::io::{Cursor, Write};
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 
 use deltabus::{Book, Bus, Order, ReaderOptions, Replica, Side, Table};
 use deltabus_feeds::{
-    FileOptions, Instrument, MarketFile, Replay, ReplayOptions, Result, Summary, Trade,
+    Books, FileOptions, Instrument, MarketFile, Replay, ReplayOptions, Result, Summary, Trade,
+    TradingState, VenueBook,
 };
 use tempfile::TempDir;
 
 pub(crate) fn file(name: &str, content: impl Into<Vec<u8>>) -> Result<MarketFile> {
     MarketFile::from_reader(name, Cursor::new(content.into()), &FileOptions::default())
+}
+
+/// A file of real market data, unless there is none.
+pub(crate) fn path(name: &str) -> Option<PathBuf> {
+    let folder = std::env::var_os("DELTABUS_MARKET_DATA");
+    if folder.is_none() {
+        // Written past the harness, which hides what a passing test prints.
+        let notice = format!("skipped, since DELTABUS_MARKET_DATA is not set: {name}\n");
+        std::io::stderr().write_all(notice.as_bytes()).unwrap();
+    }
+    Some(PathBuf::from(folder?).join(name))
+}
+
+pub(crate) fn open(name: &str) -> Option<MarketFile> {
+    Some(MarketFile::open(path(name)?, &FileOptions::default()).unwrap())
+}
+
+pub(crate) fn strict() -> ReplayOptions {
+    let mut options = ReplayOptions::default();
+    options.strict = true;
+    options
 }
 
 pub(crate) fn limit(messages: u64) -> ReplayOptions {
@@ -66,6 +89,26 @@ impl Fixture {
         }
         books.sort();
         books
+    }
+
+    /// Every book as `SYMBOL@venue bids / asks`, with its state unless it trades, and if it is stale.
+    pub(crate) fn levels(&self) -> Vec<String> {
+        let books = Books::attach(&self.bus).unwrap();
+        let describe = |symbol: &str, book: VenueBook<'_>| {
+            let [bids, asks] = [Side::BID, Side::ASK].map(|side| {
+                book.levels
+                    .depth(side)
+                    .map(|l| format!(" {}x{}", l.price(), l.size()))
+                    .collect::<String>()
+            });
+            let state = if book.state == TradingState::TRADING { "" } else { book.state.as_str() };
+            let stale = if book.stale { "stale" } else { "" };
+            format!("{symbol}@{}{bids} /{asks} {state}{stale}", book.venue).trim_end().to_owned()
+        };
+        books
+            .symbols()
+            .flat_map(|symbol| books.venues(symbol).map(|book| describe(symbol, book)))
+            .collect()
     }
 
     /// The trades of `feed-0`, as `aggressor size@price #order`.

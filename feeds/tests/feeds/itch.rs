@@ -1,6 +1,6 @@
 use std::io::Write;
 
-use deltabus_feeds::Error;
+use deltabus_feeds::{Error, Instrument, Trade};
 
 use crate::fixture::{Fixture, Itch, file};
 
@@ -82,4 +82,35 @@ fn what_is_not_market_data_is_refused() {
             content.escape_ascii()
         );
     }
+}
+
+#[test]
+fn the_directory_halts_crosses_and_broken_trades_are_recorded() {
+    let (bus, mut itch, name) = (Fixture::new(), Itch::default(), b"S1      ");
+    itch.message(b'R', 1, &[name, b"QN", &100u32.to_be_bytes(), &[b'N'; 14]])
+        .message(
+            b'Q',
+            1,
+            &[&500u64.to_be_bytes(), name, &20_000u32.to_be_bytes(), &77u64.to_be_bytes(), b"O"],
+        )
+        .message(b'B', 1, &[&77u64.to_be_bytes()])
+        .message(b'H', 1, &[name, b"P LUDP"])
+        .message(b'h', 2, &[b"S2      ", b"QH"])
+        .message(b'h', 1, &[name, b"BT"]);
+    assert_eq!(bus.feed(file("day", itch.0).unwrap()).unwrap().trades, 1);
+    assert_eq!(bus.levels(), ["S1@XNAS / paused", "S2@XNAS / halted"]);
+    let (mut replica, mut seen) = (bus.bus.replica("feed-0").unwrap(), Vec::new());
+    let (trades, instruments) = (
+        replica.event_stream::<Trade>("trades").unwrap(),
+        replica.table::<Instrument>("instruments").unwrap(),
+    );
+    replica
+        .poll(|block| {
+            seen.extend(block.events(trades).map(|t| format!("{:?} {} {}", t.kind, t.id, t.size)));
+        })
+        .unwrap();
+    assert_eq!(
+        (seen, replica.rows(instruments).get(&0).unwrap().round_lot),
+        (vec!["cross 77 500".into(), "broken 77 0".into()], 100)
+    );
 }

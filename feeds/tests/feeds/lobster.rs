@@ -38,7 +38,7 @@ fn a_bad_row_is_an_error_that_names_its_line_and_cause() {
         ("34206,9,14,100,310400,1", "the type is 9"),
         ("34206,1,14,100,310400,0", "direction"),
         ("99999,1,14,100,310400,1", "time of day"),
-        ("34206,1,14", "six columns"),
+        ("34206,1,14", "the direction is missing"),
         (&"9".repeat(5_000), "over 4 KiB"),
     ] {
         let error = Fixture::new().feed(file(NAME, format!("{ROWS}{row}\n")).unwrap()).unwrap_err();

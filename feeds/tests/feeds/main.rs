@@ -1,9 +1,14 @@
 //! Feeds through the public interface. Books are always read from a replica.
 
+mod capture;
 mod databento;
+mod days;
 mod fixture;
 mod itch;
 mod lobster;
+mod oracle;
 mod real_data;
 mod replay;
 mod simulator;
+mod tardis;
+mod text;

@@ -1,27 +1,12 @@
 //! Exchange data with known answers, from the folder that `DELTABUS_MARKET_DATA` names.
 
-use std::io::Write;
-use std::path::PathBuf;
-use std::{env, fs};
+use std::collections::HashMap;
+use std::fs;
 
-use deltabus::{Book, Decimal, Order, Side, WideDecimal};
-use deltabus_feeds::{Action, FileOptions, Market, MarketFile, Summary, Trade};
+use deltabus::{Book, Decimal, Order, ReaderOptions, Side, Start, WideDecimal};
+use deltabus_feeds::{Action, Books, FileOptions, Market, MarketFile, Summary, Trade};
 
-use crate::fixture::{Fixture, file, limit};
-
-fn path(name: &str) -> Option<PathBuf> {
-    let folder = env::var_os("DELTABUS_MARKET_DATA");
-    if folder.is_none() {
-        // Written past the harness, which hides what a passing test prints.
-        let notice = format!("skipped, since DELTABUS_MARKET_DATA is not set: {name}\n");
-        std::io::stderr().write_all(notice.as_bytes()).unwrap();
-    }
-    Some(PathBuf::from(folder?).join(name))
-}
-
-fn open(name: &str) -> Option<MarketFile> {
-    Some(MarketFile::open(path(name)?, &FileOptions::default()).unwrap())
-}
+use crate::fixture::{Fixture, file, limit, open, path};
 
 /// The count of orders, the counts of levels, and the best bid and ask.
 fn outline(bus: &Fixture) -> String {
@@ -209,4 +194,137 @@ fn lobster_messages_give_each_row_of_the_orderbook_file() {
         previous = Some(row);
     }
     assert_eq!(compared, 2 * 999);
+}
+
+#[test]
+fn a_second_snapshot_of_esh4_replaces_the_first_book() {
+    let Some(path) = path("dbn/esh4-glbx-mdp3-20231225.mbo.dbn.zst") else { return };
+    let (bus, mut content) =
+        (Fixture::new(), zstd::decode_all(fs::File::open(path).unwrap()).unwrap());
+    bus.feed(file("first", content.clone()).unwrap()).unwrap();
+    let first = bus.books();
+    // Another start time in the metadata makes it another file.
+    content[26] ^= 1;
+    let summary = bus.feed(file("second", content).unwrap()).unwrap();
+    assert_eq!(
+        (summary.messages, summary.books_replaced, summary.duplicate_orders),
+        (68_792, 1, 0)
+    );
+    assert!(bus.books() == first);
+}
+
+#[test]
+fn dbn_of_every_version_is_read_and_other_schemas_are_refused() {
+    for version in 1..=3 {
+        let Some(file) = open(&format!("dbn/test_data.mbo.v{version}.dbn.zst")) else { return };
+        let bus = Fixture::new();
+        assert_eq!((bus.feed(file).unwrap().messages, bus.books()), (2, vec!["ESH1 ".into()]));
+    }
+    let other =
+        MarketFile::open(path("dbn/test_data.mbp-1.v3.dbn.zst").unwrap(), &FileOptions::default());
+    assert!(other.unwrap_err().to_string().contains("the schema is mbp-1"));
+    let other = MarketFile::open(
+        path("dbn/ARL_2025-07-17_head_mbp10.csv").unwrap(),
+        &FileOptions::default(),
+    );
+    let error = other.and_then(|other| Fixture::new().feed(other)).unwrap_err();
+    assert!(error.to_string().contains("ask for mbo"), "{error}");
+}
+
+#[test]
+fn a_cut_off_day_gives_its_whole_messages_and_the_byte_of_the_cut() {
+    let Some(mut file) = open("itch/day_head_4096_truncated.itch") else { return };
+    let (mut block, mut blocks) = (Vec::new(), 0);
+    let error = loop {
+        match file.next_block(&mut block) {
+            Ok(more) => blocks += more.then_some(1).unwrap(),
+            Err(error) => break error.to_string(),
+        }
+    };
+    assert!(blocks == 101 && error.contains("byte 4081: the file is cut off"), "{blocks}: {error}");
+}
+
+#[test]
+fn arl_gives_the_vendors_own_ten_levels_after_every_sequence() {
+    let Some(mut file) = open("dbn/ARL_2025-07-17_head_mbo.csv") else { return };
+    let [orders, levels] = ["mbo", "mbp10"].map(|schema| {
+        fs::read_to_string(path(&format!("dbn/ARL_2025-07-17_head_{schema}.csv")).unwrap()).unwrap()
+    });
+    let rows = |text: &str| -> Vec<Vec<String>> {
+        text.lines().skip(1).map(|line| line.split(',').map(String::from).collect()).collect()
+    };
+    let (orders, known): (_, HashMap<_, _>) =
+        (rows(&orders), rows(&levels).into_iter().map(|row| (row[13].clone(), row)).collect());
+    let (mut messages, mut block) = (Vec::new(), Vec::new());
+    while file.next_block(&mut block).unwrap() {
+        messages.append(&mut block);
+    }
+    assert_eq!(messages.len(), orders.len());
+
+    let bus = Fixture::new();
+    let mut writer = bus.bus.writer("p").unwrap();
+    let market = Market::declare(&mut writer, 0).unwrap();
+    let ((mut replica, table), mut expected) = (bus.replica("p"), &known["0"]);
+    for sequence in orders.chunk_by(|a, b| a[13] == b[13]) {
+        let mut own = messages.drain(..sequence.len());
+        writer
+            .block(|block| own.try_for_each(|m| market.apply(block, &m, &mut Summary::default())))
+            .unwrap();
+        replica.catch_up().unwrap();
+        expected = known.get(&sequence[0][13]).unwrap_or(expected);
+        for (side, first) in [(Side::BID, 14), (Side::ASK, 17)] {
+            let ours = replica
+                .rows(table)
+                .book(0)
+                .depth(side)
+                .take(10)
+                .map(|level| (level.price(), level.size(), level.orders()));
+            let cells = (0..10)
+                .map(|rank| &expected[first + 6 * rank..])
+                .filter(|cells| !cells[0].is_empty());
+            let theirs = cells
+                .map(|c| (c[0].parse().unwrap(), c[1].parse().unwrap(), c[2].parse().unwrap()));
+            assert_eq!(ours.collect::<Vec<_>>(), theirs.collect::<Vec<_>>(), "{:?}", sequence[0]);
+        }
+    }
+}
+
+#[test]
+fn every_one_of_krakens_checksums_holds() {
+    let Some(file) = open("l2/kraken_2021-04-17_incremental_book_L2.csv") else { return };
+    let (bus, mut options) = (Fixture::new(), deltabus_feeds::ReplayOptions::default());
+    options.partitions = Some(3);
+    bus.feed_with(vec![file], options).unwrap();
+    let checksums =
+        fs::read_to_string(path("l2/kraken_2021-04-17_checksums.csv").unwrap()).unwrap();
+    let from_start = |_: &str| Ok(Some(ReaderOptions::default().start(Start::Beginning)));
+    let (mut books, mut seen) =
+        (Books::attach_with(&bus.bus, from_start).unwrap(), HashMap::<_, Vec<_>>::new());
+    let note = |books: &Books, symbol: &str| {
+        let book = books.venues(symbol).next().unwrap();
+        let top =
+            [Side::ASK, Side::BID].map(|side| book.levels.depth(side).take(10).collect::<Vec<_>>());
+        seen.entry(symbol.to_owned())
+            .or_default()
+            .push((book.time.as_nanos() / 1_000, top.concat()));
+    };
+    books.poll(usize::MAX, note).unwrap();
+    for line in checksums.lines().skip(1) {
+        let (symbol, numbers) = line.split_once(',').unwrap();
+        let numbers: Vec<i64> = numbers.split(',').map(|number| number.parse().unwrap()).collect();
+        let (_, top) = seen[symbol].iter().rfind(|(time, _)| *time <= numbers[0]).unwrap();
+        let digits = top.iter().map(|level| {
+            let (price, size) = (
+                level.price().to_units(numbers[1] as u32),
+                level.size().to_units(numbers[2] as u32),
+            );
+            format!("{}{}", price.unwrap(), size.unwrap())
+        });
+        assert_eq!(
+            i64::from(crc32fast::hash(digits.collect::<String>().as_bytes())),
+            numbers[3],
+            "{line}"
+        );
+    }
+    assert_eq!(checksums.lines().skip(1).count(), 4_269);
 }

@@ -1,0 +1,34 @@
+//! What a command that follows a bus looks at now and then.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use crate::output;
+
+const INTERVAL: Duration = Duration::from_millis(100);
+
+pub(crate) struct Survey {
+    last: Instant,
+    dead: HashSet<String>,
+}
+
+impl Survey {
+    pub(crate) fn new() -> Self {
+        Self { last: Instant::now(), dead: HashSet::new() }
+    }
+
+    /// Whether it is time to look for new partitions and dead writers.
+    pub(crate) fn is_due(&self) -> bool {
+        self.last.elapsed() >= INTERVAL
+    }
+
+    /// Ends a survey, with a warning for each partition whose writer has died since the last.
+    pub(crate) fn report(&mut self, dead: Vec<&str>) {
+        for partition in dead.iter().filter(|&&partition| !self.dead.contains(partition)) {
+            output::note(format!(
+                "warning: the writer of {partition} has died; waiting for the next"
+            ));
+        }
+        (self.dead, self.last) = (dead.into_iter().map(String::from).collect(), Instant::now());
+    }
+}

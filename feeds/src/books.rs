@@ -1,0 +1,313 @@
+//! The books of a whole bus, by symbol.
+
+use std::collections::{BTreeMap, HashMap};
+
+use deltabus::{
+    AppliedBlock, Book, Bus, Consolidated, Error, Level, Order, PriceLevel, ReaderOptions, Replica,
+    ReplicaSet, Result, Row, Start, Table, Timestamp,
+};
+
+use crate::{Instrument, TradingState};
+
+const TABLES: [&str; 3] = ["orders", "levels", "instruments"];
+const POLL_LIMIT: usize = 1 << 10;
+
+/// Replicas of every partition that has the table `orders` or `levels`, read by symbol.
+///
+/// ```
+/// use std::io::Cursor;
+/// use std::ops::ControlFlow;
+/// use deltabus_feeds::{Books, FileOptions, MarketFile, Replay, ReplayOptions};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = deltabus::Bus::open(scratch.path())?;
+///
+/// let mut books = Books::attach(&bus)?;
+/// let rows = "exchange,symbol,local_timestamp,is_snapshot,side,price,amount
+///     east,BTC,1,true,bid,100,2
+///     west,BTC,2,true,bid,100,3
+///     west,BTC,3,false,bid,99,1";
+/// let file = MarketFile::from_reader("rows", Cursor::new(rows), &FileOptions::default())?;
+/// Replay::new(vec![file], ReplayOptions::default())?.run(&bus, |_| ControlFlow::Continue(()))?;
+///
+/// books.discover()?;
+/// let mut sizes = Vec::new();
+/// books.poll_tops(|_symbol, top| sizes.push(top.bid.unwrap().size()))?;
+/// assert_eq!(sizes, [2.into(), 5.into()]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Books {
+    bus: Bus,
+    replicas: ReplicaSet,
+    /// One for each replica.
+    parts: Vec<Part>,
+    /// Each symbol's venues, in order, with the part and the number of its instrument there.
+    venues: BTreeMap<String, Vec<(String, usize, u32)>>,
+    tops: HashMap<String, Top>,
+    touched: Vec<u32>,
+}
+
+#[derive(Debug, Default)]
+struct Part {
+    name: String,
+    orders: Option<Table<Order>>,
+    levels: Option<Table<PriceLevel>>,
+    instruments: Option<Table<Instrument>>,
+    /// How many tables the replica had when those were looked for.
+    tables: usize,
+    symbols: HashMap<u32, String>,
+}
+
+/// The best bid and ask of a symbol across its venues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Top {
+    /// The highest bid, summed over the venues that have it.
+    pub bid: Option<Level>,
+    /// The lowest ask, likewise.
+    pub ask: Option<Level>,
+}
+
+/// A symbol's book at one venue.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct VenueBook<'a> {
+    /// The venue. An instrument that `instruments` does not list has its partition's name here, and
+    /// its number for a symbol.
+    pub venue: &'a str,
+    /// The price levels.
+    pub levels: Book<'a, PriceLevel>,
+    /// The same book with its queues, if it is one of orders.
+    pub orders: Option<Book<'a, Order>>,
+    /// Whether it trades.
+    pub state: TradingState,
+    /// Whether messages have been missed.
+    pub stale: bool,
+    /// The commit time of the last block of its partition that has been applied.
+    pub time: Timestamp,
+}
+
+impl Books {
+    /// Attaches to the partitions that there are, with their books as they are now.
+    pub fn attach(bus: &Bus) -> Result<Self> {
+        Self::attach_with(bus, |_| Ok(Some(ReaderOptions::default().start(Start::Now))))
+    }
+
+    /// The same, with each partition's own options, or `None` to leave it out for now.
+    pub fn attach_with(
+        bus: &Bus,
+        options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
+    ) -> Result<Self> {
+        let mut books = Self {
+            bus: bus.clone(),
+            replicas: ReplicaSet::default(),
+            parts: Vec::new(),
+            venues: BTreeMap::new(),
+            tops: HashMap::new(),
+            touched: Vec::new(),
+        };
+        books.discover_with(options)?;
+        books.tops = books.symbols().map(|symbol| (symbol.into(), books.top(symbol))).collect();
+        Ok(books)
+    }
+
+    /// Attaches to the partitions that have appeared since, from their start. This makes system
+    /// calls, so call it now and then.
+    pub fn discover(&mut self) -> Result<()> {
+        self.discover_with(|_| {
+            Ok(Some(ReaderOptions::default().name("books").frugal().start(Start::Oldest)))
+        })
+    }
+
+    fn discover_with(
+        &mut self,
+        mut options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
+    ) -> Result<()> {
+        for name in self.bus.partitions()? {
+            if self.parts.iter().all(|part| part.name != name)
+                && self.bus.tables(&name)?.iter().any(|table| TABLES[..2].contains(&table.name()))
+                && let Some(options) = options(&name)?
+            {
+                let mut replica = self.bus.replica_with(&name, &options.tables(TABLES))?;
+                let mut part = Part { name, ..Part::default() };
+                part.find_tables(&mut replica)?;
+                let instruments = part.instruments(&replica);
+                self.parts.push(part);
+                let index = self.replicas.push(replica);
+                instruments.into_iter().for_each(|instrument| self.name(index, instrument));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies the blocks that are published, up to `limit`, in order of commit time across
+    /// partitions. After each it calls `changed` with every symbol that the block concerns. It tells
+    /// how many blocks there were, and never waits.
+    pub fn poll(&mut self, limit: usize, mut changed: impl FnMut(&Self, &str)) -> Result<usize> {
+        for count in 0..limit {
+            let Some(index) = self.replicas.earliest()? else { return Ok(count) };
+            let (replica, part) = (&mut self.replicas[index], &mut self.parts[index]);
+            let mut touched = std::mem::take(&mut self.touched);
+            replica.poll_up_to(1, |block| part.touched_by(block, &mut touched))?;
+            if replica.tables().len() != part.tables {
+                part.find_tables(replica)?;
+            }
+            touched.sort_unstable();
+            touched.dedup();
+            touched.iter().for_each(|&instrument| self.name(index, instrument));
+            touched
+                .drain(..)
+                .for_each(|instrument| changed(self, &self.parts[index].symbols[&instrument]));
+            self.touched = touched;
+        }
+        Ok(limit)
+    }
+
+    /// The same for up to 1,024 blocks, but it calls `changed` only when the price or the size of a
+    /// symbol's best bid or ask has changed.
+    pub fn poll_tops(&mut self, mut changed: impl FnMut(&str, Top)) -> Result<usize> {
+        let mut tops = std::mem::take(&mut self.tops);
+        let key = |top: Top| {
+            [top.bid, top.ask].map(|level| level.map(|level| (level.price(), level.size())))
+        };
+        let polled = self.poll(POLL_LIMIT, |books, symbol| {
+            let top = books.top(symbol);
+            let before = match tops.get_mut(symbol) {
+                Some(known) => std::mem::replace(known, top),
+                None => tops.insert(symbol.into(), top).unwrap_or_default(),
+            };
+            if key(before) != key(top) {
+                changed(symbol, top);
+            }
+        });
+        self.tops = tops;
+        polled
+    }
+
+    /// The symbols that are listed or have had a book, in order.
+    pub fn symbols(&self) -> impl Iterator<Item = &str> {
+        self.venues.keys().map(String::as_str)
+    }
+
+    /// A symbol's book at each of its venues, in order of their names.
+    pub fn venues(&self, symbol: &str) -> impl Iterator<Item = VenueBook<'_>> {
+        self.venues.get(symbol).into_iter().flatten().filter_map(|(venue, index, instrument)| {
+            let (part, replica) = (&self.parts[*index], &self.replicas[*index]);
+            let levels = part.levels.map(|table| replica.rows(table).book(*instrument));
+            let has_levels =
+                levels.is_some_and(|book| book.best_bid().or(book.best_ask()).is_some());
+            let orders = part
+                .orders
+                .filter(|_| !has_levels)
+                .map(|table| replica.rows(table).book(*instrument));
+            let row = part.listing(replica, *instrument);
+            Some(VenueBook {
+                venue,
+                levels: orders.map(Book::by_price).or(levels)?,
+                orders,
+                state: row.map_or(TradingState::TRADING, |row| row.state),
+                stale: row.is_some_and(|row| row.stale.get()),
+                time: replica.time(),
+            })
+        })
+    }
+
+    /// A symbol's books as one.
+    pub fn consolidated(&self, symbol: &str) -> Consolidated<'_, &str> {
+        self.venues(symbol)
+            .fold(Consolidated::default(), |all, book| all.with(book.venue, book.levels))
+    }
+
+    /// The replicas, for their positions.
+    pub fn replicas(&self) -> &[Replica] {
+        &self.replicas
+    }
+
+    /// The partitions whose writer has died. This makes system calls.
+    pub fn dead_writers(&mut self) -> Result<Vec<&str>> {
+        Ok(self
+            .replicas
+            .dead_writers()?
+            .into_iter()
+            .map(|index| self.parts[index].name.as_str())
+            .collect())
+    }
+
+    fn top(&self, symbol: &str) -> Top {
+        let book = self.consolidated(symbol);
+        Top { bid: book.best_bid(), ask: book.best_ask() }
+    }
+
+    /// Files an instrument under its symbol, if that is new. One that has been delisted keeps its last.
+    fn name(&mut self, index: usize, instrument: u32) {
+        let part = &mut self.parts[index];
+        let (row, known) =
+            (part.listing(&self.replicas[index], instrument), part.symbols.get(&instrument));
+        if known.is_some_and(|known| row.is_none_or(|row| row.symbol.as_str() == known)) {
+            return;
+        }
+        let (symbol, venue) = row.map_or_else(
+            || (instrument.to_string(), part.name.clone()),
+            |row| (row.symbol.to_string(), row.venue.to_string()),
+        );
+        if let Some(old) = part.symbols.insert(instrument, symbol.clone()) {
+            self.venues
+                .entry(old)
+                .or_default()
+                .retain(|&(_, part, number)| (part, number) != (index, instrument));
+            self.venues.retain(|_, venues| !venues.is_empty());
+        }
+        let venues = self.venues.entry(symbol).or_default();
+        venues.push((venue, index, instrument));
+        venues.sort_unstable();
+    }
+}
+
+impl Part {
+    fn find_tables(&mut self, replica: &mut Replica) -> Result<()> {
+        /// A table of this name may be someone's own, with other rows.
+        fn find<R: Row>(replica: &mut Replica, name: &str) -> Result<Option<Table<R>>> {
+            match replica.table(name) {
+                Err(Error::NoSuchTable { .. }) => Ok(None),
+                Err(Error::WrongRowType { .. }) if name != TABLES[0] => Ok(None),
+                found => found.map(Some),
+            }
+        }
+        (self.orders, self.levels) = (find(replica, TABLES[0])?, find(replica, TABLES[1])?);
+        (self.instruments, self.tables) = (find(replica, TABLES[2])?, replica.tables().len());
+        Ok(())
+    }
+
+    fn listing(&self, replica: &Replica, instrument: u32) -> Option<Instrument> {
+        replica.rows(self.instruments?).get(&instrument)
+    }
+
+    /// Those that are listed or have a book.
+    fn instruments(&self, replica: &Replica) -> Vec<u32> {
+        let listed = self.instruments.into_iter().flat_map(|table| replica.rows(table).iter());
+        let orders = self.orders.into_iter().flat_map(|table| replica.rows(table).instruments());
+        let levels = self.levels.into_iter().flat_map(|table| replica.rows(table).instruments());
+        listed.map(|row| row.instrument).chain(orders).chain(levels).collect()
+    }
+
+    fn touched_by(&self, block: AppliedBlock<'_>, touched: &mut Vec<u32>) {
+        self.note(block, self.orders, |order| order.instrument, touched);
+        self.note(block, self.levels, |level| level.instrument, touched);
+        self.note(block, self.instruments, |row| row.instrument, touched);
+    }
+
+    fn note<R: Row>(
+        &self,
+        block: AppliedBlock<'_>,
+        table: Option<Table<R>>,
+        instrument: fn(R) -> u32,
+        touched: &mut Vec<u32>,
+    ) {
+        for delta in table.into_iter().flat_map(|table| block.deltas(table)) {
+            match delta.new().or(delta.old()) {
+                Some(row) => touched.push(instrument(row)),
+                None => touched.extend(self.symbols.keys()),
+            }
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! What each ITCH message means.
+//!
+//! Every message starts with its type, a stock locate code, a tracking number and six bytes of
+//! nanoseconds since midnight. Numbers are big-endian.
+
+use deltabus::{Decimal, Side, Timestamp};
+
+use crate::file::listings::Listings;
+use crate::{Action, Message, TradeKind, TradingState};
+
+const VENUE: &str = "XNAS";
+const HEADER_BYTES: usize = 11;
+pub(super) const DAY_NS: u64 = 86_400_000_000_000;
+
+/// The length of each type of message.
+#[inline]
+pub(super) fn length_of(kind: u8) -> Option<usize> {
+    Some(match kind {
+        b'S' | b'W' => 12,
+        b'B' | b'D' => 19,
+        b'N' | b'Y' => 20,
+        b'h' => 21,
+        b'X' => 23,
+        b'H' => 25,
+        b'L' => 26,
+        b'K' => 28,
+        b'E' => 31,
+        b'J' | b'U' | b'V' => 35,
+        b'A' | b'C' => 36,
+        b'R' => 39,
+        b'F' | b'Q' => 40,
+        b'P' => 44,
+        b'O' => 48,
+        b'I' => 50,
+        _ => return None,
+    })
+}
+
+/// Whether a message of this type can have this length. A later version of it may be longer.
+#[inline]
+pub(super) fn can_have(kind: u8, length: usize) -> bool {
+    length >= length_of(kind).unwrap_or(1) && kind.is_ascii_graphic()
+}
+
+#[inline(always)]
+pub(super) fn number(bytes: &[u8]) -> u64 {
+    let mut word = [0; 8];
+    word[8 - bytes.len()..].copy_from_slice(bytes);
+    u64::from_be_bytes(word)
+}
+
+#[derive(Clone, Copy)]
+struct Stock {
+    /// As the file pads it. All zeros if the file has not named it.
+    name: [u8; 8],
+    instrument: u32,
+}
+
+/// Turns a file's messages into ours, and knows its stocks.
+pub(super) struct Decoder {
+    pub(super) midnight_ns: i64,
+    /// By stock locate code.
+    stocks: Vec<Option<Stock>>,
+    /// Whether the start of the day has been read, so that every book starts empty.
+    has_start: bool,
+    has_gap: bool,
+    time: Timestamp,
+}
+
+impl Decoder {
+    pub(super) fn new(midnight_ns: i64) -> Self {
+        let (stocks, time) = (vec![None; 1 << 16], Timestamp::from_nanos(midnight_ns));
+        Self { midnight_ns, stocks, has_start: false, has_gap: false, time }
+    }
+
+    /// Adds a message that [`can_have`] its length to `block`, after what it implies.
+    #[inline]
+    pub(super) fn decode(
+        &mut self,
+        message: &[u8],
+        origin: u64,
+        block: &mut Vec<Message>,
+        listings: &mut Listings,
+    ) {
+        let (mut what, mut name_at) = (Action::Skip("messages of an unknown type"), None);
+        let mut code = 0;
+        if length_of(message[0]).is_some() {
+            let time_of_day = number(&message[5..HEADER_BYTES]).min(DAY_NS);
+            self.time = Timestamp::from_nanos(self.midnight_ns + time_of_day as i64);
+            (code, (what, name_at)) = (number(&message[1..3]) as usize, action(message));
+        }
+        if message[0] == b'S' && message[HEADER_BYTES] == b'O' {
+            self.stocks.fill(None);
+            (self.has_start, self.has_gap) = (true, false);
+        }
+        let name = name_at.and_then(|at| message[at..].first_chunk().copied());
+        let instrument = match self.stocks[code] {
+            _ if name.is_none()
+                && matches!(what, Action::Skip(_))
+                && (code == 0 || self.stocks[code].is_none()) =>
+            {
+                Message::NO_INSTRUMENT
+            }
+            Some(stock) if name.is_none_or(|name| name == stock.name) => stock.instrument,
+            _ => self.meet(code, name, origin, block, listings),
+        };
+        block.push(Message { time: self.time, instrument, action: what, origin });
+    }
+
+    /// Takes note of a code that is new, or has a new name.
+    #[cold]
+    fn meet(
+        &mut self,
+        code: usize,
+        name: Option<[u8; 8]>,
+        origin: u64,
+        block: &mut Vec<Message>,
+        listings: &mut Listings,
+    ) -> u32 {
+        if name.is_none() && self.has_start {
+            return Message::NO_INSTRUMENT;
+        }
+        let (name, known) = (name.unwrap_or_default(), listings.all.len());
+        let symbol = String::from_utf8_lossy(&name).replace('\0', " ");
+        let instrument = listings.number(VENUE, symbol.trim_end(), code as u32);
+        // Some tools give every stock the same code, so a name may well come back.
+        let is_new = instrument as usize == known || self.stocks[code].is_none();
+        self.stocks[code] = Some(Stock { name, instrument });
+        for (action, is_due) in
+            [(Action::Restart, self.has_start && is_new), (Action::Stale, self.has_gap)]
+        {
+            block.extend(is_due.then_some(Message { time: self.time, instrument, action, origin }));
+        }
+        instrument
+    }
+
+    /// Adds a gap to `block`, and marks every stock stale.
+    pub(super) fn gap(&mut self, first: u64, last: u64, origin: u64, block: &mut Vec<Message>) {
+        let message = |instrument, action| Message { time: self.time, instrument, action, origin };
+        block.push(message(Message::NO_INSTRUMENT, Action::Gap { first, last }));
+        if !std::mem::replace(&mut self.has_gap, true) {
+            block.extend(
+                self.stocks.iter().flatten().map(|stock| message(stock.instrument, Action::Stale)),
+            );
+        }
+    }
+}
+
+/// What a message of a known length does, and where it names its stock.
+#[inline]
+fn action(message: &[u8]) -> (Action, Option<usize>) {
+    let id = |at: usize| number(&message[at..at + 8]);
+    let count = |at: usize| number(&message[at..at + 4]) as u32;
+    let size = |at: usize| Decimal::from(count(at));
+    let price = |at: usize| Decimal::new(count(at).into(), 4).expect("32 bits fit");
+    let aggressor = Side::NONE;
+    let execute =
+        |price| Action::Execute { id: id(11), size: size(19), price, aggressor, trade: id(23) };
+    let trade = |kind, price, size, trade| Action::Trade { kind, price, size, aggressor, trade };
+    let state = |code| match code {
+        b'T' => Action::State(TradingState::TRADING),
+        b'H' => Action::State(TradingState::HALTED),
+        b'P' => Action::State(TradingState::PAUSED),
+        b'Q' => Action::State(TradingState::QUOTING),
+        _ => Action::Skip("unknown trading states"),
+    };
+    match message[0] {
+        b'A' | b'F' => {
+            let add = |side| Action::Add { id: id(11), side, price: price(32), size: size(20) };
+            match message[19] {
+                b'B' => (add(Side::BID), Some(24)),
+                b'S' => (add(Side::ASK), Some(24)),
+                _ => (Action::Skip("orders on an unknown side"), Some(24)),
+            }
+        }
+        b'E' => (execute(None), None),
+        // An execution that is not printable is counted in a later cross trade.
+        b'C' if message[31] == b'N' => (Action::Reduce { id: id(11), size: size(19) }, None),
+        b'C' => (execute(Some(price(32))), None),
+        b'X' => (Action::Reduce { id: id(11), size: size(19) }, None),
+        b'D' => (Action::Delete { id: id(11) }, None),
+        b'U' => {
+            (Action::Replace { id: id(11), new_id: id(19), size: size(27), price: price(31) }, None)
+        }
+        // Its side is always 'B', whoever rested.
+        b'P' => (trade(TradeKind::HIDDEN, price(32), size(20), id(36)), Some(24)),
+        b'Q' => match id(11).try_into().ok().and_then(|shares| Decimal::new(shares, 0)) {
+            Some(size) if size.is_positive() => {
+                (trade(TradeKind::CROSS, price(27), size, id(31)), Some(19))
+            }
+            _ => (Action::Skip("crosses with no shares"), Some(19)),
+        },
+        b'B' => (trade(TradeKind::BROKEN, Decimal::ZERO, Decimal::ZERO, id(11)), None),
+        b'R' => (Action::List { round_lot: count(21) }, Some(11)),
+        b'H' => (state(message[19]), Some(11)),
+        // An operational halt concerns one of Nasdaq's markets, and `Q` is this one.
+        b'h' if message[19] == b'Q' => (state(message[20]), Some(11)),
+        _ => (Action::Skip("market and stock notices"), None),
+    }
+}

@@ -1,0 +1,215 @@
+//! One line, as cells, and the values in them.
+
+use std::ops::Range;
+
+use deltabus::{Decimal, Timestamp, WideDecimal};
+
+use super::Outline;
+use super::number::Notation;
+use crate::file::parser::{CUT_OFF, Fault};
+
+/// Above this, a float cannot hold every whole number.
+const EXACT_IN_A_FLOAT: u64 = 1 << 53;
+
+/// Its columns are numbered as the format lists them, wherever the file has them.
+#[derive(Default)]
+pub(in crate::file) struct Row {
+    pub(in crate::file) line: u64,
+    /// Where the line starts, if the file ends inside it.
+    pub(super) cut_at: Option<u64>,
+    pub(super) text: String,
+    cells: Vec<Range<usize>>,
+    /// Each column's name, and its cell if the file has it.
+    columns: Vec<(&'static str, Option<usize>)>,
+    notation: Notation,
+}
+
+impl Row {
+    pub(super) fn new(outline: &Outline) -> Self {
+        Self { columns: outline.columns.clone(), ..Self::default() }
+    }
+
+    /// Cuts the text into cells, less their quotes and the spaces around them.
+    pub(super) fn split(&mut self, delimiter: char) -> Result<(), String> {
+        let is_padding = |c: char| c.is_whitespace() && (c != delimiter || c == ' ');
+        let end = self.text.len();
+        let mut rest = self.text.as_str();
+        self.cells.clear();
+        loop {
+            rest = rest.trim_start_matches(is_padding);
+            // A formula is how a spreadsheet is made to keep a long id.
+            let quoted = ["\"", "=\"", "'"]
+                .iter()
+                .find_map(|open| Some((rest.strip_prefix(open)?, &open[open.len() - 1..])));
+            let closed = quoted.and_then(|(inside, quote)| Some((inside, closing(inside, quote)?)));
+            let (cell, after) = match (closed, quoted) {
+                (Some((inside, at)), _) => (&inside[..at], &inside[at + 1..]),
+                (None, Some((_, "\""))) => return Err("a quote is not closed".into()),
+                _ => rest.split_at(rest.find(delimiter).unwrap_or(rest.len())),
+            };
+            let stop = end - after.len() - usize::from(closed.is_some());
+            let cell = cell.trim_start();
+            self.cells.push(stop - cell.len()..stop - cell.len() + cell.trim_end().len());
+            let after = after.trim_start_matches(|c| c != delimiter && is_padding(c));
+            match after.strip_prefix(delimiter) {
+                Some(next) => rest = next,
+                None if after.is_empty() => return Ok(()),
+                None => return Err("text follows a closing quote".into()),
+            }
+        }
+    }
+
+    /// The cells up to the last that is not empty.
+    pub(in crate::file) fn len(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub(super) fn cells(&self) -> impl Iterator<Item = &str> {
+        self.cells[..self.len()].iter().map(|cell| &self.text[cell.clone()])
+    }
+
+    pub(super) fn columns(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Whether the file has the column.
+    pub(in crate::file) fn has(&self, column: usize) -> bool {
+        self.columns[column].1.is_some()
+    }
+
+    /// Whether the cell has all that it had, even if the file is cut off.
+    pub(super) fn is_whole(&self, column: usize) -> bool {
+        self.cut_at.is_none()
+            || self.columns[column].1.is_some_and(|cell| cell + 1 < self.cells.len())
+    }
+
+    pub(in crate::file) fn text(&self, column: usize) -> &str {
+        let cell = self.columns[column].1.and_then(|cell| self.cells.get(cell));
+        cell.map_or("", |cell| &self.text[cell.clone()])
+    }
+
+    pub(in crate::file) fn is_null(&self, column: usize) -> bool {
+        ["", "nan", "na", "n/a", "null", "none"]
+            .iter()
+            .any(|null| self.text(column).eq_ignore_ascii_case(null))
+    }
+
+    /// The value of the first of `words` that the cell is, in any letter case.
+    pub(in crate::file) fn word<T: Copy>(
+        &self,
+        column: usize,
+        words: &[(&str, T)],
+    ) -> Result<T, String> {
+        let found = words.iter().find(|(word, _)| self.text(column).eq_ignore_ascii_case(word));
+        found.map(|&(_, value)| value).ok_or_else(|| {
+            self.complain(column, &format!("is not {} or {}", words[0].0, words[1].0))
+        })
+    }
+
+    pub(in crate::file) fn name(&self, column: usize) -> Result<&str, String> {
+        let name = self.text(column);
+        let is_sound = !name.is_empty() && !name.contains([char::REPLACEMENT_CHARACTER, '\0']);
+        if is_sound { Ok(name) } else { Err(self.complain(column, "is not UTF-8 text")) }
+    }
+
+    pub(in crate::file) fn number(&self, column: usize) -> Result<WideDecimal, String> {
+        self.notation.read(self.text(column), false).map_err(|cause| self.complain(column, cause))
+    }
+
+    pub(in crate::file) fn decimal(&self, column: usize) -> Result<Decimal, String> {
+        self.narrow(column, Some(self.number(column)?))
+    }
+
+    /// The column's `number` in eight bytes. It is never rounded.
+    pub(in crate::file) fn narrow(
+        &self,
+        column: usize,
+        number: Option<WideDecimal>,
+    ) -> Result<Decimal, String> {
+        let too_long = || {
+            self.complain(
+                column,
+                "has over 17 digits, or over 15 after the point, and is not rounded",
+            )
+        };
+        number.and_then(WideDecimal::to_decimal).ok_or_else(too_long)
+    }
+
+    pub(in crate::file) fn whole<T: TryFrom<i128>>(&self, column: usize) -> Result<T, String> {
+        self.fit(column, self.number(column)?)
+    }
+
+    /// A whole number of which every digit counts.
+    pub(in crate::file) fn id(&self, column: usize) -> Result<u64, String> {
+        let text = self.text(column);
+        if let Ok(id) = text.parse() {
+            return Ok(id);
+        }
+        let number =
+            self.notation.read(text, true).map_err(|cause| self.complain(column, cause))?;
+        match self.fit(column, number)? {
+            id if id > EXACT_IN_A_FLOAT
+                && !text.contains(|c: char| c.is_whitespace())
+                && text.matches(['.', ',']).count() == 1 =>
+            {
+                Err(self.complain(
+                    column,
+                    "has been a float, which has rounded it; use the original file",
+                ))
+            }
+            id => Ok(id),
+        }
+    }
+
+    /// A count of `unit_ns` since 1970, or a time with its offset from UTC.
+    pub(in crate::file) fn time(&self, column: usize, unit_ns: i64) -> Result<Timestamp, String> {
+        let text = self.text(column);
+        let nanos = if text.contains([':', '/']) || text.get(4..5) == Some("-") {
+            let time: jiff::Timestamp = text
+                .parse()
+                .map_err(|_| self.complain(column, "is not RFC 3339, with an offset from UTC"))?;
+            time.as_nanosecond()
+        } else {
+            i128::from(self.id(column)?) * i128::from(unit_ns)
+        };
+        nanos
+            .try_into()
+            .map(Timestamp::from_nanos)
+            .map_err(|_| self.complain(column, "is not from 1678 to 2261"))
+    }
+
+    fn fit<T: TryFrom<i128>>(&self, column: usize, number: WideDecimal) -> Result<T, String> {
+        let whole =
+            number.to_units(0).ok_or_else(|| self.complain(column, "is not a whole number"))?;
+        whole.try_into().map_err(|_| self.complain(column, "is out of range"))
+    }
+
+    pub(in crate::file) fn complain(&self, column: usize, cause: &str) -> String {
+        match (self.columns[column].0, self.text(column)) {
+            (name, "") => format!("the {name} is missing"),
+            (name, text) => format!("the {name} {text:?} {cause}"),
+        }
+    }
+
+    pub(in crate::file) fn fault(&self, cause: String) -> Fault {
+        match self.cut_at {
+            Some(byte) => Fault {
+                place: format!("line {}, byte {byte}", self.line),
+                cause: format!("{cause}: {CUT_OFF}"),
+            },
+            None => Fault::at_line(self.line, cause),
+        }
+    }
+}
+
+/// Where the first `quote` is that is not doubled.
+fn closing(text: &str, quote: &str) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        at += text[at..].find(quote)?;
+        if !text[at + 1..].starts_with(quote) {
+            return Some(at);
+        }
+        at += 2;
+    }
+}

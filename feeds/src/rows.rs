@@ -1,0 +1,135 @@
+//! The rows that a feed writes beside orders and levels.
+
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable};
+use deltabus::{Decimal, Field, FieldType, Flag, Nullable, Row, Side, Text, Timestamp, Type};
+
+/// A field of one byte that prints as one of its labels.
+macro_rules! labelled {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $constant:ident = $index:literal $label:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+        #[repr(transparent)]
+        pub struct $name(u8);
+
+        impl $name {
+            $($(#[$about])* pub const $constant: Self = Self($index);)*
+
+            /// Its name in the journal.
+            pub fn as_str(self) -> &'static str {
+                [$($label),*].get(usize::from(self.0)).unwrap_or(&"unknown")
+            }
+        }
+
+        impl FieldType for $name {
+            fn field(name: &str) -> Field {
+                Field::new(name, Type::Enum(vec![$($label.into()),*]))
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+labelled! {
+    /// Whether an instrument trades.
+    TradingState {
+        /// It trades, or the feed has not said otherwise.
+        TRADING = 0 "trading",
+        /// It is halted.
+        HALTED = 1 "halted",
+        /// It is paused for volatility.
+        PAUSED = 2 "paused",
+        /// Orders are taken before it reopens, and nothing trades.
+        QUOTING = 3 "quoting",
+    }
+}
+
+labelled! {
+    /// How a trade came about.
+    TradeKind {
+        /// In continuous trading.
+        REGULAR = 0 "regular",
+        /// Against an order that the book did not show.
+        HIDDEN = 1 "hidden",
+        /// In an auction.
+        CROSS = 2 "cross",
+        /// The earlier trade with the same id is void. The price and the size are zero.
+        BROKEN = 3 "broken",
+    }
+}
+
+/// A row of `instruments`: the name behind the number in orders, levels and trades.
+#[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Instrument {
+    /// The number, which is unique on the bus.
+    #[row(key)]
+    pub instrument: u32,
+    /// Where it trades.
+    pub venue: Text<20>,
+    /// What it is called there.
+    pub symbol: Text<72>,
+    /// ITCH's stock locate code on that day, or 0.
+    pub code: u32,
+    /// The shares in a round lot, or 0 if the feed has not said.
+    pub round_lot: u32,
+    /// The start of the trading day that the book is of, if its feed has days.
+    pub day: Nullable<Timestamp>,
+    /// Whether it trades.
+    pub state: TradingState,
+    /// Whether messages have been missed since the book was last rebuilt.
+    pub stale: Flag,
+    _reserved: [u8; 5],
+}
+
+impl Instrument {
+    /// An instrument that trades. It fails if a name is too long.
+    pub fn new(instrument: u32, venue: &str, symbol: &str) -> deltabus::Result<Self> {
+        Ok(Self { instrument, venue: venue.parse()?, symbol: symbol.parse()?, ..Self::zeroed() })
+    }
+}
+
+/// An event of `trades`. Its time is that of its block.
+#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Trade {
+    /// What traded.
+    pub instrument: u32,
+    /// The side that took liquidity, if the feed says.
+    pub aggressor: Side,
+    /// How it came about.
+    pub kind: TradeKind,
+    _reserved: [u8; 2],
+    /// The price.
+    pub price: Decimal,
+    /// The size.
+    pub size: Decimal,
+    /// The resting order, or 0 if the feed names none.
+    pub order: u64,
+    /// The venue's number of the trade, or 0 if the feed has none.
+    pub id: u64,
+}
+
+impl Trade {
+    #[inline]
+    pub(crate) fn new(
+        instrument: u32,
+        aggressor: Side,
+        price: Decimal,
+        size: Decimal,
+        id: u64,
+    ) -> Self {
+        Self { instrument, aggressor, price, size, id, ..Self::zeroed() }
+    }
+
+    #[inline]
+    pub(crate) fn of(self, kind: TradeKind, order: u64) -> Self {
+        Self { kind, order, ..self }
+    }
+}

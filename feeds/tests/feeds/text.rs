@@ -1,0 +1,188 @@
+//! Text as people save it.
+
+use crate::fixture::{Fixture, file, strict};
+
+const LOBSTER: &str = "Time,Type,Order ID,Size,Price,Direction
+34200.125,1,16113575,1000,310400,1
+34200.5,1,16113576,50,310500,-1
+34201,2,16113575,10,310400,1
+";
+const DATABENTO: &str =
+    "ts_recv,rtype,publisher_id,instrument_id,action,side,price,size,order_id,flags,symbol
+2025-07-17T08:05:03.360842448Z,160,2,1108,R,N,,0,0,8,A
+2025-07-17T08:05:03.360842448Z,160,2,1108,A,B,31.040000000,990,16113575,130,A
+2025-07-17T08:05:04.000000000Z,160,2,1108,A,A,31.050000000,50,16113576,130,A
+";
+const TARDIS: &str = "exchange,symbol,timestamp,local_timestamp,is_snapshot,side,price,amount
+XNAS,A,1618678133626511,1618678133626511,true,bid,31.04,990
+XNAS,A,1618678133626511,1618678133626511,true,ask,31.05,0.00001
+XNAS,A,1618678133626512,1618678133626512,false,ask,31.05,50
+";
+const BOOK: [&str; 1] = ["A@XNAS 31.04x990 / 31.05x50"];
+
+fn cells(text: &str, delimiter: &str, change: impl Fn(usize, Vec<&str>) -> Vec<String>) -> String {
+    text.lines()
+        .enumerate()
+        .map(|(at, line)| change(at, line.split(',').collect()).join(delimiter) + "\n")
+        .collect()
+}
+
+fn variants(text: &str) -> Vec<Vec<u8>> {
+    let each = |delimiter, change: fn(&str) -> String| {
+        cells(text, delimiter, |_, row| row.into_iter().map(change).collect())
+    };
+    let utf16 = |bytes: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{}", text.replace(',', "\t")).encode_utf16().flat_map(bytes).collect()
+    };
+    let texts = [
+        text.into(),
+        text.trim_end().into(),
+        text.replace('\n', "\r\n"),
+        text.replace('\n', "\r"),
+        format!("\u{feff}\n{}", text.replace('\n', "\n\n,,,\n")),
+        format!("sep=,\nExport of 2 January, \"draft\n\n{text}"),
+        format!("{}\n{text}", text.lines().next().unwrap()),
+        text.replace(',', " "),
+        text.replace(',', " | "),
+        text.replace("0.00001", "1e-05").replace(",1000,", ",\"1,000\","),
+        text.replacen(
+            text.lines().next().unwrap(),
+            &text.lines().next().unwrap().to_uppercase(),
+            1,
+        )
+        .replace("true", "TRUE")
+        .replace("bid", "Bid"),
+        each(";", |cell| if cell.contains('T') { cell.into() } else { cell.replace('.', ",") }),
+        each(" , ", |cell| format!("\"{cell}\"")),
+        cells(text, ",", |_, row| row.into_iter().rev().map(String::from).collect()),
+        cells(text, ",", |at, row| {
+            [if at == 0 { "" } else { "\"a, \"\"b\"\"\"" }]
+                .into_iter()
+                .chain(row)
+                .map(String::from)
+                .collect()
+        }),
+    ];
+    // Spaces cannot stand for an empty cell, or lie in a name.
+    let texts = texts
+        .into_iter()
+        .filter(|text| text.contains([',', '|', ';']) || text.starts_with("exchange"));
+    texts
+        .map(String::into_bytes)
+        .chain([utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)])
+        .collect()
+}
+
+fn books(content: impl Into<Vec<u8>>) -> Result<Vec<String>, String> {
+    let bus = Fixture::new();
+    let fed = file("A_2020-01-02", content).and_then(|file| bus.feed_with(vec![file], strict()));
+    fed.map(|_| bus.levels()).map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_way_of_saving_a_file_gives_the_same_book() {
+    let raw = DATABENTO
+        .replace("2025-07-17T08:05:0", "175273950")
+        .replace(['.', 'Z'], "")
+        .replace("N,,", "N,9223372036854775807,");
+    let headless = LOBSTER.split_once('\n').unwrap().1;
+    let others = [
+        format!("0,1,2,3,4,5\n{headless}"),
+        format!("MSFT, 21 June\n{}", headless.replace('\n', ",GSCO\n")),
+        headless.replace(',', "\t"),
+    ];
+    for content in [LOBSTER, DATABENTO, &raw, TARDIS]
+        .into_iter()
+        .flat_map(variants)
+        .chain(others.map(String::into_bytes))
+    {
+        assert_eq!(
+            books(content.clone()),
+            Ok(BOOK.map(String::from).into()),
+            "{}",
+            content.escape_ascii()
+        );
+    }
+}
+
+#[test]
+fn whole_prices_that_a_spreadsheet_saved_without_their_point_stay_whole() {
+    let whole = DATABENTO.replace("31.040000000", "31").replace("31.050000000", "32");
+    assert_eq!(books(whole).unwrap(), ["A@XNAS 31x990 / 32x50"]);
+}
+
+#[test]
+fn what_is_ambiguous_or_would_be_rounded_is_refused_with_its_line_and_cause() {
+    for (text, old, new, message) in [
+        (
+            LOBSTER,
+            "16113576",
+            "1.61136E+07",
+            "line 3: the order id \"1.61136E+07\" has been rounded",
+        ),
+        (LOBSTER, "16113576", "9007199254740994.0", "has been a float"),
+        (LOBSTER, ",Size", ",Lots", "line 1: the header has no column size"),
+        (LOBSTER, "Direction", "Direction,price", "line 1: the header has two columns price"),
+        (
+            DATABENTO,
+            "31.050000000",
+            "31.0500000000000000001",
+            "line 4: the price \"31.0500000000000000001\" has over 17",
+        ),
+        (DATABENTO, "04.000000000Z", "04", "line 4: the ts_recv"),
+        (
+            TARDIS,
+            "1618678133626512,false",
+            "1.61868E+15,false",
+            "line 4: the local_timestamp \"1.61868E+15\" has been rounded",
+        ),
+        (TARDIS, "31.05,50", "31,05,50", "line 4: it has 9 cells"),
+        (TARDIS, "31.05,50", "31.05,-1", "line 4: the amount \"-1\" is below zero"),
+        (TARDIS, "false,ask", "false,\"ask", "line 4: a quote is not closed"),
+    ] {
+        let error = books(text.replace(old, new)).unwrap_err();
+        assert!(error.contains(message), "{error}");
+    }
+}
+
+#[test]
+fn a_cut_off_file_applies_its_whole_blocks_and_names_the_byte() {
+    let start = TARDIS.trim_end().rfind('\n').unwrap() + 1;
+    for (kept, book) in [(50, "A@XNAS 31.04x990 / 31.05x0.00001"), (30, "")] {
+        let bus = Fixture::new();
+        let error = bus.feed(file("x", &TARDIS[..start + kept]).unwrap()).unwrap_err().to_string();
+        assert!(
+            error.contains(&format!("line 4, byte {start}")) && error.contains("cut off"),
+            "{error}"
+        );
+        assert_eq!(bus.levels().concat(), book);
+    }
+}
+
+#[test]
+fn a_strict_feed_stops_before_the_first_imperfect_block_and_a_lenient_one_goes_on() {
+    for (row, cause) in [
+        ("34202,3,7,1,310400,1", "line 6: unknown order 7"),
+        ("34202,1,16113576,1,310400,1", "line 6: duplicate order 16113576"),
+        (
+            "34202,4,16113576,51,310500,-1",
+            "line 6: an over-fill takes 51 off order 16113576, which has 50",
+        ),
+    ] {
+        let (bus, content) = (
+            Fixture::new(),
+            format!("{LOBSTER}34202,1,9,1,10000,1\n{row}\n34203,1,10,1,10000,1\n"),
+        );
+        let error =
+            bus.feed_with(vec![file("A_", content.clone()).unwrap()], strict()).unwrap_err();
+        assert!(error.to_string().contains(cause) && bus.levels() == BOOK, "{error}");
+        let summary = bus.feed(file("A_", content).unwrap()).unwrap();
+        assert_eq!(
+            (
+                summary.messages,
+                summary.unknown_orders + summary.duplicate_orders + summary.overfills
+            ),
+            (3, 1)
+        );
+    }
+}
