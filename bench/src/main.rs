@@ -2,6 +2,8 @@
 
 mod books;
 mod groups;
+mod holdings;
+mod itch;
 mod method;
 mod report;
 mod rings;
@@ -37,6 +39,9 @@ struct Arguments {
     /// Write an SVG of the latency percentiles
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
+    /// Be the writer that the takeover group kills
+    #[arg(long, hide = true)]
+    victim: Option<PathBuf>,
     #[command(flatten)]
     stage: StageOptions,
 }
@@ -46,7 +51,10 @@ fn group_names() -> PossibleValuesParser {
 }
 
 fn main() -> Result<ExitCode> {
-    let Arguments { json, only, plot, stage } = Arguments::parse();
+    let Arguments { json, only, plot, victim, stage } = Arguments::parse();
+    if let Some(bus) = victim {
+        return groups::write_until_killed(&bus, stage.cores[0]).map(|()| ExitCode::SUCCESS);
+    }
     let stage = Stage::new(stage)?;
     let mut report = Report::new(json);
     let mut status = ExitCode::SUCCESS;

@@ -203,7 +203,7 @@ mod tests {
             Action::Reduce { id: 1, size: 60.into() },
         ];
         let time = Timestamp::from_nanos(1);
-        let messages = actions.map(|action| Message { time, instrument: 0, action });
+        let messages = actions.map(|action| Message::new(time, 0, action));
         let tape = Tape::resolve("simulated", &messages).unwrap();
         let changes: Vec<_> = tape.steps.iter().map(|step| (step.change, step.size)).collect();
         assert_eq!(changes, [(Change::Add, 100), (Change::Reduce(40), 60), (Change::Delete, 60)]);

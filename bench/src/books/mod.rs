@@ -11,7 +11,7 @@ use deltabus::Side;
 
 use crate::tape::Step;
 pub use hftbacktest::Hftbacktest;
-pub use ours::{OurBook, OurReplica};
+pub use ours::{OurBook, OurReplica, levels};
 pub use plain::PlainBook;
 pub use plain_replicated::replicated_plain_book;
 pub use referee::Referee;

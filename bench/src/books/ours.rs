@@ -145,7 +145,7 @@ impl Depth for OurReplica {
 }
 
 /// Asks for depth, queues and every order by its key.
-fn levels(rows: Rows<'_, Order>, instrument: u32) -> Result<Vec<Level>> {
+pub fn levels(rows: Rows<'_, Order>, instrument: u32) -> Result<Vec<Level>> {
     let (book, mut levels) = (rows.book(instrument), Vec::new());
     for side in [Side::BID, Side::ASK] {
         for level in book.depth(side) {

@@ -8,6 +8,7 @@ use std::iter::successors;
 
 use anyhow::{Context, Result};
 use deltabus::Side;
+use itchy::{Body, Price4};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Book, Capacity, Depth, Level};
@@ -64,6 +65,40 @@ impl PlainBook {
     }
 }
 
+impl PlainBook {
+    /// Applies a message as the `itchy` crate gives it. Locate codes count from 1.
+    #[inline]
+    pub fn apply_itch(&mut self, message: itchy::Message) -> Option<()> {
+        let book = &mut self.0[usize::from(message.stock_locate) - 1];
+        let input = |id, price: Price4, size, side| Input {
+            id,
+            price: price.raw().into(),
+            size,
+            side,
+            ..Input::default()
+        };
+        match message.body {
+            Body::AddOrder(order) => {
+                let side = if order.side == itchy::Side::Buy { Side::BID } else { Side::ASK };
+                book.add(&input(order.reference, order.price, order.shares, side));
+            }
+            Body::OrderExecuted { reference: id, executed: by, .. }
+            | Body::OrderCancelled { reference: id, cancelled: by } => {
+                if book.order(id)?.size > by { book.reduce(id, by)? } else { book.delete(id)? }
+            }
+            Body::DeleteOrder { reference } => book.delete(reference)?,
+            Body::ReplaceOrder(new) => {
+                let side =
+                    if book.order(new.old_reference)?.is_ask { Side::ASK } else { Side::BID };
+                book.delete(new.old_reference)?;
+                book.add(&input(new.new_reference, new.price, new.shares, side));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+}
+
 impl Book for PlainBook {
     type Input = Input;
 
@@ -86,6 +121,11 @@ impl Book for PlainBook {
 }
 
 impl Instrument {
+    #[inline]
+    fn order(&self, id: u64) -> Option<&Order> {
+        Some(&self.orders[*self.slots.get(&id)? as usize])
+    }
+
     #[inline]
     fn add(&mut self, &Input { id, price, size, side, .. }: &Input) {
         let is_ask = side == Side::ASK;

@@ -20,7 +20,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let wanted_bytes: u64 = stage.scale(200_000_000, 2_000_000_000);
     let disk_bytes_per_second = disk_rate(stage, wanted_bytes)?;
 
-    let (bus, capacity) = (stage.disk_bus()?, Capacity::of(&tape.steps));
+    let (bus, capacity) = (stage.disk_bus_without_snapshots()?, Capacity::of(&tape.steps));
     let mut book = OurBook::open(&bus, capacity)?;
     let (cycle, last) = (OurBook::inputs(&tape.cycle()), OurBook::inputs(&tape.steps));
     let (deltas, seconds) = stage.solo(|| {
@@ -37,6 +37,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     })?;
     let bytes = stored_bytes(bus.bus.path())? as f64;
 
+    // With no snapshot, the replica reads the whole archive.
     let (replica, mut referee) = (OurReplica::attach(&bus)?, Referee::new(capacity));
     ensure!(replica.replica.position().block() as f64 >= deltas, "the archive lacks blocks");
     referee.watch(&tape.steps)?;

@@ -3,12 +3,10 @@
 //! That covers rows, indexes, levels and the allocator's waste. It leaves out the ring, whose size
 //! does not depend on the orders.
 
-use std::fs;
-
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::books::{Book, Capacity, Hftbacktest, OurBook, PLAIN, PlainBook, RING_BYTES, Referee};
-use crate::method::Stage;
+use crate::method::{Stage, private_bytes};
 use crate::report::{Bound, Report, Target};
 use crate::tape::{Step, Tape};
 
@@ -66,22 +64,4 @@ fn bytes_each<B: Book>(steps: &[Step], open: impl FnOnce() -> Result<B>) -> Resu
     referee.watch(steps)?;
     referee.check(&book)?;
     Ok((after - before) / steps.len() as f64)
-}
-
-fn private_bytes() -> Result<f64> {
-    release_free_memory();
-    // Unlike the counters in `status`, this walks the page tables, so it is exact.
-    let totals = fs::read_to_string("/proc/self/smaps_rollup")?;
-    let kib = totals.lines().find_map(|line| line.strip_prefix("Anonymous:")?.strip_suffix("kB"));
-    Ok(kib.context("the kernel reports no anonymous memory")?.trim().parse::<f64>()? * 1024.0)
-}
-
-/// Otherwise a book could reuse pages that were freed before it, and seem to take none.
-#[allow(unsafe_code, reason = "the allocator has no safe way to ask this")]
-fn release_free_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }

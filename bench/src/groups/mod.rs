@@ -3,17 +3,22 @@
 mod apply_latency;
 mod archive;
 mod book;
+mod feed;
 mod kernel;
 mod memory;
 mod quote;
+mod recovery;
 mod ring_latency;
 mod ring_throughput;
+mod sleep;
+mod takeover;
 mod view;
 
 use anyhow::Result;
 
 use crate::method::Stage;
 use crate::report::Report;
+pub use takeover::write_until_killed;
 
 type Run = fn(&Stage, &mut Report) -> Result<()>;
 
@@ -29,4 +34,8 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("view", view::run),
     ("memory", memory::run),
     ("kernel", kernel::run),
+    ("sleep", sleep::run),
+    ("takeover", takeover::run),
+    ("recovery", recovery::run),
+    ("feed", feed::run),
 ];

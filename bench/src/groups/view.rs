@@ -3,25 +3,18 @@
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use bytemuck::{Pod, Zeroable};
-use deltabus::{Replica, Row, Table, TableOptions, View, Writer};
+
+use deltabus::{Replica, Table, View, Writer};
 
 use crate::books::RING_BYTES;
+use crate::holdings::{self, Holding};
 use crate::method::{ScratchBus, Stage, median};
 use crate::report::{Bound, Report, Target};
 
 const CHANGES: usize = 100;
 const ROWS: [u64; 2] = [10_000, 10_000_000];
-const ROWS_PER_FILLING_BLOCK: u64 = 1_000;
-const PUBLICATIONS_PER_ROUND: usize = 50;
 
-#[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-struct Holding {
-    #[row(key)]
-    account: u64,
-    quantity: i64,
-}
+const PUBLICATIONS_PER_ROUND: usize = 50;
 
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let buses = [stage.memory_bus(RING_BYTES)?, stage.memory_bus(RING_BYTES)?];
@@ -67,19 +60,8 @@ struct Desk {
 
 impl Desk {
     fn fill(bus: &ScratchBus, rows: u64) -> Result<Self> {
-        let mut writer = bus.writer()?;
-        let options = TableOptions::default().capacity(rows as usize);
-        let holdings = writer.table_with::<Holding>("holdings", &options)?;
-        let mut replica = bus.gating_replica()?;
-        for first in (0..rows).step_by(ROWS_PER_FILLING_BLOCK as usize) {
-            let mut accounts = first..rows.min(first + ROWS_PER_FILLING_BLOCK);
-            writer.block(|block| {
-                accounts.try_for_each(|account| {
-                    block.insert(holdings, Holding { account, quantity: 0 })
-                })
-            })?;
-            replica.poll(|_| ())?;
-        }
+        let (mut writer, mut replica) = (bus.writer()?, bus.gating_replica()?);
+        let holdings = holdings::fill(&mut writer, rows, || Ok(replica.poll(|_| ()).map(drop)?))?;
         let view = replica.view(holdings);
         Ok(Self { writer, replica, holdings, view, rows, random: fastrand::Rng::with_seed(1) })
     }

@@ -7,12 +7,14 @@
 mod duet;
 mod floor;
 mod latencies;
+mod memory;
 mod pace;
 mod rounds;
 mod stage;
 mod system_calls;
 
 pub use latencies::Latencies;
+pub use memory::{private_bytes, private_bytes_roughly};
 pub use pace::Pace;
 pub use rounds::{Contender, Floors, Placement, Standing, Trial, interleave, median};
 pub use stage::{ScratchBus, Stage, StageOptions};

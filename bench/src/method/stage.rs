@@ -18,7 +18,7 @@ pub struct StageOptions {
     quick: bool,
     /// The writer's core and the reader's [default: the last two of the process]
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
-    cores: Vec<usize>,
+    pub cores: Vec<usize>,
     /// Where to write archives [default: beside this program]
     #[arg(long, value_name = "DIRECTORY")]
     disk: Option<PathBuf>,
@@ -115,6 +115,14 @@ impl Stage {
     /// A new bus with an archive, whose archiver runs on the reader's core.
     pub fn disk_bus(&self) -> Result<ScratchBus> {
         self.bus(self.scratch_on_disk()?, &self.config())
+    }
+
+    /// The same, with no snapshots but those that are asked for.
+    pub fn disk_bus_without_snapshots(&self) -> Result<ScratchBus> {
+        self.bus(
+            self.scratch_on_disk()?,
+            &self.config().with(|config| config.snapshot_bytes = None),
+        )
     }
 
     fn bus(&self, directory: TempDir, config: &Config) -> Result<ScratchBus> {

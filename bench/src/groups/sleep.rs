@@ -1,0 +1,48 @@
+//! What a replica that sleeps between polls costs while nothing is published.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use deltabus::{Wait, Waiter};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::holdings;
+use crate::method::Stage;
+use crate::report::{Bound, Report, Target};
+
+pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
+    let bus = stage.disk_bus()?;
+    let mut writer = bus.writer()?;
+    holdings::fill(&mut writer, 1, || Ok(()))?;
+    let mut replica = bus.gating_replica()?;
+    let length = Duration::from_secs(stage.scale(1, 5));
+    let mut share = || {
+        stage.solo(|| {
+            let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+            let (mut waiter, start, before) = (Waiter::new(Wait::Sleep), Instant::now(), used()?);
+            while start.elapsed() < length {
+                ensure!(replica.poll(|_| ())? == 0, "a block came from nowhere");
+                waiter.after(0);
+            }
+            Ok(100.0 * (used()? - before).as_secs_f64() / start.elapsed().as_secs_f64())
+        })
+    };
+    let idle = share()?;
+    writer.close()?;
+    let closed = share()?;
+    for (measure, ours) in [
+        ("a sleeping reader of an idle writer", idle),
+        ("a sleeping reader with no writer", closed),
+    ] {
+        let (measure, reference) = (measure.into(), ("a fixed limit", 1.0));
+        report.target(Target {
+            measure,
+            placement: None,
+            unit: "% of a core",
+            ours,
+            reference,
+            bound: Bound::Below(1.0),
+        });
+    }
+    Ok(())
+}
