@@ -241,11 +241,16 @@ impl Reader {
     /// It also finds what an idle reader cannot see: a ring that was damaged or removed under it.
     pub fn writer_state(&mut self) -> Result<WriterState> {
         if let Some(ring) = self.ring.clone() {
-            // The head is loaded first, so every line before it must show as written.
+            // These are loaded first, so every line and block before them must show as written.
             let written = ring.head().load().line;
+            let published = self.epoch.map_or(0, |epoch| published_in(&ring, &epoch));
             let step = { self.cursor }.read_line(&ring, &mut Vec::new());
             if step == Step::Pending && self.cursor.line < written {
                 return Err(ring.damaged(self.cursor.line, "malformed stamp"));
+            }
+            if step == Step::Pending && self.block < published {
+                let cause = format!("it counts blocks up to {published}, and ends before that");
+                return Err(ring.damaged(self.cursor.line, &cause));
             }
             if self.partition.manifest()?.open_epoch() != self.epoch {
                 ring.end();

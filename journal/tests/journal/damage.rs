@@ -82,3 +82,19 @@ fn a_ring_that_is_not_one_is_an_error() {
         assert!(matches!(error, Error::Damaged { .. }), "{error}");
     }
 }
+
+#[test]
+fn a_head_that_counts_too_many_blocks_is_an_error_and_never_an_endless_wait() {
+    let bus = Fixture::new(tiny().memory_only());
+    let mut writer = bus.writer();
+    (0..3).for_each(|_| writer.append(0, &[9; 13]).unwrap());
+    let ring = File::options().write(true).open(&bus.ring_files()[0]).unwrap();
+    // The head's count of records. Its low byte must match the tag beside the line number.
+    for records in [0x103, u64::MAX << 8 | 3] {
+        ring.write_all_at(&records.to_le_bytes(), 128).unwrap();
+        let mut reader = bus.reader();
+        assert_eq!(reader.poll(9, |_| {}).unwrap(), 3);
+        assert!(matches!(reader.writer_state(), Err(Error::Damaged { .. })));
+        assert_eq!(reader.published().unwrap(), 6, "no more blocks than lines");
+    }
+}
