@@ -95,6 +95,31 @@ impl Scanner {
         Ok(false)
     }
 
+    /// Fails if the chunks' headers disagree with a reader that has come to the end of their lines,
+    /// at `cursor` and after `block`.
+    pub(crate) fn check_place(&self, cursor: Cursor, block: u64) -> Result<()> {
+        match &self.segment {
+            Some(segment @ Segment { progress, .. })
+                if progress.line == cursor.line
+                    && (progress.mark.block, progress.is_inside_block())
+                        != (block, cursor.inside) =>
+            {
+                Err(segment.damaged("the chunks before do not hold the blocks that they count"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The base of the segment at hand.
+    pub(crate) fn base(&self) -> Option<u64> {
+        self.segment.as_ref().map(|segment| segment.base)
+    }
+
+    /// The base of the epoch's last segment.
+    pub(crate) fn last_base(&self) -> Result<Option<u64>> {
+        segment::find(&self.folder, &self.epoch, u64::MAX)
+    }
+
     /// The next chunk's header, in this segment or the next.
     fn peek(&mut self) -> Result<Option<Header>> {
         loop {

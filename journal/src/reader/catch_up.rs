@@ -89,12 +89,16 @@ impl Reader {
         // because the archive may grow in between.
         let durable = self.archive.is_some() && self.is_behind_durable(epoch)?;
         let Some(archive) = &mut self.archive else { return self.lapped(epoch, self.block) };
+        archive.check_place(self.cursor, self.block)?;
         if jump {
             archive.jump(self.block)?;
         }
+        // Only the last segment can have a torn tail, whatever the note says. It too is found first.
+        let may_end = !durable && self.ring.is_none();
+        let last_base = if may_end { archive.last_base()? } else { None };
         match archive.load(self.cursor.line) {
             Ok(true) => return Ok(true),
-            Ok(false) if !durable && self.ring.is_none() => return Ok(false),
+            Ok(false) if may_end && archive.base() >= last_base => return Ok(false),
             _ => self.partition.check_kept(self.block + 1)?,
         }
         match archive.load(self.cursor.line)? {

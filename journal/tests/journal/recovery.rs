@@ -111,6 +111,51 @@ fn an_archive_that_ends_before_a_snapshot_is_an_error_even_without_the_note() {
 }
 
 #[test]
+fn a_segment_that_is_cut_short_before_another_is_an_error_even_without_the_note() {
+    let bus = Fixture::new(tiny().with(|config| config.segment_bytes = 1));
+    let mut writer = bus.writer();
+    for _ in 0..3 {
+        write(&mut writer, 1);
+        make_durable(&writer);
+    }
+    die(&bus, writer, &Remains::of(files(bus.partition.path())));
+    lose_ring(&bus);
+    fs::remove_file(bus.partition.path().join("durable")).unwrap();
+    assert_eq!(drain(&mut bus.reader()), 1..4);
+
+    let middle = &bus.segments()[1];
+    let bytes = fs::read(middle).unwrap();
+    fs::write(middle, &bytes[..bytes.len() - 1]).unwrap();
+    let error = try_drain(&mut bus.reader()).unwrap_err();
+    assert!(matches!(&error, Error::Damaged { path, .. } if path == middle), "{error}");
+}
+
+#[test]
+fn a_chunk_that_counts_a_block_too_many_is_an_error() {
+    let bus = Fixture::new(tiny());
+    let mut writer = bus.writer();
+    writer.append(0, &[9; 13]).unwrap();
+    make_durable(&writer);
+    die(&bus, writer, &Remains::of(files(bus.partition.path())));
+    lose_ring(&bus);
+    fs::remove_file(bus.partition.path().join("durable")).unwrap();
+
+    // The last chunk's header gets the next block number, and a checksum to match. The archiver
+    // may have given the block's first line a chunk of its own.
+    let mut bytes = fs::read(&bus.segments()[0]).unwrap();
+    let stored = u32::from_le_bytes(*bytes[48 + 52..].first_chunk().unwrap()) as usize;
+    let at = Some(48 + 64 + stored).filter(|&next| next < bytes.len()).unwrap_or(48);
+    bytes[at + 24] += 1;
+    let checksum = crc32fast::hash(&[&bytes[16..24], &bytes[at..at + 60]].concat());
+    bytes[at + 60..at + 64].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(&bus.segments()[0], bytes).unwrap();
+
+    let outcome = bus.reader().poll(9, |block| assert_eq!(block.payload, [9; 13]));
+    // A header that counts more blocks than lines is a torn tail, and publishes nothing.
+    assert!(outcome.is_err() || bus.partition.published_block().unwrap() == 0, "{outcome:?}");
+}
+
+#[test]
 fn a_torn_tail_is_cut() {
     for has_ring in [true, false] {
         let bus = crashed(tiny(), 4);
