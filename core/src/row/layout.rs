@@ -153,6 +153,8 @@ impl Layout {
     pub(crate) fn widen(&self, old: &Self, row: &[u64], out: &mut Vec<u64>) {
         out.clear();
         out.extend_from_slice(&row[..old.words]);
+        // New fields begin in the padding, where another process may have left anything.
+        bytemuck::cast_slice_mut::<_, u8>(out)[old.prefix * 8 + old.schema.bytes()..].fill(0);
         out.resize(self.words, 0);
         out.extend_from_slice(&row[old.words..]);
     }

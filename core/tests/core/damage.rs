@@ -1,6 +1,6 @@
 //! A journal that is sound as bytes can still hold blocks that no writer of tables would publish.
 
-use deltabus::{Error, Field, Order, Schema, TableOptions, Type};
+use deltabus::{Error, Field, Order, Schema, TableOptions, Type, Value};
 use deltabus_journal::{Directory, ReaderOptions, WriterOptions};
 
 use crate::fixture::{Fixture, bid, holding};
@@ -54,9 +54,7 @@ fn altered_blocks_never_cause_a_panic() {
     let names = writer.dynamic_table("names", &schema, &TableOptions::default()).unwrap();
     for size in 1..4 {
         writer.block(|b| (0..3).try_for_each(|id| b.upsert(orders, bid(id, 1, size)))).unwrap();
-        writer
-            .upsert(names, &["k".into(), deltabus::Value::Array(vec!["v".into(); size as usize])])
-            .unwrap();
+        writer.upsert(names, &["k".into(), Value::Array(vec!["v".into(); size as usize])]).unwrap();
     }
     writer.truncate(orders).unwrap();
     let sound = payloads(&bus);
@@ -76,4 +74,21 @@ fn altered_blocks_never_cause_a_panic() {
         refused += usize::from(shown.is_err());
     }
     assert!(refused > 500, "{refused}");
+}
+
+#[test]
+fn bytes_in_the_padding_of_a_row_never_become_a_field() {
+    let bus = Fixture::new();
+    let (mut writer, options) = (bus.writer(), TableOptions::default());
+    let fields = [Field::new("id", Type::UInt(2)).key(), Field::new("name", Type::Text)];
+    let narrow = Schema::new(fields[..1].to_vec()).unwrap();
+    let table = writer.dynamic_table("t", &narrow, &options).unwrap();
+    writer.insert(table, &[7.into()]).unwrap();
+    writer.dynamic_table("t", &Schema::new(fields).unwrap(), &options).unwrap();
+    let mut altered = payloads(&bus);
+    altered[1][1] |= u64::MAX << 16;
+
+    let replica = forge(&altered).replica();
+    let rows: Vec<_> = replica.rows(table).iter().map(|row| row.values()).collect();
+    assert_eq!(rows, [[7.into(), Value::from("")]]);
 }
