@@ -35,6 +35,9 @@ pub(crate) struct Entry<'a> {
 }
 
 const SHORT_ROW_WORDS: usize = 1 << 5;
+/// No writer gets this far, with a `modifyCount` or with a priority. A higher one is damage, from
+/// which the next writer could count on until it overflowed.
+pub(crate) const MAX_COUNT: u64 = u64::MAX >> 1;
 
 impl<'a> Entry<'a> {
     /// The change from `old` to `new`, at least one of which is a row.
@@ -118,6 +121,7 @@ impl<'a> Entry<'a> {
         let (old, rest) = rest.split_at_checked(lengths as u32 as usize)?;
         let (new, rest) = rest.split_at_checked((lengths >> 32) as usize)?;
         let kind = match (header as u32, old.is_empty(), new.is_empty()) {
+            _ if count > MAX_COUNT => return None,
             (1, true, false) => Kind::Insert,
             (2, false, true) => Kind::Delete,
             (3, false, false) => Kind::Update,
@@ -172,7 +176,7 @@ mod tests {
         let words: Vec<u64> = (1..=40).collect();
         let mut written = vec![Entry::truncate(0, 0)];
         for table in [0, 255, 256, u32::MAX] {
-            for count in [1, (1 << 48) - 1, 1 << 48, u64::MAX] {
+            for count in [1, (1 << 48) - 1, 1 << 48, MAX_COUNT] {
                 for (old, new) in [(0, 1), (31, 0), (32, 0), (31, 31), (32, 32), (2, 3)] {
                     written.push(Entry::change(table, count, &words[..old], &words[1..][..new]));
                 }

@@ -2,6 +2,7 @@ use std::fmt;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
 
+use crate::entry::MAX_COUNT;
 use crate::{Decimal, Field, FieldType, Row, Type};
 
 /// The side of an order, or the aggressor of a trade.
@@ -128,9 +129,18 @@ impl Order {
         from_bytes_mut(cast_slice_mut(&mut row[..WORDS]))
     }
 
+    /// Levels are found by the bytes of a price, so one price must not have two spellings.
     #[inline]
     pub(crate) fn is_valid(&self) -> bool {
-        matches!(self.side, Side::BID | Side::ASK) && self.size.is_positive()
+        matches!(self.side, Side::BID | Side::ASK)
+            && self.size.is_positive()
+            && self.price.is_canonical()
+    }
+
+    /// Whether a writer can have put it in a book.
+    #[inline]
+    pub(crate) fn is_sound(&self) -> bool {
+        self.is_valid() && self.priority <= MAX_COUNT
     }
 
     #[inline]

@@ -7,6 +7,7 @@ use deltabus_journal::codec::Decoder;
 use deltabus_journal::{Partition, SnapshotInfo};
 
 use crate::catalog::Catalog;
+use crate::entry::MAX_COUNT;
 use crate::reader::Selection;
 use crate::row::Shape;
 use crate::storage::{Prefetcher, TableState};
@@ -69,7 +70,10 @@ pub(crate) fn read(
     let contents = file.read()?.and_then(|frame| {
         let input = &mut Decoder::new(cast_slice(frame));
         let catalog = Catalog::decode(partition, input, u64::MAX)?;
-        let sizes = catalog.tables.iter().map(|_| Some((input.number()?, input.number()?)));
+        let sizes = catalog
+            .tables
+            .iter()
+            .map(|_| Some((input.number().filter(|&count| count <= MAX_COUNT)?, input.number()?)));
         sizes.collect::<Option<Vec<(u64, usize)>>>().map(|sizes| (catalog, sizes))
     });
     let (catalog, sizes) = contents.ok_or_else(|| file.damaged("malformed list of tables"))?;

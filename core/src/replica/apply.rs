@@ -55,7 +55,7 @@ impl Applier {
             let search = store.slots.index.begin(search);
             let fits = is_in_turn
                 && match header.is_insert() {
-                    true => insert(store, shape, search, row),
+                    true => shape.fits(row) && insert(store, shape, search, row),
                     false => {
                         find(store, shape, search, row).map(|at| store.remove(shape, at)).is_some()
                     }

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use super::layout::signature;
 use super::{Layout, RowType, hash_pair};
 use crate::book::BookKind;
+use crate::{Order, PriceLevel};
 use crate::storage::{At, slot_words};
 
 pub(crate) trait Shape: Copy {
@@ -19,13 +20,13 @@ pub(crate) trait Shape: Copy {
     fn is_variable(self) -> bool;
     fn book(self) -> BookKind;
 
-    /// Whether the rows start with an [`Order`](crate::Order).
+    /// Whether the rows start with an [`Order`].
     #[inline(always)]
     fn is_orders(self) -> bool {
         self.book() == BookKind::Orders
     }
 
-    /// Whether the rows start with a [`PriceLevel`](crate::PriceLevel).
+    /// Whether the rows start with a [`PriceLevel`].
     #[inline(always)]
     fn is_levels(self) -> bool {
         self.book() == BookKind::Levels
@@ -59,7 +60,7 @@ pub(crate) trait Shape: Copy {
         if self.is_variable() {
             return row.len() >= self.words() && self.layout().is_sound(row);
         }
-        row.len() == self.words()
+        row.len() == self.words() && (!self.is_orders() || Order::of(row).is_sound())
     }
 }
 

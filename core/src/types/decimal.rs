@@ -58,6 +58,13 @@ impl Decimal {
         (self.0 >> SCALE_BITS, self.0 as u32 & Self::MAX_SCALE)
     }
 
+    /// Whether it has no trailing zero, which only a cast or damage can give it.
+    #[inline]
+    pub(crate) const fn is_canonical(self) -> bool {
+        let (units, scale) = self.parts();
+        (scale == 0) | (units % 10 != 0)
+    }
+
     /// The number in units of the smallest scale, in which sums are exact.
     #[inline]
     pub(crate) fn in_smallest_units(self) -> i128 {

@@ -194,7 +194,7 @@ fn cannot_reduce(resting: Decimal, size: Decimal) -> Error {
 fn invalid_order(table: &TableInfo, Order { id, side, size, .. }: Order) -> Error {
     Error::Invalid(format!(
         "order {id} in {} has side {side:?} and size {size}; it needs to be a bid or an ask, with \
-         a size above zero",
+         a size above zero and a price that was not cast from bytes",
         table.name()
     ))
 }

@@ -92,3 +92,33 @@ fn bytes_in_the_padding_of_a_row_never_become_a_field() {
     let rows: Vec<_> = replica.rows(table).iter().map(|row| row.values()).collect();
     assert_eq!(rows, [[7.into(), Value::from("")]]);
 }
+
+#[test]
+fn an_order_or_a_count_that_no_writer_can_have_written_is_an_error() {
+    let bus = Fixture::new();
+    let mut writer = bus.writer();
+    let orders = writer.table::<Order>("orders").unwrap();
+    writer.insert(orders, bid(1, 1, 1)).unwrap();
+    let [declaration, insert] = &payloads(&bus)[..] else { panic!("there are two blocks") };
+    let ten_tenths = 10 << 4 | 1;
+
+    // The side, the price, the size and the priority; then the count, in a long header.
+    let altered = [(1, 1), (3, ten_tenths), (4, 0), (5, u64::MAX)].map(|(word, value)| {
+        let mut altered = insert.clone();
+        altered[word] = value;
+        altered
+    });
+    let counted = |count| [&[1, count, 5 << 32], &insert[1..]].concat();
+    assert_eq!(forge(&[declaration.clone(), counted(1 << 62)]).replica().rows(orders).len(), 1);
+    for payload in altered.into_iter().chain([counted(u64::MAX)]) {
+        let forged = forge(&[declaration.clone(), payload]);
+        let mut reader = forged.bus.reader("p", &Default::default()).unwrap();
+        for outcome in [reader.poll(|_| {}), forged.bus.replica("p").unwrap().catch_up()] {
+            assert!(matches!(outcome, Err(Error::DamagedBlock { .. })), "{outcome:?}");
+        }
+    }
+
+    let mut order = bid(2, 1, 1);
+    order.price = bytemuck::cast(ten_tenths);
+    assert!(matches!(writer.insert(orders, order), Err(Error::Invalid(_))));
+}
