@@ -96,6 +96,16 @@ impl TableInfo {
         Ok(())
     }
 
+    /// Whether its capacity is small, or the stored catalog has the same declaration. That has a
+    /// checksum and the ring has none, so one wrong bit there would have replicas touch gigabytes.
+    pub(crate) fn has_credible_capacity(&self, partition: &Partition) -> bool {
+        const SMALL_WORDS: usize = 1 << 17;
+        self.declaration.capacity.saturating_mul(self.layout.words) <= SMALL_WORDS
+            || Catalog::load(partition, self.block).is_ok_and(|stored| {
+                stored.find(self.name()).is_some_and(|t| t.declaration == self.declaration)
+            })
+    }
+
     /// The key of `row`, for a message.
     pub(crate) fn describe_key(&self, mut row: Vec<u64>) -> String {
         row.resize(row.len().max(self.layout.words), 0);

@@ -1,4 +1,4 @@
-//! Steady state does not allocate, in the writer or in a replica.
+//! Steady state does not allocate, in the writer or in a replica, and damage allocates little.
 #![allow(unsafe_code, reason = "a global allocator is an unsafe trait")]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -6,11 +6,15 @@ use std::cell::Cell;
 use std::hint::black_box;
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::{Bus, Config, Error, Order, ReaderOptions, Row, Side, TableOptions};
+use deltabus::{
+    Bus, Config, Error, Field, Order, ReaderOptions, Row, Schema, Side, TableOptions, Type,
+};
+use deltabus_journal::Directory;
 
 thread_local! {
     /// Counted by thread, because the archiver and the test harness may allocate.
     static CALLS: Cell<u64> = const { Cell::new(0) };
+    static BYTES: Cell<usize> = const { Cell::new(0) };
 }
 
 struct Counting;
@@ -19,6 +23,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         CALLS.set(CALLS.get() + 1);
+        BYTES.set(BYTES.get() + layout.size());
         // SAFETY: the caller's promises are the ones that `System` needs.
         unsafe { System.alloc(layout) }
     }
@@ -37,6 +42,12 @@ fn calls_in(work: impl FnOnce()) -> u64 {
     let before = CALLS.get();
     work();
     CALLS.get() - before
+}
+
+fn mebibytes_in(work: impl FnOnce()) -> usize {
+    let before = BYTES.get();
+    work();
+    (BYTES.get() - before) >> 20
 }
 
 #[derive(Row, Clone, Copy, Pod, Zeroable)]
@@ -111,4 +122,42 @@ fn changes_blocks_rollbacks_listeners_polls_views_and_quotes_do_not_allocate() {
     run(20_000);
     assert_eq!(calls_in(|| run(100_000)), 0);
     assert_eq!(replica.rows(orders).len(), writer.rows(orders).len());
+}
+
+#[test]
+fn a_replica_reserves_a_large_capacity_only_if_the_writer_declared_it() {
+    let scratch = tempfile::tempdir().unwrap();
+    let bus = Bus::open_with(scratch.path(), &Config::default().ring_bytes(1 << 12)).unwrap();
+    let options = TableOptions::default().capacity(1 << 19);
+    bus.writer("p").unwrap().table_with::<Activity>("activity", &options).unwrap();
+    let replicate = |name| mebibytes_in(|| _ = bus.replica(name).unwrap().catch_up().unwrap());
+    assert!(replicate("p") >= 8);
+
+    let directory = Directory::open_existing(scratch.path()).unwrap();
+    let mut reader = directory.partition("p").unwrap().reader(&Default::default()).unwrap();
+    let claim = directory.partition("q").unwrap().claim().unwrap();
+    let mut forger = claim.begin(&Default::default()).unwrap();
+    forger.append(0, reader.read().unwrap().unwrap().payload).unwrap();
+    assert_eq!(replicate("q"), 0);
+}
+
+#[test]
+fn a_snapshot_that_counts_rows_which_it_cannot_hold_reserves_nothing() {
+    let scratch = tempfile::tempdir().unwrap();
+    let bus = Bus::open_with(scratch.path(), &Config::default().ring_bytes(1 << 12)).unwrap();
+    let schema = Schema::new([Field::new("text", Type::FixedText(1 << 16))]).unwrap();
+    let options = TableOptions::default().capacity(1);
+    bus.writer("p").unwrap().dynamic_table("wide", &schema, &options).unwrap();
+    let position = bus.snapshot("p").unwrap();
+
+    let partition = Directory::open_existing(scratch.path()).unwrap().partition("p").unwrap();
+    let mut sound = partition.open_snapshot(&partition.snapshots().unwrap()[0]).unwrap();
+    let mut contents = sound.read().unwrap().unwrap().to_vec();
+    // Both names have four bytes, so the count of rows is the whole last word.
+    *contents.last_mut().unwrap() = 1_000;
+    let mut draft = partition.draft_snapshot().unwrap();
+    draft.write(&contents).unwrap();
+    draft.commit(position, sound.time_ns()).unwrap();
+    assert_eq!(mebibytes_in(|| _ = bus.replica("p").unwrap()), 0);
+    assert_eq!(bus.verify().unwrap().damage[0].dropped_snapshots(), [1]);
 }

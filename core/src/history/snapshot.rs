@@ -15,8 +15,8 @@ use crate::{Position, ReaderOptions, Replica, Result, Timestamp};
 
 /// A frame ends after the row that takes it past this size.
 const FRAME_WORDS: usize = 32 << 10;
-/// No snapshot holds more rows than this for each of its bytes, however well they compress.
-const MAX_ROWS_PER_BYTE: usize = 32;
+/// No snapshot holds more words than this for each of its bytes, however well they compress.
+const MAX_WORDS_PER_BYTE: usize = 32;
 
 /// What a snapshot holds.
 pub(crate) struct Image {
@@ -80,13 +80,16 @@ pub(crate) fn read(
 
     let selection = options.selection.of(&catalog);
     let (mut tables, mut expected) = (Vec::new(), Vec::new());
+    let mut words_left = (snapshot.bytes as usize).saturating_mul(MAX_WORDS_PER_BYTE);
     for (info, (count, rows)) in catalog.tables.iter().zip(sizes) {
+        words_left = words_left
+            .checked_sub(rows.saturating_mul(info.layout.words))
+            .ok_or_else(|| file.damaged("it counts more rows than it can hold"))?;
         let mut table = TableState { count, ..TableState::declared(None, Arc::clone(info)) };
         table.is_whole = selection.has_all_of(info);
         if table.is_whole {
             let capacity = if options.reserves() { info.declaration.capacity } else { 0 };
-            let possible = (snapshot.bytes as usize).saturating_mul(MAX_ROWS_PER_BYTE);
-            table.reserve_on_trust(rows.min(possible).max(capacity));
+            table.reserve_on_trust(rows.max(capacity));
         }
         tables.push(table);
         expected.push(rows);

@@ -227,7 +227,10 @@ impl Replica {
         let info = &self.reader.catalog.tables[id as usize];
         let mut table = TableState::declared(self.tables.get(id as usize), Arc::clone(info));
         table.is_whole = self.reader.selection.has_all_of(info);
-        if self.reserves && self.reader.selection.has_table(info.name()) {
+        if self.reserves
+            && self.reader.selection.has_table(info.name())
+            && info.has_credible_capacity(self.reader.journal.partition())
+        {
             table.reserve_on_trust(info.declaration.capacity);
         }
         table.take_place_in(&mut self.tables);
