@@ -1,0 +1,14 @@
+//! What the fuzz targets share: a sample history, ways to damage it, and ways to use what is left.
+
+mod damage;
+mod memory;
+mod sample;
+mod scratch;
+mod tables;
+mod usage;
+
+pub use damage::{Change, Edit};
+pub use sample::{Holding, Remains, Sample};
+pub use scratch::{PARTITION, Scratch};
+pub use tables::check_books;
+pub use usage::{Expect, Origin, Usage};
