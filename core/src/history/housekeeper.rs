@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use deltabus_journal::cores::{self, Background};
 use deltabus_journal::{Directory, Partition, SegmentInfo, SnapshotInfo};
 
+use super::snapshot::{self, Image};
 use super::upkeep::{prune, take_snapshot};
 use crate::progress::Watch;
 use crate::{Config, Error, Result};
@@ -29,7 +30,7 @@ struct Shared {
 /// Dropping it abandons the work in hand.
 #[derive(Debug)]
 pub(crate) struct Housekeeper {
-    /// Dropping the sender asks for a last round.
+    /// Dropping the sender wakes the thread.
     thread: Option<(Sender<()>, JoinHandle<()>)>,
     shared: Arc<Shared>,
 }
@@ -48,16 +49,12 @@ impl Housekeeper {
         self.shared.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    /// Waits for one last round.
-    pub(crate) fn finish(mut self) {
-        self.join();
-    }
-
-    fn join(&mut self) {
-        if let Some((running, thread)) = self.thread.take() {
-            drop(running);
-            let _ = thread.join();
-        }
+    /// Does a last round on this thread. The writer has closed, so a snapshot that is due can be of
+    /// its own `last` tables, and nothing need be replayed.
+    pub(crate) fn finish(self, partition: &Partition, last: &Image) {
+        drop(self);
+        let watch = Watch::default();
+        let _ = keep_house(partition, &watch, |_| snapshot::store(partition, last, &watch));
     }
 }
 
@@ -65,7 +62,10 @@ impl Drop for Housekeeper {
     fn drop(&mut self) {
         // Relaxed, here and in the load: the flag stands for no other data.
         self.shared.abandoned.store(true, Ordering::Relaxed);
-        self.join();
+        if let Some((running, thread)) = self.thread.take() {
+            drop(running);
+            let _ = thread.join();
+        }
     }
 }
 
@@ -76,28 +76,29 @@ fn run(
     mut place: Background,
 ) {
     let own = Arc::clone(shared);
-    let is_abandoned = move || own.abandoned.load(Ordering::Relaxed);
-    let stops = is_abandoned.clone();
-    let watch =
-        Watch::new(
-            move |_| if stops() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
-        );
-    let (mut rest, mut is_last) = (SHORTEST_REST, false);
-    while !is_last {
-        is_last = finished.recv_timeout(rest) != Err(RecvTimeoutError::Timeout);
-        if is_abandoned() {
-            return;
-        }
+    let watch = Watch::new(move |_| match own.abandoned.load(Ordering::Relaxed) {
+        true => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
+    });
+    let mut rest = SHORTEST_REST;
+    while finished.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
         place.settle();
         let began = Instant::now();
-        let failure = keep_house(partition, &watch).err();
+        let failure = keep_house(partition, &watch, |block| {
+            take_snapshot(partition, block, &watch).map(drop)
+        })
+        .err();
         *shared.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
         rest = SHORTEST_REST.max(REST_PER_WORK * began.elapsed());
     }
 }
 
 /// Pruning is tried even if the snapshot fails, since it may make the room for the next.
-fn keep_house(partition: &Partition, watch: &Watch) -> Result<()> {
+fn keep_house(
+    partition: &Partition,
+    watch: &Watch,
+    snapshot: impl FnOnce(u64) -> Result<()>,
+) -> Result<()> {
     let config = Directory::open_existing(partition.directory().path())?.config().clone();
     let (segments, snapshots) = (partition.segments()?, partition.snapshots()?);
     let mut pruned = Ok(0);
@@ -114,7 +115,7 @@ fn keep_house(partition: &Partition, watch: &Watch) -> Result<()> {
         .snapshot_bytes
         .is_some_and(|limit| grown(&segments, block, durable) > limit.max(bytes))
     {
-        take_snapshot(partition, durable, watch)?;
+        snapshot(durable)?;
     }
     pruned.map(drop)
 }

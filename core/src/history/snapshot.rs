@@ -8,6 +8,7 @@ use deltabus_journal::{Partition, SnapshotInfo};
 
 use crate::catalog::Catalog;
 use crate::entry::MAX_COUNT;
+use crate::progress::Watch;
 use crate::reader::Selection;
 use crate::row::Shape;
 use crate::storage::{Prefetcher, TableState};
@@ -34,16 +35,34 @@ impl Image {
     }
 }
 
-/// Gives `frame` each frame of a snapshot of `replica`, which selects everything.
-pub(crate) fn write(replica: &Replica, mut frame: impl FnMut(&[u64]) -> Result<()>) -> Result<()> {
-    let mut contents = replica.reader.catalog.encode();
-    for table in &replica.tables {
+/// Stores an image of every row, whose position is durable.
+pub(super) fn store(
+    partition: &Partition,
+    Image { position, time, catalog, tables }: &Image,
+    watch: &Watch,
+) -> Result<()> {
+    let mut draft = partition.draft_snapshot()?;
+    write(catalog, tables, |frame| {
+        watch.report(*position, position.block())?;
+        Ok(draft.write(frame)?)
+    })?;
+    Ok(draft.commit(*position, time.as_nanos())?)
+}
+
+/// Gives `frame` each frame of a snapshot.
+pub(super) fn write(
+    catalog: &Catalog,
+    tables: &[TableState],
+    mut frame: impl FnMut(&[u64]) -> Result<()>,
+) -> Result<()> {
+    let mut contents = catalog.encode();
+    for table in tables {
         contents.number(table.count).number(table.store.len() as u64);
     }
     frame(&contents.into_words())?;
 
     let mut words = Vec::with_capacity(2 * FRAME_WORDS);
-    for TableState { info, store, .. } in &replica.tables {
+    for TableState { info, store, .. } in tables {
         let mut rows = store.rows_in_order(&info.layout).peekable();
         while rows.peek().is_some() {
             words.clear();

@@ -71,13 +71,7 @@ pub(super) fn take_snapshot(partition: &Partition, block: u64, watch: &Watch) ->
     }
     let options = ReaderOptions { watch: watch.clone(), ..ReaderOptions::default() };
     let replica = Replica::restore(partition, &options.frugal().name("snapshot"), block)?;
-    let mut draft = partition.draft_snapshot()?;
-    snapshot::write(&replica, |frame| {
-        watch.report(position, block)?;
-        Ok(draft.write(frame)?)
-    })?;
-    draft.commit(position, replica.time().as_nanos())?;
-    Ok(position)
+    snapshot::store(partition, &snapshot::Image::of(replica), watch).map(|()| position)
 }
 
 /// Removes the closed segments that end at or before `block`. The snapshot that takes their place

@@ -91,6 +91,7 @@ impl Picture {
             old => TableState {
                 info: Arc::clone(&live.info),
                 count: live.count,
+                published_count: 0,
                 is_whole: live.is_whole,
                 limit: live.limit,
                 store: live.store.freeze(old.map(|old| old.store)),

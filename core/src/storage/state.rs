@@ -12,6 +12,8 @@ pub(crate) struct TableState<C = Column> {
     pub(crate) info: Arc<TableInfo>,
     /// The `modifyCount` of the last attempt that is known.
     pub(crate) count: u64,
+    /// In a writer, that of the last delta which was published.
+    pub(crate) published_count: u64,
     /// Whether a replica applies every delta of it, so that it need not ask its selection.
     pub(crate) is_whole: bool,
     /// The most rows that a writer lets it have.
@@ -23,16 +25,26 @@ pub(crate) struct TableState<C = Column> {
 impl TableState {
     /// The table as `info` declares it, with the rows of its earlier self if it has one.
     pub(crate) fn declared(earlier: Option<&Self>, info: Arc<TableInfo>) -> Self {
-        let Some(&Self { count, is_whole, limit, ref store, info: ref old }) = earlier else {
+        let Some(&Self { count, published_count, is_whole, limit, ref store, info: ref old }) =
+            earlier
+        else {
             return Self {
                 count: 0,
+                published_count: 0,
                 is_whole: false,
                 limit: MAX_CELLS,
                 store: Store::new(&info.layout),
                 info,
             };
         };
-        Self { count, is_whole, limit, store: store.widened(&old.layout, &info.layout), info }
+        Self {
+            count,
+            published_count,
+            is_whole,
+            limit,
+            store: store.widened(&old.layout, &info.layout),
+            info,
+        }
     }
 
     /// Makes room for `rows`, or gives `None` and changes no row.

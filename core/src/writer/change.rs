@@ -45,16 +45,24 @@ impl TableState {
         Change { info, shape: &info.layout, store, count, limit, sink }
     }
 
-    /// Counts an attempt, unless the table's rows are more than an `R`.
+    /// Counts an attempt, unless the table's rows are more than an `R`. The sink is made from the
+    /// table's published count.
     #[inline(always)]
-    pub(super) fn attempt_exact<R: RowType, S>(
-        &mut self,
-        sink: S,
-    ) -> Option<Change<'_, Exact<'_, R>, S>> {
-        let &mut Self { ref info, ref mut count, limit, ref mut store, .. } = self;
+    pub(super) fn attempt_exact<'a, R: RowType, S>(
+        &'a mut self,
+        sink: impl FnOnce(&'a mut u64) -> S,
+    ) -> Option<Change<'a, Exact<'a, R>, S>> {
+        let &mut Self {
+            ref info,
+            ref mut count,
+            ref mut published_count,
+            limit,
+            ref mut store,
+            ..
+        } = self;
         let shape = Exact::of(&info.layout)?;
         *count += 1;
-        Some(Change { info, shape, store, count: *count, limit, sink })
+        Some(Change { info, shape, store, count: *count, limit, sink: sink(published_count) })
     }
 }
 

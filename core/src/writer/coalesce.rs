@@ -35,7 +35,13 @@ impl Coalescer {
     /// The payload of the block in `log`.
     #[inline]
     pub(super) fn payload<'a>(&'a mut self, log: &'a Log, tables: &[TableState]) -> &'a [u64] {
-        if log.len() > 1 && self.merge(log, tables) { self.rewrite(log) } else { log.words() }
+        // A row with its bookkeeping is the commonest block of several changes.
+        let is_apart = || log.len() == 2 && log.entry(0).table != log.entry(1).table;
+        if log.len() > 1 && !is_apart() && self.merge(log, tables) {
+            self.rewrite(log)
+        } else {
+            log.words()
+        }
     }
 
     /// Finds what each change is swallowed by, last first. It tells whether any is.

@@ -50,7 +50,7 @@ impl Draft {
         &mut self,
         handle: Handle,
     ) -> Option<Change<'_, Exact<'_, R>, &mut Log>> {
-        table_of(&mut self.tables, handle).attempt_exact(&mut self.log)
+        table_of(&mut self.tables, handle).attempt_exact(|_| &mut self.log)
     }
 
     #[inline]

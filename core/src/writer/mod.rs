@@ -23,7 +23,9 @@ pub use self::pinned::{PinnedOptions, PinnedWriter};
 pub use self::prefetch::Upcoming;
 pub use self::standby::Standby;
 use crate::catalog::Catalog;
+use crate::entry::entries;
 use crate::history::Housekeeper;
+use crate::history::snapshot::Image;
 use crate::rows::Source;
 use crate::storage::Prefetcher;
 use crate::{Error, Position, Result, RowType, Rows, Table, Timestamp};
@@ -98,6 +100,8 @@ impl Writer {
         let payload = coalescer.payload(&draft.log, &draft.tables);
         if !payload.is_empty() {
             journal.append(time.unwrap_or_else(Timestamp::now).as_nanos(), payload)?;
+            entries(payload)
+                .for_each(|entry| draft.tables[entry.table as usize].published_count = entry.count);
         }
         draft.log.clear();
         Ok(())
@@ -156,8 +160,13 @@ impl Writer {
     /// Makes every block durable and gives up the partition, leaving nothing in shared memory. Then
     /// it finishes any snapshot or pruning that is due, which dropping the writer does not wait for.
     pub fn close(self) -> Result<()> {
+        let (position, time, partition) =
+            (self.position(), self.time(), self.journal.claim().partition().clone());
         self.journal.close()?;
-        self.housekeeper.into_iter().for_each(Housekeeper::finish);
+        let mut tables = self.draft.tables;
+        tables.iter_mut().for_each(|table| table.count = table.published_count);
+        let image = Image { position, time, catalog: self.catalog, tables };
+        self.housekeeper.into_iter().for_each(|housekeeper| housekeeper.finish(&partition, &image));
         Ok(())
     }
 }

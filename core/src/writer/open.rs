@@ -43,7 +43,10 @@ impl Writer {
             claim.continue_history(replica.time().as_nanos());
         }
         let (catalog, mut tables) = replica.into_parts();
-        tables.iter_mut().for_each(|table| table.store.thaw());
+        for table in &mut tables {
+            table.published_count = table.count;
+            table.store.thaw();
+        }
         // The stored copy is ahead if a writer died before it could publish a declaration.
         if Catalog::load(&partition, u64::MAX).ok().as_ref() != Some(&catalog) {
             claim.store_catalog(catalog.encode())?;

@@ -21,6 +21,7 @@ const MAX_ROW_WORDS: usize = 16;
 struct Direct<'w> {
     vacancy: Vacancy<'w>,
     time: Option<Timestamp>,
+    published_count: &'w mut u64,
 }
 
 impl Sink for Direct<'_> {
@@ -31,6 +32,7 @@ impl Sink for Direct<'_> {
         payload[0] = entry.short_header();
         payload[1..][..old].copy_from_slice(entry.old);
         payload[1 + old..][..new].copy_from_slice(entry.new);
+        *self.published_count = entry.count;
         let time = self.time.unwrap_or_else(Timestamp::now);
         self.vacancy.append(time.as_nanos(), &payload[..1 + old + new]);
     }
@@ -49,7 +51,7 @@ impl Writer {
             && Entry::has_short_header(handle.id, table.count + 1, words)
             && self.listeners.is_empty();
         let vacancy = is_simple.then(|| self.journal.vacancy(1 + 2 * words))??;
-        table.attempt_exact(Direct { vacancy, time: self.time })
+        table.attempt_exact(|published_count| Direct { vacancy, time: self.time, published_count })
     }
 
     #[inline(always)]
@@ -165,10 +167,11 @@ impl Writer {
             return Ok(self.block(|block| block.truncate(table))?.0);
         }
         // Nothing can fail once this is published, so no copy of the rows is kept for undoing it.
-        let TableState { info, store, count, .. } = self.draft.table(table.0);
+        let TableState { info, store, count, published_count, .. } = self.draft.table(table.0);
         *count += 1;
         let payload = Entry::truncate(table.0.id, *count).long_header();
         self.journal.append(self.time.unwrap_or_else(Timestamp::now).as_nanos(), &payload)?;
+        *published_count = *count;
         store.clear(&info.layout);
         Ok(self.position())
     }

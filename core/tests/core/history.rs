@@ -304,3 +304,32 @@ fn closing_a_writer_does_not_wait_for_a_backup() {
     writer.close().unwrap();
     assert_eq!(as_of(&bus, 1).unwrap(), after_step(1));
 }
+
+#[test]
+fn a_closing_writer_snapshots_its_own_tables_with_the_counts_that_it_published() {
+    for ending in 0..3 {
+        let bus = Fixture::with(Config::default().with(|config| config.snapshot_bytes = None));
+        let (mut writer, table) = bus.holdings();
+        step(&mut writer, table, 1..=100);
+        match ending {
+            0 => _ = writer.upsert(table, holding(1_000, 1)).unwrap(),
+            1 => _ = writer.truncate(table).unwrap(),
+            _ => {}
+        }
+        // None of these publishes anything, and each is counted.
+        writer.delete(table, &9_999).unwrap();
+        writer
+            .block(|b| {
+                b.insert(table, holding(9_999, 1)).and_then(|()| b.delete(table, &9_999).map(drop))
+            })
+            .unwrap();
+        Bus::open_with(
+            bus.bus.path(),
+            &bus.bus.config().clone().with(|config| config.snapshot_bytes = Some(1)),
+        )
+        .unwrap();
+        writer.close().unwrap();
+        let found = bus.bus.verify().unwrap();
+        assert!(found.snapshots > 0 && found.damage.is_empty(), "{found:?}");
+    }
+}
