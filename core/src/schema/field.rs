@@ -25,7 +25,7 @@ pub enum Type {
     Timestamp,
     /// Days since the start of 1970.
     Date,
-    /// One of up to 256 labels, stored as its index.
+    /// One of up to 256 labels of up to 255 bytes, stored as its index.
     Enum(Vec<String>),
     /// Text of up to this many bytes, in the fixed part.
     FixedText(u32),

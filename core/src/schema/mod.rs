@@ -105,7 +105,9 @@ fn check_field(field: &Field, depth: usize) -> Result<(), String> {
         Type::WideDecimal { precision, scale } => {
             (1..=38).contains(precision) && scale <= precision
         }
-        Type::Enum(labels) => (1..=256).contains(&labels.len()),
+        Type::Enum(labels) => {
+            (1..=256).contains(&labels.len()) && labels.iter().all(|label| label.len() <= 255)
+        }
         Type::FixedArray(element, _) | Type::Array(element) => {
             check_field(element, depth + 1).map(|()| true)?
         }

@@ -73,3 +73,22 @@ fn another_schema_is_refused_by_name() {
     let error = file("x", encode(Schema::Trades, &[])).unwrap_err();
     assert!(error.to_string().contains("the schema is trades"), "{error}");
 }
+
+#[test]
+fn a_length_that_no_record_or_metadata_has_is_an_error_at_its_byte() {
+    let (bus, mut content) = (Fixture::new(), events());
+    let third = content.len() - 8 * size_of::<MboMsg>();
+    content[third] += 1;
+    let error = bus.feed(file("x", content).unwrap()).unwrap_err().to_string();
+    assert!(
+        error.contains(&format!("byte {third}:")) && error.contains("no record has 60 bytes"),
+        "{error}"
+    );
+    assert_eq!(bus.books(), ["5 bid 1 1:10", "6 ask 1 1:10"]);
+    assert!(
+        file("x", b"DBN\x03\0\0\0\x0f and little more")
+            .unwrap_err()
+            .to_string()
+            .contains("cut off")
+    );
+}

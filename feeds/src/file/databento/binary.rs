@@ -1,5 +1,7 @@
 //! DBN, versions 1 to 3. The `dbn` crate decodes it.
 
+use std::io::{self, BufRead, Chain, Cursor, Read};
+
 use dbn::decode::{DbnDecoder, DbnMetadata};
 use dbn::{MboMsg, Record as _, Schema, VersionUpgradePolicy};
 use deltabus::{Decimal, Timestamp};
@@ -20,7 +22,7 @@ pub(in crate::file) fn recognises(head: &[u8]) -> bool {
 }
 
 pub(in crate::file) struct Dbn {
-    decoder: DbnDecoder<Counted<Bytes>>,
+    decoder: DbnDecoder<Counted<Chain<Cursor<Vec<u8>>, Records>>>,
     /// The bytes given to the decoder, and those that it has made records of.
     taken: Counter,
     offset: u64,
@@ -29,14 +31,57 @@ pub(in crate::file) struct Dbn {
     time: Timestamp,
 }
 
+/// The bytes of the records, up to the first whose length would put the next out of alignment. The
+/// decoder does not check that.
+struct Records {
+    bytes: Bytes,
+    /// What is left of the record at hand.
+    left: usize,
+}
+
+impl Read for Records {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let buffer = self.bytes.fill_buf()?;
+        let (most, mut end) = (buffer.len().min(out.len()), self.left);
+        while let Some(&quads) =
+            buffer[..most].get(end).filter(|&&quads| quads >= 4 && quads % 2 == 0)
+        {
+            end += 4 * usize::from(quads);
+        }
+        if end == 0 && most > 0 {
+            return Err(io::Error::other(format!(
+                "no record has {} bytes",
+                4 * usize::from(buffer[0])
+            )));
+        }
+        let len = end.min(most);
+        out[..len].copy_from_slice(&buffer[..len]);
+        self.bytes.consume(len);
+        self.left = end - len;
+        Ok(len)
+    }
+}
+
 impl Dbn {
-    pub(in crate::file) fn new(bytes: Bytes, head: &[u8]) -> Result<Self, Fault> {
+    pub(in crate::file) fn new(mut bytes: Bytes, head: &[u8]) -> Result<Self, Fault> {
         let length = head.get(4..).and_then(<[u8]>::first_chunk).ok_or(Fault::cut_off(0))?;
         let offset = PRELUDE_BYTES as u64 + u64::from(u32::from_le_bytes(*length));
         if offset > MAX_METADATA_BYTES {
             return Err(Fault::at_byte(4, "the metadata is over 256 MiB"));
         }
-        let taken = Counter::default();
+        // The decoder would allocate what the length says before it has seen that there is so much.
+        let mut metadata = Vec::new();
+        if bytes
+            .by_ref()
+            .take(offset)
+            .read_to_end(&mut metadata)
+            .map_err(|error| Fault::at_byte(0, error))?
+            < offset as usize
+        {
+            return Err(Fault::cut_off(0));
+        }
+        let (taken, bytes) =
+            (Counter::default(), Cursor::new(metadata).chain(Records { bytes, left: 0 }));
         let decoder =
             DbnDecoder::with_upgrade_policy(taken.count(bytes), VersionUpgradePolicy::AsIs)
                 .map_err(|error| Fault::at_byte(0, error))?;

@@ -1,0 +1,20 @@
+//! Reads bytes as a market data file.
+
+use std::io::Cursor;
+
+use deltabus_feeds::{FileOptions, MarketFile};
+
+/// A few compressed bytes can rightly stand for hours of messages, which would pass for a hang.
+const MAX_BLOCKS: usize = 10_000;
+
+/// It must give messages or an error, and each message's instrument must be listed.
+pub fn read_market_file(content: Vec<u8>) {
+    let Ok(mut file) = MarketFile::from_reader("input", Cursor::new(content), &FileOptions::default()) else { return };
+    let mut block = Vec::new();
+    for _ in 0..MAX_BLOCKS {
+        if !matches!(file.next_block(&mut block), Ok(true)) {
+            break;
+        }
+        assert!(block.iter().all(|message| message.instrument.wrapping_add(1) as usize <= file.listings().len()));
+    }
+}
