@@ -1,6 +1,9 @@
 //! Compares deltabus with its peers in one run, and says which targets hold.
 
 mod books;
+#[path = "../../net/tests/net/etcd.rs"]
+#[allow(dead_code, reason = "the tests use more of it")]
+mod etcd;
 mod groups;
 mod holdings;
 mod itch;
@@ -39,9 +42,12 @@ struct Arguments {
     /// Write an SVG of the latency percentiles
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
-    /// Be the writer that the takeover group kills
+    /// Be the writer that a group kills, on this bus
     #[arg(long, hide = true)]
     victim: Option<PathBuf>,
+    /// Be the leader that the failover group kills
+    #[arg(long, hide = true, requires = "victim")]
+    etcd: Option<String>,
     #[command(flatten)]
     stage: StageOptions,
 }
@@ -51,9 +57,10 @@ fn group_names() -> PossibleValuesParser {
 }
 
 fn main() -> Result<ExitCode> {
-    let Arguments { json, only, plot, victim, stage } = Arguments::parse();
+    let Arguments { json, only, plot, victim, etcd, stage } = Arguments::parse();
     if let Some(bus) = victim {
-        return groups::write_until_killed(&bus, stage.cores[0]).map(|()| ExitCode::SUCCESS);
+        match etcd { Some(etcd) => groups::lead_until_killed(&bus, &etcd)?, None => groups::write_until_killed(&bus, stage.cores[0])? }
+        return Ok(ExitCode::SUCCESS);
     }
     let stage = Stage::new(stage)?;
     let mut report = Report::new(json);

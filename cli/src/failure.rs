@@ -56,3 +56,9 @@ impl From<deltabus_feeds::Error> for Failure {
         }
     }
 }
+
+impl From<deltabus_net::Error> for Failure {
+    fn from(error: deltabus_net::Error) -> Self {
+        Self::Message(error.to_string())
+    }
+}

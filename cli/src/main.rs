@@ -15,7 +15,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::{backup, book, config, demo, feed, prune, snapshot, status, tail, verify};
+use crate::commands::{
+    backup, book, config, demo, feed, follow, promote, prune, serve, snapshot, status, tail, verify,
+};
 use crate::failure::Failure;
 
 /// A lock-free event bus for trading: feed it market data, and read its books and deltas.
@@ -23,7 +25,7 @@ use crate::failure::Failure;
 #[command(name = "deltabus", version)]
 enum Command {
     Demo(demo::Args),
-    Feed(feed::Args),
+    Feed(Box<feed::Args>),
     Book(book::Args),
     Tail(tail::Args),
     Status(status::Args),
@@ -32,6 +34,9 @@ enum Command {
     Backup(backup::Args),
     Prune(prune::Args),
     Verify(verify::Args),
+    Serve(serve::Args),
+    Follow(follow::Args),
+    Promote(promote::Args),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +51,9 @@ fn main() -> ExitCode {
         Command::Backup(args) => backup::run(&args),
         Command::Prune(args) => prune::run(&args).map_err(|f| f.unfinished("the pruning")),
         Command::Verify(args) => verify::run(&args).map_err(|f| f.unfinished("the check")),
+        Command::Serve(args) => serve::run(&args),
+        Command::Follow(args) => follow::run(&args),
+        Command::Promote(args) => promote::run(&args),
     };
     match outcome {
         Ok(()) | Err(Failure::ClosedPipe | Failure::Interrupted) => ExitCode::SUCCESS,

@@ -31,3 +31,10 @@ pub(crate) fn received() -> bool {
 pub(crate) fn flow() -> ControlFlow<()> {
     if received() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }
+
+/// Sleeps until a signal has come, or the `condition` holds.
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
+    while !received() && !condition() {
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+}

@@ -49,6 +49,7 @@ extern crate self as deltabus;
 mod book;
 mod bus;
 mod catalog;
+mod copy;
 mod delta;
 mod entry;
 mod error;
@@ -69,6 +70,8 @@ pub use book::{
 };
 pub use bus::Bus;
 pub use catalog::TableInfo;
+#[doc(hidden)]
+pub use copy::PartitionCopy;
 pub use delta::{Delta, Operation};
 pub use deltabus_derive::Row;
 pub use deltabus_journal::{

@@ -134,6 +134,10 @@ impl Directory {
         self.folder.lock()
     }
 
+    pub(crate) fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
     pub(crate) fn partitions_folder(&self) -> Folder {
         self.folder.child(PARTITIONS_FOLDER)
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use crate::codec::Decoder;
+use crate::disk::DiskFile;
 use crate::error::{Context, Error, Result};
 
 pub(crate) const ENVELOPE_BYTES: usize = 16;
@@ -40,6 +41,31 @@ impl Format {
             return Err(damaged("wrong checksum"));
         }
         decode(&mut Decoder::new(body)).ok_or_else(|| damaged("malformed content"))
+    }
+
+    /// Rewrites a *note*: a file that changes often, in place, and is never synced.
+    pub(crate) fn write_note(&self, note: &DiskFile, body: &[u8]) -> Result<()> {
+        let bytes = self.seal(body);
+        note.write(0, &bytes)?;
+        if note.metadata()?.len() > bytes.len() as u64 {
+            note.cut(bytes.len() as u64)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// A read that races with a rewrite can be torn, so it is tried again. A note that is torn for
+    /// good says nothing.
+    pub(crate) fn read_note<T>(
+        &self,
+        path: &Path,
+        decode: impl Fn(&mut Decoder<'_>) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let read = || self.read(path, &decode);
+        match read().or_else(|_| read()).or_else(|_| read()) {
+            Err(Error::Damaged { .. } | Error::NewerFormat { .. }) => Ok(None),
+            read => read,
+        }
     }
 
     /// Reads a whole file, if there is one.

@@ -61,6 +61,12 @@ pub enum Error {
     #[error("the history read up to {position} has ended: {cause}; attach a new reader")]
     HistoryEnded { position: Position, cause: &'static str },
 
+    /// A follower has dropped blocks that the reader has seen, because its new leader lacks them.
+    #[error("partition {} was rewound to block {to} in a failover, and this reader had read up to {position}; attach again", position.partition())]
+    Rewound { position: Position, to: u64 },
+    /// The bus is a copy, or its node does not lead its cluster.
+    #[error("the bus at {path} {remedy}")]
+    NotLeader { path: PathBuf, remedy: &'static str },
     /// The position is not in the partition's history.
     #[error("position {position} is not in this bus: {cause}")]
     UnknownPosition { position: Position, cause: String },
@@ -110,6 +116,12 @@ impl Error {
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
+    }
+
+    /// Whether a reader failed because a follower has changed the history under it, by a rewind or by
+    /// skipping to a snapshot. A new reader may then attach.
+    pub fn is_history_changed(&self) -> bool {
+        matches!(self, Self::Rewound { .. } | Self::Gone { .. } | Self::UnknownPosition { .. })
     }
 
     pub(crate) fn damaged(path: &Path, offset: u64, cause: impl Into<String>) -> Self {

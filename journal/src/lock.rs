@@ -22,6 +22,8 @@ pub(crate) enum Role {
     Reader(usize),
     /// The same reader, for as long as the writer is to wait for it.
     Gating(usize),
+    /// These lie in the lock file of the whole bus.
+    Duty(crate::Duty),
 }
 
 /// One open description of a partition's lock file. Dropping it gives up its roles.
@@ -82,6 +84,7 @@ impl Locks {
             Some(Role::Writer) => (0, 1),
             Some(Role::Reader(seat)) => (1 + seat as i64, 1),
             Some(Role::Gating(seat)) => (1_024 + seat as i64, 1),
+            Some(Role::Duty(duty)) => (duty as i64, 1),
             None => (0, 0),
         };
         let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);

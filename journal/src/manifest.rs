@@ -5,31 +5,46 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use crate::Position;
 use crate::codec::{Decoder, Encoder};
 use crate::document::Format;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::folder::Folder;
 
 pub(crate) const FILE: &str = "manifest";
 const FORMAT: Format = Format { magic: b"dbus.man", version: 1 };
 
-/// One writer's term.
+/// What an epoch is called, on every bus that has it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EpochName {
+    /// The number in its positions.
+    pub number: u64,
+    /// Random, so that two histories are never taken for one.
+    pub id: u64,
+}
+
+/// One writer's term. A follower has a *part* of it for each time that it has begun to copy it, and
+/// each part has a ring and segments of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Epoch {
-    pub(crate) number: u64,
-    /// Random, so that two histories are never taken for one.
-    pub(crate) id: u64,
+    pub(crate) name: EpochName,
+    /// Its place in the manifest, from 1.
+    pub(crate) index: u64,
+    /// Random, and in its ring and in each of its files, so that no other's can pass for them.
+    pub(crate) key: u64,
     /// The last block of the epochs before this one.
     pub(crate) base: u64,
     /// The last block of this one, once it has ended.
     pub(crate) end: Option<u64>,
     /// Whether it starts with no tables, whatever came before.
     pub(crate) fresh: bool,
+    /// Whether blocks of it were dropped because the leader did not have them.
+    pub(crate) rewound: bool,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Manifest {
-    /// In order, numbered from 1. Every one but the last has ended.
+    /// In order. Every one but the last has ended.
     pub(crate) epochs: Vec<Epoch>,
     /// Where the last epoch keeps its ring.
     pub(crate) ring_directory: PathBuf,
@@ -50,8 +65,11 @@ impl Manifest {
             .number(self.open_epoch().is_some().into())
             .number(self.epochs.len() as u64);
         for epoch in &self.epochs {
-            out.number(epoch.id)
+            out.number(epoch.name.number)
+                .number(epoch.name.id)
+                .number(epoch.key)
                 .number(epoch.fresh.into())
+                .number(epoch.rewound.into())
                 .number(epoch.end.map_or(0, |end| end - epoch.base));
         }
         partition.replace_file(FILE, &FORMAT.seal(&out.finish())).map(drop)
@@ -61,12 +79,13 @@ impl Manifest {
         let ring_directory = Path::new(OsStr::from_bytes(input.bytes()?)).into();
         let time_ns = input.number::<u64>()? as i64;
         let open = input.flag()?;
-        let (mut number, mut end) = (0, 0u64);
+        let (mut index, mut end) = (0, 0u64);
         let mut epochs = input.list(|input| {
-            let (id, fresh, base) = (input.number()?, input.flag()?, end);
-            number += 1;
+            let name = EpochName { number: input.number()?, id: input.number()? };
+            let (key, fresh, rewound, base) = (input.number()?, input.flag()?, input.flag()?, end);
+            index += 1;
             end = base.checked_add(input.number()?).filter(|&end| end < 1 << 63)?;
-            Some(Epoch { number, id, base, end: Some(end), fresh })
+            Some(Epoch { name, index, key, base, end: Some(end), fresh, rewound })
         })?;
         if open {
             epochs.last_mut()?.end = None;
@@ -74,8 +93,34 @@ impl Manifest {
         Some(Self { epochs, ring_directory, time_ns })
     }
 
-    pub(crate) fn epoch(&self, number: u64) -> Option<Epoch> {
-        self.epochs.get(usize::try_from(number.checked_sub(1)?).ok()?).copied()
+    pub(crate) fn part(&self, index: u64) -> Option<Epoch> {
+        self.epochs.get(usize::try_from(index.checked_sub(1)?).ok()?).copied()
+    }
+
+    /// The part of the position's epoch that has its block, or else the last part of that epoch.
+    pub(crate) fn find(&self, position: Position) -> Option<Epoch> {
+        let parts =
+            || self.epochs.iter().rev().filter(|epoch| epoch.name.number == position.epoch());
+        let has_block = |epoch: &&Epoch| {
+            (epoch.base..=epoch.end.unwrap_or(u64::MAX)).contains(&position.block())
+        };
+        parts().find(has_block).or(parts().next()).copied()
+    }
+
+    /// The part that wrote `block`, or the first if that is 0.
+    pub(crate) fn writer_of(&self, block: u64) -> Option<Epoch> {
+        self.epochs.iter().rfind(|epoch| epoch.base < block).or(self.epochs.first()).copied()
+    }
+
+    /// The number of the last epoch, or 0.
+    pub(crate) fn last_number(&self) -> u64 {
+        self.epochs.last().map_or(0, |epoch| epoch.name.number)
+    }
+
+    /// The part that would follow the last, which has ended.
+    pub(crate) fn next(&self, name: EpochName, fresh: bool) -> Result<Epoch> {
+        let (index, base) = (self.epochs.len() as u64 + 1, self.settled());
+        Ok(Epoch { name, index, key: random_id()?, base, end: None, fresh, rewound: false })
     }
 
     /// The last epoch, unless it has ended. Its writer may be dead.
@@ -102,4 +147,12 @@ impl Manifest {
         self.epochs.last_mut().expect("an epoch is open").end = Some(block);
         self.time_ns = time_ns;
     }
+}
+
+/// A number that no other bus will draw.
+pub fn random_id() -> Result<u64> {
+    let mut id = [0; 8];
+    rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())
+        .context("read", Path::new("the kernel's random numbers"))?;
+    Ok(u64::from_le_bytes(id))
 }

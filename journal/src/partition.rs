@@ -111,7 +111,7 @@ impl Partition {
     /// Makes the ring of a new epoch.
     pub(crate) fn create_ring(&self, epoch: &Epoch) -> Result<Ring> {
         let (config, name) = (self.config(), self.ring_name(epoch)?);
-        Ring::create(&self.rings(&config.ring_directory), &name, config.ring_bytes, epoch.id)
+        Ring::create(&self.rings(&config.ring_directory), &name, config.ring_bytes, epoch.key)
     }
 
     /// Maps the ring of the open epoch, if there is such an epoch and its ring has not vanished.
@@ -121,7 +121,7 @@ impl Partition {
         let written = self.folder.join(manifest::FILE);
         let writer = fs::metadata(&written).context("examine", &written)?.uid();
         match Ring::open(path, (writer, self.folder.group))? {
-            Some(ring) if ring.epoch_id() != epoch.id => {
+            Some(ring) if ring.key() != epoch.key => {
                 Err(Error::damaged(ring.path(), 16, "the ring belongs to another epoch"))
             }
             ring => Ok(ring),
@@ -143,7 +143,7 @@ impl Partition {
     }
 
     fn ring_name(&self, epoch: &Epoch) -> Result<String> {
-        Ok(format!("{}{:016x}", self.ring_prefix()?, epoch.id))
+        Ok(format!("{}{:016x}", self.ring_prefix()?, epoch.key))
     }
 
     /// Rings are named after the directory's inode, so a copy of a bus never finds the original's.

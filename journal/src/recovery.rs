@@ -27,6 +27,7 @@ use crate::archive::segment;
 use crate::error::Result;
 use crate::history::gaps;
 use crate::manifest::{Epoch, Manifest};
+use crate::membership::Loss;
 use crate::partition::Partition;
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::file::Ring;
@@ -42,9 +43,12 @@ pub(crate) fn end_abandoned_epoch(
     let mut ring = partition.open_ring(manifest)?;
     if let Some(standby) = standby.filter(|_| ring.is_none()) {
         standby.snapshot(&mut |reader, _| {
-            ring = reader.ring().filter(|ring| ring.epoch_id() == epoch.id).cloned();
+            ring = reader.ring().filter(|ring| ring.key() == epoch.key).cloned();
             false
         });
+    }
+    if ring.is_none() {
+        partition.directory().note_loss(Loss::Published)?;
     }
     let (block, time_ns) = if partition.config().archive {
         let end = finish_archive(partition, epoch, manifest.time_ns, ring.as_ref(), standby)?;
@@ -95,7 +99,7 @@ pub(crate) fn finish_archive(
 
     let mut last = scanner.into_segment();
     if let Some(last) = &mut last {
-        let (folder, name) = (partition.segments_folder(), segment::name(epoch.number, last.base));
+        let (folder, name) = (partition.segments_folder(), segment::name(epoch.index, last.base));
         let synced = synced.filter(|synced| synced.base == last.base);
         let unsure = synced.map_or(last.start(), |synced| synced.offset);
         // The dead writer's last sync may have failed, and a second would not write its pages. So

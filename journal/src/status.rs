@@ -43,6 +43,8 @@ pub struct Status {
     pub published: u64,
     /// The last block that is synced to disk. It is 0 on a memory-only bus.
     pub durable: u64,
+    /// The last block that is known to be held by every in-sync node.
+    pub replicated: u64,
     /// The live readers that are attached to the ring.
     pub readers: Vec<ReaderStatus>,
     /// The named readers, live or not, with the positions that they stored.
@@ -111,7 +113,7 @@ impl Partition {
             }
         }
         let writer_pid = locks.filter(|_| writer == WriterState::Live).and_then(|l| l.signature());
-        let epoch = manifest.epochs.len() as u64;
+        let epoch = manifest.last_number();
         let disk_failing =
             writer == WriterState::Live && ring.is_some_and(|ring| ring.is_disk_failing());
         let (named_readers, gaps) = (self.named_readers()?, self.gaps()?);
@@ -121,6 +123,7 @@ impl Partition {
             writer_pid,
             published,
             durable,
+            replicated: self.replicated()?,
             readers,
             named_readers,
             disk_failing,

@@ -9,7 +9,7 @@ pub enum Wait {
     Spin,
     /// Spins briefly, then offers its core to other threads between polls.
     Yield,
-    /// Spins and yields briefly, then sleeps for longer each time, up to 2 ms.
+    /// Spins and yields briefly, then sleeps for longer each time, up to 3 ms.
     #[default]
     Sleep,
 }
@@ -37,7 +37,7 @@ impl Waiter {
     const LONGEST_RUN: usize = 1 << 10;
     const SPIN_ROUNDS: u32 = 64;
     const YIELD_ROUNDS: u32 = 8;
-    const FIRST_SLEEP: Duration = Duration::from_micros(16);
+    const FIRST_SLEEP: Duration = Duration::from_micros(24);
     const DOUBLINGS: u32 = 7;
 
     /// A waiter that has just done some work.

@@ -69,7 +69,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 }
 
 /// The bytes a second of plain sequential writes, synced at the end.
-fn disk_rate(stage: &Stage, bytes: u64) -> Result<f64> {
+pub(super) fn disk_rate(stage: &Stage, bytes: u64) -> Result<f64> {
     let scratch = stage.scratch_on_disk()?;
     ensure!(
         i128::from(rustix::fs::statfs(scratch.path())?.f_type) != i128::from(libc::TMPFS_MAGIC),
@@ -86,7 +86,7 @@ fn disk_rate(stage: &Stage, bytes: u64) -> Result<f64> {
     Ok(pieces as f64 * piece.len() as f64 / start.elapsed().as_secs_f64())
 }
 
-fn stored_bytes(directory: &Path) -> Result<u64> {
+pub(super) fn stored_bytes(directory: &Path) -> Result<u64> {
     let mut bytes = 0;
     for entry in fs::read_dir(directory)? {
         let entry = entry?;

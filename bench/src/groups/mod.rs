@@ -3,7 +3,9 @@
 mod apply_latency;
 mod archive;
 mod book;
+mod failover;
 mod feed;
+mod follower;
 mod kernel;
 mod memory;
 mod quote;
@@ -18,6 +20,7 @@ use anyhow::Result;
 
 use crate::method::Stage;
 use crate::report::Report;
+pub use failover::lead_until_killed;
 pub use takeover::write_until_killed;
 
 type Run = fn(&Stage, &mut Report) -> Result<()>;
@@ -38,4 +41,6 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("takeover", takeover::run),
     ("recovery", recovery::run),
     ("feed", feed::run),
+("follower", follower::run),
+("failover", failover::run),
 ];

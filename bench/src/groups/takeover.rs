@@ -1,15 +1,15 @@
 //! From SIGKILL for a busy writer in another process, to the first block of its standby.
 
-use std::env;
+
 use std::path::Path;
-use std::process::{Child, Command};
+
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use deltabus::{Bus, WriterOptions, cores};
 
 use crate::holdings::{self, Holding};
-use crate::method::{Pace, ScratchBus, Stage, median};
+use crate::method::{Pace, ScratchBus, Stage, Victim, median};
 use crate::report::{Bound, Report, Target};
 
 const ROWS: u64 = 1_000_000;
@@ -42,22 +42,12 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-struct Victim(Child);
-
-impl Drop for Victim {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 fn take_over(bus: &ScratchBus, victim_core: usize) -> Result<f64> {
     let mut standby = bus.bus.standby(ScratchBus::PARTITION)?;
     standby.catch_up()?;
     let (table, goal) = (standby.table::<Holding>(holdings::TABLE)?, standby.position().block() + BLOCKS);
-    let mut command = Command::new(env::current_exe()?);
-    command.arg("--victim").arg(bus.bus.path()).args(["--cores", &victim_core.to_string()]);
-    let mut victim = Victim(command.spawn()?);
-    while standby.position().block() < goal {
+    let mut victim = Victim::start(bus.bus.path(), ["--cores", &victim_core.to_string()])?;
+while standby.position().block() < goal {
         if standby.poll(|_| ())? == 0 {
             ensure!(victim.0.try_wait()?.is_none(), "the writer ended by itself");
             std::thread::sleep(Duration::from_micros(50));

@@ -12,6 +12,7 @@ mod pace;
 mod rounds;
 mod stage;
 mod system_calls;
+mod victim;
 
 pub use latencies::Latencies;
 pub use memory::{private_bytes, private_bytes_roughly};
@@ -19,3 +20,4 @@ pub use pace::Pace;
 pub use rounds::{Contender, Floors, Placement, Standing, Trial, interleave, median};
 pub use stage::{ScratchBus, Stage, StageOptions};
 pub use system_calls::count_system_calls;
+pub use victim::Victim;

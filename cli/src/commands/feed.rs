@@ -1,5 +1,6 @@
 use std::io::Write;
 use std::mem::discriminant;
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,7 +10,8 @@ use deltabus_feeds::{Date, FileOptions, MarketFile, Replay, ReplayOptions, Summa
 use deltabus_format::{Align, Grid};
 use serde_json::json;
 
-use crate::failure::Result;
+use super::node;
+use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::progress::{self, Progress};
 use crate::signal;
@@ -69,6 +71,8 @@ pub(crate) struct Args {
     /// How to print the summary
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    #[command(flatten)]
+    node: node::Args,
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -96,25 +100,44 @@ pub(crate) fn run(args: &Args) -> Result {
     let mut options = ReplayOptions::default();
     (options.symbol, options.cores) = (args.symbol.clone(), args.cores.concat());
     (options.limit, options.rate, options.speed) = (args.limit, args.rate, args.speed);
-    (options.partitions, options.standby) = (args.partitions.map(usize::from), args.standby);
+    (options.partitions, options.standby) =
+        (args.partitions.map(usize::from), args.standby || args.node.is_clustered());
     options.strict = args.strict;
-    let mut replay = Replay::new(open_files(args)?, options)?;
+    if args.node.is_clustered()
+        && args
+            .files
+            .iter()
+            .any(|path| !path.is_file() && (path.exists() || path.as_os_str() == "-"))
+    {
+        return Err(Failure::Usage(
+            "a node reads its files again after a failover, so it cannot take a pipe".into(),
+        ));
+    }
+    let anew = || Ok(Replay::new(open_files(args)?, options.clone())?);
+    let mut replay = anew()?;
     signal::catch();
     let bus = open_bus(args, replay.partitions())?;
 
     let (started, mut progress, mut waiting) = (Instant::now(), Progress::new(), None);
-    let outcome = replay.run(&bus, |now| {
-        if waiting.as_ref().map(discriminant) != now.waiting.as_ref().map(discriminant) {
-            output::note(match &now.waiting {
-                Some(Waiting::Disk(cause)) => format!("warning: {cause}"),
-                Some(_) => "standing by: another writer has the bus".into(),
-                None => "going on".into(),
-            });
-            waiting.clone_from(&now.waiting);
-        }
-        progress.show(now.bytes, now.total_bytes, || format!("{} messages", now.messages));
-        signal::flow()
-    });
+    let mut run = |replay: &mut Replay, watch: &mut dyn FnMut() -> ControlFlow<()>| {
+        replay.run(&bus, |now| {
+            if waiting.as_ref().map(discriminant) != now.waiting.as_ref().map(discriminant) {
+                output::note(match &now.waiting {
+                    Some(Waiting::Disk(cause)) => format!("warning: {cause}"),
+                    Some(_) => "standing by: another writer has the bus".into(),
+                    None => "going on".into(),
+                });
+                waiting.clone_from(&now.waiting);
+            }
+            progress.show(now.bytes, now.total_bytes, || format!("{} messages", now.messages));
+            watch()?;
+            signal::flow()
+        })
+    };
+    let outcome = match args.node.is_clustered() {
+        true => args.node.feed(&bus, &mut replay, anew, &mut run),
+        false => run(&mut replay, &mut || ControlFlow::Continue(())).map_err(Failure::from),
+    };
     drop(progress);
     let worth_telling = outcome.is_ok() || replay.summary().messages > 0;
     let printed = if worth_telling {

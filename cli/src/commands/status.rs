@@ -3,14 +3,16 @@ use std::path::PathBuf;
 
 use deltabus::{Bus, Error, JournalError, ReaderOptions, Status, WriterState};
 use deltabus_format::{Align, Grid};
+use deltabus_net::NodeStatus;
 use serde_json::{Value, json};
 
 use super::health::Health;
+use super::replication;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::{progress, signal};
 
-/// Show partitions, writers, readers and tables
+/// Show partitions, writers, readers, tables and followers
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example: deltabus status desk --format json")]
 pub(crate) struct Args {
@@ -37,7 +39,9 @@ pub(crate) fn run(args: &Args) -> Result {
     // All are looked at first, so that the replicas that count rows are not among their readers.
     let status = |name: String| Ok((bus.status(&name)?, name));
     let partitions = bus.partitions()?.into_iter().map(status).collect::<Result<Vec<_>>>()?;
-    let (problems, mut relations) = (args.health.problems(&bus, &partitions), Vec::new());
+    let (mut problems, mut relations) = (args.health.problems(&bus, &partitions), Vec::new());
+    let node = NodeStatus::of(&bus)?;
+    problems.extend(node.iter().flat_map(|node| replication::problems(node, args.health.max_lag)));
     for (_, name) in &partitions {
         count_rows(&bus, name, &mut relations)?;
     }
@@ -48,9 +52,14 @@ pub(crate) fn run(args: &Args) -> Result {
         Format::Json => {
             let mut object = to_json(&partitions, &relations);
             (object["freeBytes"], object["problems"]) = (bus.free_bytes().into(), json!(problems));
+            object["role"] = replication::role(node.as_ref()).into();
+            object["replication"] = node.as_ref().map(replication::to_json).into();
             writeln!(out, "{object}")?;
         }
-        Format::Table => write_tables(&mut out, &partitions, &relations)?,
+        Format::Table => {
+            write_tables(&mut out, &partitions, &relations)?;
+            node.iter().try_for_each(|node| replication::write(&mut out, node))?;
+        }
     }
     out.flush()?;
     args.health.conclude(&problems)
@@ -111,6 +120,7 @@ fn to_json(partitions: &[(Status, String)], relations: &[Relation]) -> Value {
             "state": state(status),
             "published": status.published,
             "durable": status.durable,
+            "replicated": status.replicated,
             "readers": readers.collect::<Value>(),
             "namedReaders": named.collect::<Value>(),
             "gaps": gaps.collect::<Value>(),
@@ -135,6 +145,7 @@ fn write_tables(
         ("writer", left),
         ("published", right),
         ("durable", right),
+        ("replicated", right),
         ("not kept", left),
     ]);
     let mut readers = Grid::new(&[
@@ -154,6 +165,7 @@ fn write_tables(
             writer,
             status.published.to_string(),
             status.durable.to_string(),
+            status.replicated.to_string(),
             gaps.join(", "),
         ]);
         for (reader, position) in &status.named_readers {

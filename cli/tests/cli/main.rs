@@ -1,9 +1,14 @@
 //! The real binary, with real pipes and signals.
 
+mod cluster;
 mod errors;
+#[path = "../../../net/tests/net/etcd.rs"]
+mod etcd;
 mod fixture;
 mod following;
 mod kills;
+mod namespaces;
 mod printing;
+mod serving;
 mod storage;
 mod upkeep;

@@ -72,6 +72,8 @@ impl PriceLevel {
 
     #[inline]
     pub(crate) fn is_valid(&self) -> bool {
-        matches!(self.side, Side::BID | Side::ASK) && self.size.is_positive()
+        matches!(self.side, Side::BID | Side::ASK)
+            && self.size.is_positive()
+            && self.price.is_canonical()
     }
 }

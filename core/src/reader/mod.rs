@@ -11,6 +11,7 @@ use deltabus_journal::codec::Decoder;
 
 pub use self::block::Block;
 pub use self::options::ReaderOptions;
+use self::options::Safety;
 pub(crate) use self::options::Selection;
 use crate::catalog::{Catalog, Declaration};
 use crate::entry::{Entry, Kind};
@@ -38,11 +39,20 @@ pub struct Reader {
     expected: Vec<(u32, Declaration)>,
     /// A block that was taken from the journal and could not be used. Nothing after it can be.
     failure: Option<Box<Error>>,
+    only: Option<Safety>,
+    /// The last block that may be read without a second thought. It is 0 after a failure, so that
+    /// one comparison checks for both.
+    limit: u64,
 }
 
 impl Reader {
     pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
         let start = options.start.unwrap_or_default();
+        if options.only.is_some() && !partition.config().archive {
+            return Err(Error::Invalid(
+                "nothing becomes durable or replicated on a memory-only bus".into(),
+            ));
+        }
         let journal = partition.reader(&options.journal.clone().start(start))?;
         // The position is taken first, so the stored catalog has every declaration before it.
         let catalog = match journal.position() {
@@ -60,7 +70,25 @@ impl Reader {
         time: Timestamp,
     ) -> Self {
         let selection = options.selection.of(&catalog);
-        Self { journal, catalog, selection, time, expected: Vec::new(), failure: None }
+        Self {
+            journal,
+            catalog,
+            selection,
+            time,
+            expected: Vec::new(),
+            failure: None,
+            only: options.only,
+            limit: 0,
+        }
+    }
+
+    /// Changes to another journal reader at the same position.
+    pub(crate) fn go_on_with(
+        &mut self,
+        journal: deltabus_journal::Reader,
+        options: &ReaderOptions,
+    ) {
+        (self.journal, self.only, self.limit) = (journal, options.only, 0);
     }
 
     /// A handle of the table of this name. It fails if the writer has not declared the table yet,
@@ -178,10 +206,25 @@ impl Reader {
         self.failure.as_deref().map_or(Ok(()), repeat)
     }
 
+    /// Whether the next block may be seen, if it is there.
+    #[inline(always)]
+    pub(crate) fn may_advance(&mut self) -> Result<bool> {
+        if self.journal.block() < self.limit { Ok(true) } else { self.raise_limit() }
+    }
+
+    #[cold]
+    fn raise_limit(&mut self) -> Result<bool> {
+        self.check()?;
+        self.limit = self.only.map_or(Ok(u64::MAX), |only| only.limit(self.journal.partition()))?;
+        Ok(self.journal.block() < self.limit)
+    }
+
     /// Moves to the next block, which is not checked yet.
     #[inline(always)]
     pub(crate) fn advance(&mut self) -> Result<bool> {
-        self.check()?;
+        if !self.may_advance()? {
+            return Ok(false);
+        }
         let moved = self.journal.advance()?;
         if moved {
             self.time = Timestamp::from_nanos(self.journal.current().time_ns);
@@ -245,6 +288,7 @@ impl Reader {
 
     fn fail(&mut self, error: Error) -> Error {
         self.journal.stop_gating();
+        self.limit = 0;
         Error::clone(self.failure.insert(error.into()))
     }
 }

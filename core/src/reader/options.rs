@@ -2,7 +2,9 @@ use std::collections::HashSet;
 
 use crate::catalog::Catalog;
 use crate::progress::Watch;
-use crate::{Start, TableInfo, Timestamp};
+use deltabus_journal::Partition;
+
+use crate::{Result, Start, TableInfo, Timestamp};
 
 /// How a [`Reader`](crate::Reader) or a [`Replica`](crate::Replica) attaches.
 #[derive(Clone, Debug, Default)]
@@ -11,10 +13,39 @@ pub struct ReaderOptions {
     pub(crate) start: Option<Start>,
     pub(crate) selection: Selection,
     pub(crate) frugal: bool,
+    pub(crate) only: Option<Safety>,
     pub(crate) watch: Watch,
 }
 
+/// How far a block must have got before a reader sees it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Safety {
+    Durable,
+    Replicated,
+}
+
+impl Safety {
+    /// The last block that has got so far.
+    pub(crate) fn limit(self, partition: &Partition) -> Result<u64> {
+        Ok(match self {
+            Self::Durable => partition.durable()?,
+            Self::Replicated => partition.replicated()?,
+        })
+    }
+}
+
 impl ReaderOptions {
+    /// Sees a block only once it is durable. A poll that finds none makes system calls.
+    pub fn durable_only(self) -> Self {
+        Self { only: Some(Safety::Durable), ..self }
+    }
+
+    /// Sees a block only once it is replicated, so that no failover rewinds it. A poll that finds
+    /// none makes system calls.
+    pub fn replicated_only(self) -> Self {
+        Self { only: Some(Safety::Replicated), ..self }
+    }
+
     /// Where to begin. By default a reader begins with the first block, and a replica with the newest
     /// snapshot. A replica begins with its tables as they were just before its first block.
     pub fn start(self, start: Start) -> Self {

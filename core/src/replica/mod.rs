@@ -162,7 +162,9 @@ impl Replica {
 
     /// The commit time of the next block, if one is published. It is not applied.
     pub fn next_time(&mut self) -> Result<Option<Timestamp>> {
-        self.reader.check()?;
+        if !self.reader.may_advance()? {
+            return Ok(None);
+        }
         Ok(self.reader.journal.next_time_ns()?.map(Timestamp::from_nanos))
     }
 

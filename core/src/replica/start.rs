@@ -31,17 +31,28 @@ impl Replica {
             }
             _ => start,
         };
-        let position = partition.reader(&options.journal.scout().start(start))?.position();
+        let scout = |start| {
+            Ok::<_, Error>(partition.reader(&options.journal.scout().start(start))?.position())
+        };
+        let mut position = scout(start)?;
+        if let Some(limit) = options
+            .only
+            .map(|only| only.limit(partition))
+            .transpose()?
+            .filter(|&limit| limit < position.block())
+        {
+            position = scout(Start::After(partition.position_of(limit)?))?;
+        }
         if position.epoch() == 0 {
             return Self::empty(partition, options);
         }
-        let plain = ReaderOptions { journal: Default::default(), ..options.clone() };
+        let plain = ReaderOptions { journal: Default::default(), only: None, ..options.clone() };
         let mut replica = Self::restore(partition, &plain, position.block())?;
         let journal = partition.reader(&options.journal.clone().start(Start::After(position)))?;
         if journal.position().block() != position.block() {
             return Err(Error::Invalid("another reader of this name has just moved it".into()));
         }
-        replica.reader.journal = journal;
+        replica.reader.go_on_with(journal, options);
         Ok(replica)
     }
 

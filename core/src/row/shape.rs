@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 use super::layout::signature;
 use super::{Layout, RowType, hash_pair};
 use crate::book::BookKind;
-use crate::{Order, PriceLevel};
 use crate::storage::{At, slot_words};
+use crate::{Order, PriceLevel};
 
 pub(crate) trait Shape: Copy {
     fn layout(&self) -> &Layout;
@@ -60,7 +60,12 @@ pub(crate) trait Shape: Copy {
         if self.is_variable() {
             return row.len() >= self.words() && self.layout().is_sound(row);
         }
-        row.len() == self.words() && (!self.is_orders() || Order::of(row).is_sound())
+        row.len() == self.words()
+            && match self.book() {
+                BookKind::None => true,
+                BookKind::Orders => Order::of(row).is_sound(),
+                BookKind::Levels => PriceLevel::of(row).is_valid(),
+            }
     }
 }
 

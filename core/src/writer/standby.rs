@@ -15,7 +15,8 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(1);
 /// A replica that becomes the writer, with the tables that it has, once no other holds the partition.
 ///
 /// It goes by the kernel's lock and by no time-out, so a writer that is merely paused is never
-/// displaced. Of several standbys one takes over, and the others follow it.
+/// displaced. Of several standbys one takes over, and the others follow it. On a follower's bus, it
+/// waits for the promotion.
 ///
 /// ```
 /// use deltabus::{Bus, Order, Side, WriterOptions};
@@ -57,7 +58,7 @@ impl Standby {
             let partition = self.replica.reader.journal.partition().clone();
             if !partition.has_writer()? && self.has_every_block()? {
                 self.claim = match partition.claim_as(&Frames(&self.replica)) {
-                    Err(JournalError::WriterExists { .. }) => None,
+                    Err(JournalError::WriterExists { .. } | JournalError::NotLeader { .. }) => None,
                     claim => Some(claim?),
                 };
             }

@@ -116,7 +116,7 @@ impl Appender {
             self.start_segment(mark)?;
         }
         let segment = self.segment.as_mut().expect("one was just made");
-        let chunk = self.builder.encode(line, after, self.epoch.id);
+        let chunk = self.builder.encode(line, after, self.epoch.key);
         self.changed = true;
         segment.file.write(segment.offset, chunk).inspect_err(|_| self.in_doubt = true)?;
         self.unsynced.extend_from_slice(chunk);

@@ -76,17 +76,17 @@ const _: () = assert!(size_of::<Header>() == HEADER_BYTES);
 
 impl Header {
     /// It covers the epoch's id too, so a chunk of another history never passes.
-    fn expected_checksum(&self, epoch_id: u64) -> u32 {
+    fn expected_checksum(&self, key: u64) -> u32 {
         let mut hasher = crc32fast::Hasher::new();
-        hasher.update(&epoch_id.to_le_bytes());
+        hasher.update(&key.to_le_bytes());
         hasher.update(&bytes_of(self)[..HEADER_BYTES - 4]);
         hasher.finalize()
     }
 
     /// Whether this is a sound header of the chunk that follows `before`.
-    pub(crate) fn follows(&self, before: &Progress, epoch_id: u64) -> bool {
+    pub(crate) fn follows(&self, before: &Progress, key: u64) -> bool {
         let lines = self.after.line.wrapping_sub(self.first_line);
-        self.checksum == self.expected_checksum(epoch_id)
+        self.checksum == self.expected_checksum(key)
             && self.first_line == before.line
             && (1..=MAX_WORDS as u64).contains(&lines)
             && self.after.mark.block.wrapping_sub(before.mark.block) <= lines
@@ -147,7 +147,7 @@ impl Builder {
     }
 
     /// The bytes of the chunk that was just gathered.
-    pub(crate) fn encode(&mut self, first_line: u64, after: Progress, epoch_id: u64) -> &[u8] {
+    pub(crate) fn encode(&mut self, first_line: u64, after: Progress, key: u64) -> &[u8] {
         let (front, body) = self.encoded.split_at_mut(HEADER_BYTES);
         let stored_bytes = lz4_flex::block::compress_into(cast_slice(&self.words), body)
             .expect("the buffer has room for the worst case");
@@ -159,7 +159,7 @@ impl Builder {
             body_checksum: crc32fast::hash(&body[..stored_bytes]),
             checksum: 0,
         };
-        header.checksum = header.expected_checksum(epoch_id);
+        header.checksum = header.expected_checksum(key);
         front.copy_from_slice(bytes_of(&header));
         &self.encoded[..HEADER_BYTES + stored_bytes]
     }

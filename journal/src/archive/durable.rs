@@ -8,7 +8,7 @@ use super::segment::Segment;
 use crate::codec::{Decoder, Encoder};
 use crate::disk::DiskFile;
 use crate::document::Format;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::folder::Folder;
 use crate::manifest::Epoch;
 
@@ -25,7 +25,7 @@ pub(crate) struct Synced {
 
 pub(crate) fn write(note: &DiskFile, epoch: &Epoch, segment: &Segment) -> Result<()> {
     let mut body = Encoder::default();
-    body.number(epoch.id)
+    body.number(epoch.key)
         .number(segment.base)
         .number(segment.offset)
         .bytes(bytemuck::bytes_of(&segment.progress));
@@ -37,14 +37,9 @@ pub(crate) fn read(partition: &Folder, epoch: &Epoch) -> Result<Option<Synced>> 
     let decode = |input: &mut Decoder<'_>| {
         let (id, base, offset) = (input.number::<u64>()?, input.number()?, input.number()?);
         let progress = bytemuck::try_pod_read_unaligned(input.bytes()?).ok()?;
-        Some((id == epoch.id).then_some(Synced { base, offset, progress }))
+        Some((id == epoch.key).then_some(Synced { base, offset, progress }))
     };
-    let read = || FORMAT.read(&partition.join(FILE), decode);
-    // A read that races with a rewrite can be torn, so try twice. A note torn for good says nothing.
-    match read().or_else(|_| read()) {
-        Err(Error::Damaged { .. } | Error::NewerFormat { .. }) => Ok(None),
-        read => Ok(read?.flatten()),
-    }
+    Ok(FORMAT.read_note(&partition.join(FILE), decode)?.flatten())
 }
 
 /// The last block of `epoch` that is certainly durable.

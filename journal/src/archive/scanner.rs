@@ -171,7 +171,7 @@ impl Scanner {
                 segment.damaged(&format!("it ends before block {block}, and no segment follows"))
             }
             None => {
-                let path = self.folder.join(&segment::name(self.epoch.number, self.epoch.base));
+                let path = self.folder.join(&segment::name(self.epoch.index, self.epoch.base));
                 Error::damaged(&path, 0, format!("the segment with block {block} is missing"))
             }
         }

@@ -18,7 +18,7 @@ const SUFFIX: &str = ".segment";
 #[derive(Debug)]
 pub(crate) struct Segment {
     pub(crate) file: DiskFile,
-    epoch_id: u64,
+    key: u64,
     /// The last block before the segment.
     pub(crate) base: u64,
     pub(crate) offset: u64,
@@ -51,7 +51,7 @@ pub(crate) fn list(folder: &Folder) -> Result<Vec<(u64, u64)>> {
 
 /// The base of the epoch's last segment that starts at or before the end of `block`.
 pub(crate) fn find(folder: &Folder, epoch: &Epoch, block: u64) -> Result<Option<u64>> {
-    let fits = |&(number, base): &(u64, u64)| number == epoch.number && base <= block;
+    let fits = |&(number, base): &(u64, u64)| number == epoch.index && base <= block;
     Ok(list(folder)?.into_iter().rfind(fits).map(|(_, base)| base))
 }
 
@@ -59,23 +59,23 @@ impl Segment {
     /// Makes the segment that starts at `start`. It appears with its header whole and synced.
     pub(crate) fn create(folder: &Folder, epoch: &Epoch, start: Mark) -> Result<Self> {
         let mut header = Encoder::default();
-        start.encode(header.number(epoch.id));
-        let file = folder
-            .replace_file(&name(epoch.number, start.block), &FORMAT.seal(&header.finish()))?;
+        start.encode(header.number(epoch.key));
+        let file =
+            folder.replace_file(&name(epoch.index, start.block), &FORMAT.seal(&header.finish()))?;
         Ok(Self::at_start(file, epoch, start))
     }
 
     /// Opens the segment that follows block `base` for reading, if there is one.
     pub(crate) fn open(folder: &Folder, epoch: &Epoch, base: u64) -> Result<Option<Self>> {
-        let Some(file) = DiskFile::open(folder.join(&name(epoch.number, base)))? else {
+        let Some(file) = DiskFile::open(folder.join(&name(epoch.index, base)))? else {
             return Ok(None);
         };
         let mut header = [0; HEADER_BYTES];
         let len = file.read(0, &mut header)?;
-        let (epoch_id, start) = FORMAT.unseal(&file.path, &header[..len], |input| {
+        let (key, start) = FORMAT.unseal(&file.path, &header[..len], |input| {
             Some((input.number::<u64>()?, Mark::decode(input)?))
         })?;
-        if (epoch_id, start.block) != (epoch.id, base) {
+        if (key, start.block) != (epoch.key, base) {
             return Err(Error::damaged(&file.path, 0, "the segment belongs to another history"));
         }
         Ok(Some(Self::at_start(file, epoch, start)))
@@ -83,7 +83,7 @@ impl Segment {
 
     fn at_start(file: DiskFile, epoch: &Epoch, start: Mark) -> Self {
         let (offset, progress) = (HEADER_BYTES as u64, Progress::at(start));
-        Self { file, epoch_id: epoch.id, base: start.block, offset, progress }
+        Self { file, key: epoch.key, base: start.block, offset, progress }
     }
 
     /// The offset of the first chunk.
@@ -96,9 +96,7 @@ impl Segment {
         let mut header = Header::zeroed();
         Ok(match self.file.read(self.offset, bytes_of_mut(&mut header))? {
             0 => Next::End,
-            chunk::HEADER_BYTES if header.follows(&self.progress, self.epoch_id) => {
-                Next::Chunk(header)
-            }
+            chunk::HEADER_BYTES if header.follows(&self.progress, self.key) => Next::Chunk(header),
             _ => Next::Unsound,
         })
     }
@@ -117,7 +115,7 @@ impl Segment {
                 before.line = header.first_line;
                 let is_later =
                     (self.progress.line + 1..header.after.mark.line).contains(&before.line);
-                if is_later && header.follows(&before, self.epoch_id) {
+                if is_later && header.follows(&before, self.key) {
                     if !is_early(&before.mark) {
                         return Ok(None);
                     }

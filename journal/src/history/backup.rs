@@ -53,7 +53,7 @@ impl Partition {
         };
         let known = segment::list(&self.segments_folder())?
             .into_iter()
-            .filter(|&(epoch, _)| manifest.epoch(epoch).is_some());
+            .filter(|&(epoch, _)| manifest.part(epoch).is_some());
         copy_folder("segments", known.map(|(epoch, base)| segment::name(epoch, base)).collect())?;
         from.copy_file(CATALOG_FILE, to)?;
         if self.gaps()? != gaps_before {
@@ -73,6 +73,6 @@ impl Partition {
             return Err(Error::damaged(&self.segments_folder().path, 0, cause));
         }
         manifest.write(to)?;
-        Ok(self.position(manifest.epochs.len() as u64, manifest.settled()))
+        Ok(self.position(manifest.last_number(), manifest.settled()))
     }
 }

@@ -91,10 +91,10 @@ impl Partition {
 
     /// The position of a block, by the epoch that wrote it.
     pub fn position_of(&self, block: u64) -> Result<Position> {
-        let manifest = self.manifest()?;
-        let writer =
-            manifest.epochs.iter().rfind(|epoch| epoch.base < block).or(manifest.epochs.first());
-        Ok(self.position(writer.map_or(0, |epoch| epoch.number), block))
+        Ok(self.position(
+            self.manifest()?.writer_of(block).map_or(0, |epoch| epoch.name.number),
+            block,
+        ))
     }
 
     /// Fails if `block` lies in a gap.

@@ -4,6 +4,7 @@ mod backup;
 pub(crate) mod gaps;
 pub(crate) mod named;
 mod repair;
+mod replicated;
 mod segments;
 mod snapshot;
 

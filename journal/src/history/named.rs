@@ -19,7 +19,7 @@ pub(crate) struct Named {
     _lock: FileLock,
 }
 
-/// An epoch's number and id, and a block.
+/// The index and the key of an epoch's part, and a block.
 pub(crate) type Stored = (u64, u64, u64);
 
 fn read(folder: &Folder, file: &str) -> Result<Option<Stored>> {
@@ -52,9 +52,9 @@ impl Named {
     }
 
     pub(crate) fn write(&self, epoch: Option<Epoch>, block: u64) -> Result<()> {
-        let (number, id) = epoch.map_or((0, 0), |epoch| (epoch.number, epoch.id));
+        let (index, key) = epoch.map_or((0, 0), |epoch| (epoch.index, epoch.key));
         let mut out = Encoder::default();
-        out.number(number).number(id).number(block);
+        out.number(index).number(key).number(block);
         self.folder.replace_file(&self.file, &FORMAT.seal(&out.finish())).map(drop)
     }
 }
@@ -71,15 +71,11 @@ impl Partition {
         let (folder, manifest, mut readers) =
             (self.folder().child(FOLDER), self.manifest()?, Vec::new());
         for file in files(self.folder())? {
-            if let Some((epoch, _, block)) = read(&folder, &file)? {
-                let block = manifest
-                    .epoch(epoch)
-                    .and_then(|epoch| epoch.end)
-                    .map_or(block, |end| end.min(block));
-                readers.push((
-                    file[..file.len() - SUFFIX.len()].to_owned(),
-                    self.position(epoch, block),
-                ));
+            if let Some((index, _, block)) = read(&folder, &file)? {
+                let epoch = manifest.part(index);
+                let block = epoch.and_then(|epoch| epoch.end).map_or(block, |end| end.min(block));
+                let position = self.position(epoch.map_or(0, |epoch| epoch.name.number), block);
+                readers.push((file[..file.len() - SUFFIX.len()].to_owned(), position));
             }
         }
         Ok(readers)

@@ -7,6 +7,7 @@ use super::{named, snapshot};
 use crate::archive::{durable, segment};
 use crate::error::{Error, Result};
 use crate::folder::Folder;
+use crate::membership::Loss;
 use crate::{Partition, recovery};
 
 const FOLDER: &str = "damaged";
@@ -58,6 +59,7 @@ impl Partition {
             readers.remove_file(&name(path))?;
         }
 
+        self.directory().note_loss(Loss::Durable)?;
         let mut manifest = self.manifest()?;
         gaps::change(self.folder(), |gaps| {
             gaps.extend(repair.gaps.iter().map(|&(first, last)| Gap::of(first, last)));

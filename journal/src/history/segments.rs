@@ -30,7 +30,7 @@ impl Partition {
         let describe = |(index, &(epoch, base)): (usize, &(u64, u64))| {
             let metadata = folder.join(&segment::name(epoch, base)).metadata().ok()?;
             let next = all.get(index + 1).filter(|next| next.0 == epoch).map(|next| next.1);
-            let last = next.or(manifest.epoch(epoch)?.end);
+            let last = next.or(manifest.part(epoch)?.end);
             Some(SegmentInfo {
                 epoch,
                 base,
@@ -47,7 +47,7 @@ impl Partition {
     pub fn position_at(&self, time_ns: i64) -> Result<Position> {
         let (folder, manifest) = (self.segments_folder(), self.manifest()?);
         let mut segments = segment::list(&folder)?;
-        segments.retain(|&(epoch, _)| manifest.epoch(epoch).is_some());
+        segments.retain(|&(epoch, _)| manifest.part(epoch).is_some());
         let open = |(epoch, base): (u64, u64)| {
             Segment::open(&folder, &manifest.epochs[epoch as usize - 1], base)
         };
@@ -68,7 +68,7 @@ impl Partition {
             (_, Some(last))
                 if self.config().archive && manifest.time_ns <= time_ns && last.end.is_some() =>
             {
-                return Ok(self.position(last.number, manifest.settled()));
+                return Ok(self.position(last.name.number, manifest.settled()));
             }
             (Some((epoch, base)), _) => {
                 let epoch = manifest.epochs[epoch as usize - 1];
@@ -76,12 +76,12 @@ impl Partition {
                     |block, time| time <= time_ns && epoch.end.is_none_or(|end| block <= end);
                 let mark = Scanner::new(folder.clone(), epoch)
                     .seek(base, |mark| is_before(mark.block, mark.time_ns))?;
-                Start::After(self.position(epoch.number, mark.block))
+                Start::After(self.position(epoch.name.number, mark.block))
             }
             (None, Some(last))
                 if segments.is_empty() && self.config().archive && manifest.time_ns <= time_ns =>
             {
-                Start::After(self.position(last.number, last.base))
+                Start::After(self.position(last.name.number, last.base))
             }
             (None, _) => Start::Beginning,
         };

@@ -95,7 +95,7 @@ impl Partition {
         let file = DiskFile::open(snapshot.path.clone())?.ok_or_else(missing)?;
         let mut header = [0; HEADER_BYTES];
         let len = file.read(0, &mut header)?;
-        let [number, id, block, time_ns, end] =
+        let [index, key, block, time_ns, end] =
             FORMAT.unseal(&file.path, &header[..len], |input| {
                 Some([
                     input.number::<u64>()?,
@@ -106,13 +106,15 @@ impl Partition {
                 ])
             })?;
         let has_block = |epoch: &Epoch| {
-            epoch.id == id && epoch.base <= block && epoch.end.is_none_or(|end| block <= end)
+            epoch.key == key && epoch.base <= block && epoch.end.is_none_or(|end| block <= end)
         };
-        if block != snapshot.block
-            || !self.manifest()?.epoch(number).as_ref().is_some_and(has_block)
-        {
+        let Some(epoch) = self
+            .manifest()?
+            .part(index)
+            .filter(|epoch| block == snapshot.block && has_block(epoch))
+        else {
             return Err(Error::damaged(&file.path, 0, "the snapshot belongs to another history"));
-        }
+        };
         if end != file.metadata()?.len() {
             return Err(Error::damaged(
                 &file.path,
@@ -120,7 +122,7 @@ impl Partition {
                 "the size is wrong",
             ));
         }
-        let (position, offset) = (self.position(number, block), HEADER_BYTES as u64);
+        let (position, offset) = (self.position(epoch.name.number, block), HEADER_BYTES as u64);
         Ok(SnapshotReader {
             file,
             position,
@@ -169,7 +171,7 @@ impl SnapshotWriter {
     /// Makes it the snapshot at `position`, whose commit time is `time_ns`. The position must be
     /// durable, so that a snapshot never holds what the journal may yet lose.
     pub fn commit(self, position: Position, time_ns: i64) -> Result<()> {
-        let epoch = self.partition.manifest()?.epoch(position.epoch());
+        let epoch = self.partition.manifest()?.find(position);
         match epoch {
             Some(epoch) if position.block() <= durable::block(self.partition.folder(), &epoch)? => {
                 self.publish(&epoch, position.block(), time_ns)
@@ -181,8 +183,8 @@ impl SnapshotWriter {
     pub(crate) fn publish(mut self, epoch: &Epoch, block: u64, time_ns: i64) -> Result<()> {
         let mut header = Encoder::default();
         header
-            .number(epoch.number)
-            .number(epoch.id)
+            .number(epoch.index)
+            .number(epoch.key)
             .number(block)
             .number(time_ns as u64)
             .number(self.offset);

@@ -1,12 +1,15 @@
 //! All but a reader's steady state: the archive, the end of an epoch, and errors.
 
+use std::os::unix::fs::MetadataExt;
+
 use super::Reader;
 use super::horizon::Horizon;
 use crate::MAX_RECORD_WORDS;
 use crate::archive::durable;
 use crate::archive::scanner::Scanner;
+use crate::disk::DiskFile;
 use crate::error::{Error, Result};
-use crate::manifest::{Epoch, Manifest};
+use crate::manifest::{self, Epoch, Manifest};
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
@@ -18,14 +21,25 @@ impl Reader {
         loop {
             let unfinished =
                 self.epoch.is_some_and(|epoch| epoch.end.is_none_or(|e| self.block < e));
-            if unfinished && self.read_epoch()? {
-                return Ok(true);
+            match unfinished.then(|| self.read_epoch()) {
+                Some(Ok(true)) => return Ok(true),
+                // What it was reading may have been dropped meanwhile.
+                Some(Err(error)) if !self.is_cut_short()? => return Err(error),
+                Some(Err(_)) => self.on_ring = false,
+                Some(Ok(false)) | None => {}
             }
             let ring_is_live = self.on_ring && !self.is_dormant();
-            if ring_is_live || !self.follow_manifest()? {
+            if ring_is_live || !self.follow_manifest_if_changed()? {
                 return self.presence.start_gating().map(|()| false);
             }
         }
+    }
+
+    /// Whether a rewind has ended the epoch before the reader's next block.
+    fn is_cut_short(&self) -> Result<bool> {
+        let known = self.epoch.map_or(0, |known| known.index);
+        let now = self.partition.manifest()?.part(known);
+        Ok(now.is_some_and(|now| now.rewound && now.end.is_some_and(|end| end <= self.block)))
     }
 
     /// Reads the epoch's next block from wherever it is.
@@ -118,12 +132,33 @@ impl Reader {
         Err(Error::Lapped { partition, first: block + 1, missed })
     }
 
+    /// A manifest is never changed but replaced, which one system call shows. That keeps a reader
+    /// cheap while it waits for a writer.
+    fn follow_manifest_if_changed(&mut self) -> Result<bool> {
+        let is_in_place = |(file, inode): &(DiskFile, u64)| {
+            file.path.metadata().is_ok_and(|now| now.ino() == *inode)
+        };
+        if self.stale_manifest.as_ref().is_some_and(is_in_place) {
+            return Ok(false);
+        }
+        self.stale_manifest = None;
+        let file = DiskFile::open(self.partition.folder().join(manifest::FILE))?;
+        let has_changed = self.follow_manifest()?;
+        if let Some(file) =
+            file.filter(|_| !has_changed && self.epoch.is_some_and(|epoch| epoch.end.is_some()))
+        {
+            let inode = file.metadata()?.ino();
+            self.stale_manifest = Some((file, inode));
+        }
+        Ok(has_changed)
+    }
+
     /// Looks whether the epoch has ended and whether another follows. It tells if anything changed.
     fn follow_manifest(&mut self) -> Result<bool> {
         let (manifest, position) = (self.partition.manifest()?, self.position());
         let ended = |cause| Err(Error::HistoryEnded { position, cause });
         let next = match self.epoch {
-            None if self.partition.config().archive => manifest.epoch(1),
+            None if self.partition.config().archive => manifest.part(1),
             None => {
                 let next = manifest
                     .epochs
@@ -133,11 +168,14 @@ impl Reader {
                     .transpose()?
             }
             Some(known) => {
-                let Some(epoch) = manifest.epoch(known.number).filter(|e| e.id == known.id) else {
+                let Some(epoch) = manifest.part(known.index).filter(|e| e.key == known.key) else {
                     return ended("the partition was replaced");
                 };
                 match epoch.end {
                     None => return Ok(false),
+                    Some(end) if end < self.block && epoch.rewound => {
+                        return Err(Error::Rewound { position, to: end });
+                    }
                     Some(end) if end < self.block => return ended("its last blocks were lost"),
                     Some(end) if end > self.block => {
                         self.epoch = Some(epoch);
@@ -145,7 +183,7 @@ impl Reader {
                     }
                     Some(_) => self.leave(epoch),
                 }
-                let next = manifest.epoch(known.number + 1);
+                let next = manifest.part(known.index + 1);
                 if next.is_some_and(|next| next.fresh)
                     && self.block > history_base(&manifest, &epoch)
                 {
@@ -203,7 +241,7 @@ impl Reader {
 
 /// The last block before the history that `epoch` is part of.
 fn history_base(manifest: &Manifest, epoch: &Epoch) -> u64 {
-    manifest.epochs[..epoch.number as usize]
+    manifest.epochs[..epoch.index as usize]
         .iter()
         .rfind(|epoch| epoch.fresh)
         .map_or(0, |epoch| epoch.base)

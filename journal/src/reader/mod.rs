@@ -13,6 +13,7 @@ use self::horizon::Horizon;
 use self::presence::Presence;
 
 use crate::archive::scanner::Scanner;
+use crate::disk::DiskFile;
 use crate::error::{Error, Result};
 use crate::history::named::Named;
 use crate::manifest::Epoch;
@@ -69,6 +70,9 @@ pub struct Reader {
     /// is false meanwhile so that the fast paths need not ask.
     put_back: Option<bool>,
     archive: Option<Scanner>,
+    /// The manifest, while it has nothing new for this reader, and its inode. It is kept open so
+    /// that no later one gets that inode.
+    stale_manifest: Option<(DiskFile, u64)>,
     thorough: bool,
     named: Option<Named>,
 }
@@ -90,6 +94,7 @@ impl Partition {
             on_ring: false,
             put_back: None,
             archive: None,
+            stale_manifest: None,
             thorough: options.thorough,
             named: options.resumes.then(|| Named::take(self, &options.name)).transpose()?,
         };
@@ -188,7 +193,19 @@ impl Reader {
     /// The position of the last block that was read.
     #[inline]
     pub fn position(&self) -> Position {
-        self.partition.position(self.epoch.map_or(0, |epoch| epoch.number), self.block)
+        self.partition.position(self.epoch.map_or(0, |epoch| epoch.name.number), self.block)
+    }
+
+    /// The number of the last block that was read.
+    #[inline(always)]
+    pub fn block(&self) -> u64 {
+        self.block
+    }
+
+    /// The epoch that the reader is in, once there is one.
+    #[inline]
+    pub fn epoch(&self) -> Option<crate::EpochName> {
+        self.epoch.map(|epoch| epoch.name)
     }
 
     /// Stores the position of a [named](ReaderOptions::resume) reader, durably.
@@ -206,7 +223,7 @@ impl Reader {
     /// The line after the last block, if the reader is on `ring`.
     pub(crate) fn line_after_block(&self, ring: &Ring) -> Option<u64> {
         let begun = if self.cursor.inside { lines_for(self.record.len()) } else { 0 };
-        let is_on_it = self.on_ring && self.ring.as_ref()?.epoch_id() == ring.epoch_id();
+        let is_on_it = self.on_ring && self.ring.as_ref()?.key() == ring.key();
         is_on_it.then(|| self.cursor.line - begun)
     }
 

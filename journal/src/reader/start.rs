@@ -12,20 +12,7 @@ impl Reader {
         match self.named.as_ref().map(Named::read).transpose()?.flatten() {
             None => self.start(start)?,
             Some((0, ..)) => self.start(Start::Beginning)?,
-            Some((epoch, id, block)) => {
-                let position = self.partition.position(epoch, block);
-                let Some(known) =
-                    self.partition.manifest()?.epoch(epoch).filter(|epoch| epoch.id == id)
-                else {
-                    return Err(Error::UnknownPosition {
-                        position,
-                        cause: "it is of another history".into(),
-                    });
-                };
-                // A loss of power may have taken the last blocks that it read. It has read all the rest.
-                let block = block.min(self.last_block_of(&known)?);
-                self.start(Start::After(self.partition.position(epoch, block)))?;
-            }
+            Some((index, key, block)) => self.resume(index, key, block)?,
         }
         // From now on, what it has not read is kept for it.
         if self.named.is_some() {
@@ -36,6 +23,25 @@ impl Reader {
             self.presence.start_gating()?;
         }
         Ok(())
+    }
+
+    fn resume(&mut self, index: u64, key: u64, stored: u64) -> Result<()> {
+        let epoch = self.partition.manifest()?.part(index);
+        let position = self.partition.position(epoch.map_or(0, |epoch| epoch.name.number), stored);
+        let Some(epoch) = epoch.filter(|epoch| epoch.key == key) else {
+            return Err(Error::UnknownPosition {
+                position,
+                cause: "it is of another history".into(),
+            });
+        };
+        // A loss of power may have taken the last blocks that it read. It has read all the rest.
+        let block = stored.min(self.last_block_of(&epoch)?);
+        if block < stored && epoch.rewound {
+            // It is told once, and goes on from there the next time.
+            self.named.iter().try_for_each(|named| named.write(Some(epoch), block))?;
+            return Err(Error::Rewound { position, to: block });
+        }
+        self.start(Start::After(self.partition.position(position.epoch(), block)))
     }
 
     fn start(&mut self, start: Start) -> Result<()> {
@@ -50,7 +56,7 @@ impl Reader {
         let (position, block) = match start {
             Start::Beginning if partition.config().archive => {
                 partition.check_kept(1)?;
-                return manifest.epoch(1).map_or(Ok(()), |first| self.enter(&manifest, first));
+                return manifest.part(1).map_or(Ok(()), |first| self.enter(&manifest, first));
             }
             Start::Beginning | Start::Now => return self.start_in_last_epoch(&manifest, start),
             Start::Oldest => return self.start(after(partition.pruned()?)?),
@@ -73,7 +79,7 @@ impl Reader {
         let epoch = self.check(&manifest, position)?;
         self.partition.check_kept(block + 1)?;
         // `At` may name the last block of an earlier epoch by the epoch that it is the base of.
-        let earlier = &manifest.epochs[..epoch.number as usize];
+        let earlier = &manifest.epochs[..epoch.index as usize];
         self.enter(
             &manifest,
             *earlier.iter().rfind(|e| e.base <= block).expect("the first base is 0"),
@@ -112,8 +118,8 @@ impl Reader {
         if position.partition() != name.as_str() {
             return unknown(format!("the reader is for partition {name}"));
         }
-        let Some(epoch) = manifest.epoch(position.epoch()) else {
-            return unknown(format!("the partition has had {} epochs", manifest.epochs.len()));
+        let Some(epoch) = manifest.find(position) else {
+            return unknown(format!("the partition is in epoch {}", manifest.last_number()));
         };
         let last = self.last_block_of(&epoch)?;
         if !(epoch.base..=last).contains(&position.block()) {
@@ -146,7 +152,7 @@ impl Reader {
         }
         while self.block < block {
             if !self.advance()? {
-                let position = self.partition.position(epoch.number, block);
+                let position = self.partition.position(epoch.name.number, block);
                 return Err(Error::UnknownPosition {
                     position,
                     cause: "the blocks before it cannot be read".into(),

@@ -28,7 +28,7 @@ const HEADER_BYTES: usize = 40 << 10;
 struct Identity {
     magic: AtomicU64,
     version: AtomicU64,
-    epoch_id: AtomicU64,
+    key: AtomicU64,
     lines: AtomicU64,
     ended: AtomicU64,
     disk_failing: AtomicU64,
@@ -64,7 +64,7 @@ unsafe impl Sync for Ring {}
 
 impl Ring {
     /// Makes a ring with all of its memory allocated and mapped, so that no use of it can fault.
-    pub(crate) fn create(folder: &Folder, name: &str, bytes: u64, epoch_id: u64) -> Result<Self> {
+    pub(crate) fn create(folder: &Folder, name: &str, bytes: u64, key: u64) -> Result<Self> {
         check_room(&folder.path, bytes, 1)?;
         let DiskFile { file, path } = folder.create_file(name)?;
         let len = HEADER_BYTES as u64 + bytes;
@@ -80,7 +80,7 @@ impl Ring {
         // Relaxed: the magic number is stored last, and orders them.
         let identity = &ring.header().identity;
         identity.version.store(VERSION.into(), Ordering::Relaxed);
-        identity.epoch_id.store(epoch_id, Ordering::Relaxed);
+        identity.key.store(key, Ordering::Relaxed);
         identity.lines.store(ring.lines as u64, Ordering::Relaxed);
         // Pairs with the load in `open`: whoever sees the magic number sees the rest.
         identity.magic.store(MAGIC, Ordering::Release);
@@ -134,9 +134,9 @@ impl Ring {
         &self.mapping.1
     }
 
-    pub(crate) fn epoch_id(&self) -> u64 {
+    pub(crate) fn key(&self) -> u64 {
         // Relaxed: it never changes after the magic number is stored.
-        self.header().identity.epoch_id.load(Ordering::Relaxed)
+        self.header().identity.key.load(Ordering::Relaxed)
     }
 
     #[inline]

@@ -1,17 +1,15 @@
 //! Taking a partition, and beginning an epoch in it.
 
-use rustix::rand::{GetRandomFlags, getrandom};
-
 use super::room::Room;
 use super::{Writer, WriterOptions};
 use crate::archive::appender::Appender;
 use crate::archive::archiver::{Archiver, Work};
 use crate::archive::bridge::Understudy;
 use crate::codec::Encoder;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::history::gaps;
 use crate::lock::{Locks, Role};
-use crate::manifest::{Epoch, Manifest};
+use crate::manifest::{Epoch, EpochName, Manifest, random_id};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::producer::Producer;
@@ -26,22 +24,30 @@ pub struct Claim {
     pub(super) locks: Locks,
     /// Whether the new epoch starts with no tables.
     fresh: bool,
+    /// Whether a follower has it.
+    pub(super) is_copy: bool,
     understudy: Option<Box<dyn Understudy + Send>>,
 }
 
 impl Partition {
     /// Takes the partition, creating it if need be, and ends the epoch of a writer that died.
     pub fn claim(&self) -> Result<Claim> {
-        self.claim_with(None)
+        self.claim_with(None, false)
     }
 
     /// The same for a standby that has read every block. What only it still has is not lost: a ring
     /// that has been removed, or the state after a gap in the archive.
     pub fn claim_as(&self, standby: &dyn Understudy) -> Result<Claim> {
-        self.claim_with(Some(standby))
+        self.claim_with(Some(standby), false)
     }
 
-    fn claim_with(&self, standby: Option<&dyn Understudy>) -> Result<Claim> {
+    pub(super) fn claim_with(
+        &self,
+        standby: Option<&dyn Understudy>,
+        is_copy: bool,
+    ) -> Result<Claim> {
+        let check_role = || if is_copy { Ok(()) } else { self.directory().check_writable() };
+        check_role()?;
         // The stored configuration may have changed since the bus was opened.
         let partition = Self::new(Directory::open_existing(self.directory().path())?, self.name());
         if !partition.exists() {
@@ -50,6 +56,8 @@ impl Partition {
         partition.create_folders()?;
         let (locks, partition) = (partition.lock_writer()?, partition.anchored()?);
 
+        // Whoever makes the bus a follower stores that first, and then looks for writers.
+        check_role()?;
         let mut manifest = partition.manifest()?;
         recovery::end_abandoned_epoch(&partition, &mut manifest, standby)?;
         partition.remove_rings(&manifest.ring_directory)?;
@@ -59,6 +67,7 @@ impl Partition {
             partition,
             manifest,
             locks,
+            is_copy,
             understudy: None,
         })
     }
@@ -101,14 +110,14 @@ impl Claim {
     }
 
     /// Begins a new epoch.
-    pub fn begin(mut self, options: &WriterOptions) -> Result<Writer> {
-        let mut id = [0; 8];
-        getrandom(&mut id, GetRandomFlags::empty())
-            .context("draw an id for", self.partition.path())?;
-        let (number, base) = (self.manifest.epochs.len() as u64 + 1, self.last_block());
-        let epoch =
-            Epoch { number, id: u64::from_le_bytes(id), base, end: None, fresh: self.fresh };
+    pub fn begin(self, options: &WriterOptions) -> Result<Writer> {
+        let last = self.manifest.epochs.iter().map(|epoch| epoch.name.number).max().unwrap_or(0);
+        self.begin_part(EpochName { number: last.saturating_add(1), id: random_id()? }, options)
+    }
 
+    /// Begins or goes on with the copy of an epoch of another bus.
+    pub fn begin_part(mut self, name: EpochName, options: &WriterOptions) -> Result<Writer> {
+        let epoch = self.manifest.next(name, self.fresh)?;
         let ring = self.partition.create_ring(&epoch)?;
         let archiver = self.announce(epoch, &ring, options).inspect_err(|_| ring.remove())?;
         let writer = Writer {

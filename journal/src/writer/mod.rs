@@ -1,6 +1,7 @@
 //! Appends blocks to an epoch, and closes it.
 
 mod claim;
+mod copy;
 mod room;
 
 use std::time::Instant;
@@ -82,7 +83,12 @@ impl Writer {
     pub fn position(&self) -> Position {
         self.claim()
             .partition
-            .position(self.epoch.number, self.epoch.base + self.producer.records())
+            .position(self.epoch.name.number, self.epoch.base + self.producer.records())
+    }
+
+    /// The epoch that it writes.
+    pub fn epoch(&self) -> crate::EpochName {
+        self.epoch.name
     }
 
     /// The commit time of the last block, in UTC nanoseconds.

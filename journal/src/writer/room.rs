@@ -32,7 +32,9 @@ pub(super) struct Room {
 
 impl Room {
     pub(super) fn new(claim: Claim, archiver: Option<Archiver>, when_full: WhenFull) -> Self {
-        let refuses = claim.partition.config().when_disk_fails == WhenDiskFails::Refuse;
+        // A follower loses nothing by refusing: it asks for the blocks again.
+        let refuses =
+            claim.is_copy || claim.partition.config().when_disk_fails == WhenDiskFails::Refuse;
         Self { when_full, refuses, archiver, claim, held: [None; GATING.end] }
     }
 

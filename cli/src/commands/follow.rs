@@ -1,0 +1,64 @@
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use deltabus::Bus;
+use deltabus_net::{Follower, NodeStatus};
+
+use super::network::{DEFAULT_ADDRESS, Network};
+use crate::failure::{Failure, Result};
+use crate::progress::Progress;
+use crate::{output, signal};
+
+/// How long `--until-idle` goes on trying to connect.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// Keep a bus a copy of a served one, until a signal or a promotion
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example: deltabus follow copy --from 127.0.0.1:7411 --node backup")]
+pub(crate) struct Args {
+    /// The copy's directory, which is created if need be
+    bus: PathBuf,
+    /// Where the bus is served: HOST:PORT, or a port on loopback
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
+    from: String,
+    /// Exit once it has all that the leader had, or has not reached it for 5 s
+    #[arg(long)]
+    until_idle: bool,
+    #[command(flatten)]
+    network: Network,
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    signal::catch();
+    let options = args.network.options()?;
+    Follower::check(&args.from, &options)?;
+    let bus = Bus::open(&args.bus)?;
+    let follower = Follower::start(&bus, &args.from, &options)?;
+    let (mut progress, mut in_touch_at, mut most) = (Some(Progress::new()), Instant::now(), 0);
+    signal::wait_until(|| {
+        if follower.is_caught_up() {
+            progress = None;
+        } else if let (Some(progress), Ok(Some(NodeStatus { lag: lag @ 1.., .. }))) =
+            (&mut progress, NodeStatus::of(&bus))
+        {
+            most = lag.max(most);
+            progress.show(most - lag, Some(most), || "catching up".into());
+        }
+        if follower.is_connected() {
+            in_touch_at = Instant::now();
+        }
+        follower.has_stopped()
+            || args.until_idle && (follower.is_caught_up() || in_touch_at.elapsed() > PATIENCE)
+    });
+    drop(progress);
+    let (has_stopped, is_caught_up, last_error) =
+        (follower.has_stopped(), follower.is_caught_up(), follower.last_error());
+    follower.close()?;
+    if has_stopped {
+        output::note("stopping, because the bus is being promoted");
+    } else if args.until_idle && !is_caught_up && !signal::received() {
+        return Err(last_error
+            .map_or(Failure::Message(format!("{} does not answer", args.from)), Failure::from));
+    }
+    Ok(())
+}

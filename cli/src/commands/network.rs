@@ -1,0 +1,92 @@
+//! The flags of the commands that reach other hosts.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use clap::ValueEnum;
+use deltabus_net::{Acknowledge, Options, Security};
+
+use crate::failure::{Failure, Result};
+use crate::output;
+
+pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Connections")]
+pub(super) struct Network {
+    /// What this node is called [default: made up]
+    #[arg(long, value_name = "NAME")]
+    node: Option<String>,
+    /// This node's certificate chain, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The authority that the other side's certificate must come from, in PEM
+    #[arg(long, value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// The secret that a follower shows its leader [default: $DELTABUS_TOKEN]
+    #[arg(long, value_name = "FILE")]
+    token_file: Option<PathBuf>,
+    /// Allow an address other than loopback with no TLS
+    #[arg(long)]
+    insecure: bool,
+}
+
+/// What makes a block replicated.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Replication")]
+pub(super) struct Safety {
+    /// The fewest nodes, leader included, that a replicated block is on
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
+    min_in_sync: u8,
+    /// Where a node must have a block for it to count
+    #[arg(long, value_enum, default_value_t)]
+    ack: Ack,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+enum Ack {
+    #[default]
+    Disk,
+    Ring,
+}
+
+impl Network {
+    pub(super) fn options(&self) -> Result<Options> {
+        let read = |path: &PathBuf| {
+            fs::read(path).map_err(|cause| {
+                Failure::Message(format!("cannot read {}: {cause}", path.display()))
+            })
+        };
+        let token = self
+            .token_file
+            .as_ref()
+            .map(read)
+            .transpose()?
+            .or(env::var_os("DELTABUS_TOKEN").map(|token| token.into_encoded_bytes()));
+        let mut security =
+            token.iter().map(|token| token.trim_ascii()).fold(Security::default(), Security::token);
+        security = self.tls_ca.iter().fold(security, Security::authority);
+        security = self
+            .tls_cert
+            .iter()
+            .zip(&self.tls_key)
+            .fold(security, |security, (chain, key)| security.certificate(chain, key));
+        security = if self.insecure { security.insecure() } else { security };
+        Ok(self
+            .node
+            .iter()
+            .fold(Options::default(), Options::name)
+            .security(security)
+            .log(|line| output::note(line)))
+    }
+}
+
+impl Safety {
+    pub(super) fn apply(&self, options: Options) -> Options {
+        let acknowledge = if self.ack == Ack::Ring { Acknowledge::Ring } else { Acknowledge::Disk };
+        options.min_in_sync(self.min_in_sync.into()).acknowledge(acknowledge)
+    }
+}

@@ -1,0 +1,126 @@
+//! A follower's copy of a partition. It takes blocks as they are, and keeps no tables.
+
+use bytemuck::cast_slice;
+use deltabus_journal::codec::Decoder;
+use deltabus_journal::{Claim, EpochName, Partition, SnapshotWriter, Writer};
+
+use crate::catalog::{Catalog, Declaration};
+use crate::entry::{Entry, Kind};
+use crate::history::Housekeeper;
+use crate::{Error, Result, WriterOptions};
+
+/// For `deltabus-net`. After an error, open it again.
+#[derive(Debug)]
+pub struct PartitionCopy {
+    partition: Partition,
+    options: WriterOptions,
+    catalog: Catalog,
+    /// In this order, so that the housekeeper has stopped before the partition is let go.
+    housekeeper: Option<Housekeeper>,
+    writer: Option<Writer>,
+    claim: Option<Claim>,
+}
+
+impl PartitionCopy {
+    /// Takes the partition, and recovers it.
+    pub fn open(partition: &Partition, options: &WriterOptions) -> Result<Self> {
+        let (partition, options, catalog) =
+            (partition.clone(), options.clone(), Catalog::new(partition));
+        let mut copy =
+            Self { partition, options, catalog, housekeeper: None, writer: None, claim: None };
+        copy.rewind(u64::MAX).map(|()| copy)
+    }
+
+    /// The partition that it writes to.
+    pub fn partition(&self) -> &Partition {
+        &self.partition
+    }
+
+    /// The last block that is published.
+    #[inline]
+    pub fn published(&self) -> u64 {
+        let settled = self.claim.as_ref().map_or(0, Claim::last_block);
+        self.writer.as_ref().map_or(settled, |writer| writer.position().block())
+    }
+
+    /// The last block that is durable.
+    pub fn durable(&self) -> u64 {
+        self.writer.as_ref().map_or(self.published(), Writer::durable)
+    }
+
+    /// Drops the blocks after `block`, or all if the tables cannot be had as of it.
+    pub fn rewind(&mut self, block: u64) -> Result<()> {
+        if self.writer.is_some() && block >= self.published() {
+            return Ok(());
+        }
+        let mut claim = self.take_claim()?;
+        claim.rewind(block)?;
+        self.catalog = Catalog::load(&self.partition, claim.last_block())?;
+        if Catalog::load(&self.partition, u64::MAX)? != self.catalog {
+            claim.store_catalog(self.catalog.encode())?;
+        }
+        self.claim = Some(claim);
+        Ok(())
+    }
+
+    /// Skips ahead to a snapshot at the end of `history`. `contents` is its first frame.
+    pub fn install(
+        &mut self,
+        snapshot: SnapshotWriter,
+        contents: &[u64],
+        history: &[(EpochName, u64)],
+        time_ns: i64,
+    ) -> Result<()> {
+        let catalog =
+            Catalog::decode(&self.partition, &mut Decoder::new(cast_slice(contents)), u64::MAX);
+        self.catalog =
+            catalog.ok_or(Error::Invalid("the snapshot has a malformed list of tables".into()))?;
+        let mut claim = self.take_claim()?;
+        claim.store_catalog(self.catalog.encode())?;
+        claim.install(snapshot, history, time_ns)?;
+        self.claim = Some(claim);
+        Ok(())
+    }
+
+    /// Makes `epoch` that of the blocks which follow.
+    pub fn enter(&mut self, epoch: EpochName) -> Result<()> {
+        if self.writer.as_ref().is_none_or(|writer| writer.epoch() != epoch) {
+            self.writer = Some(self.take_claim()?.begin_part(epoch, &self.options)?);
+            self.housekeeper = Some(Housekeeper::start(&self.partition, self.options.cores())?);
+        }
+        Ok(())
+    }
+
+    /// Publishes the next block.
+    #[inline]
+    pub fn append(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
+        let Some(writer) = &mut self.writer else {
+            return Err(Error::Invalid("a block has come before its epoch".into()));
+        };
+        if let Some(entry) =
+            Entry::take(&mut { payload }).filter(|entry| entry.kind == Kind::Declare)
+        {
+            let declaration = Declaration::decode(&mut Decoder::new(cast_slice(entry.new)));
+            let declaration =
+                declaration.ok_or(Error::Invalid("a declaration is malformed".into()))?;
+            self.catalog.declare(entry.table, writer.position().block() + 1, declaration)?;
+            writer.claim().store_catalog(self.catalog.encode())?;
+        }
+        Ok(writer.append(time_ns, payload)?)
+    }
+
+    /// Makes every block durable, and gives up the partition.
+    pub fn close(mut self) -> Result<()> {
+        self.end_part()
+    }
+
+    fn end_part(&mut self) -> Result<()> {
+        self.housekeeper = None;
+        Ok(self.writer.take().map_or(Ok(()), Writer::close)?)
+    }
+
+    fn take_claim(&mut self) -> Result<Claim> {
+        self.end_part()?;
+        Ok(self.claim.take().map_or_else(|| self.partition.claim_copy(), Ok)?)
+    }
+}

@@ -1,0 +1,180 @@
+//! etcd, through the JSON gateway of its v3 API. The record is the key `/deltabus/NAME/record`, and
+//! `/deltabus/NAME/lease` exists while the leader's lease lives.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+use serde_json::{Value, json};
+use ureq::Agent;
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+
+use super::Cluster;
+use crate::protocol::{Record, Seen};
+use crate::{Error, Result, Security, link, security};
+
+pub(super) struct Etcd {
+    agent: Agent,
+    /// The first is in use, and goes last when it fails.
+    endpoints: Vec<String>,
+    record_key: String,
+    lease_key: String,
+    lease: Duration,
+}
+
+/// etcd writes 64-bit numbers as strings, and leaves out those that are zero.
+fn number(value: &Value) -> u64 {
+    value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+impl Etcd {
+    pub(super) fn new(cluster: &Cluster, security: &Security) -> Result<Self> {
+        let own = cluster.etcd_security.as_ref().unwrap_or(security);
+        let endpoints =
+            cluster.endpoints.iter().map(|endpoint| url(endpoint, own, security.insecure));
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(security::provider());
+        let convert = |all: &[rustls::pki_types::CertificateDer<'_>]| -> Vec<_> {
+            all.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+        };
+        tls = tls.root_certs(RootCerts::new_with_certs(&convert(
+            &own.authorities()?.unwrap_or_default(),
+        )));
+        if let Some((chain, key)) = own.identity_pem()? {
+            let key = PrivateKey::from_pem(&key)
+                .map_err(|_| Error::Invalid("the private key for etcd cannot be used".into()))?;
+            tls = tls.client_cert(Some(ClientCert::new_with_certs(&convert(&chain), key)));
+        }
+        // An endpoint that hangs must leave time to renew the lease at the next.
+        let config = Agent::config_builder()
+            .timeout_global(Some(cluster.lease / 4))
+            .proxy(None)
+            .max_redirects(0);
+        let key = |name| BASE64.encode(format!("/deltabus/{}/{name}", cluster.name));
+        Ok(Self {
+            agent: config.http_status_as_error(false).tls_config(tls.build()).build().into(),
+            endpoints: endpoints.collect::<Result<_>>()?,
+            record_key: key("record"),
+            lease_key: key("lease"),
+            lease: cluster.lease,
+        })
+    }
+
+    pub(super) fn read(&mut self) -> Result<Seen> {
+        self.transact(json!([]), Vec::new())
+    }
+
+    pub(super) fn elect(&mut self, revision: u64, record: &Record) -> Result<Seen> {
+        let id = record.lease.to_string();
+        self.call(
+            "lease/grant",
+            &json!({"ID": id, "TTL": self.lease.as_secs_f64().ceil() as u64}),
+        )?;
+        let lease = json!({"request_put": {"key": self.lease_key, "value": BASE64.encode(&record.leader), "lease": id}});
+        self.transact(self.is_at(revision), vec![self.put(record), lease])
+    }
+
+    pub(super) fn amend(&mut self, revision: u64, record: &Record) -> Result<Seen> {
+        self.transact(self.is_at(revision), vec![self.put(record)])
+    }
+
+    /// Tells whether the lease still lives.
+    pub(super) fn renew(&mut self, lease: u64) -> Result<bool> {
+        let answer = self.call("lease/keepalive", &json!({"ID": lease.to_string()}))?;
+        match answer.get("result") {
+            Some(result) => Ok(number(&result["TTL"]) > 0),
+            None => Err(self
+                .fail(answer["error"]["message"].as_str().unwrap_or("the renewal has no result"))),
+        }
+    }
+
+    pub(super) fn revoke(&mut self, lease: u64) -> Result<()> {
+        self.call("lease/revoke", &json!({"ID": lease.to_string()})).map(drop)
+    }
+
+    fn is_at(&self, revision: u64) -> Value {
+        json!([{"key": self.record_key, "target": "MOD", "result": "EQUAL", "mod_revision": revision.to_string()}])
+    }
+
+    fn put(&self, record: &Record) -> Value {
+        json!({"request_put": {"key": self.record_key, "value": BASE64.encode(json!(record).to_string())}})
+    }
+
+    /// Makes the `changes` if the `conditions` hold, and reads both keys either way.
+    fn transact(&mut self, conditions: Value, mut changes: Vec<Value>) -> Result<Seen> {
+        let reads =
+            [&self.record_key, &self.lease_key].map(|key| json!({"request_range": {"key": key}}));
+        changes.extend(reads.clone());
+        let answer = self.call(
+            "kv/txn",
+            &json!({"compare": conditions, "success": changes, "failure": reads}),
+        )?;
+        let Some([.., record, lease]) = answer["responses"].as_array().map(Vec::as_slice) else {
+            return Err(self.fail("the answer is not one of etcd's"));
+        };
+        let [record, lease] = [record, lease].map(|read| &read["response_range"]["kvs"][0]);
+        let decode =
+            |value: &Value| serde_json::from_slice(&BASE64.decode(value.as_str()?).ok()?).ok();
+        let stored = (!record.is_null()).then(|| decode(&record["value"]));
+        let stored = stored
+            .map(|stored| stored.ok_or_else(|| self.fail("the cluster's record cannot be read")));
+        Ok(Seen {
+            revision: number(&record["mod_revision"]),
+            record: stored.transpose()?,
+            is_leased: !lease.is_null(),
+        })
+    }
+
+    fn call(&mut self, method: &str, request: &Value) -> Result<Value> {
+        let sent =
+            self.agent.post(format!("{}/v3/{method}", self.endpoints[0])).send(request.to_string());
+        let answer = sent.and_then(|mut response| {
+            Ok((response.status(), response.body_mut().read_to_string()?))
+        });
+        let (status, text) = answer.map_err(|error| self.fail(error))?;
+        let answer: Value =
+            serde_json::from_str(text.lines().next().unwrap_or_default()).unwrap_or_default();
+        match answer["message"].as_str() {
+            _ if status.is_success() && answer.is_object() => Ok(answer),
+            Some(message) => Err(self.fail(message)),
+            None => {
+                Err(self.fail(format!("the answer, with status {status}, is not one of etcd's")))
+            }
+        }
+    }
+
+    fn fail(&mut self, cause: impl ToString) -> Error {
+        let peer = format!("etcd at {}", self.endpoints[0]);
+        self.endpoints.rotate_left(1);
+        Error::Network { peer, cause: cause.to_string() }
+    }
+}
+
+/// An endpoint as a URL, if it may be used.
+fn url(endpoint: &str, security: &Security, insecure: bool) -> Result<String> {
+    let (scheme, address) =
+        endpoint.trim_end_matches('/').split_once("://").unwrap_or(("http", endpoint));
+    let invalid = |cause: &str| {
+        Err(Error::Invalid(format!(
+            "the etcd endpoint {} {cause}",
+            endpoint.rsplit('@').next().unwrap_or_default()
+        )))
+    };
+    let is_loopback =
+        |all: Vec<std::net::SocketAddr>| all.iter().all(|address| address.ip().is_loopback());
+    match (scheme, link::resolve(address)) {
+        _ if address.contains(['@', '/']) || !address.contains(':') => {
+            invalid("is not http://HOST:PORT or https://HOST:PORT")
+        }
+        (_, Err(Error::Invalid(_))) => invalid("is not http://HOST:PORT or https://HOST:PORT"),
+        ("https", _) if security.authorities()?.is_none() => {
+            invalid("needs an authority to check its certificate")
+        }
+        ("http", found)
+            if !insecure && !security.insecure && !found.clone().is_ok_and(is_loopback) =>
+        {
+            invalid("is not loopback, so it needs https; or allow it with --insecure")
+        }
+        ("http" | "https", _) => Ok(format!("{scheme}://{address}")),
+        _ => invalid("is neither http nor https"),
+    }
+}

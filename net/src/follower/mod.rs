@@ -1,0 +1,174 @@
+//! Keeps a bus a copy of one that is served.
+
+mod copies;
+mod session;
+
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use deltabus::Bus;
+use deltabus_journal::{Directory, Duty, DutyLock, Role};
+
+use self::copies::Copies;
+use self::session::Session;
+use crate::link::{self, Link};
+use crate::worker::{Stop, Worker, lock};
+use crate::{Error, NodeStatus, Options, Result};
+
+const SHORTEST_REST: Duration = Duration::from_millis(5);
+
+/// Keeps a bus a copy of a served one, until it is dropped or [promoted](crate::promote). It connects
+/// again after any break. Local readers attach to the bus as usual, and local writers are refused.
+#[derive(Debug)]
+pub struct Follower {
+    worker: Worker,
+    standing: Arc<Mutex<Standing>>,
+}
+
+/// What the thread tells its owner.
+#[derive(Clone, Debug, Default)]
+struct Standing {
+    is_connected: bool,
+    is_caught_up: bool,
+    last_error: Option<Error>,
+}
+
+/// What a follower's thread works with.
+struct Context {
+    directory: Directory,
+    address: String,
+    options: Options,
+    /// Whether a node runs it. Then it never gives up, and is quick to stop.
+    is_clustered: bool,
+    standing: Arc<Mutex<Standing>>,
+}
+
+impl Follower {
+    /// Follows the server at `HOST:PORT`. The bus is empty or an earlier copy of the same one. If it
+    /// is an old leader, it drops the blocks that the new one lacks.
+    pub fn start(bus: &Bus, address: &str, options: &Options) -> Result<Self> {
+        Self::check(address, options)?;
+        let (directory, duty) = options.take_bus(bus)?;
+        if directory.membership()?.is_none() {
+            if !directory.partitions()?.is_empty() {
+                let path = bus.path().display();
+                return Err(Error::Invalid(format!(
+                    "the bus at {path} is a different bus, with partitions of its own; follow into a new directory"
+                )));
+            }
+            directory.change_membership(|own| own.role = Role::Follower)?;
+        }
+        Self::spawn(directory, address, options, Some(duty))
+    }
+
+    /// Checks the address and the options, as [`start`](Self::start) does before it touches a bus.
+    pub fn check(address: &str, options: &Options) -> Result<()> {
+        match link::resolve(address) {
+            // The name may have an address later.
+            Err(Error::Network { .. }) => {}
+            known => known?
+                .into_iter()
+                .try_for_each(|address| options.security.check_destination(address))?,
+        }
+        options.security.client().map(drop)
+    }
+
+    /// A node has the duty itself, and gives none.
+    pub(crate) fn spawn(
+        directory: Directory,
+        address: &str,
+        options: &Options,
+        duty: Option<DutyLock>,
+    ) -> Result<Self> {
+        let (standing, is_clustered) = (Arc::<Mutex<Standing>>::default(), duty.is_none());
+        let context = Context {
+            directory,
+            address: address.into(),
+            options: options.clone(),
+            is_clustered,
+            standing: Arc::clone(&standing),
+        };
+        // The thread has the duty, so that a promotion need not wait for the owner to notice.
+        let worker = Worker::start("deltabus-follower", &options.cores, move |stop| {
+            let _duty = duty;
+            context.run(stop)
+        })?;
+        Ok(Self { worker, standing })
+    }
+
+    /// Whether it is connected to its leader.
+    pub fn is_connected(&self) -> bool {
+        lock(&self.standing).is_connected
+    }
+
+    /// Whether it has all that the leader had published when it last connected.
+    pub fn is_caught_up(&self) -> bool {
+        lock(&self.standing).is_caught_up
+    }
+
+    /// Why the last connection failed or broke, if one has.
+    pub fn last_error(&self) -> Option<Error> {
+        lock(&self.standing).last_error.clone()
+    }
+
+    /// Whether it has stopped by itself, because it was refused or promoted.
+    pub fn has_stopped(&self) -> bool {
+        self.worker.is_finished()
+    }
+
+    /// Stops with every block durable. It fails if it had been refused.
+    pub fn close(mut self) -> Result<()> {
+        self.worker.finish()
+    }
+}
+
+impl Context {
+    fn run(&self, stop: &Stop) -> Result<()> {
+        let (mut copies, mut rest, mut status) =
+            (Copies::new(&self.directory, &self.options), SHORTEST_REST, None);
+        let patience = Duration::from_millis(if self.is_clustered { 250 } else { 2_000 });
+        while !self.should_stop(stop)? {
+            NodeStatus { name: self.name()?, ..NodeStatus::default() }
+                .publish(&self.directory, &mut status);
+            let started = Instant::now();
+            let link = self.options.security.client().and_then(|tls| {
+                Link::connect(&self.address, &self.options.security, tls.as_ref(), patience)
+            });
+            let outcome =
+                link.and_then(|link| Session::run(self, link, &mut copies, &mut status, stop));
+            lock(&self.standing).is_connected = false;
+            let Err(error) = outcome else { break };
+            if matches!(error, Error::Refused { .. } | Error::Invalid(_)) && !self.is_clustered {
+                return copies.close().and(Err(error));
+            } else if !matches!(error, Error::Network { .. }) {
+                let _ = copies.close();
+            }
+            let before = lock(&self.standing).last_error.replace(error.clone());
+            if before.is_none_or(|before| before.to_string() != error.to_string()) {
+                self.options.tell(format!("warning: {error}; trying again"));
+            }
+            rest = if started.elapsed() > 4 * patience {
+                SHORTEST_REST
+            } else {
+                (2 * rest).min(patience / 4)
+            };
+            thread::park_timeout(rest);
+        }
+        copies.close()
+    }
+
+    fn name(&self) -> Result<String> {
+        Ok(self.options.member(&self.directory, &self.membership()?, self.options.acknowledge).name)
+    }
+
+    fn membership(&self) -> Result<deltabus_journal::Membership> {
+        self.directory
+            .membership()?
+            .ok_or(Error::Invalid("the bus's file `membership` has gone".into()))
+    }
+
+    fn should_stop(&self, stop: &Stop) -> Result<bool> {
+        Ok(stop.is_set() || !self.is_clustered && self.directory.has(Duty::Promoter)?)
+    }
+}

@@ -1,0 +1,319 @@
+//! The follower's end of one connection.
+
+use std::time::{Duration, Instant};
+
+use deltabus::{PartitionCopy, Wait, Waiter};
+use deltabus_journal::{Membership, Role, SnapshotWriter};
+
+use super::{Context, Copies};
+use crate::link::{Link, nonsense};
+use crate::protocol::{check_leader, common_block};
+use crate::wire::{Assembler, Data, Hello, History, Message, Progress, Welcome};
+use crate::worker::{Stop, lock};
+use crate::{Acknowledge, Error, NodeStatus, Result};
+
+const SILENCE: Duration = Duration::from_secs(3);
+const HEARTBEAT: Duration = Duration::from_millis(100);
+/// The least time between two acknowledgements, and between two updates of the bus's notes.
+const ACKNOWLEDGE_INTERVAL: Duration = Duration::from_micros(200);
+const NOTE_INTERVAL: Duration = Duration::from_millis(2);
+const MAX_LANES: usize = 1 << 12;
+
+pub(super) struct Session<'a> {
+    context: &'a Context,
+    copies: &'a mut Copies,
+    own: Membership,
+    welcome: Welcome,
+    lanes: Vec<Lane>,
+    /// What the leader had published at first, and what it has said last.
+    goal: Option<Progress>,
+    progress: Progress,
+}
+
+#[derive(Default)]
+struct Lane {
+    /// Its place among the copies.
+    copy: usize,
+    assembler: Assembler,
+    /// A snapshot that is on its way, its first frame, and its count of frames.
+    snapshot: Option<(SnapshotWriter, Vec<u64>, u64)>,
+    noted: u64,
+}
+
+impl<'a> Session<'a> {
+    /// It ends without an error only when it is to stop.
+    pub(super) fn run(
+        context: &'a Context,
+        mut link: Link,
+        copies: &'a mut Copies,
+        status: &mut Option<NodeStatus>,
+        stop: &Stop,
+    ) -> Result<()> {
+        // Recovery may find that blocks were lost, and the leader must hear of it in the hello.
+        if context.membership()?.role != Role::Primary {
+            copies.open_all()?;
+        }
+        let own = context.membership()?;
+        let [disk, ring] = [Acknowledge::Disk, Acknowledge::Ring]
+            .map(|from| context.options.member(&context.directory, &own, from));
+        let token = context.options.security.shown_token();
+        link.send(&Message::Hello(Hello {
+            token,
+            name: disk.name,
+            bus: own.bus,
+            incarnations: [disk.incarnation, ring.incarnation],
+        }));
+        let Some(welcome) = welcome(&mut link, stop)? else { return Ok(()) };
+        check_leader(&own, context.directory.partitions()?.is_empty(), &welcome)
+            .map_err(|cause| link.refused(cause))?;
+        let mut session = Self {
+            context,
+            copies,
+            own,
+            welcome,
+            lanes: Vec::new(),
+            goal: None,
+            progress: Progress::default(),
+        };
+        session.submit()?;
+        link.inbox.trust();
+        context.options.tell(format!("following {} in term {}", link.peer, welcome.term));
+        *lock(&context.standing) = super::Standing { is_connected: true, ..Default::default() };
+        session.follow(&mut link, status, stop)
+    }
+
+    /// Stores the leader's term, after which no older one is followed and no local writer opens.
+    fn submit(&mut self) -> Result<()> {
+        let (directory, Welcome { bus, term, .. }) = (&self.context.directory, self.welcome);
+        let role = if self.context.is_clustered { Role::Member } else { Role::Follower };
+        directory.change_membership(|own| own.role = role)?;
+        if let Err(error) = self.copies.open_all() {
+            directory.change_membership(|own| own.role = self.own.role)?;
+            return Err(if self.own.role == Role::Primary {
+                Error::Invalid(error.to_string())
+            } else {
+                error
+            });
+        }
+        directory.change_membership(|own| (own.bus, own.term) = (Some(bus), term))?;
+        self.check_incarnation()
+    }
+
+    /// The leader counts what it is told for the incarnation in the hello.
+    fn check_incarnation(&self) -> Result<()> {
+        if self.context.membership()?.published_id == self.own.published_id {
+            return Ok(());
+        }
+        Err(Error::Network {
+            peer: self.context.address.clone(),
+            cause: "this node has dropped blocks, and joins as new".into(),
+        })
+    }
+
+    fn follow(
+        &mut self,
+        link: &mut Link,
+        status: &mut Option<NodeStatus>,
+        stop: &Stop,
+    ) -> Result<()> {
+        let (wait, started) = (self.context.options.wait, Instant::now());
+        let (mut waiter, mut told, mut told_at, mut noted_at) =
+            (Waiter::new(wait), Vec::new(), started, started);
+        while !stop.is_set() {
+            let (has_message, answer) = match link.receive()? {
+                Some(message) => (true, self.take(message)?),
+                None => (false, None),
+            };
+            answer.iter().for_each(|answer| link.send(answer));
+            if has_message && wait == Wait::Yield {
+                // A local reader that shares this core has a block to get on with.
+                std::thread::yield_now();
+            }
+            let now = Instant::now();
+            let is_told = self.held().eq(told.iter().copied());
+            if now >= told_at + if is_told { HEARTBEAT } else { ACKNOWLEDGE_INTERVAL } {
+                (told, told_at) = (self.held().collect(), now);
+                link.send(&Message::Held(told.clone()));
+            }
+            link.flush()?;
+            if now >= noted_at + NOTE_INTERVAL {
+                if self.context.should_stop(stop)? {
+                    break;
+                }
+                self.note(status)?;
+                noted_at = now;
+            }
+            if !has_message {
+                link.check_heard_within(SILENCE)?;
+            }
+            match wait {
+                Wait::Sleep if has_message => {}
+                Wait::Sleep if self.published().eq(told.iter().copied()) => {
+                    link.wait(10 * NOTE_INTERVAL);
+                }
+                Wait::Sleep => link.wait(ACKNOWLEDGE_INTERVAL),
+                _ => waiter.after(has_message.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn copies(&self) -> impl Iterator<Item = &PartitionCopy> {
+        self.lanes.iter().map(|lane| &self.copies.open[lane.copy])
+    }
+
+    fn published(&self) -> impl Iterator<Item = u64> {
+        self.copies().map(PartitionCopy::published)
+    }
+
+    fn held(&self) -> impl Iterator<Item = u64> {
+        self.copies().map(if self.welcome.from_ring {
+            PartitionCopy::published
+        } else {
+            PartitionCopy::durable
+        })
+    }
+
+    /// Tells other threads and processes how far it is.
+    fn note(&mut self, status: &mut Option<NodeStatus>) -> Result<()> {
+        for (lane, &(_, replicated)) in self.lanes.iter_mut().zip(&self.progress.lanes) {
+            let copy = &self.copies.open[lane.copy];
+            let block = replicated.min(copy.published());
+            if std::mem::replace(&mut lane.noted, block) != block {
+                copy.partition().store_replicated(self.welcome.term, block)?;
+            }
+        }
+        let lag = |of: &Progress| {
+            of.lanes
+                .iter()
+                .zip(self.published())
+                .fold(0u64, |lag, (lane, own)| lag.saturating_add(lane.0.saturating_sub(own)))
+        };
+        lock(&self.context.standing).is_caught_up =
+            self.goal.as_ref().is_some_and(|goal| lag(goal) == 0);
+        let name = status.as_ref().map(|status| status.name.clone()).unwrap_or_default();
+        let (leader, in_sync) = (Some(self.context.address.clone()), self.progress.in_sync.clone());
+        NodeStatus { name, leader, lag: lag(&self.progress), in_sync, ..NodeStatus::default() }
+            .publish(&self.context.directory, status);
+        Ok(())
+    }
+
+    /// Acts on a message, and gives any answer.
+    #[inline]
+    fn take(&mut self, message: Message<'_>) -> Result<Option<Message<'static>>> {
+        let malformed = |cause: &str| nonsense(&self.context.address, cause);
+        match message {
+            Message::Data { kind, lane, number, fragments } if lane < self.lanes.len() => {
+                let Lane { copy, assembler, snapshot, .. } = &mut self.lanes[lane];
+                let copy = &mut self.copies.open[*copy];
+                let due = if kind == Data::Blocks {
+                    copy.published() + 1
+                } else {
+                    snapshot.as_ref().map_or(0, |s| s.2)
+                };
+                if number != due {
+                    return Err(malformed("a record is out of turn"));
+                }
+                assembler.take(fragments, malformed, |record| {
+                    match (kind, record.split_first()) {
+                        (_, None) => Err(malformed("a record is empty")),
+                        (Data::Blocks, Some((&time_ns, payload))) => {
+                            Ok(copy.append(time_ns as i64, payload)?)
+                        }
+                        (Data::Snapshot, _) => {
+                            let begin = || {
+                                Ok::<_, Error>((
+                                    copy.partition().draft_snapshot()?,
+                                    record.to_vec(),
+                                    0,
+                                ))
+                            };
+                            let begun = snapshot.take().map_or_else(begin, Ok)?;
+                            let (draft, _, frames) = snapshot.insert(begun);
+                            *frames += 1;
+                            Ok(draft.write(record)?)
+                        }
+                    }
+                })?;
+            }
+            Message::Epoch { lane, epoch } if lane < self.lanes.len() => {
+                self.copies.open[self.lanes[lane].copy].enter(epoch)?;
+            }
+            Message::Install { lane, time_ns, history } if lane < self.lanes.len() => {
+                let (draft, contents, _) = self.lanes[lane]
+                    .snapshot
+                    .take()
+                    .ok_or_else(|| malformed("a snapshot is empty"))?;
+                self.copies.open[self.lanes[lane].copy]
+                    .install(draft, &contents, &history, time_ns)?;
+            }
+            Message::Offer { partition, history } if self.lanes.len() < MAX_LANES => {
+                let copy = self.copies.find(&partition)?;
+                if self.lanes.iter().any(|lane| lane.copy == copy) {
+                    return Err(malformed("a partition is offered twice"));
+                }
+                let block = self.align(copy, &history)?;
+                self.lanes.push(Lane { copy, ..Lane::default() });
+                return Ok(Some(Message::Resume { lane: self.lanes.len() - 1, block }));
+            }
+            Message::Progress(progress) => {
+                // All that the leader has was offered before this.
+                for copy in
+                    (0..self.copies.open.len()).filter(|_| self.goal.is_none()).collect::<Vec<_>>()
+                {
+                    if self.lanes.iter().all(|lane| lane.copy != copy) {
+                        self.align(copy, &History::new())?;
+                    }
+                }
+                self.goal.get_or_insert_with(|| progress.clone());
+                self.progress = progress;
+            }
+            _ => return Err(malformed("a message is out of turn")),
+        }
+        Ok(None)
+    }
+
+    /// Drops the blocks that the leader's `history` lacks, and gives the last that is left.
+    fn align(&mut self, copy: usize, history: &History) -> Result<u64> {
+        let copy = &mut self.copies.open[copy];
+        let (name, last) = (copy.partition().name(), copy.published());
+        let (common, (replicated, term)) = (
+            common_block(&copy.partition().history()?, history),
+            copy.partition().replicated_in_term()?,
+        );
+        if common < replicated && term == self.welcome.term {
+            let cause = format!(
+                "it has lost blocks {} to {replicated} of {name}, which it had replicated here; promote this copy, or follow into a new directory",
+                common + 1
+            );
+            return Err(Error::Refused { peer: self.context.address.clone(), cause });
+        }
+        copy.rewind(common)?;
+        let kept = copy.published();
+        if kept < last {
+            self.context.options.tell(format!("warning: rewound {name} from block {last} to {kept}, since the leader's history parts from it"));
+        }
+        self.check_incarnation().map(|()| kept)
+    }
+}
+
+/// The leader's answer to the hello.
+fn welcome(link: &mut Link, stop: &Stop) -> Result<Option<Welcome>> {
+    while !stop.is_set() {
+        link.flush()?;
+        match link.receive() {
+            Ok(Some(Message::Welcome(welcome))) => return Ok(Some(welcome)),
+            Ok(Some(Message::Refusal { is_final: true, cause })) => return Err(link.refused(cause)),
+            Ok(Some(Message::Refusal { cause, .. })) => return Err(link.broken(cause)),
+            Ok(Some(_)) => return Err(nonsense(&link.peer, "it did not answer the hello")),
+            Ok(None) => link.check_heard_within(SILENCE)?,
+            Err(Error::Network { cause, .. }) => {
+                return Err(link.broken(format!("{cause}; do both sides use TLS, or neither?")));
+            }
+            Err(error) => return Err(error),
+        }
+        link.flush()?;
+        link.wait(NOTE_INTERVAL);
+    }
+    Ok(None)
+}

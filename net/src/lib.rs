@@ -1,0 +1,53 @@
+//! Copies of a bus on other hosts, and failover between them.
+//!
+//! A [`Server`] ships a bus's journal over TCP, and a [`Follower`] appends it to a bus of its own,
+//! where local readers attach as usual. [`Replication`] tells a writer when a block is safe from the
+//! loss of its host. [`promote`] makes a copy writable by hand, and a [`Node`] does all of it by
+//! itself, with etcd to agree on the leader.
+//!
+//! ```
+//! use std::time::Duration;
+//! use deltabus::{Bus, Order, Side};
+//! use deltabus_net::{Follower, Options, Replication, Server, promote};
+//! # let scratch = tempfile::tempdir()?;
+//! # let (here, there) = (scratch.path().join("here"), scratch.path().join("there"));
+//!
+//! let (bus, copy) = (Bus::open(here)?, Bus::open(there)?);
+//! let server = Server::start(&bus, "127.0.0.1:0", &Options::default().in_sync(["backup"]))?;
+//! let follower = Follower::start(&copy, &server.address().to_string(), &Options::default().name("backup"))?;
+//!
+//! let mut writer = bus.writer("desk")?;
+//! let orders = writer.table::<Order>("orders")?;
+//! let position = writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+//! Replication::of(&bus)?.wait(position, Duration::from_secs(60))?;
+//!
+//! drop((writer, server, follower));
+//! promote(&copy)?;
+//! assert_eq!(copy.writer("desk")?.rows(orders).len(), 1);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod cluster;
+mod error;
+mod follower;
+mod leader;
+mod link;
+mod options;
+mod promote;
+mod protocol;
+mod replication;
+mod security;
+mod status;
+mod wire;
+mod worker;
+
+pub use cluster::{Cluster, Event, Leadership, Node};
+pub use error::{Error, Result};
+pub use follower::Follower;
+pub use leader::Server;
+pub use options::{Acknowledge, Options};
+pub use promote::promote;
+pub use replication::Replication;
+pub use security::Security;
+pub use status::{FollowerStatus, NodeRole, NodeStatus};

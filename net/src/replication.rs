@@ -1,0 +1,65 @@
+use std::time::{Duration, Instant};
+
+use deltabus::{Bus, Position, Wait, Waiter};
+use deltabus_journal::{Directory, Duty};
+
+use crate::{Error, NodeStatus, Result};
+
+/// Tells how far a leader's blocks are replicated, in any thread or process on its host. It holds for
+/// one term. Its calls enter the kernel, so they are not for the hot path.
+#[derive(Clone, Debug)]
+pub struct Replication {
+    directory: Directory,
+    term: u64,
+}
+
+impl Replication {
+    /// It fails unless a [`Server`](crate::Server) or a [`Node`](crate::Node) leads the bus now.
+    pub fn of(bus: &Bus) -> Result<Self> {
+        let directory = Directory::open_existing(bus.path())?;
+        let replication =
+            Self { term: directory.membership()?.ok_or(Error::NotLeading)?.term, directory };
+        replication.check_leading().map(|()| replication)
+    }
+
+    pub(crate) fn in_term(directory: Directory, term: u64) -> Self {
+        Self { directory, term }
+    }
+
+    /// The last block of a partition that every in-sync node holds.
+    pub fn position(&self, partition: &str) -> Result<u64> {
+        let block = self.directory.partition(partition)?.replicated()?;
+        // The term is stored before anything is rewound, so the block is one of this leader's.
+        self.check_leading().map(|()| block)
+    }
+
+    /// Waits until `position` is replicated. It fails at once if too few nodes are in sync, or this one
+    /// no longer leads. After any failure, the block may or may not survive.
+    ///
+    /// By default that takes a sync on every node, which the bus's sync interval paces.
+    pub fn wait(&self, position: Position, timeout: Duration) -> Result<()> {
+        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
+        while self.position(position.partition())? < position.block() {
+            match NodeStatus::read(&self.directory)? {
+                Some(NodeStatus { available, needed, .. }) if available < needed => {
+                    // The last acknowledgement may have come just before its follower left.
+                    let is_late = self.position(position.partition())? >= position.block();
+                    return if is_late {
+                        Ok(())
+                    } else {
+                        Err(Error::TooFewInSync { available, needed })
+                    };
+                }
+                _ if started.elapsed() >= timeout => return Err(Error::TimedOut { position }),
+                _ => waiter.pause(),
+            }
+        }
+        Ok(())
+    }
+
+    fn check_leading(&self) -> Result<()> {
+        let leads = self.directory.has(Duty::Leader)?
+            && self.directory.membership()?.is_some_and(|own| own.term == self.term);
+        if leads { Ok(()) } else { Err(Error::NotLeading) }
+    }
+}

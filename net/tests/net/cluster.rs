@@ -1,0 +1,142 @@
+use std::process::Command;
+use std::time::Duration;
+
+use deltabus::Bus;
+use deltabus_net::{Cluster, Error, Event, Leadership, Node, NodeStatus, Options};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::etcd::Etcd;
+use crate::fixture::*;
+use crate::security::certify;
+
+fn cluster(etcd: &Etcd) -> Cluster {
+    // Nothing listens at the first endpoint.
+    Cluster::new(["http://127.0.0.1:1", &etcd.url], "0").partitions(["p"])
+}
+
+fn join(bus: &Bus, etcd: &Etcd, name: &str) -> Node {
+    Node::start(bus, &cluster(etcd), &Options::default().name(name)).unwrap()
+}
+
+fn lead(node: &mut Node) -> Box<Leadership> {
+    loop {
+        if let Event::Leading(leadership) =
+            node.next_event(PATIENCE).unwrap().expect("it never led")
+        {
+            return leadership;
+        }
+    }
+}
+
+fn replicate(leadership: &mut Leadership, ids: std::ops::Range<u64>) {
+    let position = add(&mut leadership.writers[0], ids);
+    wait_until(|| leadership.replication.wait(position, PATIENCE).is_ok());
+}
+
+#[test]
+fn a_handover_loses_nothing_that_was_published_and_waits_for_no_lease() {
+    let Some(etcd) = etcd() else { return };
+    let (hosts, long) = (Hosts::new(), cluster(&etcd).lease(10 * PATIENCE));
+    let (east, west) = (hosts.bus("a"), hosts.bus("b"));
+    let mut first = Node::start(&east, &long, &Options::default().name("east")).unwrap();
+    let mut leadership = lead(&mut first);
+    let position = add(&mut leadership.writers[0], 0..10);
+    assert!(matches!(
+        leadership.replication.wait(position, PATIENCE),
+        Err(Error::TooFewInSync { .. })
+    ));
+    let mut second = Node::start(&west, &long, &Options::default().name("west")).unwrap();
+    replicate(&mut leadership, 10..20);
+    assert!(west.writer("q").unwrap_err().to_string().contains("not the leader"));
+    let last = add(&mut leadership.writers[0], 20..5_000);
+    leadership.writers.clear();
+    assert!(first.hand_over().unwrap() && !first.is_leading());
+
+    let mut next = lead(&mut second);
+    assert_eq!(
+        (next.term, next.writers[0].position().block()),
+        (leadership.term + 1, last.block())
+    );
+    assert!(matches!(first.next_event(PATIENCE), Ok(Some(Event::Deposed))));
+    assert!(matches!(leadership.replication.wait(last, PATIENCE), Err(Error::NotLeading)));
+    replicate(&mut next, 5_000..5_010);
+    assert!(blocks(&east) == blocks(&west) && east.writer("q").is_err());
+}
+
+#[test]
+fn without_etcd_nobody_leads_and_with_it_back_one_does() {
+    let Some(etcd) = etcd() else { return };
+    let hosts = Hosts::new();
+    let mut nodes = vec![join(&hosts.bus("a"), &etcd, "a")];
+    let mut leadership = lead(&mut nodes[0]);
+    nodes.push(join(&hosts.bus("b"), &etcd, "b"));
+    replicate(&mut leadership, 0..10);
+    kill_process(Pid::from_child(&etcd.process), Signal::STOP).unwrap();
+    assert!(matches!(nodes[0].next_event(PATIENCE), Ok(Some(Event::Deposed))));
+    drop(leadership);
+    assert!(
+        nodes.iter_mut().all(|node| node.next_event(Duration::from_secs(2)).unwrap().is_none())
+    );
+    kill_process(Pid::from_child(&etcd.process), Signal::CONT).unwrap();
+    wait_until(|| {
+        nodes.iter_mut().any(|node| {
+            let Some(Event::Leading(mut leadership)) = node.next_event(Duration::ZERO).unwrap()
+            else {
+                return false;
+            };
+            assert!(leadership.writers[0].position().block() >= 11);
+            let position =
+                add(&mut leadership.writers[0], 10 * leadership.term..10 * leadership.term + 1);
+            leadership.replication.wait(position, PATIENCE).is_ok()
+        })
+    });
+    assert_eq!(nodes.iter().filter(|node| node.is_leading()).count(), 1);
+}
+
+#[test]
+fn a_node_with_a_new_disk_cannot_lead_until_it_has_caught_up_and_another_bus_never_joins() {
+    let Some(etcd) = etcd() else { return };
+    let hosts = Hosts::new();
+    let (east, other) = (hosts.bus("a"), hosts.bus("other"));
+    let mut first = join(&east, &etcd, "east");
+    let mut leadership = lead(&mut first);
+    let second = join(&hosts.bus("b"), &etcd, "west");
+    replicate(&mut leadership, 0..10);
+    drop((second, leadership, first));
+
+    let blank = hosts.bus("new disk");
+    let mut second = join(&blank, &etcd, "west");
+    assert!(second.next_event(Duration::from_secs(3)).unwrap().is_none());
+    let mut first = join(&east, &etcd, "east");
+    replicate(&mut lead(&mut first), 10..20);
+    assert_eq!(
+        (NodeStatus::of(&east).unwrap().unwrap().in_sync.len(), digest(&blank)),
+        (2, digest(&east))
+    );
+    assert!(first.close().unwrap());
+    assert_eq!(lead(&mut second).writers[0].position().block(), 21);
+
+    add(&mut other.writer("p").unwrap(), 0..1);
+    let error = join(&other, &etcd, "other").next_event(PATIENCE).unwrap_err();
+    assert!(error.to_string().contains("a different bus"), "{error}");
+}
+
+#[test]
+fn nodes_reach_etcd_and_each_other_by_tls_with_client_certificates() {
+    let (hosts, mut command) = (Hosts::new(), Command::new("etcd"));
+    let options = Options::default().security(certify(&hosts, "all"));
+    for (flag, file) in
+        [("--cert-file", "all.crt"), ("--key-file", "all.key"), ("--trusted-ca-file", "all.ca")]
+    {
+        command.arg(flag).arg(hosts.path(file));
+    }
+    command.arg("--client-cert-auth");
+    let Some(etcd) = Etcd::start(command, "https://127.0.0.1") else { return };
+    let start = |name: &str| {
+        Node::start(&hosts.bus(name), &cluster(&etcd), &options.clone().name(name)).unwrap()
+    };
+    let mut first = start("a");
+    let (mut leadership, _second) = (lead(&mut first), start("b"));
+    replicate(&mut leadership, 0..10);
+    assert_eq!(digest(&hosts.bus("b")).0, 10);
+}
