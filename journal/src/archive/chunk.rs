@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 
+use super::packing;
 use crate::codec::{Decoder, Encoder};
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
@@ -10,6 +11,8 @@ use crate::ring::line::{LINE_WORDS, lines_for};
 /// A chunk ends at the first block boundary past this size, and at twice this size at the latest.
 const TARGET_WORDS: usize = 16 << 10;
 const MAX_WORDS: usize = 2 * TARGET_WORDS + LINE_WORDS + 1;
+
+const PACKED: u32 = 1 << 31;
 
 /// A place between two blocks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
@@ -65,6 +68,7 @@ pub(crate) struct Header {
     pub(crate) first_line: u64,
     /// The archive's progress with this chunk in it.
     pub(crate) after: Progress,
+    /// With [`PACKED`], if they are.
     words: u32,
     pub(crate) stored_bytes: u32,
     body_checksum: u32,
@@ -91,7 +95,7 @@ impl Header {
             && (1..=MAX_WORDS as u64).contains(&lines)
             && self.after.mark.block.wrapping_sub(before.mark.block) <= lines
             && (before.mark.line..=self.after.line).contains(&self.after.mark.line)
-            && self.words as usize <= MAX_WORDS
+            && (self.words & !PACKED) as usize <= MAX_WORDS
             && self.stored_bytes as usize <= lz4_flex::block::get_maximum_output_size(MAX_WORDS * 8)
     }
 }
@@ -105,13 +109,18 @@ fn fragment_header(words: usize, ends_record: bool) -> u64 {
 #[derive(Debug)]
 pub(crate) struct Builder {
     words: Vec<u64>,
+    fragments: u64,
     encoded: Vec<u8>,
 }
 
 impl Builder {
     pub(crate) fn new() -> Self {
         let encoded_bytes = HEADER_BYTES + lz4_flex::block::get_maximum_output_size(MAX_WORDS * 8);
-        Self { words: Vec::with_capacity(MAX_WORDS + LINE_WORDS), encoded: vec![0; encoded_bytes] }
+        Self {
+            words: Vec::with_capacity(MAX_WORDS + LINE_WORDS),
+            fragments: 0,
+            encoded: vec![0; encoded_bytes],
+        }
     }
 
     /// Takes the lines that follow `progress` and moves it past them. It gives the step that ended
@@ -119,6 +128,7 @@ impl Builder {
     pub(crate) fn gather(&mut self, ring: &impl Memory, progress: &mut Progress) -> Step {
         let mut cursor = Cursor { line: progress.line, inside: progress.is_inside_block() };
         self.words.clear();
+        self.fragments = 0;
         loop {
             let (header, continued) = (self.words.len(), cursor.inside);
             self.words.push(0);
@@ -132,7 +142,7 @@ impl Builder {
                 return step;
             }
             self.words[header] = fragment_header(words, step == Step::Whole);
-            progress.line = cursor.line;
+            (progress.line, self.fragments) = (cursor.line, self.fragments + 1);
             if !continued {
                 progress.begun_time_ns = self.words[header + 1] as i64;
             }
@@ -149,12 +159,18 @@ impl Builder {
     /// The bytes of the chunk that was just gathered.
     pub(crate) fn encode(&mut self, first_line: u64, after: Progress, key: u64) -> &[u8] {
         let (front, body) = self.encoded.split_at_mut(HEADER_BYTES);
-        let stored_bytes = lz4_flex::block::compress_into(cast_slice(&self.words), body)
-            .expect("the buffer has room for the worst case");
+        let words = self.words.len();
+        let packed =
+            packing::suits(words, self.fragments).then(|| packing::pack(&self.words, body));
+        let packed = packed.filter(|&bytes| 3 * bytes <= 2 * 8 * words);
+        let stored_bytes = packed.unwrap_or_else(|| {
+            lz4_flex::block::compress_into(cast_slice(&self.words), body)
+                .expect("the buffer has room for the worst case")
+        });
         let mut header = Header {
             first_line,
             after,
-            words: self.words.len() as u32,
+            words: words as u32 | packed.map_or(0, |_| PACKED),
             stored_bytes: stored_bytes as u32,
             body_checksum: crc32fast::hash(&body[..stored_bytes]),
             checksum: 0,
@@ -177,11 +193,14 @@ pub(crate) struct Body {
 impl Body {
     /// Decodes `stored`, which follows `header`. If that is not sound, the body is left empty.
     pub(crate) fn decode(&mut self, header: &Header, stored: &[u8]) -> bool {
-        self.words.resize(header.words as usize, 0);
+        self.words.resize((header.words & !PACKED) as usize, 0);
         (self.next, self.line) = (0, header.first_line);
         let sound = crc32fast::hash(stored) == header.body_checksum
-            && lz4_flex::block::decompress_into(stored, cast_slice_mut(&mut self.words))
-                .is_ok_and(|bytes| bytes == self.words.len() * 8)
+            && match header.words & PACKED {
+                0 => lz4_flex::block::decompress_into(stored, cast_slice_mut(&mut self.words))
+                    .is_ok_and(|bytes| bytes == self.words.len() * 8),
+                _ => packing::unpack(stored, &mut self.words).is_some(),
+            }
             && self.count_lines() == Some(header.after.line - header.first_line);
         if !sound {
             self.words.clear();

@@ -9,5 +9,6 @@ pub(crate) mod archiver;
 pub(crate) mod bridge;
 pub(crate) mod chunk;
 pub(crate) mod durable;
+mod packing;
 pub(crate) mod scanner;
 pub(crate) mod segment;
