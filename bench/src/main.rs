@@ -59,7 +59,10 @@ fn group_names() -> PossibleValuesParser {
 fn main() -> Result<ExitCode> {
     let Arguments { json, only, plot, victim, etcd, stage } = Arguments::parse();
     if let Some(bus) = victim {
-        match etcd { Some(etcd) => groups::lead_until_killed(&bus, &etcd)?, None => groups::write_until_killed(&bus, stage.cores[0])? }
+        match etcd {
+            Some(etcd) => groups::lead_until_killed(&bus, &etcd)?,
+            None => groups::write_until_killed(&bus, stage.cores[0])?,
+        }
         return Ok(ExitCode::SUCCESS);
     }
     let stage = Stage::new(stage)?;

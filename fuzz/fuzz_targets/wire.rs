@@ -24,7 +24,10 @@ fn receive(stream: &[u8], piece: usize, mut each: impl FnMut(Message<'_>)) -> Op
         }
         let len = piece.min(rest.len()).min(inbox.space().len());
         if len == 0 {
-            return rest.is_empty().then_some(()).or_else(|| panic!("the inbox is full, and has no frame"));
+            return rest
+                .is_empty()
+                .then_some(())
+                .or_else(|| panic!("the inbox is full, and has no frame"));
         }
         inbox.space()[..len].copy_from_slice(rest.split_off(..len)?);
         inbox.filled(len);

@@ -9,7 +9,11 @@ const MAX_BLOCKS: usize = 10_000;
 
 /// It must give messages or an error, and each message's instrument must be listed.
 pub fn read_market_file(content: Vec<u8>) {
-    let Ok(mut file) = MarketFile::from_reader("input", Cursor::new(content), &FileOptions::default()) else { return };
+    let Ok(mut file) =
+        MarketFile::from_reader("input", Cursor::new(content), &FileOptions::default())
+    else {
+        return;
+    };
     let mut block = Vec::new();
     for _ in 0..MAX_BLOCKS {
         if !matches!(file.next_block(&mut block), Ok(true)) {

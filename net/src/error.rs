@@ -18,7 +18,7 @@ pub enum Error {
     #[error("{peer}: {cause}")]
     Network { peer: String, cause: String },
     /// One side will not work with the other. Trying again changes nothing.
-    #[error("{peer} is refused or refuses: {cause}")]
+    #[error("cannot work with {peer}: {cause}")]
     Refused { peer: String, cause: String },
     /// Nothing can become replicated until more nodes are in sync.
     #[error(
@@ -28,6 +28,9 @@ pub enum Error {
     /// The bus is not served, or no longer in the same term.
     #[error("this node does not lead the bus, so it cannot tell what is replicated")]
     NotLeading,
+    /// A failover has dropped the block, or it is of another bus.
+    #[error("{position} is not in this leader's history, and will never be replicated")]
+    Dropped { position: Position },
     /// The block may yet become replicated.
     #[error("{position} has not become replicated in time")]
     TimedOut { position: Position },

@@ -20,6 +20,8 @@ pub(crate) struct Link {
     pub(crate) outbox: Outbox,
     /// When a whole frame last came.
     pub(crate) heard_at: Instant,
+    /// From then on, a failure of TLS is the network's and no refusal.
+    pub(crate) is_established: bool,
 }
 
 /// The addresses of `HOST:PORT`, or of a port on loopback.
@@ -81,6 +83,7 @@ impl Link {
             inbox: Inbox::new(),
             outbox: Outbox::default(),
             heard_at: Instant::now(),
+            is_established: false,
         })
     }
 
@@ -114,7 +117,7 @@ impl Link {
                 Ok(0) => return Err(self.broken("the connection was closed")),
                 Ok(bytes) => self.inbox.filled(bytes),
                 Err(error) if is_temporary(&error) => return Ok(None),
-                Err(error) if error.kind() == ErrorKind::InvalidData => {
+                Err(error) if error.kind() == ErrorKind::InvalidData && !self.is_established => {
                     // The alert that says why is waiting to be sent.
                     let _ = self.flush();
                     return Err(self.refused(format!("TLS failed: {error}")));

@@ -38,6 +38,11 @@ impl Replication {
     ///
     /// By default that takes a sync on every node, which the bus's sync interval paces.
     pub fn wait(&self, position: Position, timeout: Duration) -> Result<()> {
+        // Only a follower rewinds, so if the position is here now it stays for as long as the term.
+        self.check_leading()?;
+        if !self.directory.partition(position.partition())?.has(position)? {
+            return Err(Error::Dropped { position });
+        }
         let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
         while self.position(position.partition())? < position.block() {
             match NodeStatus::read(&self.directory)? {

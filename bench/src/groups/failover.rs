@@ -23,18 +23,35 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let (mut failovers, mut handovers) = (Vec::new(), Vec::new());
     for _ in 0..stage.scale(1, 9) {
         let etcd = Etcd::start(Command::new("etcd"), "http://127.0.0.1").context("install etcd")?;
-        let [failover, handover] = fail_and_hand_back(&[stage.disk_bus()?, stage.disk_bus()?], &etcd.url)?;
+        let [failover, handover] =
+            fail_and_hand_back(&[stage.disk_bus()?, stage.disk_bus()?], &etcd.url)?;
         failovers.push(failover);
         handovers.push(handover);
     }
-    let [failover, handover] = [failovers, handovers].map(|times| vec![median(times.iter().copied()), times.into_iter().fold(0.0, f64::max)]);
+    let [failover, handover] = [failovers, handovers]
+        .map(|times| vec![median(times.iter().copied()), times.into_iter().fold(0.0, f64::max)]);
     for (measure, ours, reference) in [
-        ("failover, from the kill", failover[0], ("the lease plus 0.5 s", LEASE.as_secs_f64() * 1e3 + 500.0)),
+        (
+            "failover, from the kill",
+            failover[0],
+            ("the lease plus 0.5 s", LEASE.as_secs_f64() * 1e3 + 500.0),
+        ),
         ("planned handover", handover[0], ("a fixed limit", 200.0)),
     ] {
-        report.target(Target { measure: measure.into(), placement: None, unit: "ms", ours, reference, bound: Bound::AtMost(1.0) });
+        report.target(Target {
+            measure: measure.into(),
+            placement: None,
+            unit: "ms",
+            ours,
+            reference,
+            bound: Bound::AtMost(1.0),
+        });
     }
-    report.figures("A table of 100,000 rows, and a lease of 2 s", &["median ms", "worst ms"], [("failover", failover), ("planned handover", handover)]);
+    report.figures(
+        "A table of 100,000 rows, and a lease of 2 s",
+        &["median ms", "worst ms"],
+        [("failover", failover), ("planned handover", handover)],
+    );
     Ok(())
 }
 
@@ -45,10 +62,16 @@ fn join(bus: &Bus, etcd: &str, name: &str) -> Result<Node> {
 
 /// Waits for the lead, and publishes a block.
 fn lead(node: &mut Node) -> Result<Box<Leadership>> {
-    let Some(Event::Leading(mut leadership)) = node.next_event(PATIENCE)? else { anyhow::bail!("the node did not get the lead") };
-    let (row, writer) = (Holding { account: 0, quantity: leadership.term as i64 }, &mut leadership.writers[0]);
+    let Some(Event::Leading(mut leadership)) = node.next_event(PATIENCE)? else {
+        anyhow::bail!("the node did not get the lead")
+    };
+    let (row, writer) =
+        (Holding { account: 0, quantity: leadership.term as i64 }, &mut leadership.writers[0]);
     let table = writer.table::<Holding>(holdings::TABLE)?;
-    ensure!(row.quantity == 1 || writer.rows(table).len() as u64 == ROWS, "the successor lacks rows");
+    ensure!(
+        row.quantity == 1 || writer.rows(table).len() as u64 == ROWS,
+        "the successor lacks rows"
+    );
     writer.upsert(table, row)?;
     Ok(leadership)
 }
@@ -56,10 +79,18 @@ fn lead(node: &mut Node) -> Result<Box<Leadership>> {
 /// Keeps `follower` warm until it is in sync with `leader`, and then up to a renewal of the lease longer.
 fn settle(leader: &Bus, follower: &mut Node) -> Result<()> {
     let started = Instant::now();
-    while !NodeStatus::of(leader)?.is_some_and(|status| status.available == 2) || leader.status(ScratchBus::PARTITION)?.replicated < ROWS / 1_000 + 3 {
-        ensure!(follower.next_event(Duration::from_millis(10))?.is_none() && started.elapsed() < PATIENCE, "the follower did not settle");
+    while !NodeStatus::of(leader)?.is_some_and(|status| status.available == 2)
+        || leader.status(ScratchBus::PARTITION)?.replicated < ROWS / 1_000 + 3
+    {
+        ensure!(
+            follower.next_event(Duration::from_millis(10))?.is_none()
+                && started.elapsed() < PATIENCE,
+            "the follower did not settle"
+        );
     }
-    Ok(follower.next_event(Duration::from_millis(300) + LEASE.mul_f64(fastrand::f64() / 3.0)).map(drop)?)
+    Ok(follower
+        .next_event(Duration::from_millis(300) + LEASE.mul_f64(fastrand::f64() / 3.0))
+        .map(drop)?)
 }
 
 fn fail_and_hand_back([east, west]: &[ScratchBus; 2], etcd: &str) -> Result<[f64; 2]> {
@@ -79,7 +110,8 @@ fn fail_and_hand_back([east, west]: &[ScratchBus; 2], etcd: &str) -> Result<[f64
     settle(&west.bus, &mut first)?;
     let begun = Instant::now();
     let handover = thread::scope(|scope| {
-        let successor = scope.spawn(|| lead(&mut first).map(|leadership| (begun.elapsed(), leadership)));
+        let successor =
+            scope.spawn(|| lead(&mut first).map(|leadership| (begun.elapsed(), leadership)));
         leadership.writers.clear();
         ensure!(second.hand_over()?, "the follower did not catch up");
         Ok(successor.join().expect("it does not panic")?.0)

@@ -14,35 +14,35 @@ use crate::itch;
 use crate::method::{Stage, median, private_bytes, private_bytes_roughly};
 use crate::report::{Bound, Report, Target};
 
-const INSTRUMENTS: u32 = 2_000;
 const PEER: &str = "itchy + HashMap + BTreeMap";
 /// The simulator's books stop growing at about this many orders each.
 const ORDERS_EACH: usize = 512;
 
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let (scratch, bytes) = (stage.scratch_on_disk()?, stage.scale(100_000_000, 2_000_000_000));
+    let instruments = stage.scale(100, 2_000);
     let path = scratch.path().join("01052026.itch");
-    let messages = itch::write_day(&path, INSTRUMENTS, bytes)?;
+    let messages = itch::write_day(&path, instruments, bytes)?;
     let (mut ours, mut theirs, mut peaks, mut resting) = (Vec::new(), Vec::new(), [0.0; 2], 0);
     for _ in 0..stage.scale(1, 3) {
         let (bus, before, start) = (stage.disk_bus()?, private_bytes()?, Instant::now());
         peaks = feed(&bus.bus, &path, messages)?.map(|peak| (peak - before) / 1e6);
         ours.push(messages as f64 / start.elapsed().as_secs_f64() / 1e6);
         let start = Instant::now();
-        let plain = stage.solo(|| read_with_itchy(&path))?;
+        let plain = stage.solo(|| read_with_itchy(&path, instruments))?;
         theirs.push(messages as f64 / start.elapsed().as_secs_f64() / 1e6);
-        resting = check(&bus.bus, &plain)?;
+        resting = check(&bus.bus, &plain, instruments)?;
     }
     let (ours, theirs, day) =
         (median(ours), median(theirs), format!("{} GB ITCH day", bytes as f64 / 1e9));
     report.figures(
         &format!(
-            "A {day}: {messages} messages, {INSTRUMENTS} instruments, {resting} orders at the end"
+            "A {day}: {messages} messages, {instruments} instruments, {resting} orders at the end"
         ),
         &["million/s", "MB, 1st half", "2nd half"],
         [("deltabus feed, until durable", vec![ours, peaks[0], peaks[1]]), (PEER, vec![theirs])],
     );
-    for (measure, unit, ours, reference, bound) in [
+    let targets = [
         (format!("feed on a {day}"), "M/s", ours, (PEER, theirs), Bound::AtLeast(1.0)),
         (
             "feed's peak memory in the day's second half".into(),
@@ -51,7 +51,9 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
             ("in the first", peaks[0]),
             Bound::AtMost(1.25),
         ),
-    ] {
+    ];
+    // A short day is over before its first snapshot, which is what takes the most memory.
+    for (measure, unit, ours, reference, bound) in targets.into_iter().take(stage.scale(1, 2)) {
         report.target(Target { measure, placement: None, unit, ours, reference, bound });
     }
     Ok(())
@@ -70,11 +72,9 @@ fn feed(bus: &Bus, path: &Path, messages: u64) -> Result<[f64; 2]> {
     Ok(peaks)
 }
 
-fn read_with_itchy(path: &Path) -> Result<PlainBook> {
-    let mut book = PlainBook::new(Capacity {
-        instruments: INSTRUMENTS,
-        orders: ORDERS_EACH * INSTRUMENTS as usize,
-    });
+fn read_with_itchy(path: &Path, instruments: u32) -> Result<PlainBook> {
+    let mut book =
+        PlainBook::new(Capacity { instruments, orders: ORDERS_EACH * instruments as usize });
     for message in itchy::MessageStream::from_file(path)? {
         book.apply_itch(message.map_err(|error| anyhow!("{error}"))?)
             .context("an unknown order")?;
@@ -83,12 +83,12 @@ fn read_with_itchy(path: &Path) -> Result<PlainBook> {
 }
 
 /// Compares every book with its queues, and counts the orders.
-fn check(bus: &Bus, plain: &PlainBook) -> Result<usize> {
+fn check(bus: &Bus, plain: &PlainBook, count: u32) -> Result<usize> {
     let mut replica = bus.replica("feed-0")?;
     replica.catch_up()?;
     let (orders, instruments) =
         (replica.table("orders")?, replica.table::<Instrument>("instruments")?);
-    for instrument in 0..INSTRUMENTS {
+    for instrument in 0..count {
         let symbol = itch::symbol(instrument);
         let row = replica.rows(instruments).iter().find(|row| row.symbol.as_str() == symbol);
         let ours = levels(replica.rows(orders), row.context("a stock is missing")?.instrument)?;

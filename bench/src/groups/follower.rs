@@ -24,7 +24,8 @@ const CHANGES: usize = 2_000;
 const INTERVAL: Duration = Duration::from_micros(100);
 
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let contenders = vec![Contender::new(OURS, || shipped(stage)), Contender::new(BARE, || bare(stage))];
+    let contenders =
+        vec![Contender::new(OURS, || shipped(stage)), Contender::new(BARE, || bare(stage))];
     for standing in interleave(stage, stage.scale(3, 15), contenders)? {
         report.latencies("To a follower on loopback, at 10,000 a second", &standing);
         report.target(Target {
@@ -58,7 +59,8 @@ fn latencies((sent, taken): (Vec<Instant>, Vec<Instant>)) -> Latencies {
 
 fn bare(stage: &Stage) -> Result<Trial<Latencies>> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
-    let (mut near, (mut far, _)) = (TcpStream::connect(listener.local_addr()?)?, listener.accept()?);
+    let (mut near, (mut far, _)) =
+        (TcpStream::connect(listener.local_addr()?)?, listener.accept()?);
     near.set_nodelay(true)?;
     far.set_nonblocking(true)?;
     let receive = || {
@@ -74,25 +76,40 @@ fn bare(stage: &Stage) -> Result<Trial<Latencies>> {
         }
         Ok(taken)
     };
-    Ok(stage.duet(|part| part.timed(|| pace(|_| Ok(near.write_all(&[1; 64])?))), |part| part.timed(receive)).map(latencies))
+    Ok(stage
+        .duet(
+            |part| part.timed(|| pace(|_| Ok(near.write_all(&[1; 64])?))),
+            |part| part.timed(receive),
+        )
+        .map(latencies))
 }
 
 fn shipped(stage: &Stage) -> Result<Trial<Latencies>> {
     let (here, there) = (stage.disk_bus()?, stage.disk_bus()?);
-    let [leading, following] = stage.cores.map(|core| Options::default().wait(Wait::Yield).cores([core]));
-    let mut writer = here.bus.writer_with(ScratchBus::PARTITION, &WriterOptions::default().background_cores([stage.cores[0]]))?;
-    let (table, server) = (holdings::fill(&mut writer, 1, || Ok(()))?, Server::start(&here.bus, "0", &leading)?);
+    let [leading, following] =
+        stage.cores.map(|core| Options::default().wait(Wait::Yield).cores([core]));
+    let mut writer = here.bus.writer_with(
+        ScratchBus::PARTITION,
+        &WriterOptions::default().background_cores([stage.cores[0]]),
+    )?;
+    let (table, server) =
+        (holdings::fill(&mut writer, 1, || Ok(()))?, Server::start(&here.bus, "0", &leading)?);
     let _follower = caught_up(&there, &server, &following)?;
     let mut replica = there.bus.replica(ScratchBus::PARTITION)?;
     replica.catch_up()?;
-    let change = |index| Ok(writer.upsert(table, Holding { account: 0, quantity: 1 + index as i64 }).map(drop)?);
+    let change = |index| {
+        Ok(writer.upsert(table, Holding { account: 0, quantity: 1 + index as i64 }).map(drop)?)
+    };
     let apply = || {
         let mut applied = Vec::with_capacity(CHANGES);
         while applied.len() < CHANGES {
             replica.poll(|_| applied.push(Instant::now()))?;
             thread::yield_now();
         }
-        ensure!(replica.rows(table).get(&0).is_some_and(|row| row.quantity == CHANGES as i64), "the copy differs");
+        ensure!(
+            replica.rows(table).get(&0).is_some_and(|row| row.quantity == CHANGES as i64),
+            "the copy differs"
+        );
         Ok(applied)
     };
     // The floor's own spinning would keep the shipper from sending the last change.
@@ -103,7 +120,11 @@ fn shipped(stage: &Stage) -> Result<Trial<Latencies>> {
 fn caught_up(bus: &ScratchBus, server: &Server, options: &Options) -> Result<Follower> {
     let follower = Follower::start(&bus.bus, &server.address().to_string(), options)?;
     while !follower.is_caught_up() {
-        ensure!(follower.last_error().is_none() && !follower.has_stopped(), "{:?}", follower.last_error());
+        ensure!(
+            follower.last_error().is_none() && !follower.has_stopped(),
+            "{:?}",
+            follower.last_error()
+        );
         thread::sleep(Duration::from_millis(1));
     }
     Ok(follower)
@@ -112,7 +133,11 @@ fn caught_up(bus: &ScratchBus, server: &Server, options: &Options) -> Result<Fol
 /// With no snapshot to start from, the follower takes every block, until all are durable.
 fn catch_up(stage: &Stage, report: &mut Report) -> Result<()> {
     let (tape, wanted) = (stage.tape()?, stage.scale(3_000_000, 30_000_000));
-    let (here, there, capacity) = (stage.disk_bus_without_snapshots()?, stage.disk_bus_without_snapshots()?, Capacity::of(&tape.steps));
+    let (here, there, capacity) = (
+        stage.disk_bus_without_snapshots()?,
+        stage.disk_bus_without_snapshots()?,
+        Capacity::of(&tape.steps),
+    );
     let (mut book, cycle) = (OurBook::open(&here, capacity)?, OurBook::inputs(&tape.cycle()));
     while book.writer.position().block() < wanted {
         cycle.iter().try_for_each(|input| book.change(input))?;
@@ -128,8 +153,18 @@ fn catch_up(stage: &Stage, report: &mut Report) -> Result<()> {
     referee.watch(&tape.steps)?;
     referee.check(&OurReplica::attach(&there)?)?;
     let ours = deltas / seconds / 1e6;
-    let rows = [("a new follower", vec![bytes as f64 / seconds / 1e6, ours]), ("sequential writes and one sync", vec![disk_rate(stage, bytes)? / 1e6])];
+    let rows = [
+        ("a new follower", vec![bytes as f64 / seconds / 1e6, ours]),
+        ("sequential writes and one sync", vec![disk_rate(stage, bytes)? / 1e6]),
+    ];
     report.figures(&format!("Catching up with {deltas} blocks"), &["MB/s", "M deltas/s"], rows);
-    report.target(Target { measure: "a follower's catch-up".into(), placement: None, unit: "M/s", ours, reference: ("a fixed rate", 5.0), bound: Bound::AtLeast(1.0) });
+    report.target(Target {
+        measure: "a follower's catch-up".into(),
+        placement: None,
+        unit: "M/s",
+        ours,
+        reference: ("a fixed rate", 5.0),
+        bound: Bound::AtLeast(1.0),
+    });
     Ok(())
 }

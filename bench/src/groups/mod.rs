@@ -41,6 +41,6 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("takeover", takeover::run),
     ("recovery", recovery::run),
     ("feed", feed::run),
-("follower", follower::run),
-("failover", failover::run),
+    ("follower", follower::run),
+    ("failover", failover::run),
 ];

@@ -30,19 +30,19 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let idle = share()?;
     writer.close()?;
     let closed = share()?;
-    for (measure, ours) in [
-        ("a sleeping reader of an idle writer", idle),
-        ("a sleeping reader with no writer", closed),
-    ] {
-        let (measure, reference) = (measure.into(), ("a fixed limit", 1.0));
-        report.target(Target {
-            measure,
-            placement: None,
-            unit: "% of a core",
-            ours,
-            reference,
-            bound: Bound::Below(1.0),
-        });
-    }
+    report.figures(
+        "Polling with nothing to read",
+        &["% of a core"],
+        [("an idle writer", vec![idle]), ("no writer, so each poll looks for one", vec![closed])],
+    );
+    let (measure, reference) = ("a sleeping reader".into(), ("a fixed limit", 1.0));
+    report.target(Target {
+        measure,
+        placement: None,
+        unit: "% of a core",
+        ours: idle,
+        reference,
+        bound: Bound::Below(1.0),
+    });
     Ok(())
 }

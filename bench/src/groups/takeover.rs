@@ -1,6 +1,5 @@
 //! From SIGKILL for a busy writer in another process, to the first block of its standby.
 
-
 use std::path::Path;
 
 use std::time::{Duration, Instant};
@@ -45,9 +44,10 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 fn take_over(bus: &ScratchBus, victim_core: usize) -> Result<f64> {
     let mut standby = bus.bus.standby(ScratchBus::PARTITION)?;
     standby.catch_up()?;
-    let (table, goal) = (standby.table::<Holding>(holdings::TABLE)?, standby.position().block() + BLOCKS);
+    let (table, goal) =
+        (standby.table::<Holding>(holdings::TABLE)?, standby.position().block() + BLOCKS);
     let mut victim = Victim::start(bus.bus.path(), ["--cores", &victim_core.to_string()])?;
-while standby.position().block() < goal {
+    while standby.position().block() < goal {
         if standby.poll(|_| ())? == 0 {
             ensure!(victim.0.try_wait()?.is_none(), "the writer ended by itself");
             std::thread::sleep(Duration::from_micros(50));

@@ -8,7 +8,9 @@ pub struct Victim(pub Child);
 
 impl Victim {
     pub fn start(bus: &Path, flags: [&str; 2]) -> Result<Self> {
-        Ok(Self(Command::new(std::env::current_exe()?).arg("--victim").arg(bus).args(flags).spawn()?))
+        Ok(Self(
+            Command::new(std::env::current_exe()?).arg("--victim").arg(bus).args(flags).spawn()?,
+        ))
     }
 }
 

@@ -1,4 +1,4 @@
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::{Value, json};
 
 use crate::fixture::{Desk, Process, SMALL, wait_until};
@@ -109,4 +109,20 @@ fn a_token_comes_from_a_file_or_the_environment_and_is_never_printed() {
     }
     assert!(desk.error("promote east", 1).contains("is being served"));
     assert!(desk.error("serve absent", 1).contains("there is no bus"));
+}
+
+#[test]
+fn a_follower_outlasts_a_spell_without_file_descriptors() {
+    let desk = Desk::new();
+    desk.text(&format!("feed east {SMALL} --limit 1"));
+    let (_server, address) = serve(&desk, "east");
+    let follower = desk.start(&format!("follow west --from {address}"), "follow");
+    wait_until(|| status(&desk, "west")["partitions"][0]["published"] == 6);
+    let limit =
+        |limit| prlimit(Some(Pid::from_child(&follower.0)), Resource::Nofile, limit).unwrap();
+    let usual = limit(Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) });
+    desk.text(&format!("feed east {SMALL}"));
+    wait_until(|| desk.read("follow.err").contains("Too many open files"));
+    limit(usual);
+    wait_until(|| status(&desk, "west")["partitions"][0]["published"] == 10);
 }

@@ -154,7 +154,13 @@ fn a_feed_that_may_publish_past_a_full_disk_records_the_gap_and_keeps_its_rows()
         drop(input);
         feeding.succeeds();
         let gaps = status().gaps;
-        assert!(gaps[0].0 > frozen && gaps[gaps.len() - 1].1 > 20_000, "{gaps:?} after {frozen}");
+        // A snapshot may have fitted where a chunk did not, and so have bridged a first gap at once.
+        let was_bridged =
+            desk.path(&format!("bus/partitions/feed-0/snapshots/{frozen:020}.snapshot")).exists();
+        assert!(
+            (gaps[0].0 > frozen || was_bridged) && gaps[gaps.len() - 1].1 > 20_000,
+            "{gaps:?} after {frozen}"
+        );
         assert_eq!(desk.json("verify bus")[0]["digest"], digest);
         let tail = desk.run("tail bus");
         assert!(String::from_utf8(tail.stderr).unwrap().contains("is no longer kept"));

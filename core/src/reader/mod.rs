@@ -18,7 +18,7 @@ use crate::entry::{Entry, Kind};
 use crate::row::Shape;
 use crate::table::Handle;
 use crate::{
-    Dynamic, Error, EventStream, Position, Result, Row, Schema, Table, TableInfo, Timestamp,
+    Dynamic, Error, EventStream, Position, Result, Row, Schema, Start, Table, TableInfo, Timestamp,
     WriterState,
 };
 
@@ -53,7 +53,14 @@ impl Reader {
                 "nothing becomes durable or replicated on a memory-only bus".into(),
             ));
         }
-        let journal = partition.reader(&options.journal.clone().start(start))?;
+        let mut journal = partition.reader(&options.journal.clone().start(start))?;
+        if let Some(only) = options
+            .only
+            .filter(|_| matches!(start, Start::Now | Start::Snapshot) && !options.journal.resumes())
+            && let Some(start) = only.earlier(partition, journal.position())?
+        {
+            journal = partition.reader(&options.journal.clone().start(start))?;
+        }
         // The position is taken first, so the stored catalog has every declaration before it.
         let catalog = match journal.position() {
             position if position.block() == 0 || position.epoch() == 0 => Catalog::new(partition),
@@ -215,7 +222,9 @@ impl Reader {
     #[cold]
     fn raise_limit(&mut self) -> Result<bool> {
         self.check()?;
-        self.limit = self.only.map_or(Ok(u64::MAX), |only| only.limit(self.journal.partition()))?;
+        self.limit = self
+            .only
+            .map_or(Ok(u64::MAX), |only| self.journal.bound(|partition| only.limit(partition)))?;
         Ok(self.journal.block() < self.limit)
     }
 
@@ -228,6 +237,8 @@ impl Reader {
         let moved = self.journal.advance()?;
         if moved {
             self.time = Timestamp::from_nanos(self.journal.current().time_ns);
+        } else if self.only.is_some() {
+            self.limit = 0;
         }
         Ok(moved)
     }

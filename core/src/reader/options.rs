@@ -4,7 +4,7 @@ use crate::catalog::Catalog;
 use crate::progress::Watch;
 use deltabus_journal::Partition;
 
-use crate::{Result, Start, TableInfo, Timestamp};
+use crate::{Error, Position, Result, Start, TableInfo, Timestamp};
 
 /// How a [`Reader`](crate::Reader) or a [`Replica`](crate::Replica) attaches.
 #[derive(Clone, Debug, Default)]
@@ -26,11 +26,29 @@ pub(crate) enum Safety {
 
 impl Safety {
     /// The last block that has got so far.
-    pub(crate) fn limit(self, partition: &Partition) -> Result<u64> {
-        Ok(match self {
-            Self::Durable => partition.durable()?,
-            Self::Replicated => partition.replicated()?,
-        })
+    pub(crate) fn limit(self, partition: &Partition) -> deltabus_journal::Result<u64> {
+        match self {
+            Self::Durable => partition.durable(),
+            Self::Replicated => partition.replicated(),
+        }
+    }
+
+    /// Where to start instead, if `position` is not safe yet.
+    pub(crate) fn earlier(
+        self,
+        partition: &Partition,
+        position: Position,
+    ) -> Result<Option<Start>> {
+        let limit = self.limit(partition)?;
+        if limit >= position.block() {
+            return Ok(None);
+        } else if limit < partition.pruned()? {
+            let name = partition.name();
+            return Err(Error::Invalid(format!(
+                "no block that partition {name} has is known to be safe yet; attach again later"
+            )));
+        }
+        Ok(Some(Start::After(partition.position_of(limit)?)))
     }
 }
 

@@ -35,13 +35,10 @@ impl Replica {
             Ok::<_, Error>(partition.reader(&options.journal.scout().start(start))?.position())
         };
         let mut position = scout(start)?;
-        if let Some(limit) = options
-            .only
-            .map(|only| only.limit(partition))
-            .transpose()?
-            .filter(|&limit| limit < position.block())
+        if let Some(start) =
+            options.only.map(|only| only.earlier(partition, position)).transpose()?.flatten()
         {
-            position = scout(Start::After(partition.position_of(limit)?))?;
+            position = scout(start)?;
         }
         if position.epoch() == 0 {
             return Self::empty(partition, options);

@@ -97,6 +97,12 @@ impl Partition {
         ))
     }
 
+    /// Whether a position that was once published is still in the partition's history.
+    pub fn has(&self, position: Position) -> Result<bool> {
+        let reaches = |end: Option<u64>| end.is_none_or(|end| position.block() <= end);
+        Ok(self.manifest()?.find(position).is_some_and(|epoch| reaches(epoch.end)))
+    }
+
     /// Fails if `block` lies in a gap.
     pub(crate) fn check_kept(&self, block: u64) -> Result<()> {
         match self.gaps()?.into_iter().find(|&(first, last)| (first..=last).contains(&block)) {

@@ -11,32 +11,27 @@ const FORMAT: Format = Format { magic: b"dbus.rpl", version: 1 };
 impl Partition {
     /// The last block that is known to be held by every in-sync node.
     pub fn replicated(&self) -> Result<u64> {
-        Ok(self.replicated_in_term()?.0)
-    }
-
-    /// The same, with the term of the leader that said so.
-    pub fn replicated_in_term(&self) -> Result<(u64, u64)> {
         let note = FORMAT.read_note(&self.folder().join(FILE), |input| {
-            Some([input.number::<u64>()?, input.number()?, input.number()?])
+            Some([input.number::<u64>()?, input.number()?])
         })?;
-        let Some([term, id, block]) = note else { return Ok((0, 0)) };
+        let Some([id, block]) = note else { return Ok(0) };
         let manifest = self.manifest()?;
         let ends = manifest
             .epochs
             .iter()
             .filter(|epoch| epoch.name.id == id)
             .map(|epoch| epoch.end.unwrap_or(block));
-        Ok((ends.max().unwrap_or(0).min(block), term))
+        Ok(ends.max().unwrap_or(0).min(block))
     }
 
     /// Notes that `block`, which is published, is replicated, unless a later one is known to be.
-    pub fn store_replicated(&self, term: u64, block: u64) -> Result<()> {
+    pub fn store_replicated(&self, block: u64) -> Result<()> {
         let is_new = self.replicated()? < block;
         let Some(epoch) = self.manifest()?.writer_of(block).filter(|_| is_new) else {
             return Ok(());
         };
         let mut note = Encoder::default();
-        note.number(term).number(epoch.name.id).number(block);
+        note.number(epoch.name.id).number(block);
         FORMAT.write_note(&self.folder().open_file(FILE)?, &note.finish())
     }
 }

@@ -4,7 +4,6 @@ use std::os::unix::fs::MetadataExt;
 
 use super::Reader;
 use super::horizon::Horizon;
-use crate::MAX_RECORD_WORDS;
 use crate::archive::durable;
 use crate::archive::scanner::Scanner;
 use crate::disk::DiskFile;
@@ -14,6 +13,7 @@ use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::status::published_in;
+use crate::{MAX_RECORD_WORDS, Partition};
 
 impl Reader {
     #[inline(never)]
@@ -25,7 +25,8 @@ impl Reader {
                 Some(Ok(true)) => return Ok(true),
                 // What it was reading may have been dropped meanwhile.
                 Some(Err(error)) if !self.is_cut_short()? => return Err(error),
-                Some(Err(_)) => self.on_ring = false,
+                // It gives nothing this once, so that a caller with a limit looks at that again.
+                Some(Err(_)) => return self.follow_manifest().map(|_| false),
                 Some(Ok(false)) | None => {}
             }
             let ring_is_live = self.on_ring && !self.is_dormant();
@@ -35,11 +36,41 @@ impl Reader {
         }
     }
 
-    /// Whether a rewind has ended the epoch before the reader's next block.
-    fn is_cut_short(&self) -> Result<bool> {
-        let known = self.epoch.map_or(0, |known| known.index);
-        let now = self.partition.manifest()?.part(known);
-        Ok(now.is_some_and(|now| now.rewound && now.end.is_some_and(|end| end <= self.block)))
+    /// The last block that the reader may take, if it is to go no further than the one that `limit`
+    /// gives. That holds until a read gives nothing.
+    ///
+    /// After a rewind, the reader's ring and segments still have the blocks that were dropped, under
+    /// the numbers of others. So the limit counts only up to the end of the reader's epoch.
+    pub fn bound(&mut self, limit: impl Fn(&Partition) -> Result<u64>) -> Result<u64> {
+        loop {
+            let (limit, known) = (limit(&self.partition)?, self.epoch);
+            if self.put_back.is_some() {
+                let end =
+                    known.and_then(|known| self.partition.manifest().ok()?.part(known.index)?.end);
+                if end.is_none_or(|end| end > self.block) {
+                    return Ok(limit.min(self.block + 1));
+                }
+                self.put_back = None;
+            }
+            self.follow_manifest()?;
+            if self.epoch == known {
+                return Ok(known.map_or(0, |known| known.end.unwrap_or(limit).min(limit)));
+            }
+        }
+    }
+
+    /// Takes note of a rewind, and tells whether it has ended the epoch before the reader's next block.
+    fn is_cut_short(&mut self) -> Result<bool> {
+        let Some(known) = self.epoch else { return Ok(false) };
+        let now = self
+            .partition
+            .manifest()?
+            .part(known.index)
+            .filter(|now| now.rewound && now.key == known.key);
+        if now.is_some() {
+            (self.epoch, self.ring, self.on_ring) = (now, None, false);
+        }
+        Ok(now.is_some_and(|now| now.end <= Some(self.block)))
     }
 
     /// Reads the epoch's next block from wherever it is.
@@ -67,7 +98,7 @@ impl Reader {
             if !self.on_ring {
                 // A reader that has the archive to get through holds nobody back meanwhile.
                 self.stop_gating();
-                if self.load_chunk(&epoch, was_on_ring)? {
+                if !self.is_cut_short()? && self.load_chunk(&epoch, was_on_ring)? {
                     continue;
                 }
                 return Ok(false);

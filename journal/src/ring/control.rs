@@ -74,9 +74,9 @@ impl Head {
             // Only one count in so short a range can end in the tag.
             if after.wrapping_sub(before) < TAG {
                 let ahead = after.wrapping_sub(tagged) & TAG;
-                // A record takes a line at least. So no damaged count can overflow a block number.
-                let line = tagged >> TAG_BITS;
-                return Boundary { line, records: after.saturating_sub(ahead).min(line) };
+                // No ring has had so many lines, and so no damaged count can overflow a block number.
+                let records = after.saturating_sub(ahead).min(1 << 56);
+                return Boundary { line: tagged >> TAG_BITS, records };
             }
             spin_loop();
         }

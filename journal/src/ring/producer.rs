@@ -101,6 +101,6 @@ fn write_line(memory: &impl Memory, line: u64, index: usize, first: u64, rest: &
     let word = |at: usize| at.checked_sub(1).and_then(|at| rest.get(at.min(last))).copied();
     let words = std::array::from_fn(|i| word(start + i).unwrap_or(first));
     let stamp = Stamp::new(line, left.min(LINE_WORDS), index == 0, left <= LINE_WORDS);
-    LINES_AHEAD.into_iter().for_each(|ahead| memory.prefetch_for_writing(line + ahead));
     memory.line(line).write(stamp, words);
+    LINES_AHEAD.into_iter().for_each(|ahead| memory.prefetch_for_writing(line + ahead));
 }

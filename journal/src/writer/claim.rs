@@ -16,6 +16,10 @@ use crate::ring::producer::Producer;
 use crate::ring::seat::{GATING, UNDERSTUDY};
 use crate::{Directory, Partition, recovery};
 
+/// Each term numbers its epochs from a multiple of this. An old leader may have opened epochs that its
+/// successor never heard of, and no position may mean two blocks.
+const EPOCHS_PER_TERM: u64 = 1_000_000;
+
 /// The sole right to write to a partition, before an epoch begins. All earlier epochs have ended,
 /// so a reader now sees the whole history.
 pub struct Claim {
@@ -24,6 +28,8 @@ pub struct Claim {
     pub(super) locks: Locks,
     /// Whether the new epoch starts with no tables.
     fresh: bool,
+    /// The bus's term when it was taken.
+    term: u64,
     /// Whether a follower has it.
     pub(super) is_copy: bool,
     understudy: Option<Box<dyn Understudy + Send>>,
@@ -46,6 +52,7 @@ impl Partition {
         standby: Option<&dyn Understudy>,
         is_copy: bool,
     ) -> Result<Claim> {
+        let term = self.directory().membership()?.map_or(0, |membership| membership.term);
         let check_role = || if is_copy { Ok(()) } else { self.directory().check_writable() };
         check_role()?;
         // The stored configuration may have changed since the bus was opened.
@@ -67,6 +74,7 @@ impl Partition {
             partition,
             manifest,
             locks,
+            term,
             is_copy,
             understudy: None,
         })
@@ -112,7 +120,11 @@ impl Claim {
     /// Begins a new epoch.
     pub fn begin(self, options: &WriterOptions) -> Result<Writer> {
         let last = self.manifest.epochs.iter().map(|epoch| epoch.name.number).max().unwrap_or(0);
-        self.begin_part(EpochName { number: last.saturating_add(1), id: random_id()? }, options)
+        let floor = self.term.saturating_sub(1).saturating_mul(EPOCHS_PER_TERM);
+        self.begin_part(
+            EpochName { number: last.max(floor).saturating_add(1), id: random_id()? },
+            options,
+        )
     }
 
     /// Begins or goes on with the copy of an epoch of another bus.

@@ -78,8 +78,23 @@ enum Activity {
 pub(super) fn act(hub: &Hub, shared: &Shared, stop: &Stop) -> Result<()> {
     let mut activity = Activity::Idle;
     let mut outcome = Ok(());
-    while !stop.is_set() && outcome.is_ok() {
-        outcome = step(hub, shared, &mut activity);
+    while !stop.is_set() {
+        match step(hub, shared, &mut activity) {
+            Ok(()) => {}
+            Err(misplaced @ Error::Refused { .. }) => {
+                outcome = Err(misplaced);
+                break;
+            }
+            // A full disk may pass. Meanwhile another node is the better leader.
+            Err(error) => {
+                hub.options.tell(format!("warning: {error}; trying again"));
+                let (mut election, now) = hub.election();
+                election.resign(now);
+                drop(election);
+                let _ = end(hub, shared, &mut activity);
+                thread::park_timeout(10 * REST_AFTER_FAILURE);
+            }
+        }
     }
     let (mut election, now) = hub.election();
     election.retire(now);
@@ -94,7 +109,9 @@ fn step(hub: &Hub, shared: &Shared, activity: &mut Activity) -> Result<()> {
     };
     let mut rest = 4 * TICK;
     match (stance, &mut *activity) {
-        (Stance::Misplaced(cause), _) => return Err(Error::Invalid(cause)),
+        (Stance::Misplaced(cause), _) => {
+            return Err(Error::Refused { peer: "the cluster".into(), cause });
+        }
         (Stance::Leading { term, .. }, Activity::Leading(own)) if own.number == term => {
             own.survey(hub);
             rest = own.rest();

@@ -65,8 +65,8 @@ pub struct Node {
 pub enum Event {
     /// The node leads.
     Leading(Box<Leadership>),
-    /// It no longer does. Drop its writers: it cannot follow until then, and nothing more that they
-    /// write will be replicated. If it led too briefly to be told so, this comes alone.
+    /// It no longer does. Drop its writers: it cannot follow until then, and what they write from
+    /// now on may be dropped. If it led too briefly to be told so, this comes alone.
     Deposed,
 }
 

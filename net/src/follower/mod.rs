@@ -128,15 +128,9 @@ impl Context {
         let (mut copies, mut rest, mut status) =
             (Copies::new(&self.directory, &self.options), SHORTEST_REST, None);
         let patience = Duration::from_millis(if self.is_clustered { 250 } else { 2_000 });
-        while !self.should_stop(stop)? {
-            NodeStatus { name: self.name()?, ..NodeStatus::default() }
-                .publish(&self.directory, &mut status);
+        while !self.should_stop(stop) {
             let started = Instant::now();
-            let link = self.options.security.client().and_then(|tls| {
-                Link::connect(&self.address, &self.options.security, tls.as_ref(), patience)
-            });
-            let outcome =
-                link.and_then(|link| Session::run(self, link, &mut copies, &mut status, stop));
+            let outcome = self.attempt(&mut copies, &mut status, patience, stop);
             lock(&self.standing).is_connected = false;
             let Err(error) = outcome else { break };
             if matches!(error, Error::Refused { .. } | Error::Invalid(_)) && !self.is_clustered {
@@ -158,6 +152,28 @@ impl Context {
         copies.close()
     }
 
+    fn attempt(
+        &self,
+        copies: &mut Copies,
+        status: &mut Option<NodeStatus>,
+        patience: Duration,
+        stop: &Stop,
+    ) -> Result<()> {
+        NodeStatus { name: self.name()?, ..NodeStatus::default() }.publish(&self.directory, status);
+        // The files are read each time, so that certificates can be replaced. One may be half written.
+        let tls = self.options.security.client().map_err(|error| Error::Network {
+            peer: self.address.clone(),
+            cause: error.to_string(),
+        })?;
+        Session::run(
+            self,
+            Link::connect(&self.address, &self.options.security, tls.as_ref(), patience)?,
+            copies,
+            status,
+            stop,
+        )
+    }
+
     fn name(&self) -> Result<String> {
         Ok(self.options.member(&self.directory, &self.membership()?, self.options.acknowledge).name)
     }
@@ -168,7 +184,7 @@ impl Context {
             .ok_or(Error::Invalid("the bus's file `membership` has gone".into()))
     }
 
-    fn should_stop(&self, stop: &Stop) -> Result<bool> {
-        Ok(stop.is_set() || !self.is_clustered && self.directory.has(Duty::Promoter)?)
+    fn should_stop(&self, stop: &Stop) -> bool {
+        stop.is_set() || !self.is_clustered && self.directory.has(Duty::Promoter).unwrap_or(false)
     }
 }

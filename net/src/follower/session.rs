@@ -25,6 +25,8 @@ pub(super) struct Session<'a> {
     own: Membership,
     welcome: Welcome,
     lanes: Vec<Lane>,
+    /// One serves all lanes, since a record's fragments come together.
+    assembler: Assembler,
     /// What the leader had published at first, and what it has said last.
     goal: Option<Progress>,
     progress: Progress,
@@ -34,7 +36,6 @@ pub(super) struct Session<'a> {
 struct Lane {
     /// Its place among the copies.
     copy: usize,
-    assembler: Assembler,
     /// A snapshot that is on its way, its first frame, and its count of frames.
     snapshot: Option<(SnapshotWriter, Vec<u64>, u64)>,
     noted: u64,
@@ -72,6 +73,7 @@ impl<'a> Session<'a> {
             own,
             welcome,
             lanes: Vec::new(),
+            assembler: Assembler::default(),
             goal: None,
             progress: Progress::default(),
         };
@@ -79,6 +81,7 @@ impl<'a> Session<'a> {
         link.inbox.trust();
         context.options.tell(format!("following {} in term {}", link.peer, welcome.term));
         *lock(&context.standing) = super::Standing { is_connected: true, ..Default::default() };
+        link.is_established = true;
         session.follow(&mut link, status, stop)
     }
 
@@ -137,7 +140,7 @@ impl<'a> Session<'a> {
             }
             link.flush()?;
             if now >= noted_at + NOTE_INTERVAL {
-                if self.context.should_stop(stop)? {
+                if self.context.should_stop(stop) {
                     break;
                 }
                 self.note(status)?;
@@ -180,7 +183,7 @@ impl<'a> Session<'a> {
             let copy = &self.copies.open[lane.copy];
             let block = replicated.min(copy.published());
             if std::mem::replace(&mut lane.noted, block) != block {
-                copy.partition().store_replicated(self.welcome.term, block)?;
+                copy.partition().store_replicated(block)?;
             }
         }
         let lag = |of: &Progress| {
@@ -204,7 +207,7 @@ impl<'a> Session<'a> {
         let malformed = |cause: &str| nonsense(&self.context.address, cause);
         match message {
             Message::Data { kind, lane, number, fragments } if lane < self.lanes.len() => {
-                let Lane { copy, assembler, snapshot, .. } = &mut self.lanes[lane];
+                let Lane { copy, snapshot, .. } = &mut self.lanes[lane];
                 let copy = &mut self.copies.open[*copy];
                 let due = if kind == Data::Blocks {
                     copy.published() + 1
@@ -214,7 +217,7 @@ impl<'a> Session<'a> {
                 if number != due {
                     return Err(malformed("a record is out of turn"));
                 }
-                assembler.take(fragments, malformed, |record| {
+                self.assembler.take(fragments, malformed, |record| {
                     match (kind, record.split_first()) {
                         (_, None) => Err(malformed("a record is empty")),
                         (Data::Blocks, Some((&time_ns, payload))) => {
@@ -277,13 +280,13 @@ impl<'a> Session<'a> {
     fn align(&mut self, copy: usize, history: &History) -> Result<u64> {
         let copy = &mut self.copies.open[copy];
         let (name, last) = (copy.partition().name(), copy.published());
-        let (common, (replicated, term)) = (
+        let (common, replicated) = (
             common_block(&copy.partition().history()?, history),
-            copy.partition().replicated_in_term()?,
+            copy.partition().replicated()?.min(last),
         );
-        if common < replicated && term == self.welcome.term {
+        if common < replicated {
             let cause = format!(
-                "it has lost blocks {} to {replicated} of {name}, which it had replicated here; promote this copy, or follow into a new directory",
+                "it lacks blocks {} to {replicated} of {name}, which are replicated and here; promote this copy, or follow into a new directory",
                 common + 1
             );
             return Err(Error::Refused { peer: self.context.address.clone(), cause });

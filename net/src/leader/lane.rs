@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use deltabus::JournalError;
 use deltabus_journal::{EpochName, Partition, Reader, ReaderOptions, SnapshotReader, Start};
 
 use super::Hub;
@@ -105,9 +106,12 @@ impl Lane {
                 Ok(count)
             }
             Source::Snapshot(file, path, frames) => {
-                if let Some(frame) =
-                    file.read().inspect_err(|_| _ = lock(&hub.unsound).insert(path.clone()))?
-                {
+                let ban = |error: &JournalError| {
+                    lock(&hub.unsound).extend(
+                        matches!(error, JournalError::Damaged { .. }).then(|| path.clone()),
+                    );
+                };
+                if let Some(frame) = file.read().inspect_err(ban)? {
                     let mut packer = Packer::new(outbox, Data::Snapshot, self.number, *frames);
                     packer.push(&[], frame);
                     packer.finish();

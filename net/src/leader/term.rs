@@ -95,7 +95,7 @@ impl Term {
             if let Some(&block) =
                 replicated.get(&name).filter(|&block| Some(block) != self.stored.get(&name))
             {
-                partition.store_replicated(self.number, block)?;
+                partition.store_replicated(block)?;
                 self.stored.insert(name, block);
             }
         }

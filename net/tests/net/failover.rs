@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use deltabus::{Bus, Error, JournalError, Order, ReaderOptions, Timestamp, WriterOptions};
+use deltabus::{Bus, Error, JournalError, Order, ReaderOptions, Start, Timestamp, WriterOptions};
 use deltabus_net::{Options, Replication, promote};
 
 use crate::fixture::*;
@@ -17,6 +17,8 @@ fn an_old_leader_drops_what_only_it_had_and_its_readers_are_told() {
     wait_until(|| Replication::of(&old).unwrap().wait(shared, PATIENCE).is_ok());
     standby.catch_up().unwrap();
     assert!(!standby.try_claim().unwrap());
+    let mut behind = old.reader("p", &ReaderOptions::default()).unwrap();
+    behind.poll(|_| {}).unwrap();
 
     assert_eq!(promote(&new).unwrap(), 2);
     assert!(follower.has_stopped() || follower.close().is_ok());
@@ -26,11 +28,12 @@ fn an_old_leader_drops_what_only_it_had_and_its_readers_are_told() {
     assert!(Replication::of(&old).unwrap().wait(lost, PATIENCE).is_err());
     old.snapshot("p").unwrap();
     let named = ReaderOptions::default().resume("audit");
-    let (mut ahead, mut behind) =
-        (old.reader("p", &named).unwrap(), old.reader("p", &ReaderOptions::default()).unwrap());
+    let mut ahead = old.reader("p", &named).unwrap();
     while ahead.read().unwrap().is_some() {}
     ahead.store_position().unwrap();
-    behind.poll(|_| {}).unwrap();
+
+    let mut durable = old.reader("p", &ReaderOptions::default().durable_only()).unwrap();
+    while durable.read().unwrap().is_some() {}
     assert!(
         refusal(&new, &server.address().to_string(), &Options::default())
             .contains("has seen term 2")
@@ -53,7 +56,7 @@ fn an_old_leader_drops_what_only_it_had_and_its_readers_are_told() {
     );
 
     let is_rewind = |error| matches!(error, Error::Journal(JournalError::Rewound { position, to }) if (position, to) == (lost, shared.block()));
-    assert!(is_rewind(ahead.read().unwrap_err()));
+    assert!(is_rewind(ahead.read().unwrap_err()) && is_rewind(durable.read().unwrap_err()));
     drop(ahead);
     assert!(is_rewind(old.reader("p", &named).unwrap_err()));
     assert_eq!(old.reader("p", &named).unwrap().position().block(), shared.block());
@@ -103,7 +106,42 @@ fn no_follower_gives_up_blocks_to_a_leader_that_is_no_newer() {
     let restored = serve(&stale, &[]);
     assert!(
         refusal(&copy, &restored.address().to_string(), &Options::default())
-            .contains("has lost blocks 12 to 21")
+            .contains("lacks blocks 12 to 21")
     );
     assert_eq!(digest(&copy), digest(&bus));
+}
+
+#[test]
+fn a_dropped_block_never_passes_for_the_one_that_has_its_number_now() {
+    let hosts = Hosts::new();
+    let (old, new) = (hosts.bus("a"), hosts.bus("b"));
+    let (server, mut writer) = (serve(&old, &["b"]), old.writer("p").unwrap());
+    let (follower, shared) = (follow(&new, &server, "b"), add(&mut writer, 0..50));
+    wait_until(|| old.status("p").unwrap().replicated == shared.block());
+    drop((follower, server));
+    add(&mut writer, 50..100);
+    let mut safe = old.replica_with("p", &ReaderOptions::default().replicated_only()).unwrap();
+    assert_eq!((safe.catch_up().unwrap(), safe.position()), (51, shared));
+    drop(writer);
+    // The successor has not heard of these epochs, and opens as many.
+    let lost = [100, 101].map(|id| add(&mut old.writer("p").unwrap(), id..id + 1))[1];
+
+    promote(&new).unwrap();
+    let (last, server) = (add(&mut new.writer("p").unwrap(), 1_000..1_100), serve(&new, &["a"]));
+    let follower = follow(&old, &server, "a");
+    wait_until(|| old.status("p").unwrap().replicated == last.block());
+    safe.catch_up().unwrap();
+    let orders = safe.table::<Order>("p").unwrap();
+    assert_eq!(
+        (safe.position(), safe.rows(orders).len(), safe.rows(orders).contains(&(1, 50))),
+        (last, 150, false)
+    );
+    for bus in [&old, &new] {
+        assert!(bus.reader("p", &ReaderOptions::default().start(Start::At(lost))).is_err());
+    }
+    assert!(matches!(
+        Replication::of(&new).unwrap().wait(lost, PATIENCE),
+        Err(deltabus_net::Error::Dropped { .. })
+    ));
+    follower.close().unwrap();
 }
