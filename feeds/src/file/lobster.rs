@@ -30,11 +30,10 @@ pub(super) fn outline(head: &[u8], must: bool) -> Option<Result<Outline, Fault>>
     // A line that only looks like a message is the first all the same, so that its fault is told.
     // The header that pandas makes up, which counts from 0, does not.
     let is_message = |row: &Row| {
-        let is_numeric = (6..=7).contains(&row.len())
+        let is_numeric = (5..=7).contains(&row.len())
             && time_of_day(row).is_ok()
             && row.whole::<u8>(TYPE).is_ok();
-        is_numeric
-            && row.whole::<i8>(DIRECTION).is_ok_and(|direction| direction.unsigned_abs() <= 1)
+        is_numeric && [TIME, DIRECTION].map(|column| row.text(column)) != ["0", "5"]
     };
     let found = Outline::under_header(head, COLUMNS)
         .or_else(|| Outline::without_header(head, COLUMNS, is_message).map(Ok))

@@ -1,5 +1,7 @@
 //! Tardis's `incremental_book_L2`: each row gives a price level its new size.
 
+use std::collections::HashMap;
+
 use deltabus::{Decimal, Side, Timestamp};
 
 use super::listings::Listings;
@@ -31,6 +33,8 @@ const SIDES: &[(&str, Side)] = &[("bid", Side::BID), ("ask", Side::ASK)];
 pub(super) struct Tardis {
     /// For each instrument whose last row was of a snapshot, the time of that.
     snapshots: Vec<Option<Timestamp>>,
+    /// By venue and symbol in lower case, so that two spellings do not split a book.
+    instruments: HashMap<[String; 2], u32>,
 }
 
 impl TimedRows for Tardis {
@@ -53,7 +57,9 @@ impl TimedRows for Tardis {
             return Err(row.complain(AMOUNT, "is below zero"));
         }
         let snapshot = row.word(IS_SNAPSHOT, FLAGS)?.then_some(time);
-        let instrument = listings.number(row.name(EXCHANGE)?, row.name(SYMBOL)?, 0);
+        let (venue, symbol) = (row.name(EXCHANGE)?, row.name(SYMBOL)?);
+        let known = self.instruments.entry([venue, symbol].map(str::to_lowercase));
+        let instrument = *known.or_insert_with(|| listings.number(venue, symbol, 0));
         self.snapshots.resize(listings.all.len(), None);
         let before = std::mem::replace(&mut self.snapshots[instrument as usize], snapshot);
         let message = |action| Message { time, instrument, action, origin: row.line };

@@ -44,6 +44,7 @@ fn variants(text: &str) -> Vec<Vec<u8>> {
         format!("{}\n{text}", text.lines().next().unwrap()),
         text.replace(',', " "),
         text.replace(',', " | "),
+        text.replace("XNAS,A,1618678133626512", "xnas,a,1618678133626512"),
         text.replace("0.00001", "1e-05").replace(",1000,", ",\"1,000\","),
         text.replacen(
             text.lines().next().unwrap(),
@@ -121,6 +122,13 @@ fn what_is_ambiguous_or_would_be_rounded_is_refused_with_its_line_and_cause() {
             "line 3: the order id \"1.61136E+07\" has been rounded",
         ),
         (LOBSTER, "16113576", "9007199254740994.0", "has been a float"),
+        (
+            LOBSTER.split_once('\n').unwrap().1,
+            "310400,1\n34200.5",
+            "310400,up\n34200.5",
+            "line 1: the direction",
+        ),
+        (DATABENTO, "130,A\n2025", "130,A\0\n2025", "line 3: the symbol"),
         (LOBSTER, ",Size", ",Lots", "line 1: the header has no column size"),
         (LOBSTER, "Direction", "Direction,price", "line 1: the header has two columns price"),
         (

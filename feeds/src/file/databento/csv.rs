@@ -114,7 +114,8 @@ impl Parser for Csv {
     ) -> Result<(), Fault> {
         while let Some(row) = self.sheet.next()? {
             let mut record = record(row, self.has_raw_prices).map_err(|cause| row.fault(cause))?;
-            let symbol = row.name(SYMBOL).ok();
+            let symbol = (!row.text(SYMBOL).is_empty()).then(|| row.name(SYMBOL));
+            let symbol = symbol.transpose().map_err(|cause| row.fault(cause))?;
             if let Some(symbol) = symbol.filter(|_| !row.has(INSTRUMENT)) {
                 let next = self.ids.len() as u32;
                 record.instrument = *self.ids.entry(symbol.into()).or_insert(next);
