@@ -57,12 +57,12 @@ fn encode(message: &Message, name: &str, number: u64, out: &mut Vec<u8>) -> Resu
             write(b'A', id, &[side, &shares(size)?, name.as_bytes(), &limit(price)?]);
         }
         Action::Execute { id, size, .. } => {
-            write(b'E', id, &[&shares(size)?, &number.to_be_bytes()])
+            write(b'E', id, &[&shares(size)?, &number.to_be_bytes()]);
         }
         Action::Reduce { id, size } => write(b'X', id, &[&shares(size)?]),
         Action::Delete { id } => write(b'D', id, &[]),
         Action::Replace { id, new_id, price, size } => {
-            write(b'U', id, &[&new_id.to_be_bytes(), &shares(size)?, &limit(price)?])
+            write(b'U', id, &[&new_id.to_be_bytes(), &shares(size)?, &limit(price)?]);
         }
         other => bail!("the simulator sent {other:?}"),
     }

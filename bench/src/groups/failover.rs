@@ -79,7 +79,7 @@ fn lead(node: &mut Node) -> Result<Box<Leadership>> {
 /// Keeps `follower` warm until it is in sync with `leader`, and then up to a renewal of the lease longer.
 fn settle(leader: &Bus, follower: &mut Node) -> Result<()> {
     let started = Instant::now();
-    while !NodeStatus::of(leader)?.is_some_and(|status| status.available == 2)
+    while NodeStatus::of(leader)?.is_none_or(|status| status.available != 2)
         || leader.status(ScratchBus::PARTITION)?.replicated < ROWS / 1_000 + 3
     {
         ensure!(
