@@ -190,7 +190,7 @@ impl Partition {
 
 /// The last whole block in `ring`.
 pub(crate) fn published_in(ring: &Ring, epoch: &Epoch) -> u64 {
-    let head = ring.head().load();
+    let head = ring.head().load().plausible();
     // The head is stored after a record's last stamp, so it can be one record behind, and stays so
     // if the writer dies in between. That record may be longer than the ring.
     let ends_record = |index: u64| {

@@ -97,7 +97,9 @@ impl Reader {
             Some(ring) => {
                 self.presence.start_gating()?;
                 let gate = self.presence.gate(&ring);
-                let head = gate.map_or_else(|| ring.head().load(), |gate| gate.join(ring.head()));
+                let head = gate
+                    .map_or_else(|| ring.head().load(), |gate| gate.join(ring.head()))
+                    .plausible();
                 (self.cursor.line, self.block) =
                     (head.line, epoch.base.saturating_add(head.records));
                 self.presence.advance(&ring, self.block);
@@ -166,7 +168,7 @@ impl Reader {
     /// that is before them. It gives the line and the block there, unless the line is overwritten.
     fn find_in_ring(&self, records: u64) -> Option<(u64, u64)> {
         let ring = self.ring.as_ref()?;
-        let mut at = ring.head().load();
+        let mut at = ring.head().load().plausible();
         while at.records > records {
             at.line = at.line.checked_sub(1)?;
             let stamp =

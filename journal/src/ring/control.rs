@@ -36,6 +36,13 @@ pub(crate) struct Boundary {
     pub(crate) records: u64,
 }
 
+impl Boundary {
+    /// A record takes a line at least. Held to that, no damaged count can overflow a block number.
+    pub(crate) fn plausible(self) -> Self {
+        Self { records: self.records.min(self.line), ..self }
+    }
+}
+
 /// The end of the last whole record, for those who join or watch. No consumer polls it.
 ///
 /// Two numbers cannot be stored at once, and a seqlock would stay locked if the producer died in
@@ -74,9 +81,7 @@ impl Head {
             // Only one count in so short a range can end in the tag.
             if after.wrapping_sub(before) < TAG {
                 let ahead = after.wrapping_sub(tagged) & TAG;
-                // No ring has had so many lines, and so no damaged count can overflow a block number.
-                let records = after.saturating_sub(ahead).min(1 << 56);
-                return Boundary { line: tagged >> TAG_BITS, records };
+                return Boundary { line: tagged >> TAG_BITS, records: after.saturating_sub(ahead) };
             }
             spin_loop();
         }
