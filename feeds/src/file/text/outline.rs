@@ -25,12 +25,14 @@ impl Column {
 
     /// The cells that have its best name. Letter case, spaces and punctuation do not count.
     fn find(&self, header: &Row) -> Vec<usize> {
-        let letters = |name: &str| name.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
+        fn letters(name: &str) -> impl Iterator<Item = char> {
+            name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
+        }
         let named = |name: &&str| {
             header
                 .cells()
                 .enumerate()
-                .filter(|(_, cell)| letters(cell) == letters(name))
+                .filter(|(_, cell)| letters(cell).eq(letters(name)))
                 .map(|(at, _)| at)
                 .collect()
         };
