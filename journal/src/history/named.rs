@@ -81,6 +81,11 @@ impl Partition {
         Ok(readers)
     }
 
+    /// Stores `position` for the reader of this name, so that the blocks after it are kept.
+    pub fn keep_for(&self, name: &str, position: Position) -> Result<()> {
+        Named::take(self, name)?.write(self.manifest()?.find(position), position.block())
+    }
+
     /// Drops a named reader's position, so that it keeps no blocks. It tells whether there was one.
     pub fn forget_reader(&self, name: &str) -> Result<bool> {
         if !files(self.folder())?.contains(&format!("{name}{SUFFIX}")) {
