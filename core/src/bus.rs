@@ -106,9 +106,9 @@ impl Bus {
         Ok(self.partition(partition)?.status()?)
     }
 
-    /// A partition's tables and event streams, in the order that they were declared.
+    /// A partition's tables, event streams and table streams, in the order that they were declared.
     pub fn tables(&self, partition: &str) -> Result<Vec<Arc<TableInfo>>> {
-        Ok(Catalog::load(&self.partition(partition)?, u64::MAX)?.tables)
+        Ok(Catalog::load(&self.partition(partition)?, u64::MAX)?.live().to_vec())
     }
 
     /// The partitions that have a table or an event stream: one, unless it is sharded.
@@ -127,6 +127,11 @@ impl Bus {
             return Err(Error::NoSuchTable { table: table.into(), place, known });
         }
         Ok(owners)
+    }
+
+    /// Fails if no writer may open here, because the bus is a copy or its node does not lead.
+    pub fn check_writable(&self) -> Result<()> {
+        Ok(self.directory.check_writable()?)
     }
 
     pub(crate) fn partition(&self, name: &str) -> Result<Partition> {

@@ -4,6 +4,7 @@
 //! just before each is published, so that a reader can start anywhere without replaying, and so
 //! that other partitions can see which names are taken.
 
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -11,46 +12,25 @@ use deltabus_journal::Partition;
 use deltabus_journal::codec::{Decoder, Encoder};
 
 use crate::book::BookKind;
+use crate::declaration::Declaration;
 use crate::row::Layout;
-use crate::{Dynamic, Error, Result, RowType, Schema, Value};
+use crate::table::Handle;
+use crate::{
+    Dynamic, Error, EventStream, Result, RowType, Schema, StreamMode, Table, Timestamp, Value,
+};
 
-/// A table or an event stream, as it was declared.
+/// A table, an event stream or a table stream, as it was declared.
 #[derive(Debug)]
 pub struct TableInfo {
     pub(crate) id: u32,
-    /// Hashes of the partition's name and of the table's, to catch a misplaced handle.
+    /// Hashes of the partition's name and of the table's, to catch a misplaced handle. Once the
+    /// table is dropped, no handle matches.
     pub(crate) tag: u64,
-    /// The block that holds the declaration.
+    /// The block that holds the declaration, and the one that holds its first.
     pub(crate) block: u64,
+    pub(crate) since: u64,
     pub(crate) declaration: Declaration,
     pub(crate) layout: Layout,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Declaration {
-    pub(crate) name: String,
-    pub(crate) schema: Schema,
-    /// Whether it is a table, not an event stream.
-    pub(crate) kept: bool,
-    pub(crate) sharded: bool,
-    pub(crate) capacity: usize,
-}
-
-impl Declaration {
-    pub(crate) fn encode(&self, out: &mut Encoder) {
-        out.bytes(self.name.as_bytes()).number(self.kept.into()).number(self.sharded.into());
-        self.schema.encode(out.number(self.capacity as u64));
-    }
-
-    pub(crate) fn decode(input: &mut Decoder<'_>) -> Option<Self> {
-        Some(Self {
-            name: input.text()?.to_owned(),
-            kept: input.flag()?,
-            sharded: input.flag()?,
-            capacity: input.number()?,
-            schema: Schema::decode(input)?,
-        })
-    }
 }
 
 impl TableInfo {
@@ -74,10 +54,46 @@ impl TableInfo {
         self.declaration.sharded
     }
 
-    /// Whether it holds a program's own notes, such as a feed's place in its file. The name of such
-    /// a table starts with `_`, and tools show it only when asked to.
+    /// Whether it holds a program's own notes, such as a feed's place in its file or the offset of
+    /// a table stream. Tools show such a table only when asked to. A name that starts with `_` makes one.
     pub fn is_bookkeeping(&self) -> bool {
-        self.name().starts_with('_')
+        self.name().starts_with('_') || self.tracks().is_some()
+    }
+
+    /// If it is a table stream, the table that it is on and its mode.
+    pub fn tracks(&self) -> Option<(&str, StreamMode)> {
+        self.declaration.tracks.as_ref().map(|(table, mode)| (table.as_str(), *mode))
+    }
+
+    /// Its number in its partition. A table that takes the name of a dropped one has a new number.
+    pub fn id(&self) -> u32 {
+        self.id
+    }
+
+    /// When it was first declared, by the host's clock.
+    pub fn created(&self) -> Timestamp {
+        self.declaration.created
+    }
+
+    /// See [`TableOptions::retention_days`](crate::TableOptions::retention_days).
+    pub fn retention_days(&self) -> Option<u32> {
+        self.declaration.retention_days
+    }
+
+    /// See [`TableOptions::property`](crate::TableOptions::property).
+    pub fn properties(&self) -> &BTreeMap<String, String> {
+        &self.declaration.properties
+    }
+
+    /// A handle of it, unless it is an event stream.
+    pub fn table(&self) -> Option<Table<Dynamic>> {
+        self.declaration.kept.then(|| Table::new(Handle::new(self, self.schema().fields().len())))
+    }
+
+    /// A handle of it, if it is an event stream.
+    pub fn event_stream(&self) -> Option<EventStream<Dynamic>> {
+        let handle = Handle::new(self, self.schema().fields().len());
+        self.is_event_stream().then(|| EventStream::new(handle))
     }
 
     /// Checks that rows of `schema` can stand for this table's, as a table or as an event stream.
@@ -116,8 +132,9 @@ impl TableInfo {
 #[derive(Clone, Debug)]
 pub(crate) struct Catalog {
     pub(crate) partition_tag: u64,
-    /// The present declarations, by id.
+    /// The latest declarations, by id.
     pub(crate) tables: Vec<Arc<TableInfo>>,
+    live: Vec<Arc<TableInfo>>,
     /// Every declaration, in the order of the journal.
     history: Vec<Arc<TableInfo>>,
 }
@@ -131,7 +148,7 @@ fn hash(name: &str) -> u64 {
 impl Catalog {
     pub(crate) fn new(partition: &Partition) -> Self {
         let partition_tag = hash(partition.name().as_str()) << 32;
-        Self { partition_tag, tables: Vec::new(), history: Vec::new() }
+        Self { partition_tag, tables: Vec::new(), live: Vec::new(), history: Vec::new() }
     }
 
     /// The stored copy, as of the end of `block`.
@@ -166,11 +183,31 @@ impl Catalog {
         out
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<&Arc<TableInfo>> {
-        self.tables.iter().find(|table| table.name() == name)
+    /// The tables that are not dropped, in order.
+    pub(crate) fn live(&self) -> &[Arc<TableInfo>] {
+        &self.live
     }
 
-    /// Adds a table, or changes the one with this id.
+    pub(crate) fn find(&self, name: &str) -> Option<&Arc<TableInfo>> {
+        self.live.iter().find(|table| table.name() == name)
+    }
+
+    /// Whether it has declarations that `other`, of the same history, lacks.
+    pub(crate) fn is_ahead_of(&self, other: &Self) -> bool {
+        self.history.len() > other.history.len()
+    }
+
+    /// The error for a name that it lacks.
+    pub(crate) fn no_such_table(&self, table: &str, partition: &Partition) -> Error {
+        let known = self.live.iter().map(|table| table.name().to_owned()).collect();
+        Error::NoSuchTable {
+            table: table.into(),
+            place: format!("partition {}", partition.name()),
+            known,
+        }
+    }
+
+    /// Adds a table, or changes or drops the one with this id.
     pub(crate) fn declare(
         &mut self,
         id: u32,
@@ -179,9 +216,10 @@ impl Catalog {
     ) -> Result<&Arc<TableInfo>> {
         let (name, index) = (&declaration.name, id as usize);
         match self.find(name) {
-            None if index == self.tables.len() => {}
+            None if index == self.tables.len() && !declaration.dropped => {}
             Some(old)
                 if old.id == id
+                    && old.declaration.tracks == declaration.tracks
                     && old.schema().fields().len() <= declaration.schema.fields().len() =>
             {
                 old.check_schema(&declaration.schema, declaration.kept)?;
@@ -194,9 +232,15 @@ impl Catalog {
                 "{name} has books, so it cannot have fields of varying length"
             )));
         }
-        let tag = self.partition_tag | hash(name) >> 32;
-        let table = Arc::new(TableInfo { id, tag, block, declaration, layout });
+        let tag = self.partition_tag | if declaration.dropped { 0 } else { hash(name) >> 32 | 1 };
+        let since = self.tables.get(index).map_or(block, |old| old.since);
+        let table = Arc::new(TableInfo { id, tag, block, since, declaration, layout });
         self.history.push(Arc::clone(&table));
+        match self.live.binary_search_by_key(&id, |live| live.id) {
+            Ok(at) if table.declaration.dropped => _ = self.live.remove(at),
+            Ok(at) => self.live[at] = Arc::clone(&table),
+            Err(_) => self.live.push(Arc::clone(&table)),
+        }
         match self.tables.get_mut(index) {
             Some(old) => *old = table,
             None => self.tables.push(table),

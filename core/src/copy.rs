@@ -4,8 +4,8 @@ use bytemuck::cast_slice;
 use deltabus_journal::codec::Decoder;
 use deltabus_journal::{Claim, EpochName, Partition, SnapshotWriter, Writer};
 
-use crate::catalog::{Catalog, Declaration};
-use crate::entry::{Entry, Kind};
+use crate::catalog::Catalog;
+use crate::declaration::Declaration;
 use crate::history::Housekeeper;
 use crate::{Error, Result, WriterOptions};
 
@@ -97,13 +97,13 @@ impl PartitionCopy {
         let Some(writer) = &mut self.writer else {
             return Err(Error::Invalid("a block has come before its epoch".into()));
         };
-        if let Some(entry) =
-            Entry::take(&mut { payload }).filter(|entry| entry.kind == Kind::Declare)
-        {
-            let declaration = Declaration::decode(&mut Decoder::new(cast_slice(entry.new)));
-            let declaration =
-                declaration.ok_or(Error::Invalid("a declaration is malformed".into()))?;
-            self.catalog.declare(entry.table, writer.position().block() + 1, declaration)?;
+        let declarations = Declaration::take_all(&mut { payload });
+        let declarations =
+            declarations.ok_or_else(|| Error::Invalid("a declaration is malformed".into()))?;
+        if !declarations.is_empty() {
+            for (id, declaration) in declarations {
+                self.catalog.declare(id, writer.position().block() + 1, declaration)?;
+            }
             writer.claim().store_catalog(self.catalog.encode())?;
         }
         Ok(writer.append(time_ns, payload)?)

@@ -1,4 +1,5 @@
-//! A block's payload is a run of entries. Each is a header, then the old row, then the new.
+//! A block's payload is its [needs](Need), and then a run of entries, declarations first. An entry is
+//! a header, then the old row, then the new.
 //!
 //! ```text
 //!         63           16  15   8  7       3  2  0
@@ -11,6 +12,8 @@
 //! The short form lets a commit time and one order share a line of the ring. Both forms carry their
 //! lengths, so a block can be walked without knowing its tables.
 
+use deltabus_journal::Need;
+
 /// What an entry records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -20,7 +23,7 @@ pub(crate) enum Kind {
     Delete = 2,
     Update = 3,
     Truncate = 4,
-    /// A table is created or changed. The new "row" is its encoded declaration.
+    /// A table is created, changed or dropped. The new "row" is its encoded declaration.
     Declare = 5,
 }
 
@@ -116,7 +119,13 @@ impl<'a> Entry<'a> {
     }
 
     #[inline(never)]
-    fn take_long(words: &'a [u64]) -> Option<(Self, &'a [u64])> {
+    fn take_long(mut words: &'a [u64]) -> Option<(Self, &'a [u64])> {
+        if words[0] == Need::MARK {
+            while words.first() == Some(&Need::MARK) {
+                words = words.get(Need::WORDS..)?;
+            }
+            return Self::take(&mut words).map(|entry| (entry, words));
+        }
         let (&[header, count, lengths], rest) = words.split_first_chunk()?;
         let (old, rest) = rest.split_at_checked(lengths as u32 as usize)?;
         let (new, rest) = rest.split_at_checked((lengths >> 32) as usize)?;

@@ -47,6 +47,27 @@ pub enum Error {
     #[error("Accessing table {table} downstream of table delta stream is forbidden")]
     Downstream { table: String },
 
+    /// A time is before the table was created.
+    #[error("that time is before table {table} existed; choose a later one")]
+    NotYetCreated { table: String },
+
+    /// A time is before the oldest block that is kept.
+    #[error(
+        "that time is before the history that is kept of table {table}, which starts at {oldest}; \
+         choose a later one, and raise the table's retention"
+    )]
+    NotKept { table: String, oldest: Position },
+
+    /// A table stream can no longer tell what has changed.
+    #[error("table stream {stream} is stale: {cause}; create it again")]
+    StaleStream { stream: String, cause: String },
+
+    /// Changes were consumed that do not start at their stream's offset.
+    #[error(
+        "the offset of table stream {stream} has moved since those changes were read; read again"
+    )]
+    StreamMoved { stream: String },
+
     /// A name, a schema or a value is not acceptable.
     #[error("{0}")]
     Invalid(String),

@@ -39,6 +39,7 @@
 //! | follow deltas | [`Reader`], [`Block`], [`Delta`] |
 //! | hold a copy of the tables | [`Replica`], [`ReplicaSet`] |
 //! | read from other threads | [`View`], [`Quotes`] |
+//! | take what has changed, exactly once | [`TableStream`] |
 //! | take over from a dead writer | [`Standby`] |
 //! | go back in time | [`ReaderOptions::as_of`], [`Start`] |
 //! | look after the archive | [`Config`], [`Bus::snapshot`], [`Bus::prune`], [`Bus::verify`] |
@@ -50,6 +51,7 @@ mod book;
 mod bus;
 mod catalog;
 mod copy;
+mod declaration;
 mod delta;
 mod entry;
 mod error;
@@ -61,6 +63,7 @@ mod row;
 mod rows;
 mod schema;
 mod storage;
+mod stream;
 mod table;
 mod types;
 mod writer;
@@ -87,11 +90,12 @@ pub use row::{Dynamic, FieldType, Record, Row, RowId, RowType, Value};
 pub use rows::Rows;
 pub use schema::{Field, Schema, Type};
 pub use storage::PREFETCH_BATCH;
+pub use stream::{Change, ChangeType, Changes, StreamMode, StreamOptions, TableStream, Until};
 pub use table::{EventStream, Table, TableOptions};
 pub use types::{Decimal, Flag, Nullable, Text, WideDecimal};
 pub use writer::{
-    Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Standby, Upcoming,
-    Writer,
+    Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Standby, Transaction,
+    Upcoming, Writer,
 };
 
 /// For the code that `#[derive(Row)]` writes.

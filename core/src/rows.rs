@@ -11,17 +11,17 @@ use crate::{Row, RowId, RowType};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Source<'a> {
-    /// The table's declaration is yet to be read.
-    Pending,
+    /// The table's declaration is yet to be read, or it has been dropped.
+    Absent,
     Live(&'a TableState),
     Frozen(&'a TableState<Frozen>),
 }
 
-/// Runs the same code on a live or a frozen table. It gives `None` for one that is pending.
+/// Runs the same code on a live or a frozen table. It gives `None` for one that is absent.
 macro_rules! with_table {
     ($rows:expr, |$table:ident| $body:expr) => {
         match $rows.source {
-            $crate::rows::Source::Pending => None,
+            $crate::rows::Source::Absent => None,
             $crate::rows::Source::Live($table) => $crate::rows::call(|| $body),
             $crate::rows::Source::Frozen($table) => $crate::rows::call(|| $body),
         }
@@ -58,9 +58,9 @@ impl<'a, R> Rows<'a, R> {
     ) -> Self {
         let source = match tables.get(handle.id as usize) {
             Some(table) if table.info.tag == handle.tag => source(table),
-            _ => {
-                handle.check_pending(partition_tag, tables.len());
-                Source::Pending
+            other => {
+                handle.check_absent(partition_tag, other.map(|table| &*table.info));
+                Source::Absent
             }
         };
         Self { source, row: PhantomData }

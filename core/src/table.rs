@@ -20,12 +20,13 @@ impl Handle {
         Self { id: table.id, fields: fields as u32, tag: table.tag }
     }
 
-    /// Call this when the handle matches no table. It returns if the table may be yet to come.
+    /// Call this when the handle does not match the table that has its id, or there is none. It returns
+    /// if the table may be yet to come, or has been dropped.
     #[cold]
     #[track_caller]
-    pub(crate) fn check_pending(self, partition_tag: u64, known_tables: usize) {
+    pub(crate) fn check_absent(self, partition_tag: u64, found: Option<&TableInfo>) {
         assert!(
-            self.tag >> 32 == partition_tag >> 32 && self.id as usize >= known_tables,
+            self.tag >> 32 == partition_tag >> 32 && found.is_none_or(|t| t.declaration.dropped),
             "this handle is of a table in another partition"
         );
     }
@@ -75,6 +76,8 @@ pub struct TableOptions {
     pub(crate) capacity: Option<usize>,
     pub(crate) fixed: bool,
     pub(crate) sharded: bool,
+    pub(crate) retention_days: Option<u32>,
+    pub(crate) properties: Vec<(String, String)>,
 }
 
 impl TableOptions {
@@ -92,5 +95,17 @@ impl TableOptions {
     /// Lets other partitions have a sharded table of the same name and row type.
     pub fn sharded(self) -> Self {
         Self { sharded: true, ..self }
+    }
+
+    /// Asks for the table's history to be kept this long, instead of for the bus's
+    /// [`retention_age`](crate::Config::retention_age). A partition keeps the longest of its tables'.
+    pub fn retention_days(self, days: u32) -> Self {
+        Self { retention_days: Some(days), ..self }
+    }
+
+    /// Sets a property, which is journaled for tools to read. Others stay as they are.
+    pub fn property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.push((key.into(), value.into()));
+        self
     }
 }

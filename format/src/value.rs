@@ -67,7 +67,7 @@ mod tests {
     #[test]
     fn values_that_json_numbers_would_spoil_are_strings() {
         let number = Value::Decimal("1.5".parse().unwrap());
-        let padded = vec![Field::new("a", Type::Bool), Field::new("_b", Type::Bool)];
+        let padded = vec![Field::new("a", Type::Bool), Field::new("b", Type::Bool).padding()];
         for (kind, value, json) in [
             (Type::UInt(8), u64::MAX.into(), "18446744073709551615"),
             (Type::Float(4), f64::from(0.1f32).into(), "0.1"),

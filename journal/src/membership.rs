@@ -117,7 +117,8 @@ impl Directory {
         Ok(())
     }
 
-    pub(crate) fn check_writable(&self) -> Result<()> {
+    /// Fails if no writer may open here, because the bus is a copy or its node does not lead.
+    pub fn check_writable(&self) -> Result<()> {
         let remedy = match self.membership()?.map(|membership| membership.role) {
             Some(Role::Follower) => {
                 "is a follower's copy; write on its leader, or run `deltabus promote` on it"

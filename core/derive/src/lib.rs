@@ -80,6 +80,9 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let describe = fields.iter().map(|(Field { ident, ty, .. }, role)| {
         let label = ident.as_ref().map(|ident| ident.unraw().to_string());
         match role {
+            Role::Plain if label.as_ref().is_some_and(|label| label.starts_with('_')) => {
+                quote!(fields.push(<#ty as ::deltabus::FieldType>::field(#label).padding());)
+            }
             Role::Plain => quote!(fields.push(<#ty as ::deltabus::FieldType>::field(#label));),
             Role::Key => quote!(fields.push(<#ty as ::deltabus::FieldType>::field(#label).key());),
             Role::Order => quote!(fields.extend(<#ty as ::deltabus::Row>::fields());),

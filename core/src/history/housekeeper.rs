@@ -13,6 +13,7 @@ use deltabus_journal::{Directory, Partition, SegmentInfo, SnapshotInfo};
 
 use super::snapshot::{self, Image};
 use super::upkeep::{prune, take_snapshot};
+use crate::catalog::Catalog;
 use crate::progress::Watch;
 use crate::{Config, Error, Result};
 
@@ -20,6 +21,10 @@ const SHORTEST_REST: Duration = Duration::from_millis(50);
 /// It rests this many times as long as it has worked. So large tables get fewer snapshots, and do
 /// not keep a core busy.
 const REST_PER_WORK: u32 = 4;
+/// Short epochs each leave a segment. A snapshot is also due once opening those takes longer than
+/// reading it would.
+const MANY_SEGMENTS: u64 = 256;
+const BYTES_READ_PER_OPEN: u64 = 64 << 10;
 
 #[derive(Debug, Default)]
 struct Shared {
@@ -103,7 +108,9 @@ fn keep_house(
     let (segments, snapshots) = (partition.segments()?, partition.snapshots()?);
     let mut pruned = Ok(0);
     // A backup or a check may hold the history for long, and closing the writer must not wait for it.
-    if let Some(cut) = retention_cut(&config, &segments, &snapshots)
+    if segments.first().is_some_and(|oldest| oldest.closed.is_some())
+        && let age = retention_age(&config, &Catalog::load(partition, u64::MAX)?)
+        && let Some(cut) = retention_cut(config.retention_bytes, age, &segments, &snapshots)
         && let Some(history) = partition.try_lock_history()?
     {
         let read = partition.slowest_named_reader()?.map_or(u64::MAX, |(_, at)| at.block());
@@ -111,9 +118,11 @@ fn keep_house(
     }
     let (durable, newest) = (partition.durable()?, partition.snapshots()?.pop());
     let (block, bytes) = newest.map_or((0, 0), |snapshot| (snapshot.block, snapshot.bytes));
+    let opened = segments.iter().filter(|segment| segment.base >= block).count() as u64;
+    let has_many_files = opened > MANY_SEGMENTS + bytes / BYTES_READ_PER_OPEN;
     if config
         .snapshot_bytes
-        .is_some_and(|limit| grown(&segments, block, durable) > limit.max(bytes))
+        .is_some_and(|limit| grown(&segments, block, durable) > limit.max(bytes) || has_many_files)
     {
         snapshot(durable)?;
     }
@@ -130,9 +139,18 @@ fn grown(segments: &[SegmentInfo], block: u64, durable: u64) -> u64 {
     segments.iter().map(share).sum()
 }
 
+/// The longest that any table asks for. One that does not say has the bus's, which may be for ever.
+fn retention_age(config: &Config, catalog: &Catalog) -> Option<Duration> {
+    let days = |days: u32| Duration::from_hours(24 * u64::from(days));
+    let tables = catalog.live().iter().filter(|table| !table.is_bookkeeping());
+    let ages = tables.map(|table| table.retention_days().map(days).or(config.retention_age));
+    ages.reduce(|a, b| Some(a?.max(b?))).unwrap_or(config.retention_age)
+}
+
 /// The last block of the segments that are too old or too many.
 fn retention_cut(
-    config: &Config,
+    max_bytes: Option<u64>,
+    max_age: Option<Duration>,
     segments: &[SegmentInfo],
     snapshots: &[SnapshotInfo],
 ) -> Option<u64> {
@@ -141,9 +159,8 @@ fn retention_cut(
         let Some((last, closed)) = segment.closed else { break };
         let live = snapshots.iter().filter(|snapshot| snapshot.block >= segment.base);
         let bytes = kept + live.map(|snapshot| snapshot.bytes).sum::<u64>();
-        let too_many = config.retention_bytes.is_some_and(|limit| bytes > limit);
-        let too_old =
-            config.retention_age.zip(closed.elapsed().ok()).is_some_and(|(limit, age)| age > limit);
+        let too_many = max_bytes.is_some_and(|limit| bytes > limit);
+        let too_old = max_age.zip(closed.elapsed().ok()).is_some_and(|(limit, age)| age > limit);
         if !too_many && !too_old {
             break;
         }

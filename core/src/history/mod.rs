@@ -1,5 +1,6 @@
 //! A partition's past as tables: snapshots, retention, and checking and mending the archive.
 
+mod as_of;
 mod damage;
 mod digest;
 mod housekeeper;
@@ -8,6 +9,7 @@ mod understudy;
 mod upkeep;
 mod verify;
 
+pub(crate) use as_of::{Shard, shards, shards_as_of};
 pub use damage::{Damage, Repaired};
 pub use digest::Digest;
 pub(crate) use housekeeper::Housekeeper;

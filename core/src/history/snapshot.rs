@@ -106,7 +106,7 @@ pub(crate) fn read(
             .ok_or_else(|| file.damaged("it counts more rows than it can hold"))?;
         let mut table = TableState { count, ..TableState::declared(None, Arc::clone(info)) };
         table.is_whole = selection.has_all_of(info);
-        if table.is_whole {
+        if table.is_whole && !info.declaration.dropped {
             let capacity = if options.reserves() { info.declaration.capacity } else { 0 };
             table.reserve_on_trust(rows.max(capacity));
         }

@@ -30,6 +30,12 @@ impl Bus {
         }
     }
 
+    /// Stores `position` under the name of a reader, so that the blocks after it are kept as they are
+    /// for a [named](ReaderOptions::resume) one.
+    pub fn keep_for(&self, name: &str, position: Position) -> Result<()> {
+        Ok(self.partition(position.partition())?.keep_for(name, position)?)
+    }
+
     /// Drops a named reader's position in a partition, so that no blocks are kept for it. It tells
     /// whether there was one.
     pub fn forget_reader(&self, partition: &str, name: &str) -> Result<bool> {

@@ -3,7 +3,7 @@ use crate::entry::{Entry, Kind, entries};
 use crate::table::Handle;
 use crate::{Delta, Dynamic, EventStream, Position, RowType, Table, TableInfo, Timestamp};
 
-/// One transaction, as a reader sees it. It may have no deltas: it can hold a declaration only, or
+/// One transaction, as a reader sees it. It may have no deltas: it can hold declarations only, or
 /// only what the reader has not selected.
 #[derive(Clone, Copy, Debug)]
 pub struct Block<'a> {
@@ -43,6 +43,14 @@ impl<'a> Block<'a> {
         self.deltas_of::<R>(stream.0).filter_map(|delta| delta.new())
     }
 
+    /// The tables, event streams and table streams that it creates, changes or drops, by name.
+    pub fn declared(self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let Reader { journal, catalog, .. } = self.reader;
+        let declarations =
+            entries(journal.current().payload).take_while(|e| e.kind == Kind::Declare);
+        declarations.map(|entry| catalog.tables[entry.table as usize].name())
+    }
+
     /// The deltas of every table and event stream, in order. An event is an insert.
     pub fn all_deltas(self) -> impl Iterator<Item = Delta<'a, Dynamic>> + use<'a> {
         self.selected(|_| true).map(|(entry, table)| Delta::of(entry, table))
@@ -55,8 +63,9 @@ impl<'a> Block<'a> {
         handle: Handle,
     ) -> impl Iterator<Item = Delta<'a, R>> + use<'a, R> {
         let catalog = &self.reader.catalog;
-        if catalog.tables.get(handle.id as usize).is_none_or(|table| table.tag != handle.tag) {
-            handle.check_pending(catalog.partition_tag, catalog.tables.len());
+        let found = catalog.tables.get(handle.id as usize);
+        if found.is_none_or(|table| table.tag != handle.tag) {
+            handle.check_absent(catalog.partition_tag, found.map(|table| &**table));
         }
         self.selected(move |table| table == handle.id).map(|(entry, table)| Delta::of(entry, table))
     }

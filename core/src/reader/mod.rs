@@ -3,17 +3,17 @@
 mod block;
 mod options;
 
+use std::cmp::Ordering;
 use std::sync::Arc;
 
-use bytemuck::cast_slice;
 use deltabus_journal::Partition;
-use deltabus_journal::codec::Decoder;
 
 pub use self::block::Block;
 pub use self::options::ReaderOptions;
 use self::options::Safety;
 pub(crate) use self::options::Selection;
-use crate::catalog::{Catalog, Declaration};
+use crate::catalog::Catalog;
+use crate::declaration::Declaration;
 use crate::entry::{Entry, Kind};
 use crate::row::Shape;
 use crate::table::Handle;
@@ -43,6 +43,12 @@ pub struct Reader {
     /// The last block that may be read without a second thought. It is 0 after a failure, so that
     /// one comparison checks for both.
     limit: u64,
+}
+
+/// What a block declares, in order, and how many words of deltas follow.
+pub(crate) struct Declared {
+    pub(crate) tables: Vec<Arc<TableInfo>>,
+    pub(crate) delta_words: usize,
 }
 
 impl Reader {
@@ -121,6 +127,11 @@ impl Reader {
         let is_pending = |table: &&Arc<TableInfo>| table.id as usize >= self.catalog.tables.len();
         let own = self.catalog.find(name);
         let continues = |table: &&Arc<TableInfo>| match own {
+            Some(own)
+                if stored.tables.get(own.id as usize).is_some_and(|t| t.declaration.dropped) =>
+            {
+                is_pending(table)
+            }
             Some(own) => {
                 own.id == table.id
                     && own.check_schema(table.schema(), table.declaration.kept).is_ok()
@@ -129,7 +140,7 @@ impl Reader {
         };
         let table = stored.find(name).filter(continues).or(own);
         let Some(table) = table.filter(|_| self.selection.has_table(name)) else {
-            let names = stored.tables.iter().map(|table| table.name().to_owned());
+            let names = stored.live().iter().map(|table| table.name().to_owned());
             let known = names.filter(|name| self.selection.has_table(name)).collect();
             let whose =
                 if self.selection.has_table(name) { "" } else { "this reader's selection from " };
@@ -152,9 +163,7 @@ impl Reader {
         if !self.advance()? {
             return Ok(None);
         }
-        if !self.has_sound_deltas() {
-            self.read_declaration()?;
-        }
+        self.check_block()?;
         Ok(Some(Block { reader: self }))
     }
 
@@ -192,9 +201,15 @@ impl Reader {
         Ok(self.journal.published()?)
     }
 
-    /// The tables and event streams as of the last block that was read.
+    /// The table with this [id](TableInfo::id) as of the last block that was read, unless it has
+    /// been dropped or is yet to come.
+    pub fn table_by_id(&self, id: u32) -> Option<&Arc<TableInfo>> {
+        self.catalog.tables.get(id as usize).filter(|table| !table.declaration.dropped)
+    }
+
+    /// The tables, event streams and table streams as of the last block that was read.
     pub fn tables(&self) -> &[Arc<TableInfo>] {
-        &self.catalog.tables
+        self.catalog.live()
     }
 
     /// Whether the partition has a writer, or its last one has died. This makes system calls, so
@@ -243,9 +258,18 @@ impl Reader {
         Ok(moved)
     }
 
+    /// Checks the block that it has moved to, and takes note of its declarations.
     #[inline]
-    fn has_sound_deltas(&self) -> bool {
-        let mut payload = self.journal.current().payload;
+    pub(crate) fn check_block(&mut self) -> Result<Declared> {
+        let payload = self.journal.current().payload;
+        if self.has_sound_deltas(payload) {
+            return Ok(Declared { tables: Vec::new(), delta_words: payload.len() });
+        }
+        self.read_declarations()
+    }
+
+    #[inline]
+    fn has_sound_deltas(&self, mut payload: &[u64]) -> bool {
         while let Some(entry) = Entry::take(&mut payload) {
             let table = self.catalog.tables.get(entry.table as usize);
             if !table.is_some_and(|table| is_sound(&table.layout, table.declaration.kept, &entry)) {
@@ -255,41 +279,43 @@ impl Reader {
         payload.is_empty()
     }
 
-    /// A block that is not a run of sound deltas must be one declaration. This gives its table.
+    /// A block that is not a run of sound deltas must start with declarations.
     #[cold]
-    pub(crate) fn read_declaration(&mut self) -> Result<u32> {
-        self.declare().map_err(|error| self.fail(error))
+    pub(crate) fn read_declarations(&mut self) -> Result<Declared> {
+        let mut payload = self.journal.current().payload;
+        let declarations = Declaration::take_all(&mut payload).unwrap_or_default();
+        let mut declared = Declared { tables: Vec::new(), delta_words: payload.len() };
+        for (id, declaration) in declarations {
+            declared.tables.push(self.declare(id, declaration).map_err(|error| self.fail(error))?);
+        }
+        let payload = self.journal.current().payload;
+        if !self.has_sound_deltas(&payload[payload.len() - declared.delta_words..]) {
+            return Err(self.damaged("a delta does not fit its table"));
+        }
+        Ok(declared)
     }
 
-    fn declare(&mut self) -> Result<u32> {
-        let block = self.journal.current();
-        let (number, mut payload) = (block.number, block.payload);
-        let entry =
-            Entry::take(&mut payload).filter(|e| e.kind == Kind::Declare && payload.is_empty());
-        let decoded = entry.and_then(|entry| {
-            Some((entry.table, Declaration::decode(&mut Decoder::new(cast_slice(entry.new)))?))
-        });
-        let Some((id, declaration)) = decoded else {
-            return Err(self.damaged("a delta does not fit its table"));
-        };
-        let table = match self.catalog.declare(id, number, declaration) {
+    fn declare(&mut self, id: u32, declaration: Declaration) -> Result<Arc<TableInfo>> {
+        let table = match self.catalog.declare(id, self.journal.block(), declaration) {
             Ok(table) => Arc::clone(table),
             Err(error) => return Err(self.damaged(&error.to_string())),
         };
         self.selection.declare(&table);
         for (expected_id, expected) in &self.expected {
-            match (*expected_id == id, expected.name == table.name()) {
-                (false, false) => {}
-                (true, true) => table.check_schema(&expected.schema, expected.kept)?,
+            match (id.cmp(expected_id), expected.name == table.name()) {
+                // An earlier table of the name is dropped before the expected one comes.
+                (Ordering::Less, _) | (Ordering::Greater, false) => {}
+                (Ordering::Equal, true) => table.check_schema(&expected.schema, expected.kept)?,
                 _ => {
                     let name = &expected.name;
                     return Err(Error::Invalid(format!(
-                        "the handle of {name} is from a history that has ended; attach again"
+                        "the handle of {name} is of a table that was replaced, or from a history that \
+                         has ended; attach again"
                     )));
                 }
             }
         }
-        Ok(id)
+        Ok(table)
     }
 
     #[cold]

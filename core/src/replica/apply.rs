@@ -14,7 +14,7 @@ const MAX_SEEN: usize = 128;
 
 /// Why a block was not applied, or not all of it.
 pub(super) enum Misfit {
-    /// It is not a run of deltas that suit their tables. It may be a declaration.
+    /// It is not a run of deltas that suit their tables. It may start with declarations.
     Unsound,
     /// A delta of the table with this id does not follow from those before.
     OutOfTurn(u32),
@@ -62,12 +62,17 @@ impl Applier {
                 };
             return if fits { Ok(()) } else { Err(Misfit::OutOfTurn(header.table())) };
         }
-        self.apply_each(tables, reader)
+        self.apply_each(tables, reader, payload.len())
     }
 
+    /// Applies the last `left` words of the reader's block.
     #[inline(never)]
-    fn apply_each(&mut self, tables: &mut [TableState], reader: &mut Reader) -> Result<(), Misfit> {
-        let mut left = reader.journal.current().payload.len();
+    pub(super) fn apply_each(
+        &mut self,
+        tables: &mut [TableState],
+        reader: &mut Reader,
+        mut left: usize,
+    ) -> Result<(), Misfit> {
         while left > 0 {
             let payload = reader.journal.current().payload;
             let mut rest = &payload[payload.len() - left..];

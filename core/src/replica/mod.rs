@@ -16,12 +16,12 @@ pub use self::set::ReplicaSet;
 use self::view::Publisher;
 pub use self::view::{View, ViewGuard};
 use crate::catalog::Catalog;
-use crate::reader::POLL_LIMIT;
+use crate::reader::{Declared, POLL_LIMIT};
 use crate::rows::Source;
 use crate::storage::TableState;
 use crate::{
-    Block, BookRow, Dynamic, EventStream, Position, Reader, ReaderOptions, Result, Row, RowType,
-    Rows, Table, TableInfo, Timestamp, WriterState,
+    Block, BookRow, Dynamic, Error, EventStream, Position, Reader, ReaderOptions, Result, Row,
+    RowType, Rows, Table, TableInfo, Timestamp, WriterState,
 };
 
 /// Applies a partition's blocks to its own copy of the tables, books and queues included.
@@ -29,7 +29,7 @@ use crate::{
 /// While it keeps up with a live writer it does not lock, allocate or enter the kernel. It never
 /// waits either: pass the count from each poll to a [`Waiter`](crate::Waiter).
 ///
-/// After [`Error::DamagedBlock`](crate::Error) its own tables may hold part of that block, so drop it. Its views
+/// After [`Error::DamagedBlock`] its own tables may hold part of that block, so drop it. Its views
 /// never do.
 #[derive(Debug)]
 pub struct Replica {
@@ -127,6 +127,26 @@ impl Replica {
         outcome
     }
 
+    /// Applies the next block, if one is published, and gives what `look` made of it. That sees the
+    /// tables before the block's deltas, so it can tell which rows a truncate removes.
+    #[inline]
+    pub fn preview_and_apply<T>(
+        &mut self,
+        look: impl FnOnce(Block<'_>, &Self) -> T,
+    ) -> Result<Option<T>> {
+        if !self.reader.advance()? {
+            return Ok(None);
+        }
+        let Declared { tables, delta_words } = self.reader.check_block()?;
+        tables.iter().for_each(|info| self.declare(info));
+        let seen = look(Block { reader: &self.reader }, self);
+        self.apply_checked(delta_words)?;
+        if let Some(publisher) = &mut self.publisher {
+            publisher.publish(&mut self.tables, &self.reader);
+        }
+        Ok(Some(seen))
+    }
+
     /// Applies every block that was published before the call.
     pub fn catch_up(&mut self) -> Result<usize> {
         let behind = self.published()?.saturating_sub(self.position().block());
@@ -179,7 +199,12 @@ impl Replica {
         self.reader.published()
     }
 
-    /// The tables and event streams as of the last block that was applied.
+    /// See [`Reader::table_by_id`].
+    pub fn table_by_id(&self, id: u32) -> Option<&Arc<TableInfo>> {
+        self.reader.table_by_id(id)
+    }
+
+    /// The tables, event streams and table streams as of the last block that was applied.
     pub fn tables(&self) -> &[Arc<TableInfo>] {
         self.reader.tables()
     }
@@ -214,22 +239,38 @@ impl Replica {
     #[cold]
     fn take_misfit(&mut self, misfit: Misfit) -> Result<()> {
         match misfit {
-            Misfit::Unsound => self.reader.read_declaration().map(|id| self.declare(id)),
-            Misfit::OutOfTurn(id) => {
-                let name = self.tables[id as usize].info.name();
-                Err(self
-                    .reader
-                    .damaged(&format!("a delta of {name} does not follow from those before")))
+            Misfit::Unsound => {
+                let Declared { tables, delta_words } = self.reader.read_declarations()?;
+                tables.iter().for_each(|info| self.declare(info));
+                self.apply_checked(delta_words)
             }
+            Misfit::OutOfTurn(id) => Err(self.out_of_turn(id)),
         }
     }
 
+    /// Applies the deltas in the last `words` of the reader's block, which suit their tables.
+    fn apply_checked(&mut self, words: usize) -> Result<()> {
+        match self.applier.apply_each(&mut self.tables, &mut self.reader, words) {
+            Ok(()) if self.quotes.is_empty() => {}
+            Ok(()) => self.quotes.update(Block { reader: &self.reader }, &self.tables),
+            Err(Misfit::OutOfTurn(id)) => return Err(self.out_of_turn(id)),
+            Err(Misfit::Unsound) => unreachable!("the reader has checked them"),
+        }
+        Ok(())
+    }
+
     #[cold]
-    fn declare(&mut self, id: u32) {
-        let info = &self.reader.catalog.tables[id as usize];
-        let mut table = TableState::declared(self.tables.get(id as usize), Arc::clone(info));
+    fn out_of_turn(&mut self, id: u32) -> Error {
+        let name = self.tables[id as usize].info.name();
+        self.reader.damaged(&format!("a delta of {name} does not follow from those before"))
+    }
+
+    #[cold]
+    fn declare(&mut self, info: &Arc<TableInfo>) {
+        let mut table = TableState::declared(self.tables.get(info.id as usize), Arc::clone(info));
         table.is_whole = self.reader.selection.has_all_of(info);
         if self.reserves
+            && !info.declaration.dropped
             && self.reader.selection.has_table(info.name())
             && info.has_credible_capacity(self.reader.journal.partition())
         {

@@ -1,11 +1,17 @@
 //! Gives a new replica its tables: the newest sound snapshot that is early enough, and the blocks
 //! after it.
 
+use std::sync::Arc;
+
 use deltabus_journal::{Partition, SnapshotInfo};
 
+use crate::catalog::Catalog;
 use crate::history::snapshot::{self, Image};
 use crate::progress::Watch;
-use crate::{Error, JournalError, Position, Reader, ReaderOptions, Replica, Result, Start};
+use crate::storage::TableState;
+use crate::{
+    Error, JournalError, Position, Reader, ReaderOptions, Replica, Result, Start, TableInfo,
+};
 
 /// The blocks between two reports of progress.
 const STRIDE: u64 = 1 << 14;
@@ -63,6 +69,9 @@ impl Replica {
     }
 
     fn try_restore(partition: &Partition, options: &ReaderOptions, block: u64) -> Result<Self> {
+        if let Some(replica) = Self::without_rows(partition, options, block)? {
+            return Ok(replica);
+        }
         let (snapshots, mut damage) = (partition.snapshots()?, None);
         let earlier = snapshots.iter().rev().filter(|snapshot| snapshot.block <= block);
         let mut bases = earlier.map(|snapshot| Self::from_snapshot(partition, options, snapshot));
@@ -83,6 +92,33 @@ impl Replica {
             (Err(Error::Journal(JournalError::Gone { .. })), Some(damage)) => Err(damage),
             (restored, _) => restored,
         }
+    }
+
+    /// A replica that selects no table there is by `block` has nothing to restore. It reads that one
+    /// block, for its time.
+    fn without_rows(
+        partition: &Partition,
+        options: &ReaderOptions,
+        block: u64,
+    ) -> Result<Option<Self>> {
+        let selection = &options.selection;
+        if selection.is_everything()
+            || partition.gaps()?.iter().any(|&(_, last)| last >= block)
+            || block < 2
+        {
+            return Ok(None);
+        }
+        let has_rows =
+            |table: &Arc<TableInfo>| table.declaration.kept && selection.has_table(table.name());
+        if Catalog::load(partition, block)?.tables.iter().any(has_rows) {
+            return Ok(None);
+        }
+        let start = Start::After(partition.position_of(block - 1)?);
+        let reader = Reader::attach(partition, &options.clone().start(start))?;
+        let empty = |info: &Arc<TableInfo>| TableState::declared(None, Arc::clone(info));
+        let tables = reader.catalog.tables.iter().map(empty).collect();
+        let mut replica = Self::new(reader, tables, options);
+        replica.roll_to(block, &options.watch).map(|_| Some(replica))
     }
 
     /// A replica before the first block.

@@ -16,14 +16,37 @@ pub(super) fn span_at(bytes: &[u8]) -> (usize, usize) {
 /// The row's values, unless its tail is malformed.
 pub(super) fn decode(layout: &Layout, row: &[u64]) -> Option<Vec<Value>> {
     let (fixed, tail) = layout.parts(row);
-    Tail { bytes: tail, used: 0 }.members(layout.schema.fields(), fixed)
+    Tail { bytes: tail, used: 0, is_checked: false }.members(layout.schema.fields(), fixed)
+}
+
+/// Reads one field of a sound row. Text goes into the memory that `out` has, if it is text.
+#[inline]
+pub(super) fn decode_field(
+    layout: &Layout,
+    row: &[u64],
+    index: usize,
+    out: &mut Value,
+) -> Option<()> {
+    let ((fixed, tail), field) = (layout.parts(row), &layout.schema.fields()[index]);
+    let mut tail = Tail { bytes: tail, used: 0, is_checked: true };
+    let bytes = &fixed[layout.offsets[index]..];
+    match (&mut *out, &field.kind, present(field, bytes)) {
+        (Value::Text(text), Type::Text, Some(span)) => {
+            str::from_utf8(tail.follow(span, 1)?).ok()?.clone_into(text);
+        }
+        (Value::Text(text), Type::FixedText(_), Some(bytes)) => read_padded(bytes).clone_into(text),
+        _ => *out = tail.value(field, bytes)?,
+    }
+    Some(())
 }
 
 impl Layout {
     /// Whether every span in the row can be followed. It does not allocate.
     pub(crate) fn is_sound(&self, row: &[u64]) -> bool {
         let (fixed, tail) = self.parts(row);
-        Tail { bytes: tail, used: 0 }.check_members(self.schema.fields(), fixed).is_some()
+        Tail { bytes: tail, used: 0, is_checked: false }
+            .check_members(self.schema.fields(), fixed)
+            .is_some()
     }
 }
 
@@ -32,9 +55,12 @@ impl Layout {
 struct Tail<'a> {
     bytes: &'a [u8],
     used: usize,
+    /// Whether the row is known to be sound, so that its fields can be read in any order.
+    is_checked: bool,
 }
 
 /// The bytes of the field's value, unless it is null.
+#[inline]
 fn present<'a>(field: &Field, bytes: &'a [u8]) -> Option<&'a [u8]> {
     let (value, flag) = bytes.split_at(field.kind.bytes());
     (!field.nullable || flag[0] != 0).then_some(value)
@@ -43,7 +69,9 @@ fn present<'a>(field: &Field, bytes: &'a [u8]) -> Option<&'a [u8]> {
 impl<'a> Tail<'a> {
     fn follow(&mut self, span: &[u8], item_bytes: usize) -> Option<&'a [u8]> {
         let (start, count) = span_at(span);
-        if count > 0 && start != self.used {
+        if count > 0 && self.is_checked {
+            self.used = start;
+        } else if count > 0 && start != self.used {
             return None;
         }
         let items = self.bytes[self.used..].get(..count * item_bytes)?;
@@ -83,11 +111,16 @@ impl<'a> Tail<'a> {
         values.collect::<Option<_>>().map(Value::Array)
     }
 
+    #[inline]
     fn value(&mut self, field: &Field, bytes: &[u8]) -> Option<Value> {
         let Some(bytes) = present(field, bytes) else { return Some(Value::Null) };
         let integer = |top: i128| bytes.iter().rfold(top, |n, &byte| n << 8 | i128::from(byte));
         Some(match &field.kind {
             Type::Bool => Value::Bool(bytes[0] != 0),
+            Type::Int(8) => read::<i64>(bytes).into(),
+            Type::Int(4) => read::<i32>(bytes).into(),
+            Type::UInt(8) => read::<u64>(bytes).into(),
+            Type::UInt(4) => read::<u32>(bytes).into(),
             Type::Int(_) => Value::Int(integer(-i128::from(bytes[bytes.len() - 1] >> 7))),
             Type::UInt(_) => Value::Int(integer(0)),
             Type::Float(4) => Value::Float(read::<f32>(bytes).into()),
@@ -95,6 +128,10 @@ impl<'a> Tail<'a> {
             Type::Decimal => read::<Decimal>(bytes).into(),
             Type::WideDecimal { scale, .. } => {
                 WideDecimal::new(read(bytes), (*scale).into())?.into()
+            }
+            Type::Numeric => {
+                let scale = u32::from(bytes[16]).min(WideDecimal::MAX_SCALE);
+                WideDecimal::new(read(&bytes[..16]), scale)?.into()
             }
             Type::Timestamp => Value::Timestamp(read(bytes)),
             Type::Date => Value::Date(read(bytes)),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::decode::decode;
+use super::decode::{decode, decode_field};
 use super::encode::encode;
 use super::{Layout, RowId, RowType, Value};
 use crate::{Error, Result, Schema};
@@ -42,6 +42,7 @@ pub struct Record<'a> {
 
 impl<'a> Record<'a> {
     /// The row's schema.
+    #[inline]
     pub fn schema(&self) -> &'a Schema {
         &self.layout.schema
     }
@@ -54,7 +55,19 @@ impl<'a> Record<'a> {
     /// The value of the field of this name, if there is one.
     pub fn get(&self, name: &str) -> Option<Value> {
         let index = self.schema().fields().iter().position(|field| field.name == name)?;
-        self.values().into_iter().nth(index)
+        let mut value = Value::Null;
+        self.read(index, &mut value);
+        Some(value)
+    }
+
+    /// Puts the value of the field at `index` in `out`, whose memory it reuses if it can.
+    ///
+    /// # Panics
+    /// If the row has no such field.
+    #[inline]
+    pub fn read(&self, index: usize, out: &mut Value) {
+        decode_field(self.layout, self.words, index, out)
+            .expect("rows are checked on their way in");
     }
 
     /// The row's id, if its table has no key.

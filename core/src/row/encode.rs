@@ -17,13 +17,22 @@ pub(super) fn encode<'a>(
     out.clear();
     out.resize(layout.words, 0);
     let mut row = Encoder { words: out, tail_start: layout.words * 8, tail_len: 0 };
-    for ((offset, field), value) in with_offsets(layout.schema.fields()).zip(values) {
+    for ((offset, field), value) in layout.offsets.iter().zip(layout.schema.fields()).zip(values) {
         if let Some(value) = value {
             row.field(field, value, layout.prefix * 8 + offset)
                 .map_err(|cause| Error::Invalid(format!("field `{}`: {cause}", field.name)))?;
         }
     }
     Ok(())
+}
+
+fn check_length(field: &Field, length: impl FnOnce() -> usize) -> Result<(), String> {
+    match field.max_length.map(|limit| (length(), limit as usize)) {
+        Some((length, limit)) if length > limit => {
+            Err(format!("a length of {length} is over its limit of {limit}"))
+        }
+        _ => Ok(()),
+    }
 }
 
 struct Encoder<'a> {
@@ -37,8 +46,19 @@ impl Encoder<'_> {
         &mut cast_slice_mut(self.words)[at..at + len]
     }
 
+    #[inline(always)]
     fn put(&mut self, at: usize, bytes: &[u8]) {
         self.bytes(at, bytes.len()).copy_from_slice(bytes);
+    }
+
+    /// A copy of a constant length is a store, and any other is a call.
+    #[inline(always)]
+    fn integer(&mut self, at: usize, bits: u64, size: usize) {
+        match size {
+            8 => self.put(at, &bits.to_le_bytes()),
+            4 => self.put(at, &bits.to_le_bytes()[..4]),
+            _ => self.put(at, &bits.to_le_bytes()[..size]),
+        }
     }
 
     /// Points the span at `at` to room for `count` items at the end of the tail, and gives where.
@@ -64,27 +84,28 @@ impl Encoder<'_> {
         values.iter().zip(offsets).try_for_each(|(value, at)| self.field(element, value, at))
     }
 
+    #[inline]
     fn field(&mut self, field: &Field, value: &Value, at: usize) -> Result<(), String> {
         let size = field.kind.bytes();
-        if field.nullable {
-            if *value == Value::Null {
-                return Ok(());
-            }
-            self.put(at + size, &[1]);
+        match (field.nullable, value) {
+            (true, Value::Null) => return Ok(()),
+            (true, _) => self.put(at + size, &[1]),
+            (false, Value::Null) => return Err("it cannot be null".into()),
+            (false, _) => {}
         }
         let misfit = || format!("{value} does not fit {}", field.kind);
-        let decimal = match value {
+        let decimal = || match value {
             Value::Decimal(number) => Some(*number),
             Value::Int(whole) => WideDecimal::new(*whole, 0),
             _ => None,
         };
         match (&field.kind, value) {
             (Type::Bool, &Value::Bool(flag)) => self.put(at, &[flag.into()]),
-            (Type::Int(_), Value::Int(n)) if matches!(n >> (8 * size - 1), 0 | -1) => {
-                self.put(at, &n.to_le_bytes()[..size]);
+            (Type::Int(_), &Value::Int(n)) if matches!(n >> (8 * size - 1), 0 | -1) => {
+                self.integer(at, n as u64, size);
             }
-            (Type::UInt(_), Value::Int(n)) if n >> (8 * size) == 0 => {
-                self.put(at, &n.to_le_bytes()[..size]);
+            (Type::UInt(_), &Value::Int(n)) if n >> (8 * size) == 0 => {
+                self.integer(at, n as u64, size);
             }
             (Type::Float(4), &Value::Float(x)) if (x as f32).is_finite() == x.is_finite() => {
                 self.put(at, bytes_of(&(x as f32)));
@@ -93,13 +114,17 @@ impl Encoder<'_> {
             (Type::Decimal, _) => {
                 self.put(
                     at,
-                    bytes_of(&decimal.and_then(WideDecimal::to_decimal).ok_or_else(misfit)?),
+                    bytes_of(&decimal().and_then(WideDecimal::to_decimal).ok_or_else(misfit)?),
                 );
             }
             (&Type::WideDecimal { precision, scale }, _) => {
-                let units = decimal.and_then(|number| number.to_units(scale.into()));
-                let fits = |units: &i128| units.unsigned_abs() < 10u128.pow(precision.into());
-                self.put(at, bytes_of(&units.filter(fits).ok_or_else(misfit)?));
+                let units = decimal().and_then(|number| number.to_fixed(precision, scale));
+                self.put(at, bytes_of(&units.ok_or_else(misfit)?));
+            }
+            (Type::Numeric, _) => {
+                let (units, scale) = decimal().ok_or_else(misfit)?.parts();
+                self.put(at, bytes_of(&units));
+                self.put(at + 16, &[scale as u8]);
             }
             (Type::Timestamp, Value::Timestamp(time)) => self.put(at, bytes_of(time)),
             (Type::Date, Value::Date(days)) => self.put(at, bytes_of(days)),
@@ -108,8 +133,14 @@ impl Encoder<'_> {
                 self.put(at, &[index as u8]);
             }
             (Type::FixedText(_), Value::Text(text)) => write_padded(text, self.bytes(at, size))?,
-            (Type::Text, Value::Text(text)) => self.blob(at, text.as_bytes())?,
-            (Type::Binary, Value::Binary(bytes)) => self.blob(at, bytes)?,
+            (Type::Text, Value::Text(text)) => {
+                check_length(field, || text.chars().count())?;
+                self.blob(at, text.as_bytes())?;
+            }
+            (Type::Binary, Value::Binary(bytes)) => {
+                check_length(field, || bytes.len())?;
+                self.blob(at, bytes)?;
+            }
             (Type::FixedArray(element, len), Value::Array(values))
                 if values.len() == *len as usize =>
             {

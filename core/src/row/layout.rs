@@ -17,6 +17,8 @@ use crate::{Field, Order, PriceLevel, Row, Schema, Type};
 #[derive(Debug)]
 pub struct Layout {
     pub(crate) schema: Schema,
+    /// Where each field is in the fixed part.
+    pub(super) offsets: Vec<usize>,
     /// The words before the fixed part: 1 for a row id, or 0.
     pub(crate) prefix: usize,
     /// The words before the tail.
@@ -53,17 +55,20 @@ impl Layout {
         let (mut mask, mut key_spans) = (vec![0u64; words], Vec::new());
         mask[..prefix].fill(u64::MAX);
         for (offset, field) in with_offsets(fields).filter(|(_, field)| field.key) {
-            if field.kind.is_variable() {
-                key_spans.push(offset);
-            } else {
-                bytemuck::cast_slice_mut::<_, u8>(&mut mask)[offset..][..field.bytes()].fill(0xff);
-            }
+            // Of a field in the tail, only the byte that says whether it is null is compared here.
+            let skipped = if field.kind.is_variable() { field.kind.bytes() } else { 0 };
+            key_spans.extend((skipped > 0).then_some(offset));
+            bytemuck::cast_slice_mut::<_, u8>(&mut mask)[offset..][skipped..field.bytes()]
+                .fill(0xff);
         }
         let mut key = mask.into_iter().enumerate().filter(|&(_, mask)| mask != 0);
 
         // An update must not carry a row out of a reader's selection, so in a table it is a key.
         let instrument = with_offsets(fields).find(|(_, field)| {
-            field.name == "instrument" && field.kind == Type::UInt(4) && (field.key || !kept)
+            field.name == "instrument"
+                && field.kind == Type::UInt(4)
+                && !field.nullable
+                && (field.key || !kept)
         });
         let extends = |start: Vec<Field>| {
             let own_fields = fields.strip_prefix(&start[..]);
@@ -76,6 +81,7 @@ impl Layout {
         };
         draw_seeds();
         Self {
+            offsets: with_offsets(fields).map(|(offset, _)| offset).collect(),
             prefix,
             words,
             exact: if variable || prefix > 0 { 0 } else { signature(schema.bytes(), book) },
@@ -86,7 +92,6 @@ impl Layout {
             key: [key.next().unwrap_or_default(), key.next().unwrap_or_default()],
             more_key: key.collect(),
             key_spans,
-
             schema,
         }
     }

@@ -30,9 +30,12 @@ pub enum Value {
     Struct(Vec<Value>),
 }
 
+const _: () = assert!(size_of::<Value>() == 32);
+
 macro_rules! conversions {
     ($($rust:ty => $variant:ident,)*) => {$(
         impl From<$rust> for Value {
+            #[inline]
             fn from(value: $rust) -> Self {
                 Self::$variant(value.into())
             }

@@ -21,6 +21,7 @@ fn encode_fields(fields: &[Field], out: &mut Encoder) {
 
 fn encode_field(field: &Field, out: &mut Encoder) {
     out.bytes(field.name.as_bytes()).number(field.nullable.into()).number(field.key.into());
+    out.number(field.padding.into()).optional(field.max_length.map(u64::from));
     match &field.kind {
         Type::Bool => _ = out.number(1),
         Type::Int(bytes) => _ = out.number(2).number((*bytes).into()),
@@ -44,6 +45,7 @@ fn encode_field(field: &Field, out: &mut Encoder) {
         }
         Type::Array(element) => encode_field(element, out.number(14)),
         Type::Struct(members) => encode_fields(members, out.number(15)),
+        Type::Numeric => _ = out.number(16),
     }
 }
 
@@ -52,6 +54,7 @@ fn decode_field(input: &mut Decoder<'_>, depth: usize) -> Option<Field> {
         return None;
     }
     let (name, nullable, key) = (input.text()?.to_owned(), input.flag()?, input.flag()?);
+    let (padding, max_length) = (input.flag()?, input.optional()?);
     let kind = match input.number::<u8>()? {
         1 => Type::Bool,
         2 => Type::Int(input.number()?),
@@ -71,7 +74,8 @@ fn decode_field(input: &mut Decoder<'_>, depth: usize) -> Option<Field> {
         }
         14 => Type::Array(decode_field(input, depth + 1)?.into()),
         15 => Type::Struct(input.list(|input| decode_field(input, depth + 1))?),
+        16 => Type::Numeric,
         _ => return None,
     };
-    Some(Field { name, kind, nullable, key })
+    Some(Field { name, kind, nullable, key, padding, max_length })
 }

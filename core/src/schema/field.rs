@@ -21,6 +21,8 @@ pub enum Type {
         /// The digits after the point.
         scale: u8,
     },
+    /// A decimal of up to 38 digits that carries its own point.
+    Numeric,
     /// A [`Timestamp`](crate::Timestamp).
     Timestamp,
     /// Days since the start of 1970.
@@ -43,6 +45,7 @@ pub enum Type {
 
 impl Type {
     /// The size in the fixed part of a row.
+    #[inline]
     pub(crate) fn bytes(&self) -> usize {
         match self {
             Self::Bool | Self::Enum(_) => 1,
@@ -50,6 +53,7 @@ impl Type {
             Self::Date => 4,
             Self::Decimal | Self::Timestamp | Self::Text | Self::Binary | Self::Array(_) => 8,
             Self::WideDecimal { .. } => 16,
+            Self::Numeric => 17,
             Self::FixedText(bytes) => *bytes as usize,
             Self::FixedArray(element, len) => element.bytes().saturating_mul(*len as usize),
             Self::Struct(members) => {
@@ -69,19 +73,28 @@ impl Type {
     }
 }
 
-/// One field of a row. A name that starts with `_` marks padding, which tools do not print.
+/// One field of a row.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Field {
     pub(crate) name: String,
     pub(crate) kind: Type,
     pub(crate) nullable: bool,
     pub(crate) key: bool,
+    pub(crate) padding: bool,
+    pub(crate) max_length: Option<u32>,
 }
 
 impl Field {
     /// A field that is never null and not in the key.
     pub fn new(name: impl Into<String>, kind: Type) -> Self {
-        Self { name: name.into(), kind, nullable: false, key: false }
+        Self {
+            name: name.into(),
+            kind,
+            nullable: false,
+            key: false,
+            padding: false,
+            max_length: None,
+        }
     }
 
     /// Lets the field be null.
@@ -92,6 +105,17 @@ impl Field {
     /// Makes the field part of the key.
     pub fn key(self) -> Self {
         Self { key: true, ..self }
+    }
+
+    /// Marks the field as padding, which tools do not show. `#[derive(Row)]` does so for a field whose
+    /// name starts with `_`.
+    pub fn padding(self) -> Self {
+        Self { padding: true, ..self }
+    }
+
+    /// Has writers refuse text of more characters than this, or binary of more bytes.
+    pub fn limited_to(self, length: u32) -> Self {
+        Self { max_length: Some(length), ..self }
     }
 
     /// Its name.
@@ -116,7 +140,17 @@ impl Field {
 
     /// Whether it only fills space.
     pub fn is_padding(&self) -> bool {
-        self.name.starts_with('_')
+        self.padding
+    }
+
+    /// The length that it is [limited to](Self::limited_to).
+    pub fn max_length(&self) -> Option<u32> {
+        self.max_length
+    }
+
+    /// Whether it may be [part of a key](Self::key).
+    pub fn can_be_key(&self) -> bool {
+        !self.kind.is_variable() || matches!(self.kind, Type::Text | Type::Binary)
     }
 
     /// The size in the fixed part of a row, with the byte that says whether it is null.
@@ -141,6 +175,7 @@ impl fmt::Display for Type {
             Self::Float(bytes) => write!(f, "f{}", u32::from(*bytes) * 8),
             Self::Decimal => write!(f, "decimal"),
             Self::WideDecimal { precision, scale } => write!(f, "decimal({precision}, {scale})"),
+            Self::Numeric => write!(f, "numeric"),
             Self::Timestamp => write!(f, "timestamp"),
             Self::Date => write!(f, "date"),
             Self::Enum(labels) => write!(f, "enum({})", labels.join(", ")),
@@ -162,6 +197,7 @@ impl fmt::Display for Field {
         let colon = if self.name.is_empty() { "" } else { ": " };
         let nullable = if self.nullable { " or null" } else { "" };
         let key = if self.key { " (key)" } else { "" };
-        write!(f, "{}{colon}{}{nullable}{key}", self.name, self.kind)
+        let limit = self.max_length.map(|length| format!(" of up to {length}")).unwrap_or_default();
+        write!(f, "{}{colon}{}{limit}{nullable}{key}", self.name, self.kind)
     }
 }

@@ -51,6 +51,7 @@ impl Schema {
     }
 
     /// The fields.
+    #[inline]
     pub fn fields(&self) -> &[Field] {
         &self.fields
     }
@@ -95,9 +96,8 @@ fn check_field(field: &Field, depth: usize) -> Result<(), String> {
     if depth > MAX_DEPTH {
         return Err(format!("types nest more than {MAX_DEPTH} deep"));
     }
-    let whole_value = !field.kind.is_variable() || matches!(field.kind, Type::Text | Type::Binary);
-    if field.key && (depth > 0 || field.nullable || !whole_value) {
-        return Err("a key cannot be nullable, nested, or hold values of varying length".into());
+    if field.key && (depth > 0 || !field.can_be_key()) {
+        return Err("a key cannot be nested, or hold values of varying length".into());
     }
     let sound = match &field.kind {
         Type::Int(bytes) | Type::UInt(bytes) => matches!(bytes, 1 | 2 | 4 | 8),

@@ -42,7 +42,10 @@ impl TableState {
             published_count,
             is_whole,
             limit,
-            store: store.widened(&old.layout, &info.layout),
+            store: match info.declaration.dropped {
+                true => Store::new(&info.layout),
+                false => store.widened(&old.layout, &info.layout),
+            },
             info,
         }
     }

@@ -5,10 +5,21 @@ use std::str::FromStr;
 use super::Decimal;
 use crate::Error;
 
+const POWERS_OF_TEN: [i128; 39] = {
+    let (mut powers, mut exponent) = ([1; 39], 1);
+    while exponent < powers.len() {
+        powers[exponent] = powers[exponent - 1] * 10;
+        exponent += 1;
+    }
+    powers
+};
+
 /// An exact number of up to 38 digits: the total of a price level, or the value of a decimal field.
 ///
 /// It prints without trailing zeros. A precision, as in `{:.2}`, adds zeros and never rounds.
 #[derive(Clone, Copy, Default)]
+// Packed, so that a `Value` has room for it in 32 bytes.
+#[repr(Rust, packed(8))]
 pub struct WideDecimal {
     units: i128,
     scale: u32,
@@ -19,6 +30,7 @@ impl WideDecimal {
     pub const MAX_SCALE: u32 = 38;
 
     /// `units` divided by ten to the power of `scale`, if the scale is not too large.
+    #[inline]
     pub fn new(units: i128, scale: u32) -> Option<Self> {
         let number = Self { units, scale };
         Some(if scale > Self::MAX_SCALE { number.trimmed() } else { number })
@@ -30,25 +42,43 @@ impl WideDecimal {
         Self { units, scale: Decimal::MAX_SCALE }
     }
 
-    fn trimmed(mut self) -> Self {
-        while self.scale > 0 && self.units % 10 == 0 {
-            self.scale = if self.units == 0 { 0 } else { self.scale - 1 };
-            self.units /= 10;
+    /// The number as `units` divided by ten to the power of `scale`, with no trailing zeros.
+    #[inline]
+    pub fn parts(self) -> (i128, u32) {
+        let Self { units, scale } = self.trimmed();
+        (units, scale)
+    }
+
+    #[inline]
+    fn trimmed(self) -> Self {
+        let Self { mut units, mut scale } = self;
+        // Dividing 128 bits is a call, and most numbers have fewer than 64.
+        while scale > 0 && i64::try_from(units).map_or_else(|_| units % 10 == 0, |n| n % 10 == 0) {
+            scale = if units == 0 { 0 } else { scale - 1 };
+            units = i64::try_from(units).map_or_else(|_| units / 10, |n| (n / 10).into());
         }
-        self
+        Self { units, scale }
     }
 
     /// The number times ten to the power of `scale`, if that is whole and fits.
+    #[inline]
     pub fn to_units(self, scale: u32) -> Option<i128> {
-        if self.units == 0 {
-            return Some(0);
+        if self.units == 0 || scale == self.scale {
+            return Some(self.units);
         }
-        let factor = 10i128.checked_pow(scale.abs_diff(self.scale))?;
+        let factor = *POWERS_OF_TEN.get(scale.abs_diff(self.scale) as usize)?;
         if scale >= self.scale {
             self.units.checked_mul(factor)
         } else {
             (self.units % factor == 0).then(|| self.units / factor)
         }
+    }
+
+    /// The same, if it also has no more than `precision` digits.
+    #[inline]
+    pub fn to_fixed(self, precision: u8, scale: u8) -> Option<i128> {
+        let limit = POWERS_OF_TEN.get(usize::from(precision))?.unsigned_abs();
+        self.to_units(scale.into()).filter(|units| units.unsigned_abs() < limit)
     }
 
     /// The same number in eight bytes, if it fits.
@@ -65,6 +95,7 @@ impl WideDecimal {
     }
 
     /// The sum, if it fits.
+    #[inline]
     pub fn checked_add(self, other: Self) -> Option<Self> {
         let add = |a: Self, b: Self| {
             let scale = a.scale.max(b.scale);
@@ -79,9 +110,11 @@ impl WideDecimal {
     }
 
     /// The product, if it fits.
+    #[inline]
     pub fn checked_mul(self, other: Self) -> Option<Self> {
-        let (a, b) = (self.trimmed(), other.trimmed());
-        Self::new(a.units.checked_mul(b.units)?, a.scale + b.scale)
+        let multiply =
+            |a: Self, b: Self| Self::new(a.units.checked_mul(b.units)?, a.scale + b.scale);
+        multiply(self, other).or_else(|| multiply(self.trimmed(), other.trimmed()))
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -124,13 +157,14 @@ impl From<i64> for WideDecimal {
 }
 
 impl Ord for WideDecimal {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
         let scale = self.scale.max(other.scale);
         match (self.to_units(scale), other.to_units(scale)) {
             (Some(a), Some(b)) => a.cmp(&b),
             // The one that overflows is the further from zero.
-            (None, _) => self.units.cmp(&0),
-            (_, None) => 0.cmp(&other.units),
+            (None, _) => { self.units }.cmp(&0),
+            (_, None) => 0.cmp(&{ other.units }),
         }
     }
 }

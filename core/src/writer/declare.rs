@@ -1,18 +1,41 @@
-//! Creating tables and event streams, and giving them more fields.
+//! Creating tables and event streams, changing them and dropping them.
+//!
+//! A declaration is *staged* in the open block, and takes effect in the writer at once. A block has its
+//! declarations before its deltas, so what it has already done to the table is made to suit.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use deltabus_journal::codec::Encoder;
-
 use super::Writer;
-use crate::catalog::{Catalog, Declaration};
-use crate::entry::{Entry, Kind};
-use crate::storage::{MAX_CELLS, TableState};
+use super::change::Sink;
+use crate::catalog::Catalog;
+use crate::declaration::Declaration;
+use crate::entry::{Entry, entries};
+use crate::storage::{MAX_CELLS, NONE, TableState};
 use crate::table::Handle;
-use crate::{Dynamic, Error, EventStream, Result, Row, Schema, Table, TableOptions};
+use crate::{
+    Dynamic, Error, EventStream, Result, Row, Schema, StreamMode, Table, TableInfo, TableOptions,
+    Timestamp,
+};
 
 const MAX_NAME_BYTES: usize = 255;
 const DEFAULT_CAPACITY: usize = 1 << 10;
+
+/// What it takes to undo the open block's declarations.
+#[derive(Debug)]
+pub(super) struct Undeclared {
+    catalog: Catalog,
+    /// The tables that they have changed, as they were before the block.
+    tables: Vec<TableState>,
+}
+
+/// What is being declared.
+#[derive(Clone, Copy)]
+pub(crate) enum Relation<'a> {
+    Table,
+    EventStream,
+    TableStream(&'a str, StreamMode),
+}
 
 impl Writer {
     /// A handle of the table of this name, which is created if need be.
@@ -25,7 +48,7 @@ impl Writer {
 
     /// The same, with options.
     pub fn table_with<R: Row>(&mut self, name: &str, options: &TableOptions) -> Result<Table<R>> {
-        self.declare(name, &Schema::of::<R>()?, true, options).map(Table::new)
+        self.declare(name, &Schema::of::<R>()?, Relation::Table, options).map(Table::new)
     }
 
     /// The same, for a schema that is known only at run time.
@@ -35,7 +58,7 @@ impl Writer {
         schema: &Schema,
         options: &TableOptions,
     ) -> Result<Table<Dynamic>> {
-        self.declare(name, schema, true, options).map(Table::new)
+        self.declare(name, schema, Relation::Table, options).map(Table::new)
     }
 
     /// A handle of the event stream of this name, which is created if need be.
@@ -49,7 +72,8 @@ impl Writer {
         name: &str,
         options: &TableOptions,
     ) -> Result<EventStream<R>> {
-        self.declare(name, &Schema::of::<R>()?, false, options).map(EventStream::new)
+        self.declare(name, &Schema::of::<R>()?, Relation::EventStream, options)
+            .map(EventStream::new)
     }
 
     /// The same, for a schema that is known only at run time.
@@ -59,14 +83,41 @@ impl Writer {
         schema: &Schema,
         options: &TableOptions,
     ) -> Result<EventStream<Dynamic>> {
-        self.declare(name, schema, false, options).map(EventStream::new)
+        self.declare(name, schema, Relation::EventStream, options).map(EventStream::new)
+    }
+
+    /// Removes a table, an event stream or a table stream, and frees its name. Readers see a truncate
+    /// if it had rows. Changing it through an old handle panics.
+    pub fn drop_table(&mut self, name: &str) -> Result<()> {
+        self.declare_alone(|writer| writer.stage_drop(name))
     }
 
     fn declare(
         &mut self,
         name: &str,
         schema: &Schema,
-        kept: bool,
+        relation: Relation<'_>,
+        options: &TableOptions,
+    ) -> Result<Handle> {
+        self.declare_alone(|writer| writer.stage(name, schema, relation, options))
+    }
+
+    /// Publishes what `stage` declares as a bookkeeping block, which repeats the previous time.
+    pub(crate) fn declare_alone<T>(
+        &mut self,
+        stage: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let time = self.time.replace(Timestamp::from_nanos(i64::MIN));
+        let outcome = stage(self).and_then(|value| self.commit_declared().map(|()| value));
+        self.time = time;
+        outcome.inspect_err(|_| self.roll_back_declared())
+    }
+
+    pub(crate) fn stage(
+        &mut self,
+        name: &str,
+        schema: &Schema,
+        relation: Relation<'_>,
         options: &TableOptions,
     ) -> Result<Handle> {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control) {
@@ -74,43 +125,60 @@ impl Writer {
                 "{name:?} cannot name a table; use 1 to {MAX_NAME_BYTES} bytes and no control characters"
             )));
         }
+        let (kept, tracks) = match relation {
+            Relation::Table => (true, None),
+            Relation::EventStream => (false, None),
+            Relation::TableStream(table, mode) => (true, Some((table.to_owned(), mode))),
+        };
         let existing = self.catalog.find(name).cloned();
         let usual = if existing.is_some() { 0 } else { DEFAULT_CAPACITY };
         let capacity = if kept { options.capacity.unwrap_or(usual) } else { 0 };
-        let mut wanted = Declaration {
-            name: name.into(),
-            schema: schema.clone(),
-            kept,
-            sharded: options.sharded,
-            capacity,
-        };
-        if let Some(existing) = &existing {
-            existing.check_schema(schema, kept)?;
-            let stored = &existing.declaration;
-            if stored.schema.fields().len() > schema.fields().len() {
-                wanted.schema = stored.schema.clone();
+        let mut wanted = match &existing {
+            Some(existing) if existing.declaration.tracks != tracks => {
+                let what = existing
+                    .tracks()
+                    .map_or("a table or an event stream".into(), |(table, mode)| {
+                        format!("a table stream on {table}, in the mode {mode}")
+                    });
+                return Err(Error::Invalid(format!("{name} is {what}; choose another name")));
             }
-            wanted.sharded |= stored.sharded;
-            wanted.capacity = capacity.max(stored.capacity);
+            Some(existing) => {
+                existing.check_schema(schema, kept).map(|()| existing.declaration.clone())?
+            }
+            None => Declaration {
+                name: name.into(),
+                schema: schema.clone(),
+                kept,
+                sharded: false,
+                dropped: false,
+                capacity,
+                created: Timestamp::now(),
+                follows: self.time(),
+                retention_days: None,
+                properties: BTreeMap::new(),
+                tracks,
+            },
+        };
+        if wanted.schema.fields().len() < schema.fields().len() {
+            wanted.schema = schema.clone();
         }
+        wanted.sharded |= options.sharded;
+        wanted.capacity = wanted.capacity.max(capacity);
+        wanted.retention_days = options.retention_days.or(wanted.retention_days);
+        wanted.properties.extend(options.properties.iter().cloned());
+
         let out_of_memory = || Error::OutOfMemory { table: name.into(), capacity };
         let reserve = |table: &mut TableState| {
             table.reserve(capacity, !options.fixed).ok_or_else(out_of_memory)
         };
-
         let id = existing.as_ref().map_or(self.catalog.tables.len() as u32, |table| table.id);
         if existing.is_some_and(|table| table.declaration == wanted) {
             reserve(&mut self.draft.tables[id as usize])?;
         } else {
-            // All that can fail comes before the block, so that a failure changes nothing.
-            let mut catalog = self.catalog.clone();
-            let info = Arc::clone(catalog.declare(id, self.position().block() + 1, wanted)?);
-            let mut table = TableState::declared(self.draft.tables.get(id as usize), info);
-            reserve(&mut table)?;
+            self.check_name_is_free(&wanted)?;
+            let table = self.stage_declaration(id, wanted)?;
+            reserve(table)?;
             table.reserve_on_trust(table.info.declaration.capacity);
-            self.publish_declaration(&catalog, id)?;
-            self.catalog = catalog;
-            table.take_place_in(&mut self.draft.tables);
         }
         if options.capacity.is_some() {
             self.draft.tables[id as usize].limit = if options.fixed { capacity } else { MAX_CELLS };
@@ -118,38 +186,92 @@ impl Writer {
         Ok(Handle::new(&self.catalog.tables[id as usize], schema.fields().len()))
     }
 
-    fn publish_declaration(&mut self, catalog: &Catalog, id: u32) -> Result<()> {
-        let declaration = &catalog.tables[id as usize].declaration;
-        let mut encoder = Encoder::default();
-        declaration.encode(&mut encoder);
-        let (new, mut payload) = (encoder.into_words(), Vec::new());
-        Entry { kind: Kind::Declare, table: id, count: 0, old: &[], new: &new }.write(&mut payload);
+    pub(super) fn stage_drop(&mut self, name: &str) -> Result<()> {
+        let Some(TableInfo { id, declaration, .. }) = self.catalog.find(name).map(|t| &**t) else {
+            return Err(self.catalog.no_such_table(name, self.partition()));
+        };
+        self.stage_declaration(*id, Declaration { dropped: true, ..declaration.clone() }).map(drop)
+    }
 
-        self.journal.reserve(payload.len())?;
-        let claim = self.journal.claim();
-        let lock = claim.partition().directory().lock()?;
-        self.check_name_is_free(declaration)?;
-        claim.store_catalog(catalog.encode()).inspect_err(|_| {
-            // The new copy may be in place though it could not be synced.
-            let _ = claim.store_catalog(self.catalog.encode());
-        })?;
+    fn stage_declaration(&mut self, id: u32, declaration: Declaration) -> Result<&mut TableState> {
+        let block = self.position().block() + 1;
+        let Self { catalog, draft, undeclared, .. } = self;
+        let undeclared = undeclared
+            .get_or_insert_with(|| Undeclared { catalog: catalog.clone(), tables: Vec::new() });
+        let info = Arc::clone(catalog.declare(id, block, declaration)?);
+        info.declaration.write_entry(id, &mut draft.preamble);
+        let index = id as usize;
+        let mut table = TableState::declared(draft.tables.get(index), Arc::clone(&info));
+        if index == draft.tables.len() {
+            return Ok(draft.tables.push_mut(table));
+        }
+
+        let mut changes = draft.log.split_off(id);
+        if !info.declaration.dropped {
+            let (narrow, mut rows) = (&draft.tables[index].info.layout, [Vec::new(), Vec::new()]);
+            for entry in entries(changes.words()) {
+                for (row, wide) in [entry.old, entry.new].into_iter().zip(&mut rows) {
+                    if row.is_empty() { wide.clear() } else { info.layout.widen(narrow, row, wide) }
+                }
+                draft.log.push(Entry { old: &rows[0], new: &rows[1], ..entry }, NONE);
+            }
+        }
+        changes.undo(&mut draft.tables);
+        if info.declaration.dropped && draft.tables[index].store.len() > 0 {
+            table.count += 1;
+            draft.log.push(Entry::truncate(id, table.count), NONE);
+        }
+        undeclared.tables.push(std::mem::replace(&mut draft.tables[index], table));
+        Ok(&mut draft.tables[index])
+    }
+
+    /// Publishes the open block, which may have declarations. After a failure, roll it back.
+    pub(super) fn commit_declared(&mut self) -> Result<()> {
+        let Some(Undeclared { catalog: before, .. }) = &self.undeclared else {
+            return self.commit();
+        };
+        let before = before.encode();
+        self.draft.failure.clone().map_or(Ok(()), Err)?;
+        self.journal.reserve(self.draft.preamble.len())?;
+
+        let (lock, block) = (self.partition().directory().lock()?, self.position().block() + 1);
+        let mut declared = self.catalog.live().iter().filter(|table| table.block == block);
+        declared.try_for_each(|table| self.check_name_is_free(&table.declaration))?;
+        let stored = self.journal.claim().store_catalog(self.catalog.encode());
         drop(lock);
-        // The earliest time is raised to that of the previous block.
-        Ok(self.journal.append(i64::MIN, &payload)?)
+        // The new copy may be in place even if it could not be synced.
+        let published = stored.map_err(Error::from).and_then(|()| self.commit());
+        published.inspect_err(|_| _ = self.journal.claim().store_catalog(before))?;
+        self.undeclared = None;
+        Ok(())
+    }
+
+    pub(super) fn roll_back_declared(&mut self) {
+        self.draft.roll_back();
+        let Some(Undeclared { catalog, tables }) = self.undeclared.take() else { return };
+        for table in tables.into_iter().rev() {
+            let count = self.draft.tables[table.info.id as usize].count;
+            TableState { count, ..table }.take_place_in(&mut self.draft.tables);
+        }
+        self.draft.tables.truncate(catalog.tables.len());
+        self.catalog = catalog;
     }
 
     fn check_name_is_free(&self, wanted: &Declaration) -> Result<()> {
-        let own = self.journal.claim().partition();
+        let own = self.partition();
         for partition in own.directory().partitions()?.iter().filter(|p| p.name() != own.name()) {
-            match Catalog::load(partition, u64::MAX)?.find(&wanted.name) {
-                None => {}
-                Some(shard) if shard.is_sharded() && wanted.sharded => {
-                    shard.check_schema(&wanted.schema, wanted.kept)?;
-                }
-                Some(_) => {
+            let catalog = Catalog::load(partition, u64::MAX)?;
+            for other in catalog.tables.iter().filter(|table| table.name() == wanted.name) {
+                // A table comes back if its drop is lost.
+                let is_lasting =
+                    || Ok::<_, Error>(!own.config().archive || partition.durable()? >= other.block);
+                if other.declaration.dropped && is_lasting()? {
+                    continue;
+                } else if !(other.is_sharded() && wanted.sharded) {
                     let (table, owner) = (wanted.name.clone(), partition.name().to_string());
                     return Err(Error::TableOwned { table, owner });
                 }
+                other.check_schema(&wanted.schema, wanted.kept)?;
             }
         }
         Ok(())

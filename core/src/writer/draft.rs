@@ -1,5 +1,7 @@
 //! The writer's tables with the open block's changes in them. It turns typed rows and keys into words.
 
+use deltabus_journal::PartitionName;
+
 use super::change::{Change, Put, missing_key};
 use super::log::Log;
 use crate::row::{Exact, Shape};
@@ -11,10 +13,13 @@ use crate::{Decimal, Error, OrderRow, Result, RowType};
 pub(super) struct Draft {
     pub(super) tables: Vec<TableState>,
     pub(super) log: Log,
+    /// What the payload has before its deltas: needs, and then declarations.
+    pub(super) preamble: Vec<u64>,
     /// The first change that failed. It dooms the block even if the caller ignores it.
     pub(super) failure: Option<Error>,
     /// The tables whose listeners have had the open block's deltas.
     pub(super) sealed: Vec<u32>,
+    pub(super) partition: PartitionName,
     pub(super) partition_tag: u64,
     scratch: Vec<u64>,
 }
@@ -23,16 +28,22 @@ pub(super) struct Draft {
 #[track_caller]
 pub(super) fn table_of(tables: &mut [TableState], handle: Handle) -> &mut TableState {
     let table = tables.get_mut(handle.id as usize).filter(|table| table.info.tag == handle.tag);
-    table.expect("this handle is of a table in another partition")
+    table.expect("this handle is of a table that is dropped, or in another partition")
 }
 
 impl Draft {
-    pub(super) fn new(tables: Vec<TableState>, partition_tag: u64) -> Self {
+    pub(super) fn new(
+        tables: Vec<TableState>,
+        partition: PartitionName,
+        partition_tag: u64,
+    ) -> Self {
         Self {
             tables,
             log: Log::new(),
+            preamble: Vec::new(),
             failure: None,
             sealed: Vec::with_capacity(8),
+            partition,
             partition_tag,
             scratch: Vec::with_capacity(1 << 6),
         }
@@ -196,6 +207,7 @@ impl Draft {
     #[cold]
     pub(super) fn roll_back(&mut self) {
         self.log.undo(&mut self.tables);
+        self.preamble.clear();
         self.failure = None;
         self.sealed.clear();
     }

@@ -61,6 +61,18 @@ impl Log {
         self.changes.clear();
     }
 
+    /// Removes the changes to one table, and gives them as a log of their own.
+    pub(super) fn split_off(&mut self, table: u32) -> Self {
+        let (mut others, mut own) = (Self::new(), Self::new());
+        for (index, change) in self.changes.iter().enumerate() {
+            let entry = self.entry(index);
+            if entry.table == table { &mut own } else { &mut others }
+                .push(entry, change.was_behind);
+        }
+        *self = others;
+        own
+    }
+
     /// Takes every change back out of the tables, last first. Counts stay raised.
     #[cold]
     pub(super) fn undo(&mut self, tables: &mut [TableState]) {

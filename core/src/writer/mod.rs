@@ -13,8 +13,15 @@ mod pinned;
 mod prefetch;
 mod single;
 mod standby;
+mod transaction;
+
+use std::sync::Arc;
+
+use deltabus_journal::Partition;
 
 use self::coalesce::Coalescer;
+pub(crate) use self::declare::Relation;
+use self::declare::Undeclared;
 use self::draft::Draft;
 pub use self::inbox::{Inbox, SendError, Shards};
 use self::listeners::Listeners;
@@ -22,13 +29,14 @@ pub use self::open_block::{OpenBlock, Scope};
 pub use self::pinned::{PinnedOptions, PinnedWriter};
 pub use self::prefetch::Upcoming;
 pub use self::standby::Standby;
+pub use self::transaction::Transaction;
 use crate::catalog::Catalog;
 use crate::entry::entries;
 use crate::history::Housekeeper;
 use crate::history::snapshot::Image;
 use crate::rows::Source;
 use crate::storage::Prefetcher;
-use crate::{Error, Position, Result, RowType, Rows, Table, Timestamp};
+use crate::{Error, Position, Result, RowType, Rows, Table, TableInfo, Timestamp};
 
 /// Changes a partition's tables, and publishes each block of changes to the journal.
 ///
@@ -43,7 +51,9 @@ pub struct Writer {
     coalescer: Coalescer,
     listeners: Listeners,
     prefetcher: Prefetcher,
-    catalog: Catalog,
+    /// With the open block's declarations in it.
+    pub(crate) catalog: Catalog,
+    undeclared: Option<Undeclared>,
     /// The commit time to use instead of the host's clock.
     time: Option<Timestamp>,
     housekeeper: Option<Housekeeper>,
@@ -88,7 +98,7 @@ impl Writer {
 
     #[inline]
     fn commit(&mut self) -> Result<()> {
-        let Self { journal, draft, coalescer, listeners, time, .. } = self;
+        let Self { journal, draft, coalescer, listeners, time, undeclared, .. } = self;
         if let Some(failure) = &draft.failure {
             return Err(failure.clone());
         }
@@ -97,13 +107,19 @@ impl Writer {
             journal.reserve(coalescer.payload(&draft.log, &draft.tables).len())?;
             listeners.run(draft, coalescer)?;
         }
-        let payload = coalescer.payload(&draft.log, &draft.tables);
-        if !payload.is_empty() {
+        let mut payload = coalescer.payload(&draft.log, &draft.tables);
+        if !payload.is_empty() || undeclared.is_some() {
+            let deltas = payload;
+            if !draft.preamble.is_empty() {
+                draft.preamble.extend_from_slice(deltas);
+                payload = &draft.preamble;
+            }
             journal.append(time.unwrap_or_else(Timestamp::now).as_nanos(), payload)?;
-            entries(payload)
+            entries(deltas)
                 .for_each(|entry| draft.tables[entry.table as usize].published_count = entry.count);
         }
         draft.log.clear();
+        draft.preamble.clear();
         Ok(())
     }
 
@@ -112,6 +128,15 @@ impl Writer {
     #[track_caller]
     pub fn rows<R: RowType>(&self, table: Table<R>) -> Rows<'_, R> {
         Rows::find(&self.draft.tables, self.draft.partition_tag, table.0, Source::Live)
+    }
+
+    /// The partition's tables, event streams and table streams, in the order that they were declared.
+    pub fn tables(&self) -> &[Arc<TableInfo>] {
+        self.catalog.live()
+    }
+
+    pub(crate) fn partition(&self) -> &Partition {
+        self.journal.claim().partition()
     }
 
     /// Gives the following blocks this commit time instead of the host's, as when replaying history.
@@ -160,13 +185,17 @@ impl Writer {
     /// Makes every block durable and gives up the partition, leaving nothing in shared memory. Then
     /// it finishes any snapshot or pruning that is due, which dropping the writer does not wait for.
     pub fn close(self) -> Result<()> {
-        let (position, time, partition) =
-            (self.position(), self.time(), self.journal.claim().partition().clone());
+        self.finish().map(drop)
+    }
+
+    /// Closes the partition, and gives its tables as the journal has them.
+    fn finish(self) -> Result<Image> {
+        let (position, time, partition) = (self.position(), self.time(), self.partition().clone());
         self.journal.close()?;
         let mut tables = self.draft.tables;
         tables.iter_mut().for_each(|table| table.count = table.published_count);
         let image = Image { position, time, catalog: self.catalog, tables };
         self.housekeeper.into_iter().for_each(|housekeeper| housekeeper.finish(&partition, &image));
-        Ok(())
+        Ok(image)
     }
 }

@@ -8,7 +8,7 @@ use super::listeners::Listeners;
 use crate::catalog::Catalog;
 use crate::history::{Housekeeper, Understudy};
 use crate::progress::Watch;
-use crate::storage::Prefetcher;
+use crate::storage::{MAX_CELLS, Prefetcher};
 use crate::{JournalError, ReaderOptions, Replica, Result, WhenDiskFails, Writer, WriterOptions};
 
 impl Writer {
@@ -44,7 +44,7 @@ impl Writer {
         }
         let (catalog, mut tables) = replica.into_parts();
         for table in &mut tables {
-            table.published_count = table.count;
+            (table.published_count, table.limit) = (table.count, MAX_CELLS);
             table.store.thaw();
         }
         // The stored copy is ahead if a writer died before it could publish a declaration.
@@ -59,11 +59,12 @@ impl Writer {
         Ok(Self {
             housekeeper: housekeeper.transpose()?,
             journal: claim.begin(options)?,
-            draft: Draft::new(tables, catalog.partition_tag),
+            draft: Draft::new(tables, partition.name(), catalog.partition_tag),
             coalescer: Coalescer::new(),
             listeners: Listeners::default(),
             prefetcher: Prefetcher::default(),
             catalog,
+            undeclared: None,
             time: None,
         })
     }

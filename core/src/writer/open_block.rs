@@ -2,12 +2,14 @@
 
 use std::marker::PhantomData;
 
+use deltabus_journal::Need;
+
 use super::change::{Put, Sink};
 use super::draft::{Draft, table_of};
 use crate::entry::Entry;
 use crate::rows::Source;
 use crate::storage::{NONE, TableState};
-use crate::{Decimal, Error, EventStream, OrderRow, Result, Row, RowType, Rows, Table};
+use crate::{Decimal, Error, EventStream, OrderRow, Position, Result, Row, RowType, Rows, Table};
 
 /// Where an [`OpenBlock`] is used: `()` in a block's own closure, or the row type of the table
 /// whose listener has it.
@@ -215,6 +217,32 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     pub fn emit<R: RowType>(&mut self, stream: EventStream<R>, event: R::Input<'_>) -> Result<()> {
         let result = self.draft.emit::<R>(stream.0, event);
         self.remember(result)
+    }
+
+    /// Counts an attempt on the table that matched no row.
+    #[track_caller]
+    pub fn count_attempt<R: RowType>(&mut self, table: Table<R>) {
+        self.draft.table(table.0).count += 1;
+    }
+
+    /// Says that the block was made from another partition's blocks up to `position`. It is published
+    /// at once, but archived or shipped only after that position is, so it never outlives them.
+    #[inline]
+    pub fn depend_on(&mut self, position: Position) {
+        if position.partition() != self.draft.partition.as_str() {
+            self.draft.preamble.extend(Need::of(position).words());
+            self.draft.preamble.rotate_right(Need::WORDS);
+        }
+    }
+
+    /// Whether the handle is of a table that the partition has.
+    pub(crate) fn has<R>(&self, table: Table<R>) -> bool {
+        self.draft.tables.get(table.0.id as usize).is_some_and(|own| own.info.tag == table.0.tag)
+    }
+
+    /// Dooms the block.
+    pub(crate) fn fail(&mut self, error: Error) -> Error {
+        self.draft.fail(error)
     }
 
     #[inline(always)]

@@ -6,7 +6,8 @@ use deltabus_journal::Claim;
 use crate::history::Frames;
 use crate::progress::Watch;
 use crate::{
-    AppliedBlock, Error, JournalError, Replica, Result, Wait, Waiter, Writer, WriterOptions,
+    AppliedBlock, Error, JournalError, ReaderOptions, Replica, Result, Start, Wait, Waiter, Writer,
+    WriterOptions,
 };
 
 /// Looking at the writer's lock takes system calls, so it is done only this often.
@@ -89,6 +90,20 @@ impl Standby {
         while self.replica.poll(&mut each)? > 0 {}
         let claim = self.claim.expect("the partition has been claimed");
         Writer::succeed(claim, self.replica, options, &self.watch)
+    }
+}
+
+impl Writer {
+    /// Closes the partition as [`close`](Self::close) does, and goes on as a standby with the tables
+    /// that it has. So writers can take turns without loading them each time.
+    pub fn step_down(self) -> Result<Standby> {
+        let partition = self.partition().directory().partition(self.position().partition())?;
+        let mut image = self.finish()?;
+        image.tables.iter_mut().for_each(|table| table.is_whole = table.info.declaration.kept);
+        let options = ReaderOptions::default().name("standby");
+        let journal =
+            partition.reader(&options.journal.clone().start(Start::After(image.position)))?;
+        Standby::new(Replica::of(image, journal, &options), Watch::default())
     }
 }
 

@@ -97,7 +97,6 @@ fn a_schema_that_cannot_be_stored_is_refused() {
     for fields in [
         vec![],
         vec![text(), text()],
-        vec![text().key().nullable()],
         vec![Field::new("a", Type::Array(text().into())).key()],
         vec![Field::new("a", Type::Int(3))],
         vec![Field::new("a", Type::FixedArray(text().into(), u32::MAX))],

@@ -1,0 +1,111 @@
+use std::ops::Deref;
+
+use super::declare::Relation;
+use crate::{
+    Dynamic, EventStream, OpenBlock, Position, Result, Schema, StreamOptions, Table, TableOptions,
+    TableStream, Writer,
+};
+
+/// A writer whose block stays open from call to call, and may also create, change and drop tables.
+///
+/// It dereferences to the writer, which reads what the block has done so far. If any step fails, so
+/// does the commit. A handle of a table whose creation was rolled back must not be used.
+///
+/// ```
+/// use deltabus::{Bus, Field, Schema, TableOptions, Type};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+///
+/// let schema = Schema::new([Field::new("name", Type::Text).key()])?;
+/// let mut transaction = bus.writer("reference")?.begin();
+/// let desks = transaction.dynamic_table("desks", &schema, &TableOptions::default())?;
+/// transaction.block().insert(desks, &["rates".into()])?;
+/// assert_eq!(transaction.commit()?.block(), 1);
+/// transaction.end().close()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Transaction(Writer);
+
+impl Writer {
+    /// Opens a block that lasts until it is committed or rolled back.
+    pub fn begin(self) -> Transaction {
+        Transaction(self)
+    }
+
+    pub(crate) fn open_block(&mut self) -> OpenBlock<'_> {
+        OpenBlock::new(&mut self.draft)
+    }
+}
+
+impl Transaction {
+    /// The open block, to change rows in.
+    pub fn block(&mut self) -> OpenBlock<'_> {
+        self.0.open_block()
+    }
+
+    /// As [`Writer::dynamic_table`], in the open block.
+    pub fn dynamic_table(
+        &mut self,
+        name: &str,
+        schema: &Schema,
+        options: &TableOptions,
+    ) -> Result<Table<Dynamic>> {
+        self.step(|writer| writer.stage(name, schema, Relation::Table, options)).map(Table::new)
+    }
+
+    /// As [`Writer::dynamic_event_stream`], in the open block.
+    pub fn dynamic_event_stream(
+        &mut self,
+        name: &str,
+        schema: &Schema,
+        options: &TableOptions,
+    ) -> Result<EventStream<Dynamic>> {
+        self.step(|writer| writer.stage(name, schema, Relation::EventStream, options))
+            .map(EventStream::new)
+    }
+
+    /// As [`Writer::create_table_stream`], in the open block.
+    pub fn create_table_stream(
+        &mut self,
+        name: &str,
+        table: &str,
+        options: &StreamOptions,
+    ) -> Result<TableStream> {
+        self.step(|writer| writer.stage_table_stream(name, table, options))
+    }
+
+    /// As [`Writer::drop_table`], in the open block.
+    pub fn drop_table(&mut self, name: &str) -> Result<()> {
+        self.step(|writer| writer.stage_drop(name))
+    }
+
+    /// Publishes the open block and opens the next. If it fails, the block is rolled back.
+    pub fn commit(&mut self) -> Result<Position> {
+        self.0.commit_declared().inspect_err(|_| self.roll_back())?;
+        Ok(self.position())
+    }
+
+    /// Undoes the open block and opens the next.
+    pub fn roll_back(&mut self) {
+        self.0.roll_back_declared();
+    }
+
+    /// Undoes the open block and gives the writer back.
+    pub fn end(mut self) -> Writer {
+        self.roll_back();
+        self.0
+    }
+
+    fn step<T>(&mut self, step: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+        step(&mut self.0).map_err(|error| self.0.draft.fail(error))
+    }
+}
+
+impl Deref for Transaction {
+    type Target = Writer;
+
+    fn deref(&self) -> &Writer {
+        &self.0
+    }
+}
