@@ -86,6 +86,14 @@ pub enum Error {
     )]
     DiskUnavailable { partition: PartitionName, cause: String },
 
+    /// A block cannot be archived, because a position that it [needs](crate::Need) is not durable.
+    #[error(
+        "a block cannot be archived until {position} is durable, but {cause}; see to the writer \
+         and the disk of partition {}, and archiving goes on",
+        position.partition()
+    )]
+    SourceBehind { position: Position, cause: String },
+
     /// The archive no longer holds the block that is needed next.
     #[error("block {block} is no longer kept; the oldest position left after it is {oldest}")]
     Gone { block: u64, oldest: Position },

@@ -22,6 +22,8 @@ pub(crate) enum Role {
     Reader(usize),
     /// The same reader, for as long as the writer is to wait for it.
     Gating(usize),
+    /// Whoever archives a dead writer's ring without becoming the writer.
+    StandIn,
     /// These lie in the lock file of the whole bus.
     Duty(crate::Duty),
 }
@@ -84,6 +86,7 @@ impl Locks {
             Some(Role::Writer) => (0, 1),
             Some(Role::Reader(seat)) => (1 + seat as i64, 1),
             Some(Role::Gating(seat)) => (1_024 + seat as i64, 1),
+            Some(Role::StandIn) => (2_048, 1),
             Some(Role::Duty(duty)) => (duty as i64, 1),
             None => (0, 0),
         };

@@ -2,11 +2,15 @@
 //! anything and again when it ends.
 
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::Position;
 use crate::codec::{Decoder, Encoder};
+use crate::disk::DiskFile;
 use crate::document::Format;
 use crate::error::{Context, Result};
 use crate::folder::Folder;
@@ -146,6 +150,39 @@ impl Manifest {
     pub(crate) fn end_epoch(&mut self, block: u64, time_ns: i64) {
         self.epochs.last_mut().expect("an epoch is open").end = Some(block);
         self.time_ns = time_ns;
+    }
+}
+
+/// The manifest as it was last read. It grows with every epoch and a reader asks for it at every
+/// chunk, but it is never changed, only replaced, which one system call shows.
+#[derive(Debug, Default)]
+pub(crate) struct ManifestCache(Mutex<Option<Cached>>);
+
+#[derive(Debug)]
+struct Cached {
+    /// It is kept open so that no later one gets its inode.
+    file: DiskFile,
+    metadata: Metadata,
+    manifest: Arc<Manifest>,
+}
+
+impl ManifestCache {
+    pub(crate) fn read(&self, partition: &Folder) -> Result<Arc<Manifest>> {
+        let identity = |of: &Metadata| (of.dev(), of.ino(), of.len(), of.ctime(), of.ctime_nsec());
+        let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(Cached { file, metadata, manifest }) = &*cached
+            && file.path.metadata().is_ok_and(|now| identity(&now) == identity(metadata))
+        {
+            return Ok(Arc::clone(manifest));
+        }
+        *cached = None;
+        let Some(file) = DiskFile::open(partition.join(FILE))? else { return Ok(Arc::default()) };
+        let metadata = file.metadata()?;
+        let mut bytes = vec![0; metadata.len() as usize];
+        let len = file.read(0, &mut bytes)?;
+        let manifest = Arc::new(FORMAT.unseal(&file.path, &bytes[..len], Manifest::decode)?);
+        *cached = Some(Cached { file, metadata, manifest: Arc::clone(&manifest) });
+        Ok(manifest)
     }
 }
 

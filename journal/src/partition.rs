@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use crate::codec::{Decoder, Encoder};
 use crate::document::Format;
 use crate::error::{Context, Error, Result};
 use crate::folder::{FileLock, Folder};
-use crate::manifest::{self, Epoch, Manifest};
+use crate::manifest::{self, Epoch, Manifest, ManifestCache};
 use crate::ring::file::Ring;
 use crate::{Config, Directory, PartitionName, Position};
 
@@ -21,11 +22,13 @@ pub struct Partition {
     directory: Directory,
     name: PartitionName,
     folder: Folder,
+    manifest: Arc<ManifestCache>,
 }
 
 impl Partition {
     pub(crate) fn new(directory: Directory, name: PartitionName) -> Self {
-        Self { folder: directory.partitions_folder().child(name.as_str()), directory, name }
+        let folder = directory.partitions_folder().child(name.as_str());
+        Self { folder, directory, name, manifest: Arc::default() }
     }
 
     /// The partition's name.
@@ -79,6 +82,10 @@ impl Partition {
         self.folder.child("segments")
     }
 
+    pub(crate) fn hints_folder(&self) -> Folder {
+        self.folder.child("hints")
+    }
+
     /// The same partition, for a writer. See [`Folder::anchored`].
     pub(crate) fn anchored(&self) -> Result<Self> {
         Ok(Self { folder: self.folder.anchored()?, ..self.clone() })
@@ -104,8 +111,8 @@ impl Partition {
         self.folder.create()
     }
 
-    pub(crate) fn manifest(&self) -> Result<Manifest> {
-        Manifest::read(&self.folder)
+    pub(crate) fn manifest(&self) -> Result<Arc<Manifest>> {
+        self.manifest.read(&self.folder)
     }
 
     /// Makes the ring of a new epoch.

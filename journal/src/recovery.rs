@@ -16,8 +16,10 @@
 //! In every case an unfinished block is dropped: the manifest ends the epoch before it. Damage
 //! further back is found by whoever reads that far, as the new writer does to restore its tables.
 //! `tests/journal/recovery.rs` has a test for each case.
+//!
+//! A block of the ring waits for its [needs](crate::Need), as it would have for the archiver. If it
+//! waits too long, recovery fails and the ring stays.
 
-use crate::WhenDiskFails;
 use crate::archive::appender::{Appender, Left};
 use crate::archive::bridge::{Understudy, bridge};
 use crate::archive::chunk::Mark;
@@ -26,12 +28,14 @@ use crate::archive::scanner::Scanner;
 use crate::archive::segment;
 use crate::error::Result;
 use crate::history::gaps;
+use crate::lock::{Locks, Role};
 use crate::manifest::{Epoch, Manifest};
 use crate::membership::Loss;
 use crate::partition::Partition;
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::file::Ring;
 use crate::status::published_in;
+use crate::{Wait, Waiter, WhenDiskFails};
 
 /// The caller holds the writer's lock.
 pub(crate) fn end_abandoned_epoch(
@@ -72,8 +76,53 @@ pub(crate) fn finish_archive(
     ring: Option<&Ring>,
     standby: Option<&dyn Understudy>,
 ) -> Result<Mark> {
+    let mut appender = resume_archive(partition, epoch, time_ns, ring)?;
+    let mut waiter = Waiter::new(Wait::Sleep);
+    while let Some(ring) = ring {
+        match appender.append(ring)? {
+            left @ (Left::More | Left::Held) => waiter.after((left == Left::More).into()),
+            Left::Gap if standby.is_some() => bridge(partition, &mut appender, ring, standby)?,
+            Left::Gap | Left::Nothing => break,
+        }
+    }
+    appender.close_segment()?;
+    // An archiver that died before it could record a gap has left the snapshot of its end.
+    let end = appender.progress().mark;
+    partition.remove_snapshots_after(end.block)?;
+    Ok(end)
+}
+
+/// Stands in for the archiver of `epoch` if its writer is dead, and leaves the epoch open. It tells
+/// whether all that there is of the epoch is durable now.
+///
+/// It waits for nothing but the disk, because a claim waits for it.
+pub(crate) fn archive_abandoned_ring(partition: &Partition, epoch: Epoch) -> Result<bool> {
+    let locks = Locks::open(partition.folder())?;
+    if !locks.try_take(Role::StandIn)? || locks.is_held(Role::Writer)? {
+        return Ok(false);
+    }
+    let manifest = partition.manifest()?;
+    if manifest.open_epoch() != Some(epoch) {
+        return Ok(false);
+    }
+    let ring = partition.open_ring(&manifest)?;
+    let mut appender = resume_archive(partition, epoch, manifest.time_ns, ring.as_ref())?;
+    let mut left = Left::More;
+    while let Some(ring) = ring.as_ref().filter(|_| left == Left::More) {
+        left = appender.append(ring)?;
+    }
+    appender.sync().map(|()| left != Left::Held)
+}
+
+/// Mends the end of an epoch's archive, and gives what appends to it.
+fn resume_archive(
+    partition: &Partition,
+    epoch: Epoch,
+    time_ns: i64,
+    ring: Option<&Ring>,
+) -> Result<Appender> {
     let synced = durable::read(partition.folder(), &epoch)?;
-    let mut scanner = Scanner::new(partition.segments_folder(), epoch);
+    let mut scanner = Scanner::new(partition, epoch);
     let progress = scanner.scan_to_end(synced)?;
     let (line, block) =
         progress.map_or((0, epoch.base), |progress| (progress.line, progress.mark.block));
@@ -120,16 +169,5 @@ pub(crate) fn finish_archive(
     if let Some(gap) = gap {
         appender.start_segment(gap.end)?;
     }
-    while let Some(ring) = ring {
-        match appender.append(ring)? {
-            Left::More => {}
-            Left::Gap if standby.is_some() => bridge(partition, &mut appender, ring, standby)?,
-            Left::Gap | Left::Nothing => break,
-        }
-    }
-    appender.close_segment()?;
-    // An archiver that died before it could record a gap has left the snapshot of its end.
-    let end = appender.progress().mark;
-    partition.remove_snapshots_after(end.block)?;
-    Ok(end)
+    Ok(appender)
 }

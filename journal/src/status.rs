@@ -144,7 +144,7 @@ impl Partition {
 
     /// The last block that readers could see without the ring.
     pub fn archived_block(&self) -> Result<u64> {
-        self.published(&self.manifest()?, None)
+        self.published(self.manifest()?.as_ref(), None)
     }
 
     /// The last block that is synced to disk.
@@ -180,7 +180,7 @@ impl Partition {
             (Some(epoch), Some(ring)) => Ok(published_in(ring, &epoch)),
             (Some(epoch), None) if self.config().archive => {
                 let durable = durable::read(self.folder(), &epoch)?;
-                let progress = Scanner::new(self.segments_folder(), epoch).scan_to_end(durable)?;
+                let progress = Scanner::new(self, epoch).scan_to_end(durable)?;
                 Ok(progress.map_or(epoch.base, |progress| progress.mark.block))
             }
             _ => Ok(manifest.settled()),

@@ -3,7 +3,10 @@
 
 use super::chunk::{Builder, Mark, Progress};
 use super::durable;
+use super::hints::Hints;
 use super::segment::Segment;
+use super::sources::Sources;
+use crate::Need;
 use crate::disk::DiskFile;
 use crate::error::Result;
 use crate::folder::Folder;
@@ -22,6 +25,8 @@ const MAX_UNSYNCED_BYTES: usize = 32 << 20;
 pub(crate) enum Left {
     More,
     Nothing,
+    /// A block whose need is not durable yet. All before it is synced.
+    Held,
     /// The next line has been overwritten, because the writer stopped waiting for the disk.
     Gap,
 }
@@ -44,6 +49,8 @@ pub(crate) struct Appender {
     changed: bool,
     builder: Builder,
     note: DiskFile,
+    hints: Hints,
+    sources: Sources,
 }
 
 impl Appender {
@@ -55,6 +62,7 @@ impl Appender {
         segment: Option<Segment>,
     ) -> Result<Self> {
         let start = Progress::at(Mark { line: 0, block: epoch.base, time_ns });
+        let base = segment.as_ref().map_or(epoch.base, |segment| segment.base);
         Ok(Self {
             folder: partition.segments_folder(),
             epoch,
@@ -67,6 +75,8 @@ impl Appender {
             segment,
             builder: Builder::new(),
             note: partition.folder().open_file(durable::FILE)?,
+            hints: Hints::new(partition.hints_folder(), epoch.index, base),
+            sources: Sources::new(partition),
         })
     }
 
@@ -90,12 +100,17 @@ impl Appender {
         // The head is loaded first, so every line before it must show as written.
         let written = ring.head().load().line;
         let mut after = self.progress;
-        let step = self.builder.gather(ring, &mut after);
+        let step =
+            self.builder.gather(ring, &mut after, |need, line| self.sources.is_met(need, line));
         if after.line != self.progress.line {
             self.write_gathered(after)?;
             // The kernel has the lines now, so they survive this process.
             ring.gates()[ARCHIVER].hold(after.line);
         }
+        let step = match step {
+            Ok(step) => step,
+            Err(need) => return self.look_for(need, written),
+        };
         match step {
             Step::Whole | Step::Partial => Ok(Left::More),
             Step::Pending if after.line >= written => Ok(Left::Nothing),
@@ -105,6 +120,17 @@ impl Appender {
             }
             Step::Pending | Step::Malformed => Err(ring.damaged(after.line, "malformed stamp")),
         }
+    }
+
+    /// Finds out whether the next block can stop waiting for `need`.
+    fn look_for(&mut self, need: Need, written: u64) -> Result<Left> {
+        let line = self.progress.line;
+        if self.sources.glance(need, line)? {
+            return Ok(Left::More);
+        }
+        // The source may in turn be waiting for the blocks before this one.
+        self.sync()?;
+        Ok(if self.sources.probe(need, line, written)? { Left::More } else { Left::Held })
     }
 
     fn write_gathered(&mut self, after: Progress) -> Result<()> {
@@ -120,6 +146,7 @@ impl Appender {
         self.changed = true;
         segment.file.write(segment.offset, chunk).inspect_err(|_| self.in_doubt = true)?;
         self.unsynced.extend_from_slice(chunk);
+        self.hints.count(segment.offset, after.mark != mark);
         segment.offset += chunk.len() as u64;
         (segment.progress, self.progress) = (after, after);
         Ok(())
@@ -130,6 +157,7 @@ impl Appender {
         // Synced first, so that only an epoch's last segment can have a torn tail.
         self.close_segment()?;
         self.segment = Some(Segment::create(&self.folder, &self.epoch, start)?);
+        self.hints.turn_to(self.epoch.index, start.block);
         (self.progress, self.changed) = (Progress::at(start), true);
         Ok(())
     }

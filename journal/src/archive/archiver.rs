@@ -10,12 +10,12 @@ use crossbeam_utils::CachePadded;
 
 use super::appender::{Appender, Left};
 use super::bridge::{Understudy, bridge};
-use crate::Partition;
 use crate::cores::{self, Background};
 use crate::error::{Error, Result};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::seat::ARCHIVER;
+use crate::{Partition, Wait, Waiter};
 
 /// The archiver rests between rounds, so that chunks are large and it stays off the lines that the
 /// writer is working on. The rest is short enough that the ring does not fill meanwhile.
@@ -30,6 +30,8 @@ struct Report {
     failing: CachePadded<AtomicBool>,
     failure: Mutex<Option<Error>>,
     durable: AtomicU64,
+    /// When the thread last found a block held by its source, in nanoseconds after it was started.
+    held_at_ns: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -38,6 +40,7 @@ pub(crate) struct Archiver {
     hurry: SyncSender<()>,
     thread: JoinHandle<Result<()>>,
     report: Arc<Report>,
+    started: Instant,
 }
 
 pub(crate) struct Work {
@@ -54,10 +57,11 @@ impl Archiver {
         let report =
             Arc::new(Report { durable: work.appender.durable().into(), ..Report::default() });
         let ((hurry, asked), shared) = (mpsc::sync_channel(1), Arc::clone(&report));
+        let started = Instant::now();
         let thread = cores::spawn_background("deltabus-archiver", cores, move |place| {
-            work.run(&asked, &shared, place)
+            work.run(&asked, &shared, started, place)
         })?;
-        Ok(Self { hurry, thread, report })
+        Ok(Self { hurry, thread, report, started })
     }
 
     #[inline]
@@ -78,11 +82,20 @@ impl Archiver {
         self.report.durable.load(Ordering::Acquire)
     }
 
+    /// How much of the time from `since` on counts against the disk. Waiting for a source does not:
+    /// the thread has its own limit for that.
+    pub(crate) fn stalled_for(&self, since: Instant) -> Duration {
+        // Relaxed, here and in the store: it stands for no other data.
+        let held_at = Duration::from_nanos(self.report.held_at_ns.load(Ordering::Relaxed));
+        since.max(self.started + held_at).elapsed()
+    }
+
     pub(crate) fn hurry(&self) {
         let _ = self.hurry.try_send(());
     }
 
-    /// Waits until all that is in the ring is durable, or one more attempt has failed.
+    /// Waits until all that is in the ring is durable, or one more attempt has failed, or a
+    /// source has taken too long.
     pub(crate) fn finish(self) -> Result<()> {
         drop(self.hurry);
         self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
@@ -90,7 +103,13 @@ impl Archiver {
 }
 
 impl Work {
-    fn run(&mut self, asked: &Receiver<()>, report: &Report, mut place: Background) -> Result<()> {
+    fn run(
+        &mut self,
+        asked: &Receiver<()>,
+        report: &Report,
+        started: Instant,
+        mut place: Background,
+    ) -> Result<()> {
         let (busy_lines, interval) =
             (self.ring.lines().len() as u64 / 8, self.partition.config().sync_interval);
         let (mut rest, mut synced_at, mut hurry) = (SHORTEST_REST, Instant::now(), false);
@@ -98,9 +117,14 @@ impl Work {
         loop {
             let began = Instant::now();
             let outcome = self.append().and_then(|left| {
+                if left == Left::Held {
+                    report.held_at_ns.store(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
+                    // A block that has waited for its source's sync does not wait for another.
+                    hurry = true;
+                }
                 if hurry && left == Left::Nothing || synced_at.elapsed() >= interval {
                     self.appender.sync()?;
-                    (synced_at, hurry) = (Instant::now(), false);
+                    (synced_at, hurry) = (Instant::now(), left == Left::Held);
                     place.settle();
                 }
                 Ok(left)
@@ -119,6 +143,8 @@ impl Work {
             }
             rest = match outcome {
                 Ok(Left::More) => continue,
+                // Partitions that need each other take turns, as fast as they look.
+                Ok(Left::Held) if self.appender.progress().line != resumed_at => SHORTEST_REST,
                 Ok(_) if self.appender.progress().line - resumed_at >= busy_lines => {
                     (rest / 4).max(SHORTEST_REST)
                 }
@@ -133,8 +159,13 @@ impl Work {
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
-        while self.append()? == Left::More {}
-        self.appender.close_segment()
+        let mut waiter = Waiter::new(Wait::Sleep);
+        loop {
+            match self.append()? {
+                left @ (Left::More | Left::Held) => waiter.after((left == Left::More).into()),
+                Left::Nothing | Left::Gap => return self.appender.close_segment(),
+            }
+        }
     }
 
     fn append(&mut self) -> Result<Left> {

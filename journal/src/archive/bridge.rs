@@ -2,6 +2,7 @@
 
 use super::appender::Appender;
 use super::chunk::Mark;
+use super::sources::wait_for_upstream;
 use crate::error::{Error, Result};
 use crate::history::gaps::{self, Gap};
 use crate::ring::control::Memory;
@@ -41,6 +42,7 @@ pub(crate) fn bridge(
     let (end, frames) =
         end.zip(frames).ok_or(Error::Invalid("no replica can bridge the gap yet".into()))?;
     frames.iter().try_for_each(|frame| snapshot.write(frame))?;
+    wait_for_upstream(partition)?;
     snapshot.publish(appender.epoch(), end.block, end.time_ns)?;
     gaps::record(partition.folder(), Gap { first, end })?;
     appender.start_segment(end)?;

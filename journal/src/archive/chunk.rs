@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 
 use super::packing;
+use crate::Need;
 use crate::codec::{Decoder, Encoder};
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
@@ -105,6 +106,11 @@ fn fragment_header(words: usize, ends_record: bool) -> u64 {
     (words as u64) << 1 | u64::from(ends_record)
 }
 
+/// Whether the start of a payload ends among its needs.
+fn may_have_more_needs(start: &[u64]) -> bool {
+    start.iter().step_by(Need::WORDS).all(|&word| word == Need::MARK)
+}
+
 /// Gathers lines into chunks.
 #[derive(Debug)]
 pub(crate) struct Builder {
@@ -124,8 +130,14 @@ impl Builder {
     }
 
     /// Takes the lines that follow `progress` and moves it past them. It gives the step that ended
-    /// the chunk: `Whole` or `Partial` if the chunk is full.
-    pub(crate) fn gather(&mut self, ring: &impl Memory, progress: &mut Progress) -> Step {
+    /// the chunk: `Whole` or `Partial` if the chunk is full. Or it ends before a block, and gives a
+    /// need of that block which is not met. `is_met` also gets the block's first line.
+    pub(crate) fn gather(
+        &mut self,
+        ring: &impl Memory,
+        progress: &mut Progress,
+        is_met: impl Fn(Need, u64) -> bool,
+    ) -> Result<Step, Need> {
         let mut cursor = Cursor { line: progress.line, inside: progress.is_inside_block() };
         self.words.clear();
         self.fragments = 0;
@@ -139,7 +151,20 @@ impl Builder {
             let words = self.words.len() - header - 1;
             if words == 0 {
                 self.words.pop();
-                return step;
+                return Ok(step);
+            }
+            if !continued && self.words.get(header + 2) == Some(&Need::MARK) {
+                let payload = &self.words[header + 2..];
+                let unmet = Need::all_in(payload).find(|&need| !is_met(need, progress.line));
+                // Only a block's first fragment is looked at, so that must have all of its needs.
+                let is_early = step != Step::Whole
+                    && step != Step::Partial
+                    && words < ring.lines().len() * LINE_WORDS
+                    && may_have_more_needs(payload);
+                if unmet.is_some() || is_early {
+                    self.words.truncate(header);
+                    return unmet.map_or(Ok(step), Err);
+                }
             }
             self.words[header] = fragment_header(words, step == Step::Whole);
             (progress.line, self.fragments) = (cursor.line, self.fragments + 1);
@@ -151,7 +176,7 @@ impl Builder {
                 progress.mark = Mark { line: cursor.line, block, time_ns };
             }
             if step != Step::Whole || self.words.len() >= TARGET_WORDS {
-                return step;
+                return Ok(step);
             }
         }
     }

@@ -9,6 +9,8 @@ pub(crate) mod archiver;
 pub(crate) mod bridge;
 pub(crate) mod chunk;
 pub(crate) mod durable;
+pub(crate) mod hints;
 mod packing;
 pub(crate) mod scanner;
 pub(crate) mod segment;
+pub(crate) mod sources;

@@ -2,7 +2,9 @@
 
 use super::chunk::{Body, Header, Mark, Progress};
 use super::durable::Synced;
+use super::hints;
 use super::segment::{self, Next, Segment};
+use crate::Partition;
 use crate::error::{Error, Result};
 use crate::folder::Folder;
 use crate::manifest::Epoch;
@@ -11,6 +13,7 @@ use crate::ring::consumer::{Cursor, Step};
 #[derive(Debug)]
 pub(crate) struct Scanner {
     folder: Folder,
+    hints: Folder,
     epoch: Epoch,
     segment: Option<Segment>,
     stored: Vec<u8>,
@@ -18,12 +21,13 @@ pub(crate) struct Scanner {
 }
 
 impl Scanner {
-    pub(crate) fn new(segments: Folder, epoch: Epoch) -> Self {
-        Self { folder: segments, epoch, segment: None, stored: Vec::new(), body: Body::default() }
+    pub(crate) fn new(partition: &Partition, epoch: Epoch) -> Self {
+        let (folder, hints) = (partition.segments_folder(), partition.hints_folder());
+        Self { folder, hints, epoch, segment: None, stored: Vec::new(), body: Body::default() }
     }
 
     /// Skips to the segment that holds the block after `block`, unless it is there already.
-    pub(crate) fn jump(&mut self, block: u64) -> Result<()> {
+    fn jump(&mut self, block: u64) -> Result<()> {
         let base = segment::find(&self.folder, &self.epoch, block)?;
         if let Some(base) = base.filter(|&base| self.segment.as_ref().is_none_or(|s| s.base < base))
         {
@@ -33,36 +37,67 @@ impl Scanner {
         Ok(())
     }
 
+    /// Skips most of the chunks before the end of `block`.
+    pub(crate) fn approach(&mut self, block: u64) -> Result<()> {
+        self.jump(block)?;
+        if let Some(segment) = &mut self.segment {
+            hints::skip(&self.hints, self.epoch.index, segment, |mark| mark.block <= block);
+        }
+        Ok(())
+    }
+
+    /// Gives the last mark at or before the end of `block`, and readies to read from there.
+    pub(crate) fn seek_block(&mut self, block: u64) -> Result<Mark> {
+        let is_early = |mark: &Mark| mark.block <= block;
+        // Most epochs have one segment, and listing the folder takes longer with every epoch. Whatever
+        // is wrong with the first segment is reported below, if the block is in it.
+        self.segment = Segment::open(&self.folder, &self.epoch, self.epoch.base).unwrap_or(None);
+        if let Ok((mark, is_followed)) = self.search(is_early)
+            && (is_followed || self.segment.is_some() && mark.block == block)
+        {
+            return Ok(mark);
+        }
+        self.segment = None;
+        self.seek(block, is_early)
+    }
+
     /// Gives the last mark that `is_early` in the segment that holds the block after `block`, and
     /// readies to read from there.
     pub(crate) fn seek(&mut self, block: u64, is_early: impl Fn(&Mark) -> bool) -> Result<Mark> {
         self.jump(block)?;
-        let mut mark = Mark { block: self.epoch.base, ..Mark::default() };
-        if let Some(segment) = &mut self.segment {
-            // Marks lie inside chunks, so remember where the chunk with the best one starts.
-            let mut place = (segment.offset, segment.progress);
-            loop {
-                let header = match segment.peek()? {
-                    Next::Chunk(header) if is_early(&header.after.mark) => header,
-                    // Damage to blocks that are not wanted need not stand in the way.
-                    Next::Unsound => match segment.pass_damage(&is_early)? {
-                        Some(header) => {
-                            place = (segment.offset, segment.progress);
-                            header
-                        }
-                        None => break,
-                    },
-                    _ => break,
-                };
-                if header.after.mark != segment.progress.mark {
-                    place = (segment.offset, segment.progress);
-                }
-                segment.pass(&header);
+        self.search(is_early).map(|(mark, _)| mark)
+    }
+
+    /// The same in the segment at hand. It also tells whether that has a later mark.
+    fn search(&mut self, is_early: impl Fn(&Mark) -> bool) -> Result<(Mark, bool)> {
+        let Some(segment) = &mut self.segment else {
+            return Ok((Mark { block: self.epoch.base, ..Mark::default() }, false));
+        };
+        hints::skip(&self.hints, self.epoch.index, segment, &is_early);
+        // Marks lie inside chunks, so remember where the chunk with the best one starts.
+        let mut place = (segment.offset, segment.progress);
+        let is_followed = loop {
+            let header = match segment.peek()? {
+                Next::Chunk(header) if is_early(&header.after.mark) => header,
+                Next::Chunk(_) => break true,
+                // Damage to blocks that are not wanted need not stand in the way.
+                Next::Unsound => match segment.pass_damage(&is_early)? {
+                    Some(header) => {
+                        place = (segment.offset, segment.progress);
+                        header
+                    }
+                    None => break false,
+                },
+                Next::End => break false,
+            };
+            if header.after.mark != segment.progress.mark {
+                place = (segment.offset, segment.progress);
             }
-            mark = segment.progress.mark;
-            (segment.offset, segment.progress) = place;
-        }
-        Ok(mark)
+            segment.pass(&header);
+        };
+        let mark = segment.progress.mark;
+        (segment.offset, segment.progress) = place;
+        Ok((mark, is_followed))
     }
 
     /// Reads on from `cursor` in the chunk at hand. It gives `None` when that is used up.

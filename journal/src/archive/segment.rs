@@ -36,7 +36,11 @@ pub(crate) enum Next {
 }
 
 pub(crate) fn name(epoch: u64, base: u64) -> String {
-    format!("{epoch:010}-{:020}{SUFFIX}", base + 1)
+    stem(epoch, base) + SUFFIX
+}
+
+pub(super) fn stem(epoch: u64, base: u64) -> String {
+    format!("{epoch:010}-{:020}", base + 1)
 }
 
 /// The epoch number and the base of every segment, in order.
@@ -111,11 +115,9 @@ impl Segment {
         while let len @ chunk::HEADER_BYTES.. = self.file.read(offset, &mut window)? {
             for bytes in window[..len].windows(chunk::HEADER_BYTES) {
                 let header: Header = bytemuck::pod_read_unaligned(bytes);
-                let mut before = header.after;
-                before.line = header.first_line;
-                let is_later =
-                    (self.progress.line + 1..header.after.mark.line).contains(&before.line);
-                if is_later && header.follows(&before, self.key) {
+                if header.first_line > self.progress.line
+                    && let Some(before) = self.entrance(&header)
+                {
                     if !is_early(&before.mark) {
                         return Ok(None);
                     }
@@ -126,6 +128,20 @@ impl Segment {
             }
         }
         Ok(None)
+    }
+
+    /// The progress with which to start reading at `offset`, if a chunk lies there that has a sound
+    /// header and the end of a block. Its mark is the last such end.
+    pub(crate) fn entrance_at(&self, offset: u64) -> Option<Progress> {
+        let mut header = Header::zeroed();
+        let len = self.file.read(offset, bytes_of_mut(&mut header)).ok()?;
+        self.entrance(&header).filter(|_| len == chunk::HEADER_BYTES)
+    }
+
+    fn entrance(&self, header: &Header) -> Option<Progress> {
+        let mut before = header.after;
+        before.line = header.first_line;
+        (before.line < before.mark.line && header.follows(&before, self.key)).then_some(before)
     }
 
     /// Reads the chunk of `header` into `body`, without moving. It tells whether that is sound.

@@ -5,8 +5,10 @@ pub(crate) mod gaps;
 pub(crate) mod named;
 mod repair;
 mod replicated;
+mod rewinds;
 mod segments;
 mod snapshot;
+mod sources;
 
 pub use repair::Repair;
 pub use segments::SegmentInfo;

@@ -7,6 +7,7 @@ use super::{named, snapshot};
 use crate::archive::{durable, segment};
 use crate::error::{Error, Result};
 use crate::folder::Folder;
+use crate::manifest::Manifest;
 use crate::membership::Loss;
 use crate::{Partition, recovery};
 
@@ -60,7 +61,7 @@ impl Partition {
         }
 
         self.directory().note_loss(Loss::Durable)?;
-        let mut manifest = self.manifest()?;
+        let mut manifest = Manifest::read(self.folder())?;
         gaps::change(self.folder(), |gaps| {
             gaps.extend(repair.gaps.iter().map(|&(first, last)| Gap::of(first, last)));
         })?;
@@ -93,7 +94,8 @@ impl Partition {
                 .into_iter()
                 .filter(|&(_, base)| base >= block)
             {
-                set_aside(&self.segments_folder(), &segment::name(epoch, base))?;
+                self.segments_folder().copy_file(&segment::name(epoch, base), &kept)?;
+                self.remove_segment(epoch, base)?;
             }
         }
         for snapshot in self.snapshots()? {

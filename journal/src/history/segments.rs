@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use super::gaps::{self, Gap};
 use super::snapshot;
+use crate::archive::hints;
 use crate::archive::scanner::Scanner;
 use crate::archive::segment::{self, Segment};
 use crate::error::{Error, Result};
@@ -74,7 +75,7 @@ impl Partition {
                 let epoch = manifest.epochs[epoch as usize - 1];
                 let is_before =
                     |block, time| time <= time_ns && epoch.end.is_none_or(|end| block <= end);
-                let mark = Scanner::new(folder.clone(), epoch)
+                let mark = Scanner::new(self, epoch)
                     .seek(base, |mark| is_before(mark.block, mark.time_ns))?;
                 Start::After(self.position(epoch.name.number, mark.block))
             }
@@ -120,7 +121,7 @@ impl Partition {
             gaps::record(self.folder(), Gap::of(1, last))?;
         }
         for segment in &doomed {
-            self.segments_folder().remove_file(&segment::name(segment.epoch, segment.base))?;
+            self.remove_segment(segment.epoch, segment.base)?;
         }
         for snapshot in &old {
             self.folder().child(snapshot::FOLDER).remove_file(&snapshot::name(snapshot.block))?;
@@ -131,6 +132,12 @@ impl Partition {
             .map(|segment| segment.bytes)
             .chain(old.iter().map(|snapshot| snapshot.bytes))
             .sum())
+    }
+
+    /// Removes a segment, and first its hints, so that a crash leaves none behind.
+    pub(crate) fn remove_segment(&self, epoch: u64, base: u64) -> Result<()> {
+        self.hints_folder().remove_file(&hints::name(epoch, base))?;
+        self.segments_folder().remove_file(&segment::name(epoch, base))
     }
 
     /// Fails if a named reader has yet to read `block`.

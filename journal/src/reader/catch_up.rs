@@ -136,7 +136,7 @@ impl Reader {
         let Some(archive) = &mut self.archive else { return self.lapped(epoch, self.block) };
         archive.check_place(self.cursor, self.block)?;
         if jump {
-            archive.jump(self.block)?;
+            archive.approach(self.block)?;
         }
         // Only the last segment can have a torn tail, whatever the note says. It too is found first.
         let may_end = !durable && self.ring.is_none();
@@ -257,7 +257,7 @@ impl Reader {
             ring => ring?,
         };
         (self.epoch, self.block) = (Some(epoch), epoch.base);
-        let scanner = || Scanner::new(self.partition.segments_folder(), epoch);
+        let scanner = || Scanner::new(&self.partition, epoch);
         self.archive = self.partition.config().archive.then(scanner);
         self.on_ring = self.ring.is_some() && !self.thorough;
         let Some(ring) = &self.ring else { return Ok(()) };

@@ -143,7 +143,7 @@ impl Reader {
         if epoch.end == Some(block) {
             self.block = block;
         } else if let Some(archive) = &mut self.archive {
-            let mark = archive.seek(block, |mark| mark.block <= block)?;
+            let mark = archive.seek_block(block)?;
             // The slow path finds out where that line is, and moves the gate to it.
             (self.cursor.line, self.block, self.on_ring) = (mark.line, mark.block, false);
         } else if let Some(line) = self.find_in_ring(block - epoch.base) {

@@ -1,5 +1,7 @@
 //! Taking a partition, and beginning an epoch in it.
 
+use std::time::Instant;
+
 use super::room::Room;
 use super::{Writer, WriterOptions};
 use crate::archive::appender::Appender;
@@ -14,7 +16,7 @@ use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::producer::Producer;
 use crate::ring::seat::{GATING, UNDERSTUDY};
-use crate::{Directory, Partition, recovery};
+use crate::{Directory, Partition, Wait, Waiter, recovery};
 
 /// Each term numbers its epochs from a multiple of this. An old leader may have opened epochs that its
 /// successor never heard of, and no position may mean two blocks.
@@ -65,7 +67,7 @@ impl Partition {
 
         // Whoever makes the bus a follower stores that first, and then looks for writers.
         check_role()?;
-        let mut manifest = partition.manifest()?;
+        let mut manifest = Manifest::read(partition.folder())?;
         recovery::end_abandoned_epoch(&partition, &mut manifest, standby)?;
         partition.remove_rings(&manifest.ring_directory)?;
         partition.remove_rings(&partition.config().ring_directory)?;
@@ -86,6 +88,15 @@ impl Partition {
             return Err(Error::WriterExists { partition: self.name(), pid: locks.signature() });
         }
         locks.sign();
+        // A stand-in looks for a writer after taking its role, so none starts from here on.
+        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
+        while locks.is_held(Role::StandIn)? {
+            if started.elapsed() > self.config().stall_timeout {
+                let cause = "another process is stuck in archiving the last writer's ring".into();
+                return Err(Error::DiskUnavailable { partition: self.name(), cause });
+            }
+            waiter.pause();
+        }
         Ok(locks)
     }
 }

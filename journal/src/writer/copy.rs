@@ -5,6 +5,7 @@
 
 use super::Claim;
 use crate::archive::segment;
+use crate::archive::sources::wait_for_upstream;
 use crate::history::gaps::{self, Gap};
 use crate::membership::Loss;
 use crate::{EpochName, Error, Partition, ReaderOptions, Result, SnapshotWriter, Start};
@@ -12,8 +13,11 @@ use crate::{EpochName, Error, Partition, ReaderOptions, Result, SnapshotWriter, 
 impl Partition {
     /// Takes the partition for a follower, which no role of the bus forbids.
     pub fn claim_copy(&self) -> Result<Claim> {
-        let claim = self.claim_with(None, true)?;
+        let mut claim = self.claim_with(None, true)?;
         claim.partition.segments_folder().create()?;
+        if let Some(block) = self.directory().decided_rewind(&claim.manifest)? {
+            claim.rewind(block)?;
+        }
         claim.remove_leftovers().map(|()| claim)
     }
 
@@ -99,6 +103,7 @@ impl Claim {
         let Some(epoch) = manifest.epochs.last().filter(|_| manifest.settled() >= first) else {
             return Err(Error::Invalid("the snapshot has no block that is new".into()));
         };
+        wait_for_upstream(&self.partition)?;
         snapshot.publish(epoch, manifest.settled(), time_ns)?;
         gaps::record(self.partition.folder(), Gap::of(first, manifest.settled()))?;
         manifest.ring_directory.clone_from(&self.partition.config().ring_directory);
@@ -118,14 +123,13 @@ impl Claim {
                     .for_each(|gap| *gap = Gap::of(gap.first, last));
             })?;
         }
-        let folder = partition.segments_folder();
-        for (index, base) in segment::list(&folder)? {
+        for (index, base) in segment::list(&partition.segments_folder())? {
             if self
                 .manifest
                 .part(index)
                 .is_some_and(|epoch| epoch.rewound && epoch.end <= Some(base))
             {
-                folder.remove_file(&segment::name(index, base))?;
+                partition.remove_segment(index, base)?;
             }
         }
         Ok(())

@@ -158,7 +158,7 @@ impl Writer {
 
     /// Waits until `position` is durable, and has the archiver sync at once for it. It fails while
     /// the disk does, or once that has stalled; the block stays published, and may be waited for
-    /// again.
+    /// again. A block with [needs](crate::Need) first waits for its sources' own syncs.
     pub fn wait_durable(&self, position: Position) -> Result<()> {
         let Some(archiver) = &self.room.archiver else {
             return Err(Error::Invalid("nothing becomes durable on a memory-only bus".into()));
@@ -174,7 +174,7 @@ impl Writer {
         archiver.hurry();
         while archiver.durable() < position.block() {
             self.room.check_disk()?;
-            if started.elapsed() >= self.claim().partition.config().stall_timeout {
+            if archiver.stalled_for(started) >= self.claim().partition.config().stall_timeout {
                 return Err(self
                     .room
                     .disk_unavailable(format!("no sync has come in {:.1?}", started.elapsed())));
@@ -203,7 +203,7 @@ impl Writer {
             ring.remove();
         }
         folder.check_anchor()?;
-        archived.map_err(|cause| self.room.disk_unavailable(cause.to_string()))?;
+        archived.map_err(|cause| self.room.archiver_failed(cause))?;
         let Claim { partition, manifest, .. } = &mut self.room.claim;
         ring.end();
         manifest.end_epoch(block, self.time_ns);

@@ -46,7 +46,14 @@ impl Room {
     /// Fails while the archiver does.
     pub(super) fn check_disk(&self) -> Result<()> {
         let failure = self.archiver.as_ref().filter(|a| a.is_failing()).and_then(Archiver::failure);
-        failure.map_or(Ok(()), |cause| Err(self.disk_unavailable(cause.to_string())))
+        failure.map_or(Ok(()), |cause| Err(self.archiver_failed(cause)))
+    }
+
+    pub(super) fn archiver_failed(&self, cause: Error) -> Error {
+        match cause {
+            Error::SourceBehind { .. } => cause,
+            _ => self.disk_unavailable(cause.to_string()),
+        }
     }
 
     pub(super) fn disk_unavailable(&self, cause: String) -> Error {
@@ -101,6 +108,7 @@ impl Room {
             let (waited, gate) = (now - since, &ring.gates()[seat]);
             let Claim { partition, locks, .. } = &self.claim;
             if seat == ARCHIVER {
+                let waited = self.archiver.as_ref().map_or(waited, |a| a.stalled_for(since));
                 let mut health = self.check_disk();
                 if health.is_ok() && waited >= partition.config().stall_timeout {
                     ring.show_disk_failing(true);
