@@ -36,6 +36,17 @@ impl Copies {
             .try_for_each(|partition| self.find(partition.name().as_str()).map(drop))
     }
 
+    /// Ends each of these copies with the block beside it, all or none. Every copy keeps its place.
+    pub(super) fn rewind(&mut self, rewinds: impl Iterator<Item = (usize, u64)>) -> Result<()> {
+        let partitions: Vec<_> = self.open.iter().map(|copy| copy.partition().clone()).collect();
+        let rewinds: Vec<_> =
+            rewinds.map(|(copy, block)| (partitions[copy].clone(), block)).collect();
+        // All are closed, since an archiver remembers how far its sources were durable.
+        self.close()?;
+        self.directory.decide_rewinds(&rewinds)?;
+        partitions.iter().try_for_each(|partition| self.find(partition.name().as_str()).map(drop))
+    }
+
     pub(super) fn close(&mut self) -> Result<()> {
         let closed: Vec<_> = self.open.drain(..).map(PartitionCopy::close).collect();
         Ok(closed.into_iter().collect::<deltabus::Result<()>>()?)

@@ -25,6 +25,8 @@ pub(super) struct Session<'a> {
     own: Membership,
     welcome: Welcome,
     lanes: Vec<Lane>,
+    /// The copies that have been offered since the last progress, with the leader's histories.
+    offers: Vec<(usize, History)>,
     /// One serves all lanes, since a record's fragments come together.
     assembler: Assembler,
     /// What the leader had published at first, and what it has said last.
@@ -73,6 +75,7 @@ impl<'a> Session<'a> {
             own,
             welcome,
             lanes: Vec::new(),
+            offers: Vec::new(),
             assembler: Assembler::default(),
             goal: None,
             progress: Progress::default(),
@@ -125,7 +128,7 @@ impl<'a> Session<'a> {
         while !stop.is_set() {
             let (has_message, answer) = match link.receive()? {
                 Some(message) => (true, self.take(message)?),
-                None => (false, None),
+                None => (false, Vec::new()),
             };
             answer.iter().for_each(|answer| link.send(answer));
             if has_message && wait == Wait::Yield {
@@ -201,9 +204,9 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Acts on a message, and gives any answer.
+    /// Acts on a message, and gives any answers.
     #[inline]
-    fn take(&mut self, message: Message<'_>) -> Result<Option<Message<'static>>> {
+    fn take(&mut self, message: Message<'_>) -> Result<Vec<Message<'static>>> {
         let malformed = |cause: &str| nonsense(&self.context.address, cause);
         match message {
             Message::Data { kind, lane, number, fragments } if lane < self.lanes.len() => {
@@ -242,61 +245,91 @@ impl<'a> Session<'a> {
             Message::Epoch { lane, epoch } if lane < self.lanes.len() => {
                 self.copies.open[self.lanes[lane].copy].enter(epoch)?;
             }
-            Message::Install { lane, time_ns, history } if lane < self.lanes.len() => {
+            Message::Install { lane, time_ns, history, sources } if lane < self.lanes.len() => {
                 let (draft, contents, _) = self.lanes[lane]
                     .snapshot
                     .take()
                     .ok_or_else(|| malformed("a snapshot is empty"))?;
-                self.copies.open[self.lanes[lane].copy]
-                    .install(draft, &contents, &history, time_ns)?;
+                let copy = &mut self.copies.open[self.lanes[lane].copy];
+                sources.into_iter().try_for_each(|source| copy.partition().add_source(source))?;
+                copy.install(draft, &contents, &history, time_ns)?;
             }
-            Message::Offer { partition, history } if self.lanes.len() < MAX_LANES => {
+            Message::Offer { partition, history }
+                if self.lanes.len() + self.offers.len() < MAX_LANES =>
+            {
                 let copy = self.copies.find(&partition)?;
-                if self.lanes.iter().any(|lane| lane.copy == copy) {
+                if self.is_offered(copy) {
                     return Err(malformed("a partition is offered twice"));
                 }
-                let block = self.align(copy, &history)?;
-                self.lanes.push(Lane { copy, ..Lane::default() });
-                return Ok(Some(Message::Resume { lane: self.lanes.len() - 1, block }));
+                self.offers.push((copy, history));
             }
             Message::Progress(progress) => {
-                // All that the leader has was offered before this.
-                for copy in
-                    (0..self.copies.open.len()).filter(|_| self.goal.is_none()).collect::<Vec<_>>()
-                {
-                    if self.lanes.iter().all(|lane| lane.copy != copy) {
-                        self.align(copy, &History::new())?;
-                    }
-                }
+                let answers = self.answer_offers()?;
                 self.goal.get_or_insert_with(|| progress.clone());
                 self.progress = progress;
+                return Ok(answers);
             }
             _ => return Err(malformed("a message is out of turn")),
         }
-        Ok(None)
+        Ok(Vec::new())
     }
 
-    /// Drops the blocks that the leader's `history` lacks, and gives the last that is left.
-    fn align(&mut self, copy: usize, history: &History) -> Result<u64> {
-        let copy = &mut self.copies.open[copy];
-        let (name, last) = (copy.partition().name(), copy.published());
+    fn is_offered(&self, copy: usize) -> bool {
+        self.lanes.iter().any(|lane| lane.copy == copy)
+            || self.offers.iter().any(|offer| offer.0 == copy)
+    }
+
+    /// Drops the blocks that the leader lacks, and says where each new lane is to resume.
+    fn answer_offers(&mut self) -> Result<Vec<Message<'static>>> {
+        // All that the leader has was offered before the first progress.
+        let unoffered = (0..self.copies.open.len())
+            .filter(|&copy| self.goal.is_none() && !self.is_offered(copy))
+            .map(|copy| (copy, History::new()));
+        let unoffered: Vec<_> = unoffered.collect();
+        let offers = std::mem::take(&mut self.offers);
+        let mut rewinds = Vec::new();
+        for (copy, history) in offers.iter().chain(&unoffered) {
+            let (common, last) =
+                (self.common_block(*copy, history)?, self.copies.open[*copy].published());
+            rewinds.extend((common < last).then_some((*copy, common, last)));
+        }
+        if !rewinds.is_empty() {
+            self.copies.rewind(rewinds.iter().map(|&(copy, common, _)| (copy, common)))?;
+        }
+        for (copy, _, last) in rewinds {
+            let copy = &self.copies.open[copy];
+            let (name, kept) = (copy.partition().name(), copy.published());
+            self.context.options.tell(format!("warning: rewound {name} from block {last} to {kept}, since the leader's history parts from it"));
+        }
+        if !offers.is_empty() || !unoffered.is_empty() {
+            self.check_incarnation()?;
+        }
+        let resume = |(copy, _)| {
+            self.lanes.push(Lane { copy, ..Lane::default() });
+            Message::Resume {
+                lane: self.lanes.len() - 1,
+                block: self.copies.open[copy].published(),
+            }
+        };
+        Ok(offers.into_iter().map(resume).collect())
+    }
+
+    /// The last block of a copy that the leader's `history` has. It fails if a later one is replicated.
+    fn common_block(&self, copy: usize, history: &History) -> Result<u64> {
+        let copy = &self.copies.open[copy];
         let (common, replicated) = (
             common_block(&copy.partition().history()?, history),
-            copy.partition().replicated()?.min(last),
+            copy.partition().replicated()?.min(copy.published()),
         );
         if common < replicated {
             let cause = format!(
-                "it lacks blocks {} to {replicated} of {name}, which are replicated and here; promote this copy, or follow into a new directory",
-                common + 1
+                "it lacks blocks {} to {replicated} of {}, which are replicated and here; promote this copy, or follow into a new directory",
+                common + 1,
+                copy.partition().name()
             );
             return Err(Error::Refused { peer: self.context.address.clone(), cause });
         }
-        copy.rewind(common)?;
-        let kept = copy.published();
-        if kept < last {
-            self.context.options.tell(format!("warning: rewound {name} from block {last} to {kept}, since the leader's history parts from it"));
-        }
-        self.check_incarnation().map(|()| kept)
+        Ok(common)
     }
 }
 

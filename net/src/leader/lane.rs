@@ -7,6 +7,7 @@ use deltabus::JournalError;
 use deltabus_journal::{EpochName, Partition, Reader, ReaderOptions, SnapshotReader, Start};
 
 use super::Hub;
+use super::order::{self, Order, Sent};
 use crate::Result;
 use crate::wire::{Data, Message, Outbox, Packer};
 use crate::worker::lock;
@@ -31,13 +32,24 @@ pub(super) struct Lane {
 enum Source {
     /// The follower has not said where it is.
     Awaited,
-    /// With the count of frames that have been sent.
-    Snapshot(Box<SnapshotReader>, PathBuf, u64),
+    Snapshot(Box<Snapshot>),
     Blocks(Box<Blocks>),
+}
+
+struct Snapshot {
+    file: SnapshotReader,
+    path: PathBuf,
+    /// The count of frames that have been sent.
+    frames: u64,
+    /// What other lanes must have sent before it is installed.
+    goals: Vec<(u64, u64)>,
 }
 
 struct Blocks {
     reader: Reader,
+    order: Order,
+    /// Whether the reader's block has yet to be sent.
+    is_held: bool,
     /// The epoch that the follower was last told of.
     announced: Option<EpochName>,
     read_at: Instant,
@@ -52,6 +64,11 @@ impl Lane {
         Ok(Self { name, partition, number, offered, sent: 0, source: Source::Awaited })
     }
 
+    /// Its entry in [`Sent`].
+    pub(super) fn progress(&self) -> (u64, u64) {
+        (self.partition.name().need_hash(), self.sent)
+    }
+
     pub(super) fn can_resume(&self, block: u64) -> bool {
         matches!(self.source, Source::Awaited) && block <= self.offered
     }
@@ -59,8 +76,9 @@ impl Lane {
     /// A follower that is new, or needs blocks that are gone, gets the newest snapshot first.
     pub(super) fn resume(&mut self, hub: &Hub, block: u64) -> Result<()> {
         self.sent = block;
-        let needs_snapshot =
-            block == 0 || self.partition.gaps()?.iter().any(|&(_, last)| last > block);
+        // Partitions that need each other can only be kept in order block by block.
+        let needs_snapshot = block == 0 && !self.partition.depends_on(self.partition.name())?
+            || self.partition.gaps()?.iter().any(|&(_, last)| last > block);
         let (snapshots, unsound) = (self.partition.snapshots()?, lock(&hub.unsound).clone());
         let usable = snapshots
             .into_iter()
@@ -70,7 +88,10 @@ impl Lane {
             Some((self.partition.open_snapshot(&snapshot).ok()?, snapshot.path))
         });
         match opened.next() {
-            Some((file, path)) => self.source = Source::Snapshot(file.into(), path, 0),
+            Some((file, path)) => {
+                let goals = order::before_snapshot(&self.partition)?;
+                self.source = Source::Snapshot(Box::new(Snapshot { file, path, frames: 0, goals }));
+            }
             None => self.read_on()?,
         }
         Ok(())
@@ -88,6 +109,8 @@ impl Lane {
         );
         self.source = Source::Blocks(Box::new(Blocks {
             reader,
+            order: Order::new(&self.partition),
+            is_held: false,
             announced: None,
             read_at: now,
             probe_at: now,
@@ -97,15 +120,22 @@ impl Lane {
 
     /// Adds what is ready to `outbox`, and tells how many records that was.
     #[inline]
-    pub(super) fn fill(&mut self, hub: &Hub, now: Instant, outbox: &mut Outbox) -> Result<usize> {
+    pub(super) fn fill(
+        &mut self,
+        hub: &Hub,
+        sent: &Sent,
+        now: Instant,
+        outbox: &mut Outbox,
+    ) -> Result<usize> {
         match &mut self.source {
             Source::Awaited => Ok(0),
             Source::Blocks(blocks) => {
-                let count = blocks.fill(self.number, now, outbox)?;
+                let count = blocks.fill(self.number, sent, now, outbox)?;
                 self.sent += count as u64;
                 Ok(count)
             }
-            Source::Snapshot(file, path, frames) => {
+            Source::Snapshot(snapshot) => {
+                let Snapshot { file, path, frames, goals } = &mut **snapshot;
                 let ban = |error: &JournalError| {
                     lock(&hub.unsound).extend(
                         matches!(error, JournalError::Damaged { .. }).then(|| path.clone()),
@@ -118,10 +148,14 @@ impl Lane {
                     *frames += 1;
                     return Ok(1);
                 }
+                if !goals.iter().all(|&(hash, block)| sent.has(hash, block)) {
+                    return Ok(0);
+                }
                 let (block, mut history) = (file.position().block(), self.partition.history()?);
                 history.truncate(history.partition_point(|&(_, last)| last < block) + 1);
                 history.iter_mut().for_each(|(_, last)| *last = block.min(*last));
-                Message::Install { lane: self.number, time_ns: file.time_ns(), history }
+                let sources = self.partition.sources()?;
+                Message::Install { lane: self.number, time_ns: file.time_ns(), history, sources }
                     .write(outbox);
                 self.sent = block;
                 self.read_on().map(|()| 1)
@@ -132,12 +166,19 @@ impl Lane {
 
 impl Blocks {
     #[inline]
-    fn fill(&mut self, lane: usize, now: Instant, outbox: &mut Outbox) -> Result<usize> {
-        let Self { reader, announced, read_at, probe_at } = self;
+    fn fill(
+        &mut self,
+        lane: usize,
+        sent: &Sent,
+        now: Instant,
+        outbox: &mut Outbox,
+    ) -> Result<usize> {
+        let Self { reader, order, is_held, announced, read_at, probe_at } = self;
         if now < *read_at {
             return Ok(0);
         }
-        let (mut count, mut words, mut has_block) = (0, 0, reader.advance()?);
+        let (mut count, mut words, mut has_block) =
+            (0, 0, std::mem::take(is_held) || reader.advance()?);
         if !has_block && reader.is_dormant() {
             *read_at = now + DORMANT_INTERVAL;
         } else if !has_block && now >= *probe_at {
@@ -153,6 +194,11 @@ impl Blocks {
             let mut packer = Packer::new(outbox, Data::Blocks, lane, reader.block());
             while has_block && reader.epoch() == *announced {
                 let block = reader.current();
+                let allowed = order.allows(block.number, block.payload, sent, now);
+                if !allowed.inspect_err(|_| packer.finish())? {
+                    (*is_held, has_block) = (true, false);
+                    break;
+                }
                 packer.push(&[block.time_ns as u64], block.payload);
                 (count, words) = (count + 1, words + 2 + block.payload.len());
                 has_block =

@@ -4,6 +4,7 @@
 mod hub;
 mod lane;
 mod listener;
+mod order;
 mod session;
 mod term;
 

@@ -6,6 +6,7 @@ use deltabus::Waiter;
 
 use super::Hub;
 use super::lane::Lane;
+use super::order::Sent;
 use crate::link::{Link, nonsense};
 use crate::options::is_name;
 use crate::protocol::{Member, Stance};
@@ -30,6 +31,7 @@ struct Session<'a> {
     /// Its number with the quorum.
     connection: u64,
     lanes: Vec<Lane>,
+    sent: Sent,
     /// What the follower was last told, and when.
     told: Option<(Progress, Instant)>,
 }
@@ -50,9 +52,16 @@ pub(super) fn run(hub: &Hub, mut link: Link, stop: &Stop, admitted: impl FnOnce(
     hub.options.tell(format!("follower {name} has connected from {}", link.peer));
     link.inbox.trust();
     link.send(&Message::Welcome(welcome));
-    let outcome =
-        Session { hub, link, term: welcome.term, connection, lanes: Vec::new(), told: None }
-            .ship(stop);
+    let outcome = Session {
+        hub,
+        link,
+        term: welcome.term,
+        connection,
+        lanes: Vec::new(),
+        sent: Sent::default(),
+        told: None,
+    }
+    .ship(stop);
     hub.with_quorum(welcome.term, |quorum, _| quorum.disconnect(connection));
     hub.wake();
     outcome.inspect_err(|error| hub.options.tell(format!("follower {name} has gone: {error}")))
@@ -115,8 +124,9 @@ impl Session<'_> {
         while !stop.is_set() {
             let (mut work, now) = (0, Instant::now());
             if self.link.flush()? {
-                for lane in &mut self.lanes {
-                    work += lane.fill(self.hub, now, &mut self.link.outbox)?;
+                for (number, lane) in self.lanes.iter_mut().enumerate() {
+                    work += lane.fill(self.hub, &self.sent, now, &mut self.link.outbox)?;
+                    self.sent.0[number].1 = lane.sent;
                 }
                 if now >= news_at {
                     self.tell_news(now)?;
@@ -153,6 +163,7 @@ impl Session<'_> {
                 }
             }
         }
+        self.sent.0.extend(self.lanes[self.sent.0.len()..].iter().map(Lane::progress));
         let at = |lane: &Lane| {
             let [published, replicated] = [&published, &replicated]
                 .map(|blocks| blocks.get(&lane.name).copied().unwrap_or(0));

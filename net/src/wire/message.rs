@@ -1,8 +1,8 @@
 //! The body of a frame is a kind and its fields. A *lane* is a partition, numbered as it is offered.
 
 use bytemuck::cast_slice;
-use deltabus_journal::EpochName;
 use deltabus_journal::codec::{Decoder, Encoder};
+use deltabus_journal::{EpochName, PartitionName};
 
 use super::Outbox;
 
@@ -74,11 +74,13 @@ pub(crate) enum Message<'a> {
         lane: usize,
         epoch: EpochName,
     },
-    /// The snapshot is whole, and lies at the end of this history.
+    /// The snapshot is whole, and lies at the end of this history. Its blocks may have needed the
+    /// `sources`.
     Install {
         lane: usize,
         time_ns: i64,
         history: History,
+        sources: Vec<PartitionName>,
     },
     Progress(Progress),
     /// `number` is that of the first record that the fragments belong to.
@@ -128,8 +130,10 @@ impl<'a> Message<'a> {
             Self::Epoch { lane, epoch } => {
                 _ = out.number(5).number(*lane as u64).number(epoch.number).number(epoch.id);
             }
-            Self::Install { lane, time_ns, history } => {
+            Self::Install { lane, time_ns, history, sources } => {
                 encode_history(history, out.number(6).number(*lane as u64).number(*time_ns as u64));
+                out.number(sources.len() as u64);
+                sources.iter().for_each(|name| _ = out.bytes(name.as_str().as_bytes()));
             }
             Self::Progress(Progress { lanes, in_sync }) => {
                 out.number(7).number(lanes.len() as u64);
@@ -180,6 +184,7 @@ impl<'a> Message<'a> {
                 lane: input.number()?,
                 time_ns: input.number::<u64>()? as i64,
                 history: decode_history(input)?,
+                sources: input.list(|input| input.text()?.parse().ok())?,
             },
             7 => Self::Progress(Progress {
                 lanes: input.list(|input| Some((input.number()?, input.number()?)))?,
