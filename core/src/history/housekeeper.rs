@@ -139,10 +139,12 @@ fn grown(segments: &[SegmentInfo], block: u64, durable: u64) -> u64 {
     segments.iter().map(share).sum()
 }
 
-/// The longest that any table asks for. One that does not say has the bus's, which may be for ever.
+/// The longest that any table asks for. One that does not say has the bus's, which may be for ever,
+/// unless it is for bookkeeping.
 fn retention_age(config: &Config, catalog: &Catalog) -> Option<Duration> {
     let days = |days: u32| Duration::from_hours(24 * u64::from(days));
-    let tables = catalog.live().iter().filter(|table| !table.is_bookkeeping());
+    let tables = catalog.live().iter();
+    let tables = tables.filter(|table| !table.is_bookkeeping() || table.retention_days().is_some());
     let ages = tables.map(|table| table.retention_days().map(days).or(config.retention_age));
     ages.reduce(|a, b| Some(a?.max(b?))).unwrap_or(config.retention_age)
 }

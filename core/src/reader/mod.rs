@@ -303,8 +303,9 @@ impl Reader {
         self.selection.declare(&table);
         for (expected_id, expected) in &self.expected {
             match (id.cmp(expected_id), expected.name == table.name()) {
+                (Ordering::Less | Ordering::Greater, false) => {}
                 // An earlier table of the name is dropped before the expected one comes.
-                (Ordering::Less, _) | (Ordering::Greater, false) => {}
+                (Ordering::Less, true) if self.is_to_come(*expected_id, &expected.name)? => {}
                 (Ordering::Equal, true) => table.check_schema(&expected.schema, expected.kept)?,
                 _ => {
                     let name = &expected.name;
@@ -316,6 +317,12 @@ impl Reader {
             }
         }
         Ok(table)
+    }
+
+    /// Whether the partition's present history has a table of this id and name.
+    fn is_to_come(&self, id: u32, name: &str) -> Result<bool> {
+        let stored = Catalog::load(self.journal.partition(), u64::MAX)?;
+        Ok(stored.tables.get(id as usize).is_some_and(|table| table.name() == name))
     }
 
     #[cold]

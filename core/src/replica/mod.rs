@@ -128,7 +128,8 @@ impl Replica {
     }
 
     /// Applies the next block, if one is published, and gives what `look` made of it. That sees the
-    /// tables before the block's deltas, so it can tell which rows a truncate removes.
+    /// tables before the block's deltas, so it can tell which rows a truncate removes. The block's
+    /// declarations have taken effect, so a table that it drops is already gone.
     #[inline]
     pub fn preview_and_apply<T>(
         &mut self,

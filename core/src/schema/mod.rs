@@ -65,7 +65,9 @@ impl Schema {
     pub(crate) fn check_compatible(&self, stored: &Self) -> Result<(), String> {
         let (own, stored) = (self.fields(), stored.fields());
         if let Some((own, stored)) = own.iter().zip(stored).find(|(own, stored)| own != stored) {
-            return Err(format!("it has field `{own}` where the journal has `{stored}`"));
+            let (own, stored) = (own.to_string(), stored.to_string());
+            let hint = if own == stored { ", with other padding" } else { "" };
+            return Err(format!("it has field `{own}` where the journal has `{stored}`{hint}"));
         }
         let shared = own.len().min(stored.len());
         match own[shared..].iter().chain(&stored[shared..]).find(|field| field.key) {
@@ -98,6 +100,9 @@ fn check_field(field: &Field, depth: usize) -> Result<(), String> {
     }
     if field.key && (depth > 0 || !field.can_be_key()) {
         return Err("a key cannot be nested, or hold values of varying length".into());
+    }
+    if field.max_length.is_some() && !matches!(field.kind, Type::Text | Type::Binary) {
+        return Err(format!("only text and binary can be limited in length, not {}", field.kind));
     }
     let sound = match &field.kind {
         Type::Int(bytes) | Type::UInt(bytes) => matches!(bytes, 1 | 2 | 4 | 8),

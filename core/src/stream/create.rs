@@ -63,7 +63,7 @@ impl Writer {
         table: &str,
         options: &StreamOptions,
     ) -> Result<TableStream> {
-        self.declare_alone(|writer| writer.stage_table_stream(name, table, options))
+        self.bookkeeping_block(|writer| writer.stage_table_stream(name, table, options))
     }
 
     pub(crate) fn stage_table_stream(

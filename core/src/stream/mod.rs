@@ -6,7 +6,9 @@
 mod changes;
 mod create;
 mod netting;
+mod place;
 mod read;
+mod widener;
 
 use std::sync::Arc;
 
@@ -138,9 +140,10 @@ impl Writer {
         TableStream::find(name, self.partition(), &self.catalog, |table| self.rows(table))
     }
 
-    /// Moves a table stream's offset past `changes`, in a block of its own.
+    /// Moves a table stream's offset past `changes`, in a bookkeeping block of its own.
     pub fn consume(&mut self, changes: &Changes) -> Result<Position> {
-        Ok(self.block(|block| block.consume(changes))?.0)
+        self.bookkeeping_block(|writer| writer.open_block().consume(changes))?;
+        Ok(self.position())
     }
 }
 

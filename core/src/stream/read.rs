@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use super::netting::{Netting, Stamp};
+use super::place::Place;
+use super::widener::Widener;
 use super::{Changes, Offset, StreamMode, TableStream};
 use crate::entry::Kind;
 use crate::history::{Shard, shards};
-use crate::row::Layout;
 use crate::{
-    Error, JournalError, Position, Reader, ReaderOptions, Replica, Result, Start, TableInfo,
-    Timestamp,
+    Error, JournalError, Position, Reader, ReaderOptions, Result, Start, TableInfo, Timestamp,
 };
 
-/// How far a table stream is read.
+/// The most bytes of a reader's name. A stream's may have more.
+const READER_NAME_BYTES: usize = 64;
+
+/// How far a table stream is read. Initial rows count as changes of the block at the offset.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Until {
@@ -25,14 +28,6 @@ pub enum Until {
     Time(Timestamp),
     /// The blocks of one shard up to this position, and none of any other.
     Position(Position),
-}
-
-/// A shard, with where its reading starts.
-struct Place {
-    shard: Shard,
-    /// None if the shard came after the stream was last consumed.
-    stored: Option<Offset>,
-    from: Position,
 }
 
 impl TableStream {
@@ -51,28 +46,23 @@ impl TableStream {
             return Err(Error::Invalid(format!("table {table} is not in partition {partition}")));
         }
         let ends: Vec<_> = places.iter().map(|place| place.end(until)).collect::<Result<_>>()?;
-        // The ends are taken first, so that no block before them has more fields than these.
-        let latest = shards(&self.directory, self.tracks().0, Some(&self.catalog))?;
-        let is_read = |shard: &Shard| {
-            places.iter().any(|place| {
-                place.shard.table.tag == shard.table.tag && place.shard.table.id == shard.table.id
-            })
-        };
-        let latest: Vec<_> = latest.into_iter().filter(is_read).map(|shard| shard.table).collect();
-        if latest.len() < places.len() {
-            return Err(self.stale(format!("its table {} was dropped", self.tracks().0)));
-        }
-        let widest = latest.into_iter().max_by_key(|table| table.schema().fields().len());
-        let table = widest.expect("a stream that is not stale has a shard");
+        // The ends are taken first, so that no block before them has more fields than this.
+        let table = self.widest(&places)?;
         let (mut words, mut nets, mut moves) = (Vec::new(), Vec::new(), Vec::new());
         for (index, (place, end)) in places.iter().zip(ends).enumerate() {
             let mut netting = Netting::new(&table.layout, index as u32, &mut words);
-            let to = self.read_shard(place, end, &table.layout, &mut netting);
-            moves.push((
-                place.stored,
-                Offset::new(to.map_err(|e| self.explain(e))?, &place.shard.table, false),
-            ));
-            nets.append(&mut netting.finish());
+            let to = match end {
+                Some(end) => {
+                    let to = self.read_shard(place, end, &table, &mut netting);
+                    Offset::new(to.map_err(|error| self.explain(error))?, &place.shard.table, false)
+                }
+                None => Offset::new(place.from, &place.shard.table, place.shows_rows()),
+            };
+            moves.push((place.stored, to));
+            match nets.is_empty() {
+                true => nets = netting.finish(),
+                false => nets.append(&mut netting.finish()),
+            }
         }
         if moves.len() > 1 {
             nets.sort_by_key(|net| net.stamp.time);
@@ -103,6 +93,20 @@ impl TableStream {
         }
     }
 
+    /// The latest declaration with the most fields, among the shards of `places`.
+    fn widest(&self, places: &[Place]) -> Result<Arc<TableInfo>> {
+        let mut latest = shards(&self.directory, self.tracks().0, Some(&self.catalog))?;
+        latest.retain(|shard| places.iter().any(|place| place.is_in(shard)));
+        let is_whole = latest.len() == places.len();
+        let tables = latest.into_iter().map(|shard| shard.table);
+        let widest = tables.max_by_key(|table| table.schema().fields().len());
+        widest.filter(|_| is_whole).ok_or_else(|| self.dropped())
+    }
+
+    fn dropped(&self) -> Error {
+        self.stale(format!("its table {} was dropped", self.tracks().0))
+    }
+
     fn places(&self) -> Result<Vec<Place>> {
         let name = self.tracks().0;
         let shards = shards(&self.directory, name, Some(&self.catalog))?;
@@ -110,18 +114,24 @@ impl TableStream {
             offset.partition.as_str() == shard.partition.name().as_str()
                 && offset.table == shard.table.id
         };
-        if shards.is_empty()
-            || !self.offsets.iter().all(|offset| shards.iter().any(|shard| is_of(offset, shard)))
-        {
-            let fate = if shards.is_empty() { "dropped" } else { "replaced" };
-            return Err(self.stale(format!("its table {name} was {fate}")));
+        let is_lost = |offset: &&Offset| !shards.iter().any(|shard| is_of(offset, shard));
+        if shards.is_empty() {
+            return Err(self.dropped());
+        } else if let Some(Offset { partition, .. }) = self.offsets.iter().find(is_lost) {
+            let has_another = |shard: &Shard| shard.partition.name().as_str() == partition.as_str();
+            return Err(self.stale(match shards[0].table.is_sharded() {
+                true if !shards.iter().any(has_another) => {
+                    format!("its table {name} was dropped in partition {partition}")
+                }
+                _ => format!("its table {name} was replaced"),
+            }));
         }
         let place = |shard: Shard| {
             let stored = self.offsets.iter().find(|offset| is_of(offset, &shard)).copied();
             let Shard { partition, table } = &shard;
             let from = match stored {
                 Some(offset) => offset.position()?,
-                None => partition.position_of(table.since - 1)?,
+                None => partition.position_of(table.since.saturating_sub(1))?,
             };
             if !partition.has(from)? {
                 return Err(self.stale(format!(
@@ -139,45 +149,47 @@ impl TableStream {
         shards.into_iter().map(place).collect()
     }
 
-    /// Nets the blocks up to `end`, in the `wide` layout, and gives the position of the last.
+    /// Nets the blocks up to `end`, as rows of `widest`, and gives the position of the last.
     fn read_shard(
         &self,
         place: &Place,
         end: u64,
-        wide: &Layout,
+        widest: &TableInfo,
         netting: &mut Netting<'_>,
     ) -> Result<Position> {
         let Shard { partition, table } = &place.shard;
         let is_netted = self.tracks().1 == StreamMode::Standard && !table.is_event_stream();
         // Whether every row that was there at the offset has a net, as a truncate needs.
-        let mut knows_all_rows = place.stored.is_some_and(|offset| offset.initial != 0);
+        let mut knows_all_rows = place.shows_rows();
         if knows_all_rows {
-            place.rows_at_offset(wide, |row, stamp| netting.change(&[], row, stamp))?;
+            place.rows_at_offset(widest, |row, stamp| match is_netted {
+                true => netting.change(&[], row, stamp),
+                false => netting.append(&[], row, stamp),
+            })?;
         }
         if end <= place.from.block() {
             return Ok(place.from);
         }
-        let options =
-            ReaderOptions::default().name(self.info.name()).start(Start::After(place.from));
-        let (mut reader, mut spare) =
-            (Reader::attach(partition, &options)?, [Vec::new(), Vec::new()]);
-        while reader.position().block() < end
+        let name = self.info.name();
+        let options = ReaderOptions::default()
+            .name(&name[..name.floor_char_boundary(READER_NAME_BYTES)])
+            .start(Start::After(place.from));
+        let (mut reader, mut widener) = (Reader::attach(partition, &options)?, Widener::to(widest));
+        while reader.journal.block() < end
             && let Some(block) = reader.read()?
         {
-            let stamp = Stamp { block: block.position().block(), time: block.time() };
+            let stamp = Stamp { block: block.reader.journal.block(), time: block.time() };
             for (entry, info) in block.selected(|id| id == table.id) {
                 if info.declaration.dropped {
-                    return Err(self.stale(format!("its table {} was dropped", info.name())));
+                    return Err(self.dropped());
                 }
-                let [old, new] = &mut spare;
-                let (old, new) =
-                    (widened(entry.old, info, wide, old), widened(entry.new, info, wide, new));
+                let [old, new] = widener.widen(info, [entry.old, entry.new])?;
                 match entry.kind {
                     Kind::Insert if !is_netted => netting.append(old, new, stamp),
                     _ if !is_netted => {}
                     Kind::Truncate => {
                         if !std::mem::replace(&mut knows_all_rows, true) {
-                            place.rows_at_offset(wide, |row, stamp| netting.include(row, stamp))?;
+                            place.rows_at_offset(widest, |row, at| netting.include(row, at))?;
                         }
                         netting.truncate(stamp);
                     }
@@ -187,59 +199,4 @@ impl TableStream {
         }
         Ok(reader.position())
     }
-}
-
-impl Place {
-    fn end(&self, until: Until) -> Result<u64> {
-        let partition = &self.shard.partition;
-        Ok(match until {
-            Until::Durable => partition.durable()?,
-            Until::Published => partition.published_block()?,
-            Until::Time(time) => match partition.position_at(time.as_nanos()) {
-                Err(JournalError::Gone { .. }) => 0,
-                position => position?.block().min(partition.durable()?),
-            },
-            Until::Position(position) if position.partition() != self.from.partition() => 0,
-            Until::Position(position)
-                if partition.has(position)?
-                    && position.block() <= partition.published_block()? =>
-            {
-                position.block()
-            }
-            Until::Position(position) => {
-                let cause = "the partition has no such block".into();
-                return Err(JournalError::UnknownPosition { position, cause }.into());
-            }
-        })
-    }
-
-    /// Loads the shard as it was at the offset.
-    fn rows_at_offset(&self, wide: &Layout, mut each: impl FnMut(&[u64], Stamp)) -> Result<()> {
-        let Shard { partition, table } = &self.shard;
-        let options = ReaderOptions::default().tables([table.name()]).frugal();
-        let replica = Replica::restore(partition, &options, self.from.block())?;
-        let (stamp, mut spare) =
-            (Stamp { block: self.from.block(), time: replica.time() }, Vec::new());
-        if let Some(table) = replica.tables.get(table.id as usize) {
-            for row in table.store.rows_in_order(&table.info.layout) {
-                each(widened(row, &table.info, wide, &mut spare), stamp);
-            }
-        }
-        Ok(())
-    }
-}
-
-/// `row`, which is of `table`, with the fields that it lacks as zeros.
-#[inline]
-fn widened<'a>(
-    row: &'a [u64],
-    table: &TableInfo,
-    wide: &Layout,
-    spare: &'a mut Vec<u64>,
-) -> &'a [u64] {
-    if row.is_empty() || table.schema().fields().len() == wide.schema.fields().len() {
-        return row;
-    }
-    wide.widen(&table.layout, row, spare);
-    spare
 }

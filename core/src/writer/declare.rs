@@ -10,7 +10,7 @@ use super::Writer;
 use super::change::Sink;
 use crate::catalog::Catalog;
 use crate::declaration::Declaration;
-use crate::entry::{Entry, entries};
+use crate::entry::Entry;
 use crate::storage::{MAX_CELLS, NONE, TableState};
 use crate::table::Handle;
 use crate::{
@@ -89,7 +89,12 @@ impl Writer {
     /// Removes a table, an event stream or a table stream, and frees its name. Readers see a truncate
     /// if it had rows. Changing it through an old handle panics.
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
-        self.declare_alone(|writer| writer.stage_drop(name))
+        let stage = |writer: &mut Self| writer.stage_drop(name);
+        match self.catalog.find(name).is_some_and(|table| table.is_bookkeeping()) {
+            true => self.bookkeeping_block(stage),
+            // With the previous block's time, the rows would be gone as of times when they were there.
+            false => self.declaring_block(stage),
+        }
     }
 
     fn declare(
@@ -99,17 +104,22 @@ impl Writer {
         relation: Relation<'_>,
         options: &TableOptions,
     ) -> Result<Handle> {
-        self.declare_alone(|writer| writer.stage(name, schema, relation, options))
+        self.bookkeeping_block(|writer| writer.stage(name, schema, relation, options))
     }
 
-    /// Publishes what `stage` declares as a bookkeeping block, which repeats the previous time.
-    pub(crate) fn declare_alone<T>(
+    /// Publishes what `stage` does as a block that repeats the previous time.
+    pub(crate) fn bookkeeping_block<T>(
         &mut self,
         stage: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
         let time = self.time.replace(Timestamp::from_nanos(i64::MIN));
-        let outcome = stage(self).and_then(|value| self.commit_declared().map(|()| value));
+        let outcome = self.declaring_block(stage);
         self.time = time;
+        outcome
+    }
+
+    fn declaring_block<T>(&mut self, stage: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let outcome = stage(self).and_then(|value| self.commit_declared().map(|()| value));
         outcome.inspect_err(|_| self.roll_back_declared())
     }
 
@@ -206,16 +216,19 @@ impl Writer {
             return Ok(draft.tables.push_mut(table));
         }
 
-        let mut changes = draft.log.split_off(id);
-        if !info.declaration.dropped {
-            let (narrow, mut rows) = (&draft.tables[index].info.layout, [Vec::new(), Vec::new()]);
-            for entry in entries(changes.words()) {
-                for (row, wide) in [entry.old, entry.new].into_iter().zip(&mut rows) {
-                    if row.is_empty() { wide.clear() } else { info.layout.widen(narrow, row, wide) }
+        let (narrow, wide) = (&draft.tables[index].info.layout, &info.layout);
+        let mut changes = draft.log.split_off(id, |log, entry| {
+            let [old, new] = [entry.old, entry.new].map(|row| {
+                let mut widened = Vec::new();
+                if !row.is_empty() {
+                    wide.widen(narrow, row, &mut widened);
                 }
-                draft.log.push(Entry { old: &rows[0], new: &rows[1], ..entry }, NONE);
+                widened
+            });
+            if !info.declaration.dropped {
+                log.push(Entry { old: &old, new: &new, ..entry }, NONE);
             }
-        }
+        });
         changes.undo(&mut draft.tables);
         if info.declaration.dropped && draft.tables[index].store.len() > 0 {
             table.count += 1;
@@ -231,8 +244,10 @@ impl Writer {
             return self.commit();
         };
         let before = before.encode();
-        self.draft.failure.clone().map_or(Ok(()), Err)?;
-        self.journal.reserve(self.draft.preamble.len())?;
+        // Other processes act on the stored catalog, so all that can refuse the block comes first.
+        self.complete()?;
+        let deltas = self.coalescer.payload(&self.draft.log, &self.draft.tables).len();
+        self.journal.reserve(self.draft.preamble.len() + deltas)?;
 
         let (lock, block) = (self.partition().directory().lock()?, self.position().block() + 1);
         let mut declared = self.catalog.live().iter().filter(|table| table.block == block);
@@ -240,7 +255,7 @@ impl Writer {
         let stored = self.journal.claim().store_catalog(self.catalog.encode());
         drop(lock);
         // The new copy may be in place even if it could not be synced.
-        let published = stored.map_err(Error::from).and_then(|()| self.commit());
+        let published = stored.map_err(Error::from).and_then(|()| self.publish());
         published.inspect_err(|_| _ = self.journal.claim().store_catalog(before))?;
         self.undeclared = None;
         Ok(())
@@ -263,8 +278,11 @@ impl Writer {
             let catalog = Catalog::load(partition, u64::MAX)?;
             for other in catalog.tables.iter().filter(|table| table.name() == wanted.name) {
                 // A table comes back if its drop is lost.
-                let is_lasting =
-                    || Ok::<_, Error>(!own.config().archive || partition.durable()? >= other.block);
+                let is_lasting = || -> Result<bool> {
+                    Ok(!own.config().archive
+                        || partition.durable()? >= other.block
+                        || partition.wait_until_durable()? >= other.block)
+                };
                 if other.declaration.dropped && is_lasting()? {
                     continue;
                 } else if !(other.is_sharded() && wanted.sharded) {

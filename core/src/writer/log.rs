@@ -61,15 +61,24 @@ impl Log {
         self.changes.clear();
     }
 
-    /// Removes the changes to one table, and gives them as a log of their own.
-    pub(super) fn split_off(&mut self, table: u32) -> Self {
-        let (mut others, mut own) = (Self::new(), Self::new());
+    /// Removes the changes to one table, and gives them as a log of their own. `substitute` may put
+    /// another in the place of each.
+    pub(super) fn split_off(
+        &mut self,
+        table: u32,
+        mut substitute: impl FnMut(&mut Self, Entry<'_>),
+    ) -> Self {
+        let (mut kept, mut own) = (Self::new(), Self::new());
         for (index, change) in self.changes.iter().enumerate() {
             let entry = self.entry(index);
-            if entry.table == table { &mut own } else { &mut others }
-                .push(entry, change.was_behind);
+            if entry.table == table {
+                own.push(entry, change.was_behind);
+                substitute(&mut kept, entry);
+            } else {
+                kept.push(entry, change.was_behind);
+            }
         }
-        *self = others;
+        *self = kept;
         own
     }
 

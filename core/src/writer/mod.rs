@@ -98,7 +98,14 @@ impl Writer {
 
     #[inline]
     fn commit(&mut self) -> Result<()> {
-        let Self { journal, draft, coalescer, listeners, time, undeclared, .. } = self;
+        self.complete()?;
+        self.publish()
+    }
+
+    /// Lets the listeners add to the open block, unless it is doomed.
+    #[inline(always)]
+    fn complete(&mut self) -> Result<()> {
+        let Self { journal, draft, coalescer, listeners, .. } = self;
         if let Some(failure) = &draft.failure {
             return Err(failure.clone());
         }
@@ -107,6 +114,12 @@ impl Writer {
             journal.reserve(coalescer.payload(&draft.log, &draft.tables).len())?;
             listeners.run(draft, coalescer)?;
         }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn publish(&mut self) -> Result<()> {
+        let Self { journal, draft, coalescer, time, undeclared, .. } = self;
         let mut payload = coalescer.payload(&draft.log, &draft.tables);
         if !payload.is_empty() || undeclared.is_some() {
             let deltas = payload;
