@@ -163,3 +163,32 @@ fn a_block_of_256_mib_passes_a_small_ring_and_one_over_the_limit_is_undone() {
         .unwrap();
     assert!(seen.into_iter().eq(0..1 << 16));
 }
+
+#[test]
+fn a_block_starts_with_its_needs_unless_they_are_of_its_own_partition() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    let mut source = bus.bus.writer("q").unwrap();
+    source.table::<Holding>("source").unwrap();
+    let (own, other) = (writer.position(), source.position());
+    let mut write = |position, row: Option<Holding>| {
+        let written = writer.block(|block| {
+            row.into_iter().try_for_each(|row| block.insert(table, row))?;
+            block.depend_on(position);
+            Ok(())
+        });
+        written.unwrap().0.block()
+    };
+    assert_eq!(write(other, Some(holding(1, 1))), 2);
+    assert_eq!(write(other, None), 2, "needs alone are no block");
+    assert_eq!(write(own, Some(holding(2, 2))), 3);
+    writer.create_table_stream("s", "source", &crate::fixture::standard()).unwrap();
+
+    let needs = bus
+        .payloads()
+        .into_iter()
+        .map(|words| words.starts_with(&deltabus_journal::Need::of(other).words()));
+    assert!(needs.eq([false, true, false, true]));
+    assert_eq!(bus.replica().rows(table).len(), 2);
+    assert_eq!(bus.blocks(table).len(), 2);
+}

@@ -1,15 +1,9 @@
 //! A journal that is sound as bytes can still hold blocks that no writer of tables would publish.
 
-use deltabus::{Error, Field, Order, Schema, TableOptions, Type, Value};
-use deltabus_journal::{Directory, ReaderOptions, WriterOptions};
+use deltabus::{Error, Field, Order, Row, Schema, TableOptions, Type, Value};
+use deltabus_journal::{Directory, Need, WriterOptions};
 
-use crate::fixture::{Fixture, bid, holding};
-
-fn payloads(bus: &Fixture) -> Vec<Vec<u64>> {
-    let partition = Directory::open_existing(bus.bus.path()).unwrap().partition("p").unwrap();
-    let mut reader = partition.reader(&ReaderOptions::default()).unwrap();
-    std::iter::from_fn(|| Some(reader.read().unwrap()?.payload.to_vec())).collect()
-}
+use crate::fixture::{Fixture, Holding, bid, holding, standard};
 
 fn forge(payloads: &[Vec<u64>]) -> Fixture {
     let bus = Fixture::new();
@@ -26,7 +20,7 @@ fn a_repeated_or_missing_block_is_an_error_and_never_reaches_a_view() {
     writer.insert(table, holding(1, 1)).unwrap();
     writer.update(table, holding(1, 2)).unwrap();
     writer.block(|b| b.insert(table, holding(2, 1)).and(b.update(table, holding(1, 3)))).unwrap();
-    let sound = payloads(&bus);
+    let sound = bus.payloads();
 
     for order in [[0, 1, 1], [0, 1, 3]] {
         let forged = forge(&order.map(|i| sound[i].clone()));
@@ -57,7 +51,7 @@ fn altered_blocks_never_cause_a_panic() {
         writer.upsert(names, &["k".into(), Value::Array(vec!["v".into(); size as usize])]).unwrap();
     }
     writer.truncate(orders).unwrap();
-    let sound = payloads(&bus);
+    let sound = bus.payloads();
 
     let (mut random, mut refused) = (fastrand::Rng::with_seed(9), 0);
     for _ in 0..1_000 {
@@ -85,7 +79,7 @@ fn bytes_in_the_padding_of_a_row_never_become_a_field() {
     let table = writer.dynamic_table("t", &narrow, &options).unwrap();
     writer.insert(table, &[7.into()]).unwrap();
     writer.dynamic_table("t", &Schema::new(fields).unwrap(), &options).unwrap();
-    let mut altered = payloads(&bus);
+    let mut altered = bus.payloads();
     altered[1][1] |= u64::MAX << 16;
 
     let replica = forge(&altered).replica();
@@ -99,7 +93,7 @@ fn an_order_or_a_count_that_no_writer_can_have_written_is_an_error() {
     let mut writer = bus.writer();
     let orders = writer.table::<Order>("orders").unwrap();
     writer.insert(orders, bid(1, 1, 1)).unwrap();
-    let [declaration, insert] = &payloads(&bus)[..] else { panic!("there are two blocks") };
+    let [declaration, insert] = &bus.payloads()[..] else { panic!("there are two blocks") };
     let ten_tenths = 10 << 4 | 1;
 
     // The side, the price, the size and the priority; then the count, in a long header.
@@ -121,4 +115,51 @@ fn an_order_or_a_count_that_no_writer_can_have_written_is_an_error() {
     let mut order = bid(2, 1, 1);
     order.price = bytemuck::cast(ten_tenths);
     assert!(matches!(writer.insert(orders, order), Err(Error::Invalid(_))));
+}
+
+#[test]
+fn altered_declarations_needs_and_offsets_never_cause_a_panic() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.insert(table, holding(1, 1)).unwrap();
+    writer.create_table_stream("s", "holdings", &standard().show_initial_rows()).unwrap();
+    let mut transaction = writer.begin();
+    transaction.block().update(table, holding(1, 2)).unwrap();
+    let added = [Field::new("n", Type::Numeric), Field::new("t", Type::Text).limited_to(9)];
+    let wider = Schema::new(Holding::fields().into_iter().chain(added)).unwrap();
+    let options = TableOptions::default().property("a", "b");
+    let wide = transaction.dynamic_table("holdings", &wider, &options).unwrap();
+    transaction.block().insert(wide, &[2.into(), 2.into(), 2.into(), "text".into()]).unwrap();
+    transaction.dynamic_table("brief", &wider, &options).unwrap();
+    transaction.drop_table("brief").unwrap();
+    transaction.commit().unwrap();
+    transaction.block().truncate(table).unwrap();
+    transaction.block().insert(table, holding(3, 3)).unwrap();
+    transaction.commit().unwrap();
+    let (sound, catalog) = (bus.payloads(), "partitions/p/catalog");
+    let need = Need::of(transaction.position()).words();
+
+    let (mut random, mut read) = (fastrand::Rng::with_seed(11), 0);
+    for _ in 0..600 {
+        let mut altered = sound.clone();
+        let payload = &mut altered[random.usize(..sound.len())];
+        let word = random.usize(..payload.len());
+        match random.u8(..8) {
+            0 => _ = payload.splice(word.max(1)..word.max(1), need[..random.usize(1..=4)].to_vec()),
+            _ => payload[word] ^= 1 << (8 * random.u32(..8) + random.u32(..3)),
+        }
+        let forged = forge(&altered);
+        std::fs::copy(bus.bus.path().join(catalog), forged.bus.path().join(catalog)).unwrap();
+        let frugal = deltabus::ReaderOptions::default().frugal();
+        let mut replica = forged.bus.replica_with("p", &frugal).unwrap();
+        let mut stream = None;
+        while let Ok(Some(_)) = replica.preview_and_apply(|block, _| block.declared().count()) {
+            stream = stream.or(replica.table_stream("s").ok());
+        }
+        if let Some(Ok(changes)) = stream.map(|stream| stream.read()) {
+            changes.records().for_each(|change| assert!(format!("{change:?}").len() > 9));
+            read += 1;
+        }
+    }
+    assert!((20..500).contains(&read), "{read}");
 }

@@ -2,7 +2,10 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::{Bus, Config, Decimal, Order, ReaderOptions, Replica, Row, Side, Table, Writer};
+use deltabus::{
+    Bus, ChangeType, Changes, Config, Decimal, Order, ReaderOptions, Replica, Row, Side,
+    StreamMode, StreamOptions, Table, Timestamp, Until, Writer,
+};
 use tempfile::TempDir;
 
 #[derive(Row, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
@@ -15,6 +18,16 @@ pub(crate) struct Holding {
 
 pub(crate) fn holding(account: u64, quantity: i64) -> Holding {
     Holding { account, quantity }
+}
+
+/// A later version of [`Holding`].
+#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct PricedHolding {
+    #[row(key)]
+    pub(crate) account: u64,
+    pub(crate) quantity: i64,
+    pub(crate) price: i64,
 }
 
 /// A row without a key.
@@ -30,6 +43,29 @@ pub(crate) fn bid(id: u64, price: i32, size: i32) -> Order {
 
 pub(crate) fn decimal(text: &str) -> Decimal {
     text.parse().unwrap()
+}
+
+pub(crate) fn at(nanos: i64) -> Timestamp {
+    Timestamp::from_nanos(nanos)
+}
+
+pub(crate) fn standard() -> StreamOptions {
+    StreamOptions::new(StreamMode::Standard)
+}
+
+pub(crate) fn append_only() -> StreamOptions {
+    StreamOptions::new(StreamMode::AppendOnly)
+}
+
+/// All that is published of the table stream `s`.
+pub(crate) fn read(consumer: &Writer) -> Changes {
+    consumer.table_stream("s").unwrap().read_until(Until::Published).unwrap()
+}
+
+/// Changes to holdings, each as (type, account, quantity).
+pub(crate) fn listed(changes: &Changes) -> Vec<(ChangeType, u64, i64)> {
+    let changes = changes.iter::<Holding>().unwrap();
+    changes.map(|c| (c.change_type(), c.row().account, c.row().quantity)).collect()
 }
 
 /// A delta of holdings: its count, and the old and the new row as (account, quantity).
@@ -88,11 +124,32 @@ impl Fixture {
         (writer, table)
     }
 
+    /// The writer of the partition `c`, with the table stream `s` on `table`.
+    pub(crate) fn consumer(&self, table: &str, options: &StreamOptions) -> Writer {
+        let mut consumer = self.bus.writer("c").unwrap();
+        consumer.create_table_stream("s", table, options).unwrap();
+        consumer
+    }
+
+    /// Checks every block and snapshot.
+    #[track_caller]
+    pub(crate) fn assert_sound(&self) {
+        let damage = self.bus.verify().unwrap().damage;
+        assert!(damage.is_empty(), "{damage:?}");
+    }
+
     /// A replica that has applied all that is published.
     pub(crate) fn replica(&self) -> Replica {
         let mut replica = self.bus.replica("p").unwrap();
         replica.catch_up().unwrap();
         replica
+    }
+
+    /// Each block's words.
+    pub(crate) fn payloads(&self) -> Vec<Vec<u64>> {
+        let directory = deltabus_journal::Directory::open_existing(self.bus.path()).unwrap();
+        let mut reader = directory.partition("p").unwrap().reader(&Default::default()).unwrap();
+        std::iter::from_fn(|| Some(reader.read().unwrap()?.payload.to_vec())).collect()
     }
 
     /// The deltas of each block that has any in `table`.

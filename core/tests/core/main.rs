@@ -1,18 +1,27 @@
-//! Tables, blocks, books, replicas and views, through the public interface.
+//! Tables, blocks, books, replicas, views and table streams, through the public interface.
 
+mod as_of;
 mod blocks;
 mod books;
 mod damage;
 mod deltas;
+mod drops;
 mod dynamic;
+mod fields;
 mod fixture;
 mod history;
 mod levels;
 mod listeners;
 mod model;
 mod pinned;
+mod processes;
 mod replicas;
+mod retention;
 mod schemas;
 mod standby;
+mod stream_model;
+mod stream_shards;
+mod streams;
+mod transactions;
 mod verify;
 mod views;

@@ -134,3 +134,20 @@ fn a_replica_of_an_ended_history_shows_its_last_block_and_takes_no_handle_of_the
         Err(Error::NoSuchTable { .. })
     ));
 }
+
+#[test]
+fn a_preview_sees_the_rows_before_a_block_and_views_those_after() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.block(|b| b.insert(table, holding(1, 1)).and(b.insert(table, holding(2, 2)))).unwrap();
+    writer.truncate(table).unwrap();
+    let mut replica = bus.bus.replica("p").unwrap();
+    let (view, mut seen) = (replica.view(table), Vec::new());
+    while let Some((deltas, before)) = replica
+        .preview_and_apply(|block, tables| (block.deltas(table).count(), tables.rows(table).len()))
+        .unwrap()
+    {
+        seen.push((deltas, before, view.load().rows(table).len()));
+    }
+    assert_eq!(seen, [(0, 0, 0), (2, 0, 2), (1, 2, 0)]);
+}

@@ -116,3 +116,23 @@ fn a_standby_whose_ring_was_removed_follows_the_writers_that_came_since() {
     let writer = standby.take_over(&WriterOptions::default(), |_| {}).unwrap();
     assert_eq!(sorted(writer.rows(table).iter()), [holding(1, 1), holding(2, 1)]);
 }
+
+#[test]
+fn writers_take_turns_by_stepping_down_with_their_tables() {
+    for config in [Config::default(), Config::default().memory_only()] {
+        let bus = Fixture::with(config.ring_bytes(1 << 12));
+        let (mut writer, table) = bus.holdings();
+        let mut waiting = bus.bus.standby("p").unwrap();
+        for account in 1..=6 {
+            writer.insert(table, holding(account, 0)).unwrap();
+            // A count that is not published must not outlast the turn, or deltas would seem repeated.
+            (0..3).for_each(|_| _ = writer.delete(table, &0).unwrap());
+            waiting.catch_up().unwrap();
+            let next = std::mem::replace(&mut waiting, writer.step_down().unwrap());
+            writer = next.take_over(&WriterOptions::default(), |_| {}).unwrap();
+            assert_eq!(writer.rows(table).len() as u64, account);
+        }
+        let writer = writer.step_down().unwrap().take_over(&Default::default(), |_| {}).unwrap();
+        assert_eq!((writer.position().epoch(), writer.rows(table).len()), (8, 6));
+    }
+}

@@ -1,0 +1,124 @@
+//! How long tables ask for their history to be kept, and what that means for table streams.
+
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use deltabus::ChangeType::Insert;
+use deltabus::{Config, Error, TableOptions};
+
+use crate::fixture::{Fixture, Holding, at, holding, listed, read, standard};
+
+const DAY: Duration = Duration::from_hours(24);
+
+/// Whether a segment that closed five days ago is kept, with these days on the bus and on its tables.
+fn is_kept(on_bus: Option<u32>, tables: &[(&str, Option<u32>)], dropped: &[&str]) -> bool {
+    let age = on_bus.map(|days| days * DAY);
+    let bus = Fixture::with(Config::default().ring_bytes(1 << 12).with(|c| c.retention_age = age));
+    let mut writer = bus.writer();
+    for &(name, days) in tables {
+        let options = days.into_iter().fold(TableOptions::default(), TableOptions::retention_days);
+        writer.table_with::<Holding>(name, &options).unwrap();
+    }
+    dropped.iter().for_each(|name| writer.drop_table(name).unwrap());
+    writer.close().unwrap();
+    let segment = &bus.files("segments")[0];
+    let file = fs::File::options().write(true).open(segment).unwrap();
+    file.set_modified(SystemTime::now() - 5 * DAY).unwrap();
+    bus.writer().close().unwrap();
+    segment.exists()
+}
+
+#[test]
+fn a_partition_keeps_the_longest_retention_of_its_tables() {
+    assert!(is_kept(Some(1), &[("a", Some(1)), ("b", Some(6))], &[]));
+    assert!(!is_kept(None, &[("a", Some(1)), ("b", Some(4))], &[]));
+    assert!(!is_kept(Some(9), &[("a", Some(1))], &[]));
+    assert!(is_kept(Some(1), &[("a", Some(u32::MAX))], &[]));
+}
+
+#[test]
+fn a_table_that_names_no_retention_has_that_of_the_bus() {
+    for (on_bus, kept) in [(None, true), (Some(6), true), (Some(4), false)] {
+        assert_eq!(is_kept(on_bus, &[("a", Some(1)), ("b", None)], &[]), kept, "{on_bus:?}");
+    }
+}
+
+#[test]
+fn dropped_tables_have_no_say_in_retention_and_bookkeeping_only_if_it_asks() {
+    assert!(!is_kept(None, &[("a", Some(1)), ("b", Some(9))], &["b"]));
+    assert!(!is_kept(None, &[("a", Some(1)), ("_b", None)], &[]));
+    assert!(is_kept(None, &[("a", Some(1)), ("_b", Some(9))], &[]));
+}
+
+#[test]
+fn a_stream_is_stale_once_a_block_after_its_offset_is_pruned_and_no_sooner() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    let mut consumer = bus.consumer("holdings", &standard());
+    let behind = consumer.create_table_stream("behind", "holdings", &standard()).unwrap();
+    writer.insert(table, holding(1, 1)).unwrap();
+    writer.close().unwrap();
+    consumer.consume(&read(&consumer)).unwrap();
+    assert!(bus.bus.prune("p", at(i64::MAX), false).unwrap() > 0);
+
+    let mut writer = bus.writer();
+    writer.insert(table, holding(2, 2)).unwrap();
+    assert_eq!(listed(&read(&consumer)), [(Insert, 2, 2)]);
+    for error in [behind.check().unwrap_err(), behind.read().unwrap_err()] {
+        let Error::StaleStream { cause, .. } = &error else { panic!("{error}") };
+        assert_eq!(cause, "its offset p:1:1 is gone, since the blocks up to 2 are no longer kept");
+    }
+}
+
+#[test]
+fn a_stream_is_stale_if_its_partition_has_lost_the_block_at_its_offset() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.insert(table, holding(1, 1)).unwrap();
+    let stream = bus.consumer("holdings", &standard()).table_stream("s").unwrap();
+    writer.close().unwrap();
+    let directory = deltabus_journal::Directory::open(bus.bus.path()).unwrap();
+    directory.partition("p").unwrap().claim().unwrap().rewind(1).unwrap();
+    bus.writer().insert(table, holding(2, 2)).unwrap();
+    let Err(Error::StaleStream { cause, .. }) = stream.read() else { panic!("it is not stale") };
+    assert!(cause.contains("has lost that block"), "{cause}");
+}
+
+#[test]
+fn a_read_that_races_with_pruning_is_whole_or_stale() {
+    let config = Config::default().ring_bytes(1 << 12);
+    let bus =
+        Fixture::with(config.with(|c| (c.segment_bytes, c.retention_bytes) = (1024, Some(1))));
+    let (mut writer, table) = bus.holdings();
+    let mut consumer = bus.bus.writer("c").unwrap();
+    writer.insert(table, holding(0, 0)).unwrap();
+    std::thread::scope(|scope| {
+        let writing = scope.spawn(|| {
+            (1..20_000).for_each(|account| _ = writer.insert(table, holding(account, 0)).unwrap());
+        });
+        let options = standard().show_initial_rows();
+        while !writing.is_finished() {
+            let stream = consumer.create_table_stream("s", "holdings", &options).unwrap();
+            match stream.read_until(deltabus::Until::Published) {
+                Ok(changes) => {
+                    let rows = changes.end().unwrap()[0].block() - 1;
+                    assert!(listed(&changes).into_iter().eq((0..rows).map(|a| (Insert, a, 0))));
+                }
+                Err(error) => assert!(matches!(error, Error::StaleStream { .. }), "{error}"),
+            }
+            consumer.drop_table("s").unwrap();
+        }
+    });
+}
+
+#[test]
+fn many_short_epochs_bring_a_snapshot_however_little_they_write() {
+    let bus = Fixture::with(Config::default().ring_bytes(1 << 12));
+    for quantity in 0..300 {
+        let (mut writer, table) = bus.holdings();
+        writer.upsert(table, holding(1, quantity)).unwrap();
+        writer.close().unwrap();
+    }
+    assert_eq!(bus.files("snapshots").len(), 1);
+    bus.assert_sound();
+}
