@@ -9,7 +9,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Cells, Column, Frozen};
+use super::{Cells, Column, Frozen, PREFETCH_BATCH};
 
 const ENTRIES_PER_GROUP: usize = 2;
 /// The lowest bit of each tag, and the highest, which is set in every tag that is in use.
@@ -162,8 +162,21 @@ impl Index {
         Some(Self { groups: Column::try_new(count, GROUP_WORDS)?, count: count.try_into().ok()? })
     }
 
+    /// Inserts cells with their hashes, in batches whose cache misses overlap.
+    pub(crate) fn extend(&mut self, mut entries: impl Iterator<Item = (u32, u32)>) {
+        let mut batch = Vec::with_capacity(PREFETCH_BATCH);
+        loop {
+            batch.extend(entries.by_ref().take(PREFETCH_BATCH));
+            if batch.is_empty() {
+                break;
+            }
+            batch.iter().for_each(|&(hash, _)| self.prefetch(hash));
+            batch.drain(..).for_each(|(hash, cell)| self.insert(hash, cell));
+        }
+    }
+
     #[inline(always)]
-    pub(super) fn insert(&mut self, hash: u32, cell: u32) {
+    pub(crate) fn insert(&mut self, hash: u32, cell: u32) {
         let mut group = self.home(hash);
         loop {
             let entries = self.groups.whole_mut::<Group>(group);

@@ -36,17 +36,7 @@ impl Map {
         if capacity > self.slab.capacity() {
             let mut index = Index::try_new(capacity)?;
             self.slab.reserve(capacity)?;
-            let mut cells = self.slab.in_use();
-            let mut batch = Vec::with_capacity(32);
-            loop {
-                batch.extend(cells.by_ref().take(32).map(|cell| (hash(self.cells(), cell), cell)));
-                if batch.is_empty() {
-                    break;
-                }
-                batch.iter().for_each(|&(hash, _)| index.prefetch(hash));
-                batch.drain(..).for_each(|(hash, cell)| index.insert(hash, cell));
-            }
-            drop(cells);
+            index.extend(self.slab.in_use().map(|cell| (hash(self.cells(), cell), cell)));
             self.index = index;
         }
         Some(())

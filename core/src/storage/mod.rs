@@ -26,7 +26,7 @@ pub(crate) use store::{Store, slot_words};
 
 /// Ends the process, as a `Vec` does, when a table that must grow cannot.
 #[cold]
-fn out_of_memory() -> ! {
+pub(crate) fn out_of_memory() -> ! {
     eprintln!("deltabus: a table cannot grow, for lack of memory");
     std::process::abort()
 }

@@ -164,7 +164,7 @@ impl TableStream {
         if knows_all_rows {
             place.rows_at_offset(widest, |row, stamp| match is_netted {
                 true => netting.change(&[], row, stamp),
-                false => netting.append(&[], row, stamp),
+                false => netting.append(row, stamp),
             })?;
         }
         if end <= place.from.block() {
@@ -185,7 +185,7 @@ impl TableStream {
                 }
                 let [old, new] = widener.widen(info, [entry.old, entry.new])?;
                 match entry.kind {
-                    Kind::Insert if !is_netted => netting.append(old, new, stamp),
+                    Kind::Insert if !is_netted => netting.append(new, stamp),
                     _ if !is_netted => {}
                     Kind::Truncate => {
                         if !std::mem::replace(&mut knows_all_rows, true) {

@@ -130,9 +130,9 @@ fn queues_keep_their_order_when_orders_gain_a_field_inside_a_block() {
         transaction.block().update(orders, bid(3, 100, 7)).unwrap();
         transaction.block().reduce(orders, &(1, 4), 1.into()).unwrap();
         if is_undone {
-            transaction.roll_back()
+            transaction.roll_back();
         } else {
-            _ = transaction.commit().unwrap()
+            transaction.commit().unwrap();
         }
 
         replica.catch_up().unwrap();
