@@ -13,6 +13,7 @@ mod recovery;
 mod ring_latency;
 mod ring_throughput;
 mod sleep;
+mod table_stream;
 mod takeover;
 mod view;
 
@@ -40,6 +41,7 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("sleep", sleep::run),
     ("takeover", takeover::run),
     ("recovery", recovery::run),
+    ("table-stream", table_stream::run),
     ("feed", feed::run),
     ("follower", follower::run),
     ("failover", failover::run),
