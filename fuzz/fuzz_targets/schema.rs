@@ -8,6 +8,7 @@ use deltabus_fuzz::{Change, Expect, Origin, PARTITION, Scratch, Usage};
 
 /// With three members to a struct, the declarations and rows then always fit the ring.
 const MAX_DEPTH: usize = 3;
+const MAX_BLOB_BYTES: u32 = 40;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = run(&mut Unstructured::new(bytes));
@@ -75,7 +76,7 @@ fn members(input: &mut Unstructured<'_>, depth: usize) -> Result<Vec<Field>> {
 }
 
 fn field(input: &mut Unstructured<'_>, name: &str, depth: usize) -> Result<Field> {
-    let kind = match input.int_in_range(0..=if depth < MAX_DEPTH { 14 } else { 11 })? {
+    let kind = match input.int_in_range(0..=if depth < MAX_DEPTH { 15 } else { 12 })? {
         0 => Type::Bool,
         1 => Type::Int(1 << input.int_in_range(0..=3)?),
         2 => Type::UInt(1 << input.int_in_range(0..=3)?),
@@ -91,11 +92,19 @@ fn field(input: &mut Unstructured<'_>, name: &str, depth: usize) -> Result<Field
         9 => Type::FixedText(input.int_in_range(1..=12)?),
         10 => Type::Text,
         11 => Type::Binary,
-        12 => Type::FixedArray(field(input, "", depth + 1)?.into(), input.int_in_range(1..=3)?),
-        13 => Type::Array(field(input, "", depth + 1)?.into()),
+        12 => Type::Numeric,
+        13 => Type::FixedArray(field(input, "", depth + 1)?.into(), input.int_in_range(1..=3)?),
+        14 => Type::Array(field(input, "", depth + 1)?.into()),
         _ => Type::Struct(members(input, depth + 1)?),
     };
-    let field = Field::new(name, kind);
+    let can_be_limited = matches!(kind, Type::Text | Type::Binary);
+    let mut field = Field::new(name, kind);
+    if can_be_limited && input.arbitrary()? {
+        field = field.limited_to(input.int_in_range(0..=MAX_BLOB_BYTES)?);
+    }
+    if input.arbitrary()? {
+        field = field.padding();
+    }
     Ok(if input.arbitrary()? { field.nullable() } else { field })
 }
 
@@ -115,6 +124,7 @@ fn value(input: &mut Unstructured<'_>, field: &Field) -> Result<Value> {
     if field.is_nullable() && !input.arbitrary()? {
         return Ok(Value::Null);
     }
+    let max_bytes = field.max_length().unwrap_or(MAX_BLOB_BYTES) as usize;
     Ok(match field.kind() {
         Type::Bool => Value::Bool(input.arbitrary()?),
         Type::Int(bytes) => (input.arbitrary::<i64>()? >> (64 - 8 * bytes)).into(),
@@ -135,12 +145,16 @@ fn value(input: &mut Unstructured<'_>, field: &Field) -> Result<Value> {
             let units = input.arbitrary::<i128>()? % 10i128.pow(precision.into());
             WideDecimal::new(units, scale.into()).unwrap().into()
         }
+        Type::Numeric => {
+            let units = input.arbitrary::<i128>()? % 10i128.pow(38);
+            WideDecimal::new(units, input.int_in_range(0..=WideDecimal::MAX_SCALE)?).unwrap().into()
+        }
         Type::Timestamp => Timestamp::from_nanos(input.arbitrary()?).into(),
         Type::Date => Value::Date(input.arbitrary()?),
         Type::Enum(labels) => input.choose(labels)?.as_str().into(),
         Type::FixedText(bytes) => text(input, *bytes as usize)?.replace('\0', "").into(),
-        Type::Text => text(input, 40)?.into(),
-        Type::Binary => Value::Binary(blob(input, 40)?.into()),
+        Type::Text => text(input, max_bytes)?.into(),
+        Type::Binary => Value::Binary(blob(input, max_bytes)?.into()),
         Type::FixedArray(element, len) => {
             Value::Array(values(input, (0..*len).map(|_| &**element))?)
         }

@@ -54,8 +54,11 @@ static SAMPLES: LazyLock<[Sample; 2]> = LazyLock::new(|| {
         .map(|remains| Sample::write(Config::default().ring_bytes(1 << 10), remains))
 });
 
-static LINES: LazyLock<Vec<Line>> = LazyLock::new(|| {
-    let (scratch, mut lines) = (SAMPLES[0].restore(), Vec::new());
+/// Each sample has its own, since declarations say when they were made.
+static LINES: LazyLock<[Vec<Line>; 2]> = LazyLock::new(|| SAMPLES.each_ref().map(lines_of));
+
+fn lines_of(sample: &Sample) -> Vec<Line> {
+    let (scratch, mut lines) = (sample.restore(), Vec::new());
     let mut reader = scratch.partition().reader(&ReaderOptions::default()).unwrap();
     while let Some(read) = reader.read().unwrap() {
         let (block, time_ns) = (read.number, read.time_ns as u64);
@@ -65,10 +68,10 @@ static LINES: LazyLock<Vec<Line>> = LazyLock::new(|| {
         lines.last_mut().unwrap().ends_block = true;
     }
     lines
-});
+}
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    let (lines, sample) = (&*LINES, &SAMPLES[usize::from(input.open)]);
+    let (lines, sample) = (&LINES[usize::from(input.open)], &SAMPLES[usize::from(input.open)]);
     let scratch = sample.restore();
     let sound = scratch.files("segments").remove(0);
     // The magic number, the version, a checksum and the epoch's id.

@@ -124,7 +124,7 @@ fn write_history(writer: &mut Writer, halfway: impl FnOnce(&Writer)) -> Result<(
     let orders = writer.table_with::<Order>("orders", &small)?;
     let holdings = writer.table_with::<Holding>("holdings", &small)?;
     let fills = writer.event_stream::<Holding>("fills")?;
-    let names = writer.dynamic_table("names", &names, &small)?;
+    let names = writer.dynamic_table("names", &names, &small.clone().property("k", "v"))?;
     let notes = writer.dynamic_table("notes", &Schema::new(note[..1].to_vec())?, &small)?;
     writer.insert(orders, order(1, Side::BID, 100, 5))?;
     writer.insert(orders, order(2, Side::BID, 100, 6))?;
@@ -154,5 +154,6 @@ fn write_history(writer: &mut Writer, halfway: impl FnOnce(&Writer)) -> Result<(
     writer.delete(orders, &(1, 2))?;
     writer.delete(names, &["second".into()])?;
     writer.truncate(holdings)?;
+    writer.drop_table("notes")?;
     Ok(())
 }
