@@ -62,3 +62,12 @@ impl From<deltabus_net::Error> for Failure {
         Self::Message(error.to_string())
     }
 }
+
+impl From<deltabus_sql::Error> for Failure {
+    fn from(error: deltabus_sql::Error) -> Self {
+        match error.bus_error() {
+            Some(deltabus::Error::Interrupted) => Self::Interrupted,
+            _ => Self::Message(error.to_string()),
+        }
+    }
+}

@@ -16,7 +16,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::commands::{
-    backup, book, config, demo, feed, follow, promote, prune, serve, snapshot, status, tail, verify,
+    backup, book, config, demo, feed, follow, promote, prune, run, serve, snapshot, sql, status,
+    tail, verify,
 };
 use crate::failure::Failure;
 
@@ -34,6 +35,8 @@ enum Command {
     Backup(backup::Args),
     Prune(prune::Args),
     Verify(verify::Args),
+    Sql(sql::Args),
+    Run(run::Args),
     Serve(serve::Args),
     Follow(follow::Args),
     Promote(promote::Args),
@@ -51,6 +54,8 @@ fn main() -> ExitCode {
         Command::Backup(args) => backup::run(&args),
         Command::Prune(args) => prune::run(&args).map_err(|f| f.unfinished("the pruning")),
         Command::Verify(args) => verify::run(&args).map_err(|f| f.unfinished("the check")),
+        Command::Sql(args) => sql::run(&args),
+        Command::Run(args) => run::run(&args),
         Command::Serve(args) => serve::run(&args),
         Command::Follow(args) => follow::run(&args),
         Command::Promote(args) => promote::run(&args),

@@ -33,7 +33,7 @@ impl Grid {
     /// A grid with these columns and no rows.
     pub fn new(columns: &[(&str, Align)]) -> Self {
         let (titles, aligns) =
-            columns.iter().map(|&(title, align)| (title.to_owned(), align)).unzip();
+            columns.iter().map(|&(title, align)| (escape(title).into_owned(), align)).unzip();
         Self { aligns, rows: vec![titles] }
     }
 

@@ -11,5 +11,5 @@ mod value;
 
 pub use deltas::{DeltaFormat, DeltaPrinter};
 pub use grid::{Align, Grid, escape};
-pub use time::{format_time, parse_time};
-pub use value::record_to_json;
+pub use time::{format_date, format_time, parse_date, parse_time, parse_time_or_utc};
+pub use value::{record_to_json, row_to_json, value_to_text};

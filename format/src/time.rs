@@ -1,6 +1,8 @@
 use deltabus::{Error, Result, Timestamp};
-use jiff::civil::DateTime;
+use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
+
+const EPOCH: Date = Date::constant(1970, 1, 1);
 
 /// RFC 3339 in UTC, always with nine decimals, so that times sort as text.
 pub fn format_time(time: Timestamp) -> String {
@@ -34,6 +36,29 @@ pub fn parse_time(text: &str) -> Result<Timestamp> {
         .try_into()
         .map_err(|_| invalid("it is not from 1678 to 2261".into()))?;
     Ok(Timestamp::from_nanos(nanos))
+}
+
+/// The same, except that a time without a zone is in UTC, and a date alone is its start.
+pub fn parse_time_or_utc(text: &str) -> Result<Timestamp> {
+    let text = text.trim();
+    // A local time parses with an offset or a zone in brackets too, and would ignore them.
+    let is_bare = !text.contains(['[', '+']) && text.matches('-').count() == 2;
+    match text.parse::<DateTime>() {
+        Ok(local) if is_bare => parse_time(&format!("{local}Z")),
+        _ => parse_time(text),
+    }
+}
+
+/// `YYYY-MM-DD`, unless the days since 1970 lead past the year 9999.
+pub fn format_date(days: i32) -> Option<String> {
+    Some(EPOCH.checked_add(jiff::Span::new().try_days(days).ok()?).ok()?.to_string())
+}
+
+/// Reads `YYYY-MM-DD` as days since 1970.
+pub fn parse_date(text: &str) -> Result<i32> {
+    let date = Date::strptime("%Y-%m-%d", text.trim());
+    let days = date.and_then(|date| date.since(EPOCH)).map(|span| span.get_days());
+    days.map_err(|_| Error::Invalid(format!("{text:?} is not a date; write YYYY-MM-DD")))
 }
 
 #[cfg(test)]

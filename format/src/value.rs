@@ -5,11 +5,21 @@ use std::fmt::Write;
 use deltabus::{Field, Record, Type, Value};
 use serde_json::{Map, Value as Json};
 
-use crate::format_time;
+use crate::{format_date, format_time};
 
 /// A row as a JSON object, with its fields in order.
 pub fn record_to_json(record: Record<'_>) -> Json {
-    Json::Object(members(record.schema().fields(), record.values()))
+    row_to_json(record.schema().fields(), record.values())
+}
+
+/// The same, for a value of each of `fields`.
+pub fn row_to_json(fields: &[Field], values: Vec<Value>) -> Json {
+    Json::Object(members(fields, values))
+}
+
+/// A value as plain text: its JSON, without the quotes of a string. Null is nothing.
+pub fn value_to_text(kind: &Type, value: Value) -> String {
+    plain(&to_json(kind, value))
 }
 
 fn members(fields: &[Field], values: Vec<Value>) -> Map<String, Json> {
@@ -31,12 +41,7 @@ fn to_json(kind: &Type, value: Value) -> Json {
             format!("{number:.*}", scale.into()).into()
         }
         (_, Value::Timestamp(time)) => format_time(time).into(),
-        (_, Value::Date(days)) => {
-            let date = jiff::Span::new()
-                .try_days(days)
-                .and_then(|days| jiff::civil::date(1970, 1, 1).checked_add(days));
-            date.map_or(days.into(), |date| date.to_string().into())
-        }
+        (_, Value::Date(days)) => format_date(days).map_or(days.into(), Json::String),
         (_, Value::Text(text)) => text.into(),
         (_, Value::Binary(bytes)) => {
             let mut hex = String::new();

@@ -81,6 +81,13 @@ impl WideDecimal {
         self.to_units(scale.into()).filter(|units| units.unsigned_abs() < limit)
     }
 
+    /// Whether it has at most 38 digits. Sums and products can have a 39th.
+    #[inline]
+    pub fn fits_38_digits(self) -> bool {
+        let fits = |number: Self| number.units.unsigned_abs() < POWERS_OF_TEN[38].unsigned_abs();
+        fits(self) || fits(self.trimmed())
+    }
+
     /// The same number in eight bytes, if it fits.
     pub fn to_decimal(self) -> Option<Decimal> {
         let Self { units, scale } =

@@ -9,7 +9,9 @@ use super::draft::{Draft, table_of};
 use crate::entry::Entry;
 use crate::rows::Source;
 use crate::storage::{NONE, TableState};
-use crate::{Decimal, Error, EventStream, OrderRow, Position, Result, Row, RowType, Rows, Table};
+use crate::{
+    Decimal, Error, EventStream, OrderRow, Position, Result, Row, RowId, RowType, Rows, Table,
+};
 
 /// Where an [`OpenBlock`] is used: `()` in a block's own closure, or the row type of the table
 /// whose listener has it.
@@ -217,6 +219,12 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     pub fn emit<R: RowType>(&mut self, stream: EventStream<R>, event: R::Input<'_>) -> Result<()> {
         let result = self.draft.emit::<R>(stream.0, event);
         self.remember(result)
+    }
+
+    /// The id of the row that was just inserted into a table without a key.
+    #[track_caller]
+    pub fn inserted_id<R: RowType>(&mut self, table: Table<R>) -> RowId {
+        RowId(self.draft.table(table.0).count)
     }
 
     /// Counts an attempt on the table that matched no row.

@@ -1,0 +1,70 @@
+use std::path::PathBuf;
+use std::time::Duration;
+
+use deltabus::{Wait, Waiter, cores};
+use deltabus_sql::{Event, Operators, Runner};
+
+use crate::failure::{Failure, Result};
+use crate::{output, progress, signal};
+
+/// How long `--until-idle` waits for an application that cannot be had.
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
+
+/// Run the bus's applications
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example: deltabus run desk --core 3")]
+pub(crate) struct Args {
+    /// The bus's directory
+    bus: PathBuf,
+    /// Exit once they have caught up with their input
+    #[arg(long)]
+    until_idle: bool,
+    /// Pin them to this core, and spin there instead of sleeping between blocks
+    #[arg(long)]
+    core: Option<usize>,
+}
+
+pub(crate) fn run(args: &Args) -> Result {
+    let bus = progress::open(&args.bus)?;
+    // A node of a cluster may become its leader while this runs.
+    match bus.check_writable() {
+        Err(error) if !args.until_idle => output::note(format!("warning: {error}")),
+        writable => writable?,
+    }
+    let _pinned = args.core.map(cores::pin).transpose()?;
+    let mut waiter = Waiter::new(if args.core.is_some() { Wait::Spin } else { Wait::Sleep });
+    let (mut runner, mut failures) = (Runner::new(&bus, Operators::default())?, 0);
+    let mut tell = |event: Event<'_>| match event {
+        Event::Started(name) if !args.until_idle => {
+            output::note(format!("application {name} is running"));
+        }
+        Event::Stopped(name) => output::note(format!("application {name} has stopped")),
+        Event::Failed(error) => {
+            failures += 1;
+            output::note(format!("warning: {error}"));
+        }
+        Event::Skipped(error) | Event::Delayed(error) if !signal::received() => {
+            output::note(format!("warning: {error}"));
+        }
+        _ => {}
+    };
+    let mut is_held_up = false;
+    while !signal::received() && !is_held_up {
+        let blocks = runner.poll(&mut tell)?;
+        if args.until_idle && blocks == 0 && runner.is_caught_up(&mut tell)? {
+            let Some(delay) = runner.longest_delay() else { break };
+            is_held_up = delay > LONGEST_DELAY;
+        }
+        waiter.after(blocks);
+    }
+    runner.close()?;
+    match (is_held_up, failures) {
+        (true, _) => Err(Failure::Message(
+            "an application could not be run; mend what the warning names".into(),
+        )),
+        (_, 1..) if args.until_idle => Err(Failure::Message(
+            "an application has failed; SHOW APPLICATIONS has the cause".into(),
+        )),
+        _ => Ok(()),
+    }
+}

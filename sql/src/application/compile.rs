@@ -1,0 +1,349 @@
+//! From an application's statements to one graph. Nothing is created by it.
+
+use sqlparser::ast::{Ident, Insert};
+use sqlparser::tokenizer::Location;
+
+use super::lineage::{self, Flow};
+use crate::error::{error, fail};
+use crate::operator::{EventTime, Graph, Step};
+use crate::plan::{Local, Plan, Planner, event_time_column, parse_lateness};
+use crate::relation::{Relation, property, refit};
+use crate::scan::{Scan, SourceRows};
+use crate::shape::{check_keys, insert_parts};
+use crate::syntax::{Command, Create, IfTaken, Kind, Parsed, Property, is_named};
+use crate::{Error, Result};
+
+const DEFAULT_LATENESS_NS: i64 = 10_000_000_000;
+const CHECKPOINT_ROWS: &str = "checkpoint_rows";
+const DEFAULT_CHECKPOINT_ROWS: u64 = 1 << 20;
+
+/// An application as it is written.
+pub(crate) struct Blueprint<'a> {
+    pub(super) name: &'a Ident,
+    properties: &'a [Property],
+    statements: &'a [Parsed],
+    /// Its only statement, if that stands for the whole application.
+    pub(super) alone: Option<&'a Create>,
+}
+
+pub(crate) struct Compiled {
+    pub(crate) graph: Graph,
+    pub(super) scans: Vec<(Step, Scan)>,
+    /// The relations that it writes, each with the step that has its rows.
+    pub(crate) outputs: Vec<(Relation, Step)>,
+    /// Those that it declares for the partition `sql`.
+    pub(super) declared: Vec<Relation>,
+    /// The relations and named types that it reads, less its own outputs.
+    pub(super) used: Vec<Relation>,
+    pub(super) closures: Vec<String>,
+    pub(super) checkpoint_rows: u64,
+}
+
+struct Compiler<'p, 'a> {
+    planner: &'p mut Planner<'a>,
+    blueprint: &'p Blueprint<'a>,
+    outputs: Vec<Output>,
+    flows: Vec<Flow>,
+}
+
+struct Output {
+    relation: Relation,
+    /// Where its queries' rows meet, and where its own are.
+    union: Step,
+    step: Step,
+}
+
+impl<'a> Blueprint<'a> {
+    /// The application that a statement is, if it is one.
+    pub(crate) fn of(parsed: &'a Parsed) -> Option<Self> {
+        match &parsed.command {
+            Command::Application(application) => Some(Self {
+                name: &application.name,
+                properties: &application.properties,
+                statements: &application.statements,
+                alone: None,
+            }),
+            Command::Create(create) if is_continuous(create) && !create.is_virtual => Some(Self {
+                name: &create.name,
+                properties: &[],
+                statements: std::slice::from_ref(parsed),
+                alone: Some(create),
+            }),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn compile(&self, planner: &mut Planner<'a>) -> Result<Compiled> {
+        check_keys(
+            self.properties,
+            &[property::LATENESS, CHECKPOINT_ROWS, property::COMMENT],
+            Kind::Application,
+        )?;
+        planner.default_lateness_ns = lateness_in(self.properties)?.unwrap_or(DEFAULT_LATENESS_NS);
+        let checkpoint_rows =
+            self.properties.iter().find(|property| property.key == CHECKPOINT_ROWS).map(
+                |Property { value, at, .. }| {
+                    value.parse().ok().filter(|&rows| rows > 0).ok_or_else(|| {
+                        error!(at * at, "'{CHECKPOINT_ROWS}' is a count from 1, and not {value}")
+                    })
+                },
+            );
+        let checkpoint_rows = checkpoint_rows.unwrap_or(Ok(DEFAULT_CHECKPOINT_ROWS))?;
+        planner.graph.is_continuous = true;
+
+        let mut compiler =
+            Compiler { planner, blueprint: self, outputs: Vec::new(), flows: Vec::new() };
+        for Parsed { command, at } in self.statements {
+            match command {
+                Command::Create(create) => compiler.create(create, *at),
+                Command::Insert(insert) => compiler.insert(insert, *at),
+                _ => Err(error!("an application takes only CREATE and INSERT INTO ... SELECT, and this is not supported in one")),
+            }
+            .map_err(|error| error.at(*at))?;
+        }
+        compiler.finish(checkpoint_rows)
+    }
+
+    /// Whether any of its statements inserts into the relation of this name.
+    fn inserts_into(&self, relation: &str) -> bool {
+        self.statements.iter().any(|statement| {
+            matches!(&statement.command, Command::Insert(insert) if insert_parts(insert).is_ok_and(|(name, _)| is_named(name, relation)))
+        })
+    }
+}
+
+fn is_continuous(create: &Create) -> bool {
+    create.query.is_some() && matches!(create.kind, Kind::Stream | Kind::Changelog | Kind::View)
+}
+
+fn lateness_in(properties: &[Property]) -> Result<Option<i64>> {
+    let given = properties.iter().find(|property| property.key == property::LATENESS);
+    given
+        .map(|property| parse_lateness(&property.value).map_err(|error| error.at(property.at)))
+        .transpose()
+}
+
+fn check_is_of_events(query: &Plan, relation: &Relation) -> Result<()> {
+    if relation.kind == Kind::Stream && !query.is_stream {
+        fail!(
+            "the stream {} takes only events, and this query's rows can change; make it a CHANGELOG, or read a table's _SB_delta_ stream",
+            relation.name
+        );
+    }
+    Ok(())
+}
+
+impl<'a> Compiler<'_, 'a> {
+    fn create(&mut self, create: &'a Create, at: Location) -> Result<()> {
+        let Create { name, kind, is_virtual, .. } = create;
+        let is_alone = self.blueprint.alone.is_some();
+        if create.if_taken == IfTaken::Replace && !is_alone {
+            return Err(Error::unsupported("OR REPLACE inside an application"));
+        } else if *is_virtual
+            && (create.query.is_none() || !create.columns.is_empty() || create.of_type.is_some())
+        {
+            fail!("a virtual relation has AS SELECT, and no list of columns");
+        } else if create.query.is_some() && !is_continuous(create) {
+            return Err(Error::unsupported(format!(
+                "CREATE {} AS SELECT inside an application",
+                kind.keywords()
+            )));
+        } else if self
+            .planner
+            .locals
+            .iter()
+            .any(|local| local.is_virtual == *is_virtual && is_named(name, &local.relation.name))
+        {
+            fail!(at name.span.start, "this application has already created {}", name.value);
+        }
+        let has_inserts =
+            !is_virtual && *kind != Kind::Type && self.blueprint.inserts_into(&name.value);
+        if !has_inserts && create.query.is_none() {
+            return self.declare(create);
+        } else if !is_virtual && !is_alone && self.planner.frozen.is_none() {
+            self.planner.taken(name, *kind, IfTaken::Fail)?;
+        }
+
+        let reads = self.planner.reads.len();
+        self.planner.lateness_ns = lateness_in(&create.properties)?;
+        let query = create.query.as_ref().map(|query| self.planner.query(query)).transpose()?;
+        let mut relation = self.planner.shape(create, query.as_ref())?;
+        self.flows.push(Flow {
+            target: (relation.name.clone(), *is_virtual),
+            reads: self.planner.reads[reads..].into(),
+            at,
+        });
+        match &query {
+            Some(query) => check_is_of_events(query, &relation)?,
+            None => relation.check_can_be_fed()?,
+        }
+        let plan = match query {
+            Some(query) if *is_virtual => self.virtual_relation(query, &relation)?,
+            query => self.output(query, &mut relation, has_inserts)?,
+        };
+        self.planner.locals.push(Local { relation, is_virtual: *is_virtual, plan });
+        Ok(())
+    }
+
+    /// A relation that no query of the application writes is fed by hand, in the partition `sql`.
+    fn declare(&mut self, create: &'a Create) -> Result<()> {
+        if self.planner.frozen.is_none()
+            && self.planner.taken(&create.name, create.kind, create.if_taken)?.is_none()
+        {
+            let relation = self.planner.shape(create, None)?;
+            relation.check_can_be_fed()?;
+            self.planner.declared.push(relation);
+        }
+        Ok(())
+    }
+
+    /// Its readers share one step, which also has the query's event time and identity.
+    fn virtual_relation(&mut self, mut plan: Plan, relation: &Relation) -> Result<Plan> {
+        if !relation.key().is_empty() {
+            plan = self.planner.upsert(plan, relation.key());
+        }
+        if let Some(name) = relation.property(property::TIMESTAMP) {
+            plan.time = Some(EventTime::Column(event_time_column(&relation.fields, name)?));
+        }
+        self.planner.settle(&mut plan);
+        plan.lateness_ns = self.planner.lateness_ns.or(plan.lateness_ns);
+        plan.is_changelog = relation.kind == Kind::Changelog;
+        if plan.is_changelog {
+            (plan.is_stream, plan.time) = (false, plan.time.filter(|time| time.column().is_some()));
+        }
+        Ok(plan)
+    }
+
+    /// The relation takes the query's key and event time, if it has none and those are among its columns.
+    fn output(
+        &mut self,
+        query: Option<Plan>,
+        relation: &mut Relation,
+        has_inserts: bool,
+    ) -> Result<Plan> {
+        let (mut needs_upsert, mut inputs) =
+            (has_inserts || !relation.key().is_empty(), Vec::new());
+        if let Some(query) = query {
+            let mut plan = self.planner.fit(query, relation, &relation.columns([])?)?;
+            for (field, column) in relation.fields.iter_mut().zip(&plan.columns) {
+                if !has_inserts && !field.is_key() && !column.field.is_nullable() {
+                    *field = refit(field, field.name(), false);
+                }
+            }
+            let can_be_key = |key: &&Vec<usize>| {
+                plan.is_unique && key.iter().all(|&column| relation.fields[column].can_be_key())
+            };
+            if let Some(key) = plan
+                .identity
+                .as_ref()
+                .filter(can_be_key)
+                .filter(|_| relation.kind != Kind::Stream && relation.key().is_empty())
+            {
+                relation.set_key(key, true)?;
+            }
+            if let Some(column) = plan.time.and_then(EventTime::column) {
+                relation
+                    .properties
+                    .entry(property::TIMESTAMP.into())
+                    .or_insert(relation.fields[column].name().into());
+            }
+            inputs.push(self.planner.settle(&mut plan));
+        }
+        needs_upsert &= !relation.key().is_empty();
+        let union = self.planner.graph.union(&inputs, relation.fields.len());
+        let mut rows = Plan::of_relation(union, relation, relation.fields.clone())?;
+        if needs_upsert {
+            rows = self.planner.upsert(rows, relation.key());
+        }
+        let step = self.planner.settle(&mut rows);
+        self.outputs.push(Output { relation: relation.clone(), union, step });
+        Plan::of_relation(step, relation, relation.fields.clone())
+    }
+
+    fn insert(&mut self, insert: &'a Insert, at: Location) -> Result<()> {
+        let ((name, query), reads) = (insert_parts(insert)?, self.planner.reads.len());
+        let output = self.outputs.iter().find(|output| is_named(name, &output.relation.name));
+        self.planner.lateness_ns = output
+            .and_then(|output| output.relation.property(property::LATENESS))
+            .map(parse_lateness)
+            .transpose()?;
+        let query = self.planner.query(query)?;
+        let relation = output
+            .map_or_else(|| self.planner.get(name, false), |output| Ok(output.relation.clone()))?;
+        self.flows.push(Flow {
+            target: (relation.name.clone(), false),
+            reads: self.planner.reads[reads..].into(),
+            at,
+        });
+        let Some(output) = output else {
+            lineage::check(&self.flows)?;
+            relation.check_own("write to")?;
+            fail!(
+                "cannot write to {} {}: it belongs to partition sql, and an application writes only the relations that it creates",
+                relation.kind,
+                relation.name
+            );
+        };
+        check_is_of_events(&query, &relation)?;
+        let mut plan = self.planner.fit(query, &relation, &relation.columns(&insert.columns)?)?;
+        let step = self.planner.settle(&mut plan);
+        self.planner.graph.unite(output.union, step);
+        Ok(())
+    }
+
+    fn finish(self, checkpoint_rows: u64) -> Result<Compiled> {
+        let Self { planner, blueprint, outputs, flows } = self;
+        let downstream = lineage::check(&flows)?;
+        let is_output = |name: &str| outputs.iter().any(|output| output.relation.name == name);
+        for Flow { reads, at, .. } in &flows {
+            if let Some(read) =
+                reads.iter().find(|read| read.is_delta && is_output(&read.relation.name))
+            {
+                fail!(
+                    at * at,
+                    "the delta stream of {} can be read only by another application, since this one writes it",
+                    read.relation.name
+                );
+            }
+        }
+        let mut used = std::mem::take(&mut planner.reads);
+        used.retain(|read| {
+            !read.is_virtual
+                && (read.relation.kind == Kind::Type
+                    || !read.relation.shards.is_empty()
+                    || !is_output(&read.relation.name))
+        });
+
+        let mut outputs: Vec<_> =
+            outputs.into_iter().map(|output| (output.relation, output.step)).collect();
+        for (relation, _) in &mut outputs {
+            let upstream = downstream.get(&(relation.name.clone(), false)).into_iter().flatten();
+            relation.properties.extend(
+                upstream
+                    .map(|table| (format!("{}{table}", property::DOWNSTREAM_OF), String::new())),
+            );
+            relation.properties.insert(property::APPLICATION.into(), blueprint.name.value.clone());
+        }
+        let mut graph = std::mem::take(&mut planner.graph);
+        graph.prepare(outputs.iter_mut().map(|(_, step)| step));
+        let scans = planner
+            .sources
+            .drain(..)
+            .filter(|source| graph.sources().contains(&source.step))
+            .filter_map(|source| match source.rows {
+                SourceRows::Scan(scan) => {
+                    Some((source.step, Scan { wanted: graph.wanted(source.step), ..*scan }))
+                }
+                SourceRows::Values(_) => None,
+            });
+        Ok(Compiled {
+            scans: scans.collect(),
+            graph,
+            outputs,
+            declared: std::mem::take(&mut planner.declared),
+            used: used.into_iter().map(|read| read.relation).collect(),
+            closures: std::mem::take(&mut planner.closures),
+            checkpoint_rows,
+        })
+    }
+}

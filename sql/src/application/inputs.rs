@@ -1,0 +1,143 @@
+//! An application's source partitions. Each is read once, by one replica, whatever reads its tables.
+
+use deltabus::{Bus, Position, ReaderOptions, Replica, ReplicaSet, Start, Timestamp};
+
+use crate::Result;
+use crate::error::fail;
+use crate::operator::{Graph, Sign, Step};
+use crate::scan::Scan;
+
+pub(super) struct Inputs {
+    bus: Bus,
+    /// What `status` calls its replicas.
+    reader: String,
+    scans: Vec<(Step, Scan)>,
+    replicas: ReplicaSet,
+    /// For each replica and each scan, the id of the table that it reads there, once that is declared.
+    taps: Vec<Vec<Option<u32>>>,
+}
+
+impl Inputs {
+    pub(super) fn new(bus: &Bus, reader: &str, scans: Vec<(Step, Scan)>) -> Self {
+        Self {
+            bus: bus.clone(),
+            reader: reader.into(),
+            scans,
+            replicas: ReplicaSet::default(),
+            taps: Vec::new(),
+        }
+    }
+
+    pub(super) fn positions(&self) -> impl Iterator<Item = Position> {
+        self.replicas.iter().map(Replica::position)
+    }
+
+    #[inline]
+    pub(super) fn position(&self, input: usize) -> Position {
+        self.replicas[input].position()
+    }
+
+    /// The partitions that have a shard of a source, and are not read yet.
+    pub(super) fn missing(&self) -> Result<Vec<String>> {
+        let mut missing = Vec::new();
+        for (_, Scan { relation, .. }) in &self.scans {
+            missing.extend(relation.shards.iter().map(|shard| shard.partition.clone()));
+            if relation.is_sharded() {
+                missing.extend(self.bus.owners(&relation.name)?);
+            }
+        }
+        missing.sort_unstable();
+        missing.dedup();
+        missing.retain(|partition| {
+            !self.positions().any(|position| position.partition() == partition)
+        });
+        Ok(missing)
+    }
+
+    /// Starts to read a partition, and gives its number as an input.
+    pub(super) fn attach(&mut self, partition: &str, start: Start) -> Result<usize> {
+        let tables = self.scans.iter().map(|(_, scan)| &scan.relation.name);
+        let options =
+            ReaderOptions::default().name(&self.reader).tables(tables).start(start).frugal();
+        let (replica, mut taps) =
+            (self.bus.replica_with(partition, &options)?, vec![None; self.scans.len()]);
+        tap(&self.scans, &replica, &mut taps)?;
+        self.taps.push(taps);
+        Ok(self.replicas.push(replica))
+    }
+
+    /// Gives the graph the rows that an input's tables have, and gives their time.
+    pub(super) fn feed_tables(&self, input: usize, graph: &mut Graph) -> Timestamp {
+        graph.clear_sources();
+        for ((step, scan), id) in self.scans.iter().zip(&self.taps[input]) {
+            id.iter().for_each(|&id| {
+                scan.push_table(graph.batch_mut(*step), Sign::Insert, id, &self.replicas[input]);
+            });
+        }
+        self.replicas[input].time()
+    }
+
+    /// The input whose next block is the earliest of those that are there.
+    #[inline]
+    pub(super) fn earliest(&mut self) -> Result<Option<usize>> {
+        Ok(self.replicas.earliest()?)
+    }
+
+    /// Whether any input has a block, however long its partition has been without a writer.
+    pub(super) fn has_block(&mut self) -> Result<bool> {
+        self.look_for_new_writers()?;
+        self.replicas
+            .iter_mut()
+            .try_fold(false, |found, replica| Ok(found || replica.next_time()?.is_some()))
+    }
+
+    /// A dead writer's ring can be replaced with no sign in it.
+    pub(super) fn look_for_new_writers(&mut self) -> Result<()> {
+        Ok(self.replicas.dead_writers().map(drop)?)
+    }
+
+    /// Gives the graph an input's next block, and gives its time and how many rows it made.
+    #[inline]
+    pub(super) fn feed_block(
+        &mut self,
+        input: usize,
+        graph: &mut Graph,
+    ) -> Result<Option<(Timestamp, usize)>> {
+        let (scans, taps) = (&self.scans, &mut self.taps[input]);
+        graph.clear_sources();
+        let fed = self.replicas[input].preview_and_apply(|block, before| {
+            if block.declared().next().is_some() {
+                tap(scans, before, taps)?;
+            }
+            let mut rows = 0;
+            for ((step, scan), id) in scans.iter().zip(&*taps) {
+                let batch = graph.batch_mut(*step);
+                id.iter().for_each(|&id| scan.push_block(batch, id, block, before));
+                rows += batch.len();
+            }
+            Ok((block.time(), rows))
+        });
+        fed?.transpose()
+    }
+}
+
+/// Finds the scans' tables in the replica's partition, as far as it has read.
+#[cold]
+fn tap(scans: &[(Step, Scan)], replica: &Replica, taps: &mut [Option<u32>]) -> Result<()> {
+    let position = replica.position();
+    for ((_, Scan { relation, .. }), tap) in scans.iter().zip(taps) {
+        let id = match relation.shards.iter().find(|shard| shard.partition == position.partition())
+        {
+            Some(shard) => replica.table_by_id(shard.info.id()),
+            None => replica.tables().iter().find(|table| {
+                table.name() == relation.name && table.is_sharded() && relation.is_sharded()
+            }),
+        }
+        .map(|table| table.id());
+        if tap.is_some() && *tap != id {
+            fail!("its source {} was dropped or replaced, in block {position}", relation.name);
+        }
+        *tap = id;
+    }
+    Ok(())
+}

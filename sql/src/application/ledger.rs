@@ -1,0 +1,224 @@
+//! What a job keeps in its own partition, so that it goes on exactly where it stopped.
+//!
+//! | table | rows |
+//! | --- | --- |
+//! | `_checkpoint_0`, `_checkpoint_1` | the operators' state and the inputs' positions, in chunks |
+//! | `_order` | the runs of input blocks that were taken since, in order |
+//! | `_status` | the count of late events, and the last failure |
+//!
+//! They are tables, so no pruning takes them, and followers have them. A checkpoint goes into the table
+//! that is not in use, and counts once that has its *seal*, in a block that empties the other and `_order`.
+
+use bytemuck::{Pod, Zeroable};
+use deltabus::{
+    Bus, Dynamic, Field, OpenBlock, Position, ReaderOptions, Row, Rows, Schema, Table,
+    TableOptions, Type, Value, Writer,
+};
+use serde::{Deserialize, Serialize};
+
+use super::definition::{Definition, after_version};
+use crate::Result;
+use crate::error::error;
+
+const VERSION: u32 = 1;
+const CHUNK_BYTES: usize = 256 << 10;
+/// The key of a checkpoint's last chunk.
+const SEAL: u64 = u64::MAX;
+const STATUS: &str = "_status";
+
+/// Blocks of one input that were taken one after the other, up to this one.
+#[derive(Row, Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Run {
+    #[row(key)]
+    number: u64,
+    pub(super) input: u64,
+    pub(super) epoch: u64,
+    pub(super) block: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Checkpoint {
+    /// Each input's position, as text.
+    pub(super) positions: Vec<String>,
+    pub(super) states: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Status {
+    pub(super) late: u64,
+    /// With the definition's count of restarts then.
+    pub(super) failure: Option<(u64, String)>,
+}
+
+impl Status {
+    fn read(rows: Rows<'_, Dynamic>) -> Self {
+        match rows.iter().next().map(|record| record.values()).as_deref() {
+            Some([_, Value::Int(late), Value::Int(restarts), failure]) => {
+                let failure = if let Value::Text(cause) = failure {
+                    Some((*restarts as u64, cause.clone()))
+                } else {
+                    None
+                };
+                Self { late: *late as u64, failure }
+            }
+            _ => Self::default(),
+        }
+    }
+
+    pub(super) fn load(bus: &Bus, partition: &str) -> Result<Self> {
+        let mut replica = bus.replica_with(
+            partition,
+            &ReaderOptions::default().name("sql").tables([STATUS]).frugal(),
+        )?;
+        replica.catch_up()?;
+        let table = replica
+            .tables()
+            .iter()
+            .find(|table| table.name() == STATUS)
+            .and_then(|table| table.table());
+        Ok(table.map(|table| Self::read(replica.rows(table))).unwrap_or_default())
+    }
+
+    /// The failure that keeps the application from running, if there is one.
+    pub(super) fn failure_of(&self, definition: &Definition) -> Option<&str> {
+        self.failure
+            .as_ref()
+            .filter(|(restarts, _)| *restarts == definition.restarts)
+            .map(|(_, cause)| cause.as_str())
+    }
+}
+
+pub(super) struct Ledger {
+    checkpoints: [Table<Dynamic>; 2],
+    order: Table<Run>,
+    status: Table<Dynamic>,
+    /// The last run, and those before it that are not in `_order` as they are now.
+    runs: Vec<Run>,
+    is_behind: bool,
+}
+
+impl Ledger {
+    pub(super) fn open(writer: &mut Writer) -> Result<Self> {
+        let (options, number) = (TableOptions::default().sharded().capacity(16), |name| {
+            Field::new(name, Type::UInt(8))
+        });
+        let chunks = Schema::new([number("chunk").key(), Field::new("bytes", Type::Binary)])?;
+        let status = Schema::new([
+            number("id").key(),
+            number("late"),
+            number("restarts"),
+            Field::new("failure", Type::Text).nullable(),
+        ])?;
+        Ok(Self {
+            checkpoints: [
+                writer.dynamic_table("_checkpoint_0", &chunks, &options)?,
+                writer.dynamic_table("_checkpoint_1", &chunks, &options)?,
+            ],
+            order: writer.table_with("_order", &options)?,
+            status: writer.dynamic_table(STATUS, &status, &options)?,
+            runs: Vec::new(),
+            is_behind: false,
+        })
+    }
+
+    pub(super) fn status(&self, writer: &Writer) -> Status {
+        Status::read(writer.rows(self.status))
+    }
+
+    pub(super) fn write_status(
+        &self,
+        block: &mut OpenBlock<'_>,
+        Status { late, failure }: &Status,
+    ) -> Result<()> {
+        let (restarts, cause) = failure.clone().unzip();
+        Ok(block.upsert(
+            self.status,
+            &[0.into(), (*late).into(), restarts.unwrap_or(0).into(), cause.into()],
+        )?)
+    }
+
+    /// Takes note that a block of `input` was taken.
+    #[inline]
+    pub(super) fn advance(&mut self, input: usize, position: Position) {
+        let run = Run {
+            number: 0,
+            input: input as u64,
+            epoch: position.epoch(),
+            block: position.block(),
+        };
+        match self.runs.last_mut() {
+            Some(last) if last.input == run.input => *last = Run { number: last.number, ..run },
+            last => {
+                let number = last.map_or(0, |last| last.number + 1);
+                self.runs.truncate(if self.is_behind { usize::MAX } else { 0 });
+                self.runs.push(Run { number, ..run });
+            }
+        }
+        self.is_behind = true;
+    }
+
+    /// Writes the runs that `_order` lacks. Blocks that gave no output wait here for one that does.
+    #[inline]
+    pub(super) fn write_order(&mut self, block: &mut OpenBlock<'_>) -> Result<()> {
+        if std::mem::take(&mut self.is_behind) {
+            self.runs.iter().try_for_each(|&run| block.upsert(self.order, run))?;
+            self.runs.drain(..self.runs.len() - 1);
+        }
+        Ok(())
+    }
+
+    fn sealed(&self, writer: &Writer) -> Option<usize> {
+        self.checkpoints.iter().position(|&table| writer.rows(table).contains(&[SEAL.into()]))
+    }
+
+    /// The last checkpoint, and the runs since.
+    pub(super) fn load(&mut self, writer: &Writer) -> Result<Option<(Checkpoint, Vec<Run>)>> {
+        const WHAT: &str = "the checkpoint";
+        let Some(slot) = self.sealed(writer) else { return Ok(None) };
+        let (chunks, mut bytes) = (writer.rows(self.checkpoints[slot]), Vec::new());
+        for key in (0..chunks.len() as u64 - 1).chain([SEAL]) {
+            match chunks.get(&[key.into()]).and_then(|chunk| chunk.get("bytes")) {
+                Some(Value::Binary(chunk)) => bytes.extend(chunk),
+                _ => return Err(error!("{WHAT} lacks its chunk {key}")),
+            }
+        }
+        let checkpoint = postcard::from_bytes(after_version(&bytes, VERSION, WHAT)?)
+            .map_err(|cause| error!("{WHAT} is damaged: {cause}"))?;
+        let mut runs: Vec<_> = writer.rows(self.order).iter().collect();
+        runs.sort_by_key(|run| run.number);
+        self.runs = runs.last().copied().into_iter().collect();
+        Ok(Some((checkpoint, runs)))
+    }
+
+    /// Writes a checkpoint. What `with_seal` writes joins the block that makes it count.
+    pub(super) fn save(
+        &mut self,
+        writer: &mut Writer,
+        checkpoint: &Checkpoint,
+        with_seal: impl FnOnce(&Self, &mut OpenBlock<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let bytes = postcard::to_stdvec(&(VERSION, checkpoint))
+            .map_err(|cause| error!("cannot write a checkpoint: {cause}"))?;
+        let slot = self.sealed(writer).map_or(0, |sealed| 1 - sealed);
+        let (table, mut chunks) = (
+            self.checkpoints[slot],
+            bytes.chunks(CHUNK_BYTES).map(|chunk| Value::Binary(chunk.into())),
+        );
+        let last = chunks.next_back().expect("there is at least a version");
+        if !writer.rows(table).is_empty() {
+            writer.truncate(table)?;
+        }
+        for (key, chunk) in (0u64..).zip(chunks) {
+            writer.insert(table, &[key.into(), chunk])?;
+        }
+        writer.try_block(|block| {
+            with_seal(self, block)?;
+            block.insert(table, &[SEAL.into(), last])?;
+            block.truncate(self.checkpoints[1 - slot])?;
+            Ok::<_, crate::Error>(block.truncate(self.order)?)
+        })?;
+        (self.runs, self.is_behind) = (Vec::new(), false);
+        Ok(())
+    }
+}

@@ -1,0 +1,261 @@
+//! An application at work: one block in, at most one block out.
+
+use std::time::{Duration, Instant};
+
+use deltabus::{Bus, OpenBlock, Position, Start, Timestamp, Writer};
+
+use super::Compiled;
+use super::inputs::Inputs;
+use super::ledger::{Checkpoint, Ledger, Status};
+use super::sink::Sink;
+use crate::Result;
+use crate::error::fail;
+use crate::operator::Graph;
+
+/// A checkpoint waits for this many rows for each thing that the operators remember, so that the time
+/// for checkpoints stays a small share however large the state.
+const ROWS_PER_REMEMBERED: u64 = 8;
+/// A quiet application also takes one after this long, which lets its sources be pruned.
+const LONGEST_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(60);
+/// The time of a bookkeeping block, which is raised to that of the one before.
+const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
+
+/// After an error its operators may be ahead of its partition, so it must not be used again.
+pub(super) struct Run {
+    bus: Bus,
+    graph: Graph,
+    inputs: Inputs,
+    sinks: Vec<Sink>,
+    ledger: Ledger,
+    status: Status,
+    /// The inputs that have moved since the last block that was published.
+    moved: Vec<usize>,
+    /// The blocks and rows since the last checkpoint, the least between two, and how many are due now.
+    work: u64,
+    least_work: u64,
+    due_work: u64,
+    checkpointed_at: Instant,
+    /// The last checkpoint's block and input positions, until the sources know that it is durable.
+    unkept: Option<(u64, Vec<Position>)>,
+}
+
+/// Writes the turn's rows, and says which positions they were made from.
+#[inline]
+fn write_outputs(
+    block: &mut OpenBlock<'_>,
+    graph: &Graph,
+    sinks: &mut [Sink],
+    inputs: &Inputs,
+    moved: &mut Vec<usize>,
+) -> Result<()> {
+    moved.drain(..).for_each(|input| block.depend_on(inputs.position(input)));
+    sinks.iter_mut().try_for_each(|sink| sink.write(graph, block))
+}
+
+impl Run {
+    /// Starts the application, or brings its operators to where the partition says that they were.
+    pub(super) fn open(
+        bus: &Bus,
+        writer: &mut Writer,
+        ledger: Ledger,
+        compiled: Compiled,
+    ) -> Result<Self> {
+        let Compiled { graph, scans, outputs, checkpoint_rows, .. } = compiled;
+        let mut run = Self {
+            bus: bus.clone(),
+            graph,
+            inputs: Inputs::new(bus, writer.position().partition(), scans),
+            sinks: outputs
+                .iter()
+                .map(|(relation, step)| Sink::new(writer, relation, *step))
+                .collect(),
+            status: ledger.status(writer),
+            ledger,
+            moved: Vec::new(),
+            work: 0,
+            least_work: checkpoint_rows,
+            due_work: checkpoint_rows,
+            checkpointed_at: Instant::now(),
+            unkept: None,
+        };
+        match run.ledger.load(writer)? {
+            Some((checkpoint, order)) => run.recover(&checkpoint, &order)?,
+            None => {
+                run.graph.turn(REPEATED_TIME.as_nanos(), true)?;
+                run.checkpoint(writer, Some(REPEATED_TIME))?;
+            }
+        }
+        run.attach_new_inputs(writer).map(|()| run)
+    }
+
+    /// The outputs of these blocks are in the partition already.
+    fn recover(&mut self, checkpoint: &Checkpoint, order: &[super::ledger::Run]) -> Result<()> {
+        self.graph.restore(&checkpoint.states)?;
+        for position in &checkpoint.positions {
+            let position: Position = position.parse()?;
+            self.inputs.attach(position.partition(), Start::After(position))?;
+        }
+        for run in order {
+            let input = run.input as usize;
+            if input >= checkpoint.positions.len() {
+                fail!("its journal names an input that its checkpoint lacks");
+            }
+            while self.inputs.position(input).block() < run.block && self.take(input)?.is_some() {}
+            let position = self.inputs.position(input);
+            if (position.epoch(), position.block()) != (run.epoch, run.block) {
+                fail!(
+                    "it had read block {} of epoch {}, and its source's history has {position} instead",
+                    run.block,
+                    run.epoch
+                );
+            }
+        }
+        self.reckon_next_checkpoint();
+        Ok(())
+    }
+
+    /// Each starts with the rows that its tables had before its oldest block, and with a checkpoint.
+    pub(super) fn attach_new_inputs(&mut self, writer: &mut Writer) -> Result<()> {
+        for partition in self.inputs.missing()? {
+            let input = self.inputs.attach(&partition, Start::Oldest)?;
+            self.bus.keep_for(writer.position().partition(), self.inputs.position(input))?;
+            let time = self.inputs.feed_tables(input, &mut self.graph);
+            self.graph.turn(time.as_nanos(), false)?;
+            self.moved.push(input);
+            let has_output = self.sinks.iter().any(|sink| sink.has_rows(&self.graph));
+            self.checkpoint(writer, has_output.then_some(time))?;
+        }
+        Ok(())
+    }
+
+    /// Passes an input's next block through the graph. It gives the block's time and whether it had rows.
+    #[inline]
+    fn take(&mut self, input: usize) -> Result<Option<(Timestamp, bool)>> {
+        let Some((time, rows)) = self.inputs.feed_block(input, &mut self.graph)? else {
+            return Ok(None);
+        };
+        if rows > 0 {
+            self.graph.turn(time.as_nanos(), false)?;
+        }
+        self.work += rows.max(1) as u64;
+        Ok(Some((time, rows > 0)))
+    }
+
+    /// Takes the earliest block that is there, and tells whether there was one.
+    #[inline]
+    pub(super) fn step(&mut self, writer: &mut Writer) -> Result<bool> {
+        let Some(input) = self.inputs.earliest()? else { return Ok(false) };
+        let taken = self.take(input).and_then(|taken| {
+            taken.map(|(time, had_rows)| self.publish(writer, input, time, had_rows)).transpose()
+        });
+        let place =
+            |error: crate::Error| error.within(format!("at {}", self.inputs.position(input)));
+        Ok(taken.map_err(place)?.is_some())
+    }
+
+    #[inline]
+    fn publish(
+        &mut self,
+        writer: &mut Writer,
+        input: usize,
+        time: Timestamp,
+        had_rows: bool,
+    ) -> Result<()> {
+        let Self { graph, inputs, sinks, ledger, moved, .. } = self;
+        ledger.advance(input, inputs.position(input));
+        if !moved.contains(&input) {
+            moved.push(input);
+        }
+        if had_rows && sinks.iter().any(|sink| sink.has_rows(graph)) {
+            writer.set_time(time);
+            writer.try_block(|block| {
+                write_outputs(block, graph, sinks, inputs, moved)
+                    .and_then(|()| ledger.write_order(block))
+            })?;
+        }
+        if self.work >= self.due_work { self.checkpoint(writer, None) } else { Ok(()) }
+    }
+
+    /// If there is a time for them, the last turn's outputs go in the block that seals it.
+    #[cold]
+    pub(super) fn checkpoint(
+        &mut self,
+        writer: &mut Writer,
+        output_time: Option<Timestamp>,
+    ) -> Result<()> {
+        let Self { graph, inputs, sinks, ledger, moved, status, .. } = self;
+        let positions: Vec<_> = inputs.positions().collect();
+        let checkpoint = Checkpoint {
+            positions: positions.iter().map(Position::to_string).collect(),
+            states: graph.save()?,
+        };
+        status.late = graph.late();
+        writer.set_time(output_time.unwrap_or(REPEATED_TIME));
+        ledger.save(writer, &checkpoint, |ledger, block| {
+            write_outputs(
+                block,
+                graph,
+                if output_time.is_some() { sinks } else { &mut [] },
+                inputs,
+                moved,
+            )?;
+            ledger.write_status(block, status)
+        })?;
+        (self.work, self.checkpointed_at) = (0, Instant::now());
+        self.unkept = Some((writer.position().block(), positions));
+        self.reckon_next_checkpoint();
+        Ok(())
+    }
+
+    fn reckon_next_checkpoint(&mut self) {
+        self.due_work = self.least_work.max(ROWS_PER_REMEMBERED * self.graph.remembered() as u64);
+    }
+
+    /// What need not be done for each block. It makes system calls.
+    pub(super) fn tend(&mut self, writer: &mut Writer) -> Result<()> {
+        self.inputs.look_for_new_writers()?;
+        self.attach_new_inputs(writer)?;
+        if self.work > 0 && self.checkpointed_at.elapsed() >= LONGEST_WITHOUT_CHECKPOINT {
+            self.checkpoint(writer, None)?;
+        }
+        if self.status.late != self.graph.late() {
+            let Self { graph, inputs, ledger, moved, status, .. } = self;
+            status.late = graph.late();
+            writer.set_time(REPEATED_TIME);
+            writer.try_block(|block| {
+                write_outputs(block, graph, &mut [], inputs, moved)?;
+                ledger.write_order(block).and_then(|()| ledger.write_status(block, status))
+            })?;
+        }
+        self.let_sources_go(writer)
+    }
+
+    /// The sources keep their blocks for this application from its last durable checkpoint on.
+    fn let_sources_go(&mut self, writer: &Writer) -> Result<()> {
+        let positions = self
+            .unkept
+            .take_if(|(block, _)| writer.durable() >= *block)
+            .into_iter()
+            .flat_map(|(_, positions)| positions);
+        Ok(positions
+            .into_iter()
+            .try_for_each(|position| self.bus.keep_for(writer.position().partition(), position))?)
+    }
+
+    pub(super) fn has_input(&mut self) -> Result<bool> {
+        self.inputs.has_block()
+    }
+
+    pub(super) fn remembered(&self) -> usize {
+        self.graph.remembered()
+    }
+
+    /// Leaves nothing to replay.
+    pub(super) fn close(mut self, writer: &mut Writer) -> Result<()> {
+        if self.work > 0 {
+            self.checkpoint(writer, None)?;
+        }
+        writer.wait_durable(writer.position())?;
+        self.let_sources_go(writer)
+    }
+}

@@ -1,0 +1,157 @@
+//! Writes what a turn gives to one of an application's relations.
+
+use deltabus::{Dynamic, EventStream, OpenBlock, RowId, Table, Value, Writer};
+
+use crate::Result;
+use crate::error::{error, fail};
+use crate::operator::{Batch, Graph, Sign, Step};
+use crate::relation::Relation;
+use crate::value::{Map, TupleRef, compare, same_values};
+
+pub(super) struct Sink {
+    name: String,
+    step: Step,
+    target: Target,
+    netted: Batch,
+}
+
+enum Target {
+    Events(EventStream<Dynamic>),
+    Keyed(Table<Dynamic>, Vec<usize>),
+    /// With the ids of each row, in ascending order.
+    Keyless(Table<Dynamic>, Map<Vec<u64>>),
+}
+
+/// A row before and after. At least one is there.
+type Change<'a> = (Option<&'a [Value]>, Option<&'a [Value]>);
+
+impl Sink {
+    /// The writer has declared `relation`.
+    pub(super) fn new(writer: &Writer, relation: &Relation, step: Step) -> Self {
+        let info = writer
+            .tables()
+            .iter()
+            .find(|table| table.name() == relation.name)
+            .expect("it is declared");
+        let target = match info.table() {
+            None => Target::Events(info.event_stream().expect("it is no table")),
+            Some(table) if relation.has_row_ids() => {
+                let mut ids = Map::<Vec<_>>::default();
+                for record in writer.rows(table).iter() {
+                    ids.entry(record.values()[..].into())
+                        .or_default()
+                        .extend(record.id().map(RowId::get));
+                }
+                ids.values_mut().for_each(|ids| ids.sort_unstable());
+                Target::Keyless(table, ids)
+            }
+            Some(table) => Target::Keyed(table, relation.key()),
+        };
+        Self {
+            name: relation.name.clone(),
+            step,
+            target,
+            netted: Batch::new(relation.fields.len()),
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_rows(&self, graph: &Graph) -> bool {
+        !graph.batch(self.step).is_empty()
+    }
+
+    /// It attempts no change that the block would coalesce away. Those would raise `modifyCount` without
+    /// a trace in the journal, and a job that was restarted would count differently from one that was not.
+    #[inline]
+    pub(super) fn write(&mut self, graph: &Graph, block: &mut OpenBlock<'_>) -> Result<()> {
+        let mut batch = graph.batch(self.step);
+        if let Target::Events(stream) = self.target {
+            let written = batch.rows().try_for_each(|(_, row)| block.emit(stream, row));
+            return written.map_err(|error| self.explained(error.into()));
+        }
+        if self.target.has_lone_retraction(batch) {
+            self.netted.clear();
+            self.netted.extend_netted(batch);
+            batch = &self.netted;
+        }
+        let mut index = 0;
+        while let Some(change) = self.target.change_at(batch, &mut index) {
+            if let Err(error) = self.target.apply(change, block) {
+                return Err(self.explained(error));
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explained(&self, error: crate::Error) -> crate::Error {
+        error.within(format!("cannot write to {}", self.name))
+    }
+}
+
+impl Target {
+    /// Takes the next row, or the next two if they are an update.
+    #[inline]
+    fn change_at<'a>(&self, batch: &'a Batch, index: &mut usize) -> Option<Change<'a>> {
+        let (sign, row) = batch.get(*index)?;
+        *index += 1;
+        if sign == Sign::Insert {
+            return Some((None, Some(row)));
+        }
+        let key = if let Self::Keyed(_, key) = self { &key[..] } else { &[] };
+        let follows = |(sign, new): &(Sign, &[Value])| {
+            *sign == Sign::Insert
+                && key.iter().all(|&column| compare(&row[column], &new[column]).is_eq())
+        };
+        let new = batch.get(*index).filter(follows).map(|(_, new)| new);
+        *index += usize::from(new.is_some());
+        Some((Some(row), new))
+    }
+
+    fn has_lone_retraction(&self, batch: &Batch) -> bool {
+        let mut index = 0;
+        std::iter::from_fn(|| self.change_at(batch, &mut index)).any(|(_, new)| new.is_none())
+    }
+
+    #[inline]
+    fn apply(&mut self, change: Change<'_>, block: &mut OpenBlock<'_>) -> Result<()> {
+        match (self, change) {
+            (_, (Some(old), Some(new))) if same_values(old, new) => {}
+            (Self::Keyed(table, _), (Some(_), Some(new))) => block.update(*table, new)?,
+            (Self::Keyed(table, _), (None, Some(new))) => block.insert(*table, new)?,
+            (Self::Keyed(table, key), (Some(old), None)) => {
+                block.delete_strict(
+                    *table,
+                    &key.iter().map(|&column| old[column].clone()).collect::<Vec<_>>(),
+                )?;
+            }
+            (Self::Keyless(table, ids), (old, new)) => {
+                let id = match (old.map(|old| take_id(ids, old)).transpose()?, new) {
+                    (Some(id), Some(new)) => {
+                        block.replace(*table, &[id.into()], new).map(|()| id)?
+                    }
+                    (Some(id), None) => block.delete_strict(*table, &[id.into()]).map(|_| id)?,
+                    (None, new) => new
+                        .map_or(Ok(()), |new| block.insert(*table, new))
+                        .map(|()| block.inserted_id(*table).get())?,
+                };
+                if let Some(new) = new {
+                    let ids = ids.entry(new.into()).or_default();
+                    ids.insert(ids.partition_point(|&other| other < id), id);
+                }
+            }
+            _ => fail!("a stream takes only events"),
+        }
+        Ok(())
+    }
+}
+
+fn take_id(ids: &mut Map<Vec<u64>>, row: &[Value]) -> Result<u64> {
+    let id = ids.get_mut(&TupleRef(row)).and_then(Vec::pop);
+    if ids.get(&TupleRef(row)).is_some_and(Vec::is_empty) {
+        ids.swap_remove(&TupleRef(row));
+    }
+    id.ok_or_else(|| {
+        error!("it lacks the row {} that its query takes back", Value::Struct(row.into()))
+    })
+}

@@ -1,0 +1,144 @@
+//! Finding relations by name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use deltabus::{TableInfo, TableStream};
+use sqlparser::ast::Ident;
+
+use super::{Database, Own, options};
+use crate::Result;
+use crate::error::{error, fail};
+use crate::relation::{OWN_PARTITION, Relation, Shard};
+use crate::syntax::{Kind, pick};
+
+impl Database {
+    /// The partition `sql` is loaded only once its rows are needed. From then on its copy says what it has.
+    fn own_tables(&mut self) -> Result<Option<&[Arc<TableInfo>]>> {
+        if matches!(self.own, Own::Reading(_)) {
+            self.pin(OWN_PARTITION)?;
+        }
+        Ok(match &self.own {
+            Own::Detached => None,
+            Own::Reading(standby) => Some(standby.tables()),
+            Own::Writing(transaction) => Some(transaction.tables()),
+        })
+    }
+
+    /// Every relation and named type on the bus, by name.
+    pub(crate) fn relations(&mut self) -> Result<Vec<Relation>> {
+        let (own, mut by_name) =
+            (self.own_tables()?.map(<[_]>::to_vec), BTreeMap::<_, Vec<_>>::new());
+        for partition in self.bus.partitions()? {
+            let tables = own
+                .clone()
+                .filter(|_| partition == OWN_PARTITION)
+                .map_or_else(|| self.bus.tables(&partition), Ok)?;
+            for info in tables {
+                by_name
+                    .entry(info.name().to_owned())
+                    .or_default()
+                    .push(Shard { partition: partition.clone(), info });
+            }
+        }
+        Ok(by_name.into_values().map(Relation::of).collect())
+    }
+
+    /// The relation of this name, or the named type if `is_type`.
+    pub(crate) fn find(&mut self, name: &Ident, is_type: bool) -> Result<Option<Relation>> {
+        // Most statements name a table of the session's own exactly, and then no file is read.
+        let is_it = |info: &&Arc<TableInfo>| {
+            !is_type && info.name() == name.value && !info.name().starts_with('_')
+        };
+        if let Some(info) = self.own_tables()?.and_then(|tables| tables.iter().find(is_it)) {
+            return Ok(Some(Relation::of(vec![Shard {
+                partition: OWN_PARTITION.into(),
+                info: Arc::clone(info),
+            }])));
+        }
+        let relations = self.relations()?;
+        let named = relations.iter().filter(|relation| (relation.kind == Kind::Type) == is_type);
+        match pick(name, named.map(|relation| (relation, relation.name.as_str())))? {
+            Some(found)
+                if found.partitions() == OWN_PARTITION && matches!(self.own, Own::Detached) =>
+            {
+                self.pin(OWN_PARTITION)?;
+                self.find(name, is_type)
+            }
+            found => Ok(found.cloned()),
+        }
+    }
+
+    /// The same, which must be there.
+    pub(crate) fn get(&mut self, name: &Ident, is_type: bool) -> Result<Relation> {
+        const MOST_LISTED: usize = 12;
+        if let Some(relation) = self.find(name, is_type)? {
+            return Ok(relation);
+        }
+        let mut known = self.relations()?;
+        known.retain(|relation| {
+            (relation.kind == Kind::Type) == is_type && !relation.name.starts_with('_')
+        });
+        let (noun, names) =
+            (if is_type { "type" } else { "table" }, known.iter().map(|known| known.name.as_str()));
+        let advice = match known.len() {
+            0 => "the bus has none".into(),
+            1..=MOST_LISTED => format!("the bus has {}", names.collect::<Vec<_>>().join(", ")),
+            _ => format!("SHOW {}S lists them", noun.to_uppercase()),
+        };
+        Err(error!(at name.span.start, "there is no {noun} {}; {advice}", name.value))
+    }
+
+    /// A table stream, at its offset now.
+    pub(crate) fn table_stream(&mut self, stream: &Relation) -> Result<TableStream> {
+        let partition = &stream.shards[0].partition;
+        let position = self.pin(partition)?;
+        Ok(match &self.own {
+            Own::Reading(standby) if partition == OWN_PARTITION => {
+                standby.table_stream(&stream.name)?
+            }
+            Own::Writing(transaction) if partition == OWN_PARTITION => {
+                transaction.table_stream(&stream.name)?
+            }
+            _ => {
+                let options =
+                    options().tables([&stream.name]).start(deltabus::Start::After(position));
+                self.bus.replica_with(partition, &options)?.table_stream(&stream.name)?
+            }
+        })
+    }
+
+    /// The table that a table stream is on. It fails if the stream is stale.
+    pub(crate) fn table_of(&mut self, stream: &Relation) -> Result<Relation> {
+        if !self.reads.streams.contains_key(&stream.name) {
+            self.table_stream(stream)?.check()?;
+        }
+        let table = stream.info().tracks().map_or("", |(table, _)| table);
+        self.get(&Ident::with_quote('"', table), false)
+    }
+
+    /// Removes a relation or a named type of the partition `sql`.
+    pub(crate) fn remove(&mut self, relation: &Relation) -> Result<()> {
+        self.reads.streams.remove(&relation.name);
+        Ok(self.writer()?.drop_table(relation.info().name())?)
+    }
+}
+
+impl Relation {
+    /// Fails unless it is in the partition `sql`.
+    pub(crate) fn check_own(&self, verb: &str) -> Result<()> {
+        let (kind, name, partitions) = (self.kind, &self.name, self.partitions());
+        match self.property(crate::relation::property::APPLICATION) {
+            Some(application) => fail!(
+                "cannot {verb} {kind} {name}: it belongs to application {application}, in partition {partitions}"
+            ),
+            None if self.shards.iter().any(|shard| shard.partition != OWN_PARTITION) => fail!(
+                "cannot {verb} {kind} {name}: it belongs to the writer of partition {partitions}"
+            ),
+            None if name.starts_with('_') => {
+                fail!("cannot {verb} {name}: it is SQL's own bookkeeping")
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+use std::fmt;
+
+use deltabus::JournalError;
+use sqlparser::tokenizer::Location;
+
+/// The result of running SQL.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A place in a script. Both numbers count from 1, and columns count characters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Place {
+    /// Its line.
+    pub line: u64,
+    /// Its column.
+    pub column: u64,
+}
+
+/// Why a statement or an application failed.
+// One pointer, so that evaluating an expression returns in registers.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Cause>);
+
+#[derive(Clone, Debug)]
+struct Cause {
+    message: String,
+    place: Option<Place>,
+    bus: Option<deltabus::Error>,
+}
+
+/// An [`Error`] with a formatted message, after `at LOCATION,` if it has a place.
+macro_rules! error {
+    (at $location:expr, $($message:tt)*) => { $crate::Error::new(format!($($message)*)).at($location) };
+    ($($message:tt)*) => { $crate::Error::new(format!($($message)*)) };
+}
+
+/// Returns such an error.
+macro_rules! fail {
+    ($($error:tt)*) => { return Err($crate::error::error!($($error)*)) };
+}
+pub(crate) use {error, fail};
+
+impl Error {
+    /// An error with this message, as an operator of your own would give.
+    #[cold]
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(Box::new(Cause { message: message.into(), place: None, bus: None }))
+    }
+
+    /// Where in the script it is.
+    pub fn place(&self) -> Option<Place> {
+        self.0.place
+    }
+
+    /// The bus's own error, if it is one.
+    pub fn bus_error(&self) -> Option<&deltabus::Error> {
+        self.0.bus.as_ref()
+    }
+
+    pub(crate) fn unsupported(what: impl fmt::Display) -> Self {
+        const MAX_CHARS: usize = 80;
+        let mut what = what.to_string().trim().to_owned();
+        if let Some((end, _)) = what.char_indices().nth(MAX_CHARS) {
+            what.replace_range(end.., "...");
+        }
+        error!("{what} is not supported")
+    }
+
+    /// Gives it a place, unless it has a more exact one.
+    pub(crate) fn at(mut self, Location { line, column }: Location) -> Self {
+        self.0.place = self.0.place.or((line > 0).then_some(Place { line, column }));
+        self
+    }
+
+    /// Puts `context` before the message.
+    pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {
+        self.0.message = format!("{context}: {}", self.0.message);
+        self
+    }
+
+    /// Whether the host is at fault and not the data, so that the same may work later.
+    pub(crate) fn is_transient(&self) -> bool {
+        use JournalError::{BlockTooLarge, Gone, Invalid, UnknownPosition};
+        match self.bus_error() {
+            Some(deltabus::Error::Journal(error)) => !matches!(
+                error,
+                BlockTooLarge { .. } | Gone { .. } | Invalid(_) | UnknownPosition { .. }
+            ),
+            other => matches!(other, Some(deltabus::Error::Interrupted)),
+        }
+    }
+}
+
+/// Fails with the name of the first of `clauses` that is present.
+pub(crate) fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
+    let present = clauses.iter().find(|(is_present, _)| *is_present);
+    present.map_or(Ok(()), |(_, name)| Err(Error::unsupported(name)))
+}
+
+impl From<deltabus::Error> for Error {
+    #[cold]
+    fn from(error: deltabus::Error) -> Self {
+        Self(Box::new(Cause { message: error.to_string(), place: None, bus: Some(error) }))
+    }
+}
+
+impl From<JournalError> for Error {
+    fn from(error: JournalError) -> Self {
+        deltabus::Error::from(error).into()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Place { line, column }) = self.0.place {
+            write!(f, "line {line}, column {column}: ")?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,120 @@
+use deltabus::Value;
+use indexmap::IndexMap;
+
+use crate::value::{TupleRef, set_all};
+
+/// Whether a row comes or goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sign {
+    Retract = -1,
+    Insert = 1,
+}
+
+impl Sign {
+    #[inline]
+    pub(crate) fn count(self) -> i64 {
+        self as i64
+    }
+}
+
+/// The rows that pass between two operators in one turn.
+///
+/// It keeps its values when it is cleared, so that later rows reuse the memory of their text. A column
+/// that nothing reads is never written, and stays null.
+#[derive(Debug, Default)]
+pub(crate) struct Batch {
+    width: usize,
+    signs: Vec<Sign>,
+    values: Vec<Value>,
+    /// If its rows have windows, no later one will be of a window that ends at this time or before.
+    pub(crate) closed_ns: Option<i64>,
+}
+
+impl Batch {
+    pub(crate) fn new(width: usize) -> Self {
+        Self { width, ..Self::default() }
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        self.width
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.signs.len()
+    }
+
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.signs.is_empty()
+    }
+
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.signs.clear();
+    }
+
+    /// Adds a row for the caller to fill in. It holds the values of an earlier one.
+    #[inline]
+    pub(crate) fn push(&mut self, sign: Sign) -> &mut [Value] {
+        let start = self.len() * self.width;
+        if self.values.len() < start + self.width {
+            self.values.resize(start + self.width, Value::Null);
+        }
+        self.signs.push(sign);
+        &mut self.values[start..start + self.width]
+    }
+
+    #[inline]
+    pub(crate) fn push_row(&mut self, sign: Sign, row: &[Value]) {
+        set_all(self.push(sign), row);
+    }
+
+    /// Adds a row of `left` and then `right`.
+    #[inline]
+    pub(crate) fn push_joined(
+        &mut self,
+        sign: Sign,
+        left: &[Value],
+        right: &[Value],
+    ) -> &mut [Value] {
+        let row = self.push(sign);
+        set_all(row, left);
+        set_all(&mut row[left.len()..], right);
+        row
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        other.rows().for_each(|(sign, row)| self.push_row(sign, row));
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, index: usize) -> Option<(Sign, &[Value])> {
+        Some((*self.signs.get(index)?, &self.values[index * self.width..][..self.width]))
+    }
+
+    #[inline]
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (Sign, &[Value])> {
+        (0..).map_while(|index| self.get(index))
+    }
+
+    pub(crate) fn has_both_signs(&self) -> bool {
+        self.signs.contains(&Sign::Retract) && self.signs.contains(&Sign::Insert)
+    }
+
+    /// Adds the net effect of `other`: the rows that it takes away, and then those that it brings.
+    pub(crate) fn extend_netted(&mut self, other: &Self) {
+        if !other.has_both_signs() {
+            return self.extend(other);
+        }
+        let mut counts = IndexMap::<_, i64, foldhash::fast::RandomState>::default();
+        other
+            .rows()
+            .for_each(|(sign, row)| *counts.entry(TupleRef(row)).or_default() += sign.count());
+        for sign in [Sign::Retract, Sign::Insert] {
+            for (row, count) in &counts {
+                (0..count * sign.count()).for_each(|_| self.push_row(sign, row.0));
+            }
+        }
+    }
+}

@@ -1,0 +1,185 @@
+use std::collections::{BTreeMap, VecDeque};
+
+use deltabus::Value;
+use serde::{Deserialize, Serialize};
+
+use super::{Batch, Clock, EventTime, Matcher, Operator, Sign, State, Turn};
+use crate::Result;
+use crate::value::{Map, Tuple, TupleRef, compare, same_values};
+
+/// Joins each event, on the left, to a changelog's rows as they were at the event's time.
+pub(crate) struct TemporalJoin {
+    matcher: Matcher,
+    times: [EventTime; 2],
+    /// The changelog's key columns, if it has any.
+    identity: Vec<usize>,
+    /// Whether the join's key has all of those, so that an event meets at most one row.
+    is_to_one: bool,
+    state: History,
+    key: Vec<Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct History {
+    clock: Clock,
+    count: u64,
+    /// By the join's key, in the order that they came.
+    versions: Map<VecDeque<Version>>,
+    /// The key of each version that has ended, by that time and its number.
+    ended: BTreeMap<(i64, u64), Tuple>,
+}
+
+/// A row, which holds from one time until just before another.
+#[derive(Serialize, Deserialize)]
+struct Version {
+    number: u64,
+    row: Tuple,
+    from_ns: i64,
+    until_ns: Option<i64>,
+}
+
+fn is_same_row(identity: &[usize], a: &[Value], b: &[Value]) -> bool {
+    !identity.is_empty() && identity.iter().all(|&column| compare(&a[column], &b[column]).is_eq())
+}
+
+impl TemporalJoin {
+    pub(crate) fn new(
+        matcher: Matcher,
+        times: [EventTime; 2],
+        identity: Vec<usize>,
+        is_to_one: bool,
+        clock: Clock,
+    ) -> Self {
+        let state = History { clock, count: 0, versions: Map::default(), ended: BTreeMap::new() };
+        Self { matcher, times, identity, is_to_one, state, key: Vec::new() }
+    }
+
+    fn take_changes(&mut self, turn: &Turn<'_>) -> Result<()> {
+        let (History { clock, count, versions, ended }, changes) =
+            (&mut self.state, turn.inputs[1]);
+        // A change without a time of its own, such as a delete, counts from the latest that is known.
+        let time_of = |row: Option<&[Value]>, clock: &Clock| {
+            let own = match (self.times[1], row) {
+                (EventTime::Commit, _) => Some(turn.time_ns),
+                (time, row) => row.map(|row| time.of(row, turn)).transpose()?.flatten(),
+            };
+            Ok::<_, crate::Error>(own.or(clock.latest_ns()).unwrap_or(i64::MIN))
+        };
+        for (index, (sign, row)) in changes.rows().enumerate() {
+            if !self.matcher.key(1, row, &mut self.key)? {
+                continue;
+            }
+            if sign == Sign::Insert {
+                let from_ns = time_of(Some(row), clock)?;
+                clock.see(1, from_ns);
+                *count += 1;
+                let version = Version { number: *count, row: row.into(), from_ns, until_ns: None };
+                versions.entry(self.key[..].into()).or_default().push_back(version);
+                continue;
+            }
+            let next = changes.get(index + 1).filter(|(sign, next)| {
+                *sign == Sign::Insert && is_same_row(&self.identity, row, next)
+            });
+            let until_ns = time_of(next.map(|(_, row)| row), clock)?;
+            let mut open = versions.get_mut(&TupleRef(&self.key)).into_iter().flatten().rev();
+            if let Some(version) =
+                open.find(|version| version.until_ns.is_none() && same_values(&version.row, row))
+            {
+                version.until_ns = Some(until_ns);
+                ended.insert((until_ns, version.number), self.key[..].into());
+            }
+        }
+        Ok(())
+    }
+
+    fn take_event(&mut self, event: &[Value], time: i64, out: &mut Batch) -> Result<()> {
+        let can_match = self.matcher.key(0, event, &mut self.key)?;
+        let versions = self
+            .state
+            .versions
+            .get(&TupleRef(&self.key))
+            .filter(|_| can_match)
+            .into_iter()
+            .flatten();
+        let holds = |version: &&Version| {
+            version.from_ns <= time && version.until_ns.is_none_or(|until| time < until)
+        };
+        // Where changes came out of order, two versions of a row can hold. The later change wins.
+        let mut rows: Vec<&[Value]> = Vec::new();
+        for version in
+            versions.rev().filter(holds).take(if self.is_to_one { 1 } else { usize::MAX })
+        {
+            if version.until_ns.is_none()
+                || !rows.iter().any(|row| is_same_row(&self.identity, row, &version.row))
+            {
+                rows.push(&version.row);
+            }
+        }
+        let before = out.len();
+        for row in rows.into_iter().rev() {
+            if self.matcher.matches(0, event, row)? {
+                self.matcher.emit(out, Sign::Insert, 0, event, Some(row));
+            }
+        }
+        if self.matcher.keeps[0] && out.len() == before {
+            self.matcher.emit(out, Sign::Insert, 0, event, None);
+        }
+        Ok(())
+    }
+
+    /// Frees the versions that ended before any event that may still come.
+    fn expire(&mut self) {
+        let History { clock, versions, ended, .. } = &mut self.state;
+        while let Some(oldest) = ended.first_entry()
+            && Some(oldest.key().0) <= clock.watermark_ns(0)
+        {
+            let ((_, number), key) = oldest.remove_entry();
+            if let Some((index, _, kept)) = versions.get_full_mut(&key)
+                && let Ok(at) = kept.binary_search_by_key(&number, |version| version.number)
+                && kept.remove(at).is_some()
+                && kept.is_empty()
+            {
+                versions.swap_remove_index(index);
+            }
+        }
+    }
+}
+
+impl Operator for TemporalJoin {
+    fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
+        self.take_changes(turn)?;
+        for (_, event) in turn.inputs[0].rows() {
+            if let Some(time) = self.state.clock.admit(0, self.times[0].of(event, turn)?) {
+                self.take_event(event, time, out)?;
+            }
+        }
+        self.state.clock.end_turn(turn);
+        self.expire();
+        Ok(())
+    }
+
+    fn reads(&self, wanted: &[bool], read: &mut dyn FnMut(usize)) {
+        self.matcher.reads(wanted, read);
+        let right = self.identity.iter().copied().chain(self.times[1].column());
+        right
+            .map(|column| self.matcher.left_width() + column)
+            .chain(self.times[0].column())
+            .for_each(read);
+    }
+
+    fn describe(&self) -> String {
+        self.matcher.describe("temporal join")
+    }
+
+    fn state(&mut self) -> Option<&mut dyn State> {
+        Some(&mut self.state)
+    }
+
+    fn remembered(&self) -> usize {
+        self.state.versions.values().map(VecDeque::len).sum()
+    }
+
+    fn late(&self) -> u64 {
+        self.state.clock.late
+    }
+}

@@ -1,0 +1,57 @@
+use std::collections::HashSet;
+
+use deltabus::{Field, Type, Value};
+
+use crate::value::types::{nullable, storable};
+
+/// What a statement gives.
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    columns: Vec<Field>,
+    rows: Vec<Vec<Value>>,
+    changed: Option<u64>,
+}
+
+impl Outcome {
+    /// A name that an earlier column has gets a number, so that a row can be an object.
+    pub(crate) fn new<'a>(
+        columns: impl IntoIterator<Item = (&'a str, Type)>,
+        rows: Vec<Vec<Value>>,
+    ) -> Self {
+        let columns: Vec<_> = columns.into_iter().collect();
+        let (mut taken, mut seen): (HashSet<_>, _) =
+            (columns.iter().map(|(name, _)| name.to_string()).collect(), HashSet::new());
+        let column = |(name, kind): &(&'a str, Type)| {
+            let mut numbered = (2..).map(|number| format!("{name}_{number}"));
+            let renamed = (!seen.insert(*name))
+                .then(|| numbered.find(|name| taken.insert(name.clone())))
+                .flatten();
+            nullable(renamed.as_deref().unwrap_or(name), storable(kind))
+        };
+        Self { columns: columns.iter().map(column).collect(), rows, changed: None }
+    }
+
+    pub(crate) fn changing(rows: usize) -> Self {
+        Self { changed: Some(rows as u64), ..Self::default() }
+    }
+
+    /// The result's columns, whose names all differ. A statement that has no result has none.
+    pub fn columns(&self) -> &[Field] {
+        &self.columns
+    }
+
+    /// The result's rows.
+    pub fn rows(&self) -> &[Vec<Value>] {
+        &self.rows
+    }
+
+    /// The same, to keep.
+    pub fn into_rows(self) -> Vec<Vec<Value>> {
+        self.rows
+    }
+
+    /// How many rows it inserted, updated or deleted, if it is such a statement.
+    pub fn changed(&self) -> Option<u64> {
+        self.changed
+    }
+}

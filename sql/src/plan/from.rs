@@ -1,0 +1,351 @@
+//! The relations that a `FROM` clause names.
+
+use deltabus::{Field, Timestamp, Type};
+use sqlparser::ast::{
+    self, BinaryOperator, FunctionArg, Ident, ObjectName, TableAlias, TableFactor, TableVersion,
+};
+
+use super::call::plain_arg;
+use super::literal::interval;
+use super::{Column, Plan, Planner, Reach, Read};
+use crate::error::{error, fail, refuse};
+use crate::operator::{Clock, EventTime, Step, Tumble, Upsert, Window};
+use crate::relation::{Relation, delta_stream_of, property, refit};
+use crate::scan::{Reading, Scan, Source, SourceRows};
+use crate::syntax::{Kind, is_named, pick, split_name};
+use crate::value::time::Interval;
+use crate::value::types::{Family, type_name};
+use crate::{Error, Result};
+
+/// The index of the field that the property `timestamp` names.
+pub(crate) fn event_time_column(fields: &[Field], name: &str) -> Result<usize> {
+    let shown = fields.iter().enumerate().filter(|(_, field)| !field.is_padding());
+    let found = pick(&Ident::new(name), shown.map(|(index, field)| (index, field.name())))?;
+    let index = found.ok_or_else(|| error!("there is no column {name} to be the 'timestamp'"))?;
+    match Family::of(fields[index].kind()) {
+        Family::Timestamp | Family::Int => Ok(index),
+        _ => fail!(
+            "the 'timestamp' {name} is a {}; it must be a TIMESTAMP, or an integer of milliseconds",
+            type_name(fields[index].kind())
+        ),
+    }
+}
+
+pub(crate) fn parse_lateness(text: &str) -> Result<i64> {
+    Interval::parse(text)?.length_ns()
+}
+
+impl Plan {
+    /// The rows of `step`, which are those of a relation, and have its `fields`.
+    pub(crate) fn of_relation(step: Step, relation: &Relation, fields: Vec<Field>) -> Result<Self> {
+        let is_stream = relation.kind == Kind::Stream;
+        let named = relation
+            .property(property::TIMESTAMP)
+            .map(|name| event_time_column(&fields, name))
+            .transpose()?;
+        let key: Vec<_> =
+            (0..fields.len()).filter(|&index| fields[index].is_key() && !is_stream).collect();
+        Ok(Self {
+            is_stream,
+            is_changelog: relation.kind == Kind::Changelog,
+            time: named.map(EventTime::Column).or(is_stream.then_some(EventTime::Commit)),
+            lateness_ns: relation.property(property::LATENESS).map(parse_lateness).transpose()?,
+            identity: (!key.is_empty()).then_some(key),
+            is_unique: !relation.is_sharded(),
+            ..Self::new(step, fields.into_iter().map(Column::new).collect())
+        })
+    }
+
+    fn called(mut self, table: &str) -> Self {
+        self.columns.iter_mut().for_each(|column| column.table = Some(table.into()));
+        self
+    }
+
+    fn aliased(mut self, alias: Option<&TableAlias>) -> Result<Self> {
+        let Some(alias @ TableAlias { name, columns, at, explicit: _ }) = alias else {
+            return Ok(self);
+        };
+        let shown = self.shown();
+        if at.is_some() || columns.iter().any(|column| column.data_type.is_some()) {
+            return Err(Error::unsupported(alias));
+        } else if !columns.is_empty() && columns.len() != shown.len() {
+            fail!(at name.span.start, "{} has {} columns, but {} are named", name.value, shown.len(), columns.len());
+        }
+        for (index, column) in shown.into_iter().zip(columns) {
+            let field = &mut self.columns[index].field;
+            *field = refit(field, &column.name.value, field.is_nullable());
+        }
+        Ok(self.called(&name.value))
+    }
+
+    /// Takes the settings of `WITH ('key' = 'value', ...)` after a relation's name.
+    fn hinted(mut self, hints: &[ast::Expr]) -> Result<Self> {
+        let text = |expr: &ast::Expr| {
+            if let ast::Expr::Value(value) = expr {
+                value.value.clone().into_string()
+            } else {
+                None
+            }
+        };
+        for hint in hints {
+            let pair = if let ast::Expr::BinaryOp { left, op: BinaryOperator::Eq, right } = hint {
+                text(left).zip(text(right))
+            } else {
+                None
+            };
+            match pair.map(|(key, value)| (key.to_lowercase(), value)) {
+                Some((key, name)) if key == property::TIMESTAMP => {
+                    let fields: Vec<_> =
+                        self.columns.iter().map(|column| column.field.clone()).collect();
+                    self.time = Some(EventTime::Column(event_time_column(&fields, &name)?));
+                }
+                Some((key, length)) if key == property::LATENESS => {
+                    self.lateness_ns = Some(parse_lateness(&length)?);
+                }
+                _ => return Err(Error::unsupported(format!("WITH ({hint})"))),
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// Anything in a `FROM` clause but a join.
+    pub(crate) fn factor(&mut self, factor: &'a TableFactor) -> Result<Plan> {
+        match factor {
+            TableFactor::Table {
+                name,
+                alias,
+                args,
+                with_hints,
+                version,
+                with_ordinality,
+                partitions,
+                json_path,
+                sample,
+                index_directives,
+                inheritance,
+            } => {
+                let at = split_name(name)?.1.span.start;
+                let plan = refuse(&[
+                    (*with_ordinality, "WITH ORDINALITY"),
+                    (!partitions.is_empty(), "PARTITION"),
+                    (json_path.is_some(), "a JSON path"),
+                    (sample.is_some(), "TABLESAMPLE"),
+                    (!index_directives.is_empty() || inheritance.is_some(), "a hint"),
+                    (
+                        args.as_ref()
+                            .is_some_and(|args| args.settings.is_some() || version.is_some()),
+                        "a clause after a table function",
+                    ),
+                ]);
+                let plan = plan.and_then(|()| match (args, version) {
+                    (Some(args), _) => self.table_function(name, &args.args, with_hints),
+                    (_, None) => self.named(name, None)?.hinted(with_hints),
+                    (
+                        _,
+                        Some(
+                            TableVersion::TimestampAsOf(time)
+                            | TableVersion::ForSystemTimeAsOf(time),
+                        ),
+                    ) => {
+                        self.check_is_one_off("TIMESTAMP AS OF")?;
+                        let time = self.instant(time)?;
+                        self.named(name, Some(time))?.hinted(with_hints)
+                    }
+                    (_, Some(other)) => Err(Error::unsupported(other)),
+                });
+                plan.map_err(|error| error.at(at))?.aliased(alias.as_ref())
+            }
+            TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
+                self.query(subquery)?.aliased(alias.as_ref())
+            }
+            other => Err(Error::unsupported(other)),
+        }
+    }
+
+    /// A `WITH` query, one of the application's own relations, or one of the bus's.
+    fn named(&mut self, full_name: &ObjectName, as_of: Option<Timestamp>) -> Result<Plan> {
+        let (is_virtual, name) = split_name(full_name)?;
+        let with =
+            self.with.iter().rposition(|cte| !is_virtual && is_named(name, &cte.alias.name.value));
+        if let Some(index) = with {
+            refuse(&[(as_of.is_some(), "TIMESTAMP AS OF on a WITH query")])?;
+            // It sees only those before it.
+            let later = self.with.split_off(index);
+            let plan =
+                self.query(&later[0].query).and_then(|plan| plan.aliased(Some(&later[0].alias)));
+            self.with.extend(later);
+            return plan;
+        }
+        if let Some((relation, plan)) = self.local(name, is_virtual)? {
+            self.note_read(Read { relation, is_virtual, is_delta: false })?;
+            return Ok(plan.called(&name.value));
+        } else if is_virtual && self.graph.is_continuous {
+            fail!("there is no {full_name} so far in this application");
+        } else if is_virtual {
+            fail!("{full_name} is virtual, and so exists only inside its application");
+        }
+        let mut scan = self.scan_of(name)?;
+        if scan.stream.is_some() {
+            self.check_is_one_off("reading a table stream")?;
+            refuse(&[(as_of.is_some(), "TIMESTAMP AS OF on a table stream")])?;
+        }
+        if let Some(time) = as_of {
+            self.database.bus.positions_as_of(&scan.relation.name, time)?;
+        }
+        scan.as_of = as_of;
+        self.scan(scan)
+    }
+
+    fn local(&self, name: &Ident, is_virtual: bool) -> Result<Option<(Relation, Plan)>> {
+        let locals = self.locals.iter().filter(|local| local.is_virtual == is_virtual);
+        let found = pick(name, locals.map(|local| (local, local.relation.name.as_str())))?;
+        Ok(found.map(|local| (local.relation.clone(), local.plan.clone())))
+    }
+
+    fn scan_of(&mut self, name: &Ident) -> Result<Scan> {
+        if let Some(table) = delta_stream_of(name) {
+            let table = self
+                .local(&table, false)?
+                .map_or_else(|| self.get(&table, false), |(relation, _)| Ok(relation))?;
+            if matches!(table.kind, Kind::Stream | Kind::TableStream) {
+                fail!("{} is a {}, and only a table has a delta stream", table.name, table.kind);
+            }
+            return Ok(Scan::new(table, Reading::Deltas));
+        } else if self.local(name, true)?.is_some() && self.find(name, false)?.is_none() {
+            fail!("{0} is virtual, and is always named virtual.public.{0}", name.value);
+        }
+        Ok(match self.get(name, false)? {
+            stream if stream.kind == Kind::TableStream => {
+                let table = self.database.table_of(&stream)?;
+                Scan { stream: Some(stream), ..Scan::new(table, Reading::Changes) }
+            }
+            relation => Scan::new(relation, Reading::Rows),
+        })
+    }
+
+    pub(crate) fn scan(&mut self, scan: Scan) -> Result<Plan> {
+        let (name, fields, is_delta) =
+            (scan.name(), scan.fields(), scan.reading == Reading::Deltas);
+        self.note_read(Read { relation: scan.relation.clone(), is_virtual: false, is_delta })?;
+        // An application reads each relation once, however many of its queries name it.
+        let is_same = |source: &&Source| matches!(&source.rows, SourceRows::Scan(other) if other.name() == name);
+        let shared = self
+            .sources
+            .iter()
+            .find(is_same)
+            .filter(|_| self.graph.is_continuous)
+            .map(|source| source.step);
+        let step =
+            shared.unwrap_or_else(|| self.graph.source(format!("read {name}"), fields.len()));
+        let mut plan = match scan.reading {
+            Reading::Deltas | Reading::Changes => Plan {
+                is_stream: is_delta,
+                time: is_delta.then_some(EventTime::Commit),
+                ..Plan::new(step, fields.into_iter().map(Column::new).collect())
+            },
+            _ => Plan::of_relation(step, &scan.relation, fields)?,
+        };
+        plan.is_changelog &= scan.as_of.is_none();
+        plan.source = (!self.graph.is_continuous).then_some(self.sources.len());
+        self.sources.extend(
+            shared.is_none().then_some(Source { step, rows: SourceRows::Scan(scan.into()) }),
+        );
+        Ok(plan.called(&name))
+    }
+
+    fn table_function(
+        &mut self,
+        name: &ObjectName,
+        args: &'a [FunctionArg],
+        hints: &[ast::Expr],
+    ) -> Result<Plan> {
+        let name = name.to_string().to_lowercase();
+        let args: Vec<_> = args.iter().map(plain_arg).collect::<Result<_>>()?;
+        let closure = self.operators.find(&name);
+        let size = match (&args[..], closure) {
+            ([_, size], _)
+                if name == "tumble"
+                    && let Some(size) = interval(size) =>
+            {
+                Some(size?.length_ns()?)
+            }
+            _ if name == "tumble" => fail!("a window is written TUMBLE(relation, SIZE n unit)"),
+            ([_], Some(_)) => None,
+            (_, Some(_)) => fail!("the operator {name} takes one relation"),
+            _ => return Err(Error::unsupported(format!("the table function {name}"))),
+        };
+        let input = match args[0] {
+            ast::Expr::Identifier(relation) => self.named(&vec![relation.clone()].into(), None)?,
+            ast::Expr::CompoundIdentifier(path) => self.named(&path.clone().into(), None)?,
+            ast::Expr::Subquery(query) => self.query(query)?,
+            other => fail!("{name} takes a relation or a query in brackets, not {other}"),
+        };
+        let input = input.hinted(hints)?;
+        let Some(closure) = closure.filter(|_| size.is_none()) else {
+            return self.tumble(input, size.unwrap_or(0));
+        };
+
+        let (items, fields) = (input.shown_items(), input.shown_fields());
+        let mut input = self.project(input, items);
+        let (operator, output) = (
+            closure.start(fields, input.time.unwrap_or(EventTime::Commit)),
+            closure.output.fields(),
+        );
+        let from = self.settle(&mut input);
+        let step = self.graph.operator(operator, &[from], output.len());
+        let plan = Plan {
+            is_stream: true,
+            time: Some(EventTime::Commit),
+            ..Plan::new(step, output.iter().cloned().map(Column::new).collect())
+        };
+        let key: Vec<_> = (0..output.len()).filter(|&index| output[index].is_key()).collect();
+        self.closures.push(closure.name.clone());
+        Ok(if key.is_empty() { plan } else { self.upsert(plan, key) }.called(&name))
+    }
+
+    /// The same rows, each of which replaces the last with the same `key`.
+    pub(crate) fn upsert(&mut self, mut plan: Plan, key: Vec<usize>) -> Plan {
+        let input = self.settle(&mut plan);
+        let step = self.graph.operator(Upsert::new(key.clone()), &[input], plan.columns.len());
+        plan.columns.iter_mut().for_each(|column| column.window = None);
+        let time = plan.time.filter(|time| time.column().is_some());
+        Plan { identity: Some(key), is_unique: true, time, ..Plan::new(step, plan.columns) }
+    }
+
+    fn tumble(&mut self, mut plan: Plan, size_ns: i64) -> Result<Plan> {
+        let Some(time) = plan.time else {
+            fail!(
+                "TUMBLE needs an event time, and these rows have none; name a column with WITH ('timestamp' = 'column')"
+            );
+        };
+        if size_ns == 0 {
+            fail!("a window cannot be of no length");
+        }
+        let (input, clock) =
+            (self.settle(&mut plan), Clock::new(self.lateness_of(&[&plan]), [time; 2]));
+        let table = plan.columns.first().and_then(|column| column.table.clone());
+        for column in &mut plan.columns {
+            column.window = None;
+            // The new window takes the names of any that the rows already have.
+            if ["window_start", "window_end"]
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(column.field.name()))
+            {
+                column.reach = Reach::None;
+            }
+        }
+        for (name, to_end_ns) in [("window_start", size_ns), ("window_end", 0)] {
+            let column = Column::new(Field::new(name, Type::Timestamp));
+            plan.columns.push(Column {
+                table: table.clone(),
+                window: Some(Window { to_end_ns }),
+                ..column
+            });
+        }
+        let step =
+            self.graph.operator(Tumble { time, size_ns, clock }, &[input], plan.columns.len());
+        Ok(Plan { step, is_changelog: false, source: None, ..plan })
+    }
+}

@@ -1,0 +1,389 @@
+//! Joins. They are gathered into a tree first, so that each condition can sink as far as it may.
+
+use deltabus::{Field, Type, Value};
+use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor, TableWithJoins};
+
+use super::coerce::compared;
+use super::literal::interval;
+use super::{Column, Item, Plan, Planner, Reach, Scope, Typed};
+use crate::error::{fail, refuse};
+use crate::expr::{Comparison, Expr, Op};
+use crate::operator::{Clock, EventTime, Join, Matcher, TemporalJoin, WithinJoin};
+use crate::relation::refit;
+use crate::scan::{Reading, Scan, SourceRows};
+use crate::syntax::{Kind, plain_name, split_within};
+use crate::value::Tuple;
+use crate::value::cast::{Mode, cast};
+use crate::value::types::{Family, nullable};
+use crate::{Error, Result};
+
+struct Tree {
+    columns: Vec<Column>,
+    /// Conditions on its rows.
+    filters: Vec<Expr>,
+    shape: Shape,
+}
+
+enum Shape {
+    Leaf(Plan),
+    Join(Box<[Tree; 2]>, Terms),
+}
+
+#[derive(Default)]
+struct Terms {
+    /// Whether each side's rows are kept if they match nothing.
+    keeps: [bool; 2],
+    /// Over the left side's columns and then the right's.
+    on: Vec<Expr>,
+    within_ns: Option<i64>,
+}
+
+/// The one side whose columns `expr` reads, if there is one.
+fn side_of(expr: &Expr, left_width: usize) -> Option<usize> {
+    let mut reads = [false; 2];
+    expr.columns(&mut |column| reads[usize::from(column >= left_width)] = true);
+    (reads[0] != reads[1]).then_some(usize::from(reads[1]))
+}
+
+impl Tree {
+    fn leaf(plan: Plan) -> Self {
+        Self { columns: plan.columns.clone(), filters: Vec::new(), shape: Shape::Leaf(plan) }
+    }
+
+    fn join(sides: [Self; 2], keeps: [bool; 2]) -> Self {
+        let mut columns = Vec::new();
+        for (side, is_padded) in sides.iter().zip([keeps[1], keeps[0]]) {
+            columns.extend(side.columns.iter().map(|column| {
+                let field = refit(
+                    &column.field,
+                    column.field.name(),
+                    is_padded || column.field.is_nullable(),
+                );
+                Column { field, ..column.clone() }
+            }));
+        }
+        Self {
+            columns,
+            filters: Vec::new(),
+            shape: Shape::Join(sides.into(), Terms { keeps, ..Terms::default() }),
+        }
+    }
+
+    fn has_stream(&self) -> bool {
+        match &self.shape {
+            Shape::Leaf(plan) => plan.is_stream,
+            Shape::Join(sides, _) => sides.iter().any(Self::has_stream),
+        }
+    }
+
+    /// Adds a condition of `WHERE`, or if `is_on` one of this join's own.
+    #[recursive::recursive]
+    fn add(&mut self, condition: Expr, is_on: bool) {
+        let Shape::Join(sides, terms) = &mut self.shape else {
+            return self.filters.push(condition);
+        };
+        let left_width = sides[0].columns.len();
+        // A temporal join must see every version of a row, to know when each ends.
+        let is_temporal = |side: usize| {
+            matches!(&sides[side].shape, Shape::Leaf(plan) if plan.is_changelog)
+                && sides[1 - side].has_stream()
+        };
+        let may_sink =
+            |&side: &usize| !terms.keeps[if is_on { side } else { 1 - side }] && !is_temporal(side);
+        match side_of(&condition, left_width).filter(may_sink) {
+            Some(side) => {
+                sides[side]
+                    .add(condition.with_columns(&|column| column - side * left_width), false);
+            }
+            None if is_on || terms.keeps == [false; 2] => terms.on.push(condition),
+            None => self.filters.push(condition),
+        }
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// The rows of a `FROM` clause that pass its `WHERE`.
+    pub(crate) fn from(
+        &mut self,
+        from: &'a [TableWithJoins],
+        selection: Option<&'a ast::Expr>,
+    ) -> Result<Plan> {
+        const MAX_LISTED: usize = 100;
+        if from.len() > MAX_LISTED {
+            fail!("FROM lists more than {MAX_LISTED} relations");
+        }
+        let trees: Vec<_> = from.iter().map(|tables| self.tree(tables)).collect::<Result<_>>()?;
+        let mut tree =
+            match trees.into_iter().reduce(|left, right| Tree::join([left, right], [false; 2])) {
+                Some(tree) => tree,
+                None => Tree::leaf(self.constant_rows(vec![Tuple([].into())], Vec::new())?),
+            };
+        if let Some(selection) = selection {
+            let condition = self.condition(selection, "WHERE", &mut Scope::new(&tree.columns))?;
+            condition.conjuncts().into_iter().for_each(|condition| tree.add(condition, false));
+        }
+        self.grow(tree)
+    }
+
+    /// Joins two plans as they are now, whatever kinds of relation they are.
+    pub(crate) fn join_on(
+        &mut self,
+        sides: [Plan; 2],
+        keeps: [bool; 2],
+        on: &'a ast::Expr,
+    ) -> Result<Plan> {
+        let mut tree =
+            Tree::join(sides.map(|side| Tree::leaf(Plan { is_stream: false, ..side })), keeps);
+        self.constrain(&mut tree, on)?;
+        self.grow(tree)
+    }
+
+    #[recursive::recursive]
+    fn tree(&mut self, tables: &'a TableWithJoins) -> Result<Tree> {
+        use JoinOperator as J;
+        let mut tree = self.branch(&tables.relation)?;
+        for join in &tables.joins {
+            let (keeps, constraint) = match &join.join_operator {
+                _ if join.global => return Err(Error::unsupported(join)),
+                J::Join(on) | J::Inner(on) | J::CrossJoin(on) => ([false, false], on),
+                J::Left(on) | J::LeftOuter(on) => ([true, false], on),
+                J::Right(on) | J::RightOuter(on) => ([false, true], on),
+                J::FullOuter(on) => ([true, true], on),
+                _ => return Err(Error::unsupported(join)),
+            };
+            let (left_width, right) = (tree.columns.len(), self.branch(&join.relation)?);
+            tree = Tree::join([tree, right], keeps);
+            match constraint {
+                JoinConstraint::On(on) => self.constrain(&mut tree, on)?,
+                JoinConstraint::Using(names) => {
+                    refuse(&[(keeps[1], "USING in a RIGHT or FULL JOIN")])?;
+                    names
+                        .iter()
+                        .try_for_each(|name| using(&mut tree, left_width, plain_name(name)?))?;
+                }
+                JoinConstraint::None if matches!(join.join_operator, J::CrossJoin(_)) => {}
+                JoinConstraint::None => {
+                    fail!("a JOIN needs ON or USING; write CROSS JOIN for every pair")
+                }
+                _ => return Err(Error::unsupported(join)),
+            }
+        }
+        Ok(tree)
+    }
+
+    fn branch(&mut self, factor: &'a TableFactor) -> Result<Tree> {
+        match factor {
+            TableFactor::NestedJoin { table_with_joins, alias: None } => {
+                self.tree(table_with_joins)
+            }
+            _ => self.factor(factor).map(Tree::leaf),
+        }
+    }
+
+    fn constrain(&mut self, tree: &mut Tree, on: &'a ast::Expr) -> Result<()> {
+        let (within, on) = split_within(on);
+        let condition = self.condition(on, "ON", &mut Scope::new(&tree.columns))?;
+        condition.conjuncts().into_iter().for_each(|condition| tree.add(condition, true));
+        if let (Some(within), Shape::Join(_, terms)) = (within.and_then(interval), &mut tree.shape)
+        {
+            terms.within_ns = Some(within?.length_ns()?);
+            tree.columns.push(Column::new(Field::new("", Type::Timestamp).padding()));
+        }
+        Ok(())
+    }
+
+    #[recursive::recursive]
+    fn grow(&mut self, Tree { columns, filters, shape }: Tree) -> Result<Plan> {
+        let plan = match shape {
+            Shape::Leaf(plan) => {
+                self.scan_in(&plan)
+                    .into_iter()
+                    .for_each(|scan| scan.key = only_key(scan, &filters));
+                plan
+            }
+            Shape::Join(sides, terms) => {
+                let [left, right] = sides.map(|side| self.grow(side));
+                self.join([left?, right?], terms, columns)?
+            }
+        };
+        Ok(self.filter(plan, filters))
+    }
+
+    fn scan_in(&mut self, plan: &Plan) -> Option<&mut Scan> {
+        if let SourceRows::Scan(scan) = &mut self.sources[plan.source?].rows {
+            Some(scan)
+        } else {
+            None
+        }
+    }
+
+    /// Events go on the left of a join's operator.
+    fn join_swapped(
+        &mut self,
+        [left, right]: [Plan; 2],
+        terms: Terms,
+        mut columns: Vec<Column>,
+    ) -> Result<Plan> {
+        let (left_width, width) = (left.columns.len(), columns.len());
+        let moved = |column: usize| (column + width - left_width) % width;
+        let on = terms.on.into_iter().map(|condition| condition.with_columns(&moved)).collect();
+        let unswapped = columns.clone();
+        columns.rotate_left(left_width);
+        let plan = self.join(
+            [right, left],
+            Terms { keeps: [terms.keeps[1], terms.keeps[0]], on, ..terms },
+            columns,
+        )?;
+        let items: Vec<Item> = (0..width).map(|column| plan.item(moved(column))).collect();
+        let mut plan = self.project_only(plan, items);
+        plan.columns
+            .iter_mut()
+            .zip(unswapped)
+            .for_each(|(column, named)| *column = Column { window: column.window, ..named });
+        Ok(plan)
+    }
+
+    fn join(
+        &mut self,
+        mut sides: [Plan; 2],
+        terms: Terms,
+        mut columns: Vec<Column>,
+    ) -> Result<Plan> {
+        let streams = sides.each_ref().map(|side| side.is_stream);
+        if terms.within_ns.is_some() && streams != [true; 2] {
+            fail!("WITHIN joins two streams, and one side here is a table");
+        } else if streams == [false, true] && !terms.keeps[0] {
+            return self.join_swapped(sides, terms, columns);
+        }
+        let Terms { keeps, on, within_ns } = terms;
+        let is_of_events = streams == [true, false] && !keeps[1];
+        if self.graph.is_continuous && streams == [true; 2] && within_ns.is_none() {
+            fail!(
+                "a continuous join of two streams needs WITHIN, as in JOIN b WITHIN 10 SECONDS ON ..."
+            );
+        } else if streams[0] != streams[1] && !is_of_events {
+            self.check_is_one_off("an outer join that keeps a table's rows against a stream")?;
+        }
+
+        let widths = sides.each_ref().map(|side| side.columns.len());
+        let (keys, condition) = split_keys(on, widths[0]);
+        let is_to_one = [0, 1].map(|side| {
+            let is_key = |column: &usize| keys[side].contains(&Expr::column(*column));
+            sides[side].is_unique
+                && sides[side].identity.as_ref().is_some_and(|identity| identity.iter().all(is_key))
+        });
+        let is_temporal = is_of_events && sides[1].is_changelog;
+        if is_temporal && let Some(scan) = self.scan_in(&sides[1]) {
+            scan.reading = Reading::History;
+        }
+        let inputs = sides.each_mut().map(|side| self.settle(side));
+        let (matcher, width) = (Matcher::new(keys, condition, keeps, widths), columns.len());
+        let times = sides.each_ref().map(|side| side.time.unwrap_or(EventTime::Commit));
+        let clock = Clock::new(self.lateness_of(&sides.each_ref()), times);
+        let [left, right] = sides;
+        // Only events that pass straight through can be in no window that has closed.
+        columns[if is_of_events { widths[0] } else { 0 }..]
+            .iter_mut()
+            .for_each(|column| column.window = None);
+        let lateness_ns = left.lateness_ns.max(right.lateness_ns);
+
+        Ok(if let Some(within_ns) = within_ns {
+            let step = self.graph.operator(
+                WithinJoin::new(matcher, times, within_ns, clock),
+                &inputs,
+                width,
+            );
+            Plan {
+                is_stream: true,
+                time: Some(EventTime::Column(width - 1)),
+                lateness_ns,
+                ..Plan::new(step, columns)
+            }
+        } else if is_of_events {
+            let step = match is_temporal {
+                true => self.graph.operator(
+                    TemporalJoin::new(
+                        matcher,
+                        times,
+                        right.identity.unwrap_or_default(),
+                        is_to_one[1],
+                        clock,
+                    ),
+                    &inputs,
+                    width,
+                ),
+                false => self.graph.operator(Join::new(matcher, true), &inputs, width),
+            };
+            Plan { is_stream: true, time: left.time, lateness_ns, ..Plan::new(step, columns) }
+        } else {
+            let of_right = right.identity.map(|identity| {
+                identity.into_iter().map(|column| widths[0] + column).collect::<Vec<_>>()
+            });
+            let (identity, is_unique) = match (is_to_one, keeps) {
+                ([_, true], [_, false]) => (left.identity, left.is_unique),
+                ([true, _], [false, _]) => (of_right, right.is_unique),
+                _ => (
+                    left.identity.zip(of_right).map(|(left, right)| [left, right].concat()),
+                    left.is_unique && right.is_unique && keeps != [true; 2],
+                ),
+            };
+            Plan {
+                identity,
+                is_unique,
+                ..Plan::new(self.graph.operator(Join::new(matcher, false), &inputs, width), columns)
+            }
+        })
+    }
+}
+
+fn using(tree: &mut Tree, left_width: usize, name: &ast::Ident) -> Result<()> {
+    let (left, right) = tree.columns.split_at(left_width);
+    let (left, right) =
+        (Scope::new(left).resolve(&[name])?.value, Scope::new(right).resolve(&[name])?.value);
+    let right = Typed::new(right.expr.with_columns(&|column| left_width + column), right.kind);
+    right.expr.columns(&mut |column| tree.columns[column].reach = Reach::Qualified);
+    tree.add(compared(Comparison::EQUAL, left, right)?.expr, true);
+    Ok(())
+}
+
+/// Each side's part of the equalities between the two, and what is left of the conditions.
+fn split_keys(conditions: Vec<Expr>, left_width: usize) -> ([Vec<Expr>; 2], Option<Expr>) {
+    let (mut keys, mut rest) = ([Vec::new(), Vec::new()], Vec::new());
+    for condition in conditions {
+        let sides: Vec<_> = condition.args.iter().map(|arg| side_of(arg, left_width)).collect();
+        if condition.op != Op::Compare(Comparison::EQUAL)
+            || !(sides.contains(&Some(0)) && sides.contains(&Some(1)))
+        {
+            rest.push(condition);
+            continue;
+        }
+        for (arg, side) in condition.args.into_iter().zip(sides.into_iter().flatten()) {
+            keys[side].push(arg.with_columns(&|column| column - side * left_width));
+        }
+    }
+    (keys, Expr::all(rest))
+}
+
+/// The key that `conditions` demand of a table's row, if they give all of one.
+fn only_key(scan: &Scan, conditions: &[Expr]) -> Option<Vec<Value>> {
+    let (relation, key) = (&scan.relation, scan.relation.key());
+    let value_of = |column: usize| {
+        let mut equalities =
+            conditions.iter().filter(|condition| condition.op == Op::Compare(Comparison::EQUAL));
+        let value = equalities.find_map(|equality| {
+            equality
+                .args
+                .iter()
+                .find_map(Expr::as_literal)
+                .filter(|_| equality.args.contains(&Expr::column(column)))
+        })?;
+        // Floats that are equal can differ as keys, and a key of another type would be compared as a float.
+        let kind = relation.fields[column].kind();
+        let is_exact = !matches!(Family::of(kind), Family::Float | Family::Array | Family::Struct)
+            && !matches!(value, Value::Float(_));
+        cast(value, kind, &nullable("", kind.clone()), Mode::Implicit).ok().filter(|_| is_exact)
+    };
+    let has_keys =
+        scan.reading == Reading::Rows && relation.kind != Kind::Stream && !key.is_empty();
+    has_keys.then(|| key.into_iter().map(value_of).collect())?
+}

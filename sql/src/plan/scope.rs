@@ -1,0 +1,142 @@
+//! What the names in an expression can mean.
+
+use deltabus::{Field, Type};
+use sqlparser::ast::Ident;
+
+use super::{Item, Typed};
+use crate::Result;
+use crate::error::{error, fail};
+use crate::expr::{Expr, Op};
+use crate::operator::{Call, Window};
+use crate::syntax::{is_named, pick};
+use crate::value::Direction;
+use crate::value::types::type_name;
+
+/// How a query can name a column.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Any,
+    /// Only after its table's name, as the right one of a `USING` pair.
+    Qualified,
+    None,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Column {
+    pub(crate) table: Option<String>,
+    pub(crate) field: Field,
+    pub(crate) reach: Reach,
+    pub(crate) window: Option<Window>,
+}
+
+impl Column {
+    pub(crate) fn new(field: Field) -> Self {
+        let reach = if field.is_padding() { Reach::None } else { Reach::Any };
+        Self { table: None, field, reach, window: None }
+    }
+
+    pub(super) fn is_of(&self, table: &Ident) -> bool {
+        self.reach != Reach::None && self.table.as_ref().is_some_and(|own| is_named(table, own))
+    }
+}
+
+/// The aggregates that a query has called so far.
+#[derive(Default)]
+pub(super) struct Aggregates {
+    pub(super) calls: Vec<Call>,
+    /// How `first_value` and `last_value` rank rows, unless they say.
+    pub(super) order: Vec<(Expr, Direction)>,
+    /// Whether the rows come in an order that means something, which then breaks ties.
+    pub(super) is_stream: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Scope<'s> {
+    pub(super) columns: &'s [Column],
+    /// Names for where no column has them.
+    pub(super) aliases: &'s [Item],
+    /// None where aggregates are not allowed.
+    pub(super) aggregates: Option<&'s mut Aggregates>,
+}
+
+impl<'s> Scope<'s> {
+    pub(crate) fn new(columns: &'s [Column]) -> Self {
+        Self { columns, ..Self::default() }
+    }
+
+    /// Whether its last relation goes by this name.
+    pub(crate) fn ends_with(&self, table: &Ident) -> bool {
+        self.columns
+            .iter()
+            .rfind(|column| column.reach != Reach::None)
+            .is_some_and(|column| column.is_of(table))
+    }
+
+    fn column(&self, name: &Ident, is_candidate: impl Fn(&Column) -> bool) -> Result<Option<Item>> {
+        let candidates = self.columns.iter().enumerate().filter(|(_, column)| is_candidate(column));
+        let found = pick(
+            name,
+            candidates.map(|(index, column)| ((index, &column.field), column.field.name())),
+        )?;
+        Ok(found.map(|(index, field)| {
+            Item::new(field.name(), Typed::new(Expr::column(index), field.kind().clone()))
+        }))
+    }
+
+    /// A column, after its table's name or not, and then any members of it.
+    pub(crate) fn resolve(&self, path: &[&Ident]) -> Result<Item> {
+        // A virtual relation's columns go by its last name.
+        let path = match path {
+            [database, schema, rest @ ..]
+                if rest.len() > 1
+                    && is_named(database, "virtual")
+                    && is_named(schema, "public") =>
+            {
+                rest
+            }
+            _ => path,
+        };
+        let qualified = path
+            .get(1)
+            .map(|name| self.column(name, |column| column.is_of(path[0])))
+            .transpose()?;
+        let (column, members) = match qualified.flatten() {
+            Some(column) => (column, &path[2..]),
+            None => (self.unqualified(path)?, &path[1..]),
+        };
+        members.iter().try_fold(column, |item, name| member(item.value, name))
+    }
+
+    fn unqualified(&self, path: &[&Ident]) -> Result<Item> {
+        let alias = || {
+            self.aliases
+                .iter()
+                .find(|item| !item.is_hidden && is_named(path[0], &item.name))
+                .cloned()
+        };
+        self.column(path[0], |column| column.reach == Reach::Any)?.or_else(alias).ok_or_else(|| {
+            const MOST_LISTED: usize = 16;
+            let name: Vec<_> = path.iter().take(2).map(|part| part.value.as_str()).collect();
+            let shown = self.columns.iter().filter(|column| column.reach == Reach::Any);
+            let known: Vec<_> = shown.map(|column| column.field.name()).collect();
+            let advice = match known.len() {
+                1..=MOST_LISTED => format!("; there are {}", known.join(", ")),
+                _ => String::new(),
+            };
+            error!(at path[0].span.start, "there is no column {}{advice}", name.join("."))
+        })
+    }
+}
+
+pub(super) fn member(of: Typed, name: &Ident) -> Result<Item> {
+    let members = if let Type::Struct(members) = &of.kind { &members[..] } else { &[] };
+    let shown = members.iter().enumerate().filter(|(_, member)| !member.is_padding());
+    let Some(index) = pick(name, shown.map(|(index, member)| (index, member.name())))? else {
+        fail!(at name.span.start, "{} has no member {}", type_name(&of.kind), name.value);
+    };
+    let member = &members[index];
+    Ok(Item::new(
+        member.name(),
+        Typed::new(Expr::new(Op::Member(index), [of.expr]), member.kind().clone()),
+    ))
+}

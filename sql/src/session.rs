@@ -1,0 +1,141 @@
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::Duration;
+
+use deltabus::Bus;
+
+use crate::database::Database;
+use crate::error::fail;
+use crate::plan::Planner;
+use crate::syntax::{Command, Parsed};
+use crate::{Operators, Outcome, Result, Script, Statement, statement};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Transaction {
+    /// Each statement is a block by itself.
+    None,
+    Open,
+    /// A statement in it has failed, and all of it has been undone.
+    Failed,
+}
+
+/// Runs statements on a bus.
+///
+/// It takes the partition `sql` when it first writes, and holds it until it is [released](Self::release).
+/// Sessions in any process take turns so. Dropping one rolls back its transaction, if it has one.
+pub struct Session {
+    database: Database,
+    operators: Operators,
+    transaction: Transaction,
+}
+
+impl Session {
+    /// A session that holds nothing yet.
+    pub fn new(bus: &Bus) -> Self {
+        Self {
+            database: Database::new(bus),
+            operators: Operators::default(),
+            transaction: Transaction::None,
+        }
+    }
+
+    /// Lets its queries use these closures.
+    pub fn with_operators(self, operators: Operators) -> Self {
+        Self { operators, ..self }
+    }
+
+    /// Has it tell `patience`, again and again, what it is waiting for and for how long it has. If that
+    /// breaks, the statement fails. By default it waits for a minute.
+    pub fn with_patience(
+        mut self,
+        patience: impl Fn(&str, Duration) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.database.patience = Arc::new(patience);
+        self
+    }
+
+    /// Runs statements up to the first that fails, and gives the outcome of the last. Then it
+    /// [releases](Self::release) the partition.
+    pub fn execute(&mut self, text: &str) -> Result<Outcome> {
+        let mut script = Script::default();
+        script.push(text);
+        script.finish();
+        let outcome = script.try_fold(Outcome::default(), |_, statement| self.run(&statement));
+        let released = self.release();
+        outcome.and_then(|outcome| released.map(|()| outcome))
+    }
+
+    /// Runs one statement, and keeps the partition for the next. What it writes is published when it
+    /// returns, or with its transaction. If it fails, it changes nothing, and nor does its transaction.
+    pub fn run(&mut self, statement: &Statement) -> Result<Outcome> {
+        let outcome = statement.parse().and_then(|parsed| {
+            self.run_parsed(&parsed, statement).map_err(|error| error.at(parsed.at))
+        });
+        if outcome.is_err() {
+            self.database.roll_back();
+            if self.transaction == Transaction::Open {
+                self.transaction = Transaction::Failed;
+            }
+        }
+        outcome
+    }
+
+    fn run_parsed(&mut self, parsed: &Parsed, statement: &Statement) -> Result<Outcome> {
+        let mut outcome = Outcome::default();
+        match (&parsed.command, self.transaction) {
+            (Command::Commit | Command::Rollback, Transaction::None) => {
+                fail!("there is no transaction to end; start one with BEGIN")
+            }
+            (Command::Rollback, _) => self.roll_back(),
+            (Command::Commit, Transaction::Failed) => {
+                self.roll_back();
+                fail!("the transaction has been rolled back, because a statement in it failed");
+            }
+            (_, Transaction::Failed) => {
+                fail!("a statement in this transaction has failed; end it with ROLLBACK")
+            }
+            (Command::Commit, _) => self.transaction = Transaction::None,
+            (Command::Begin, Transaction::Open) => {
+                fail!("a transaction is already open, and they do not nest")
+            }
+            (Command::Begin, _) => self.transaction = Transaction::Open,
+            _ => {
+                let planner = Planner::new(&mut self.database, &self.operators);
+                outcome = statement::run(
+                    planner,
+                    parsed,
+                    statement.text(),
+                    self.transaction == Transaction::Open,
+                )?;
+            }
+        }
+        if self.transaction == Transaction::None {
+            self.database.commit()?;
+        }
+        Ok(outcome)
+    }
+
+    /// Whether there has been a `BEGIN` without its `COMMIT` or `ROLLBACK`.
+    pub fn is_in_transaction(&self) -> bool {
+        self.transaction != Transaction::None
+    }
+
+    /// As `ROLLBACK`, except that there need be no transaction.
+    pub fn roll_back(&mut self) {
+        self.database.roll_back();
+        self.transaction = Transaction::None;
+    }
+
+    /// Makes what it has committed durable, and lets other sessions write. Inside a transaction that has
+    /// not failed, it does nothing.
+    pub fn release(&mut self) -> Result<()> {
+        if self.transaction == Transaction::Open { Ok(()) } else { self.database.release() }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").field("bus", &self.database.bus.path()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,303 @@
+//! The shape of a relation that is being created, and fitting rows to one that is written.
+
+mod insert;
+mod properties;
+
+use deltabus::{Field, Schema, TableOptions, Transaction, Value};
+use sqlparser::ast::{self, ColumnDef, ColumnOption, Ident, ObjectName, TableConstraint};
+
+pub(crate) use self::insert::insert_parts;
+pub(crate) use self::properties::{check_keys, set_properties};
+use crate::error::{error, fail};
+use crate::expr::Expr;
+use crate::plan::{Item, Plan, Planner, Typed};
+use crate::relation::{Properties, Relation, delta_stream_of, property, refit};
+use crate::syntax::{Create, IfTaken, Kind, Statement, is_named, pick, plain_name};
+use crate::value::types::storable;
+use crate::{Error, Result};
+
+impl Relation {
+    /// One that is not on the bus yet, and has no columns.
+    pub(crate) fn planned(name: &Ident, kind: Kind) -> Result<Self> {
+        if name.value.starts_with('_') || name.value.is_empty() {
+            fail!(at name.span.start, "{name} cannot be created: names that start with _ are kept for bookkeeping and delta streams");
+        }
+        let marked = matches!(kind, Kind::Changelog | Kind::View)
+            .then(|| (property::KIND.into(), kind.to_string()));
+        Ok(Self {
+            name: name.value.clone(),
+            kind,
+            fields: Vec::new(),
+            properties: Properties::from_iter(marked),
+            shards: Vec::new(),
+        })
+    }
+
+    pub(crate) fn column(&self, name: &Ident) -> Result<usize> {
+        let found = pick(name, self.fields.iter().map(Field::name).enumerate())?;
+        found
+            .ok_or_else(|| error!(at name.span.start, "{} has no column {}", self.name, name.value))
+    }
+
+    /// The columns that a statement lists, or all if it lists none.
+    pub(crate) fn columns<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a ObjectName>,
+    ) -> Result<Vec<usize>> {
+        let mut columns = Vec::new();
+        for name in names {
+            let name = plain_name(name)?;
+            if columns.contains(&self.column(name)?) {
+                fail!(at name.span.start, "the column {} is named twice", name.value);
+            }
+            columns.push(self.column(name)?);
+        }
+        Ok(if columns.is_empty() { (0..self.fields.len()).collect() } else { columns })
+    }
+
+    fn add_field(&mut self, name: &Ident, field: Field) -> Result<()> {
+        if self.fields.iter().any(|other| is_named(name, other.name())) {
+            fail!(at name.span.start, "{} would have two columns named {}; give one another name", self.name, name.value);
+        }
+        self.fields.push(field);
+        Ok(())
+    }
+
+    /// Makes these columns its key.
+    pub(crate) fn set_key(&mut self, columns: &[usize], may_be_null: bool) -> Result<()> {
+        if matches!(self.kind, Kind::Stream | Kind::Type) {
+            fail!("a {} has no primary key", self.kind);
+        } else if !self.key().is_empty() {
+            fail!(
+                "{} can have only one primary key; write PRIMARY KEY (a, b) for one of several columns",
+                self.name
+            );
+        }
+        for &index in columns {
+            let field = &mut self.fields[index];
+            if !field.can_be_key() {
+                fail!(
+                    "the column {} cannot be in a primary key, since it holds an array or nested text",
+                    field.name()
+                );
+            }
+            *field = refit(field, field.name(), may_be_null && field.is_nullable()).key();
+        }
+        Ok(())
+    }
+
+    /// Fails unless `INSERT` could feed it.
+    pub(crate) fn check_can_be_fed(&self) -> Result<()> {
+        match self.kind {
+            Kind::View => fail!("a materialized view needs AS SELECT"),
+            Kind::Changelog if self.key().is_empty() => fail!("a changelog needs a PRIMARY KEY"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Creates it in the open block, or gives it the columns and the properties that it has gained.
+    pub(crate) fn declare(&self, transaction: &mut Transaction) -> Result<()> {
+        let options = self.properties.iter().fold(
+            TableOptions::default(),
+            |options, (key, value)| match value.parse() {
+                Ok(days) if key == property::RETENTION => options.retention_days(days),
+                _ => options.property(key, value),
+            },
+        );
+        let schema = Schema::new(self.fields.clone())?;
+        Ok(match self.kind {
+            Kind::Stream | Kind::Type => {
+                transaction.dynamic_event_stream(&self.stored_name(), &schema, &options).map(drop)
+            }
+            _ => transaction.dynamic_table(&self.name, &schema, &options).map(drop),
+        }?)
+    }
+}
+
+fn key_columns(relation: &Relation, constraint: &TableConstraint) -> Result<Vec<usize>> {
+    let TableConstraint::PrimaryKey(key) = constraint else {
+        return Err(Error::unsupported(constraint));
+    };
+    let names = key.columns.iter().map(|column| match &column.column.expr {
+        ast::Expr::Identifier(name) if column.to_string() == name.to_string() => {
+            Some(ObjectName::from(vec![name.clone()]))
+        }
+        _ => None,
+    });
+    let is_plain = key.index_type.is_none()
+        && key.include.is_empty()
+        && key.index_options.is_empty()
+        && key.characteristics.is_none();
+    relation.columns(
+        &names
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| is_plain)
+            .ok_or_else(|| Error::unsupported(constraint))?,
+    )
+}
+
+impl<'a> Planner<'a> {
+    /// What has the name that is to be created, if anything does and the statement allows for it.
+    pub(crate) fn taken(
+        &mut self,
+        name: &Ident,
+        kind: Kind,
+        if_taken: IfTaken,
+    ) -> Result<Option<Relation>> {
+        match self.find(name, kind == Kind::Type)? {
+            Some(other) if if_taken == IfTaken::Fail || other.kind != kind => {
+                fail!(at name.span.start, "{} {} already exists, in partition {}", other.kind, other.name, other.partitions())
+            }
+            other => Ok(other),
+        }
+    }
+
+    /// The relation or the named type that a statement is to change, which must be SQL's own.
+    pub(crate) fn target(&mut self, name: &Ident, is_type: bool, verb: &str) -> Result<Relation> {
+        if delta_stream_of(name).is_some() {
+            fail!(at name.span.start, "cannot {verb} {}: a delta stream cannot be written", name.value);
+        }
+        let relation = self.get(name, is_type)?;
+        if relation.kind == Kind::TableStream {
+            fail!(at name.span.start, "cannot {verb} {}: a table stream cannot be written", relation.name);
+        }
+        relation.check_own(verb).map_err(|error| error.at(name.span.start)).map(|()| relation)
+    }
+
+    /// The relation that `create` describes. Unless it lists columns, it has those of `query`.
+    pub(crate) fn shape(&mut self, create: &'a Create, query: Option<&Plan>) -> Result<Relation> {
+        let mut relation = Relation::planned(&create.name, create.kind)?;
+        if let Some(name) = &create.of_type {
+            let of = self.get(name, true)?;
+            if !create.columns.is_empty() {
+                fail!("a {} OF a type has the type's columns and no others", create.kind);
+            }
+            relation.fields.clone_from(&of.fields);
+            relation.properties.extend(
+                of.properties.clone().into_iter().filter(|(key, _)| key != property::COMMENT),
+            );
+            relation.properties.insert(property::TYPE.into(), of.name.clone());
+            self.note_type(of)?;
+        }
+        create.columns.iter().try_for_each(|column| self.add_column(&mut relation, column))?;
+        for field in
+            query.filter(|_| relation.fields.is_empty()).map(Plan::shown_fields).unwrap_or_default()
+        {
+            let stored = Field::new("", storable(field.kind()));
+            let stored = refit(
+                if stored.kind() == field.kind() { &field } else { &stored },
+                field.name(),
+                true,
+            );
+            relation.add_field(&Ident::new(field.name()), stored)?;
+        }
+        if relation.fields.is_empty() {
+            fail!("a {} needs columns", create.kind);
+        }
+        for constraint in &create.constraints {
+            relation.set_key(&key_columns(&relation, constraint)?, false)?;
+        }
+        set_properties(&mut relation, &create.properties, true)?;
+        Schema::new(relation.fields.clone())?;
+        Ok(relation)
+    }
+
+    pub(crate) fn add_column(
+        &mut self,
+        relation: &mut Relation,
+        column: &'a ColumnDef,
+    ) -> Result<()> {
+        self.add_unlocated_column(relation, column)
+            .map_err(|error| error.at(column.name.span.start))
+    }
+
+    fn add_unlocated_column(
+        &mut self,
+        relation: &mut Relation,
+        column: &'a ColumnDef,
+    ) -> Result<()> {
+        let (name, reads) = (&column.name.value, self.reads.len());
+        let (mut field, mut is_key) = (self.field(name, &column.data_type)?, false);
+        let used = self.reads[reads..]
+            .iter()
+            .map(|read| (format!("{}{}", property::USES, read.relation.name), String::new()));
+        relation.properties.extend(used);
+        for option in &column.options {
+            match &option.option {
+                ColumnOption::Null => {}
+                ColumnOption::NotNull => field = refit(&field, name, false),
+                ColumnOption::PrimaryKey(key) if key.characteristics.is_none() => is_key = true,
+                ColumnOption::Comment(text) => {
+                    _ = relation
+                        .properties
+                        .insert(format!("{}{name}", property::COMMENT_OF), text.clone());
+                }
+                ColumnOption::Default(value) => {
+                    self.constant(value, &field)?;
+                    relation
+                        .properties
+                        .insert(format!("{}{name}", property::DEFAULT_OF), value.to_string());
+                }
+                other => return Err(Error::unsupported(other)),
+            }
+        }
+        relation.add_field(&column.name, field)?;
+        if is_key { relation.set_key(&[relation.fields.len() - 1], false) } else { Ok(()) }
+    }
+
+    /// What a column gets when a statement gives it nothing.
+    pub(crate) fn default_of(&mut self, relation: &Relation, column: usize) -> Result<Value> {
+        let field = &relation.fields[column];
+        let Some(text) = relation.property(&format!("{}{}", property::DEFAULT_OF, field.name()))
+        else {
+            return Ok(Value::Null);
+        };
+        let value =
+            Statement::new(text).parse_expr().and_then(|expr| self.aside().constant(&expr, field));
+        value.map_err(|error| error!("in the default of column {}, {error}", field.name()))
+    }
+
+    /// A value for each of the relation's columns: those `given`, and the default for the rest.
+    pub(crate) fn whole_row(
+        &mut self,
+        relation: &Relation,
+        given: Vec<(usize, Typed)>,
+    ) -> Result<Vec<Typed>> {
+        let mut row = vec![None; relation.fields.len()];
+        given.into_iter().for_each(|(column, value)| row[column] = Some(value));
+        let fill = |(column, value): (usize, Option<Typed>)| match value {
+            Some(value) => Ok(value),
+            None => Ok(Typed::new(
+                Expr::literal(self.default_of(relation, column)?),
+                relation.fields[column].kind().clone(),
+            )),
+        };
+        row.into_iter().enumerate().map(fill).collect()
+    }
+
+    /// The rows of `query` as those of `relation`, with its columns going to `columns`.
+    pub(crate) fn fit(
+        &mut self,
+        query: Plan,
+        relation: &Relation,
+        columns: &[usize],
+    ) -> Result<Plan> {
+        let items = query.shown_items();
+        if items.len() != columns.len() {
+            fail!(
+                "{} columns of {} are to be filled, but the query has {}",
+                columns.len(),
+                relation.name,
+                items.len()
+            );
+        }
+        let assign = |(&column, item): (&usize, Item)| {
+            Ok((column, item.value.assigned_to(&relation.fields[column])?))
+        };
+        let row = self
+            .whole_row(relation, columns.iter().zip(items).map(assign).collect::<Result<_>>()?)?;
+        let items =
+            relation.fields.iter().zip(row).map(|(field, value)| Item::new(field.name(), value));
+        Ok(self.project_only(query, items.collect()))
+    }
+}

@@ -1,0 +1,82 @@
+//! What each statement does.
+
+mod define;
+mod merge;
+mod modify;
+mod show;
+mod table_stream;
+
+use crate::application::{self, Blueprint};
+use crate::error::fail;
+use crate::plan::Planner;
+use crate::syntax::{Command, Kind, Parsed};
+use crate::{Outcome, Result};
+
+/// Runs any statement but those that begin and end a transaction. The caller commits.
+pub(crate) fn run<'a>(
+    mut planner: Planner<'a>,
+    parsed: &'a Parsed,
+    text: &str,
+    is_in_transaction: bool,
+) -> Result<Outcome> {
+    match &parsed.command {
+        Command::Query(query) => {
+            let plan = planner.query(query)?;
+            let plan = planner.finish(plan);
+            let fields = plan.shown_fields();
+            return Ok(Outcome::new(
+                fields.iter().map(|field| (field.name(), field.kind().clone())),
+                planner.run(plan)?,
+            ));
+        }
+        Command::Show(kind) => return show::list(planner.database, *kind),
+        Command::Describe(kind, name) => return show::describe(planner, *kind, name),
+        Command::Explain(inner) => return show::explain(planner, inner),
+        Command::ExplainApplication(name) => return show::explain_application(planner, name),
+        _ => {}
+    }
+
+    // The turn comes first, so that the statement is planned on the tables that it will change.
+    planner.database.writer()?;
+    planner.writes = true;
+    let check_is_alone = || match is_in_transaction {
+        true => fail!(
+            "an application cannot be created, stopped, restarted or dropped inside a transaction"
+        ),
+        false => Ok(()),
+    };
+    if let Some(blueprint) = Blueprint::of(parsed) {
+        check_is_alone()?;
+        return application::create(planner, &blueprint, text).map(|()| Outcome::default());
+    }
+    match &parsed.command {
+        Command::Insert(insert) => return modify::insert(planner, insert).map(Outcome::changing),
+        Command::Update(update) => return modify::update(planner, update).map(Outcome::changing),
+        Command::Delete(delete) => return modify::delete(planner, delete).map(Outcome::changing),
+        Command::Merge(merge) => return merge::merge(planner, merge).map(Outcome::changing),
+        Command::Truncate(truncate) => modify::truncate(planner, truncate)?,
+        Command::Create(create) => define::create(planner, create)?,
+        Command::CreateTableStream(create) => table_stream::create(planner, create)?,
+        Command::AddColumns { kind, name, columns, if_not_exists } => {
+            define::add_columns(planner, *kind, name, columns, *if_not_exists)?;
+        }
+        Command::SetProperties { kind, name, properties } => {
+            define::set(planner, *kind, name, properties)?;
+        }
+        Command::Drop { kind: Kind::Application, names, if_exists } => {
+            check_is_alone()?;
+            application::drop_named(planner.database, names, *if_exists)?;
+        }
+        Command::Drop { kind, names, if_exists } => {
+            define::drop(planner, *kind, names, *if_exists, check_is_alone)?;
+        }
+        Command::Stop(name) => {
+            check_is_alone().and_then(|()| application::stop(planner.database, name))?;
+        }
+        Command::Restart(name) => {
+            check_is_alone().and_then(|()| application::restart(planner.database, name))?;
+        }
+        other => unreachable!("{other:?} is handled earlier"),
+    }
+    Ok(Outcome::default())
+}

@@ -1,0 +1,203 @@
+//! `SHOW`, `DESC` and `EXPLAIN`.
+
+use deltabus::{Field, Type, Value};
+use sqlparser::ast::Ident;
+
+use super::define::check_kind;
+use crate::application::{self, Blueprint, Compiled, Definition};
+use crate::database::Database;
+use crate::operator::Graph;
+use crate::plan::Planner;
+use crate::relation::{Relation, delta_stream_of, property};
+use crate::scan::{Reading, Scan};
+use crate::syntax::{Command, Kind, Parsed};
+use crate::value::types::field_type_name;
+use crate::{Error, Outcome, Result};
+
+const TEXT: Type = Type::Text;
+const COUNT: Type = Type::Int(8);
+
+fn joined(items: impl IntoIterator<Item = impl ToString>) -> Value {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ").into()
+}
+
+pub(super) fn list(database: &mut Database, kind: Kind) -> Result<Outcome> {
+    if kind == Kind::Application {
+        let definitions = Definition::all(database)?;
+        return applications(database, &definitions);
+    }
+    let mut relations = database.relations()?;
+    relations.retain(|relation| match (kind, relation.kind) {
+        _ if relation.name.starts_with('_') => false,
+        (Kind::Table, found) => !matches!(found, Kind::TableStream | Kind::Type),
+        (Kind::Stream, Kind::TableStream) => true,
+        (wanted, found) => wanted == found,
+    });
+    if kind == Kind::TableStream {
+        return table_streams(database, &relations);
+    }
+    let row = |relation: &Relation| {
+        let others = relation
+            .properties
+            .iter()
+            .filter(|(key, _)| !key.starts_with("sql.") && *key != property::COMMENT);
+        vec![
+            relation.name.as_str().into(),
+            relation.kind.to_string().into(),
+            relation.partitions().into(),
+            relation.info().retention_days().into(),
+            relation.property(property::COMMENT).into(),
+            joined(others.map(|(key, value)| format!("{key}={value}"))),
+        ]
+    };
+    let columns = [
+        ("name", TEXT),
+        ("kind", TEXT),
+        ("partition", TEXT),
+        (property::RETENTION, COUNT),
+        ("comment", TEXT),
+        ("properties", TEXT),
+    ];
+    Ok(Outcome::new(columns, relations.iter().map(row).collect()))
+}
+
+fn table_streams(database: &mut Database, streams: &[Relation]) -> Result<Outcome> {
+    let row = |relation: &Relation| {
+        let (stream, tracks) = (database.table_stream(relation)?, relation.info().tracks());
+        let staleness = match stream.check() {
+            Err(deltabus::Error::StaleStream { cause, .. }) => Some(cause),
+            other => other.map(|()| None)?,
+        };
+        Ok(vec![
+            relation.name.as_str().into(),
+            tracks.map(|(table, _)| table).into(),
+            tracks.map(|(_, mode)| mode.to_string()).into(),
+            stream.shows_initial_rows().into(),
+            relation.partitions().into(),
+            joined(stream.offset()?),
+            if staleness.is_some() { "stale" } else { "ok" }.into(),
+            staleness.into(),
+            relation.property(property::COMMENT).into(),
+        ])
+    };
+    let columns = [
+        ("name", TEXT),
+        ("table", TEXT),
+        ("mode", TEXT),
+        ("show_initial_rows", Type::Bool),
+        ("partition", TEXT),
+        ("offset", TEXT),
+        ("status", TEXT),
+        ("reason", TEXT),
+        ("comment", TEXT),
+    ];
+    Ok(Outcome::new(columns, streams.iter().map(row).collect::<Result<_>>()?))
+}
+
+fn applications(database: &Database, definitions: &[Definition]) -> Result<Outcome> {
+    let row = |definition: &Definition| {
+        let report = application::report(&database.bus, definition)?;
+        Ok(vec![
+            definition.name.as_str().into(),
+            report.state.into(),
+            definition.partition.as_str().into(),
+            joined(&definition.outputs),
+            report.late.into(),
+            report.failure.into(),
+        ])
+    };
+    let columns = [
+        ("name", TEXT),
+        ("state", TEXT),
+        ("partition", TEXT),
+        ("outputs", TEXT),
+        ("late", COUNT),
+        ("error", TEXT),
+    ];
+    Ok(Outcome::new(columns, definitions.iter().map(row).collect::<Result<_>>()?))
+}
+
+pub(super) fn describe(
+    mut planner: Planner<'_>,
+    kind: Option<Kind>,
+    name: &Ident,
+) -> Result<Outcome> {
+    if kind == Some(Kind::Application) {
+        let definition = Definition::named(planner.database, name)?;
+        return applications(planner.database, &[definition]);
+    }
+    let table = delta_stream_of(name);
+    let relation = planner.get(table.as_ref().unwrap_or(name), kind == Some(Kind::Type))?;
+    kind.filter(|&kind| kind != Kind::Table && table.is_none())
+        .map_or(Ok(()), |kind| check_kind(&relation, kind, "DESC"))?;
+    if relation.kind == Kind::TableStream {
+        return table_streams(planner.database, &[relation]);
+    }
+    let fields = if table.is_some() {
+        Scan::new(relation.clone(), Reading::Deltas).fields()
+    } else {
+        relation.fields.clone()
+    };
+    let row = |field: &Field| {
+        let property =
+            |prefix: &str| relation.property(&format!("{prefix}{}", field.name())).into();
+        let (kind, is_nullable, is_key) =
+            (field_type_name(field).into(), field.is_nullable().into(), field.is_key().into());
+        vec![
+            field.name().into(),
+            kind,
+            is_nullable,
+            is_key,
+            property(property::DEFAULT_OF),
+            property(property::COMMENT_OF),
+        ]
+    };
+    let columns = [
+        ("column", TEXT),
+        ("type", TEXT),
+        ("nullable", Type::Bool),
+        ("key", Type::Bool),
+        ("default", TEXT),
+        ("comment", TEXT),
+    ];
+    Ok(Outcome::new(columns, fields.iter().filter(|field| !field.is_padding()).map(row).collect()))
+}
+
+pub(super) fn explain<'a>(mut planner: Planner<'a>, parsed: &'a Parsed) -> Result<Outcome> {
+    if let Some(blueprint) = Blueprint::of(parsed) {
+        return Ok(of_application(&blueprint.compile(&mut planner)?));
+    }
+    let Command::Query(query) = &parsed.command else {
+        return Err(Error::unsupported("EXPLAIN of anything but a query or an application"));
+    };
+    let plan = planner.query(query)?;
+    let mut plan = planner.finish(plan);
+    let mut result = planner.settle(&mut plan);
+    planner.graph.prepare([&mut result].into_iter());
+    Ok(steps(&planner.graph, Vec::new()))
+}
+
+pub(super) fn explain_application(mut planner: Planner<'_>, name: &Ident) -> Result<Outcome> {
+    let definition = Definition::named(planner.database, name)?;
+    Ok(of_application(&definition.compile(&mut planner)?))
+}
+
+fn of_application(Compiled { graph, outputs, .. }: &Compiled) -> Outcome {
+    steps(
+        graph,
+        outputs
+            .iter()
+            .map(|(relation, step)| (format!("write {}", relation.name), vec![graph.number(*step)]))
+            .collect(),
+    )
+}
+
+fn steps(graph: &Graph, writes: Vec<(String, Vec<usize>)>) -> Outcome {
+    let row = |((operator, inputs), number): ((String, Vec<usize>), i64)| {
+        vec![number.into(), operator.into(), joined(inputs)]
+    };
+    Outcome::new(
+        [("step", COUNT), ("operator", TEXT), ("inputs", TEXT)],
+        graph.explain().into_iter().chain(writes).zip(1..).map(row).collect(),
+    )
+}

@@ -1,0 +1,77 @@
+//! Bounds on a statement, so that no input exhausts the stack.
+
+use sqlparser::keywords::Keyword;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
+
+use crate::Result;
+use crate::error::fail;
+
+/// The longest statement. An application is one.
+pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
+
+/// How deep brackets nest.
+pub(super) const MAX_NESTING: usize = 32;
+/// The same for the parser's own calls, of which a subquery takes several and `NOT` one.
+pub(super) const MAX_PARSER_DEPTH: usize = 100;
+/// The most operators, joins and unions from a statement's root to any leaf.
+const MAX_CHAIN: usize = 1_000;
+
+/// What is known of the tokens inside one pair of brackets.
+#[derive(Default)]
+struct Level {
+    /// Those since the last comma, and those that bind across commas.
+    operators: usize,
+    clauses: usize,
+    /// The longest chain in brackets since the last comma, and in any item before it.
+    inner: usize,
+    longest: usize,
+}
+
+impl Level {
+    fn chain(&self) -> usize {
+        self.clauses + self.longest.max(self.operators + self.inner)
+    }
+}
+
+/// The parser limits its own recursion, but builds `a + b + ...` in a loop, as a tree that deep. So
+/// this bounds the depth from the tokens, before there is a tree to walk or to drop.
+pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (mut outer, mut level) = (Vec::new(), Level::default());
+    for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
+        let is_name = || index > 0 && tokens[index - 1].token == Token::Period;
+        match token {
+            Token::LParen | Token::LBracket | Token::LBrace => {
+                level.operators += usize::from(*token == Token::LBracket);
+                outer.push(std::mem::take(&mut level));
+            }
+            Token::RParen | Token::RBracket | Token::RBrace if let Some(around) = outer.pop() => {
+                level = Level { inner: around.inner.max(level.chain() + 1), ..around };
+            }
+            Token::SemiColon if outer.is_empty() => level = Level::default(),
+            Token::Comma => {
+                level = Level {
+                    longest: level.chain() - level.clauses,
+                    clauses: level.clauses,
+                    ..Level::default()
+                }
+            }
+            Token::Number(..) | Token::SingleQuotedString(_) | Token::Period => {}
+            Token::Word(word) => match word.keyword {
+                Keyword::UNION
+                | Keyword::EXCEPT
+                | Keyword::INTERSECT
+                | Keyword::MINUS
+                | Keyword::JOIN => level.clauses += 1,
+                Keyword::NoKeyword | Keyword::WHEN | Keyword::THEN if !is_name() => {}
+                _ => level.operators += 1,
+            },
+            _ => level.operators += 1,
+        }
+        if outer.len() > MAX_NESTING {
+            fail!(at span.start, "brackets nest more than {MAX_NESTING} deep");
+        } else if level.chain() > MAX_CHAIN {
+            fail!(at span.start, "the statement chains more than {MAX_CHAIN} operators; use IN, or split it");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,177 @@
+//! From text to statements. `sqlparser` reads queries, changes, columns and expressions, and this module
+//! the statements and clauses that are our own.
+
+mod dialect;
+mod limits;
+mod parse;
+mod script;
+
+use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
+use sqlparser::tokenizer::Location;
+
+pub(crate) use self::dialect::split_within;
+pub use self::limits::MAX_STATEMENT_BYTES;
+pub use self::script::{Script, Statement};
+use crate::Result;
+use crate::error::fail;
+
+/// What a statement says, and where it starts.
+#[derive(Debug)]
+pub(crate) struct Parsed {
+    pub(crate) command: Command,
+    pub(crate) at: Location,
+}
+
+#[derive(Debug)]
+pub(crate) enum Command {
+    Query(Box<Query>),
+    Insert(Box<ast::Insert>),
+    Update(Box<ast::Update>),
+    Delete(Box<ast::Delete>),
+    Truncate(Box<ast::Truncate>),
+    Merge(Box<ast::Merge>),
+    Begin,
+    Commit,
+    Rollback,
+    Create(Box<Create>),
+    CreateTableStream(Box<CreateTableStream>),
+    AddColumns { kind: Kind, name: Ident, columns: Vec<ColumnDef>, if_not_exists: bool },
+    SetProperties { kind: Kind, name: Ident, properties: Vec<Property> },
+    Drop { kind: Kind, names: Vec<Ident>, if_exists: bool },
+    Show(Kind),
+    Describe(Option<Kind>, Ident),
+    Explain(Box<Parsed>),
+    ExplainApplication(Ident),
+    Application(Application),
+    Stop(Ident),
+    Restart(Ident),
+}
+
+/// What can be created.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Table,
+    Stream,
+    Changelog,
+    View,
+    TableStream,
+    Type,
+    Application,
+}
+
+impl Kind {
+    /// What statements call it.
+    pub(crate) fn keywords(self) -> &'static str {
+        match self {
+            Self::Table => "TABLE",
+            Self::Stream => "STREAM",
+            Self::Changelog => "CHANGELOG",
+            Self::View => "MATERIALIZED VIEW",
+            Self::TableStream => "TABLE STREAM",
+            Self::Type => "TYPE",
+            Self::Application => "APPLICATION",
+        }
+    }
+}
+
+impl std::fmt::Display for Kind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.keywords().to_lowercase())
+    }
+}
+
+/// What a `CREATE` does if its name is taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum IfTaken {
+    Fail,
+    Keep,
+    Replace,
+}
+
+#[derive(Debug)]
+pub(crate) struct Create {
+    pub(crate) kind: Kind,
+    /// For a virtual relation, the part after `virtual.public`.
+    pub(crate) name: Ident,
+    pub(crate) is_virtual: bool,
+    pub(crate) if_taken: IfTaken,
+    pub(crate) of_type: Option<Ident>,
+    pub(crate) columns: Vec<ColumnDef>,
+    pub(crate) constraints: Vec<TableConstraint>,
+    pub(crate) properties: Vec<Property>,
+    pub(crate) query: Option<Box<Query>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct CreateTableStream {
+    pub(crate) name: Ident,
+    pub(crate) if_taken: IfTaken,
+    pub(crate) table: Ident,
+    pub(crate) as_of: Option<Expr>,
+    pub(crate) properties: Vec<Property>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Application {
+    pub(crate) name: Ident,
+    pub(crate) properties: Vec<Property>,
+    pub(crate) statements: Vec<Parsed>,
+}
+
+/// A setting. `COMMENT` is one too.
+#[derive(Clone, Debug)]
+pub(crate) struct Property {
+    /// In lower case.
+    pub(crate) key: String,
+    pub(crate) value: String,
+    pub(crate) at: Location,
+}
+
+/// Whether a relation's name is `virtual.public.x`, and its last part.
+pub(crate) fn split_name(name: &ObjectName) -> Result<(bool, &Ident)> {
+    let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
+    match parts[..] {
+        [only] if name.0.len() == 1 => Ok((false, only)),
+        [database, schema, last] if is_named(database, "virtual") && is_named(schema, "public") => {
+            Ok((true, last))
+        }
+        _ => {
+            let at = parts.first().map_or(Location::empty(), |first| first.span.start);
+            fail!(at at, "{name} is not a name: a bus has no databases or schemas, except virtual.public")
+        }
+    }
+}
+
+/// The same, where no virtual relation can be meant.
+pub(crate) fn plain_name(name: &ObjectName) -> Result<&Ident> {
+    match split_name(name)? {
+        (false, name) => Ok(name),
+        (true, last) => {
+            fail!(at last.span.start, "{name} is virtual, and so exists only inside its application")
+        }
+    }
+}
+
+/// Whether `ident` means `name`: exactly if it is quoted, and otherwise in any case.
+pub(crate) fn is_named(ident: &Ident, name: &str) -> bool {
+    let folded = |text: &'_ str| text.to_lowercase();
+    ident.value == name
+        || ident.quote_style.is_none()
+            && (ident.value.eq_ignore_ascii_case(name)
+                || !name.is_ascii() && folded(&ident.value) == folded(name))
+}
+
+/// The one of `named` that `ident` means. Of names that differ only in case, an exact one wins.
+pub(crate) fn pick<'a, T>(
+    ident: &Ident,
+    named: impl IntoIterator<Item = (T, &'a str)>,
+) -> Result<Option<T>> {
+    let mut found: Vec<_> = named.into_iter().filter(|(_, name)| is_named(ident, name)).collect();
+    if found.iter().any(|(_, name)| *name == ident.value) {
+        found.retain(|(_, name)| *name == ident.value);
+    }
+    if found.len() > 1 {
+        fail!(at ident.span.start, "the name {} is ambiguous; qualify it or quote it", ident.value);
+    }
+    Ok(found.pop().map(|(item, _)| item))
+}

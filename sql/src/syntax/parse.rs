@@ -1,0 +1,412 @@
+//! The grammar of statements.
+
+use sqlparser::ast::{self, ColumnDef, DataType, Ident};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use super::dialect::{Dialect, is_word, respell};
+use super::limits::{MAX_PARSER_DEPTH, MAX_STATEMENT_BYTES, check_depth};
+use super::{
+    Application, Command, Create, CreateTableStream, IfTaken, Kind, Parsed, Property, Statement,
+    plain_name, split_name,
+};
+use crate::error::{error, fail};
+use crate::{Error, Result};
+
+/// Longer spellings come before those that they start with.
+const KINDS: [(&str, Kind); 8] = [
+    ("TABLE STREAM", Kind::TableStream),
+    ("TABLE", Kind::Table),
+    ("STREAM", Kind::Stream),
+    ("CHANGELOG", Kind::Changelog),
+    ("MATERIALIZED VIEW", Kind::View),
+    ("DYNAMIC TABLE", Kind::View),
+    ("TYPE", Kind::Type),
+    ("APPLICATION", Kind::Application),
+];
+
+impl Statement {
+    pub(crate) fn parse(&self) -> Result<Parsed> {
+        let mut grammar = self.grammar()?;
+        let parsed = grammar.statement(true).and_then(|parsed| grammar.end().map(|()| parsed));
+        parsed.map_err(|error| error.at(grammar.place()))
+    }
+
+    /// Reads it as an expression.
+    pub(crate) fn parse_expr(&self) -> Result<ast::Expr> {
+        Ok(self.grammar()?.parser.parse_expr()?)
+    }
+
+    fn grammar(&self) -> Result<Grammar> {
+        if self.text.len() > MAX_STATEMENT_BYTES {
+            fail!(at self.start, "the statement is longer than {} MiB; split it", MAX_STATEMENT_BYTES >> 20);
+        }
+        let in_script = |Location { line, column }| match line {
+            ..=1 => Location::new(self.start.line, self.start.column + column.max(1) - 1),
+            _ => Location::new(self.start.line + line - 1, column),
+        };
+        let tokens = Tokenizer::new(&Dialect, &self.text).tokenize_with_location();
+        let mut tokens = tokens.map_err(|error| error!(at in_script(error.location), "syntax error: {}", lowered(&error.message)))?;
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        for TokenWithSpan { span, .. } in &mut tokens {
+            (span.start, span.end) = (in_script(span.start), in_script(span.end));
+        }
+        respell(&mut tokens);
+        check_depth(&tokens)?;
+        let end = tokens.last().map_or(self.start, |last| last.span.end);
+        let parser = Parser::new(&Dialect)
+            .with_recursion_limit(MAX_PARSER_DEPTH)
+            .with_tokens_with_locations(tokens);
+        Ok(Grammar { parser, end })
+    }
+}
+
+fn lowered(sentence: &str) -> String {
+    let (first, rest) = sentence.split_at_checked(1).unwrap_or(("", sentence));
+    first.to_lowercase() + rest
+}
+
+impl From<ParserError> for Error {
+    fn from(error: ParserError) -> Self {
+        let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error
+        else {
+            return error!("the statement nests more than {MAX_PARSER_DEPTH} deep");
+        };
+        let located = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
+            let (line, column) = place.split_once(", Column: ")?;
+            Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
+        });
+        let (message, at) = located.unwrap_or((&message, Location::empty()));
+        let message = message
+            .replace("Expected:", "expected")
+            .replace("found: EOF", "found the end")
+            .replace("found:", "found");
+        error!(at at, "syntax error: {}", lowered(&message))
+    }
+}
+
+struct Grammar {
+    parser: Parser<'static>,
+    end: Location,
+}
+
+impl Grammar {
+    /// Where the next token is.
+    fn place(&self) -> Location {
+        Some(self.parser.peek_token_ref())
+            .filter(|next| next.token != Token::EOF)
+            .map_or(self.end, |next| next.span.start)
+    }
+
+    fn peek(&self, words: &str) -> bool {
+        words
+            .split(' ')
+            .enumerate()
+            .all(|(index, word)| is_word(self.parser.peek_nth_token_ref(index), word))
+    }
+
+    /// Takes `words` if they are next.
+    fn take(&mut self, words: &str) -> bool {
+        let is_next = self.peek(words);
+        words.split(' ').filter(|_| is_next).for_each(|_| self.parser.advance_token());
+        is_next
+    }
+
+    fn expect(&mut self, words: &str) -> Result<()> {
+        if self.take(words) { Ok(()) } else { self.expected(words) }
+    }
+
+    fn expected<T>(&self, what: &str) -> Result<T> {
+        Ok(self.parser.expected_ref(what, self.parser.peek_token_ref())?)
+    }
+
+    /// The next few words, to name what is not supported.
+    fn upcoming(&self, count: usize) -> String {
+        let tokens = (0..count).map(|index| &self.parser.peek_nth_token_ref(index).token);
+        let words = tokens.take_while(|token| matches!(token, Token::Word(_)));
+        words.map(Token::to_string).collect::<Vec<_>>().join(" ")
+    }
+
+    fn end(&self) -> Result<()> {
+        match &self.parser.peek_token_ref().token {
+            Token::EOF | Token::SemiColon => Ok(()),
+            Token::Word(_) => fail!(
+                "{} is not supported here; expected the end of the statement",
+                self.upcoming(2)
+            ),
+            _ => self.expected("the end of the statement"),
+        }
+    }
+
+    fn name(&mut self) -> Result<Ident> {
+        plain_name(&self.parser.parse_object_name(false)?).cloned()
+    }
+
+    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.parser.consume_token(&Token::Comma) {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
+    /// A kind is followed by a name, so `TABLE stream (...)` is a table.
+    fn kind(&mut self) -> Option<Kind> {
+        let names_one = |words: &str| {
+            let next = self.parser.peek_nth_token_ref(words.split(' ').count());
+            matches!(next.token, Token::Word(_))
+                && !["AS", "OF", "ADD", "SET"].iter().any(|word| is_word(next, word))
+        };
+        let (words, kind) =
+            KINDS.into_iter().find(|(words, _)| self.peek(words) && names_one(words))?;
+        self.take(words).then_some(kind)
+    }
+
+    fn kind_after(&mut self, verb: &str) -> Result<Kind> {
+        match self.kind() {
+            Some(kind) => Ok(kind),
+            None if KINDS.iter().any(|(words, _)| self.take(words)) => self.expected("a name"),
+            None => Err(Error::unsupported(format!("{verb} {}", self.upcoming(2)))),
+        }
+    }
+
+    fn statement(&mut self, is_outermost: bool) -> Result<Parsed> {
+        let at = self.place();
+        let command = if is_outermost && self.take("EXPLAIN") {
+            match self.take("APPLICATION") {
+                true => Command::ExplainApplication(self.name()?),
+                false if self.peek("BEGIN APPLICATION") => {
+                    Command::Explain(self.statement(true)?.into())
+                }
+                false => Command::Explain(self.statement(false)?.into()),
+            }
+        } else if is_outermost && self.take("BEGIN APPLICATION") {
+            Command::Application(self.application()?)
+        } else if self.take("STOP APPLICATION") {
+            Command::Stop(self.name()?)
+        } else if self.take("RESTART APPLICATION") || self.take("START APPLICATION") {
+            Command::Restart(self.name()?)
+        } else if let Some(command) = self.transaction() {
+            command
+        } else if self.take("CREATE") {
+            self.create()?
+        } else if self.take("ALTER") {
+            self.alter()?
+        } else if self.take("DROP") {
+            let (kind, if_exists) = (self.kind_after("DROP")?, self.take("IF EXISTS"));
+            Command::Drop { kind, if_exists, names: self.list(Self::name)? }
+        } else if self.take("SHOW") {
+            let found = KINDS.into_iter().find(|(words, _)| self.take(&format!("{words}S")));
+            Command::Show(
+                found.ok_or_else(|| Error::unsupported(format!("SHOW {}", self.upcoming(2))))?.1,
+            )
+        } else if self.take("DESC") || self.take("DESCRIBE") {
+            Command::Describe(self.kind(), self.name()?)
+        } else {
+            self.standard()?
+        };
+        Ok(Parsed { command, at })
+    }
+
+    fn standard(&mut self) -> Result<Command> {
+        let (at, opening) = (self.place(), self.upcoming(2));
+        Ok(match self.parser.parse_statement()? {
+            ast::Statement::Query(query) => Command::Query(query),
+            ast::Statement::Insert(insert) => Command::Insert(insert.into()),
+            ast::Statement::Update(update) => Command::Update(update.into()),
+            ast::Statement::Delete(delete) => Command::Delete(delete.into()),
+            ast::Statement::Truncate(truncate) => Command::Truncate(truncate.into()),
+            ast::Statement::Merge(merge) => Command::Merge(merge.into()),
+            _ => return Err(Error::unsupported(opening).at(at)),
+        })
+    }
+
+    fn transaction(&mut self) -> Option<Command> {
+        let command = if self.take("BEGIN") || self.take("START TRANSACTION") {
+            Command::Begin
+        } else if self.take("COMMIT") {
+            Command::Commit
+        } else {
+            self.take("ROLLBACK").then_some(Command::Rollback)?
+        };
+        let _ = self.take("TRANSACTION") || self.take("WORK");
+        Some(command)
+    }
+
+    fn application(&mut self) -> Result<Application> {
+        let (name, properties, mut statements) = (self.name()?, self.properties()?, Vec::new());
+        loop {
+            while self.parser.consume_token(&Token::SemiColon) {}
+            if self.take("END APPLICATION") {
+                return Ok(Application { name, properties, statements });
+            } else if self.parser.peek_token_ref().token == Token::EOF {
+                return self.expected("END APPLICATION");
+            }
+            statements.push(self.statement(false)?);
+            self.end()?;
+        }
+    }
+
+    fn create(&mut self) -> Result<Command> {
+        let (replaces, is_virtual) = (self.take("OR REPLACE"), self.take("VIRTUAL"));
+        let kind = self.kind_after("CREATE")?;
+        let if_taken = match (replaces, self.take("IF NOT EXISTS")) {
+            (true, true) => fail!("OR REPLACE and IF NOT EXISTS contradict each other"),
+            (true, _) => IfTaken::Replace,
+            (_, true) => IfTaken::Keep,
+            _ => IfTaken::Fail,
+        };
+        let (at, full_name) = (self.place(), self.parser.parse_object_name(false)?);
+        let (has_virtual_name, name) =
+            split_name(&full_name).map(|(is_virtual, name)| (is_virtual, name.clone()))?;
+        match kind {
+            Kind::Application => {
+                fail!(at at, "an application is written BEGIN APPLICATION name ... END APPLICATION")
+            }
+            Kind::Stream | Kind::Changelog if is_virtual == has_virtual_name => {}
+            _ if is_virtual || has_virtual_name => {
+                fail!(at at, "a virtual relation is written CREATE VIRTUAL STREAM or CHANGELOG virtual.public.{}", name.value);
+            }
+            Kind::TableStream => return self.table_stream(name, if_taken),
+            _ => {}
+        }
+        let of_type = self.take("OF").then(|| self.name()).transpose()?;
+        let (columns, constraints) = if kind == Kind::Type {
+            (self.members()?, Vec::new())
+        } else {
+            self.parser.parse_columns()?
+        };
+        let properties = self.properties()?;
+        let query = self.take("AS").then(|| self.parser.parse_query()).transpose()?;
+        Ok(Command::Create(
+            Create {
+                kind,
+                name,
+                is_virtual,
+                if_taken,
+                of_type,
+                columns,
+                constraints,
+                properties,
+                query,
+            }
+            .into(),
+        ))
+    }
+
+    /// `[AS] (columns)`, or `AS STRUCT<members>`.
+    fn members(&mut self) -> Result<Vec<ColumnDef>> {
+        self.take("AS");
+        if self.parser.peek_token_ref().token == Token::LParen {
+            let (columns, constraints) = self.parser.parse_columns()?;
+            return constraints.first().map_or(Ok(columns), |constraint| {
+                Err(Error::unsupported(format!("{constraint} in a type")))
+            });
+        } else if !self.peek("STRUCT") {
+            return Err(Error::unsupported(format!("CREATE TYPE AS {}", self.upcoming(1))));
+        }
+        let DataType::Struct(members, _) = self.parser.parse_data_type()? else {
+            return self.expected("members");
+        };
+        let column = |member: ast::StructField| match member.field_name {
+            Some(name) => Ok(ColumnDef { name, data_type: member.field_type, options: Vec::new() }),
+            None => fail!("each member of a type needs a name"),
+        };
+        members.into_iter().map(column).collect()
+    }
+
+    fn table_stream(&mut self, name: Ident, if_taken: IfTaken) -> Result<Command> {
+        self.expect("ON TABLE")?;
+        let table = self.name()?;
+        let as_of = self.take("TIMESTAMP AS OF").then(|| self.parser.parse_expr()).transpose()?;
+        Ok(Command::CreateTableStream(
+            CreateTableStream { name, if_taken, table, as_of, properties: self.properties()? }
+                .into(),
+        ))
+    }
+
+    fn alter(&mut self) -> Result<Command> {
+        let (kind, name) = (self.kind_after("ALTER")?, self.name()?);
+        if self.peek("SET PROPERTIES") || self.peek("SET TBLPROPERTIES") || self.peek("SET COMMENT")
+        {
+            self.take("SET");
+            return Ok(Command::SetProperties { kind, name, properties: self.properties()? });
+        } else if self.peek("SET") && self.parser.peek_nth_token_ref(1).token == Token::LParen {
+            self.take("SET");
+            return Ok(Command::SetProperties { kind, name, properties: self.property_list()? });
+        } else if ["ADD CONSTRAINT", "ADD PRIMARY", "ADD UNIQUE", "ADD FOREIGN", "ADD CHECK"]
+            .iter()
+            .any(|words| self.peek(words))
+            || !self.peek("ADD")
+        {
+            return Err(Error::unsupported(format!(
+                "ALTER {} ... {}",
+                kind.keywords(),
+                self.upcoming(2)
+            )));
+        }
+        let mut if_not_exists = false;
+        let columns = self.list(|grammar| {
+            grammar.expect("ADD")?;
+            let _ = grammar.take("COLUMN") || grammar.take("COLUMNS") || grammar.take("ATTRIBUTE");
+            if_not_exists |= grammar.take("IF NOT EXISTS");
+            match grammar.parser.peek_token_ref().token {
+                Token::LParen => grammar.members(),
+                _ => Ok(vec![grammar.parser.parse_column_def()?]),
+            }
+        })?;
+        Ok(Command::AddColumns {
+            kind,
+            name,
+            columns: columns.into_iter().flatten().collect(),
+            if_not_exists,
+        })
+    }
+
+    /// Any of `COMMENT [=] 'text'` and `[WITH] [PROPERTIES] (key = value, ...)`.
+    fn properties(&mut self) -> Result<Vec<Property>> {
+        let mut all = Vec::new();
+        loop {
+            let at = self.place();
+            if self.take("COMMENT") {
+                let _ = self.parser.consume_token(&Token::Eq);
+                all.push(Property {
+                    key: "comment".into(),
+                    value: self.parser.parse_literal_string()?,
+                    at,
+                });
+            } else if ["WITH PROPERTIES", "WITH", "PROPERTIES", "TBLPROPERTIES"]
+                .iter()
+                .any(|words| self.take(words))
+            {
+                all.extend(self.property_list()?);
+            } else {
+                return Ok(all);
+            }
+        }
+    }
+
+    fn property_list(&mut self) -> Result<Vec<Property>> {
+        self.parser.expect_token(&Token::LParen)?;
+        let properties = self.list(|grammar| {
+            let (at, mut key) = (grammar.place(), grammar.atom()?);
+            while grammar.parser.consume_token(&Token::Period) {
+                key = format!("{key}.{}", grammar.atom()?);
+            }
+            grammar.parser.expect_token(&Token::Eq)?;
+            Ok(Property { key: key.to_lowercase(), value: grammar.atom()?, at })
+        })?;
+        self.parser.expect_token(&Token::RParen)?;
+        Ok(properties)
+    }
+
+    fn atom(&mut self) -> Result<String> {
+        let text = match &self.parser.peek_token_ref().token {
+            Token::SingleQuotedString(text) | Token::Number(text, _) => text.clone(),
+            Token::Word(word) => word.value.clone(),
+            _ => return self.expected("a string, a number or a word"),
+        };
+        self.parser.advance_token();
+        Ok(text)
+    }
+}

@@ -1,0 +1,186 @@
+//! Which types go together, and what SQL calls them.
+
+use deltabus::{Field, Timestamp, Type, Value, WideDecimal};
+
+/// The type of a bare `NULL`, which goes with any other. No row can hold it.
+pub(crate) const UNKNOWN: Type = Type::Struct(Vec::new());
+
+/// Types whose values have one representation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Family {
+    Unknown,
+    Bool,
+    Int,
+    Decimal,
+    Float,
+    Date,
+    Timestamp,
+    Text,
+    Binary,
+    Array,
+    Struct,
+}
+
+impl Family {
+    pub(crate) fn of(kind: &Type) -> Self {
+        match kind {
+            Type::Bool => Self::Bool,
+            Type::Int(_) | Type::UInt(_) => Self::Int,
+            Type::Decimal | Type::WideDecimal { .. } | Type::Numeric => Self::Decimal,
+            Type::Float(_) => Self::Float,
+            Type::Date => Self::Date,
+            Type::Timestamp => Self::Timestamp,
+            Type::Text | Type::FixedText(_) | Type::Enum(_) => Self::Text,
+            Type::Binary => Self::Binary,
+            Type::Array(_) | Type::FixedArray(..) => Self::Array,
+            Type::Struct(members) if !members.is_empty() => Self::Struct,
+            _ => Self::Unknown,
+        }
+    }
+
+    pub(crate) fn is_number(self) -> bool {
+        matches!(self, Self::Int | Self::Decimal | Self::Float)
+    }
+
+    pub(crate) fn is_instant(self) -> bool {
+        matches!(self, Self::Date | Self::Timestamp)
+    }
+}
+
+/// A field that may be null.
+pub(crate) fn nullable(name: &str, kind: Type) -> Field {
+    Field::new(name, kind).nullable()
+}
+
+pub(crate) fn array_of(kind: Type) -> Type {
+    Type::Array(nullable("", kind).into())
+}
+
+pub(crate) fn element_of(kind: &Type) -> Option<&Field> {
+    match kind {
+        Type::Array(element) | Type::FixedArray(element, _) => Some(element),
+        _ => None,
+    }
+}
+
+/// The digits after the point, if every value of an exact type has the same.
+pub(crate) fn scale_of(kind: &Type) -> Option<u8> {
+    match kind {
+        Type::WideDecimal { scale, .. } => Some(*scale),
+        Type::Decimal | Type::Numeric => None,
+        _ => Some(0),
+    }
+}
+
+/// A type that holds the values of both.
+pub(crate) fn common(a: &Type, b: &Type) -> Option<Type> {
+    let (low, high) = if Family::of(a) <= Family::of(b) { (a, b) } else { (b, a) };
+    Some(match (Family::of(low), Family::of(high)) {
+        _ if a == b => a.clone(),
+        (Family::Unknown, _) | (Family::Date, Family::Timestamp) => high.clone(),
+        (Family::Int, Family::Int) if [a, b].contains(&&Type::UInt(8)) => {
+            Type::WideDecimal { precision: 20, scale: 0 }
+        }
+        (low, high) if low.is_number() && high.is_number() => {
+            super::arithmetic::Arithmetic::Add.result(a, b)
+        }
+        (Family::Text, Family::Text) => Type::Text,
+        (Family::Array, Family::Array) => {
+            array_of(common(element_of(a)?.kind(), element_of(b)?.kind())?)
+        }
+        _ => match (a, b) {
+            (Type::Struct(a), Type::Struct(b)) if a.len() == b.len() => {
+                let member = |(a, b): (&Field, &Field)| {
+                    Some(nullable(a.name(), common(a.kind(), b.kind())?))
+                };
+                Type::Struct(a.iter().zip(b).map(member).collect::<Option<_>>()?)
+            }
+            _ => return None,
+        },
+    })
+}
+
+/// The same type, with text where it is unknown, so that a row can hold it.
+pub(crate) fn storable(kind: &Type) -> Type {
+    let has_unknown = |field: &Field| storable(field.kind()) != *field.kind();
+    let field = |field: &Field| nullable(field.name(), storable(field.kind()));
+    match kind {
+        Type::Struct(members) if members.is_empty() => Type::Text,
+        Type::Struct(members) if members.iter().any(has_unknown) => {
+            Type::Struct(members.iter().map(field).collect())
+        }
+        Type::Array(element) if has_unknown(element) => Type::Array(field(element).into()),
+        other => other.clone(),
+    }
+}
+
+/// How deep arrays and structs nest in it.
+pub(crate) fn depth(kind: &Type) -> usize {
+    match kind {
+        Type::Struct(members) => {
+            members.iter().map(|member| 1 + depth(member.kind())).max().unwrap_or(0)
+        }
+        _ => element_of(kind).map_or(0, |element| 1 + depth(element.kind())),
+    }
+}
+
+/// What a field reads as in a row from before it was added.
+pub(crate) fn missing(field: &Field) -> Value {
+    match field.kind() {
+        _ if field.is_nullable() => Value::Null,
+        Type::Enum(labels) => labels[0].as_str().into(),
+        Type::FixedArray(element, len) => Value::Array(vec![missing(element); *len as usize]),
+        Type::Struct(members) => Value::Struct(members.iter().map(missing).collect()),
+        kind => match Family::of(kind) {
+            Family::Bool => false.into(),
+            Family::Int => 0.into(),
+            Family::Decimal => WideDecimal::default().into(),
+            Family::Float => 0.0.into(),
+            Family::Date => Value::Date(0),
+            Family::Timestamp => Timestamp::default().into(),
+            Family::Text => "".into(),
+            Family::Binary => Value::Binary(Vec::new()),
+            _ => Value::Array(Vec::new()),
+        },
+    }
+}
+
+/// A field's type as SQL writes it.
+pub(crate) fn field_type_name(field: &Field) -> String {
+    match (field.kind(), field.max_length()) {
+        (Type::Text, Some(length)) => format!("VARCHAR({length})"),
+        (Type::Binary, Some(length)) => format!("VARBINARY({length})"),
+        (kind, _) => type_name(kind),
+    }
+}
+
+pub(crate) fn type_name(kind: &Type) -> String {
+    let integer = |bytes: u8| ["TINYINT", "SMALLINT", "INT", "BIGINT"][bytes.ilog2() as usize];
+    match kind {
+        Type::Int(bytes) => integer(*bytes).into(),
+        Type::UInt(bytes) => format!("{} UNSIGNED", integer(*bytes)),
+        Type::Float(4) => "REAL".into(),
+        Type::WideDecimal { precision, scale } => format!("DECIMAL({precision},{scale})"),
+        Type::Array(element) | Type::FixedArray(element, _) => {
+            format!("ARRAY<{}>", field_type_name(element))
+        }
+        Type::Struct(members) if !members.is_empty() => {
+            let shown = members.iter().filter(|member| !member.is_padding());
+            let members: Vec<_> = shown
+                .map(|member| format!("{} {}", member.name(), field_type_name(member)))
+                .collect();
+            format!("STRUCT<{}>", members.join(", "))
+        }
+        _ => match Family::of(kind) {
+            Family::Bool => "BOOLEAN",
+            Family::Decimal => "DECIMAL",
+            Family::Float => "DOUBLE",
+            Family::Date => "DATE",
+            Family::Timestamp => "TIMESTAMP",
+            Family::Text => "STRING",
+            Family::Binary => "BINARY",
+            _ => "NULL",
+        }
+        .into(),
+    }
+}
