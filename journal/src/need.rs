@@ -28,7 +28,7 @@ impl Need {
     /// The need for `position`.
     #[inline]
     pub fn of(position: Position) -> Self {
-        let partition = hash(position.partition());
+        let partition = hash(position.partition_bytes());
         Self { partition, epoch: position.epoch(), block: position.block() }
     }
 
@@ -79,13 +79,13 @@ impl Need {
 impl PartitionName {
     /// What stands for the name in a [`Need`].
     pub fn need_hash(&self) -> u64 {
-        hash(self.as_str())
+        hash(self.as_str().as_bytes())
     }
 }
 
 /// FNV-1a. It is stored, so it must never change.
 #[inline]
-fn hash(name: &str) -> u64 {
+fn hash(name: &[u8]) -> u64 {
     let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    name.bytes().fold(0xcbf2_9ce4_8422_2325, step)
+    name.iter().copied().fold(0xcbf2_9ce4_8422_2325, step)
 }

@@ -71,6 +71,17 @@ impl Position {
         self.partition.as_str()
     }
 
+    /// Whether it is a place in that partition's journal.
+    #[inline]
+    pub fn is_in(&self, partition: &PartitionName) -> bool {
+        self.partition == *partition
+    }
+
+    #[inline]
+    pub(crate) fn partition_bytes(&self) -> &[u8] {
+        &self.partition.bytes[..self.partition.len.into()]
+    }
+
     /// The writer's term, counted from 1.
     pub fn epoch(&self) -> u64 {
         self.epoch

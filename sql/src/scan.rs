@@ -97,19 +97,29 @@ impl Scan {
     }
 
     /// A shard may have fewer fields than the relation, or have had.
-    #[inline]
+    #[inline(always)]
     fn read(&self, record: Record<'_>, column: usize, out: &mut Value) {
-        match self.relation.fields.get(column) {
-            Some(_) if column < record.schema().fields().len() => record.read(column, out),
-            Some(field) => *out = missing(field),
-            None => *out = record.id().map(RowId::get).into(),
+        if column < record.schema().fields().len().min(self.relation.fields.len()) {
+            return record.read(column, out);
         }
+        self.read_other(record, column, out);
     }
 
-    #[inline]
+    #[inline(never)]
+    fn read_other(&self, record: Record<'_>, column: usize, out: &mut Value) {
+        *out = self
+            .relation
+            .fields
+            .get(column)
+            .map_or_else(|| record.id().map(RowId::get).into(), missing);
+    }
+
+    #[inline(always)]
     pub(crate) fn push_row(&self, batch: &mut Batch, sign: Sign, record: Record<'_>) {
         let row = batch.push(sign);
-        self.wanted.iter().for_each(|&column| self.read(record, column, &mut row[column]));
+        for &column in &self.wanted {
+            self.read(record, column, &mut row[column]);
+        }
     }
 
     pub(crate) fn push_change(&self, batch: &mut Batch, change: &Change<'_, Dynamic>) {

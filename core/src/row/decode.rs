@@ -20,7 +20,7 @@ pub(super) fn decode(layout: &Layout, row: &[u64]) -> Option<Vec<Value>> {
 }
 
 /// Reads one field of a sound row. Text goes into the memory that `out` has, if it is text.
-#[inline]
+#[inline(never)]
 pub(super) fn decode_field(
     layout: &Layout,
     row: &[u64],
@@ -29,7 +29,7 @@ pub(super) fn decode_field(
 ) -> Option<()> {
     let ((fixed, tail), field) = (layout.parts(row), &layout.schema.fields()[index]);
     let mut tail = Tail { bytes: tail, used: 0, is_checked: true };
-    let bytes = &fixed[layout.offsets[index]..];
+    let bytes = &fixed[layout.cells[index].offset..];
     match (&mut *out, &field.kind, present(field, bytes)) {
         (Value::Text(text), Type::Text, Some(span)) => {
             str::from_utf8(tail.follow(span, 1)?).ok()?.clone_into(text);
@@ -117,10 +117,6 @@ impl<'a> Tail<'a> {
         let integer = |top: i128| bytes.iter().rfold(top, |n, &byte| n << 8 | i128::from(byte));
         Some(match &field.kind {
             Type::Bool => Value::Bool(bytes[0] != 0),
-            Type::Int(8) => read::<i64>(bytes).into(),
-            Type::Int(4) => read::<i32>(bytes).into(),
-            Type::UInt(8) => read::<u64>(bytes).into(),
-            Type::UInt(4) => read::<u32>(bytes).into(),
             Type::Int(_) => Value::Int(integer(-i128::from(bytes[bytes.len() - 1] >> 7))),
             Type::UInt(_) => Value::Int(integer(0)),
             Type::Float(4) => Value::Float(read::<f32>(bytes).into()),

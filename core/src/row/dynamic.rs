@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use bytemuck::cast_slice;
+
 use super::decode::{decode, decode_field};
 use super::encode::encode;
 use super::{Layout, RowId, RowType, Value};
@@ -64,10 +66,12 @@ impl<'a> Record<'a> {
     ///
     /// # Panics
     /// If the row has no such field.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, index: usize, out: &mut Value) {
-        decode_field(self.layout, self.words, index, out)
-            .expect("rows are checked on their way in");
+        let Self { words, layout } = *self;
+        if !layout.cells[index].try_read(cast_slice(&words[layout.prefix..]), out) {
+            decode_field(layout, words, index, out).expect("rows are checked on their way in");
+        }
     }
 
     /// The row's id, if its table has no key.
@@ -90,6 +94,7 @@ impl fmt::Debug for Record<'_> {
     }
 }
 
+#[inline]
 fn check_count(what: &str, given: usize, expected: usize) -> Result<()> {
     if given == expected {
         return Ok(());
@@ -118,8 +123,14 @@ impl RowType for Dynamic {
         out: &mut Vec<u64>,
     ) -> Result<()> {
         check_count("row", row.len(), known)?;
-        let old = old.map(|old| Self::decode(old, layout).values()).unwrap_or_default();
-        encode(layout, row.iter().chain(old.iter().skip(known)).map(Some), out)
+        match old.filter(|_| known < layout.cells.len()) {
+            None => encode(layout, row.iter().map(Some), out),
+            Some(old) => encode(
+                layout,
+                row.iter().chain(&Self::decode(old, layout).values()[known..]).map(Some),
+                out,
+            ),
+        }
     }
 
     fn probe(key: &[Value], layout: &Layout) -> Result<Vec<u64>> {

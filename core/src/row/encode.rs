@@ -17,9 +17,12 @@ pub(super) fn encode<'a>(
     out.clear();
     out.resize(layout.words, 0);
     let mut row = Encoder { words: out, tail_start: layout.words * 8, tail_len: 0 };
-    for ((offset, field), value) in layout.offsets.iter().zip(layout.schema.fields()).zip(values) {
-        if let Some(value) = value {
-            row.field(field, value, layout.prefix * 8 + offset)
+    for (index, (cell, value)) in layout.cells.iter().zip(values).enumerate() {
+        if let Some(value) = value
+            && !cell.try_write(value, cast_slice_mut(&mut row.words[layout.prefix..]))
+        {
+            let field = &layout.schema.fields()[index];
+            row.field(field, value, layout.prefix * 8 + cell.offset)
                 .map_err(|cause| Error::Invalid(format!("field `{}`: {cause}", field.name)))?;
         }
     }
@@ -51,16 +54,6 @@ impl Encoder<'_> {
         self.bytes(at, bytes.len()).copy_from_slice(bytes);
     }
 
-    /// A copy of a constant length is a store, and any other is a call.
-    #[inline(always)]
-    fn integer(&mut self, at: usize, bits: u64, size: usize) {
-        match size {
-            8 => self.put(at, &bits.to_le_bytes()),
-            4 => self.put(at, &bits.to_le_bytes()[..4]),
-            _ => self.put(at, &bits.to_le_bytes()[..size]),
-        }
-    }
-
     /// Points the span at `at` to room for `count` items at the end of the tail, and gives where.
     fn span(&mut self, at: usize, count: usize, item_bytes: usize) -> Result<usize, String> {
         let start = self.tail_len;
@@ -84,7 +77,6 @@ impl Encoder<'_> {
         values.iter().zip(offsets).try_for_each(|(value, at)| self.field(element, value, at))
     }
 
-    #[inline]
     fn field(&mut self, field: &Field, value: &Value, at: usize) -> Result<(), String> {
         let size = field.kind.bytes();
         match (field.nullable, value) {
@@ -102,10 +94,10 @@ impl Encoder<'_> {
         match (&field.kind, value) {
             (Type::Bool, &Value::Bool(flag)) => self.put(at, &[flag.into()]),
             (Type::Int(_), &Value::Int(n)) if matches!(n >> (8 * size - 1), 0 | -1) => {
-                self.integer(at, n as u64, size);
+                self.put(at, &n.to_le_bytes()[..size]);
             }
             (Type::UInt(_), &Value::Int(n)) if n >> (8 * size) == 0 => {
-                self.integer(at, n as u64, size);
+                self.put(at, &n.to_le_bytes()[..size]);
             }
             (Type::Float(4), &Value::Float(x)) if (x as f32).is_finite() == x.is_finite() => {
                 self.put(at, bytes_of(&(x as f32)));

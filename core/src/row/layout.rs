@@ -6,6 +6,7 @@
 
 use bytemuck::cast_slice;
 
+use super::cell::Cell;
 use super::decode::span_at;
 use super::hash::{draw_seeds, hash_pair};
 use crate::book::BookKind;
@@ -17,8 +18,7 @@ use crate::{Field, Order, PriceLevel, Row, Schema, Type};
 #[derive(Debug)]
 pub struct Layout {
     pub(crate) schema: Schema,
-    /// Where each field is in the fixed part.
-    pub(super) offsets: Vec<usize>,
+    pub(super) cells: Vec<Cell>,
     /// The words before the fixed part: 1 for a row id, or 0.
     pub(crate) prefix: usize,
     /// The words before the tail.
@@ -81,7 +81,7 @@ impl Layout {
         };
         draw_seeds();
         Self {
-            offsets: with_offsets(fields).map(|(offset, _)| offset).collect(),
+            cells: with_offsets(fields).map(|(offset, field)| Cell::new(offset, field)).collect(),
             prefix,
             words,
             exact: if variable || prefix > 0 { 0 } else { signature(schema.bytes(), book) },

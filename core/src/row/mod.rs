@@ -1,5 +1,6 @@
 //! Rows: as Rust structs, as values, and as the words that tables and the journal hold.
 
+mod cell;
 mod decode;
 mod dynamic;
 mod encode;

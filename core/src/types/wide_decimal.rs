@@ -53,11 +53,17 @@ impl WideDecimal {
     fn trimmed(self) -> Self {
         let Self { mut units, mut scale } = self;
         // Dividing 128 bits is a call, and most numbers have fewer than 64.
-        while scale > 0 && i64::try_from(units).map_or_else(|_| units % 10 == 0, |n| n % 10 == 0) {
-            scale = if units == 0 { 0 } else { scale - 1 };
-            units = i64::try_from(units).map_or_else(|_| units / 10, |n| (n / 10).into());
+        while scale > 0 && i64::try_from(units).is_err() {
+            if units % 10 != 0 {
+                return Self { units, scale };
+            }
+            (units, scale) = (units / 10, scale - 1);
         }
-        Self { units, scale }
+        let Ok(mut small) = i64::try_from(units) else { return Self { units, scale } };
+        while scale > 0 && small % 10 == 0 {
+            (small, scale) = (small / 10, if small == 0 { 0 } else { scale - 1 });
+        }
+        Self { units: small.into(), scale }
     }
 
     /// The number times ten to the power of `scale`, if that is whole and fits.
@@ -68,7 +74,10 @@ impl WideDecimal {
         }
         let factor = *POWERS_OF_TEN.get(scale.abs_diff(self.scale) as usize)?;
         if scale >= self.scale {
-            self.units.checked_mul(factor)
+            match (i64::try_from(self.units), i64::try_from(factor)) {
+                (Ok(units), Ok(factor)) => Some(i128::from(units) * i128::from(factor)),
+                _ => self.units.checked_mul(factor),
+            }
         } else {
             (self.units % factor == 0).then(|| self.units / factor)
         }
@@ -84,8 +93,8 @@ impl WideDecimal {
     /// Whether it has at most 38 digits. Sums and products can have a 39th.
     #[inline]
     pub fn fits_38_digits(self) -> bool {
-        let fits = |number: Self| number.units.unsigned_abs() < POWERS_OF_TEN[38].unsigned_abs();
-        fits(self) || fits(self.trimmed())
+        let fits = |units: i128| units.unsigned_abs() < POWERS_OF_TEN[38].unsigned_abs();
+        fits(self.units) || fits(self.parts().0)
     }
 
     /// The same number in eight bytes, if it fits.
@@ -104,6 +113,15 @@ impl WideDecimal {
     /// The sum, if it fits.
     #[inline]
     pub fn checked_add(self, other: Self) -> Option<Self> {
+        if self.scale == other.scale
+            && let Some(units) = self.units.checked_add(other.units)
+        {
+            return Some(Self { units, ..self });
+        }
+        self.add_any(other)
+    }
+
+    fn add_any(self, other: Self) -> Option<Self> {
         let add = |a: Self, b: Self| {
             let scale = a.scale.max(b.scale);
             Some(Self { units: a.to_units(scale)?.checked_add(b.to_units(scale)?)?, scale })
@@ -119,9 +137,18 @@ impl WideDecimal {
     /// The product, if it fits.
     #[inline]
     pub fn checked_mul(self, other: Self) -> Option<Self> {
-        let multiply =
-            |a: Self, b: Self| Self::new(a.units.checked_mul(b.units)?, a.scale + b.scale);
-        multiply(self, other).or_else(|| multiply(self.trimmed(), other.trimmed()))
+        let scale = self.scale + other.scale;
+        if let (Ok(a), Ok(b), ..=Self::MAX_SCALE) =
+            (i64::try_from(self.units), i64::try_from(other.units), scale)
+        {
+            return Some(Self { units: i128::from(a) * i128::from(b), scale });
+        }
+        self.multiply_any(other)
+    }
+
+    fn multiply_any(self, other: Self) -> Option<Self> {
+        let (a, b) = (self.trimmed(), other.trimmed());
+        Self::new(a.units.checked_mul(b.units)?, a.scale + b.scale)
     }
 
     fn parse(text: &str) -> Option<Self> {

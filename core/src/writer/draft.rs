@@ -188,11 +188,12 @@ impl Draft {
     pub(super) fn emit<R: RowType>(&mut self, handle: Handle, row: R::Input<'_>) -> Result<()> {
         if let Some(change) = self.attempt_exact::<R>(handle) {
             change.emit(R::words(row).as_ref());
-            return Ok(());
+        } else {
+            let change = self.tables[handle.id as usize].attempt(&mut self.log);
+            R::encode(row, change.layout(), handle.fields as usize, None, &mut self.scratch)?;
+            change.emit(&self.scratch);
         }
-        let change = self.tables[handle.id as usize].attempt(&mut self.log);
-        R::encode(row, change.layout(), handle.fields as usize, None, &mut self.scratch)?;
-        change.emit(&self.scratch);
+        self.log.events += 1;
         Ok(())
     }
 

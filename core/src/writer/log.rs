@@ -20,6 +20,8 @@ struct Change {
 pub(super) struct Log {
     words: Vec<u64>,
     changes: Vec<Change>,
+    /// How many of them are known to be events.
+    pub(super) events: usize,
 }
 
 impl Sink for &mut Log {
@@ -32,7 +34,7 @@ impl Sink for &mut Log {
 
 impl Log {
     pub(super) fn new() -> Self {
-        Self { words: Vec::with_capacity(1 << 12), changes: Vec::with_capacity(1 << 9) }
+        Self { words: Vec::with_capacity(1 << 12), changes: Vec::with_capacity(1 << 9), events: 0 }
     }
 
     #[inline]
@@ -59,6 +61,7 @@ impl Log {
     pub(super) fn clear(&mut self) {
         self.words.clear();
         self.changes.clear();
+        self.events = 0;
     }
 
     /// Removes the changes to one table, and gives them as a log of their own. `substitute` may put

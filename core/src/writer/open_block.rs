@@ -237,7 +237,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     /// at once, but archived or shipped only after that position is, so it never outlives them.
     #[inline]
     pub fn depend_on(&mut self, position: Position) {
-        if position.partition() != self.draft.partition.as_str() {
+        if !position.is_in(&self.draft.partition) {
             self.draft.preamble.extend(Need::of(position).words());
             self.draft.preamble.rotate_right(Need::WORDS);
         }

@@ -30,7 +30,7 @@ impl Comparison {
     pub(crate) const EQUAL: Self = Self([false, true, false]);
     const AT_LEAST: Self = Self([false, true, true]);
 
-    #[inline]
+    #[inline(always)]
     fn of(self, a: &Value, b: &Value) -> Option<bool> {
         (!is_null(a) && !is_null(b)).then(|| self.0[(compare(a, b) as i8 + 1) as usize])
     }
@@ -134,18 +134,42 @@ impl Expr {
         self
     }
 
+    /// Its value, if that is there to be borrowed.
     #[inline(always)]
-    pub(crate) fn eval<'a>(&'a self, row: &'a [Value]) -> Evaluated<'a> {
+    pub(crate) fn leaf<'a>(&'a self, row: &'a [Value]) -> Option<&'a Value> {
         match &self.op {
-            Op::Column(index) => Ok(Cow::Borrowed(&row[*index])),
-            Op::Literal(value) => Ok(Cow::Borrowed(value)),
-            _ => self.compute(row),
+            Op::Column(index) => Some(&row[*index]),
+            Op::Literal(value) => Some(value),
+            _ => None,
         }
     }
 
     #[inline(always)]
+    fn two_leaves<'a>(&'a self, row: &'a [Value]) -> Option<(&'a Value, &'a Value)> {
+        self.args[0].leaf(row).zip(self.args[1].leaf(row))
+    }
+
+    #[inline(always)]
+    pub(crate) fn eval<'a>(&'a self, row: &'a [Value]) -> Evaluated<'a> {
+        self.leaf(row).map_or_else(|| self.compute(row), |value| Ok(Cow::Borrowed(value)))
+    }
+
+    #[inline(always)]
     pub(crate) fn eval_into(&self, row: &[Value], out: &mut Value) -> Result<()> {
-        match self.eval(row)? {
+        match self.leaf(row) {
+            Some(value) => set(out, value),
+            None => self.compute_into(row, out)?,
+        }
+        Ok(())
+    }
+
+    fn compute_into(&self, row: &[Value], out: &mut Value) -> Result<()> {
+        if let Op::Arithmetic(op) = self.op
+            && let Some((a, b)) = self.two_leaves(row)
+        {
+            return op.apply_into(a, b, out);
+        }
+        match self.compute(row)? {
             Cow::Borrowed(value) => set(out, value),
             Cow::Owned(value) => *out = value,
         }
@@ -159,7 +183,17 @@ impl Expr {
     }
 
     /// Its value as a condition, where null is `None`.
+    #[inline(always)]
     fn truth(&self, row: &[Value]) -> Result<Option<bool>> {
+        match self.op {
+            Op::Compare(comparison) if let Some((a, b)) = self.two_leaves(row) => {
+                Ok(comparison.of(a, b))
+            }
+            _ => self.compute_truth(row),
+        }
+    }
+
+    fn compute_truth(&self, row: &[Value]) -> Result<Option<bool>> {
         let arg = |index: usize| self.args[index].eval(row);
         let rest = || self.args.iter().skip(1);
         Ok(match &self.op {

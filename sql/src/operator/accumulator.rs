@@ -15,7 +15,7 @@ use crate::error::{error, fail};
 use crate::expr::Expr;
 use crate::value::arithmetic::Arithmetic;
 use crate::value::types::Family;
-use crate::value::{Direction, Ranked, compare, is_null, set, stored};
+use crate::value::{Direction, Ranked, compare, is_null, set, set_integer, stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fold {
@@ -87,7 +87,7 @@ impl Call {
         if self.distinct { Accumulator::Distinct(BTreeMap::new(), plain.into()) } else { plain }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(
         &self,
         accumulator: &mut Accumulator,
@@ -97,8 +97,15 @@ impl Call {
         if !self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(row))? {
             return Ok(());
         }
-        let value = self.value.eval(row)?;
-        match (accumulator, &*value) {
+        let computed;
+        let value = match self.value.leaf(row) {
+            Some(value) => value,
+            None => {
+                computed = self.value.eval(row)?;
+                &*computed
+            }
+        };
+        match (accumulator, value) {
             (_, Value::Null) if !matches!(self.fold, Fold::Ranked(_)) => {}
             (Accumulator::Count(count), _) => *count += sign.count(),
             (Accumulator::Integers(sum, terms), Value::Int(term)) => {
@@ -120,7 +127,15 @@ impl Call {
         match (accumulator, value, self.fold) {
             (Accumulator::Decimals(sum, terms), ..) => {
                 let op = if sign == Sign::Insert { Arithmetic::Add } else { Arithmetic::Subtract };
-                (*sum, *terms) = (op.apply(sum, value)?, *terms + sign.count());
+                match (&mut *sum, value) {
+                    (Value::Decimal(sum), Value::Decimal(term))
+                        if let Some(new) = op.of_decimals(*sum, *term) =>
+                    {
+                        *sum = new;
+                    }
+                    _ => *sum = op.apply(sum, value)?,
+                }
+                *terms += sign.count();
             }
             (Accumulator::Floats(sum, terms), Value::Float(term), _) => {
                 sum.add(*term, sign.count())?;
@@ -185,7 +200,7 @@ impl Call {
             set(out, ranked.and_then(|all| all.last()).map_or(&Value::Null, |last| &last.0));
         };
         match (accumulator, self.fold) {
-            (Accumulator::Count(count), _) => *out = (*count).into(),
+            (Accumulator::Count(count), _) => set_integer(out, *count),
             (
                 Accumulator::Integers(_, 0)
                 | Accumulator::Decimals(_, 0)
@@ -196,9 +211,8 @@ impl Call {
                 *out = (*sum as f64 / *terms as f64).into();
             }
             (Accumulator::Integers(sum, _), _) => {
-                *out = i64::try_from(*sum)
-                    .map_err(|_| error!("overflow: the sum {sum} is out of the range of BIGINT"))?
-                    .into();
+                let overflow = |_| error!("overflow: the sum {sum} is out of the range of BIGINT");
+                set_integer(out, i64::try_from(*sum).map_err(overflow)?);
             }
             (Accumulator::Decimals(sum, terms), Fold::Average(_)) => {
                 *out = Arithmetic::Divide.apply(sum, &(*terms).into())?;

@@ -55,14 +55,19 @@ impl Batch {
     }
 
     /// Adds a row for the caller to fill in. It holds the values of an earlier one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, sign: Sign) -> &mut [Value] {
         let start = self.len() * self.width;
         if self.values.len() < start + self.width {
-            self.values.resize(start + self.width, Value::Null);
+            self.grow();
         }
         self.signs.push(sign);
         &mut self.values[start..start + self.width]
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.values.resize(self.values.len() + self.width, Value::Null);
     }
 
     #[inline]

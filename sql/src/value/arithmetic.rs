@@ -41,7 +41,6 @@ impl Arithmetic {
         fixed.map_or(Type::Numeric, |scale| Type::WideDecimal { precision: MAX_DIGITS, scale })
     }
 
-    #[inline]
     pub(crate) fn apply(self, a: &Value, b: &Value) -> Result<Value> {
         let result = match (a, b) {
             (&Value::Int(a), &Value::Int(b)) => self.of_integers(a, b).map(Value::Int),
@@ -57,7 +56,28 @@ impl Arithmetic {
         result.ok_or_else(|| self.failure(a, b))
     }
 
+    /// The same, in place. A value that is built and then moved goes through memory, which stalls.
     #[inline]
+    pub(crate) fn apply_into(self, a: &Value, b: &Value, out: &mut Value) -> Result<()> {
+        match (a, b, &mut *out) {
+            (&Value::Int(a), &Value::Int(b), Value::Int(out))
+                if let Some(result) = self.of_integers(a, b) =>
+            {
+                *out = result;
+            }
+            (Value::Decimal(_), _, Value::Decimal(out))
+            | (_, Value::Decimal(_), Value::Decimal(out))
+                if let Some(result) =
+                    as_decimal(a).zip(as_decimal(b)).and_then(|(a, b)| self.of_decimals(a, b)) =>
+            {
+                *out = result;
+            }
+            _ => *out = self.apply(a, b)?,
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     fn of_integers(self, a: i128, b: i128) -> Option<i128> {
         let result = match self {
             Self::Add => a + b,
@@ -81,8 +101,8 @@ impl Arithmetic {
         (result.is_finite() || !a.is_finite() || !b.is_finite()).then_some(result)
     }
 
-    #[inline]
-    fn of_decimals(self, a: WideDecimal, b: WideDecimal) -> Option<WideDecimal> {
+    #[inline(always)]
+    pub(crate) fn of_decimals(self, a: WideDecimal, b: WideDecimal) -> Option<WideDecimal> {
         let result = match self {
             Self::Add => a.checked_add(b),
             Self::Subtract => a.checked_sub(b),

@@ -13,14 +13,30 @@ pub(crate) use self::order::{Direction, Ranked, compare};
 pub(crate) use self::tuple::{Map, Tuple, TupleRef, same_values, stored};
 
 /// Copies `value` into `out`, whose memory it reuses if both are text.
-#[inline]
+#[inline(always)]
 pub(crate) fn set(out: &mut Value, value: &Value) {
     match (out, value) {
         (Value::Int(out), Value::Int(value)) => *out = *value,
         (Value::Decimal(out), Value::Decimal(value)) => *out = *value,
-        (Value::Text(out), Value::Text(value)) => out.clone_from(value),
+        (Value::Timestamp(out), Value::Timestamp(value)) => *out = *value,
         (Value::Null, Value::Null) => {}
+        (out, value) => set_any(out, value),
+    }
+}
+
+fn set_any(out: &mut Value, value: &Value) {
+    match (out, value) {
+        (Value::Text(out), Value::Text(value)) => out.clone_from(value),
+        (Value::Float(out), Value::Float(value)) => *out = *value,
         (out, value) => *out = value.clone(),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn set_integer(out: &mut Value, whole: i64) {
+    match out {
+        Value::Int(out) => *out = whole.into(),
+        _ => *out = whole.into(),
     }
 }
 

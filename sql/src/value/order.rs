@@ -10,12 +10,10 @@ use super::is_null;
 use super::time::NANOS_PER_DAY;
 
 /// Null is first and equal to itself. NaN is after every other number, and equal to itself too.
-#[inline]
+#[inline(always)]
 pub(crate) fn compare(a: &Value, b: &Value) -> Ordering {
     match (a, b) {
         (Value::Int(a), Value::Int(b)) => a.cmp(b),
-        (Value::Text(a), Value::Text(b)) => a.cmp(b),
-        (Value::Decimal(a), Value::Decimal(b)) => a.cmp(b),
         (Value::Timestamp(a), Value::Timestamp(b)) => a.cmp(b),
         _ => compare_any(a, b),
     }
@@ -28,6 +26,8 @@ fn compare_any(a: &Value, b: &Value) -> Ordering {
         _ => None,
     };
     match (a, b) {
+        (Value::Text(a), Value::Text(b)) => a.cmp(b),
+        (Value::Decimal(a), Value::Decimal(b)) => a.cmp(b),
         (Value::Null, _) | (_, Value::Null) => is_null(b).cmp(&is_null(a)),
         (Value::Bool(a), Value::Bool(b)) => a.cmp(b),
         (Value::Binary(a), Value::Binary(b)) => a.cmp(b),

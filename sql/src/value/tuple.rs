@@ -21,7 +21,7 @@ pub(crate) struct Tuple(pub(crate) Box<[Value]>);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TupleRef<'a>(pub(crate) &'a [Value]);
 
-#[inline]
+#[inline(always)]
 pub(crate) fn same_values(a: &[Value], b: &[Value]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| compare(a, b).is_eq())
 }
