@@ -1,5 +1,6 @@
 //! The groups of measurements. To add one, write a file with a `run` and list it here.
 
+mod application;
 mod apply_latency;
 mod archive;
 mod book;
@@ -42,6 +43,7 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("takeover", takeover::run),
     ("recovery", recovery::run),
     ("table-stream", table_stream::run),
+    ("application", application::run),
     ("feed", feed::run),
     ("follower", follower::run),
     ("failover", failover::run),

@@ -1,7 +1,7 @@
 //! What all contenders of a run share: cores, scratch space and market data.
 
-use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -35,7 +35,7 @@ pub struct Stage {
     quick: bool,
     shared_memory: TempDir,
     disk: TempDir,
-    tape: OnceCell<Tape>,
+    tape: OnceLock<Tape>,
 }
 
 impl Stage {
@@ -58,7 +58,7 @@ impl Stage {
             quick: options.quick,
             shared_memory: scratch_in(Path::new("/dev/shm"))?,
             disk: scratch_in(&disk)?,
-            tape: OnceCell::new(),
+            tape: OnceLock::new(),
         })
     }
 
@@ -141,7 +141,7 @@ impl Stage {
 /// A bus of one partition that is removed when dropped.
 pub struct ScratchBus {
     pub bus: Bus,
-    options: WriterOptions,
+    pub options: WriterOptions,
     _directory: TempDir,
 }
 
