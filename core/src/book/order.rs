@@ -91,7 +91,7 @@ impl Row for Order {
         vec![
             u32::field("instrument").key(),
             Side::field("side"),
-            <[u8; 3]>::field("_reserved"),
+            <[u8; 3]>::field("_reserved").padding(),
             u64::field("id").key(),
             Decimal::field("price"),
             Decimal::field("size"),

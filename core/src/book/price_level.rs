@@ -45,7 +45,7 @@ impl Row for PriceLevel {
         vec![
             u32::field("instrument").key(),
             Side::field("side").key(),
-            <[u8; 3]>::field("_reserved"),
+            <[u8; 3]>::field("_reserved").padding(),
             Decimal::field("price").key(),
             Decimal::field("size"),
         ]
