@@ -14,7 +14,7 @@ use crate::Result;
 use crate::value::arithmetic::Arithmetic;
 use crate::value::cast::{Mode, cast};
 use crate::value::time::Interval;
-use crate::value::{compare, is_null, set};
+use crate::value::{compare, is_null, parts, set};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Expr {
@@ -216,7 +216,6 @@ impl Expr {
     fn compute_other<'a>(&'a self, row: &'a [Value]) -> Evaluated<'a> {
         let arg = |index: usize| self.args[index].eval(row);
         let all = || self.args.iter().map(|arg| arg.eval(row));
-        let owned = || all().map(|value| value.map(Cow::into_owned)).collect::<Result<_>>();
         Ok(Cow::Owned(match &self.op {
             Op::Case => return choose(&self.args, row, |condition| condition.holds(row)),
             Op::Switch => {
@@ -261,8 +260,8 @@ impl Expr {
                     }
                 })?
             }
-            Op::Array => Value::Array(owned()?),
-            Op::Struct => Value::Struct(owned()?),
+            Op::Array => Value::Array(parts(all())?),
+            Op::Struct => Value::Struct(parts(all())?),
             Op::Call(function) => function.call(all())?,
             other => unreachable!("{other:?} is handled earlier, or replaced in planning"),
         }))

@@ -7,10 +7,14 @@ pub(crate) mod time;
 mod tuple;
 pub(crate) mod types;
 
-use deltabus::Value;
+use std::borrow::Cow;
+
+use deltabus::{MAX_BLOCK_BYTES, Value};
 
 pub(crate) use self::order::{Direction, Ranked, compare};
 pub(crate) use self::tuple::{Map, Tuple, TupleRef, same_values, stored};
+use crate::Result;
+use crate::error::fail;
 
 /// Copies `value` into `out`, whose memory it reuses if both are text.
 #[inline]
@@ -33,4 +37,30 @@ pub(crate) fn set_all(out: &mut [Value], values: &[Value]) {
 #[inline]
 pub(crate) fn is_null(value: &Value) -> bool {
     matches!(value, Value::Null)
+}
+
+/// The parts of an array or a struct. Each level of a query can multiply their size, so it is bounded.
+pub(crate) fn parts<'a>(
+    values: impl Iterator<Item = Result<Cow<'a, Value>>>,
+) -> Result<Vec<Value>> {
+    let mut total = 0;
+    let take = |value: Result<Cow<'a, Value>>| {
+        let value = value?;
+        total += bytes_of(&value);
+        if total > MAX_BLOCK_BYTES {
+            fail!("overflow: an array or a struct would take more than {MAX_BLOCK_BYTES} bytes");
+        }
+        Ok(value.into_owned())
+    };
+    values.map(take).collect()
+}
+
+fn bytes_of(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::Text(text) => text.len(),
+            Value::Binary(bytes) => bytes.len(),
+            Value::Array(values) | Value::Struct(values) => values.iter().map(bytes_of).sum(),
+            _ => 0,
+        }
 }
