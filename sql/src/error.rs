@@ -57,6 +57,10 @@ impl Error {
         self.0.bus.as_ref()
     }
 
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
+    }
+
     pub(crate) fn unsupported(what: impl fmt::Display) -> Self {
         const MAX_CHARS: usize = 80;
         let mut what = what.to_string().trim().to_owned();

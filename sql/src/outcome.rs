@@ -1,4 +1,5 @@
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use deltabus::{Field, Type, Value};
 
@@ -19,13 +20,19 @@ impl Outcome {
         rows: Vec<Vec<Value>>,
     ) -> Self {
         let columns: Vec<_> = columns.into_iter().collect();
-        let (mut taken, mut seen): (HashSet<_>, _) =
-            (columns.iter().map(|(name, _)| name.to_string()).collect(), HashSet::new());
+        let mut taken: HashSet<_> = columns.iter().map(|(name, _)| name.to_string()).collect();
+        let mut numbers = HashMap::new();
         let column = |(name, kind): &(&'a str, Type)| {
-            let mut numbered = (2..).map(|number| format!("{name}_{number}"));
-            let renamed = (!seen.insert(*name))
-                .then(|| numbered.find(|name| taken.insert(name.clone())))
-                .flatten();
+            let renamed = match numbers.entry(*name) {
+                Entry::Vacant(first) => {
+                    first.insert(2..);
+                    None
+                }
+                Entry::Occupied(numbers) => numbers
+                    .into_mut()
+                    .map(|number| format!("{name}_{number}"))
+                    .find(|name| taken.insert(name.clone())),
+            };
             nullable(renamed.as_deref().unwrap_or(name), storable(kind))
         };
         Self { columns: columns.iter().map(column).collect(), rows, changed: None }

@@ -128,9 +128,9 @@ impl Session {
     }
 
     /// Makes what it has committed durable, and lets other sessions write. Inside a transaction that has
-    /// not failed, it does nothing.
+    /// written, it does nothing.
     pub fn release(&mut self) -> Result<()> {
-        if self.transaction == Transaction::Open { Ok(()) } else { self.database.release() }
+        self.database.release()
     }
 }
 

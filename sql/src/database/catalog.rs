@@ -119,8 +119,12 @@ impl Database {
 
     /// Removes a relation or a named type of the partition `sql`.
     pub(crate) fn remove(&mut self, relation: &Relation) -> Result<()> {
-        self.reads.streams.remove(&relation.name);
-        Ok(self.writer()?.drop_table(relation.info().name())?)
+        let name = relation.info().name();
+        // What a stream on it gave does not have the columns of a later table of its name.
+        self.reads
+            .streams
+            .retain(|stream, (changes, _)| stream != name && changes.table().name() != name);
+        Ok(self.writer()?.drop_table(name)?)
     }
 }
 

@@ -44,10 +44,12 @@ pub(crate) struct Database {
 struct Reads {
     /// Each partition's position when it was first read.
     positions: HashMap<String, Position>,
-    /// The tables of the partition `sql` that were read before the session's turn came.
+    /// The tables of the partition `sql` that were read, and must not have changed when a turn comes.
     tables: HashSet<String>,
     /// What each table stream gave, and whether a statement has written from it.
     streams: BTreeMap<String, (Changes, bool)>,
+    /// Whether a statement has asked for the open block, so that the turn must last.
+    has_written: bool,
 }
 
 impl Database {
@@ -87,6 +89,7 @@ impl Database {
         if !matches!(self.own, Own::Writing(_)) {
             self.take_turn()?;
         }
+        self.reads.has_written = true;
         let Own::Writing(transaction) = &mut self.own else {
             unreachable!("the turn was just taken")
         };
@@ -137,7 +140,9 @@ impl Database {
     fn pin(&mut self, partition: &str) -> Result<Position> {
         let position = match (&mut self.own, self.reads.positions.get(partition)) {
             (Own::Writing(transaction), _) if partition == OWN_PARTITION => {
-                return Ok(transaction.position());
+                let position = transaction.position();
+                self.reads.positions.insert(partition.into(), position);
+                return Ok(position);
             }
             (_, Some(position)) => return Ok(*position),
             _ if partition == OWN_PARTITION => self.catch_up()?,
@@ -183,9 +188,13 @@ impl Database {
         }
     }
 
-    /// Ends the session's turn, with all that it has committed durable.
+    /// Ends the session's turn, with all that it has committed durable, unless a block is open.
     pub(crate) fn release(&mut self) -> Result<()> {
-        self.replicas.clear();
+        if self.reads.has_written {
+            return Ok(());
+        }
+        // A transaction may read them again, at the same positions.
+        self.replicas.retain(|(partition, _), _| self.reads.positions.contains_key(partition));
         self.own = match std::mem::take(&mut self.own) {
             Own::Writing(transaction) => Own::Reading(transaction.end().step_down()?.into()),
             other => other,

@@ -144,7 +144,7 @@ impl Database {
                     then.map(|&then| (shard, if then.block() < now.block() { then } else { now })),
                 ),
             }
-            if shard.partition == OWN_PARTITION && matches!(self.own, Own::Reading(_)) {
+            if shard.partition == OWN_PARTITION {
                 self.reads.tables.insert(shard.info.name().into());
             }
         }

@@ -173,6 +173,9 @@ impl<'a> Planner<'a> {
                 } else {
                     Mode::Explicit
                 };
+                if matches!(data_type, ast::DataType::Timestamp(Some(..9), _)) {
+                    fail!("a cast to {data_type} is not supported; use date_trunc");
+                }
                 self.bind(expr, scope)?.cast(&self.field("", data_type)?, mode)
             }
             E::UnaryOp { op, expr: operand } => self.unary(*op, operand, scope),
@@ -391,7 +394,11 @@ impl<'a> Planner<'a> {
         let mut set = match target {
             InTarget::List(items) => {
                 args.extend(self.bind_all(items, scope)?);
-                args = reconcile(args)?.0;
+                let (items, kind) = reconcile(args)?;
+                // Large exact numbers that differ can equal one float, so a mixture has no order.
+                let may_hold_floats =
+                    matches!(Family::of(&kind), Family::Float | Family::Array | Family::Struct);
+                args = if may_hold_floats { unify(items)?.0 } else { items };
                 let literals = args[1..].iter().map(|item| item.expr.as_literal().cloned());
                 match literals.collect::<Option<Vec<_>>>() {
                     Some(literals) => literals,
@@ -408,28 +415,5 @@ impl<'a> Planner<'a> {
         };
         set.sort_unstable_by(compare);
         Ok(Typed::of(Op::InSet(set.into()), args.into_iter().take(1), Type::Bool))
-    }
-
-    /// Runs a subquery at once. It cannot see the row of the query around it.
-    fn subquery(&mut self, query: &'a ast::Query) -> Result<(Vec<Vec<Value>>, Vec<Field>)> {
-        self.check_is_one_off("a subquery in an expression")?;
-        let outer = (std::mem::take(&mut self.graph), std::mem::take(&mut self.sources));
-        let plan = self
-            .query(query)
-            .map_err(|error| error.within("in a subquery, which cannot be correlated"))?;
-        let plan = self.finish(plan);
-        let fields = plan.shown_fields();
-        let rows = self.run(plan)?;
-        (self.graph, self.sources) = outer;
-        Ok((rows, fields))
-    }
-
-    fn column_of(&mut self, query: &'a ast::Query) -> Result<(Vec<Value>, Type)> {
-        match self.subquery(query)? {
-            (rows, fields) if fields.len() == 1 => {
-                Ok((rows.into_iter().flatten().collect(), fields[0].kind().clone()))
-            }
-            (_, fields) => fail!("this subquery must have one column, and has {}", fields.len()),
-        }
     }
 }

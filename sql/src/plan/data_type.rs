@@ -9,7 +9,7 @@ use super::{Planner, Read};
 use crate::error::fail;
 use crate::relation::{Relation, refit};
 use crate::syntax::plain_name;
-use crate::value::types::nullable;
+use crate::value::types::{check_size, nullable};
 use crate::{Error, Result};
 
 impl Planner<'_> {
@@ -64,7 +64,7 @@ impl Planner<'_> {
             }
             other => return Err(Error::unsupported(format!("the type {other}"))),
         };
-        Ok(nullable(name, kind))
+        check_size(&kind).map(|()| nullable(name, kind))
     }
 
     #[recursive::recursive]

@@ -1,18 +1,16 @@
 //! The relations that a `FROM` clause names.
 
-use deltabus::{Field, Timestamp, Type};
+use deltabus::{Field, Timestamp};
 use sqlparser::ast::{
-    self, BinaryOperator, FunctionArg, Ident, ObjectName, TableAlias, TableFactor, TableVersion,
+    self, BinaryOperator, Ident, ObjectName, TableAlias, TableFactor, TableVersion,
 };
 
-use super::call::plain_arg;
-use super::literal::interval;
-use super::{Column, Plan, Planner, Reach, Read};
+use super::{Column, Plan, Planner, Read};
 use crate::error::{error, fail, refuse};
-use crate::operator::{Clock, EventTime, Step, Tumble, Upsert, Window};
+use crate::operator::{EventTime, Step};
 use crate::relation::{Relation, delta_stream_of, property, refit};
 use crate::scan::{Reading, Scan, Source, SourceRows};
-use crate::syntax::{Kind, is_named, pick, split_name};
+use crate::syntax::{Kind, pick, split_name};
 use crate::value::time::Interval;
 use crate::value::types::{Family, type_name};
 use crate::{Error, Result};
@@ -56,12 +54,12 @@ impl Plan {
         })
     }
 
-    fn called(mut self, table: &str) -> Self {
+    pub(super) fn called(mut self, table: &str) -> Self {
         self.columns.iter_mut().for_each(|column| column.table = Some(table.into()));
         self
     }
 
-    fn aliased(mut self, alias: Option<&TableAlias>) -> Result<Self> {
+    pub(super) fn aliased(mut self, alias: Option<&TableAlias>) -> Result<Self> {
         let Some(alias @ TableAlias { name, columns, at, explicit: _ }) = alias else {
             return Ok(self);
         };
@@ -79,7 +77,7 @@ impl Plan {
     }
 
     /// Takes the settings of `WITH ('key' = 'value', ...)` after a relation's name.
-    fn hinted(mut self, hints: &[ast::Expr]) -> Result<Self> {
+    pub(super) fn hinted(mut self, hints: &[ast::Expr]) -> Result<Self> {
         let text = |expr: &ast::Expr| {
             if let ast::Expr::Value(value) = expr {
                 value.value.clone().into_string()
@@ -165,18 +163,15 @@ impl<'a> Planner<'a> {
     }
 
     /// A `WITH` query, one of the application's own relations, or one of the bus's.
-    fn named(&mut self, full_name: &ObjectName, as_of: Option<Timestamp>) -> Result<Plan> {
+    pub(super) fn named(
+        &mut self,
+        full_name: &ObjectName,
+        as_of: Option<Timestamp>,
+    ) -> Result<Plan> {
         let (is_virtual, name) = split_name(full_name)?;
-        let with =
-            self.with.iter().rposition(|cte| !is_virtual && is_named(name, &cte.alias.name.value));
-        if let Some(index) = with {
+        if let Some(index) = self.find_with_query(name).filter(|_| !is_virtual) {
             refuse(&[(as_of.is_some(), "TIMESTAMP AS OF on a WITH query")])?;
-            // It sees only those before it.
-            let later = self.with.split_off(index);
-            let plan =
-                self.query(&later[0].query).and_then(|plan| plan.aliased(Some(&later[0].alias)));
-            self.with.extend(later);
-            return plan;
+            return self.with_query(index);
         }
         if let Some((relation, plan)) = self.local(name, is_virtual)? {
             self.note_read(Read { relation, is_virtual, is_delta: false })?;
@@ -253,99 +248,5 @@ impl<'a> Planner<'a> {
             shared.is_none().then_some(Source { step, rows: SourceRows::Scan(scan.into()) }),
         );
         Ok(plan.called(&name))
-    }
-
-    fn table_function(
-        &mut self,
-        name: &ObjectName,
-        args: &'a [FunctionArg],
-        hints: &[ast::Expr],
-    ) -> Result<Plan> {
-        let name = name.to_string().to_lowercase();
-        let args: Vec<_> = args.iter().map(plain_arg).collect::<Result<_>>()?;
-        let closure = self.operators.find(&name);
-        let size = match (&args[..], closure) {
-            ([_, size], _)
-                if name == "tumble"
-                    && let Some(size) = interval(size) =>
-            {
-                Some(size?.length_ns()?)
-            }
-            _ if name == "tumble" => fail!("a window is written TUMBLE(relation, SIZE n unit)"),
-            ([_], Some(_)) => None,
-            (_, Some(_)) => fail!("the operator {name} takes one relation"),
-            _ => return Err(Error::unsupported(format!("the table function {name}"))),
-        };
-        let input = match args[0] {
-            ast::Expr::Identifier(relation) => self.named(&vec![relation.clone()].into(), None)?,
-            ast::Expr::CompoundIdentifier(path) => self.named(&path.clone().into(), None)?,
-            ast::Expr::Subquery(query) => self.query(query)?,
-            other => fail!("{name} takes a relation or a query in brackets, not {other}"),
-        };
-        let input = input.hinted(hints)?;
-        let Some(closure) = closure.filter(|_| size.is_none()) else {
-            return self.tumble(input, size.unwrap_or(0));
-        };
-
-        let (items, fields) = (input.shown_items(), input.shown_fields());
-        let mut input = self.project(input, items);
-        let (operator, output) = (
-            closure.start(fields, input.time.unwrap_or(EventTime::Commit)),
-            closure.output.fields(),
-        );
-        let from = self.settle(&mut input);
-        let step = self.graph.operator(operator, &[from], output.len());
-        let plan = Plan {
-            is_stream: true,
-            time: Some(EventTime::Commit),
-            ..Plan::new(step, output.iter().cloned().map(Column::new).collect())
-        };
-        let key: Vec<_> = (0..output.len()).filter(|&index| output[index].is_key()).collect();
-        self.closures.push(closure.name.clone());
-        Ok(if key.is_empty() { plan } else { self.upsert(plan, key) }.called(&name))
-    }
-
-    /// The same rows, each of which replaces the last with the same `key`.
-    pub(crate) fn upsert(&mut self, mut plan: Plan, key: Vec<usize>) -> Plan {
-        let input = self.settle(&mut plan);
-        let step = self.graph.operator(Upsert::new(key.clone()), &[input], plan.columns.len());
-        plan.columns.iter_mut().for_each(|column| column.window = None);
-        let time = plan.time.filter(|time| time.column().is_some());
-        Plan { identity: Some(key), is_unique: true, time, ..Plan::new(step, plan.columns) }
-    }
-
-    fn tumble(&mut self, mut plan: Plan, size_ns: i64) -> Result<Plan> {
-        let Some(time) = plan.time else {
-            fail!(
-                "TUMBLE needs an event time, and these rows have none; name a column with WITH ('timestamp' = 'column')"
-            );
-        };
-        if size_ns == 0 {
-            fail!("a window cannot be of no length");
-        }
-        let (input, clock) =
-            (self.settle(&mut plan), Clock::new(self.lateness_of(&[&plan]), [time; 2]));
-        let table = plan.columns.first().and_then(|column| column.table.clone());
-        for column in &mut plan.columns {
-            column.window = None;
-            // The new window takes the names of any that the rows already have.
-            if ["window_start", "window_end"]
-                .iter()
-                .any(|name| name.eq_ignore_ascii_case(column.field.name()))
-            {
-                column.reach = Reach::None;
-            }
-        }
-        for (name, to_end_ns) in [("window_start", size_ns), ("window_end", 0)] {
-            let column = Column::new(Field::new(name, Type::Timestamp));
-            plan.columns.push(Column {
-                table: table.clone(),
-                window: Some(Window { to_end_ns }),
-                ..column
-            });
-        }
-        let step =
-            self.graph.operator(Tumble { time, size_ns, clock }, &[input], plan.columns.len());
-        Ok(Plan { step, is_changelog: false, source: None, ..plan })
     }
 }

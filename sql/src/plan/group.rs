@@ -11,7 +11,7 @@ use sqlparser::ast::{
 use super::call::plain_arg;
 use super::query::direction;
 use super::scope::Aggregates;
-use super::{Column, Plan, Planner, Scope, Typed};
+use super::{Column, Plan, Planner, Scope, Typed, check_width};
 use crate::error::fail;
 use crate::expr::{Expr, Op};
 use crate::operator::{Aggregate, Call, EventTime, Fold};
@@ -118,6 +118,7 @@ impl<'a> Planner<'a> {
             (Call { fold, value: value.expr, filter, distinct, order }, &mut aggregates.calls);
         let index = calls.iter().position(|earlier| *earlier == call).unwrap_or(calls.len());
         calls.extend((index == calls.len()).then_some(call));
+        check_width(calls.len(), "aggregates")?;
         Ok(Typed::new(Expr::new(Op::Aggregate(index), []), kind))
     }
 

@@ -5,7 +5,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor, TableWithJ
 
 use super::coerce::compared;
 use super::literal::interval;
-use super::{Column, Item, Plan, Planner, Reach, Scope, Typed};
+use super::{Column, Item, Plan, Planner, Reach, Scope, Typed, check_width};
 use crate::error::{fail, refuse};
 use crate::expr::{Comparison, Expr, Op};
 use crate::operator::{Clock, EventTime, Join, Matcher, TemporalJoin, WithinJoin};
@@ -50,7 +50,8 @@ impl Tree {
         Self { columns: plan.columns.clone(), filters: Vec::new(), shape: Shape::Leaf(plan) }
     }
 
-    fn join(sides: [Self; 2], keeps: [bool; 2]) -> Self {
+    fn join(sides: [Self; 2], keeps: [bool; 2]) -> Result<Self> {
+        check_width(sides.iter().map(|side| side.columns.len()).sum(), "columns in a join")?;
         let mut columns = Vec::new();
         for (side, is_padded) in sides.iter().zip([keeps[1], keeps[0]]) {
             columns.extend(side.columns.iter().map(|column| {
@@ -62,11 +63,8 @@ impl Tree {
                 Column { field, ..column.clone() }
             }));
         }
-        Self {
-            columns,
-            filters: Vec::new(),
-            shape: Shape::Join(sides.into(), Terms { keeps, ..Terms::default() }),
-        }
+        let shape = Shape::Join(sides.into(), Terms { keeps, ..Terms::default() });
+        Ok(Self { columns, filters: Vec::new(), shape })
     }
 
     fn has_stream(&self) -> bool {
@@ -112,12 +110,13 @@ impl<'a> Planner<'a> {
         if from.len() > MAX_LISTED {
             fail!("FROM lists more than {MAX_LISTED} relations");
         }
-        let trees: Vec<_> = from.iter().map(|tables| self.tree(tables)).collect::<Result<_>>()?;
-        let mut tree =
-            match trees.into_iter().reduce(|left, right| Tree::join([left, right], [false; 2])) {
-                Some(tree) => tree,
-                None => Tree::leaf(self.constant_rows(vec![Tuple([].into())], Vec::new())?),
-            };
+        let mut tree = match from.first() {
+            Some(first) => self.tree(first)?,
+            None => Tree::leaf(self.constant_rows(vec![Tuple([].into())], Vec::new())?),
+        };
+        for tables in from.iter().skip(1) {
+            tree = Tree::join([tree, self.tree(tables)?], [false; 2])?;
+        }
         if let Some(selection) = selection {
             let condition = self.condition(selection, "WHERE", &mut Scope::new(&tree.columns))?;
             condition.conjuncts().into_iter().for_each(|condition| tree.add(condition, false));
@@ -133,7 +132,7 @@ impl<'a> Planner<'a> {
         on: &'a ast::Expr,
     ) -> Result<Plan> {
         let mut tree =
-            Tree::join(sides.map(|side| Tree::leaf(Plan { is_stream: false, ..side })), keeps);
+            Tree::join(sides.map(|side| Tree::leaf(Plan { is_stream: false, ..side })), keeps)?;
         self.constrain(&mut tree, on)?;
         self.grow(tree)
     }
@@ -152,7 +151,7 @@ impl<'a> Planner<'a> {
                 _ => return Err(Error::unsupported(join)),
             };
             let (left_width, right) = (tree.columns.len(), self.branch(&join.relation)?);
-            tree = Tree::join([tree, right], keeps);
+            tree = Tree::join([tree, right], keeps)?;
             match constraint {
                 JoinConstraint::On(on) => self.constrain(&mut tree, on)?,
                 JoinConstraint::Using(names) => {

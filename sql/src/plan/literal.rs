@@ -1,18 +1,17 @@
 //! Literals, intervals, and the arrays and structs that are written out.
 
+use std::collections::HashSet;
+
 use deltabus::{Type, Value, WideDecimal};
 use sqlparser::ast;
 
 use super::coerce::unify;
-use super::{Item, Typed};
+use super::{Item, Typed, check_width};
 use crate::error::{error, fail};
 use crate::expr::{Expr, Op};
 use crate::value::time::Interval;
-use crate::value::types::{array_of, depth, nullable};
+use crate::value::types::{array_of, check_size, nullable};
 use crate::{Error, Result};
-
-/// As deep as a table's column can be.
-const MAX_TYPE_DEPTH: usize = 16;
 
 pub(super) fn literal(value: &ast::Value) -> Result<Typed> {
     let (value, kind) = match value {
@@ -89,10 +88,7 @@ pub(super) fn interval(mut expr: &ast::Expr) -> Option<Result<Interval>> {
 }
 
 fn composite(op: Op, parts: Vec<Typed>, kind: Type) -> Result<Typed> {
-    if depth(&kind) > MAX_TYPE_DEPTH {
-        fail!("arrays and structs nest more than {MAX_TYPE_DEPTH} deep");
-    }
-    Ok(Typed::of(op, parts, kind))
+    check_size(&kind).map(|()| Typed::of(op, parts, kind))
 }
 
 pub(super) fn array(elements: Vec<Typed>) -> Result<Typed> {
@@ -100,14 +96,16 @@ pub(super) fn array(elements: Vec<Typed>) -> Result<Typed> {
     composite(Op::Array, elements, array_of(kind))
 }
 
-/// Members without a name are `col1`, `col2` and so on.
+/// Members without a name, or with that of an earlier one, are `col1`, `col2` and so on.
 pub(super) fn structure(members: Vec<Item>) -> Result<Typed> {
+    let mut taken = HashSet::from([String::new()]);
     let field = |(index, Item { name, value, .. }): (usize, &Item)| {
-        nullable(
-            &if name.is_empty() { format!("col{}", index + 1) } else { name.clone() },
-            value.kind.clone(),
-        )
+        let mut names =
+            [name.clone()].into_iter().chain((index + 1..).map(|number| format!("col{number}")));
+        let name = names.find(|name| taken.insert(name.to_lowercase())).unwrap_or_default();
+        nullable(&name, value.kind.clone())
     };
+    check_width(members.len(), "members in a struct")?;
     if members.is_empty() {
         fail!("a struct needs a member");
     }

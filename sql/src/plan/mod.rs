@@ -11,13 +11,17 @@ mod literal;
 mod query;
 mod scope;
 mod select;
+mod subquery;
+mod table_function;
 
 use deltabus::{Field, Timestamp, Value};
-use sqlparser::ast::{Cte, Ident};
+use sqlparser::ast::Ident;
 
 pub(crate) use self::coerce::Typed;
 pub(crate) use self::from::{event_time_column, parse_lateness};
+pub(crate) use self::query::check_query_clauses;
 pub(crate) use self::scope::{Column, Reach, Scope};
+use self::subquery::WithQuery;
 use crate::database::Database;
 use crate::error::fail;
 use crate::expr::Expr;
@@ -30,6 +34,16 @@ use crate::{Operators, Result};
 
 /// The most relations that one statement reads, counting a `WITH` query's each time that it is used.
 const MAX_READS: usize = 2_000;
+/// The most columns of a relation, a query or a join, and the most keys or aggregates of a query.
+const MAX_COLUMNS: usize = 4_096;
+
+/// Without a bound, each `SELECT *, *` of a chain would double the work.
+pub(crate) fn check_width(count: usize, what: &str) -> Result<()> {
+    if count > MAX_COLUMNS {
+        fail!("there are more than {MAX_COLUMNS} {what}");
+    }
+    Ok(())
+}
 
 /// The rows that a part of a query gives, and what is known of them.
 #[derive(Clone, Debug)]
@@ -139,7 +153,7 @@ pub(crate) struct Planner<'a> {
     pub(crate) reads: Vec<Read>,
     /// The closures that it has used.
     pub(crate) closures: Vec<String>,
-    with: Vec<&'a Cte>,
+    with: Vec<WithQuery<'a>>,
     read_count: usize,
 
     pub(crate) locals: Vec<Local>,

@@ -1,4 +1,4 @@
-//! A whole query: `WITH`, `UNION`, `VALUES`, `ORDER BY` and `LIMIT`.
+//! A whole query: `UNION`, `VALUES`, `ORDER BY` and `LIMIT`.
 
 use deltabus::{Type, Value};
 use sqlparser::ast::{
@@ -8,11 +8,10 @@ use sqlparser::ast::{
 
 use super::bind::start_of;
 use super::coerce::unify;
-use super::{Column, Item, Plan, Planner, Scope, Typed};
+use super::{Column, Item, Plan, Planner, Scope, Typed, check_width};
 use crate::error::{error, fail, refuse};
 use crate::operator::Sort;
 use crate::scan::{Source, SourceRows};
-use crate::syntax::is_named;
 use crate::value::types::{common, nullable, type_name};
 use crate::value::{Direction, Tuple};
 use crate::{Error, Result};
@@ -43,36 +42,45 @@ pub(super) fn ordinal(expr: &ast::Expr, items: usize) -> Result<Option<usize>> {
     }
 }
 
+/// Refuses all clauses but `WITH`, `ORDER BY` and `LIMIT`.
+pub(crate) fn check_query_clauses(query: &Query) -> Result<()> {
+    let Query {
+        with: _,
+        body: _,
+        order_by: _,
+        limit_clause: _,
+        fetch,
+        locks,
+        for_clause,
+        settings,
+        format_clause,
+        pipe_operators,
+    } = query;
+    refuse(&[
+        (fetch.is_some(), "FETCH"),
+        (!locks.is_empty(), "FOR UPDATE or FOR SHARE"),
+        (for_clause.is_some(), "FOR"),
+        (settings.is_some() || format_clause.is_some(), "SETTINGS or FORMAT"),
+        (!pipe_operators.is_empty(), "a pipe"),
+    ])
+}
+
 impl<'a> Planner<'a> {
     #[recursive::recursive]
     pub(crate) fn query(&mut self, query: &'a Query) -> Result<Plan> {
-        let Query {
-            with,
-            body,
-            order_by,
-            limit_clause,
-            fetch,
-            locks,
-            for_clause,
-            settings,
-            format_clause,
-            pipe_operators,
-        } = query;
-        refuse(&[
-            (with.as_ref().is_some_and(|with| with.recursive), "WITH RECURSIVE"),
-            (fetch.is_some(), "FETCH"),
-            (!locks.is_empty(), "FOR UPDATE or FOR SHARE"),
-            (for_clause.is_some(), "FOR"),
-            (settings.is_some() || format_clause.is_some(), "SETTINGS or FORMAT"),
-            (!pipe_operators.is_empty(), "a pipe"),
-        ])?;
+        check_query_clauses(query)?;
+        self.under(query.with.as_ref(), |planner| planner.sorted_body(query))
+    }
+
+    fn sorted_body(
+        &mut self,
+        Query { body, order_by, limit_clause, .. }: &'a Query,
+    ) -> Result<Plan> {
         let order = match order_by {
             None => &[][..],
             Some(OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None }) => keys,
             Some(other) => return Err(Error::unsupported(other)),
         };
-        let outer = self.with.len();
-        self.with.extend(with.iter().flat_map(|with| &with.cte_tables));
         let (mut plan, keys) = match &**body {
             SetExpr::Select(select) => self.select(select, order)?,
             other => {
@@ -87,7 +95,6 @@ impl<'a> Planner<'a> {
             }
         };
         let (offset, limit) = self.limits(limit_clause.as_ref())?;
-        self.with.truncate(outer);
         if order_by.is_none() && limit_clause.is_none() {
             return Ok(plan);
         }
@@ -110,14 +117,13 @@ impl<'a> Planner<'a> {
         scope: &mut Scope<'_>,
     ) -> Result<(SortKeys, Vec<Item>)> {
         let (items, mut keys, mut extra) = (scope.aliases, Vec::new(), Vec::new());
+        check_width(order.len(), "keys in ORDER BY")?;
         for key in order {
-            let named = || match &key.expr {
-                ast::Expr::Identifier(name) => {
-                    items.iter().position(|item| is_named(name, &item.name))
-                }
-                _ => None,
+            let selected = match &key.expr {
+                ast::Expr::Identifier(name) => scope.alias(name)?,
+                other => ordinal(other, items.len())?,
             };
-            let index = match ordinal(&key.expr, items.len())?.or_else(named) {
+            let index = match selected {
                 Some(index) => index,
                 None => {
                     let value = self.bind(&key.expr, scope)?;
@@ -218,6 +224,7 @@ impl<'a> Planner<'a> {
         if let Some(row) = values.rows.iter().find(|row| row.content.len() != width || width == 0) {
             fail!(at row.opening_token.0.span.start, "each row of VALUES must have as many values as the first, and at least one");
         }
+        check_width(width, "columns")?;
         let (mut rows, mut columns) =
             (vec![Vec::with_capacity(width); values.rows.len()], Vec::new());
         for index in 0..width {

@@ -12,6 +12,8 @@ use crate::syntax::{is_named, pick};
 use crate::value::Direction;
 use crate::value::types::type_name;
 
+pub(super) const NO_COLUMN: &str = "there is no column";
+
 /// How a query can name a column.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reach {
@@ -74,6 +76,14 @@ impl<'s> Scope<'s> {
 
     fn column(&self, name: &Ident, is_candidate: impl Fn(&Column) -> bool) -> Result<Option<Item>> {
         let candidates = self.columns.iter().enumerate().filter(|(_, column)| is_candidate(column));
+        // An exact spelling settles it only among the columns of one relation.
+        let mut named =
+            candidates.clone().filter(|(_, column)| is_named(name, column.field.name()));
+        if let Some((_, first)) = named.next()
+            && named.any(|(_, other)| other.table != first.table)
+        {
+            fail!(at name.span.start, "the name {} is ambiguous; qualify it", name.value);
+        }
         let found = pick(
             name,
             candidates.map(|(index, column)| ((index, &column.field), column.field.name())),
@@ -107,14 +117,21 @@ impl<'s> Scope<'s> {
         members.iter().try_fold(column, |item, name| member(item.value, name))
     }
 
+    /// The index of the selected item of this name. Several may have it if they are all the same.
+    pub(super) fn alias(&self, name: &Ident) -> Result<Option<usize>> {
+        let items = self.aliases.iter().enumerate();
+        let mut named: Vec<_> =
+            items.filter(|(_, item)| !item.is_hidden && is_named(name, &item.name)).collect();
+        named.dedup_by(|(_, a), (_, b)| a.value.expr == b.value.expr);
+        pick(name, named.into_iter().map(|(index, item)| (index, item.name.as_str())))
+    }
+
     fn unqualified(&self, path: &[&Ident]) -> Result<Item> {
-        let alias = || {
-            self.aliases
-                .iter()
-                .find(|item| !item.is_hidden && is_named(path[0], &item.name))
-                .cloned()
+        let found = match self.column(path[0], |column| column.reach == Reach::Any)? {
+            None => self.alias(path[0])?.map(|index| self.aliases[index].clone()),
+            column => column,
         };
-        self.column(path[0], |column| column.reach == Reach::Any)?.or_else(alias).ok_or_else(|| {
+        found.ok_or_else(|| {
             const MOST_LISTED: usize = 16;
             let name: Vec<_> = path.iter().take(2).map(|part| part.value.as_str()).collect();
             let shown = self.columns.iter().filter(|column| column.reach == Reach::Any);
@@ -123,7 +140,7 @@ impl<'s> Scope<'s> {
                 1..=MOST_LISTED => format!("; there are {}", known.join(", ")),
                 _ => String::new(),
             };
-            error!(at path[0].span.start, "there is no column {}{advice}", name.join("."))
+            error!(at path[0].span.start, "{NO_COLUMN} {}{advice}", name.join("."))
         })
     }
 }

@@ -10,7 +10,7 @@ use super::bind::start_of;
 use super::group::{has_aggregate, over_groups};
 use super::query::{SortKeys, ordinal};
 use super::scope::Aggregates;
-use super::{Item, Plan, Planner, Scope, Typed};
+use super::{Item, Plan, Planner, Scope, Typed, check_width};
 use crate::error::{fail, refuse};
 use crate::syntax::split_name;
 use crate::{Error, Result};
@@ -88,6 +88,7 @@ impl<'a> Planner<'a> {
                 aggregates: Some(&mut aggregates),
             };
             let place = self.select_item(item, &plan, scope, &mut items)?;
+            check_width(items.len(), "columns")?;
             places.resize(items.len(), place);
         }
         let keys = self.group_keys(
@@ -181,6 +182,7 @@ impl<'a> Planner<'a> {
             GroupByExpr::Expressions(exprs, modifiers) if modifiers.is_empty() => exprs,
             other => return Err(Error::unsupported(other)),
         };
+        check_width(exprs.len(), "keys in GROUP BY")?;
         let key = |expr: &'a ast::Expr| {
             let key = match ordinal(expr, scope.aliases.len())? {
                 Some(index) => scope.aliases[index].value.clone(),

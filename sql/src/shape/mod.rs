@@ -3,14 +3,16 @@
 mod insert;
 mod properties;
 
+use std::mem::discriminant;
+
 use deltabus::{Field, Schema, TableOptions, Transaction, Value};
 use sqlparser::ast::{self, ColumnDef, ColumnOption, Ident, ObjectName, TableConstraint};
 
 pub(crate) use self::insert::insert_parts;
 pub(crate) use self::properties::{check_keys, set_properties};
-use crate::error::{error, fail};
+use crate::error::{error, fail, refuse};
 use crate::expr::Expr;
-use crate::plan::{Item, Plan, Planner, Typed};
+use crate::plan::{Item, Plan, Planner, Typed, check_width};
 use crate::relation::{Properties, Relation, delta_stream_of, property, refit};
 use crate::syntax::{Create, IfTaken, Kind, Statement, is_named, pick, plain_name};
 use crate::value::types::storable;
@@ -60,7 +62,7 @@ impl Relation {
             fail!(at name.span.start, "{} would have two columns named {}; give one another name", self.name, name.value);
         }
         self.fields.push(field);
-        Ok(())
+        check_width(self.fields.len(), "columns")
     }
 
     /// Makes these columns its key.
@@ -125,6 +127,7 @@ fn key_columns(relation: &Relation, constraint: &TableConstraint) -> Result<Vec<
         _ => None,
     });
     let is_plain = key.index_type.is_none()
+        && key.index_name.is_none()
         && key.include.is_empty()
         && key.index_options.is_empty()
         && key.characteristics.is_none();
@@ -222,7 +225,16 @@ impl<'a> Planner<'a> {
             .iter()
             .map(|read| (format!("{}{}", property::USES, read.relation.name), String::new()));
         relation.properties.extend(used);
+        let mut said = Vec::new();
         for option in &column.options {
+            let topic = match option.option {
+                ColumnOption::NotNull => discriminant(&ColumnOption::Null),
+                ref other => discriminant(other),
+            };
+            if said.contains(&topic) {
+                fail!("{option} repeats or contradicts an earlier option of the column {name}");
+            }
+            said.push(topic);
             match &option.option {
                 ColumnOption::Null => {}
                 ColumnOption::NotNull => field = refit(&field, name, false),
@@ -233,7 +245,11 @@ impl<'a> Planner<'a> {
                         .insert(format!("{}{name}", property::COMMENT_OF), text.clone());
                 }
                 ColumnOption::Default(value) => {
+                    let reads = self.reads.len();
                     self.constant(value, &field)?;
+                    let reads_rows =
+                        self.reads[reads..].iter().any(|read| read.relation.kind != Kind::Type);
+                    refuse(&[(reads_rows, "a DEFAULT that reads a relation")])?;
                     relation
                         .properties
                         .insert(format!("{}{name}", property::DEFAULT_OF), value.to_string());

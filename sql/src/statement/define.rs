@@ -3,13 +3,13 @@
 use deltabus::Value;
 use sqlparser::ast::{ColumnDef, Ident};
 
-use super::modify::write_rows;
+use super::modify::{check_downstream, write_rows};
 use crate::Result;
 use crate::application::{self, check_is_unread};
 use crate::database::Database;
 use crate::error::fail;
 use crate::plan::Planner;
-use crate::relation::{Relation, property};
+use crate::relation::{Relation, delta_stream_of, property};
 use crate::shape::set_properties;
 use crate::syntax::{Create, IfTaken, Kind, Property, is_named};
 
@@ -24,6 +24,7 @@ pub(super) fn create<'a>(mut planner: Planner<'a>, create: &'a Create) -> Result
     let query = create.query.as_ref().map(|query| planner.query(query)).transpose()?;
     let relation = planner.shape(create, query.as_ref())?;
     relation.check_can_be_fed()?;
+    old.iter().try_for_each(|old| check_downstream(&planner, &old.name))?;
     let columns = relation.columns([])?;
     let rows = query
         .map(|query| planner.fit(query, &relation, &columns).and_then(|plan| planner.run(plan)))
@@ -78,7 +79,9 @@ pub(super) fn drop(
     check_is_alone: impl Fn() -> Result<()>,
 ) -> Result<()> {
     for name in names {
-        if if_exists && planner.find(name, kind == Kind::Type)?.is_none() {
+        if delta_stream_of(name).is_some() {
+            fail!(at name.span.start, "cannot drop {}: a delta stream cannot be written", name.value);
+        } else if if_exists && planner.find(name, kind == Kind::Type)?.is_none() {
             continue;
         }
         let relation = planner.get(name, kind == Kind::Type)?;
@@ -121,8 +124,7 @@ pub(super) fn add_columns<'a>(
     mut planner: Planner<'a>,
     kind: Kind,
     name: &Ident,
-    columns: &'a [ColumnDef],
-    if_not_exists: bool,
+    columns: &'a [(ColumnDef, IfTaken)],
 ) -> Result<()> {
     let mut changed = vec![altered(&mut planner, kind, name)?];
     if let Some(of) = changed[0].property(property::TYPE) {
@@ -145,8 +147,8 @@ pub(super) fn add_columns<'a>(
     }
     for mut relation in changed {
         let (old_width, key) = (relation.fields.len(), relation.key());
-        for column in columns {
-            if !(if_not_exists
+        for (column, if_taken) in columns {
+            if !(*if_taken == IfTaken::Keep
                 && relation.fields.iter().any(|field| is_named(&column.name, field.name())))
             {
                 planner.add_column(&mut relation, column)?;

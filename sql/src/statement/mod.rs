@@ -38,7 +38,14 @@ pub(crate) fn run<'a>(
 
     // The turn comes first, so that the statement is planned on the tables that it will change.
     planner.database.writer()?;
-    planner.writes = true;
+    planner.writes = matches!(
+        parsed.command,
+        Command::Insert(_)
+            | Command::Update(_)
+            | Command::Delete(_)
+            | Command::Merge(_)
+            | Command::Create(_)
+    );
     let check_is_alone = || match is_in_transaction {
         true => fail!(
             "an application cannot be created, stopped, restarted or dropped inside a transaction"
@@ -57,8 +64,8 @@ pub(crate) fn run<'a>(
         Command::Truncate(truncate) => modify::truncate(planner, truncate)?,
         Command::Create(create) => define::create(planner, create)?,
         Command::CreateTableStream(create) => table_stream::create(planner, create)?,
-        Command::AddColumns { kind, name, columns, if_not_exists } => {
-            define::add_columns(planner, *kind, name, columns, *if_not_exists)?;
+        Command::AddColumns { kind, name, columns } => {
+            define::add_columns(planner, *kind, name, columns)?;
         }
         Command::SetProperties { kind, name, properties } => {
             define::set(planner, *kind, name, properties)?;

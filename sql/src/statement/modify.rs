@@ -8,7 +8,7 @@ use sqlparser::ast::{
 use crate::database::Database;
 use crate::error::{error, fail, refuse};
 use crate::expr::Expr;
-use crate::plan::{Item, Planner, Scope, Typed};
+use crate::plan::{Item, Planner, Scope, Typed, check_query_clauses};
 use crate::relation::{Relation, property};
 use crate::shape::insert_parts;
 use crate::syntax::{Kind, is_named, plain_name};
@@ -186,10 +186,10 @@ pub(super) fn insert<'a>(mut planner: Planner<'a>, insert: &'a ast::Insert) -> R
     let columns = relation.columns(&insert.columns)?;
     let rows = match query {
         // Each value takes the type of its own column, whatever the other rows have there.
-        Query { with: None, body, order_by: None, limit_clause: None, fetch: None, .. }
-            if let SetExpr::Values(values) = &**body
-                && query.locks.is_empty() =>
+        Query { with: None, body, order_by: None, limit_clause: None, .. }
+            if let SetExpr::Values(values) = &**body =>
         {
+            check_query_clauses(query)?;
             let rows = values.rows.iter().map(|row| {
                 let cells = values_row(
                     &mut planner,
@@ -321,6 +321,7 @@ pub(super) fn truncate(mut planner: Planner<'_>, truncate: &ast::Truncate) -> Re
     } = truncate;
     refuse(&[
         (partitions.is_some(), "PARTITION"),
+        (table_names.iter().any(|table| table.only || table.has_asterisk), "ONLY or * in TRUNCATE"),
         (identity.is_some() || cascade.is_some() || on_cluster.is_some(), "an option of TRUNCATE"),
     ])?;
     for table in table_names {

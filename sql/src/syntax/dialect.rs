@@ -1,6 +1,6 @@
 //! What `sqlparser` needs to know to read our queries.
 
-use sqlparser::ast::{DateTimeField, Expr, Ident, Interval};
+use sqlparser::ast::{ColumnOption, DateTimeField, Expr, Ident, Interval};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -34,6 +34,21 @@ impl sqlparser::dialect::Dialect for Dialect {
 
     fn is_identifier_part(&self, c: char) -> bool {
         c.is_alphanumeric() || c == '_'
+    }
+
+    /// The parser takes some options of other dialects, such as `AUTO_INCREMENT`, and forgets them.
+    fn parse_column_option(
+        &self,
+        parser: &mut Parser<'_>,
+    ) -> Result<Option<Result<Option<ColumnOption>, ParserError>>, ParserError> {
+        let next = parser.peek_token_ref();
+        let is_ours =
+            ["NULL", "NOT", "PRIMARY", "DEFAULT", "COMMENT"].iter().any(|word| is_word(next, word));
+        if is_ours || !matches!(next.token, Token::Word(_)) {
+            return Ok(None);
+        }
+        let at = next.span.start;
+        Err(ParserError::ParserError(format!("the column option {next} is not supported{at}")))
     }
 
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {

@@ -11,6 +11,8 @@ pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
 /// How deep brackets nest.
 pub(super) const MAX_NESTING: usize = 32;
+/// The same for `CASE` and `NOT`, which the parser would take for names once it ran out of depth.
+const MAX_KEYWORD_NESTING: usize = 64;
 /// The same for the parser's own calls, of which a subquery takes several and `NOT` one.
 pub(super) const MAX_PARSER_DEPTH: usize = 100;
 /// The most operators, joins and unions from a statement's root to any leaf.
@@ -25,6 +27,8 @@ struct Level {
     /// The longest chain in brackets since the last comma, and in any item before it.
     inner: usize,
     longest: usize,
+    /// How many `STRUCT<` and the like are open. Their commas end no chain.
+    angles: usize,
 }
 
 impl Level {
@@ -33,12 +37,31 @@ impl Level {
     }
 }
 
+fn is_generic(token: &Token) -> bool {
+    matches!(token, Token::Word(word) if matches!(word.keyword, Keyword::STRUCT | Keyword::ARRAY | Keyword::MAP))
+}
+
 /// The parser limits its own recursion, but builds `a + b + ...` in a loop, as a tree that deep. So
 /// this bounds the depth from the tokens, before there is a tree to walk or to drop.
 pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     let (mut outer, mut level) = (Vec::new(), Level::default());
+    let (mut cases, mut nots) = (0, 0);
     for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
         let is_name = || index > 0 && tokens[index - 1].token == Token::Period;
+        (cases, nots) = match token {
+            Token::Word(word) if word.keyword == Keyword::CASE => (cases + 1, 0),
+            Token::Word(word) if word.keyword == Keyword::END => {
+                (usize::saturating_sub(cases, 1), 0)
+            }
+            Token::Word(word) if word.keyword == Keyword::NOT => (cases, nots + 1),
+            _ => (cases, 0),
+        };
+        level.angles = match token {
+            Token::Lt if index > 0 && is_generic(&tokens[index - 1].token) => level.angles + 1,
+            Token::Gt => level.angles.saturating_sub(1),
+            Token::ShiftRight => level.angles.saturating_sub(2),
+            _ => level.angles,
+        };
         match token {
             Token::LParen | Token::LBracket | Token::LBrace => {
                 level.operators += usize::from(*token == Token::LBracket);
@@ -48,6 +71,7 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
                 level = Level { inner: around.inner.max(level.chain() + 1), ..around };
             }
             Token::SemiColon if outer.is_empty() => level = Level::default(),
+            Token::Comma if level.angles > 0 => {}
             Token::Comma => {
                 level = Level {
                     longest: level.chain() - level.clauses,
@@ -69,6 +93,8 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
         }
         if outer.len() > MAX_NESTING {
             fail!(at span.start, "brackets nest more than {MAX_NESTING} deep");
+        } else if cases + nots > MAX_KEYWORD_NESTING {
+            fail!(at span.start, "CASE and NOT nest more than {MAX_KEYWORD_NESTING} deep");
         } else if level.chain() > MAX_CHAIN {
             fail!(at span.start, "the statement chains more than {MAX_CHAIN} operators; use IN, or split it");
         }

@@ -5,6 +5,7 @@ mod dialect;
 mod limits;
 mod parse;
 mod script;
+mod tokens;
 
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
 use sqlparser::tokenizer::Location;
@@ -35,7 +36,7 @@ pub(crate) enum Command {
     Rollback,
     Create(Box<Create>),
     CreateTableStream(Box<CreateTableStream>),
-    AddColumns { kind: Kind, name: Ident, columns: Vec<ColumnDef>, if_not_exists: bool },
+    AddColumns { kind: Kind, name: Ident, columns: Vec<(ColumnDef, IfTaken)> },
     SetProperties { kind: Kind, name: Ident, properties: Vec<Property> },
     Drop { kind: Kind, names: Vec<Ident>, if_exists: bool },
     Show(Kind),

@@ -1,16 +1,17 @@
 //! The grammar of statements.
 
 use sqlparser::ast::{self, ColumnDef, DataType, Ident};
-use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Location, Token};
 
-use super::dialect::{Dialect, is_word, respell};
-use super::limits::{MAX_PARSER_DEPTH, MAX_STATEMENT_BYTES, check_depth};
+use super::dialect::{Dialect, is_word};
+use super::limits::MAX_PARSER_DEPTH;
 use super::{
     Application, Command, Create, CreateTableStream, IfTaken, Kind, Parsed, Property, Statement,
     plain_name, split_name,
 };
-use crate::error::{error, fail};
+use crate::error::fail;
 use crate::{Error, Result};
 
 /// Longer spellings come before those that they start with.
@@ -38,50 +39,12 @@ impl Statement {
     }
 
     fn grammar(&self) -> Result<Grammar> {
-        if self.text.len() > MAX_STATEMENT_BYTES {
-            fail!(at self.start, "the statement is longer than {} MiB; split it", MAX_STATEMENT_BYTES >> 20);
-        }
-        let in_script = |Location { line, column }| match line {
-            ..=1 => Location::new(self.start.line, self.start.column + column.max(1) - 1),
-            _ => Location::new(self.start.line + line - 1, column),
-        };
-        let tokens = Tokenizer::new(&Dialect, &self.text).tokenize_with_location();
-        let mut tokens = tokens.map_err(|error| error!(at in_script(error.location), "syntax error: {}", lowered(&error.message)))?;
-        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        for TokenWithSpan { span, .. } in &mut tokens {
-            (span.start, span.end) = (in_script(span.start), in_script(span.end));
-        }
-        respell(&mut tokens);
-        check_depth(&tokens)?;
+        let tokens = self.tokens()?;
         let end = tokens.last().map_or(self.start, |last| last.span.end);
         let parser = Parser::new(&Dialect)
             .with_recursion_limit(MAX_PARSER_DEPTH)
             .with_tokens_with_locations(tokens);
         Ok(Grammar { parser, end })
-    }
-}
-
-fn lowered(sentence: &str) -> String {
-    let (first, rest) = sentence.split_at_checked(1).unwrap_or(("", sentence));
-    first.to_lowercase() + rest
-}
-
-impl From<ParserError> for Error {
-    fn from(error: ParserError) -> Self {
-        let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error
-        else {
-            return error!("the statement nests more than {MAX_PARSER_DEPTH} deep");
-        };
-        let located = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
-            Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
-        });
-        let (message, at) = located.unwrap_or((&message, Location::empty()));
-        let message = message
-            .replace("Expected:", "expected")
-            .replace("found: EOF", "found the end")
-            .replace("found:", "found");
-        error!(at at, "syntax error: {}", lowered(&message))
     }
 }
 
@@ -129,7 +92,7 @@ impl Grammar {
 
     fn end(&self) -> Result<()> {
         match &self.parser.peek_token_ref().token {
-            Token::EOF | Token::SemiColon => Ok(()),
+            Token::EOF => Ok(()),
             Token::Word(_) => fail!(
                 "{} is not supported here; expected the end of the statement",
                 self.upcoming(2)
@@ -210,6 +173,19 @@ impl Grammar {
 
     fn standard(&mut self) -> Result<Command> {
         let (at, opening) = (self.place(), self.upcoming(2));
+        let is_ours =
+            ["SELECT", "WITH", "VALUES", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "MERGE"]
+                .iter()
+                .any(|word| self.peek(word));
+        // The others are refused unread, since some nest by calls that do not watch the stack.
+        match &self.parser.peek_token_ref().token {
+            Token::Word(_) if is_ours => {}
+            Token::Word(word) if word.keyword != Keyword::NoKeyword => {
+                return Err(Error::unsupported(opening));
+            }
+            Token::LParen => {}
+            _ => return self.expected("a statement"),
+        }
         Ok(match self.parser.parse_statement()? {
             ast::Statement::Query(query) => Command::Query(query),
             ast::Statement::Insert(insert) => Command::Insert(insert.into()),
@@ -243,7 +219,9 @@ impl Grammar {
                 return self.expected("END APPLICATION");
             }
             statements.push(self.statement(false)?);
-            self.end()?;
+            if !self.parser.consume_token(&Token::SemiColon) {
+                self.end()?;
+            }
         }
     }
 
@@ -277,7 +255,9 @@ impl Grammar {
             self.parser.parse_columns()?
         };
         let properties = self.properties()?;
-        let query = self.take("AS").then(|| self.parser.parse_query()).transpose()?;
+        let query = (kind != Kind::Type && self.take("AS"))
+            .then(|| self.parser.parse_query())
+            .transpose()?;
         Ok(Command::Create(
             Create {
                 kind,
@@ -345,22 +325,18 @@ impl Grammar {
                 self.upcoming(2)
             )));
         }
-        let mut if_not_exists = false;
         let columns = self.list(|grammar| {
             grammar.expect("ADD")?;
             let _ = grammar.take("COLUMN") || grammar.take("COLUMNS") || grammar.take("ATTRIBUTE");
-            if_not_exists |= grammar.take("IF NOT EXISTS");
-            match grammar.parser.peek_token_ref().token {
-                Token::LParen => grammar.members(),
-                _ => Ok(vec![grammar.parser.parse_column_def()?]),
-            }
+            let if_taken =
+                if grammar.take("IF NOT EXISTS") { IfTaken::Keep } else { IfTaken::Fail };
+            let columns = match grammar.parser.peek_token_ref().token {
+                Token::LParen => grammar.members()?,
+                _ => vec![grammar.parser.parse_column_def()?],
+            };
+            Ok(columns.into_iter().map(move |column| (column, if_taken)))
         })?;
-        Ok(Command::AddColumns {
-            kind,
-            name,
-            columns: columns.into_iter().flatten().collect(),
-            if_not_exists,
-        })
+        Ok(Command::AddColumns { kind, name, columns: columns.into_iter().flatten().collect() })
     }
 
     /// Any of `COMMENT [=] 'text'` and `[WITH] [PROPERTIES] (key = value, ...)`.

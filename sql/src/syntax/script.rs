@@ -88,8 +88,10 @@ impl Script {
     pub fn push(&mut self, text: &str) {
         for c in text.chars() {
             let is_quoted = matches!(self.inside, Inside::Quotes(_));
+            if c == '\u{feff}' && !is_quoted {
+                continue;
+            }
             match (self.previous.replace(c), c) {
-                (_, '\u{feff}') if !is_quoted => {}
                 (Some('\r'), '\n') if !is_quoted => {}
                 (previous, '\r') if !is_quoted => self.take(previous, '\n'),
                 (previous, c) => self.take(previous, c),
@@ -153,7 +155,8 @@ impl Script {
         if !self.words[2].is_empty() {
             self.words.rotate_left(1);
             self.words[2].clear();
-            let is_opening = self.code == "beginapplication".len();
+            let is_opening =
+                ["beginapplication".len(), "explainbeginapplication".len()].contains(&self.code);
             self.is_in_application |= is_opening && self.words[..2] == ["begin", "application"];
         }
         if c == ';' && self.words[..2] == ["end", "application"] {

@@ -2,6 +2,9 @@
 
 use deltabus::{Field, Timestamp, Type, Value, WideDecimal};
 
+use crate::Result;
+use crate::error::fail;
+
 /// The type of a bare `NULL`, which goes with any other. No row can hold it.
 pub(crate) const UNKNOWN: Type = Type::Struct(Vec::new());
 
@@ -102,26 +105,37 @@ pub(crate) fn common(a: &Type, b: &Type) -> Option<Type> {
 
 /// The same type, with text where it is unknown, so that a row can hold it.
 pub(crate) fn storable(kind: &Type) -> Type {
-    let has_unknown = |field: &Field| storable(field.kind()) != *field.kind();
-    let field = |field: &Field| nullable(field.name(), storable(field.kind()));
+    let field = |field: &Field| match storable(field.kind()) {
+        kind if kind == *field.kind() => field.clone(),
+        kind => nullable(field.name(), kind),
+    };
     match kind {
         Type::Struct(members) if members.is_empty() => Type::Text,
-        Type::Struct(members) if members.iter().any(has_unknown) => {
-            Type::Struct(members.iter().map(field).collect())
-        }
-        Type::Array(element) if has_unknown(element) => Type::Array(field(element).into()),
+        Type::Struct(members) => Type::Struct(members.iter().map(field).collect()),
+        Type::Array(element) => Type::Array(field(element).into()),
         other => other.clone(),
     }
 }
 
-/// How deep arrays and structs nest in it.
-pub(crate) fn depth(kind: &Type) -> usize {
-    match kind {
-        Type::Struct(members) => {
-            members.iter().map(|member| 1 + depth(member.kind())).max().unwrap_or(0)
+/// Fails if it is too deep for a column, or so large that nesting it further would cost without bound.
+pub(crate) fn check_size(kind: &Type) -> Result<()> {
+    const MAX_DEPTH: usize = 16;
+    const MAX_MEMBERS: usize = 4_096;
+    let (mut unseen, mut members) = (vec![(kind, 1)], 0);
+    while let Some((kind, depth)) = unseen.pop() {
+        let parts = match kind {
+            Type::Struct(members) => members,
+            _ => element_of(kind).map(std::slice::from_ref).unwrap_or_default(),
+        };
+        members += parts.len();
+        if depth > MAX_DEPTH && !parts.is_empty() {
+            fail!("arrays and structs nest more than {MAX_DEPTH} deep");
+        } else if members > MAX_MEMBERS {
+            fail!("a struct has more than {MAX_MEMBERS} members, counting those inside them");
         }
-        _ => element_of(kind).map_or(0, |element| 1 + depth(element.kind())),
+        unseen.extend(parts.iter().map(|part| (part.kind(), depth + 1)));
     }
+    Ok(())
 }
 
 /// What a field reads as in a row from before it was added.
