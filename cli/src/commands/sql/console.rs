@@ -1,11 +1,11 @@
 //! Runs statements and prints their results.
 
-use std::io::{BufWriter, StdoutLock, Write};
+use std::io::Write;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use deltabus::{Bus, Error, JournalError, Type, Value};
+use deltabus::{Bus, Error, Field, JournalError, Type, Value};
 use deltabus_format::{Align, Grid, row_to_json, value_to_text};
 use deltabus_sql::{Outcome, Script, Session, Statement};
 
@@ -18,11 +18,12 @@ const LONGEST_TURN: Duration = Duration::from_secs(2);
 const PAUSE_BETWEEN_TURNS: Duration = Duration::from_millis(10);
 /// A wait that is shorter goes without a word.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
+/// More may wait on a pager for any length of time, so the partition is given up first.
+const FEW_ROWS: usize = 100;
 
 pub(super) struct Console<'a> {
     path: &'a Path,
     format: Format,
-    out: BufWriter<StdoutLock<'static>>,
     /// None until there is a bus.
     session: Option<Session>,
     released_at: Instant,
@@ -40,9 +41,26 @@ fn session_on(bus: Bus) -> Session {
     })
 }
 
+fn grid(columns: &[Field], rows: Vec<Vec<Value>>) -> Grid {
+    let align = |column: &Field| match column.kind() {
+        Type::Int(_) | Type::UInt(_) | Type::Float(_) => Align::Right,
+        Type::Decimal | Type::WideDecimal { .. } | Type::Numeric => Align::Right,
+        _ => Align::Left,
+    };
+    let heads: Vec<_> = columns.iter().map(|column| (column.name(), align(column))).collect();
+    let mut grid = Grid::new(&heads);
+    for row in rows {
+        grid.push(columns.iter().zip(row).map(|(column, value)| match value {
+            Value::Null => "NULL".into(),
+            value => value_to_text(column.kind(), value),
+        }));
+    }
+    grid
+}
+
 impl<'a> Console<'a> {
     pub(super) fn new(path: &'a Path, format: Format) -> Self {
-        Self { path, format, out: output::results(), session: None, released_at: Instant::now() }
+        Self { path, format, session: None, released_at: Instant::now() }
     }
 
     pub(super) fn is_in_transaction(&self) -> bool {
@@ -85,45 +103,21 @@ impl<'a> Console<'a> {
     }
 
     pub(super) fn print(&mut self, outcome: Outcome) -> Result {
-        let columns = outcome.columns().to_vec();
-        if columns.is_empty() {
+        if outcome.columns().is_empty() {
             return Ok(());
-        } else if self.format == Format::Json {
-            outcome
-                .into_rows()
-                .into_iter()
-                .try_for_each(|row| writeln!(self.out, "{}", row_to_json(&columns, row)))?;
-        } else {
-            let is_number = |kind: &Type| {
-                matches!(
-                    kind,
-                    Type::Int(_)
-                        | Type::UInt(_)
-                        | Type::Float(_)
-                        | Type::Decimal
-                        | Type::WideDecimal { .. }
-                        | Type::Numeric
-                )
-            };
-            let heads: Vec<_> = columns
-                .iter()
-                .map(|column| {
-                    (
-                        column.name(),
-                        if is_number(column.kind()) { Align::Right } else { Align::Left },
-                    )
-                })
-                .collect();
-            let mut grid = Grid::new(&heads);
-            for row in outcome.into_rows() {
-                grid.push(columns.iter().zip(row).map(|(column, value)| match value {
-                    Value::Null => "NULL".into(),
-                    value => value_to_text(column.kind(), value),
-                }));
-            }
-            write!(self.out, "{grid}")?;
+        } else if outcome.rows().len() > FEW_ROWS {
+            self.rest()?;
         }
-        Ok(self.out.flush()?)
+        // The lock is given back, since on a plain terminal the editor's thread prompts through it.
+        let (mut out, columns) = (output::results(), outcome.columns().to_vec());
+        let rows = outcome.into_rows();
+        match self.format {
+            Format::Json => rows
+                .into_iter()
+                .try_for_each(|row| writeln!(out, "{}", row_to_json(&columns, row)))?,
+            Format::Table => write!(out, "{}", grid(&columns, rows))?,
+        }
+        Ok(out.flush()?)
     }
 
     /// Lets other commands write while there is nothing to run.
