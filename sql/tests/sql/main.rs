@@ -1,0 +1,9 @@
+//! Statements and one-off queries, through a session.
+
+mod differential;
+mod fixture;
+mod generator;
+mod limits;
+mod scripts;
+mod sessions;
+mod writers;

@@ -1,0 +1,75 @@
+//! Sessions on one bus.
+
+use std::thread;
+
+use deltabus::{Bus, Config, WriterState};
+use deltabus_sql::Session;
+
+use crate::fixture::Fixture;
+
+#[test]
+fn sessions_take_turns_and_lose_no_update() {
+    let mut fixture = Fixture::new();
+    fixture.run("CREATE TABLE t (n INT); INSERT INTO t VALUES (0)");
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                let mut session = Session::new(&fixture.bus);
+                (0..20).for_each(|_| _ = session.execute("UPDATE t SET n = n + 1").unwrap());
+            });
+        }
+    });
+    assert_eq!(fixture.run("SELECT n FROM t"), ["60"]);
+}
+
+#[test]
+fn only_a_transaction_that_has_written_holds_the_partition() {
+    let mut fixture = Fixture::new();
+    for (text, is_held) in [
+        ("CREATE TABLE t (n INT)", false),
+        ("BEGIN; SELECT * FROM t", false),
+        ("INSERT INTO t VALUES (1)", true),
+        ("COMMIT", false),
+        ("INSERT INTO t VALUES (2); BEGIN; SELECT * FROM t", false),
+        ("INSERT INTO t VALUES (3)", true),
+    ] {
+        fixture.run(text);
+        assert_eq!(
+            fixture.bus.status("sql").unwrap().writer == WriterState::Live,
+            is_held,
+            "{text}"
+        );
+    }
+}
+
+#[test]
+fn dropping_a_session_rolls_back_its_transaction() {
+    let mut fixture = Fixture::new();
+    let text = "CREATE TABLE t (n INT); INSERT INTO t VALUES (1); BEGIN; INSERT INTO t VALUES (2)";
+    Session::new(&fixture.bus).execute(text).unwrap();
+    assert_eq!(fixture.run("INSERT INTO t VALUES (3); SELECT sum(n) FROM t"), ["4"]);
+}
+
+#[test]
+fn reading_creates_no_partition() {
+    let mut fixture = Fixture::new();
+    assert_eq!(fixture.run("BEGIN; SHOW TABLES; SHOW APPLICATIONS; COMMIT; SELECT 1"), ["1"]);
+    assert!(fixture.bus.partitions().unwrap().is_empty());
+}
+
+#[test]
+fn a_memory_only_bus_refuses_writes() {
+    let folder = tempfile::tempdir().unwrap();
+    let bus = Bus::open_with(folder.path(), &Config::default().memory_only()).unwrap();
+    let error = Session::new(&bus).execute("CREATE TABLE t (n INT)").unwrap_err();
+    assert!(error.to_string().contains("memory-only"), "{error}");
+}
+
+#[test]
+fn result_columns_keep_their_case_and_all_differ() {
+    let outcome =
+        Fixture::new().session.execute("SELECT a, a, A AS a_2, a, 1 + 1 FROM (SELECT 1 AS A)");
+    let names: Vec<_> =
+        outcome.unwrap().columns().iter().map(|column| column.name().to_owned()).collect();
+    assert_eq!(names, ["A", "A_2", "a_2", "A_3", "1 + 1"]);
+}
