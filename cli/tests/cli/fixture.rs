@@ -104,6 +104,21 @@ impl Desk {
         String::from_utf8(output.stderr).unwrap()
     }
 
+    /// The binary, set to run `statements` on the bus `bus` and to print JSON.
+    pub(crate) fn sql_command(&self, statements: &str) -> Command {
+        let mut command = self.command("sql bus --format json -c");
+        command.arg(statements);
+        command
+    }
+
+    /// The rows of statements that must succeed.
+    #[track_caller]
+    pub(crate) fn sql(&self, statements: &str) -> Vec<Value> {
+        let output = self.sql_command(statements).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        parse(str::from_utf8(&output.stdout).unwrap())
+    }
+
     /// Starts a command whose output and messages go to the files `name` and `name.err`.
     pub(crate) fn start(&self, arguments: &str, name: &str) -> Process {
         let create = |name: &str| fs::File::create(self.path(name)).unwrap();

@@ -10,5 +10,8 @@ mod kills;
 mod namespaces;
 mod printing;
 mod serving;
+mod shell;
+mod sql;
+mod sql_processes;
 mod storage;
 mod upkeep;
