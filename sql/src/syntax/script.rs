@@ -153,7 +153,8 @@ impl Script {
         if !self.words[2].is_empty() {
             self.words.rotate_left(1);
             self.words[2].clear();
-            let is_opening = self.code == "beginapplication".len();
+            let is_opening =
+                ["beginapplication".len(), "explainbeginapplication".len()].contains(&self.code);
             self.is_in_application |= is_opening && self.words[..2] == ["begin", "application"];
         }
         if c == ';' && self.words[..2] == ["end", "application"] {
