@@ -28,11 +28,11 @@ impl EventTime {
 
 /// The progress of an operator's one or two inputs.
 ///
-/// An input's *watermark* is the latest event time that it has had, less the allowed lateness. It moves
+/// An input's *watermark* is the latest event time that it has had, less its allowed lateness. It moves
 /// only between turns, so the rows of one block never make each other late. In a one-off query it never does.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Clock {
-    lateness_ns: i64,
+    lateness_ns: [i64; 2],
     /// Whether both inputs go by commit time, so that either moves the other's watermark too.
     is_shared: bool,
     latest_ns: [Option<i64>; 2],
@@ -41,7 +41,7 @@ pub(crate) struct Clock {
 }
 
 impl Clock {
-    pub(crate) fn new(lateness_ns: i64, times: [EventTime; 2]) -> Self {
+    pub(crate) fn new(lateness_ns: [i64; 2], times: [EventTime; 2]) -> Self {
         let is_shared = times == [EventTime::Commit; 2];
         Self { lateness_ns, is_shared, latest_ns: [None; 2], watermarks_ns: [None; 2], late: 0 }
     }
@@ -76,7 +76,7 @@ impl Clock {
         if turn.is_continuous {
             let latest = if self.is_shared { [self.latest_ns(); 2] } else { self.latest_ns };
             self.watermarks_ns =
-                latest.map(|latest| Some(latest?.saturating_sub(self.lateness_ns)));
+                [0, 1].map(|input| Some(latest[input]?.saturating_sub(self.lateness_ns[input])));
         }
     }
 }

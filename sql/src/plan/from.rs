@@ -311,7 +311,8 @@ impl<'a> Planner<'a> {
         let step = self.graph.operator(Upsert::new(key.clone()), &[input], plan.columns.len());
         plan.columns.iter_mut().for_each(|column| column.window = None);
         let time = plan.time.filter(|time| time.column().is_some());
-        Plan { identity: Some(key), is_unique: true, time, ..Plan::new(step, plan.columns) }
+        let (identity, lateness_ns) = (Some(key), plan.lateness_ns);
+        Plan { identity, is_unique: true, time, lateness_ns, ..Plan::new(step, plan.columns) }
     }
 
     fn tumble(&mut self, mut plan: Plan, size_ns: i64) -> Result<Plan> {
@@ -324,7 +325,7 @@ impl<'a> Planner<'a> {
             fail!("a window cannot be of no length");
         }
         let (input, clock) =
-            (self.settle(&mut plan), Clock::new(self.lateness_of(&[&plan]), [time; 2]));
+            (self.settle(&mut plan), Clock::new([self.lateness_of(&plan); 2], [time; 2]));
         let table = plan.columns.first().and_then(|column| column.table.clone());
         for column in &mut plan.columns {
             column.window = None;
@@ -336,6 +337,8 @@ impl<'a> Planner<'a> {
                 column.reach = Reach::None;
             }
         }
+        // A closed window keeps a table's row, which may then be in a later window too.
+        plan.identity.iter_mut().for_each(|identity| identity.push(plan.columns.len()));
         for (name, to_end_ns) in [("window_start", size_ns), ("window_end", 0)] {
             let column = Column::new(Field::new(name, Type::Timestamp));
             plan.columns.push(Column {

@@ -276,16 +276,22 @@ impl<'a> Planner<'a> {
         if is_temporal && let Some(scan) = self.scan_in(&sides[1]) {
             scan.reading = Reading::History;
         }
+        if (is_temporal || within_ns.is_some())
+            && sides.iter().any(|side| side.is_stream && side.time.is_none())
+        {
+            fail!(
+                "this join needs an event time, and one of its streams has none; name a column with WITH ('timestamp' = 'column')"
+            );
+        }
         let inputs = sides.each_mut().map(|side| self.settle(side));
         let (matcher, width) = (Matcher::new(keys, condition, keeps, widths), columns.len());
         let times = sides.each_ref().map(|side| side.time.unwrap_or(EventTime::Commit));
-        let clock = Clock::new(self.lateness_of(&sides.each_ref()), times);
+        let clock = Clock::new(sides.each_ref().map(|side| self.lateness_of(side)), times);
         let [left, right] = sides;
         // Only events that pass straight through can be in no window that has closed.
         columns[if is_of_events { widths[0] } else { 0 }..]
             .iter_mut()
             .for_each(|column| column.window = None);
-        let lateness_ns = left.lateness_ns.max(right.lateness_ns);
 
         Ok(if let Some(within_ns) = within_ns {
             let step = self.graph.operator(
@@ -296,7 +302,8 @@ impl<'a> Planner<'a> {
             Plan {
                 is_stream: true,
                 time: Some(EventTime::Column(width - 1)),
-                lateness_ns,
+                lateness_ns: self.lateness_of_both([&left, &right]),
+                disorder_ns: left.disorder_ns.max(right.disorder_ns).saturating_add(within_ns),
                 ..Plan::new(step, columns)
             }
         } else if is_of_events {
@@ -314,7 +321,8 @@ impl<'a> Planner<'a> {
                 ),
                 false => self.graph.operator(Join::new(matcher, true), &inputs, width),
             };
-            Plan { is_stream: true, time: left.time, lateness_ns, ..Plan::new(step, columns) }
+            let Plan { time, lateness_ns, disorder_ns, .. } = left;
+            Plan { is_stream: true, time, lateness_ns, disorder_ns, ..Plan::new(step, columns) }
         } else {
             let of_right = right.identity.map(|identity| {
                 identity.into_iter().map(|column| widths[0] + column).collect::<Vec<_>>()

@@ -45,6 +45,8 @@ pub(crate) struct Plan {
     pub(crate) is_changelog: bool,
     pub(crate) time: Option<EventTime>,
     pub(crate) lateness_ns: Option<i64>,
+    /// How far its own operators can put events out of order, which makes none of them late.
+    disorder_ns: i64,
     /// The columns that tell its rows apart, if any do.
     pub(crate) identity: Option<Vec<usize>>,
     /// False if they do so only within a shard.
@@ -64,6 +66,7 @@ impl Plan {
             is_changelog: false,
             time: None,
             lateness_ns: None,
+            disorder_ns: 0,
             identity: None,
             is_unique: false,
             source: None,
@@ -214,9 +217,16 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn lateness_of(&self, plans: &[&Plan]) -> i64 {
-        let of_sources = plans.iter().filter_map(|plan| plan.lateness_ns).max();
-        self.lateness_ns.or(of_sources).unwrap_or(self.default_lateness_ns)
+    fn lateness_of(&self, plan: &Plan) -> i64 {
+        let allowed = self.lateness_ns.or(plan.lateness_ns).unwrap_or(self.default_lateness_ns);
+        allowed.saturating_add(plan.disorder_ns)
+    }
+
+    /// The allowed lateness of rows that come from both: the longer, unless neither has its own.
+    fn lateness_of_both(&self, sides: [&Plan; 2]) -> Option<i64> {
+        let [left, right] = sides.map(|side| side.lateness_ns);
+        let or_default = |own: Option<i64>| own.unwrap_or(self.default_lateness_ns);
+        left.or(right).map(|_| or_default(left).max(or_default(right)))
     }
 
     /// Does what is still to be done, and gives the step that has exactly the plan's rows.

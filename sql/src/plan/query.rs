@@ -203,12 +203,13 @@ impl<'a> Planner<'a> {
         let (mut left, mut right) = (left?, right?);
         let inputs = [self.settle(&mut left), self.settle(&mut right)];
         let (is_stream, lateness_ns) =
-            (left.is_stream && right.is_stream, left.lateness_ns.max(right.lateness_ns));
+            (left.is_stream && right.is_stream, self.lateness_of_both([&left, &right]));
         let time = left.time.filter(|_| left.time == right.time);
         Ok(Plan {
             is_stream,
             time,
             lateness_ns,
+            disorder_ns: left.disorder_ns.max(right.disorder_ns),
             ..Plan::new(self.graph.union(&inputs, columns.len()), columns)
         })
     }
