@@ -42,6 +42,34 @@ fn is_same_row(identity: &[usize], a: &[Value], b: &[Value]) -> bool {
     !identity.is_empty() && identity.iter().all(|&column| compare(&a[column], &b[column]).is_eq())
 }
 
+/// Finds the row that a batch puts in the place of one that it retracts.
+struct Successors<'a> {
+    changes: &'a Batch,
+    identity: &'a [usize],
+    /// The index of each identity's last insertion. Plain updates do without it.
+    last_inserts: Option<Map<usize>>,
+}
+
+impl<'a> Successors<'a> {
+    fn of(&mut self, index: usize, row: &[Value]) -> Option<&'a [Value]> {
+        let Self { changes, identity, .. } = *self;
+        let successor_at = |index| {
+            let (sign, next) = changes.get(index)?;
+            (sign == Sign::Insert && is_same_row(identity, row, next)).then_some(next)
+        };
+        let identity_of =
+            |row: &[Value]| Tuple(identity.iter().map(|&column| row[column].clone()).collect());
+        successor_at(index + 1).or_else(|| {
+            let last_inserts = self.last_inserts.get_or_insert_with(|| {
+                let inserts =
+                    changes.rows().enumerate().filter(|(_, (sign, _))| *sign == Sign::Insert);
+                inserts.map(|(index, (_, row))| (identity_of(row), index)).collect()
+            });
+            successor_at(*last_inserts.get(&identity_of(row)).filter(|&&later| later > index)?)
+        })
+    }
+}
+
 impl TemporalJoin {
     pub(crate) fn new(
         matcher: Matcher,
@@ -65,6 +93,7 @@ impl TemporalJoin {
             };
             Ok::<_, crate::Error>(own.or(clock.latest_ns()).unwrap_or(i64::MIN))
         };
+        let mut successors = Successors { changes, identity: &self.identity, last_inserts: None };
         for (index, (sign, row)) in changes.rows().enumerate() {
             if !self.matcher.key(1, row, &mut self.key)? {
                 continue;
@@ -77,10 +106,8 @@ impl TemporalJoin {
                 versions.entry(self.key[..].into()).or_default().push_back(version);
                 continue;
             }
-            let next = changes.get(index + 1).filter(|(sign, next)| {
-                *sign == Sign::Insert && is_same_row(&self.identity, row, next)
-            });
-            let until_ns = time_of(next.map(|(_, row)| row), clock)?;
+            let next = self.times[1].column().and_then(|_| successors.of(index, row));
+            let until_ns = time_of(next, clock)?;
             let mut open = versions.get_mut(&TupleRef(&self.key)).into_iter().flatten().rev();
             if let Some(version) =
                 open.find(|version| version.until_ns.is_none() && same_values(&version.row, row))
