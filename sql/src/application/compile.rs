@@ -1,30 +1,19 @@
 //! From an application's statements to one graph. Nothing is created by it.
 
-use sqlparser::ast::{Ident, Insert};
+use sqlparser::ast::Insert;
 use sqlparser::tokenizer::Location;
 
+use super::blueprint::{Blueprint, is_continuous, lateness_in};
 use super::lineage::{self, Flow};
 use crate::error::{error, fail};
 use crate::operator::{EventTime, Graph, Step};
-use crate::plan::{Local, Plan, Planner, event_time_column, parse_lateness};
+use crate::plan::{Local, Plan, Planner, event_time_column};
 use crate::relation::{Relation, property, refit};
 use crate::scan::{Scan, SourceRows};
-use crate::shape::{check_keys, insert_parts};
-use crate::syntax::{Command, Create, IfTaken, Kind, Parsed, Property, is_named};
+use crate::shape::insert_parts;
+use crate::syntax::{Command, Create, IfTaken, Kind, Parsed, is_named};
+use crate::value::time::Interval;
 use crate::{Error, Result};
-
-const DEFAULT_LATENESS_NS: i64 = 10_000_000_000;
-const CHECKPOINT_ROWS: &str = "checkpoint_rows";
-const DEFAULT_CHECKPOINT_ROWS: u64 = 1 << 20;
-
-/// An application as it is written.
-pub(crate) struct Blueprint<'a> {
-    pub(super) name: &'a Ident,
-    properties: &'a [Property],
-    statements: &'a [Parsed],
-    /// Its only statement, if that stands for the whole application.
-    pub(super) alone: Option<&'a Create>,
-}
 
 pub(crate) struct Compiled {
     pub(crate) graph: Graph,
@@ -51,76 +40,27 @@ struct Output {
     /// Where its queries' rows meet, and where its own are.
     union: Step,
     step: Step,
+    /// The allowed lateness that its statement sets, which holds for the queries that insert into it too.
+    lateness_ns: Option<i64>,
 }
 
-impl<'a> Blueprint<'a> {
-    /// The application that a statement is, if it is one.
-    pub(crate) fn of(parsed: &'a Parsed) -> Option<Self> {
-        match &parsed.command {
-            Command::Application(application) => Some(Self {
-                name: &application.name,
-                properties: &application.properties,
-                statements: &application.statements,
-                alone: None,
-            }),
-            Command::Create(create) if is_continuous(create) && !create.is_virtual => Some(Self {
-                name: &create.name,
-                properties: &[],
-                statements: std::slice::from_ref(parsed),
-                alone: Some(create),
-            }),
-            _ => None,
-        }
+pub(super) fn compile<'a>(
+    planner: &mut Planner<'a>,
+    blueprint: &Blueprint<'a>,
+    checkpoint_rows: u64,
+) -> Result<Compiled> {
+    let mut compiler = Compiler { planner, blueprint, outputs: Vec::new(), flows: Vec::new() };
+    for Parsed { command, at } in blueprint.statements {
+        let compiled = match command {
+            Command::Create(create) => compiler.create(create, *at),
+            Command::Insert(insert) => compiler.insert(insert, *at),
+            _ => Err(error!(
+                "an application takes only CREATE and INSERT INTO ... SELECT, and this is not supported in one"
+            )),
+        };
+        compiled.map_err(|error| error.at(*at))?;
     }
-
-    pub(crate) fn compile(&self, planner: &mut Planner<'a>) -> Result<Compiled> {
-        check_keys(
-            self.properties,
-            &[property::LATENESS, CHECKPOINT_ROWS, property::COMMENT],
-            Kind::Application,
-        )?;
-        planner.default_lateness_ns = lateness_in(self.properties)?.unwrap_or(DEFAULT_LATENESS_NS);
-        let checkpoint_rows =
-            self.properties.iter().find(|property| property.key == CHECKPOINT_ROWS).map(
-                |Property { value, at, .. }| {
-                    value.parse().ok().filter(|&rows| rows > 0).ok_or_else(|| {
-                        error!(at * at, "'{CHECKPOINT_ROWS}' is a count from 1, and not {value}")
-                    })
-                },
-            );
-        let checkpoint_rows = checkpoint_rows.unwrap_or(Ok(DEFAULT_CHECKPOINT_ROWS))?;
-        planner.graph.is_continuous = true;
-
-        let mut compiler =
-            Compiler { planner, blueprint: self, outputs: Vec::new(), flows: Vec::new() };
-        for Parsed { command, at } in self.statements {
-            match command {
-                Command::Create(create) => compiler.create(create, *at),
-                Command::Insert(insert) => compiler.insert(insert, *at),
-                _ => Err(error!("an application takes only CREATE and INSERT INTO ... SELECT, and this is not supported in one")),
-            }
-            .map_err(|error| error.at(*at))?;
-        }
-        compiler.finish(checkpoint_rows)
-    }
-
-    /// Whether any of its statements inserts into the relation of this name.
-    fn inserts_into(&self, relation: &str) -> bool {
-        self.statements.iter().any(|statement| {
-            matches!(&statement.command, Command::Insert(insert) if insert_parts(insert).is_ok_and(|(name, _)| is_named(name, relation)))
-        })
-    }
-}
-
-fn is_continuous(create: &Create) -> bool {
-    create.query.is_some() && matches!(create.kind, Kind::Stream | Kind::Changelog | Kind::View)
-}
-
-fn lateness_in(properties: &[Property]) -> Result<Option<i64>> {
-    let given = properties.iter().find(|property| property.key == property::LATENESS);
-    given
-        .map(|property| parse_lateness(&property.value).map_err(|error| error.at(property.at)))
-        .transpose()
+    compiler.finish(checkpoint_rows)
 }
 
 fn check_is_of_events(query: &Plan, relation: &Relation) -> Result<()> {
@@ -215,6 +155,7 @@ impl<'a> Compiler<'_, 'a> {
     }
 
     /// The relation takes the query's key and event time, if it has none and those are among its columns.
+    /// The allowed lateness goes with the event time.
     fn output(
         &mut self,
         query: Option<Plan>,
@@ -246,6 +187,10 @@ impl<'a> Compiler<'_, 'a> {
                     .properties
                     .entry(property::TIMESTAMP.into())
                     .or_insert(relation.fields[column].name().into());
+                if let Some(lateness_ns) = plan.lateness_ns {
+                    let lateness = Interval::of_nanos(lateness_ns).to_string();
+                    relation.properties.entry(property::LATENESS.into()).or_insert(lateness);
+                }
             }
             inputs.push(self.planner.settle(&mut plan));
         }
@@ -256,17 +201,15 @@ impl<'a> Compiler<'_, 'a> {
             rows = self.planner.upsert(rows, relation.key());
         }
         let step = self.planner.settle(&mut rows);
-        self.outputs.push(Output { relation: relation.clone(), union, step });
+        let lateness_ns = self.planner.lateness_ns;
+        self.outputs.push(Output { relation: relation.clone(), union, step, lateness_ns });
         Plan::of_relation(step, relation, relation.fields.clone())
     }
 
     fn insert(&mut self, insert: &'a Insert, at: Location) -> Result<()> {
         let ((name, query), reads) = (insert_parts(insert)?, self.planner.reads.len());
         let output = self.outputs.iter().find(|output| is_named(name, &output.relation.name));
-        self.planner.lateness_ns = output
-            .and_then(|output| output.relation.property(property::LATENESS))
-            .map(parse_lateness)
-            .transpose()?;
+        self.planner.lateness_ns = output.and_then(|output| output.lateness_ns);
         let query = self.planner.query(query)?;
         let relation = output
             .map_or_else(|| self.planner.get(name, false), |output| Ok(output.relation.clone()))?;
@@ -295,17 +238,7 @@ impl<'a> Compiler<'_, 'a> {
         let Self { planner, blueprint, outputs, flows } = self;
         let downstream = lineage::check(&flows)?;
         let is_output = |name: &str| outputs.iter().any(|output| output.relation.name == name);
-        for Flow { reads, at, .. } in &flows {
-            if let Some(read) =
-                reads.iter().find(|read| read.is_delta && is_output(&read.relation.name))
-            {
-                fail!(
-                    at * at,
-                    "the delta stream of {} can be read only by another application, since this one writes it",
-                    read.relation.name
-                );
-            }
-        }
+        flows.iter().try_for_each(|flow| flow.check_reads(is_output))?;
         let mut used = std::mem::take(&mut planner.reads);
         used.retain(|read| {
             !read.is_virtual

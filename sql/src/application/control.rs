@@ -3,47 +3,55 @@
 //! Each takes blocks in two partitions. The definition decides: it is written first and removed last,
 //! and a job or another `DROP` finishes what a crash has cut short.
 
-use deltabus::{Bus, JournalError, Timestamp, Transaction, WriterState};
+use deltabus::{Bus, JournalError, Transaction, WriterState};
 use sqlparser::ast::Ident;
 
 use super::definition::{Definition, Source, Wanted};
-use super::ledger::Status;
+use super::ledger::REPEATED_TIME;
 use super::{Blueprint, Compiled};
 use crate::Result;
 use crate::database::Database;
 use crate::error::fail;
 use crate::plan::Planner;
 use crate::relation::{Relation, property};
-use crate::syntax::IfTaken;
+use crate::syntax::{IfTaken, is_named};
 
 pub(crate) fn create<'a>(
     mut planner: Planner<'a>,
     blueprint: &Blueprint<'a>,
     text: &str,
 ) -> Result<()> {
-    let old = blueprint
-        .alone
-        .map(|create| planner.taken(&create.name, create.kind, create.if_taken))
-        .transpose()?
-        .flatten();
-    if old.is_some() && blueprint.alone.is_some_and(|create| create.if_taken == IfTaken::Keep) {
-        return Ok(());
-    }
+    let if_taken = blueprint.alone.map_or(IfTaken::Fail, |create| create.if_taken);
+    let old = blueprint.alone.map(|create| planner.taken(&create.name, create.kind, if_taken));
+    let old = old.transpose()?.flatten();
+    // This is asked as well as the relation, since a crash can leave a definition without its outputs.
     let namesake = Definition::find(Definition::all(planner.database)?, blueprint.name)?;
-    if let Some(other) = namesake.filter(|other| {
-        old.as_ref().and_then(|old| old.property(property::APPLICATION)) != Some(&other.name)
-    }) {
-        fail!(at blueprint.name.span.start, "application {} already exists; drop it first", other.name);
+    let is_old = |other: &Definition| match &old {
+        Some(old) => old.property(property::APPLICATION) == Some(&other.name),
+        None => {
+            if_taken != IfTaken::Fail
+                && matches!(&other.outputs[..], [only] if is_named(blueprint.name, only))
+        }
+    };
+    match (&namesake, if_taken) {
+        (Some(other), IfTaken::Keep) if is_old(other) => return check_is_whole(other),
+        (_, IfTaken::Keep) if old.is_some() => return Ok(()),
+        (Some(other), _) if !is_old(other) => {
+            fail!(at blueprint.name.span.start, "application {} already exists; drop it first", other.name)
+        }
+        _ => {}
     }
     let Compiled { outputs, declared, used, closures, .. } = blueprint.compile(&mut planner)?;
     let database = planner.database;
-    if let Some(old) = old {
-        if used.iter().any(|source| source.name == old.name) {
-            fail!("this makes a cycle: {} would be made from itself", old.name);
+    match (old, namesake) {
+        (Some(old), _) if used.iter().any(|source| source.name == old.name) => {
+            fail!("this makes a cycle: {} would be made from itself", old.name)
         }
-        drop_writer_of(database, &old)?;
-        database.commit()?;
+        (Some(old), _) => drop_writer_of(database, &old)?,
+        (None, Some(unfinished)) => drop_whole(database, unfinished)?,
+        (None, None) => {}
     }
+    database.commit()?;
 
     declared.iter().try_for_each(|relation| relation.declare(database.writer()?))?;
     let mut sources = database.relations()?;
@@ -57,7 +65,7 @@ pub(crate) fn create<'a>(
     }
     let definition = Definition {
         name: blueprint.name.value.clone(),
-        partition: new_partition(&database.bus, &blueprint.name.value)?,
+        partition: new_partition(database, &blueprint.name.value)?,
         text: text.into(),
         wanted: Wanted::Running,
         restarts: 0,
@@ -73,12 +81,12 @@ pub(crate) fn create<'a>(
 }
 
 /// A partition is never used again, since its commit times could not go back for the next application.
-fn new_partition(bus: &Bus, application: &str) -> Result<String> {
+fn new_partition(database: &mut Database, application: &str) -> Result<String> {
     let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
-    let (stem, taken) = (
-        format!("app-{}", application.chars().take(32).map(plain).collect::<String>()),
-        bus.partitions()?,
-    );
+    let stem = format!("app-{}", application.chars().take(32).map(plain).collect::<String>());
+    // A follower can have been promoted with a definition and without its partition.
+    let mut taken = database.bus.partitions()?;
+    taken.extend(Definition::all(database)?.into_iter().map(|other| other.partition));
     let mut names =
         (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
     Ok(names.find(|name| !taken.contains(name)).expect("not every number is taken"))
@@ -87,7 +95,7 @@ fn new_partition(bus: &Bus, application: &str) -> Result<String> {
 /// The application's own partition, for a block of bookkeeping, which repeats the previous time.
 pub(super) fn open(bus: &Bus, partition: &str) -> Result<Transaction> {
     let mut writer = bus.writer(partition)?;
-    writer.set_time(Timestamp::from_nanos(i64::MIN));
+    writer.set_time(REPEATED_TIME);
     Ok(writer.begin())
 }
 
@@ -120,9 +128,16 @@ pub(crate) fn check_is_unread(
     Ok(())
 }
 
-fn want(database: &mut Database, definition: &mut Definition, wanted: Wanted) -> Result<()> {
-    if definition.wanted == Wanted::Dropped && wanted != Wanted::Dropped {
+fn check_is_whole(definition: &Definition) -> Result<()> {
+    if definition.wanted == Wanted::Dropped {
         fail!("application {} is half dropped; drop it again", definition.name);
+    }
+    Ok(())
+}
+
+fn want(database: &mut Database, definition: &mut Definition, wanted: Wanted) -> Result<()> {
+    if wanted != Wanted::Dropped {
+        check_is_whole(definition)?;
     }
     definition.wanted = wanted;
     definition.store(database, true)?;
@@ -175,7 +190,11 @@ pub(crate) fn drop_writer_of(database: &mut Database, relation: &Relation) -> Re
 }
 
 fn drop_whole(database: &mut Database, mut definition: Definition) -> Result<()> {
-    check_is_unread(database, &definition.outputs, Some(&definition.name))?;
+    // After a crash an output can be gone, and its name be another relation's.
+    let (mut outputs, stored) =
+        (definition.outputs.clone(), database.bus.tables(&definition.partition)?);
+    outputs.retain(|output| stored.iter().any(|table| table.name() == output));
+    check_is_unread(database, &outputs, Some(&definition.name))?;
     want(database, &mut definition, Wanted::Dropped)?;
     let mut own = database.wait_for(&job_of(&definition), |database| {
         match open(&database.bus, &definition.partition) {
@@ -198,26 +217,4 @@ fn drop_whole(database: &mut Database, mut definition: Definition) -> Result<()>
         database.bus.forget_reader(&source, &definition.partition)?;
     }
     definition.store(database, false)
-}
-
-/// How an application stands.
-pub(crate) struct Report {
-    pub(crate) state: &'static str,
-    pub(crate) late: u64,
-    pub(crate) failure: Option<String>,
-}
-
-pub(crate) fn report(bus: &Bus, definition: &Definition) -> Result<Report> {
-    let status = Status::load(bus, &definition.partition)?;
-    let failure = status.failure_of(definition).map(String::from);
-    let state = match definition.wanted {
-        Wanted::Dropped => "dropping",
-        _ if failure.is_some() => "failed",
-        Wanted::Stopped => "stopped",
-        Wanted::Running if bus.status(&definition.partition)?.writer == WriterState::Live => {
-            "running"
-        }
-        Wanted::Running => "ready",
-    };
-    Ok(Report { state, late: status.late, failure })
 }

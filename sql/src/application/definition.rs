@@ -1,9 +1,6 @@
 //! An application as the partition `sql` stores it.
 
-use deltabus::{
-    Bus, Dynamic, Field, Position, ReaderOptions, Record, Replica, Rows, Schema, TableOptions,
-    Type, Value,
-};
+use deltabus::{Dynamic, Field, Record, Rows, Schema, TableOptions, Type, Value};
 use serde::{Deserialize, Serialize};
 use sqlparser::ast::Ident;
 
@@ -12,10 +9,10 @@ use crate::Result;
 use crate::database::Database;
 use crate::error::{error, fail};
 use crate::plan::Planner;
-use crate::relation::{OWN_PARTITION, Relation};
+use crate::relation::Relation;
 use crate::syntax::{Statement, pick};
 
-const TABLE: &str = "_applications";
+pub(super) const TABLE: &str = "_applications";
 const VERSION: u32 = 1;
 
 /// What its user wants of it.
@@ -95,7 +92,7 @@ impl Definition {
             .map_err(|cause| error!("{WHAT} is damaged: {cause}"))
     }
 
-    fn read_all(rows: Rows<'_, Dynamic>) -> Result<Vec<Self>> {
+    pub(super) fn read_all(rows: Rows<'_, Dynamic>) -> Result<Vec<Self>> {
         let mut all: Vec<_> = rows.iter().map(Self::read).collect::<Result<_>>()?;
         all.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(all)
@@ -153,39 +150,5 @@ impl Definition {
             self.sources.iter().map(|source| source.among(&relations)).collect::<Result<_>>()?,
         );
         blueprint.compile(&mut planner)
-    }
-}
-
-/// Follows the definitions, for what runs them.
-#[derive(Debug)]
-pub(super) struct Definitions {
-    bus: Bus,
-    replica: Replica,
-}
-
-impl Definitions {
-    pub(super) fn attach(bus: &Bus) -> Result<Self> {
-        let options = ReaderOptions::default().name("applications").tables([TABLE]).frugal();
-        Ok(Self { bus: bus.clone(), replica: bus.replica_with(OWN_PARTITION, &options)? })
-    }
-
-    /// All of them, as they are now.
-    pub(super) fn read(&mut self) -> Result<Vec<Definition>> {
-        // Its next blocks may have been pruned.
-        if self.replica.writer_state().and_then(|_| self.replica.catch_up()).is_err() {
-            *self = Self::attach(&self.bus)?;
-            self.replica.catch_up()?;
-        }
-        let table = self
-            .replica
-            .tables()
-            .iter()
-            .find(|table| table.name() == TABLE)
-            .and_then(|table| table.table());
-        table.map_or(Ok(Vec::new()), |table| Definition::read_all(self.replica.rows(table)))
-    }
-
-    pub(super) fn position(&self) -> Position {
-        self.replica.position()
     }
 }

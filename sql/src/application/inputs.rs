@@ -1,6 +1,6 @@
 //! An application's source partitions. Each is read once, by one replica, whatever reads its tables.
 
-use deltabus::{Bus, Position, ReaderOptions, Replica, ReplicaSet, Start, Timestamp};
+use deltabus::{Bus, Error, Position, ReaderOptions, Replica, ReplicaSet, Start, Timestamp};
 
 use crate::Result;
 use crate::error::fail;
@@ -43,7 +43,11 @@ impl Inputs {
         for (_, Scan { relation, .. }) in &self.scans {
             missing.extend(relation.shards.iter().map(|shard| shard.partition.clone()));
             if relation.is_sharded() {
-                missing.extend(self.bus.owners(&relation.name)?);
+                match self.bus.owners(&relation.name) {
+                    // The job fails when it comes to the block that drops it, and no sooner.
+                    Err(Error::NoSuchTable { .. }) => {}
+                    owners => missing.extend(owners?),
+                }
             }
         }
         missing.sort_unstable();

@@ -1,12 +1,13 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use deltabus::{Bus, Timestamp, Writer, WriterOptions};
+use deltabus::{Bus, Writer, WriterOptions};
 use sqlparser::ast::Ident;
 
-use super::definition::{Definition, Definitions, Wanted};
-use super::ledger::{Ledger, Status};
+use super::definition::{Definition, Wanted};
+use super::ledger::{Ledger, REPEATED_TIME, Status};
 use super::run::Run;
+use super::watch::Watch;
 use crate::database::Database;
 use crate::error::{error, fail};
 use crate::plan::Planner;
@@ -42,7 +43,7 @@ pub(super) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
 /// ```
 pub struct Job {
     definition: Definition,
-    definitions: Definitions,
+    definitions: Watch,
     /// None once it has stopped.
     work: Option<(Run, Writer)>,
     surveyed_at: Instant,
@@ -62,7 +63,7 @@ impl Job {
         operators: &Operators,
         options: &WriterOptions,
     ) -> Result<Self> {
-        let mut definitions = Definitions::attach(bus)?;
+        let mut definitions = Watch::attach(bus)?;
         let definition = Definition::among(definitions.read()?, &Ident::new(application))?;
         let name = &definition.name;
         if let Some(closure) =
@@ -86,7 +87,7 @@ impl Job {
             fail!("application {name} has failed: {cause}; use RESTART APPLICATION, or drop it");
         }
 
-        writer.set_time(Timestamp::from_nanos(i64::MIN));
+        writer.set_time(REPEATED_TIME);
         let mut own = writer.begin();
         let compiled = definition
             .compile(&mut Planner::new(&mut Database::new(bus), operators))
@@ -187,7 +188,7 @@ fn fail_with(definition: &Definition, mut writer: Writer, error: Error) -> Error
     if error.is_transient() {
         return error.within(format!("application {}", definition.name));
     }
-    writer.set_time(Timestamp::from_nanos(i64::MIN));
+    writer.set_time(REPEATED_TIME);
     // If this cannot be stored, the next job meets the same failure and tries again.
     let _ = Ledger::open(&mut writer).and_then(|ledger| {
         let status = Status {

@@ -3,7 +3,7 @@
 //! | table | rows |
 //! | --- | --- |
 //! | `_checkpoint_0`, `_checkpoint_1` | the operators' state and the inputs' positions, in chunks |
-//! | `_order` | the runs of input blocks that were taken since, in order |
+//! | `_order` | the stretches of input blocks that were taken since, in order |
 //! | `_status` | the count of late events, and the last failure |
 //!
 //! They are tables, so no pruning takes them, and followers have them. A checkpoint goes into the table
@@ -12,7 +12,7 @@
 use bytemuck::{Pod, Zeroable};
 use deltabus::{
     Bus, Dynamic, Field, OpenBlock, Position, ReaderOptions, Row, Rows, Schema, Table,
-    TableOptions, Type, Value, Writer,
+    TableOptions, Timestamp, Type, Value, Writer,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,11 +25,13 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// The key of a checkpoint's last chunk.
 const SEAL: u64 = u64::MAX;
 const STATUS: &str = "_status";
+/// The time of a bookkeeping block, which is raised to that of the one before.
+pub(super) const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
 
 /// Blocks of one input that were taken one after the other, up to this one.
 #[derive(Row, Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Run {
+pub(super) struct Stretch {
     #[row(key)]
     number: u64,
     pub(super) input: u64,
@@ -91,10 +93,10 @@ impl Status {
 
 pub(super) struct Ledger {
     checkpoints: [Table<Dynamic>; 2],
-    order: Table<Run>,
+    order: Table<Stretch>,
     status: Table<Dynamic>,
-    /// The last run, and those before it that are not in `_order` as they are now.
-    runs: Vec<Run>,
+    /// The last stretch, and those before it that are not in `_order` as they are now.
+    stretches: Vec<Stretch>,
     is_behind: bool,
 }
 
@@ -117,7 +119,7 @@ impl Ledger {
             ],
             order: writer.table_with("_order", &options)?,
             status: writer.dynamic_table(STATUS, &status, &options)?,
-            runs: Vec::new(),
+            stretches: Vec::new(),
             is_behind: false,
         })
     }
@@ -141,29 +143,33 @@ impl Ledger {
     /// Takes note that a block of `input` was taken.
     #[inline]
     pub(super) fn advance(&mut self, input: usize, position: Position) {
-        let run = Run {
+        let stretch = Stretch {
             number: 0,
             input: input as u64,
             epoch: position.epoch(),
             block: position.block(),
         };
-        match self.runs.last_mut() {
-            Some(last) if last.input == run.input => *last = Run { number: last.number, ..run },
+        match self.stretches.last_mut() {
+            Some(last) if last.input == stretch.input => {
+                *last = Stretch { number: last.number, ..stretch }
+            }
             last => {
                 let number = last.map_or(0, |last| last.number + 1);
-                self.runs.truncate(if self.is_behind { usize::MAX } else { 0 });
-                self.runs.push(Run { number, ..run });
+                if !self.is_behind {
+                    self.stretches.clear();
+                }
+                self.stretches.push(Stretch { number, ..stretch });
             }
         }
         self.is_behind = true;
     }
 
-    /// Writes the runs that `_order` lacks. Blocks that gave no output wait here for one that does.
+    /// Writes the stretches that `_order` lacks. Blocks that gave no output wait here for one that does.
     #[inline]
     pub(super) fn write_order(&mut self, block: &mut OpenBlock<'_>) -> Result<()> {
         if std::mem::take(&mut self.is_behind) {
-            self.runs.iter().try_for_each(|&run| block.upsert(self.order, run))?;
-            self.runs.drain(..self.runs.len() - 1);
+            self.stretches.iter().try_for_each(|&stretch| block.upsert(self.order, stretch))?;
+            self.stretches.drain(..self.stretches.len() - 1);
         }
         Ok(())
     }
@@ -172,8 +178,8 @@ impl Ledger {
         self.checkpoints.iter().position(|&table| writer.rows(table).contains(&[SEAL.into()]))
     }
 
-    /// The last checkpoint, and the runs since.
-    pub(super) fn load(&mut self, writer: &Writer) -> Result<Option<(Checkpoint, Vec<Run>)>> {
+    /// The last checkpoint, and the stretches since.
+    pub(super) fn load(&mut self, writer: &Writer) -> Result<Option<(Checkpoint, Vec<Stretch>)>> {
         const WHAT: &str = "the checkpoint";
         let Some(slot) = self.sealed(writer) else { return Ok(None) };
         let (chunks, mut bytes) = (writer.rows(self.checkpoints[slot]), Vec::new());
@@ -185,10 +191,10 @@ impl Ledger {
         }
         let checkpoint = postcard::from_bytes(after_version(&bytes, VERSION, WHAT)?)
             .map_err(|cause| error!("{WHAT} is damaged: {cause}"))?;
-        let mut runs: Vec<_> = writer.rows(self.order).iter().collect();
-        runs.sort_by_key(|run| run.number);
-        self.runs = runs.last().copied().into_iter().collect();
-        Ok(Some((checkpoint, runs)))
+        let mut stretches: Vec<_> = writer.rows(self.order).iter().collect();
+        stretches.sort_by_key(|stretch| stretch.number);
+        self.stretches = stretches.last().copied().into_iter().collect();
+        Ok(Some((checkpoint, stretches)))
     }
 
     /// Writes a checkpoint. What `with_seal` writes joins the block that makes it count.
@@ -218,7 +224,7 @@ impl Ledger {
             block.truncate(self.checkpoints[1 - slot])?;
             Ok::<_, crate::Error>(block.truncate(self.order)?)
         })?;
-        (self.runs, self.is_behind) = (Vec::new(), false);
+        (self.stretches, self.is_behind) = (Vec::new(), false);
         Ok(())
     }
 }

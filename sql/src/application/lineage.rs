@@ -20,6 +20,21 @@ pub(super) struct Flow {
     pub(super) at: Location,
 }
 
+impl Flow {
+    /// Refuses the sources that its own job would write.
+    pub(super) fn check_reads(&self, is_output: impl Fn(&str) -> bool) -> Result<()> {
+        for Read { relation, is_delta, .. } in &self.reads {
+            let name = &relation.name;
+            if name.starts_with('_') && relation.is_sharded() {
+                fail!(at self.at, "{name} is bookkeeping, and an application cannot read it");
+            } else if *is_delta && is_output(name) {
+                fail!(at self.at, "the delta stream of {name} can be read only by another application, since this one writes it");
+            }
+        }
+        Ok(())
+    }
+}
+
 /// What lies upstream of a query or a relation.
 #[derive(Clone, Default, PartialEq)]
 struct Upstream {

@@ -4,6 +4,7 @@
 //! with one replica, and turns each input block into at most one block of the application's own
 //! partition. That block has the outputs and the job's [`ledger`], so they never disagree.
 
+mod blueprint;
 mod compile;
 mod control;
 mod definition;
@@ -11,14 +12,18 @@ mod inputs;
 mod job;
 mod ledger;
 mod lineage;
+mod report;
 mod run;
 mod runner;
 mod sink;
+mod watch;
 
-pub(crate) use self::compile::{Blueprint, Compiled};
+pub(crate) use self::blueprint::Blueprint;
+pub(crate) use self::compile::Compiled;
 pub(crate) use self::control::{
-    check_is_unread, create, drop_named, drop_writer_of, report, restart, stop,
+    check_is_unread, create, drop_named, drop_writer_of, restart, stop,
 };
 pub(crate) use self::definition::Definition;
 pub use self::job::Job;
+pub(crate) use self::report::report;
 pub use self::runner::{Event, Runner};

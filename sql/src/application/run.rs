@@ -6,7 +6,7 @@ use deltabus::{Bus, OpenBlock, Position, Start, Timestamp, Writer};
 
 use super::Compiled;
 use super::inputs::Inputs;
-use super::ledger::{Checkpoint, Ledger, Status};
+use super::ledger::{Checkpoint, Ledger, REPEATED_TIME, Status, Stretch};
 use super::sink::Sink;
 use crate::Result;
 use crate::error::fail;
@@ -17,8 +17,6 @@ use crate::operator::Graph;
 const ROWS_PER_REMEMBERED: u64 = 8;
 /// A quiet application also takes one after this long, which lets its sources be pruned.
 const LONGEST_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(60);
-/// The time of a bookkeeping block, which is raised to that of the one before.
-const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
 
 /// After an error its operators may be ahead of its partition, so it must not be used again.
 pub(super) struct Run {
@@ -35,8 +33,8 @@ pub(super) struct Run {
     least_work: u64,
     due_work: u64,
     checkpointed_at: Instant,
-    /// The last checkpoint's block and input positions, until the sources know that it is durable.
-    unkept: Option<(u64, Vec<Position>)>,
+    /// Each checkpoint's block and input positions, until the sources know that it is durable.
+    unkept: Vec<(u64, Vec<Position>)>,
 }
 
 /// Writes the turn's rows, and says which positions they were made from.
@@ -76,12 +74,12 @@ impl Run {
             least_work: checkpoint_rows,
             due_work: checkpoint_rows,
             checkpointed_at: Instant::now(),
-            unkept: None,
+            unkept: Vec::new(),
         };
         match run.ledger.load(writer)? {
-            Some((checkpoint, order)) => run.recover(&checkpoint, &order)?,
+            Some((checkpoint, order)) => run.recover(writer, &checkpoint, &order)?,
             None => {
-                run.graph.turn(REPEATED_TIME.as_nanos(), true)?;
+                run.graph.turn(writer.time().as_nanos(), true)?;
                 run.checkpoint(writer, Some(REPEATED_TIME))?;
             }
         }
@@ -89,24 +87,33 @@ impl Run {
     }
 
     /// The outputs of these blocks are in the partition already.
-    fn recover(&mut self, checkpoint: &Checkpoint, order: &[super::ledger::Run]) -> Result<()> {
+    fn recover(
+        &mut self,
+        writer: &Writer,
+        checkpoint: &Checkpoint,
+        order: &[Stretch],
+    ) -> Result<()> {
         self.graph.restore(&checkpoint.states)?;
         for position in &checkpoint.positions {
             let position: Position = position.parse()?;
             self.inputs.attach(position.partition(), Start::After(position))?;
         }
-        for run in order {
-            let input = run.input as usize;
+        // The last job may have ended before it told the sources, or have run on another host.
+        self.unkept.push((writer.position().block(), self.inputs.positions().collect()));
+        for stretch in order {
+            let input = stretch.input as usize;
             if input >= checkpoint.positions.len() {
                 fail!("its journal names an input that its checkpoint lacks");
             }
-            while self.inputs.position(input).block() < run.block && self.take(input)?.is_some() {}
+            while self.inputs.position(input).block() < stretch.block && self.take(input)?.is_some()
+            {
+            }
             let position = self.inputs.position(input);
-            if (position.epoch(), position.block()) != (run.epoch, run.block) {
+            if (position.epoch(), position.block()) != (stretch.epoch, stretch.block) {
                 fail!(
                     "it had read block {} of epoch {}, and its source's history has {position} instead",
-                    run.block,
-                    run.epoch
+                    stretch.block,
+                    stretch.epoch
                 );
             }
         }
@@ -115,7 +122,7 @@ impl Run {
     }
 
     /// Each starts with the rows that its tables had before its oldest block, and with a checkpoint.
-    pub(super) fn attach_new_inputs(&mut self, writer: &mut Writer) -> Result<()> {
+    fn attach_new_inputs(&mut self, writer: &mut Writer) -> Result<()> {
         for partition in self.inputs.missing()? {
             let input = self.inputs.attach(&partition, Start::Oldest)?;
             self.bus.keep_for(writer.position().partition(), self.inputs.position(input))?;
@@ -178,11 +185,7 @@ impl Run {
 
     /// If there is a time for them, the last turn's outputs go in the block that seals it.
     #[cold]
-    pub(super) fn checkpoint(
-        &mut self,
-        writer: &mut Writer,
-        output_time: Option<Timestamp>,
-    ) -> Result<()> {
+    fn checkpoint(&mut self, writer: &mut Writer, output_time: Option<Timestamp>) -> Result<()> {
         let Self { graph, inputs, sinks, ledger, moved, status, .. } = self;
         let positions: Vec<_> = inputs.positions().collect();
         let checkpoint = Checkpoint {
@@ -202,7 +205,7 @@ impl Run {
             ledger.write_status(block, status)
         })?;
         (self.work, self.checkpointed_at) = (0, Instant::now());
-        self.unkept = Some((writer.position().block(), positions));
+        self.unkept.push((writer.position().block(), positions));
         self.reckon_next_checkpoint();
         Ok(())
     }
@@ -232,14 +235,12 @@ impl Run {
 
     /// The sources keep their blocks for this application from its last durable checkpoint on.
     fn let_sources_go(&mut self, writer: &Writer) -> Result<()> {
-        let positions = self
-            .unkept
-            .take_if(|(block, _)| writer.durable() >= *block)
-            .into_iter()
-            .flat_map(|(_, positions)| positions);
+        let durable = self.unkept.partition_point(|(block, _)| *block <= writer.durable());
+        let (_, positions) = self.unkept.drain(..durable).next_back().unwrap_or_default();
+        let own = writer.position();
         Ok(positions
             .into_iter()
-            .try_for_each(|position| self.bus.keep_for(writer.position().partition(), position))?)
+            .try_for_each(|position| self.bus.keep_for(own.partition(), position))?)
     }
 
     pub(super) fn has_input(&mut self) -> Result<bool> {

@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 use deltabus::Bus;
 
 use super::Job;
-use super::control::report;
-use super::definition::{Definition, Definitions, Wanted};
+use super::definition::{Definition, Wanted};
 use super::job::SURVEY_INTERVAL;
+use super::report::report;
+use super::watch::Watch;
 use crate::{Error, Operators, Result};
 
 /// How long an application that could not be had is left alone, the first time and at most.
@@ -35,19 +36,26 @@ pub enum Event<'a> {
 pub struct Runner {
     bus: Bus,
     operators: Operators,
-    definitions: Definitions,
+    definitions: Watch,
     jobs: Vec<Job>,
     /// Those that are not to be tried again as they are defined now.
     given_up: Vec<Definition>,
-    /// For each that is delayed, by partition: since when, and when to try next.
-    delayed: HashMap<String, (Instant, Instant)>,
+    /// By partition.
+    delayed: HashMap<String, Delay>,
     surveyed_at: Option<Instant>,
+}
+
+#[derive(Debug)]
+struct Delay {
+    since: Instant,
+    next_try: Instant,
+    tries: u64,
 }
 
 impl Runner {
     /// It starts no job until it is polled.
     pub fn new(bus: &Bus, operators: Operators) -> Result<Self> {
-        let (bus, definitions) = (bus.clone(), Definitions::attach(bus)?);
+        let (bus, definitions) = (bus.clone(), Watch::attach(bus)?);
         Ok(Self {
             bus,
             operators,
@@ -81,7 +89,7 @@ impl Runner {
 
     /// For how long the application that has been delayed the longest has been, if any is.
     pub fn longest_delay(&self) -> Option<Duration> {
-        self.delayed.values().map(|(since, _)| since.elapsed()).max()
+        self.delayed.values().map(|delay| delay.since.elapsed()).max()
     }
 
     /// Closes every job, and gives the first error.
@@ -119,12 +127,11 @@ impl Runner {
             let is_resting = self
                 .delayed
                 .get(&definition.partition)
-                .is_some_and(|(_, next)| Instant::now() < *next);
+                .is_some_and(|delay| Instant::now() < delay.next_try);
             if has_job || is_resting || self.given_up.contains(&definition) {
                 continue;
             }
-            let had_failed =
-                report(&self.bus, &definition).is_ok_and(|report| report.failure.is_some());
+            let had_failed = self.has_failed(&definition);
             match Job::open(&self.bus, &definition.name, &self.operators) {
                 Ok(job) => {
                     tell(Event::Started(&definition.name));
@@ -138,6 +145,10 @@ impl Runner {
         Ok(())
     }
 
+    fn has_failed(&self, definition: &Definition) -> bool {
+        report(&self.bus, definition).is_ok_and(|report| report.failure.is_some())
+    }
+
     fn set_aside(
         &mut self,
         definition: Definition,
@@ -146,15 +157,21 @@ impl Runner {
         tell: &mut impl FnMut(Event<'_>),
     ) {
         if error.is_transient() {
-            let (since, next) = self.delayed.entry(definition.partition).or_insert_with(|| {
-                tell(Event::Delayed(error));
-                (Instant::now(), Instant::now())
+            let now = Instant::now();
+            let delay = self.delayed.entry(definition.partition).or_insert(Delay {
+                since: now,
+                next_try: now,
+                tries: 0,
             });
-            *next = Instant::now() + since.elapsed().clamp(FIRST_RETRY, LONGEST_RETRY);
+            delay.next_try = now + delay.since.elapsed().clamp(FIRST_RETRY, LONGEST_RETRY);
+            delay.tries += 1;
+            // The first try can meet the statement that creates it, which still has its partition.
+            if delay.tries == 2 {
+                tell(Event::Delayed(error));
+            }
             return;
         }
-        let has_failed = !had_failed
-            && report(&self.bus, &definition).is_ok_and(|report| report.failure.is_some());
+        let has_failed = !had_failed && self.has_failed(&definition);
         tell(if has_failed { Event::Failed(error) } else { Event::Skipped(error) });
         self.delayed.remove(&definition.partition);
         self.given_up.push(definition);
