@@ -69,7 +69,7 @@ impl Sink {
             let written = batch.rows().try_for_each(|(_, row)| block.emit(stream, row));
             return written.map_err(|error| self.explained(error.into()));
         }
-        if self.target.has_lone_retraction(batch) {
+        if self.target.has_lone_retraction(batch) || self.target.changes_a_row_twice(batch) {
             self.netted.clear();
             self.netted.extend_netted(batch);
             batch = &self.netted;
@@ -111,6 +111,22 @@ impl Target {
     fn has_lone_retraction(&self, batch: &Batch) -> bool {
         let mut index = 0;
         std::iter::from_fn(|| self.change_at(batch, &mut index)).any(|(_, new)| new.is_none())
+    }
+
+    /// Only a table without a key can meet this, as when the sides of a union trade values.
+    fn changes_a_row_twice(&self, batch: &Batch) -> bool {
+        if batch.len() <= 2 || !matches!(self, Self::Keyless(..)) || !batch.has_both_signs() {
+            return false;
+        }
+        let (mut index, mut written) = (0, foldhash::HashSet::default());
+        std::iter::from_fn(|| self.change_at(batch, &mut index))
+            .map(|(old, new)| (old.map(TupleRef), new.map(TupleRef)))
+            .filter(|(old, new)| old != new)
+            .any(|(old, new)| {
+                let is_again = old.is_some_and(|old| written.contains(&old));
+                written.extend(new);
+                is_again
+            })
     }
 
     #[inline]
