@@ -1,0 +1,14 @@
+//! Applications, through sessions and jobs as a program uses them.
+
+mod closures;
+mod control;
+mod definitions;
+mod equivalence;
+mod event_time;
+mod fixture;
+mod lineage;
+mod model;
+mod outputs;
+mod pipelines;
+mod recovery;
+mod sources;
