@@ -31,7 +31,7 @@ pub(crate) fn run(args: &Args) -> Result {
         Err(error) if !args.until_idle => output::note(format!("warning: {error}")),
         writable => writable?,
     }
-    let _pinned = args.core.map(cores::pin).transpose()?;
+    args.core.map(cores::pin).transpose()?;
     let mut waiter = Waiter::new(if args.core.is_some() { Wait::Spin } else { Wait::Sleep });
     let (mut runner, mut failures) = (Runner::new(&bus, Operators::default())?, 0);
     let mut tell = |event: Event<'_>| match event {

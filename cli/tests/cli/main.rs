@@ -9,6 +9,7 @@ mod following;
 mod kills;
 mod namespaces;
 mod printing;
+mod run;
 mod serving;
 mod storage;
 mod upkeep;
