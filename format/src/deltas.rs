@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use deltabus::{Block, Delta, Dynamic, Schema};
 use serde_json::{Value as Json, json};
 
+use crate::envelope::{debezium, key_value};
 use crate::value::plain;
 use crate::{escape, format_time, record_to_json};
 
@@ -22,6 +23,10 @@ pub enum DeltaFormat {
     /// The same keys as columns. Rows of one table spread over `old_` and `new_` columns, and rows
     /// of several are JSON in the columns `old` and `new`.
     Csv,
+    /// Debezium's envelope: `before`, `after`, `source`, `op`, `ts_ms` and `transaction`.
+    Debezium,
+    /// One flat object: `operation`, the new row's fields, and the old row's after `before_`.
+    KeyValue,
 }
 
 /// Prints the deltas of blocks.
@@ -49,7 +54,7 @@ impl DeltaPrinter {
     /// Writes what comes before the first delta.
     pub fn header(&self, out: &mut impl Write) -> io::Result<()> {
         match self.format {
-            DeltaFormat::Json => Ok(()),
+            DeltaFormat::Json | DeltaFormat::Debezium | DeltaFormat::KeyValue => Ok(()),
             DeltaFormat::Table => {
                 write_line(out, ["position", "time", "table", "operation", "count", "row"])
             }
@@ -73,9 +78,12 @@ impl DeltaPrinter {
         block: Block<'_>,
         wanted: impl Fn(&Delta<'_, Dynamic>) -> bool,
     ) -> io::Result<()> {
-        let mut deltas = block.all_deltas().filter(wanted).peekable();
-        while let Some(delta) = deltas.next() {
-            let object = json!({
+        let mut deltas = block.all_deltas().filter(wanted).zip(1..).peekable();
+        while let Some((delta, order)) = deltas.next() {
+            let object = match self.format {
+                DeltaFormat::Debezium => debezium(block, &delta, order),
+                DeltaFormat::KeyValue => key_value(&delta),
+                _ => json!({
                 "table": delta.table().name(),
                 "position": block.position().to_string(),
                 "block": block.position().block(),
@@ -85,9 +93,10 @@ impl DeltaPrinter {
                 "modifyCount": delta.modify_count(),
                 "old": delta.old().map(record_to_json),
                 "new": delta.new().map(record_to_json),
-            });
+            }),
+            };
             match self.format {
-                DeltaFormat::Json => writeln!(out, "{object}")?,
+                DeltaFormat::Json | DeltaFormat::Debezium | DeltaFormat::KeyValue => writeln!(out, "{object}")?,
                 DeltaFormat::Table => {
                     let [a, b, c, d, e] = ["position", "time", "table", "operation", "modifyCount"]
                         .map(|key| plain(&object[key]));

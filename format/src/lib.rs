@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod deltas;
+mod envelope;
 mod grid;
 mod time;
 mod value;

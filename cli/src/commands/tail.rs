@@ -50,6 +50,10 @@ enum Format {
     Json,
     /// With a column for each field, if a table is named
     Csv,
+    /// Debezium's envelope, one a line
+    Debezium,
+    /// One flat object a line, with before_ on the old row's keys
+    Keyvalue,
 }
 
 fn parse_start(text: &str) -> deltabus::Result<Start> {
@@ -92,6 +96,8 @@ pub(crate) fn run(args: &Args) -> Result {
         Format::Table => DeltaFormat::Table,
         Format::Json => DeltaFormat::Json,
         Format::Csv => DeltaFormat::Csv,
+        Format::Debezium => DeltaFormat::Debezium,
+        Format::Keyvalue => DeltaFormat::KeyValue,
     };
     // Once a name has a position, all that it has not printed is due, in every partition.
     let mut from = args.from;

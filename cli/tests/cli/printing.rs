@@ -166,3 +166,30 @@ fn the_demo_checks_its_replica_and_cleans_up() {
     );
     assert_eq!(desk.path("tmp").read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn tail_prints_the_forms_that_change_capture_tools_read() {
+    let desk = Desk::new();
+    let changes = "CREATE TABLE t (id INT PRIMARY KEY, operation STRING); INSERT INTO t VALUES (1, 'a'), (2, 'b');
+                   UPDATE t SET operation = 'c' WHERE id = 1; DELETE FROM t WHERE id = 2; TRUNCATE t";
+    std::fs::write(desk.path("changes.sql"), changes).unwrap();
+    desk.text("sql bus -f changes.sql");
+
+    let envelopes = crate::fixture::parse(&desk.text("tail bus t --format debezium"));
+    let outline = |e: &serde_json::Value| format!("{} {} {} {} {}", e["op"], e["before"]["operation"], e["after"]["operation"], e["transaction"]["id"], e["transaction"]["total_order"]);
+    assert_eq!(
+        envelopes.iter().map(outline).collect::<Vec<_>>(),
+        [r#""c" null "a" "sql:1:2" 1"#, r#""c" null "b" "sql:1:2" 2"#, r#""u" "a" "c" "sql:1:3" 1"#, r#""d" "b" null "sql:1:4" 1"#, r#""t" null null "sql:1:5" 1"#]
+    );
+    let source = &envelopes[0]["source"];
+    assert_eq!((&source["table"], &source["ts_ms"]), (&json!("t"), &json!(source["ts_ns"].as_i64().unwrap() / 1_000_000)));
+
+    assert_eq!(
+        desk.text("tail bus t --op update,delete --format keyvalue").lines().collect::<Vec<_>>(),
+        [
+            r#"{"operation":"update","id":1,"operation_":"c","before_id":1,"before_operation":"a"}"#,
+            r#"{"operation":"delete","before_id":2,"before_operation":"b"}"#,
+            r#"{"operation":"delete"}"#,
+        ]
+    );
+}
