@@ -134,6 +134,15 @@ impl Bus {
         Ok(self.directory.check_writable()?)
     }
 
+    /// Whether it is on a node of a cluster, where a block is safe only once it is replicated.
+    pub fn is_clustered(&self) -> Result<bool> {
+        use deltabus_journal::Role::{Founder, Member};
+        Ok(self
+            .directory
+            .membership()?
+            .is_some_and(|membership| matches!(membership.role, Member | Founder)))
+    }
+
     pub(crate) fn partition(&self, name: &str) -> Result<Partition> {
         Ok(self.directory.partition(name)?)
     }

@@ -84,19 +84,21 @@ impl DeltaPrinter {
                 DeltaFormat::Debezium => debezium(block, &delta, order),
                 DeltaFormat::KeyValue => key_value(&delta),
                 _ => json!({
-                "table": delta.table().name(),
-                "position": block.position().to_string(),
-                "block": block.position().block(),
-                "last": deltas.peek().is_none(),
-                "time": format_time(block.time()),
-                "operation": delta.operation().as_str(),
-                "modifyCount": delta.modify_count(),
-                "old": delta.old().map(record_to_json),
-                "new": delta.new().map(record_to_json),
-            }),
+                    "table": delta.table().name(),
+                    "position": block.position().to_string(),
+                    "block": block.position().block(),
+                    "last": deltas.peek().is_none(),
+                    "time": format_time(block.time()),
+                    "operation": delta.operation().as_str(),
+                    "modifyCount": delta.modify_count(),
+                    "old": delta.old().map(record_to_json),
+                    "new": delta.new().map(record_to_json),
+                }),
             };
             match self.format {
-                DeltaFormat::Json | DeltaFormat::Debezium | DeltaFormat::KeyValue => writeln!(out, "{object}")?,
+                DeltaFormat::Json | DeltaFormat::Debezium | DeltaFormat::KeyValue => {
+                    writeln!(out, "{object}")?;
+                }
                 DeltaFormat::Table => {
                     let [a, b, c, d, e] = ["position", "time", "table", "operation", "modifyCount"]
                         .map(|key| plain(&object[key]));

@@ -116,9 +116,14 @@ impl Partition {
     }
 
     /// Makes the ring of a new epoch.
-    pub(crate) fn create_ring(&self, epoch: &Epoch) -> Result<Ring> {
+    pub(crate) fn create_ring(&self, epoch: &Epoch, most_bytes: u64) -> Result<Ring> {
         let (config, name) = (self.config(), self.ring_name(epoch)?);
-        Ring::create(&self.rings(&config.ring_directory), &name, config.ring_bytes, epoch.key)
+        Ring::create(
+            &self.rings(&config.ring_directory),
+            &name,
+            config.ring_bytes.min(most_bytes),
+            epoch.key,
+        )
     }
 
     /// Maps the ring of the open epoch, if there is such an epoch and its ring has not vanished.

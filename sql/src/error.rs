@@ -16,7 +16,7 @@ pub struct Place {
     pub column: u64,
 }
 
-/// Why a statement or an application failed.
+/// Why a statement, an application, a source or a sink failed.
 // One pointer, so that evaluating an expression returns in registers.
 #[derive(Clone, Debug)]
 pub struct Error(Box<Cause>);
@@ -26,6 +26,7 @@ struct Cause {
     message: String,
     place: Option<Place>,
     bus: Option<deltabus::Error>,
+    is_transient: bool,
 }
 
 /// An [`Error`] with a formatted message, after `at LOCATION,` if it has a place.
@@ -44,7 +45,20 @@ impl Error {
     /// An error with this message, as an operator of your own would give.
     #[cold]
     pub fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Cause { message: message.into(), place: None, bus: None }))
+        Self(Box::new(Cause {
+            message: message.into(),
+            place: None,
+            bus: None,
+            is_transient: false,
+        }))
+    }
+
+    /// An error after which the same may work later, as when a server cannot be reached.
+    #[cold]
+    pub fn transient(message: impl fmt::Display) -> Self {
+        let mut error = Self::new(message.to_string());
+        error.0.is_transient = true;
+        error
     }
 
     /// Where in the script it is.
@@ -77,20 +91,20 @@ impl Error {
     }
 
     /// Puts `context` before the message.
-    pub(crate) fn within(mut self, context: impl fmt::Display) -> Self {
+    pub fn within(mut self, context: impl fmt::Display) -> Self {
         self.0.message = format!("{context}: {}", self.0.message);
         self
     }
 
     /// Whether the host is at fault and not the data, so that the same may work later.
-    pub(crate) fn is_transient(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         use JournalError::{BlockTooLarge, Gone, Invalid, UnknownPosition};
         match self.bus_error() {
             Some(deltabus::Error::Journal(error)) => !matches!(
                 error,
                 BlockTooLarge { .. } | Gone { .. } | Invalid(_) | UnknownPosition { .. }
             ),
-            other => matches!(other, Some(deltabus::Error::Interrupted)),
+            other => self.0.is_transient || matches!(other, Some(deltabus::Error::Interrupted)),
         }
     }
 }
@@ -104,7 +118,12 @@ pub(crate) fn refuse(clauses: &[(bool, &str)]) -> Result<()> {
 impl From<deltabus::Error> for Error {
     #[cold]
     fn from(error: deltabus::Error) -> Self {
-        Self(Box::new(Cause { message: error.to_string(), place: None, bus: Some(error) }))
+        Self(Box::new(Cause {
+            message: error.to_string(),
+            place: None,
+            bus: Some(error),
+            is_transient: false,
+        }))
     }
 }
 

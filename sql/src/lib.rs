@@ -1,7 +1,8 @@
 //! SQL for deltabus: tables, table streams, time travel and continuous queries.
 //!
 //! A [`Session`] runs statements. A [`Job`] keeps one application's relations current, and a
-//! [`Runner`] those of every application on a bus. `docs/sql.md` has the language.
+//! [`Runner`] those of every application on a bus, along with its sources and sinks, whose work a
+//! [`Connector`] does. `docs/sql.md` has the language.
 //!
 //! ```
 //! use deltabus::Bus;
@@ -24,12 +25,16 @@
 
 mod application;
 mod database;
+mod definition;
 mod error;
 mod expr;
+mod link;
 mod operator;
 mod outcome;
 mod plan;
 mod relation;
+mod row_ids;
+mod runner;
 mod scan;
 mod session;
 mod shape;
@@ -37,9 +42,11 @@ mod statement;
 mod syntax;
 mod value;
 
-pub use application::{Event, Job, Runner};
+pub use application::Job;
 pub use error::{Error, Place, Result};
+pub use link::{Connector, Connectors, Creation, Feed, Form, Link, Outbox, Parcel, Stop, Task};
 pub use operator::{Input, Operators, Output};
 pub use outcome::Outcome;
+pub use runner::{Event, Runner};
 pub use session::Session;
 pub use syntax::{MAX_STATEMENT_BYTES, Script, Statement};

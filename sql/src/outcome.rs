@@ -11,6 +11,7 @@ pub struct Outcome {
     columns: Vec<Field>,
     rows: Vec<Vec<Value>>,
     changed: Option<u64>,
+    warnings: Vec<String>,
 }
 
 impl Outcome {
@@ -35,11 +36,15 @@ impl Outcome {
             };
             nullable(renamed.as_deref().unwrap_or(name), storable(kind))
         };
-        Self { columns: columns.iter().map(column).collect(), rows, changed: None }
+        Self { columns: columns.iter().map(column).collect(), rows, ..Self::default() }
     }
 
     pub(crate) fn changing(rows: usize) -> Self {
         Self { changed: Some(rows as u64), ..Self::default() }
+    }
+
+    pub(crate) fn with_warnings(self, warnings: Vec<String>) -> Self {
+        Self { warnings, ..self }
     }
 
     /// The result's columns, whose names all differ. A statement that has no result has none.
@@ -55,6 +60,11 @@ impl Outcome {
     /// The same, to keep.
     pub fn into_rows(self) -> Vec<Vec<Value>> {
         self.rows
+    }
+
+    /// What its user should know, such as that an option has no use.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// How many rows it inserted, updated or deleted, if it is such a statement.

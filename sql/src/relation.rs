@@ -22,6 +22,7 @@ pub(crate) mod property {
     pub(crate) const TIMESTAMP: &str = "timestamp";
     pub(crate) const LATENESS: &str = "allowed_lateness";
     pub(crate) const KEY_COLUMNS: &str = "key.columns";
+    pub(crate) const STORE: &str = "store";
 
     // SQL alone sets these.
     /// `changelog` or `materialized view`.
@@ -30,6 +31,10 @@ pub(crate) mod property {
     pub(crate) const TYPE: &str = "sql.type";
     /// The application that writes it.
     pub(crate) const APPLICATION: &str = "sql.application";
+    /// The source that writes it.
+    pub(crate) const SOURCE: &str = "sql.source";
+    /// On a table stream of an external table: the condition that its rows meet.
+    pub(crate) const ROWS_WHERE: &str = "sql.where";
     /// Each of these is followed by a name: of a column, of a column, of a type that a column has, and
     /// of a table whose delta stream it is made from.
     pub(crate) const DEFAULT_OF: &str = "sql.default.";
@@ -93,6 +98,12 @@ impl Relation {
 
     pub(crate) fn property(&self, key: &str) -> Option<&str> {
         self.properties.get(key).map(String::as_str)
+    }
+
+    /// The application or the source that writes it, if any does.
+    pub(crate) fn writer(&self) -> Option<(Kind, &str)> {
+        let named = |kind, key| self.property(key).map(|name| (kind, name));
+        named(Kind::Application, property::APPLICATION).or(named(Kind::Source, property::SOURCE))
     }
 
     /// The names that follow `prefix` in the keys of its properties.

@@ -9,7 +9,7 @@ use crate::database::Database;
 use crate::error::fail;
 use crate::plan::Planner;
 use crate::syntax::{Command, Parsed};
-use crate::{Operators, Outcome, Result, Script, Statement, statement};
+use crate::{Connectors, Operators, Outcome, Result, Script, Statement, statement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Transaction {
@@ -45,6 +45,12 @@ impl Session {
         Self { operators, ..self }
     }
 
+    /// Lets it create and drop the sources and sinks that these connectors serve.
+    pub fn with_connectors(mut self, connectors: Connectors) -> Self {
+        self.database.connectors = connectors;
+        self
+    }
+
     /// Has it tell `patience`, again and again, what it is waiting for and for how long it has. If that
     /// breaks, the statement fails. By default it waits for a minute.
     pub fn with_patience(
@@ -72,13 +78,14 @@ impl Session {
         let outcome = statement.parse().and_then(|parsed| {
             self.run_parsed(&parsed, statement).map_err(|error| error.at(parsed.at))
         });
+        let warnings = std::mem::take(&mut self.database.warnings);
         if outcome.is_err() {
             self.database.roll_back();
             if self.transaction == Transaction::Open {
                 self.transaction = Transaction::Failed;
             }
         }
-        outcome
+        outcome.map(|outcome| outcome.with_warnings(warnings))
     }
 
     fn run_parsed(&mut self, parsed: &Parsed, statement: &Statement) -> Result<Outcome> {

@@ -7,10 +7,10 @@ use deltabus_sql::{Event, Operators, Runner};
 use crate::failure::{Failure, Result};
 use crate::{output, progress, signal};
 
-/// How long `--until-idle` waits for an application that cannot be had.
+/// How long `--until-idle` waits for what cannot be run, as when its server is down.
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
-/// Run the bus's applications
+/// Run the bus's applications, sources and sinks
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example: deltabus run desk --core 3")]
 pub(crate) struct Args {
@@ -19,7 +19,7 @@ pub(crate) struct Args {
     /// Exit once they have caught up with their input
     #[arg(long)]
     until_idle: bool,
-    /// Pin them to this core, and spin there instead of sleeping between blocks
+    /// Pin the applications to this core, and spin there instead of sleeping between blocks
     #[arg(long)]
     core: Option<usize>,
 }
@@ -33,12 +33,15 @@ pub(crate) fn run(args: &Args) -> Result {
     }
     args.core.map(cores::pin).transpose()?;
     let mut waiter = Waiter::new(if args.core.is_some() { Wait::Spin } else { Wait::Sleep });
-    let (mut runner, mut failures) = (Runner::new(&bus, Operators::default())?, 0);
+    let (mut runner, mut failures) = (
+        Runner::new(&bus, Operators::default())?.with_connectors(deltabus_connect::connectors()),
+        0,
+    );
     let mut tell = |event: Event<'_>| match event {
         Event::Started(name) if !args.until_idle => {
-            output::note(format!("application {name} is running"));
+            output::note(format!("{name} is running"));
         }
-        Event::Stopped(name) => output::note(format!("application {name} has stopped")),
+        Event::Stopped(name) => output::note(format!("{name} has stopped")),
         Event::Failed(error) => {
             failures += 1;
             output::note(format!("warning: {error}"));
@@ -59,11 +62,11 @@ pub(crate) fn run(args: &Args) -> Result {
     }
     runner.close()?;
     match (is_held_up, failures) {
-        (true, _) => Err(Failure::Message(
-            "an application could not be run; mend what the warning names".into(),
-        )),
+        (true, _) => {
+            Err(Failure::Message("not everything could be run; mend what the warning names".into()))
+        }
         (_, 1..) if args.until_idle => Err(Failure::Message(
-            "an application has failed; SHOW APPLICATIONS has the cause".into(),
+            "something has failed; SHOW APPLICATIONS, SOURCES or SINKS has the cause".into(),
         )),
         _ => Ok(()),
     }

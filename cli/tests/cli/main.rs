@@ -1,6 +1,7 @@
 //! The real binary, with real pipes and signals.
 
 mod cluster;
+mod connect;
 mod errors;
 #[path = "../../../net/tests/net/etcd.rs"]
 mod etcd;

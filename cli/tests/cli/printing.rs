@@ -176,13 +176,31 @@ fn tail_prints_the_forms_that_change_capture_tools_read() {
     desk.text("sql bus -f changes.sql");
 
     let envelopes = crate::fixture::parse(&desk.text("tail bus t --format debezium"));
-    let outline = |e: &serde_json::Value| format!("{} {} {} {} {}", e["op"], e["before"]["operation"], e["after"]["operation"], e["transaction"]["id"], e["transaction"]["total_order"]);
+    let outline = |e: &serde_json::Value| {
+        format!(
+            "{} {} {} {} {}",
+            e["op"],
+            e["before"]["operation"],
+            e["after"]["operation"],
+            e["transaction"]["id"],
+            e["transaction"]["total_order"]
+        )
+    };
     assert_eq!(
         envelopes.iter().map(outline).collect::<Vec<_>>(),
-        [r#""c" null "a" "sql:1:2" 1"#, r#""c" null "b" "sql:1:2" 2"#, r#""u" "a" "c" "sql:1:3" 1"#, r#""d" "b" null "sql:1:4" 1"#, r#""t" null null "sql:1:5" 1"#]
+        [
+            r#""c" null "a" "sql:1:2" 1"#,
+            r#""c" null "b" "sql:1:2" 2"#,
+            r#""u" "a" "c" "sql:1:3" 1"#,
+            r#""d" "b" null "sql:1:4" 1"#,
+            r#""t" null null "sql:1:5" 1"#
+        ]
     );
     let source = &envelopes[0]["source"];
-    assert_eq!((&source["table"], &source["ts_ms"]), (&json!("t"), &json!(source["ts_ns"].as_i64().unwrap() / 1_000_000)));
+    assert_eq!(
+        (&source["table"], &source["ts_ms"]),
+        (&json!("t"), &json!(source["ts_ns"].as_i64().unwrap() / 1_000_000))
+    );
 
     assert_eq!(
         desk.text("tail bus t --op update,delete --format keyvalue").lines().collect::<Vec<_>>(),

@@ -217,7 +217,10 @@ fn a_second_run_waits_and_takes_over_when_the_first_dies() {
     sql(&desk, "bus", "INSERT INTO s VALUES (1)");
     wait_for_total(&desk, 1);
     let error = desk.error("run bus --until-idle", 1);
-    assert!(error.contains("app-total") && error.contains("could not be run"), "{error}");
+    assert!(
+        error.contains("app-total") && error.contains("not everything could be run"),
+        "{error}"
+    );
 
     drop(first);
     sql(&desk, "bus", "INSERT INTO s VALUES (2)");

@@ -5,6 +5,18 @@ use deltabus_journal::codec::{Decoder, Encoder};
 use super::{Field, MAX_DEPTH, Schema, Type};
 
 impl Schema {
+    /// As the journal stores it, for a program that must store one elsewhere.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let mut out = Encoder::default();
+        self.encode(&mut out);
+        out.finish()
+    }
+
+    /// Reads what [`to_bytes`](Self::to_bytes) gave. None if it is damaged.
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        Self::decode(&mut Decoder::new(bytes))
+    }
+
     pub(crate) fn encode(&self, out: &mut Encoder) {
         encode_fields(self.fields(), out);
     }

@@ -3,7 +3,7 @@ use std::ops::Deref;
 use super::declare::Relation;
 use crate::{
     Dynamic, EventStream, OpenBlock, Position, Result, Schema, StreamOptions, Table, TableOptions,
-    TableStream, Writer,
+    TableStream, Timestamp, Writer,
 };
 
 /// A writer whose block stays open from call to call, and may also create, change and drop tables.
@@ -78,6 +78,16 @@ impl Transaction {
     /// As [`Writer::drop_table`], in the open block.
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
         self.step(|writer| writer.stage_drop(name))
+    }
+
+    /// As [`Writer::set_time`].
+    pub fn set_time(&mut self, time: Timestamp) {
+        self.0.set_time(time);
+    }
+
+    /// As [`Writer::use_clock`].
+    pub fn use_clock(&mut self) {
+        self.0.use_clock();
     }
 
     /// Publishes the open block and opens the next. If it fails, the block is rolled back.

@@ -141,7 +141,7 @@ impl Claim {
     /// Begins or goes on with the copy of an epoch of another bus.
     pub fn begin_part(mut self, name: EpochName, options: &WriterOptions) -> Result<Writer> {
         let epoch = self.manifest.next(name, self.fresh)?;
-        let ring = self.partition.create_ring(&epoch)?;
+        let ring = self.partition.create_ring(&epoch, options.most_ring_bytes)?;
         let archiver = self.announce(epoch, &ring, options).inspect_err(|_| ring.remove())?;
         let writer = Writer {
             producer: Producer::new(ring),

@@ -36,11 +36,16 @@ pub enum WhenFull {
 pub struct WriterOptions {
     when_full: WhenFull,
     background_cores: Vec<usize>,
+    most_ring_bytes: u64,
 }
 
 impl Default for WriterOptions {
     fn default() -> Self {
-        Self { when_full: WhenFull::Wait(Wait::Sleep), background_cores: Vec::new() }
+        Self {
+            when_full: WhenFull::Wait(Wait::Sleep),
+            background_cores: Vec::new(),
+            most_ring_bytes: u64::MAX,
+        }
     }
 }
 
@@ -53,6 +58,16 @@ impl WriterOptions {
     /// The cores of background threads. The default is all of the process's, less those of pinned threads.
     pub fn background_cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
         Self { background_cores: cores.into_iter().collect(), ..self }
+    }
+
+    /// Keeps its ring to this size, rounded up to a power of two, if the bus's is larger.
+    pub fn ring_bytes_at_most(self, bytes: u32) -> Self {
+        Self {
+            most_ring_bytes: u64::from(bytes)
+                .next_power_of_two()
+                .max(*crate::config::RING_BYTES.start()),
+            ..self
+        }
     }
 
     /// The cores that were given for background threads, if any.

@@ -4,11 +4,12 @@ use sqlparser::ast::Ident;
 
 use super::compile::{Compiled, compile};
 use crate::Result;
+use crate::definition::{Definition, Work};
 use crate::error::fail;
 use crate::plan::{Planner, parse_lateness};
 use crate::relation::property;
 use crate::shape::{check_keys, insert_parts};
-use crate::syntax::{Command, Create, Kind, Parsed, Property, is_named};
+use crate::syntax::{Command, Create, Kind, Parsed, Property, Statement, is_named};
 
 const DEFAULT_LATENESS_NS: i64 = 10_000_000_000;
 const CHECKPOINT_ROWS: &str = "checkpoint_rows";
@@ -59,6 +60,21 @@ impl<'a> Blueprint<'a> {
         self.statements.iter().any(|statement| {
             matches!(&statement.command, Command::Insert(insert) if insert_parts(insert).is_ok_and(|(name, _)| is_named(name, relation)))
         })
+    }
+}
+
+impl Definition {
+    /// Plans an application again, as it was planned when it was created.
+    pub(crate) fn compile(&self, planner: &mut Planner<'_>) -> Result<Compiled> {
+        let Work::Application { text, .. } = &self.work else { fail!("{self} is no application") };
+        let (relations, parsed) = (planner.database.relations()?, Statement::new(text).parse()?);
+        let Some(blueprint) = Blueprint::of(&parsed) else {
+            fail!("the definition of {self} is damaged")
+        };
+        let mut planner = planner.aside();
+        planner.frozen =
+            Some(self.inputs.iter().map(|input| input.among(&relations)).collect::<Result<_>>()?);
+        blueprint.compile(&mut planner)
     }
 }
 

@@ -4,19 +4,19 @@ use std::time::{Duration, Instant};
 use deltabus::{Bus, Writer, WriterOptions};
 use sqlparser::ast::Ident;
 
-use super::definition::{Definition, Wanted};
-use super::ledger::{Ledger, REPEATED_TIME, Status};
+use super::ledger::Ledger;
 use super::run::Run;
-use super::watch::Watch;
 use crate::database::Database;
-use crate::error::{error, fail};
+use crate::definition::{Definition, REPEATED_TIME, Watch, Work, fail_with};
+use crate::error::fail;
 use crate::plan::Planner;
-use crate::{Error, Operators, Result};
+use crate::syntax::Kind;
+use crate::{Operators, Result};
 
 /// The most blocks that one `poll` takes, so that its caller gets a turn under any load.
 const POLL_LIMIT: usize = 256;
 /// How often it looks at its definition, and for new shards.
-pub(super) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Keeps one application's relations current, on the thread that polls it.
 ///
@@ -64,28 +64,17 @@ impl Job {
         options: &WriterOptions,
     ) -> Result<Self> {
         let mut definitions = Watch::attach(bus)?;
-        let definition = Definition::among(definitions.read()?, &Ident::new(application))?;
-        let name = &definition.name;
-        if let Some(closure) =
-            definition.closures.iter().find(|closure| operators.find(closure).is_none())
+        let definition =
+            Definition::among(definitions.read()?, Kind::Application, &Ident::new(application))?;
+        if let Work::Application { closures, .. } = &definition.work
+            && let Some(closure) = closures.iter().find(|closure| operators.find(closure).is_none())
         {
             fail!(
-                "application {name} uses the operator {closure}, so it runs only in a program that has that"
+                "{definition} uses the operator {closure}, so it runs only in a program that has that"
             );
         }
-        let stopped = || error!("application {name} is stopped; use RESTART APPLICATION");
-        if definition.wanted != Wanted::Running {
-            return Err(stopped());
-        }
-        let mut writer = bus.writer_with(&definition.partition, options)?;
-        // Whoever stops it stores that first, and then looks for a writer.
-        if !definitions.read()?.contains(&definition) {
-            return Err(stopped());
-        }
+        let mut writer = definitions.claim(&definition, options)?;
         let ledger = Ledger::open(&mut writer)?;
-        if let Some(cause) = ledger.status(&writer).failure_of(&definition) {
-            fail!("application {name} has failed: {cause}; use RESTART APPLICATION, or drop it");
-        }
 
         writer.set_time(REPEATED_TIME);
         let mut own = writer.begin();
@@ -148,7 +137,7 @@ impl Job {
         self.stop()
     }
 
-    pub(super) fn definition(&self) -> &Definition {
+    pub(crate) fn definition(&self) -> &Definition {
         &self.definition
     }
 
@@ -180,24 +169,6 @@ impl Job {
             fail_with(&self.definition, writer, error)
         })
     }
-}
-
-/// Stores a failure that would come again, and gives the error for the caller.
-#[cold]
-fn fail_with(definition: &Definition, mut writer: Writer, error: Error) -> Error {
-    if error.is_transient() {
-        return error.within(format!("application {}", definition.name));
-    }
-    writer.set_time(REPEATED_TIME);
-    // If this cannot be stored, the next job meets the same failure and tries again.
-    let _ = Ledger::open(&mut writer).and_then(|ledger| {
-        let status = Status {
-            failure: Some((definition.restarts, error.to_string())),
-            ..ledger.status(&writer)
-        };
-        writer.try_block(|block| ledger.write_status(block, &status))
-    });
-    error.within(format!("application {} has failed", definition.name))
 }
 
 impl fmt::Debug for Job {

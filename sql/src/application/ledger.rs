@@ -11,22 +11,18 @@
 
 use bytemuck::{Pod, Zeroable};
 use deltabus::{
-    Bus, Dynamic, Field, OpenBlock, Position, ReaderOptions, Row, Rows, Schema, Table,
-    TableOptions, Timestamp, Type, Value, Writer,
+    Dynamic, Field, OpenBlock, Position, Row, Schema, Table, TableOptions, Type, Value, Writer,
 };
 use serde::{Deserialize, Serialize};
 
-use super::definition::{Definition, after_version};
 use crate::Result;
+use crate::definition::{StatusTable, after_version};
 use crate::error::error;
 
 const VERSION: u32 = 1;
 const CHUNK_BYTES: usize = 256 << 10;
 /// The key of a checkpoint's last chunk.
 const SEAL: u64 = u64::MAX;
-const STATUS: &str = "_status";
-/// The time of a bookkeeping block, which is raised to that of the one before.
-pub(super) const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
 
 /// Blocks of one input that were taken one after the other, up to this one.
 #[derive(Row, Clone, Copy, Debug, Pod, Zeroable)]
@@ -46,55 +42,10 @@ pub(super) struct Checkpoint {
     pub(super) states: Vec<Vec<u8>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Status {
-    pub(super) late: u64,
-    /// With the definition's count of restarts then.
-    pub(super) failure: Option<(u64, String)>,
-}
-
-impl Status {
-    fn read(rows: Rows<'_, Dynamic>) -> Self {
-        match rows.iter().next().map(|record| record.values()).as_deref() {
-            Some([_, Value::Int(late), Value::Int(restarts), failure]) => {
-                let failure = if let Value::Text(cause) = failure {
-                    Some((*restarts as u64, cause.clone()))
-                } else {
-                    None
-                };
-                Self { late: *late as u64, failure }
-            }
-            _ => Self::default(),
-        }
-    }
-
-    pub(super) fn load(bus: &Bus, partition: &str) -> Result<Self> {
-        let mut replica = bus.replica_with(
-            partition,
-            &ReaderOptions::default().name("sql").tables([STATUS]).frugal(),
-        )?;
-        replica.catch_up()?;
-        let table = replica
-            .tables()
-            .iter()
-            .find(|table| table.name() == STATUS)
-            .and_then(|table| table.table());
-        Ok(table.map(|table| Self::read(replica.rows(table))).unwrap_or_default())
-    }
-
-    /// The failure that keeps the application from running, if there is one.
-    pub(super) fn failure_of(&self, definition: &Definition) -> Option<&str> {
-        self.failure
-            .as_ref()
-            .filter(|(restarts, _)| *restarts == definition.restarts)
-            .map(|(_, cause)| cause.as_str())
-    }
-}
-
 pub(super) struct Ledger {
     checkpoints: [Table<Dynamic>; 2],
     order: Table<Stretch>,
-    status: Table<Dynamic>,
+    pub(super) status: StatusTable,
     /// The last stretch, and those before it that are not in `_order` as they are now.
     stretches: Vec<Stretch>,
     is_behind: bool,
@@ -106,38 +57,16 @@ impl Ledger {
             Field::new(name, Type::UInt(8))
         });
         let chunks = Schema::new([number("chunk").key(), Field::new("bytes", Type::Binary)])?;
-        let status = Schema::new([
-            number("id").key(),
-            number("late"),
-            number("restarts"),
-            Field::new("failure", Type::Text).nullable(),
-        ])?;
         Ok(Self {
             checkpoints: [
                 writer.dynamic_table("_checkpoint_0", &chunks, &options)?,
                 writer.dynamic_table("_checkpoint_1", &chunks, &options)?,
             ],
             order: writer.table_with("_order", &options)?,
-            status: writer.dynamic_table(STATUS, &status, &options)?,
+            status: StatusTable::open(writer)?,
             stretches: Vec::new(),
             is_behind: false,
         })
-    }
-
-    pub(super) fn status(&self, writer: &Writer) -> Status {
-        Status::read(writer.rows(self.status))
-    }
-
-    pub(super) fn write_status(
-        &self,
-        block: &mut OpenBlock<'_>,
-        Status { late, failure }: &Status,
-    ) -> Result<()> {
-        let (restarts, cause) = failure.clone().unzip();
-        Ok(block.upsert(
-            self.status,
-            &[0.into(), (*late).into(), restarts.unwrap_or(0).into(), cause.into()],
-        )?)
     }
 
     /// Takes note that a block of `input` was taken.

@@ -6,24 +6,16 @@
 
 mod blueprint;
 mod compile;
-mod control;
-mod definition;
+mod create;
 mod inputs;
 mod job;
 mod ledger;
 mod lineage;
-mod report;
+mod outlet;
 mod run;
-mod runner;
-mod sink;
-mod watch;
 
 pub(crate) use self::blueprint::Blueprint;
 pub(crate) use self::compile::Compiled;
-pub(crate) use self::control::{
-    check_is_unread, create, drop_named, drop_writer_of, restart, stop,
-};
-pub(crate) use self::definition::Definition;
+pub(crate) use self::create::create;
 pub use self::job::Job;
-pub(crate) use self::report::report;
-pub use self::runner::{Event, Runner};
+pub(crate) use self::job::SURVEY_INTERVAL;

@@ -6,9 +6,10 @@ use deltabus::{Bus, OpenBlock, Position, Start, Timestamp, Writer};
 
 use super::Compiled;
 use super::inputs::Inputs;
-use super::ledger::{Checkpoint, Ledger, REPEATED_TIME, Status, Stretch};
-use super::sink::Sink;
+use super::ledger::{Checkpoint, Ledger, Stretch};
+use super::outlet::Outlet;
 use crate::Result;
+use crate::definition::{REPEATED_TIME, Status};
 use crate::error::fail;
 use crate::operator::Graph;
 
@@ -23,7 +24,7 @@ pub(super) struct Run {
     bus: Bus,
     graph: Graph,
     inputs: Inputs,
-    sinks: Vec<Sink>,
+    outlets: Vec<Outlet>,
     ledger: Ledger,
     status: Status,
     /// The inputs that have moved since the last block that was published.
@@ -42,12 +43,12 @@ pub(super) struct Run {
 fn write_outputs(
     block: &mut OpenBlock<'_>,
     graph: &Graph,
-    sinks: &mut [Sink],
+    outlets: &mut [Outlet],
     inputs: &Inputs,
     moved: &mut Vec<usize>,
 ) -> Result<()> {
     moved.drain(..).for_each(|input| block.depend_on(inputs.position(input)));
-    sinks.iter_mut().try_for_each(|sink| sink.write(graph, block))
+    outlets.iter_mut().try_for_each(|outlet| outlet.write(graph, block))
 }
 
 impl Run {
@@ -63,11 +64,11 @@ impl Run {
             bus: bus.clone(),
             graph,
             inputs: Inputs::new(bus, writer.position().partition(), scans),
-            sinks: outputs
+            outlets: outputs
                 .iter()
-                .map(|(relation, step)| Sink::new(writer, relation, *step))
+                .map(|(relation, step)| Outlet::new(writer, relation, *step))
                 .collect(),
-            status: ledger.status(writer),
+            status: ledger.status.read(writer),
             ledger,
             moved: Vec::new(),
             work: 0,
@@ -129,7 +130,7 @@ impl Run {
             let time = self.inputs.feed_tables(input, &mut self.graph);
             self.graph.turn(time.as_nanos(), false)?;
             self.moved.push(input);
-            let has_output = self.sinks.iter().any(|sink| sink.has_rows(&self.graph));
+            let has_output = self.outlets.iter().any(|outlet| outlet.has_rows(&self.graph));
             self.checkpoint(writer, has_output.then_some(time))?;
         }
         Ok(())
@@ -168,15 +169,15 @@ impl Run {
         time: Timestamp,
         had_rows: bool,
     ) -> Result<()> {
-        let Self { graph, inputs, sinks, ledger, moved, .. } = self;
+        let Self { graph, inputs, outlets, ledger, moved, .. } = self;
         ledger.advance(input, inputs.position(input));
         if !moved.contains(&input) {
             moved.push(input);
         }
-        if had_rows && sinks.iter().any(|sink| sink.has_rows(graph)) {
+        if had_rows && outlets.iter().any(|outlet| outlet.has_rows(graph)) {
             writer.set_time(time);
             writer.try_block(|block| {
-                write_outputs(block, graph, sinks, inputs, moved)
+                write_outputs(block, graph, outlets, inputs, moved)
                     .and_then(|()| ledger.write_order(block))
             })?;
         }
@@ -186,7 +187,7 @@ impl Run {
     /// If there is a time for them, the last turn's outputs go in the block that seals it.
     #[cold]
     fn checkpoint(&mut self, writer: &mut Writer, output_time: Option<Timestamp>) -> Result<()> {
-        let Self { graph, inputs, sinks, ledger, moved, status, .. } = self;
+        let Self { graph, inputs, outlets, ledger, moved, status, .. } = self;
         let positions: Vec<_> = inputs.positions().collect();
         let checkpoint = Checkpoint {
             positions: positions.iter().map(Position::to_string).collect(),
@@ -198,11 +199,11 @@ impl Run {
             write_outputs(
                 block,
                 graph,
-                if output_time.is_some() { sinks } else { &mut [] },
+                if output_time.is_some() { outlets } else { &mut [] },
                 inputs,
                 moved,
             )?;
-            ledger.write_status(block, status)
+            ledger.status.write(block, status)
         })?;
         (self.work, self.checkpointed_at) = (0, Instant::now());
         self.unkept.push((writer.position().block(), positions));
@@ -227,7 +228,7 @@ impl Run {
             writer.set_time(REPEATED_TIME);
             writer.try_block(|block| {
                 write_outputs(block, graph, &mut [], inputs, moved)?;
-                ledger.write_order(block).and_then(|()| ledger.write_status(block, status))
+                ledger.write_order(block).and_then(|()| ledger.status.write(block, status))
             })?;
         }
         self.let_sources_go(writer)

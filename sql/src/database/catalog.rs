@@ -132,9 +132,9 @@ impl Relation {
     /// Fails unless it is in the partition `sql`.
     pub(crate) fn check_own(&self, verb: &str) -> Result<()> {
         let (kind, name, partitions) = (self.kind, &self.name, self.partitions());
-        match self.property(crate::relation::property::APPLICATION) {
-            Some(application) => fail!(
-                "cannot {verb} {kind} {name}: it belongs to application {application}, in partition {partitions}"
+        match self.writer() {
+            Some((owner, owner_name)) => fail!(
+                "cannot {verb} {kind} {name}: it belongs to {owner} {owner_name}, in partition {partitions}"
             ),
             None if self.shards.iter().any(|shard| shard.partition != OWN_PARTITION) => fail!(
                 "cannot {verb} {kind} {name}: it belongs to the writer of partition {partitions}"

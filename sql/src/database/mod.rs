@@ -14,9 +14,9 @@ use deltabus::{
     WriterOptions,
 };
 
-use crate::Result;
 use crate::error::fail;
 use crate::relation::OWN_PARTITION;
+use crate::{Connectors, Result};
 
 /// Is told what a session waits for and for how long it has. If it breaks, the statement fails.
 pub(crate) type Patience = dyn Fn(&str, Duration) -> ControlFlow<()> + Send + Sync;
@@ -33,6 +33,9 @@ enum Own {
 pub(crate) struct Database {
     pub(crate) bus: Bus,
     pub(crate) patience: Arc<Patience>,
+    pub(crate) connectors: Connectors,
+    /// For the outcome of the statement at hand.
+    pub(crate) warnings: Vec<String>,
     own: Own,
     /// Replicas of single tables in other partitions, by partition and table.
     replicas: HashMap<(String, String), Replica>,
@@ -61,6 +64,8 @@ impl Database {
         Self {
             bus: bus.clone(),
             patience,
+            connectors: Connectors::default(),
+            warnings: Vec::new(),
             own: Own::Detached,
             replicas: HashMap::new(),
             reads: Reads::default(),

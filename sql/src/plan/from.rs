@@ -5,12 +5,12 @@ use sqlparser::ast::{
     self, BinaryOperator, Ident, ObjectName, TableAlias, TableFactor, TableVersion,
 };
 
-use super::{Column, Plan, Planner, Read};
+use super::{Column, Plan, Planner, Read, Scope};
 use crate::error::{error, fail, refuse};
 use crate::operator::{EventTime, Step};
 use crate::relation::{Relation, delta_stream_of, property, refit};
 use crate::scan::{Reading, Scan, Source, SourceRows};
-use crate::syntax::{Kind, pick, split_name};
+use crate::syntax::{Kind, Statement, pick, split_name};
 use crate::value::time::Interval;
 use crate::value::types::{Family, type_name};
 use crate::{Error, Result};
@@ -190,7 +190,21 @@ impl<'a> Planner<'a> {
             self.database.bus.positions_as_of(&scan.relation.name, time)?;
         }
         scan.as_of = as_of;
-        self.scan(scan)
+        let condition = scan
+            .stream
+            .as_ref()
+            .and_then(|stream| stream.property(property::ROWS_WHERE))
+            .map(Statement::new);
+        let plan = self.scan(scan)?;
+        let Some(condition) = condition.map(|text| text.parse_expr()).transpose()? else {
+            return Ok(plan);
+        };
+        let condition = self.aside().condition(
+            &condition,
+            "a table stream's start",
+            &mut Scope::new(&plan.columns),
+        )?;
+        Ok(self.filter(plan, vec![condition]))
     }
 
     fn local(&self, name: &Ident, is_virtual: bool) -> Result<Option<(Relation, Plan)>> {

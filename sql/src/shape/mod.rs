@@ -9,7 +9,7 @@ use deltabus::{Field, Schema, TableOptions, Transaction, Value};
 use sqlparser::ast::{self, ColumnDef, ColumnOption, Ident, ObjectName, TableConstraint};
 
 pub(crate) use self::insert::insert_parts;
-pub(crate) use self::properties::{check_keys, set_properties};
+pub(crate) use self::properties::{check_are_distinct, check_keys, set_properties};
 use crate::error::{error, fail, refuse};
 use crate::expr::Expr;
 use crate::plan::{Item, Plan, Planner, Typed, check_width};
@@ -197,12 +197,22 @@ impl<'a> Planner<'a> {
         if relation.fields.is_empty() {
             fail!("a {} needs columns", create.kind);
         }
-        for constraint in &create.constraints {
-            relation.set_key(&key_columns(&relation, constraint)?, false)?;
-        }
+        self.add_columns(&mut relation, &[], &create.constraints)?;
         set_properties(&mut relation, &create.properties, true)?;
         Schema::new(relation.fields.clone())?;
         Ok(relation)
+    }
+
+    pub(crate) fn add_columns(
+        &mut self,
+        relation: &mut Relation,
+        columns: &'a [ColumnDef],
+        constraints: &[TableConstraint],
+    ) -> Result<()> {
+        columns.iter().try_for_each(|column| self.add_column(relation, column))?;
+        constraints
+            .iter()
+            .try_for_each(|constraint| relation.set_key(&key_columns(relation, constraint)?, false))
     }
 
     pub(crate) fn add_column(

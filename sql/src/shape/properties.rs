@@ -4,8 +4,9 @@ use sqlparser::ast::{Ident, ObjectName};
 
 use crate::Result;
 use crate::error::fail;
+use crate::link::check_has_no_secret;
 use crate::plan::{event_time_column, parse_lateness};
-use crate::relation::property::{COMMENT, KEY_COLUMNS, LATENESS, RETENTION, TIMESTAMP};
+use crate::relation::property::{COMMENT, KEY_COLUMNS, LATENESS, RETENTION, STORE, TIMESTAMP};
 use crate::relation::{Relation, refit};
 use crate::syntax::{Kind, Property};
 
@@ -13,25 +14,26 @@ use crate::syntax::{Kind, Property};
 const FOR_A_STORE: [&str; 6] =
     ["topic", "topic.partitions", "topic.replicas", "key.format", "key.type", "value.format"];
 
+pub(crate) fn check_are_distinct(properties: &[Property]) -> Result<()> {
+    let mut keys = std::collections::HashSet::new();
+    match properties.iter().find(|property| !keys.insert(&property.key)) {
+        Some(Property { key, at, .. }) => fail!(at * at, "the property '{key}' is given twice"),
+        None => Ok(()),
+    }
+}
+
 /// Fails unless each of `properties` is `known`, and given once.
 pub(crate) fn check_keys(properties: &[Property], known: &[&str], kind: Kind) -> Result<()> {
-    for (index, Property { key, at, .. }) in properties.iter().enumerate() {
-        if key == "store" {
-            fail!(
-                at * at,
-                "the property 'store' is not supported; leave it out to keep the {kind} on the bus"
-            );
-        } else if !known.contains(&key.as_str()) {
-            fail!(
-                at * at,
-                "the property '{key}' is not supported here; this {kind} takes '{}'",
-                known.join("', '")
-            );
-        } else if properties[..index].iter().any(|earlier| earlier.key == *key) {
-            fail!(at * at, "the property '{key}' is given twice");
-        }
+    if let Some(Property { key, at, .. }) =
+        properties.iter().find(|property| !known.contains(&property.key.as_str()))
+    {
+        fail!(
+            at * at,
+            "the property '{key}' is not supported here; this {kind} takes '{}'",
+            known.join("', '")
+        );
     }
-    Ok(())
+    check_are_distinct(properties)
 }
 
 /// Those that decide what a running query gives can be set only when the relation `is_new`.
@@ -46,6 +48,7 @@ pub(crate) fn set_properties(
         (kind != Kind::Type, &[RETENTION]),
         (kind != Kind::Type && is_new, &[TIMESTAMP, LATENESS]),
         (matches!(kind, Kind::Changelog | Kind::View) && is_new, &[KEY_COLUMNS]),
+        (kind != Kind::Type && is_new, &[STORE]),
         (matches!(kind, Kind::Stream | Kind::Changelog | Kind::View), &FOR_A_STORE),
     ];
     let known: Vec<_> = groups
@@ -53,9 +56,24 @@ pub(crate) fn set_properties(
         .filter(|(applies, _)| *applies)
         .flat_map(|(_, keys)| keys.iter().copied())
         .collect();
-    check_keys(properties, &known, kind)?;
-    properties
-        .iter()
+    let (mut own, others): (Vec<_>, Vec<_>) =
+        properties.iter().cloned().partition(|property| known.contains(&property.key.as_str()));
+    if own.iter().any(|property| property.key == STORE) {
+        // The store's connector checks the rest.
+        check_has_no_secret(properties).and_then(|()| check_are_distinct(properties))?;
+        if let Some(Property { key, at, .. }) =
+            others.iter().find(|property| property.key.starts_with("sql."))
+        {
+            fail!(at * at, "the property '{key}' is not supported here");
+        }
+        relation
+            .properties
+            .extend(others.into_iter().map(|property| (property.key, property.value)));
+    } else {
+        own.extend(others);
+    }
+    check_keys(&own, &known, kind)?;
+    own.iter()
         .try_for_each(|property| set(relation, property).map_err(|error| error.at(property.at)))
 }
 

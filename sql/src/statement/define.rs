@@ -5,8 +5,8 @@ use sqlparser::ast::{ColumnDef, Ident};
 
 use super::modify::{check_downstream, write_rows};
 use crate::Result;
-use crate::application::{self, check_is_unread};
 use crate::database::Database;
+use crate::definition::{check_is_unread, drop_writer_of};
 use crate::error::fail;
 use crate::plan::Planner;
 use crate::relation::{Relation, delta_stream_of, property};
@@ -37,12 +37,12 @@ pub(super) fn create<'a>(mut planner: Planner<'a>, create: &'a Create) -> Result
     write_rows(planner.database, &relation, &rows)
 }
 
-/// `STREAM` also stands for a table stream, and `TABLE` for a changelog.
+/// `STREAM` also stands for a table stream, and `TABLE` for a changelog or any source's relation.
 pub(super) fn check_kind(relation: &Relation, kind: Kind, verb: &str) -> Result<()> {
     let is_loose = matches!(
         (kind, relation.kind),
         (Kind::Stream, Kind::TableStream) | (Kind::Table, Kind::Changelog)
-    );
+    ) || kind == Kind::Table && relation.property(property::SOURCE).is_some();
     if relation.kind != kind && !is_loose {
         fail!("{} is a {}; use {verb} {}", relation.name, relation.kind, relation.kind.keywords());
     }
@@ -85,15 +85,15 @@ pub(super) fn drop(
             continue;
         }
         let relation = planner.get(name, kind == Kind::Type)?;
-        let dropped = check_kind(&relation, kind, "DROP").and_then(|()| {
-            match relation.property(property::APPLICATION) {
-                Some(_) if names.len() > 1 => {
-                    fail!("{} has an application, and must be dropped by itself", relation.name)
-                }
-                Some(_) => check_is_alone()
-                    .and_then(|()| application::drop_writer_of(planner.database, &relation)),
-                None => remove(planner.database, &relation),
+        let dropped = check_kind(&relation, kind, "DROP").and_then(|()| match relation.writer() {
+            Some(_) if names.len() > 1 => {
+                fail!(
+                    "{} has an application or a source, and must be dropped by itself",
+                    relation.name
+                )
             }
+            Some(_) => check_is_alone().and_then(|()| drop_writer_of(planner.database, &relation)),
+            None => remove(planner.database, &relation),
         });
         dropped.map_err(|error| error.at(name.span.start))?;
     }
@@ -101,7 +101,7 @@ pub(super) fn drop(
 }
 
 fn altered(planner: &mut Planner<'_>, kind: Kind, name: &Ident) -> Result<Relation> {
-    if matches!(kind, Kind::TableStream | Kind::Application) {
+    if matches!(kind, Kind::TableStream | Kind::Connection) || kind.running().is_some() {
         fail!("ALTER {} is not supported; create it again", kind.keywords());
     }
     let relation = planner.target(name, kind == Kind::Type, "alter")?;

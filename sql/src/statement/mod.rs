@@ -4,13 +4,15 @@ mod define;
 mod merge;
 mod modify;
 mod show;
+mod show_running;
 mod table_stream;
 
 use crate::application::{self, Blueprint};
 use crate::error::fail;
 use crate::plan::Planner;
+use crate::relation::property::STORE;
 use crate::syntax::{Command, Kind, Parsed};
-use crate::{Outcome, Result};
+use crate::{Outcome, Result, definition, link};
 
 /// Runs any statement but those that begin and end a transaction. The caller commits.
 pub(crate) fn run<'a>(
@@ -48,7 +50,7 @@ pub(crate) fn run<'a>(
     );
     let check_is_alone = || match is_in_transaction {
         true => fail!(
-            "an application cannot be created, stopped, restarted or dropped inside a transaction"
+            "an application, a source or a sink cannot be created, stopped, restarted or dropped inside a transaction"
         ),
         false => Ok(()),
     };
@@ -62,6 +64,17 @@ pub(crate) fn run<'a>(
         Command::Delete(delete) => return modify::delete(planner, delete).map(Outcome::changing),
         Command::Merge(merge) => return merge::merge(planner, merge).map(Outcome::changing),
         Command::Truncate(truncate) => modify::truncate(planner, truncate)?,
+        Command::Create(create)
+            if !create.is_virtual && create.properties.iter().any(|given| given.key == STORE) =>
+        {
+            check_is_alone().and_then(|()| link::create_from_store(planner, create))?;
+        }
+        Command::CreateLink(create) if create.kind == Kind::Connection => {
+            link::create_connection(planner.database, create)?;
+        }
+        Command::CreateLink(create) => {
+            check_is_alone().and_then(|()| link::create(planner, create))?;
+        }
         Command::Create(create) => define::create(planner, create)?,
         Command::CreateTableStream(create) => table_stream::create(planner, create)?,
         Command::AddColumns { kind, name, columns } => {
@@ -70,18 +83,21 @@ pub(crate) fn run<'a>(
         Command::SetProperties { kind, name, properties } => {
             define::set(planner, *kind, name, properties)?;
         }
-        Command::Drop { kind: Kind::Application, names, if_exists } => {
+        Command::Drop { kind: Kind::Connection, names, if_exists } => {
+            link::drop_connections(planner.database, names, *if_exists)?;
+        }
+        Command::Drop { kind, names, if_exists } if let Some(kind) = kind.running() => {
             check_is_alone()?;
-            application::drop_named(planner.database, names, *if_exists)?;
+            definition::drop_named(planner.database, kind, names, *if_exists)?;
         }
         Command::Drop { kind, names, if_exists } => {
             define::drop(planner, *kind, names, *if_exists, check_is_alone)?;
         }
-        Command::Stop(name) => {
-            check_is_alone().and_then(|()| application::stop(planner.database, name))?;
+        Command::Stop(kind, name) => {
+            check_is_alone().and_then(|()| definition::stop(planner.database, *kind, name))?;
         }
-        Command::Restart(name) => {
-            check_is_alone().and_then(|()| application::restart(planner.database, name))?;
+        Command::Restart(kind, name) => {
+            check_is_alone().and_then(|()| definition::restart(planner.database, *kind, name))?;
         }
         other => unreachable!("{other:?} is handled earlier"),
     }

@@ -4,8 +4,10 @@ use deltabus::{Field, Type, Value};
 use sqlparser::ast::Ident;
 
 use super::define::check_kind;
-use crate::application::{self, Blueprint, Compiled, Definition};
+use super::show_running;
+use crate::application::{Blueprint, Compiled};
 use crate::database::Database;
+use crate::definition::Definition;
 use crate::operator::Graph;
 use crate::plan::Planner;
 use crate::relation::{Relation, delta_stream_of, property};
@@ -14,17 +16,16 @@ use crate::syntax::{Command, Kind, Parsed};
 use crate::value::types::field_type_name;
 use crate::{Error, Outcome, Result};
 
-const TEXT: Type = Type::Text;
-const COUNT: Type = Type::Int(8);
+pub(super) const TEXT: Type = Type::Text;
+pub(super) const COUNT: Type = Type::Int(8);
 
-fn joined(items: impl IntoIterator<Item = impl ToString>) -> Value {
+pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> Value {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ").into()
 }
 
 pub(super) fn list(database: &mut Database, kind: Kind) -> Result<Outcome> {
-    if kind == Kind::Application {
-        let definitions = Definition::all(database)?;
-        return applications(database, &definitions);
+    if kind == Kind::Connection || kind.running().is_some() {
+        return show_running::list(database, kind, None);
     }
     let mut relations = database.relations()?;
     relations.retain(|relation| match (kind, relation.kind) {
@@ -94,41 +95,20 @@ fn table_streams(database: &mut Database, streams: &[Relation]) -> Result<Outcom
     Ok(Outcome::new(columns, streams.iter().map(row).collect::<Result<_>>()?))
 }
 
-fn applications(database: &Database, definitions: &[Definition]) -> Result<Outcome> {
-    let row = |definition: &Definition| {
-        let report = application::report(&database.bus, definition)?;
-        Ok(vec![
-            definition.name.as_str().into(),
-            report.state.into(),
-            definition.partition.as_str().into(),
-            joined(&definition.outputs),
-            report.late.into(),
-            report.failure.into(),
-        ])
-    };
-    let columns = [
-        ("name", TEXT),
-        ("state", TEXT),
-        ("partition", TEXT),
-        ("outputs", TEXT),
-        ("late", COUNT),
-        ("error", TEXT),
-    ];
-    Ok(Outcome::new(columns, definitions.iter().map(row).collect::<Result<_>>()?))
-}
-
 pub(super) fn describe(
     mut planner: Planner<'_>,
     kind: Option<Kind>,
     name: &Ident,
 ) -> Result<Outcome> {
-    if kind == Some(Kind::Application) {
-        let definition = Definition::named(planner.database, name)?;
-        return applications(planner.database, &[definition]);
+    if let Some(
+        kind @ (Kind::Application | Kind::Source | Kind::Volume | Kind::Sink | Kind::Connection),
+    ) = kind
+    {
+        return show_running::list(planner.database, kind, Some(name));
     }
     let table = delta_stream_of(name);
     let relation = planner.get(table.as_ref().unwrap_or(name), kind == Some(Kind::Type))?;
-    kind.filter(|&kind| kind != Kind::Table && table.is_none())
+    kind.filter(|&kind| !matches!(kind, Kind::Table | Kind::ExternalTable) && table.is_none())
         .map_or(Ok(()), |kind| check_kind(&relation, kind, "DESC"))?;
     if relation.kind == Kind::TableStream {
         return table_streams(planner.database, &[relation]);
@@ -178,7 +158,7 @@ pub(super) fn explain<'a>(mut planner: Planner<'a>, parsed: &'a Parsed) -> Resul
 }
 
 pub(super) fn explain_application(mut planner: Planner<'_>, name: &Ident) -> Result<Outcome> {
-    let definition = Definition::named(planner.database, name)?;
+    let definition = Definition::named(planner.database, Kind::Application, name)?;
     Ok(of_application(&definition.compile(&mut planner)?))
 }
 

@@ -3,6 +3,7 @@
 
 mod dialect;
 mod limits;
+mod links;
 mod parse;
 mod script;
 mod tokens;
@@ -36,6 +37,7 @@ pub(crate) enum Command {
     Rollback,
     Create(Box<Create>),
     CreateTableStream(Box<CreateTableStream>),
+    CreateLink(Box<CreateLink>),
     AddColumns { kind: Kind, name: Ident, columns: Vec<(ColumnDef, IfTaken)> },
     SetProperties { kind: Kind, name: Ident, properties: Vec<Property> },
     Drop { kind: Kind, names: Vec<Ident>, if_exists: bool },
@@ -44,8 +46,8 @@ pub(crate) enum Command {
     Explain(Box<Parsed>),
     ExplainApplication(Ident),
     Application(Application),
-    Stop(Ident),
-    Restart(Ident),
+    Stop(Kind, Ident),
+    Restart(Kind, Ident),
 }
 
 /// What can be created.
@@ -58,6 +60,11 @@ pub(crate) enum Kind {
     TableStream,
     Type,
     Application,
+    Source,
+    ExternalTable,
+    Volume,
+    Sink,
+    Connection,
 }
 
 impl Kind {
@@ -71,6 +78,20 @@ impl Kind {
             Self::TableStream => "TABLE STREAM",
             Self::Type => "TYPE",
             Self::Application => "APPLICATION",
+            Self::Source => "SOURCE",
+            Self::ExternalTable => "EXTERNAL TABLE",
+            Self::Volume => "VOLUME",
+            Self::Sink => "SINK",
+            Self::Connection => "CONNECTION",
+        }
+    }
+
+    /// The kind of its definition, if it is something that runs.
+    pub(crate) fn running(self) -> Option<Self> {
+        match self {
+            Self::Source | Self::ExternalTable | Self::Volume => Some(Self::Source),
+            Self::Application | Self::Sink => Some(self),
+            _ => None,
         }
     }
 }
@@ -108,7 +129,23 @@ pub(crate) struct CreateTableStream {
     pub(crate) name: Ident,
     pub(crate) if_taken: IfTaken,
     pub(crate) table: Ident,
+    pub(crate) is_on_volume: bool,
     pub(crate) as_of: Option<Expr>,
+    pub(crate) properties: Vec<Property>,
+}
+
+/// A source of any kind, a sink or a connection.
+#[derive(Debug)]
+pub(crate) struct CreateLink {
+    pub(crate) kind: Kind,
+    pub(crate) name: Ident,
+    pub(crate) if_taken: IfTaken,
+    /// What a sink sends.
+    pub(crate) table: Option<Ident>,
+    /// Columns without types: each one's name outside, and on the bus.
+    pub(crate) selection: Vec<(String, String)>,
+    pub(crate) columns: Vec<ColumnDef>,
+    pub(crate) constraints: Vec<TableConstraint>,
     pub(crate) properties: Vec<Property>,
 }
 

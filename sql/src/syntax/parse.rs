@@ -15,7 +15,7 @@ use crate::error::fail;
 use crate::{Error, Result};
 
 /// Longer spellings come before those that they start with.
-const KINDS: [(&str, Kind); 8] = [
+const KINDS: [(&str, Kind); 15] = [
     ("TABLE STREAM", Kind::TableStream),
     ("TABLE", Kind::Table),
     ("STREAM", Kind::Stream),
@@ -24,6 +24,13 @@ const KINDS: [(&str, Kind); 8] = [
     ("DYNAMIC TABLE", Kind::View),
     ("TYPE", Kind::Type),
     ("APPLICATION", Kind::Application),
+    ("SOURCE", Kind::Source),
+    ("EXTERNAL TABLE", Kind::ExternalTable),
+    ("EXTERNAL VOLUME", Kind::Volume),
+    ("VOLUME", Kind::Volume),
+    ("SINK", Kind::Sink),
+    ("STORAGE CONNECTION", Kind::Connection),
+    ("CONNECTION", Kind::Connection),
 ];
 
 impl Statement {
@@ -48,20 +55,20 @@ impl Statement {
     }
 }
 
-struct Grammar {
-    parser: Parser<'static>,
+pub(super) struct Grammar {
+    pub(super) parser: Parser<'static>,
     end: Location,
 }
 
 impl Grammar {
     /// Where the next token is.
-    fn place(&self) -> Location {
+    pub(super) fn place(&self) -> Location {
         Some(self.parser.peek_token_ref())
             .filter(|next| next.token != Token::EOF)
             .map_or(self.end, |next| next.span.start)
     }
 
-    fn peek(&self, words: &str) -> bool {
+    pub(super) fn peek(&self, words: &str) -> bool {
         words
             .split(' ')
             .enumerate()
@@ -69,7 +76,7 @@ impl Grammar {
     }
 
     /// Takes `words` if they are next.
-    fn take(&mut self, words: &str) -> bool {
+    pub(super) fn take(&mut self, words: &str) -> bool {
         let is_next = self.peek(words);
         words.split(' ').filter(|_| is_next).for_each(|_| self.parser.advance_token());
         is_next
@@ -101,11 +108,14 @@ impl Grammar {
         }
     }
 
-    fn name(&mut self) -> Result<Ident> {
+    pub(super) fn name(&mut self) -> Result<Ident> {
         plain_name(&self.parser.parse_object_name(false)?).cloned()
     }
 
-    fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn list<T>(
+        &mut self,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = vec![item(self)?];
         while self.parser.consume_token(&Token::Comma) {
             items.push(item(self)?);
@@ -133,6 +143,11 @@ impl Grammar {
         }
     }
 
+    fn running(&mut self, verb: &str) -> Result<Kind> {
+        let kind = self.kind_after(verb)?;
+        kind.running().ok_or_else(|| Error::unsupported(format!("{verb} {}", kind.keywords())))
+    }
+
     fn statement(&mut self, is_outermost: bool) -> Result<Parsed> {
         let at = self.place();
         let command = if is_outermost && self.take("EXPLAIN") {
@@ -145,10 +160,10 @@ impl Grammar {
             }
         } else if is_outermost && self.take("BEGIN APPLICATION") {
             Command::Application(self.application()?)
-        } else if self.take("STOP APPLICATION") {
-            Command::Stop(self.name()?)
-        } else if self.take("RESTART APPLICATION") || self.take("START APPLICATION") {
-            Command::Restart(self.name()?)
+        } else if self.take("STOP") {
+            Command::Stop(self.running("STOP")?, self.name()?)
+        } else if !self.peek("START TRANSACTION") && (self.take("RESTART") || self.take("START")) {
+            Command::Restart(self.running("RESTART")?, self.name()?)
         } else if let Some(command) = self.transaction() {
             command
         } else if self.take("CREATE") {
@@ -241,11 +256,17 @@ impl Grammar {
             Kind::Application => {
                 fail!(at at, "an application is written BEGIN APPLICATION name ... END APPLICATION")
             }
+            Kind::Stream if !is_virtual && !has_virtual_name && self.peek("ON") => {
+                return self.table_stream(name, if_taken);
+            }
             Kind::Stream | Kind::Changelog if is_virtual == has_virtual_name => {}
             _ if is_virtual || has_virtual_name => {
                 fail!(at at, "a virtual relation is written CREATE VIRTUAL STREAM or CHANGELOG virtual.public.{}", name.value);
             }
             Kind::TableStream => return self.table_stream(name, if_taken),
+            _ if kind == Kind::Connection || kind.running().is_some() => {
+                return self.link(kind, name, if_taken);
+            }
             _ => {}
         }
         let of_type = self.take("OF").then(|| self.name()).transpose()?;
@@ -296,12 +317,22 @@ impl Grammar {
     }
 
     fn table_stream(&mut self, name: Ident, if_taken: IfTaken) -> Result<Command> {
-        self.expect("ON TABLE")?;
+        let is_on_volume = self.take("ON VOLUME");
+        if !is_on_volume {
+            self.expect("ON TABLE")?;
+        }
         let table = self.name()?;
         let as_of = self.take("TIMESTAMP AS OF").then(|| self.parser.parse_expr()).transpose()?;
         Ok(Command::CreateTableStream(
-            CreateTableStream { name, if_taken, table, as_of, properties: self.properties()? }
-                .into(),
+            CreateTableStream {
+                name,
+                if_taken,
+                table,
+                is_on_volume,
+                as_of,
+                properties: self.properties()?,
+            }
+            .into(),
         ))
     }
 
@@ -340,7 +371,7 @@ impl Grammar {
     }
 
     /// Any of `COMMENT [=] 'text'` and `[WITH] [PROPERTIES] (key = value, ...)`.
-    fn properties(&mut self) -> Result<Vec<Property>> {
+    pub(super) fn properties(&mut self) -> Result<Vec<Property>> {
         let mut all = Vec::new();
         loop {
             let at = self.place();
@@ -362,7 +393,7 @@ impl Grammar {
         }
     }
 
-    fn property_list(&mut self) -> Result<Vec<Property>> {
+    pub(super) fn property_list(&mut self) -> Result<Vec<Property>> {
         self.parser.expect_token(&Token::LParen)?;
         let properties = self.list(|grammar| {
             let (at, mut key) = (grammar.place(), grammar.atom()?);
@@ -376,8 +407,11 @@ impl Grammar {
         Ok(properties)
     }
 
-    fn atom(&mut self) -> Result<String> {
+    pub(super) fn atom(&mut self) -> Result<String> {
+        let is_negative = matches!(self.parser.peek_nth_token_ref(1).token, Token::Number(..))
+            && self.parser.consume_token(&Token::Minus);
         let text = match &self.parser.peek_token_ref().token {
+            Token::Number(text, _) if is_negative => format!("-{text}"),
             Token::SingleQuotedString(text) | Token::Number(text, _) => text.clone(),
             Token::Word(word) => word.value.clone(),
             _ => return self.expected("a string, a number or a word"),

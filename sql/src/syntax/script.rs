@@ -34,6 +34,11 @@ impl Statement {
             Query(_) | Show(_) | Describe(..) | Explain(_) | ExplainApplication(_)
         ))
     }
+
+    /// Whether it may have a literal password, and so should be kept out of histories and logs.
+    pub fn may_have_secret(&self) -> bool {
+        crate::link::mentions_secret(&self.text)
+    }
 }
 
 /// Takes text in pieces of any size, and yields each statement once its `;` has come. An application

@@ -71,7 +71,7 @@ pub(crate) fn parts<'a>(
     values.map(take).collect()
 }
 
-fn bytes_of(value: &Value) -> usize {
+pub(crate) fn bytes_of(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
             Value::Text(text) => text.len(),

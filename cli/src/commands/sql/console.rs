@@ -31,7 +31,9 @@ pub(super) struct Console<'a> {
 
 fn session_on(bus: Bus) -> Session {
     let told = Mutex::new(String::new());
-    Session::new(&progress::watch(bus)).with_patience(move |what, waited| {
+    let session =
+        Session::new(&progress::watch(bus)).with_connectors(deltabus_connect::connectors());
+    session.with_patience(move |what, waited| {
         let mut told = told.lock().unwrap_or_else(PoisonError::into_inner);
         if waited >= QUIET_WAIT && *told != what {
             output::note(format!("waiting for {what}"));
@@ -103,6 +105,7 @@ impl<'a> Console<'a> {
     }
 
     pub(super) fn print(&mut self, outcome: Outcome) -> Result {
+        outcome.warnings().iter().for_each(|warning| output::note(format!("warning: {warning}")));
         if outcome.columns().is_empty() {
             return Ok(());
         } else if outcome.rows().len() > FEW_ROWS {

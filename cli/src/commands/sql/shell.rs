@@ -101,8 +101,10 @@ fn edit(
                 Err(error) => return Err(error),
             }
         }
-        editor.add_history_entry(input.trim())?;
-        history.iter().for_each(|file| _ = editor.append_history(file));
+        if !script_of(&input).any(|statement| statement.may_have_secret()) {
+            editor.add_history_entry(input.trim())?;
+            history.iter().for_each(|file| _ = editor.append_history(file));
+        }
         let _ = inputs.send(Ok(input));
     }
     Ok(())

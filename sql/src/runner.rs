@@ -3,41 +3,45 @@ use std::time::{Duration, Instant};
 
 use deltabus::Bus;
 
-use super::Job;
-use super::definition::{Definition, Wanted};
-use super::job::SURVEY_INTERVAL;
-use super::report::report;
-use super::watch::Watch;
-use crate::{Error, Operators, Result};
+use crate::application::SURVEY_INTERVAL;
+use crate::definition::{Definition, Wanted, Watch, report};
+use crate::link::Worker;
+use crate::syntax::Kind;
+use crate::{Connectors, Error, Job, Operators, Result};
 
-/// How long an application that could not be had is left alone, the first time and at most.
+/// How long what could not be had is left alone, the first time and at most.
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
-/// What happens to an application that a [`Runner`] looks after.
+/// What happens to an application, a source or a sink that a [`Runner`] looks after. A text is its kind
+/// and its name.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// Its job has started.
+    /// It has started.
     Started(&'a str),
     /// It was stopped, restarted or dropped.
     Stopped(&'a str),
     /// It has just failed, and stays so until it is restarted.
     Failed(&'a Error),
-    /// It is left alone: it had failed before, or needs an operator that this runner lacks.
+    /// It is left alone: it had failed before, or needs an operator or a connector that this runner lacks.
     Skipped(&'a Error),
-    /// It cannot run for now, as when another job has it. It is tried again and again.
+    /// It cannot run for now, as when another runner has it or its server is down. It is tried again and again.
     Delayed(&'a Error),
 }
 
-/// Runs every application of a bus on the thread that polls it, and follows their creation, stopping and
-/// restarting. One that fails leaves the others alone.
+/// Runs every application of a bus on the thread that polls it, and each source and sink on a thread of its
+/// own. It follows their creation, stopping and restarting. One that fails leaves the others alone.
 #[derive(Debug)]
 pub struct Runner {
     bus: Bus,
     operators: Operators,
     definitions: Watch,
     jobs: Vec<Job>,
+    connectors: Connectors,
+    workers: Vec<Worker>,
+    /// How often the links have been found caught up.
+    rounds: u64,
     /// Those that are not to be tried again as they are defined now.
     given_up: Vec<Definition>,
     /// By partition.
@@ -53,7 +57,7 @@ struct Delay {
 }
 
 impl Runner {
-    /// It starts no job until it is polled.
+    /// It starts nothing until it is polled.
     pub fn new(bus: &Bus, operators: Operators) -> Result<Self> {
         let (bus, definitions) = (bus.clone(), Watch::attach(bus)?);
         Ok(Self {
@@ -61,10 +65,18 @@ impl Runner {
             operators,
             definitions,
             jobs: Vec::new(),
+            connectors: Connectors::default(),
+            workers: Vec::new(),
+            rounds: 0,
             given_up: Vec::new(),
             delayed: HashMap::new(),
             surveyed_at: None,
         })
+    }
+
+    /// Lets it run the sources and sinks that these connectors serve.
+    pub fn with_connectors(self, connectors: Connectors) -> Self {
+        Self { connectors, ..self }
     }
 
     /// Polls each job, and tells how many input blocks there were in all.
@@ -77,24 +89,46 @@ impl Runner {
         Ok(count)
     }
 
-    /// Whether every job has taken every block that is published. This makes system calls.
+    /// Whether every source has what the outside had when it started, every job has taken every block that
+    /// is published, and every sink has sent them. What is [delayed](Self::longest_delay) does not count.
+    /// This makes system calls.
     pub fn is_caught_up(&mut self, mut tell: impl FnMut(Event<'_>)) -> Result<bool> {
         // A job that starts, or finds a new shard, may publish what an earlier one reads.
         self.each_job(&mut tell, |job| job.is_caught_up().map(drop));
         self.survey(&mut tell)?;
-        let mut is_caught_up = true;
+        let mut is_caught_up = self.have_caught_up(Kind::Source);
         self.each_job(&mut tell, |job| job.is_caught_up().map(|own| is_caught_up &= own));
+        is_caught_up = is_caught_up && self.have_caught_up(Kind::Sink);
+        self.rounds += u64::from(is_caught_up);
         Ok(is_caught_up)
     }
 
-    /// For how long the application that has been delayed the longest has been, if any is.
-    pub fn longest_delay(&self) -> Option<Duration> {
-        self.delayed.values().map(|delay| delay.since.elapsed()).max()
+    fn have_caught_up(&self, kind: Kind) -> bool {
+        let workers = self.workers.iter().filter(|worker| worker.definition().kind() == kind);
+        // Each is asked, so that they answer at the same time.
+        workers
+            .filter(|worker| !worker.has_caught_up(self.rounds + 1) && worker.delay().is_none())
+            .count()
+            == 0
     }
 
-    /// Closes every job, and gives the first error.
-    pub fn close(self) -> Result<()> {
-        self.jobs.into_iter().map(Job::close).fold(Ok(()), Result::and)
+    /// For how long what has been delayed the longest has been, if anything is.
+    pub fn longest_delay(&self) -> Option<Duration> {
+        self.delayed
+            .values()
+            .map(|delay| delay.since.elapsed())
+            .chain(self.workers.iter().filter_map(Worker::delay))
+            .max()
+    }
+
+    /// Closes every job and link, and gives the first error.
+    pub fn close(mut self) -> Result<()> {
+        self.workers.iter().for_each(Worker::ask_to_stop);
+        self.jobs
+            .into_iter()
+            .map(Job::close)
+            .chain(self.workers.iter_mut().map(Worker::join))
+            .fold(Ok(()), Result::and)
     }
 
     fn each_job(
@@ -106,7 +140,7 @@ impl Runner {
         while let Some(job) = self.jobs.get_mut(index) {
             match work(job) {
                 Ok(()) if !job.is_stopped() => index += 1,
-                Ok(()) => tell(Event::Stopped(&self.jobs.remove(index).definition().name)),
+                Ok(()) => tell(Event::Stopped(&self.jobs.remove(index).definition().to_string())),
                 Err(error) => {
                     let job = self.jobs.remove(index);
                     self.set_aside(job.definition().clone(), &error, false, tell);
@@ -122,27 +156,65 @@ impl Runner {
         self.delayed.retain(|partition, _| {
             wanted.iter().any(|definition| definition.partition == *partition)
         });
+        self.tend_workers(&wanted, tell);
+        // A source declares what a crash has left undeclared, and an application may read that.
+        wanted.sort_by_key(|definition| definition.kind() != Kind::Source);
         for definition in wanted {
-            let has_job = self.jobs.iter().any(|job| job.definition().name == definition.name);
+            let mut running = self
+                .jobs
+                .iter()
+                .map(Job::definition)
+                .chain(self.workers.iter().map(Worker::definition));
+            let is_running = running.any(|other| other.partition == definition.partition);
             let is_resting = self
                 .delayed
                 .get(&definition.partition)
                 .is_some_and(|delay| Instant::now() < delay.next_try);
-            if has_job || is_resting || self.given_up.contains(&definition) {
+            if is_running || is_resting || self.given_up.contains(&definition) {
                 continue;
             }
             let had_failed = self.has_failed(&definition);
-            match Job::open(&self.bus, &definition.name, &self.operators) {
-                Ok(job) => {
-                    tell(Event::Started(&definition.name));
+            match self.start(&definition) {
+                Ok(()) => {
+                    tell(Event::Started(&definition.to_string()));
                     self.delayed.remove(&definition.partition);
-                    self.jobs.push(job);
                 }
                 Err(error) => self.set_aside(definition, &error, had_failed, tell),
             }
         }
         self.surveyed_at = Some(Instant::now());
         Ok(())
+    }
+
+    fn start(&mut self, definition: &Definition) -> Result<()> {
+        match definition.link() {
+            Some(link) => self.workers.push(Worker::start(
+                &self.bus,
+                &mut self.definitions,
+                definition,
+                link,
+                &self.connectors,
+            )?),
+            None => self.jobs.push(Job::open(&self.bus, &definition.name, &self.operators)?),
+        }
+        Ok(())
+    }
+
+    fn tend_workers(&mut self, wanted: &[Definition], tell: &mut impl FnMut(Event<'_>)) {
+        for worker in &mut self.workers {
+            worker.news().iter().for_each(|error| tell(Event::Delayed(error)));
+            if !wanted.contains(worker.definition()) {
+                worker.ask_to_stop();
+            }
+        }
+        for mut worker in
+            self.workers.extract_if(.., |worker| worker.has_ended()).collect::<Vec<_>>()
+        {
+            match worker.join() {
+                Ok(()) => tell(Event::Stopped(&worker.definition().to_string())),
+                Err(error) => self.set_aside(worker.definition().clone(), &error, false, tell),
+            }
+        }
     }
 
     fn has_failed(&self, definition: &Definition) -> bool {

@@ -1,14 +1,15 @@
 //! Writes what a turn gives to one of an application's relations.
 
-use deltabus::{Dynamic, EventStream, OpenBlock, RowId, Table, Value, Writer};
+use deltabus::{Dynamic, EventStream, OpenBlock, Table, Value, Writer};
 
 use crate::Result;
-use crate::error::{error, fail};
+use crate::error::fail;
 use crate::operator::{Batch, Graph, Sign, Step};
 use crate::relation::Relation;
-use crate::value::{Map, TupleRef, compare, same_values};
+use crate::row_ids::RowIds;
+use crate::value::{TupleRef, compare, same_values};
 
-pub(super) struct Sink {
+pub(super) struct Outlet {
     name: String,
     step: Step,
     target: Target,
@@ -18,14 +19,13 @@ pub(super) struct Sink {
 enum Target {
     Events(EventStream<Dynamic>),
     Keyed(Table<Dynamic>, Vec<usize>),
-    /// With the ids of each row, in ascending order.
-    Keyless(Table<Dynamic>, Map<Vec<u64>>),
+    Keyless(Table<Dynamic>, RowIds),
 }
 
 /// A row before and after. At least one is there.
 type Change<'a> = (Option<&'a [Value]>, Option<&'a [Value]>);
 
-impl Sink {
+impl Outlet {
     /// The writer has declared `relation`.
     pub(super) fn new(writer: &Writer, relation: &Relation, step: Step) -> Self {
         let info = writer
@@ -36,14 +36,7 @@ impl Sink {
         let target = match info.table() {
             None => Target::Events(info.event_stream().expect("it is no table")),
             Some(table) if relation.has_row_ids() => {
-                let mut ids = Map::<Vec<_>>::default();
-                for record in writer.rows(table).iter() {
-                    ids.entry(record.values()[..].into())
-                        .or_default()
-                        .extend(record.id().map(RowId::get));
-                }
-                ids.values_mut().for_each(|ids| ids.sort_unstable());
-                Target::Keyless(table, ids)
+                Target::Keyless(table, RowIds::of(writer.rows(table)))
             }
             Some(table) => Target::Keyed(table, relation.key()),
         };
@@ -142,32 +135,15 @@ impl Target {
                 )?;
             }
             (Self::Keyless(table, ids), (old, new)) => {
-                let id = match (old.map(|old| take_id(ids, old)).transpose()?, new) {
-                    (Some(id), Some(new)) => {
-                        block.replace(*table, &[id.into()], new).map(|()| id)?
-                    }
-                    (Some(id), None) => block.delete_strict(*table, &[id.into()]).map(|_| id)?,
-                    (None, new) => new
-                        .map_or(Ok(()), |new| block.insert(*table, new))
-                        .map(|()| block.inserted_id(*table).get())?,
-                };
-                if let Some(new) = new {
-                    let ids = ids.entry(new.into()).or_default();
-                    ids.insert(ids.partition_point(|&other| other < id), id);
+                if !ids.change(block, *table, old, new)? {
+                    fail!(
+                        "it lacks the row {} that its query takes back",
+                        Value::Struct(old.unwrap_or_default().into())
+                    );
                 }
             }
             _ => fail!("a stream takes only events"),
         }
         Ok(())
     }
-}
-
-fn take_id(ids: &mut Map<Vec<u64>>, row: &[Value]) -> Result<u64> {
-    let id = ids.get_mut(&TupleRef(row)).and_then(Vec::pop);
-    if ids.get(&TupleRef(row)).is_some_and(Vec::is_empty) {
-        ids.swap_remove(&TupleRef(row));
-    }
-    id.ok_or_else(|| {
-        error!("it lacks the row {} that its query takes back", Value::Struct(row.into()))
-    })
 }

@@ -1,0 +1,13 @@
+//! Real servers on loopback, for tests and benchmarks. `scripts/install-servers` installs them.
+//!
+//! Each has a scratch folder and a free port of its own, and is killed when it is dropped. Whatever goes
+//! wrong is a panic.
+#![forbid(unsafe_code)]
+
+mod certificates;
+mod postgres;
+mod process;
+
+pub use certificates::Certificates;
+pub use postgres::Postgres;
+pub use process::{free_port, wait_until};

@@ -1,0 +1,123 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rustix::process::Signal;
+use tempfile::TempDir;
+
+use crate::process::{Process, give_away, run, unprivileged};
+use crate::{Certificates, free_port};
+
+/// A PostgreSQL server with logical replication and TLS. Its database is `postgres`. The superuser `admin`
+/// needs no password, and any other role does.
+#[derive(Debug)]
+pub struct Postgres {
+    // It is dropped before its folder.
+    process: Option<Process>,
+    folder: TempDir,
+    settings: Vec<String>,
+    /// Its port on 127.0.0.1.
+    pub port: u16,
+    /// What it proves itself with.
+    pub certificates: Certificates,
+}
+
+/// Debian keeps the programs off the path.
+fn program(name: &str) -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    versions
+        .map(|version| version.path().join("bin").join(name))
+        .filter(|path| path.exists())
+        .max()
+        .unwrap_or(name.into())
+}
+
+impl Postgres {
+    /// Starts one, with further `settings` such as `wal_level=replica`.
+    pub fn start(settings: &[&str]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (certificates, data) = (Certificates::new(folder.path()), folder.path().join("data"));
+        [folder.path(), &certificates.key].into_iter().for_each(give_away);
+        run(unprivileged(&mut Command::new(program("initdb")))
+            .args(["--no-sync", "--no-locale", "-E", "UTF8", "-U", "admin"])
+            .arg(&data));
+        fs::write(
+            data.join("pg_hba.conf"),
+            "host all admin 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+        )
+        .unwrap();
+        let (port, file) =
+            (free_port(), |setting: &str, path: &Path| format!("{setting}={}", path.display()));
+        let mut all = vec![
+            format!("port={port}"),
+            file("ssl_cert_file", &certificates.certificate),
+            file("ssl_key_file", &certificates.key),
+        ];
+        let usual = [
+            "listen_addresses=127.0.0.1",
+            "unix_socket_directories=",
+            "wal_level=logical",
+            "ssl=on",
+            "fsync=off",
+            "max_replication_slots=20",
+            "max_wal_senders=20",
+        ];
+        all.extend(usual.iter().chain(settings).map(ToString::to_string));
+        let mut server = Self { process: None, folder, settings: all, port, certificates };
+        server.resume();
+        server
+    }
+
+    /// Starts it again, after it has been stopped.
+    pub fn resume(&mut self) {
+        let mut command = Command::new(program("postgres"));
+        unprivileged(&mut command).arg("-D").arg(self.folder.path().join("data"));
+        command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
+        let is_ready =
+            || self.client("pg_isready").output().is_ok_and(|output| output.status.success());
+        self.process = Some(Process::start(
+            &mut command,
+            &self.folder.path().join("log"),
+            Signal::QUIT,
+            is_ready,
+        ));
+    }
+
+    /// Shuts it down in order.
+    pub fn stop(&mut self) {
+        self.process.take().unwrap().end(Signal::INT);
+    }
+
+    /// Ends it as a crash does, so that it must recover.
+    pub fn crash(&mut self) {
+        self.process = None;
+    }
+
+    /// One of its client programs, such as `pgbench`, set to connect as `admin`.
+    pub fn client(&self, name: &str) -> Command {
+        let mut command = Command::new(program(name));
+        command.envs([
+            ("PGHOST", "127.0.0.1"),
+            ("PGUSER", "admin"),
+            ("PGDATABASE", "postgres"),
+            ("PGSSLMODE", "disable"),
+            ("PGTZ", "UTC"),
+        ]);
+        command.env("PGPORT", self.port.to_string()).env("PGCLIENTENCODING", "UTF8");
+        command
+    }
+
+    /// Runs statements as one transaction, and gives their rows as lines with `|` between values.
+    #[track_caller]
+    pub fn sql(&self, statements: &str) -> Vec<String> {
+        run(self.client("psql").args(["-XqAt", "-c", statements]))
+            .lines()
+            .map(String::from)
+            .collect()
+    }
+
+    /// What it has logged.
+    pub fn log(&self) -> String {
+        self.process.as_ref().unwrap().log()
+    }
+}

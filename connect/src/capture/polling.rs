@@ -1,0 +1,210 @@
+//! Polling: asking again and again for the rows whose polling column has reached its last value.
+//!
+//! The rows that have exactly that value are asked for each time, since more of them can come. Those that
+//! the bus has already give no delta.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use croner::Cron;
+use croner::parser::{CronParser, Seconds, Year};
+use deltabus::{Timestamp, Type, Value};
+use deltabus_format::format_time;
+use deltabus_sql::{Creation, Result};
+use jiff::tz::TimeZone;
+
+use super::table::find;
+use super::{Column, Database, POSITION, Settings, Table, format_value, parse_value};
+use crate::error;
+use crate::options::Options;
+
+/// The note that lists the last polls.
+const POLLS: &str = "polls";
+const MAX_HISTORY: usize = 1_000;
+
+pub(crate) struct Polling {
+    column: String,
+    interval: Duration,
+    cron: Option<Cron>,
+    /// How long a missing number holds up the rows after it.
+    patience: Option<Duration>,
+    history: usize,
+}
+
+/// A number that is missing, and since when.
+type Gap = Option<(i128, Instant)>;
+
+impl Polling {
+    pub(super) fn of(options: &mut Options) -> Result<Self> {
+        let quartz = CronParser::builder()
+            .seconds(Seconds::Required)
+            .year(Year::Optional)
+            .alternative_weekdays(true)
+            .sloppy_ranges(true)
+            .build();
+        let cron = options.take("cron.expression").map(|text| {
+            quartz
+                .parse(&text)
+                .map_err(|cause| error!("'cron.expression' is not one of Quartz: {cause}"))
+        });
+        let seconds = options.parsed("polling.interval", "a number of seconds", |seconds| {
+            (0.0..=1e9).contains(seconds)
+        })?;
+        let waits =
+            options.parsed("wait.on.missed.record", "true or false", |_| true)?.unwrap_or(false);
+        let timeout = options.parsed::<i32>(
+            "missed.record.waiting.timeout",
+            "a number of seconds, or -1",
+            |&seconds| seconds >= -1,
+        )?;
+        Ok(Self {
+            column: options
+                .take("polling.column")
+                .ok_or_else(|| error!("a polling source needs 'polling.column'"))?,
+            interval: Duration::from_secs_f64(seconds.unwrap_or(1.0)),
+            cron: cron.transpose()?,
+            patience: waits.then(|| {
+                timeout
+                    .and_then(|seconds| seconds.try_into().ok())
+                    .map_or(Duration::MAX, Duration::from_secs)
+            }),
+            history: options
+                .parsed("polling.history.size", "a count up to 1000", |&count| {
+                    count <= MAX_HISTORY
+                })?
+                .unwrap_or(10),
+        })
+    }
+
+    pub(super) fn check(
+        &self,
+        settings: &Settings,
+        columns: &[Column],
+        creation: &mut Creation,
+    ) -> Result<()> {
+        let name = &self.column;
+        let index = find(columns, name)
+            .ok_or_else(|| error!("the table {} has no column {name} to poll", settings.table))?;
+        if !settings.columns.is_empty()
+            && !settings.columns.iter().any(|(own, _)| find(columns, own) == Some(index))
+        {
+            return Err(error!("the list of columns must have {name}, which is polled"));
+        }
+        match &columns[index].kind {
+            Ok(Type::Int(_) | Type::UInt(_)) => {}
+            _ if self.patience.is_some() => {
+                return Err(error!("'wait.on.missed.record' needs a 'polling.column' of integers"));
+            }
+            Ok(
+                Type::Timestamp
+                | Type::Date
+                | Type::Numeric
+                | Type::WideDecimal { .. }
+                | Type::Float(8)
+                | Type::Text,
+            ) => {}
+            _ => {
+                return Err(error!(
+                    "the 'polling.column' {name} must be a timestamp, a number or text"
+                ));
+            }
+        }
+        if !columns.iter().any(|column| column.is_key) {
+            creation.warnings.push(format!(
+                "{} has no primary key, so a row that is updated is polled as another row",
+                settings.table
+            ));
+        }
+        self.pause().map(drop)
+    }
+
+    fn pause(&self) -> Result<Duration> {
+        let Some(cron) = &self.cron else { return Ok(self.interval) };
+        let now = jiff::Timestamp::now().to_zoned_datetime(TimeZone::UTC).datetime();
+        let next = cron
+            .find_next_occurrence(&now, false)
+            .map_err(|cause| error!("'cron.expression' has no next time: {cause}"))?;
+        Ok(next.duration_since(now).try_into().unwrap_or_default())
+    }
+
+    pub(super) fn run<D: Database>(
+        &self,
+        settings: &Settings,
+        table: &mut Table<'_>,
+    ) -> Result<()> {
+        let mut gap = None;
+        // A schedule starts with a wait, during which there is nothing to catch up with.
+        let mut is_due = self.cron.is_none();
+        let mut database = None;
+        while !table.feed.is_stopping() {
+            if std::mem::replace(&mut is_due, true) {
+                let database = match &mut database {
+                    Some(database) => database,
+                    none => none.insert(D::connect(settings, Some(table.feed))?),
+                };
+                self.poll(database, table, &mut gap)?;
+            }
+            table.feed.set_caught_up()?;
+            let pause = self.pause()?;
+            // Servers close connections that are idle for long, and that must not cost a poll.
+            database = database.filter(|_| pause < Duration::from_secs(10));
+            table.feed.sleep(pause);
+        }
+        Ok(())
+    }
+
+    fn poll(
+        &self,
+        database: &mut impl Database,
+        table: &mut Table<'_>,
+        gap: &mut Gap,
+    ) -> Result<()> {
+        let (started, columns) = (Timestamp::now(), database.columns()?);
+        let slots = table.adopt_present(&columns)?;
+        let found = find(&columns, &self.column)
+            .and_then(|index| Some((&columns[index].name, slots[index]?)));
+        let (name, slot) = found.ok_or_else(|| {
+            error!("the column {} that is polled was renamed or dropped", self.column)
+        })?;
+        let kind = table.kind(slot).clone();
+        let from = table.feed.note(POSITION).and_then(|text| parse_value(text, &kind));
+        let (mut last, mut rows) = (from.clone(), 0);
+        database.read(table, Some((name, from.as_ref())), &mut |table, row| {
+            // Numbers that are missing at the first poll are of rows that were deleted long ago.
+            if table.feed.is_stopping()
+                || from.is_some() && self.must_wait(last.as_ref(), &row[slot], gap)
+            {
+                return Ok(ControlFlow::Break(()));
+            }
+            rows += u64::from(table.feed.restate(&row)?);
+            if row[slot] != Value::Null && Some(&row[slot]) != last.as_ref() {
+                table.feed.set_note(POSITION, &format_value(last.insert(row[slot].clone()), &kind));
+            }
+            table.feed.commit_if_large().map(ControlFlow::Continue)
+        })?;
+        table.feed.forget_stated();
+        let earlier = table.feed.note(POLLS).unwrap_or_default().lines();
+        let latest = format!("{} {rows} rows", format_time(started));
+        let polls = [latest.as_str()]
+            .into_iter()
+            .chain(earlier)
+            .take(self.history)
+            .collect::<Vec<_>>()
+            .join("\n");
+        table.feed.set_note(POLLS, &polls);
+        table.feed.commit().map(drop)
+    }
+
+    fn must_wait(&self, last: Option<&Value>, next: &Value, gap: &mut Gap) -> bool {
+        let (Some(patience), Some(&Value::Int(last)), &Value::Int(next)) =
+            (self.patience, last, next)
+        else {
+            return false;
+        };
+        if next <= last + 1 {
+            return false;
+        }
+        *gap = gap.filter(|(missing, _)| *missing == last + 1).or(Some((last + 1, Instant::now())));
+        gap.is_some_and(|(_, since)| since.elapsed() < patience)
+    }
+}

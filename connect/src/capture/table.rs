@@ -1,0 +1,268 @@
+//! The bus's side of a captured table.
+//!
+//! Each column that is captured has a *slot*, which the database's rows find by name. In a table the slots are
+//! the fields. An event stream has `operation`, and then each slot's field and its `before_` field.
+
+use deltabus::{Field, Type, Value};
+use deltabus_sql::{Creation, Feed, Result};
+
+use super::{Column, Operation, Settings};
+use crate::error;
+
+const SNAPSHOT: &str = "snapshot";
+const DUE: &str = "due";
+/// What an event has for a large value that PostgreSQL has left out of the log.
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
+
+/// A row by slot. A value is `None` where the log leaves it out as unchanged.
+pub(crate) type Image = Vec<Option<Value>>;
+
+pub(crate) struct Table<'a> {
+    pub(crate) feed: &'a mut Feed,
+    settings: &'a Settings,
+    /// Each slot's name in the database.
+    names: Vec<String>,
+}
+
+/// The column that `name` means: exactly, or else in any case.
+pub(super) fn find(columns: &[Column], name: &str) -> Option<usize> {
+    let exact = columns.iter().position(|column| column.name == name);
+    exact.or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
+}
+
+pub(super) fn creation(settings: &Settings) -> Creation {
+    let mut creation = Creation::default();
+    (creation.is_stream, creation.warnings) = (settings.is_stream(), settings.warnings.clone());
+    creation.notes.extend((!settings.is_stream()).then(|| (SNAPSHOT.into(), DUE.into())));
+    creation
+}
+
+fn fields_of(column: &Column, name: &str, is_stream: bool) -> Result<Vec<Field>> {
+    let kind = column.kind.clone().map_err(|kind| error!("the column {} is a {kind}, which is not supported; leave it out with a list of columns", column.name))?;
+    let field = Field::new(name, kind.clone());
+    Ok(match (is_stream, column.is_key) {
+        (true, _) => vec![field.nullable(), Field::new(format!("before_{name}"), kind).nullable()],
+        (_, true) => vec![field.key()],
+        _ => vec![field.nullable()],
+    })
+}
+
+/// The fields of a new source.
+pub(super) fn fields(settings: &Settings, columns: &[Column]) -> Result<Vec<Field>> {
+    let table = &settings.table;
+    let listed = settings.columns.iter().map(|(own, name)| match find(columns, own) {
+        Some(index) => Ok((&columns[index], name)),
+        None => Err(error!("the table {table} has no column {own}")),
+    });
+    let mut chosen: Vec<_> = listed.collect::<Result<_>>()?;
+    if chosen.is_empty() {
+        chosen.extend(columns.iter().map(|column| (column, &column.name)));
+    }
+    let times_chosen =
+        |column: &Column| chosen.iter().filter(|(other, _)| *other == column).count();
+    if let Some(twice) = columns.iter().find(|column| times_chosen(column) > 1) {
+        return Err(error!("the column {} is listed twice", twice.name));
+    } else if let Some(key) = columns
+        .iter()
+        .find(|column| column.is_key && times_chosen(column) == 0 && !settings.is_stream())
+    {
+        return Err(error!(
+            "the list of columns must have {}, which is in the key of {table}",
+            key.name
+        ));
+    }
+    let mut fields =
+        Vec::from_iter(settings.is_stream().then(|| Field::new("operation", Type::Text)));
+    for (column, name) in chosen {
+        fields.extend(fields_of(column, name, settings.is_stream())?);
+    }
+    Ok(fields)
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn new(settings: &'a Settings, feed: &'a mut Feed) -> Self {
+        let mut table = Self {
+            feed,
+            settings,
+            names: settings.columns.iter().map(|(own, _)| own.clone()).collect(),
+        };
+        if table.names.is_empty() {
+            table.names = (0..)
+                .map_while(|slot| table.field(slot))
+                .map(|field| field.name().into())
+                .collect();
+        }
+        table
+    }
+
+    fn field(&self, slot: usize) -> Option<&Field> {
+        self.feed.fields().get(if self.settings.is_stream() { 1 + 2 * slot } else { slot })
+    }
+
+    pub(crate) fn kind(&self, slot: usize) -> &Type {
+        self.field(slot).expect("each slot has a field").kind()
+    }
+
+    /// The type of the slot for the database's column of this name, if there is one.
+    pub(crate) fn kind_of(&self, name: &str) -> Option<&Type> {
+        self.names.iter().position(|own| own.eq_ignore_ascii_case(name)).map(|slot| self.kind(slot))
+    }
+
+    /// Undoes the open transaction's rows. Its new columns stay.
+    pub(crate) fn roll_back(&mut self) -> Result<()> {
+        self.feed.roll_back()
+    }
+
+    /// A row of nulls, which is what a slot has whose column is gone.
+    pub(crate) fn blank(&self) -> Image {
+        vec![Some(Value::Null); self.names.len()]
+    }
+
+    /// The slot of each of the columns that the database's rows have now. A new column gets one, unless the
+    /// source lists its columns.
+    pub(crate) fn adopt(&mut self, columns: &[Column]) -> Result<Vec<Option<usize>>> {
+        let mut slots = vec![None; columns.len()];
+        for (slot, name) in self.names.iter().enumerate() {
+            match find(columns, name) {
+                Some(index) => slots[index] = Some(slot),
+                None if self.field(slot).is_some_and(Field::is_key) => {
+                    return Err(error!(
+                        "the key's column {name} was renamed or dropped; drop the source and create it again"
+                    ));
+                }
+                None => {}
+            }
+        }
+        for (column, slot) in columns
+            .iter()
+            .zip(&mut slots)
+            .filter(|(_, slot)| slot.is_none() && self.settings.columns.is_empty())
+        {
+            self.feed.add_fields(fields_of(
+                &Column { is_key: false, ..column.clone() },
+                &column.name,
+                self.settings.is_stream(),
+            )?)?;
+            *slot = Some(self.names.len());
+            self.names.push(column.name.clone());
+        }
+        Ok(slots)
+    }
+
+    /// The same for the columns that the table has now, whose key must be the one that the bus has.
+    pub(crate) fn adopt_present(&mut self, columns: &[Column]) -> Result<Vec<Option<usize>>> {
+        let slots = self.adopt(columns)?;
+        let is_key = |slot: &Option<usize>| {
+            slot.and_then(|slot| self.field(slot)).is_some_and(Field::is_key)
+        };
+        if !self.settings.is_stream()
+            && self.feed.has_key()
+            && columns.iter().zip(&slots).any(|(column, slot)| column.is_key != is_key(slot))
+        {
+            return Err(error!(
+                "the key of {} has changed; drop the source and create it again",
+                self.settings.table
+            ));
+        }
+        Ok(slots)
+    }
+
+    pub(crate) fn is_snapshot_due(&self) -> bool {
+        self.feed.note(SNAPSHOT) == Some(DUE)
+    }
+
+    /// An event stream never takes one.
+    pub(crate) fn set_snapshot_due(&mut self, is_due: bool) {
+        self.feed.set_note(SNAPSHOT, if is_due && !self.settings.is_stream() { DUE } else { "" });
+    }
+
+    /// Takes a change. An update may come without its old row, and an old row may have only its key.
+    pub(crate) fn change(
+        &mut self,
+        operation: Operation,
+        old: Option<Image>,
+        mut new: Option<Image>,
+    ) -> Result<()> {
+        for (new, old) in
+            new.iter_mut().flatten().zip(old.iter().flatten()).filter(|(new, _)| new.is_none())
+        {
+            new.clone_from(&old.clone().filter(|old| *old != Value::Null));
+        }
+        if self.settings.is_stream() {
+            return self.emit(operation, old, new);
+        }
+        let known = |image: &Image| {
+            image.iter().map(|value| value.clone().unwrap_or(Value::Null)).collect::<Vec<_>>()
+        };
+        let old = old.as_ref().map(known);
+        let is_whole = match new {
+            None => old.map_or(Ok(false), |old| self.feed.delete(&old))?,
+            Some(new) if new.iter().all(Option::is_some) => {
+                self.feed.put(old.as_deref(), &new.into_iter().flatten().collect::<Vec<_>>())?
+            }
+            Some(new) => match self.feed.get(&old.clone().unwrap_or_else(|| known(&new))) {
+                Some(kept) => self.feed.put(
+                    old.as_deref(),
+                    &new.into_iter()
+                        .zip(kept)
+                        .map(|(new, kept)| new.unwrap_or(kept))
+                        .collect::<Vec<_>>(),
+                )?,
+                None => false,
+            },
+        };
+        // The bus lacks a row that the database had, so the two differ in ways that the log does not show.
+        if !is_whole {
+            self.set_snapshot_due(true);
+        }
+        Ok(())
+    }
+
+    /// In an event stream it is a delete with no row, as among the bus's own deltas.
+    pub(crate) fn truncate(&mut self) -> Result<()> {
+        if self.settings.is_stream() {
+            self.emit(Operation::Delete, None, None)
+        } else {
+            self.feed.truncate()
+        }
+    }
+
+    fn emit(&mut self, operation: Operation, old: Option<Image>, new: Option<Image>) -> Result<()> {
+        if !self.settings.operations.contains(&operation) {
+            return Ok(());
+        }
+        let mut event = vec![operation.name().into()];
+        for (slot, (new, old)) in new
+            .unwrap_or_else(|| self.blank())
+            .into_iter()
+            .zip(old.unwrap_or_else(|| self.blank()))
+            .enumerate()
+        {
+            let new = match (new, self.kind(slot)) {
+                (Some(value), _) => value,
+                (None, Type::Text) => UNAVAILABLE.into(),
+                (None, Type::Binary) => Value::Binary(UNAVAILABLE.into()),
+                _ => {
+                    return Err(error!(
+                        "the log lacks a value of {}; set REPLICA IDENTITY FULL, and create the source again",
+                        self.names[slot]
+                    ));
+                }
+            };
+            event.extend([new, old.unwrap_or(Value::Null)]);
+        }
+        self.feed.put(None, &event).map(drop)
+    }
+
+    /// The error for a value that its slot cannot hold.
+    pub(crate) fn misfit(&self, slot: usize, value: impl std::fmt::Display) -> deltabus_sql::Error {
+        let (name, kind, value) = (
+            &self.names[slot],
+            self.kind(slot),
+            value.to_string().chars().take(60).collect::<String>(),
+        );
+        error!(
+            "the column {name} has the value {value}, which a {kind} cannot hold; create the source again, without that column if need be"
+        )
+    }
+}

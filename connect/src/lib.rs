@@ -1,0 +1,48 @@
+//! Sources and sinks: change capture from PostgreSQL, MySQL and MariaDB, Kafka in and out, and volumes.
+//!
+//! Give [`connectors`] to the `Session` that creates one and to the `Runner` that runs it. The cargo features
+//! `postgres`, `mysql`, `kafka` and `volume` add them. `docs/sources-and-sinks.md` has the statements.
+//!
+//! ```
+//! use deltabus_connect::connectors;
+//! use deltabus_sql::{Operators, Runner, Session};
+//! # let scratch = tempfile::tempdir()?;
+//! # let bus = deltabus::Bus::open(scratch.path())?;
+//!
+//! let mut session = Session::new(&bus).with_connectors(connectors());
+//! assert!(session.execute("SHOW SOURCES")?.rows().is_empty());
+//!
+//! let mut runner = Runner::new(&bus, Operators::default())?.with_connectors(connectors());
+//! runner.poll(|event| println!("{event:?}"))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "capture")]
+mod capture;
+mod dialect;
+mod left_out;
+#[cfg(feature = "mysql")]
+mod mysql;
+#[cfg(any(feature = "capture", feature = "kafka", feature = "volume"))]
+mod options;
+#[cfg(feature = "postgres")]
+mod postgres;
+
+use deltabus_sql::Connectors;
+
+use crate::left_out::LeftOut;
+
+/// An error with a formatted message, which trying again would not mend.
+macro_rules! error {
+    ($($message:tt)*) => { deltabus_sql::Error::new(format!($($message)*)) };
+}
+pub(crate) use error;
+
+/// Every connector. One that was left out of the build says which cargo feature adds it.
+pub fn connectors() -> Connectors {
+    Connectors::default()
+        .with("cdc", dialect::ByUrl)
+        .with("kafka", LeftOut::KAFKA)
+        .with("volume", LeftOut::VOLUME)
+}

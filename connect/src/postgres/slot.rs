@@ -1,0 +1,248 @@
+//! What a source keeps in the database: a replication slot, and a publication of the same name.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use deltabus_sql::{Creation, Error, Link, Result, Stop};
+use postgres_protocol::escape::{escape_identifier, escape_literal};
+
+use super::Postgres;
+use super::fields::malformed;
+use super::wire::Wire;
+use crate::capture::{Database, Operation, POSITION, Settings, Table};
+use crate::error;
+
+/// The note that lists what the source has made, and so drops.
+const MADE: &str = "made";
+const OLDEST_VERSION: u32 = 130_000;
+
+/// A place in the log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Lsn(pub(super) u64);
+
+impl FromStr for Lsn {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let half = |half: &str| u32::from_str_radix(half, 16).ok().map(u64::from);
+        text.split_once('/')
+            .and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)))
+            .ok_or_else(malformed)
+    }
+}
+
+impl fmt::Display for Lsn {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
+    }
+}
+
+/// How far the slot has been acknowledged, if it is there. One whose log has been removed is past all.
+fn acknowledged(wire: &mut Wire, slot: &str) -> Result<Option<Lsn>> {
+    let sql = format!(
+        "SELECT confirmed_flush_lsn, wal_status, plugin = 'pgoutput' AND database = current_database() FROM pg_replication_slots WHERE slot_name = {}",
+        escape_literal(slot)
+    );
+    match wire.rows(&sql)?.pop() {
+        None => Ok(None),
+        Some([_, _, is_usable]) if is_usable != "t" => Err(error!(
+            "the slot {slot} is of another database or plugin; choose another 'slot.name'"
+        )),
+        Some([_, status, _]) if status == "lost" => Ok(Some(Lsn(u64::MAX))),
+        Some([position, ..]) => position.parse().map(Some),
+    }
+}
+
+fn create(wire: &mut Wire, slot: &str) -> Result<Lsn> {
+    let [position] = wire.row(&format!(
+        "SELECT lsn FROM pg_create_logical_replication_slot({}, 'pgoutput')",
+        escape_literal(slot)
+    ))?;
+    position.parse()
+}
+
+fn drop_slot(wire: &mut Wire, slot: &str) -> Result<()> {
+    let slot = escape_literal(slot);
+    wire.execute(&format!("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {slot}"))
+}
+
+/// Whether the publication has the table, if there is one.
+fn publishes(database: &mut Postgres, publication: &str) -> Result<Option<bool>> {
+    let [publication, id] = [publication, &database.id].map(escape_literal);
+    let sql = format!(
+        "SELECT EXISTS (SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname AND format('%I.%I', schemaname, tablename)::regclass = {id}::oid) \
+         FROM pg_publication p WHERE pubname = {publication}"
+    );
+    Ok(database.wire.rows(&sql)?.pop().map(|[has]| has == "t"))
+}
+
+fn check_server(database: &mut Postgres, user: &str) -> Result<()> {
+    let [version, level, may_replicate] = database.wire.row(
+        "SELECT current_setting('server_version_num'), current_setting('wal_level'), \
+         rolreplication OR rolsuper OR EXISTS (SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'member')) \
+         FROM pg_roles WHERE rolname = current_user",
+    )?;
+    if version.parse().is_ok_and(|version: u32| version < OLDEST_VERSION) {
+        return Err(error!("listening needs PostgreSQL 13 or later; use 'mode' = 'polling'"));
+    } else if level != "logical" {
+        return Err(error!(
+            "the server has wal_level = {level}; set wal_level = logical and restart it"
+        ));
+    } else if may_replicate != "t" {
+        return Err(error!(
+            "the role {user} lacks REPLICATION; use ALTER ROLE {} REPLICATION",
+            escape_identifier(user)
+        ));
+    }
+    Ok(())
+}
+
+/// Publishing the updates of a table whose rows have no identity would make its owner's updates fail.
+fn check_identity(
+    database: &Postgres,
+    settings: &Settings,
+    has_key: bool,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    let advice = format!("use ALTER TABLE {} REPLICA IDENTITY FULL", database.name);
+    if database.identity == "f"
+        || settings.operations.iter().all(|&operation| operation == Operation::Insert)
+    {
+        return Ok(());
+    } else if !has_key || database.identity == "n" {
+        return Err(error!(
+            "the log cannot say which row of {} changes; give it a primary key, or {advice}",
+            database.name
+        ));
+    } else if settings.is_stream() {
+        warnings.push(format!(
+            "the before_ columns will have no more than the key; for whole rows, {advice}"
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn prepare(
+    database: &mut Postgres,
+    settings: &Settings,
+    creation: &mut Creation,
+) -> Result<()> {
+    check_server(database, &settings.endpoint.user)?;
+    let has_key = database.columns()?.iter().any(|column| column.is_key);
+    check_identity(database, settings, has_key, &mut creation.warnings)?;
+    database.wire.execute(&format!("SELECT FROM {} LIMIT 0", database.name))?;
+
+    let ((slot, is_named), mut made) = (&settings.slot, Vec::new());
+    let found = acknowledged(&mut database.wire, slot)?;
+    if found.is_some() && !is_named {
+        return Err(error!(
+            "the slot {slot} exists, and may be another bus's; drop it, or give a 'slot.name'"
+        ));
+    }
+    match publishes(database, slot)? {
+        Some(true) => {}
+        Some(false) => {
+            return Err(error!(
+                "the publication {slot} exists, without the table {}; give another 'slot.name'",
+                database.name
+            ));
+        }
+        None => {
+            let mut operations: Vec<_> =
+                settings.operations.iter().map(|operation| operation.name()).collect();
+            operations
+                .extend(settings.operations.contains(&Operation::Delete).then_some("truncate"));
+            database.wire.execute(&format!(
+                "CREATE PUBLICATION {} FOR TABLE {}{} WITH (publish = '{}', publish_via_partition_root = true)",
+                escape_identifier(slot),
+                if database.is_partitioned { "" } else { "ONLY " },
+                database.name,
+                operations.join(", ")
+            ))?;
+            made.push("publication");
+        }
+    }
+    let position = match found {
+        // Changes from before a publication cannot be decoded with it.
+        Some(_) if !made.is_empty() => {
+            let sql = format!(
+                "SELECT end_lsn FROM pg_replication_slot_advance({}, pg_current_wal_flush_lsn())",
+                escape_literal(slot)
+            );
+            database.wire.row(&sql).and_then(|[position]| position.parse())
+        }
+        Some(position) => Ok(position),
+        None => create(&mut database.wire, slot).inspect(|_| made.push("slot")),
+    };
+    let position = position.inspect_err(|_| _ = remove_made(settings, &made.join(" ")))?;
+    creation.notes.extend([(MADE.into(), made.join(" ")), (POSITION.into(), position.to_string())]);
+    Ok(())
+}
+
+pub(super) fn remove(settings: &Settings, source: &Link) -> Result<()> {
+    let made = source.note(MADE).unwrap_or_default();
+    remove_made(settings, made).map_err(|cause| {
+        error!(
+            "the slot {} could not be dropped, and keeps the log until it is: {cause}",
+            settings.slot.0
+        )
+    })
+}
+
+fn remove_made(settings: &Settings, made: &str) -> Result<()> {
+    const TRIES: usize = 100;
+    let (mut wire, slot) = (Wire::connect(settings, false, Stop::default())?, &settings.slot.0);
+    if made.contains("slot") {
+        // The server may take a moment to see that the source's connection has ended.
+        let is_active = format!(
+            "SELECT 1 FROM pg_replication_slots WHERE slot_name = {} AND active",
+            escape_literal(slot)
+        );
+        for _ in 0..TRIES {
+            if wire.rows::<0>(&is_active)?.is_empty() {
+                break;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        drop_slot(&mut wire, slot)?;
+    }
+    if made.contains("publication") {
+        wire.execute(&format!("DROP PUBLICATION IF EXISTS {}", escape_identifier(slot)))
+    } else {
+        Ok(())
+    }
+}
+
+/// Sees to it that the slot has every change after `position`, or else that a snapshot is due.
+pub(super) fn check(
+    database: &mut Postgres,
+    settings: &Settings,
+    table: &mut Table<'_>,
+    position: Lsn,
+) -> Result<()> {
+    let slot = &settings.slot.0;
+    if publishes(database, slot)? != Some(true) {
+        return Err(error!(
+            "the publication {slot} no longer has the table {}; drop the source and create it again",
+            database.name
+        ));
+    }
+    let found = acknowledged(&mut database.wire, slot)?;
+    if found.is_some_and(|acknowledged| acknowledged <= position) {
+        return Ok(());
+    } else if settings.is_stream() {
+        return Err(error!(
+            "the slot {slot} is gone or has moved on, so changes after {position} are lost; drop the source and create it again"
+        ));
+    }
+    // A new slot must not be taken for the old one after a crash.
+    table.set_snapshot_due(true);
+    table.feed.set_note(POSITION, &Lsn::default().to_string());
+    table.feed.commit()?;
+    if found.is_none_or(|acknowledged| acknowledged == Lsn(u64::MAX)) {
+        drop_slot(&mut database.wire, slot)?;
+        create(&mut database.wire, slot)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,280 @@
+//! Following the slot: a snapshot if one is due, and then each transaction as one block.
+//!
+//! The server is told only of positions that are stored in a block which is safe. While the table is idle,
+//! the server's own position is stored now and then, so that the slot still lets the log go.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use deltabus::{Timestamp, Value};
+use deltabus_sql::Result;
+use postgres_protocol::escape::escape_identifier;
+
+use super::fields::{Fields, malformed};
+use super::slot::{self, Lsn};
+use super::types::kind_of;
+use super::{Postgres, signature, value_in};
+use crate::capture::{Column, Database, Image, Operation, POSITION, Settings, Table};
+
+/// The note with the [`signature`] of the columns at the last snapshot.
+const COLUMNS: &str = "columns";
+const REPORT_INTERVAL: Duration = Duration::from_millis(100);
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_SILENCE: Duration = Duration::from_secs(60);
+/// The clock is read once for this many messages.
+const MESSAGES_PER_LOOK: u32 = 256;
+
+fn stored_position(table: &Table<'_>) -> Result<Lsn> {
+    table.feed.note(POSITION).unwrap_or_default().parse()
+}
+
+pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
+    let mut database = Postgres::open(settings, true, table.feed.stop())?;
+    slot::check(&mut database, settings, table, stored_position(table)?)?;
+    if table.is_snapshot_due() {
+        take_snapshot(&mut database, table)?;
+    }
+    database.columns()?;
+    note_columns(table, &database.signature);
+
+    let [_, _, end] = database.wire.row("IDENTIFY_SYSTEM")?;
+    let (position, slot) = (stored_position(table)?, &settings.slot.0);
+    let start = format!(
+        "START_REPLICATION SLOT {} LOGICAL {position} (proto_version '1', publication_names '{slot}')",
+        escape_identifier(slot)
+    );
+    database.wire.execute(&start)?;
+    let now = Instant::now();
+    let mut stream = Stream {
+        id: database.id.parse().map_err(|_| malformed())?,
+        database,
+        slots: Vec::new(),
+        is_in_transaction: false,
+        seen: position,
+        stored: position,
+        end: end.parse()?,
+        unsafe_blocks: VecDeque::from([(table.feed.commit()?, position)]),
+        acknowledged: Lsn::default(),
+        heard_at: now,
+        reported_at: now,
+        stored_at: now,
+    };
+    stream.follow(table)?;
+    stream.finish(table)
+}
+
+/// A slot that lasts as long as the connection gives a place in the log, and the rows exactly there.
+fn take_snapshot(database: &mut Postgres, table: &mut Table<'_>) -> Result<()> {
+    let [process] = database.wire.row("SELECT pg_backend_pid()")?;
+    let scout = escape_identifier(&format!("deltabus_snapshot_{process}"));
+    database.wire.execute("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
+    let [_, position] = database
+        .wire
+        .row(&format!("CREATE_REPLICATION_SLOT {scout} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"))?;
+    database.wire.execute(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", database.name))?;
+    // A table that was rewritten before the lock looks empty to an earlier snapshot.
+    let [is_as_it_was] = database.wire.row(&format!(
+        "SELECT coalesce(bool_and(relfilenode = coalesce(pg_relation_filenode(oid), relfilenode)), true) FROM pg_class \
+         WHERE relfilenode <> 0 AND (oid = {0} OR oid IN (SELECT relid FROM pg_partition_tree({0})))",
+        database.id
+    ))?;
+    if is_as_it_was != "t" {
+        return Err(deltabus_sql::Error::transient(
+            "the table was rewritten as its snapshot began",
+        ));
+    }
+    database.copy(table)?;
+    table.feed.set_note(COLUMNS, &database.signature);
+    table.feed.set_note(POSITION, &position);
+    table.feed.commit()?;
+    database.wire.execute("COMMIT")?;
+    database.wire.execute(&format!("DROP_REPLICATION_SLOT {scout}"))
+}
+
+/// The log has no rows for what `ALTER TABLE` does to them, such as giving them a default.
+fn note_columns(table: &mut Table<'_>, signature: &str) {
+    if table.feed.note(COLUMNS) != Some(signature) {
+        table.set_snapshot_due(true);
+    }
+}
+
+struct Stream {
+    database: Postgres,
+    id: u32,
+    /// The slot of each column that the log's rows have now.
+    slots: Vec<Option<usize>>,
+    is_in_transaction: bool,
+    /// How far the log has been seen, how far that is stored, and where the log ended at the start.
+    seen: Lsn,
+    stored: Lsn,
+    end: Lsn,
+    /// Blocks that are not known to be safe yet, with their positions.
+    unsafe_blocks: VecDeque<(u64, Lsn)>,
+    acknowledged: Lsn,
+    heard_at: Instant,
+    reported_at: Instant,
+    stored_at: Instant,
+}
+
+impl Stream {
+    fn follow(&mut self, table: &mut Table<'_>) -> Result<()> {
+        self.report(table)?;
+        while !table.feed.is_stopping() {
+            let mut is_idle = false;
+            for count in 0..MESSAGES_PER_LOOK {
+                match self.database.wire.try_receive()? {
+                    Some((b'd', message)) => self.take(Fields(&message), table)?,
+                    Some(_) => return Err(self.database.wire.lost("it has ended the stream")),
+                    None => is_idle = true,
+                }
+                if count == 0 && !is_idle {
+                    self.heard_at = Instant::now();
+                }
+                // A steady trickle never times a read out, and must not keep the reports back.
+                if is_idle || !self.database.wire.has_input() {
+                    break;
+                }
+            }
+            if self.seen >= self.end && !self.is_in_transaction {
+                if table.is_snapshot_due() {
+                    return Ok(());
+                }
+                table.feed.set_caught_up()?;
+            }
+            if self.reported_at.elapsed() >= REPORT_INTERVAL || is_idle && self.seen < self.end {
+                self.report(table)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, mut message: Fields<'_>, table: &mut Table<'_>) -> Result<()> {
+        match message.u8()? {
+            b'k' if !self.is_in_transaction => self.seen = self.seen.max(Lsn(message.u64()?)),
+            b'w' => self.decode(Fields(message.0.get(24..).ok_or_else(malformed)?), table)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn decode(&mut self, mut message: Fields<'_>, table: &mut Table<'_>) -> Result<()> {
+        match message.u8()? {
+            b'B' => self.is_in_transaction = true,
+            b'C' => {
+                let (_flags, _start, end) = (message.u8()?, message.u64()?, message.u64()?);
+                (self.is_in_transaction, self.seen) = (false, self.seen.max(Lsn(end)));
+                self.store(table)?;
+            }
+            b'R' if message.u32()? == self.id => self.describe(message, table)?,
+            kind @ (b'I' | b'U' | b'D') if message.u32()? == self.id => {
+                let (mut old, mut new) = (None, None);
+                while !message.0.is_empty() {
+                    *if message.u8()? == b'N' { &mut new } else { &mut old } =
+                        Some(self.image(&mut message, table)?);
+                }
+                let operation = [Operation::Insert, Operation::Update, Operation::Delete]
+                    [usize::from(kind != b'I') + usize::from(kind == b'D')];
+                table.change(operation, old, new)?;
+            }
+            b'T' => {
+                let (count, _options) = (message.u32()?, message.u8()?);
+                if (0..count).map(|_| message.u32()).collect::<Result<Vec<_>>>()?.contains(&self.id)
+                {
+                    table.truncate()?;
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn describe(&mut self, mut message: Fields<'_>, table: &mut Table<'_>) -> Result<()> {
+        let (_schema, _name, _identity) = (message.name()?, message.name()?, message.u8()?);
+        let count = message.u16()?;
+        let mut column = || {
+            message
+                .u8()
+                .and_then(|_flags| Ok((message.name()?, message.u32()?, message.u32()? as i32)))
+        };
+        let typed: Vec<_> = (0..count).map(|_| column()).collect::<Result<_>>()?;
+        let columns = typed.iter().map(|&(name, id, modifier)| Column {
+            name: name.into(),
+            kind: Ok(kind_of(id, modifier)),
+            is_key: false,
+        });
+        self.slots = table.adopt(&columns.collect::<Vec<_>>())?;
+        note_columns(table, &signature(typed.into_iter()));
+        Ok(())
+    }
+
+    fn image(&self, message: &mut Fields<'_>, table: &Table<'_>) -> Result<Image> {
+        let mut image = table.blank();
+        if usize::from(message.u16()?) != self.slots.len() {
+            return Err(malformed());
+        }
+        for &slot in &self.slots {
+            let (kind, text) = message
+                .u8()
+                .and_then(|kind| Ok((kind, if kind == b't' { message.value()? } else { None })))?;
+            if let Some(slot) = slot {
+                image[slot] = (kind != b'u')
+                    .then(|| text.map_or(Ok(Value::Null), |text| value_in(table, slot, text)))
+                    .transpose()?;
+            }
+        }
+        Ok(image)
+    }
+
+    fn store(&mut self, table: &mut Table<'_>) -> Result<()> {
+        table.feed.set_note(POSITION, &self.seen.to_string());
+        self.unsafe_blocks.push_back((table.feed.commit()?, self.seen));
+        self.stored = self.seen;
+        Ok(())
+    }
+
+    fn report(&mut self, table: &mut Table<'_>) -> Result<()> {
+        if self.heard_at.elapsed() > LONGEST_SILENCE {
+            return Err(self.database.wire.lost("it has gone silent"));
+        } else if self.seen > self.stored
+            && !self.is_in_transaction
+            && self.stored_at.elapsed() >= IDLE_INTERVAL
+        {
+            self.stored_at = Instant::now();
+            self.store(table)?;
+        }
+        let safe = table.feed.safe_block()?;
+        while let Some((_, position)) = self.unsafe_blocks.pop_front_if(|(block, _)| *block <= safe)
+        {
+            self.acknowledged = position;
+        }
+        const MICROS_TO_2000: i64 = 946_684_800_000_000;
+        let (position, time) = (
+            self.acknowledged.0.to_be_bytes(),
+            Timestamp::now().as_nanos() / 1_000 - MICROS_TO_2000,
+        );
+        let wants_answer = self.seen < self.end || self.heard_at.elapsed() >= IDLE_INTERVAL;
+        self.reported_at = Instant::now();
+        self.database.wire.send_copy(
+            &[
+                &b"r"[..],
+                &position,
+                &position,
+                &position,
+                &time.to_be_bytes(),
+                &[wants_answer.into()],
+            ]
+            .concat(),
+        )
+    }
+
+    /// A transaction that is cut short comes again.
+    fn finish(mut self, table: &mut Table<'_>) -> Result<()> {
+        if self.is_in_transaction {
+            return Ok(());
+        }
+        self.store(table)?;
+        table.feed.wait_durable()?;
+        self.report(table)?;
+        self.database.wire.end_copy()
+    }
+}

@@ -1,0 +1,76 @@
+//! Creating an application.
+
+use super::{Blueprint, Compiled};
+use crate::definition::{Definition, Launch, Stored, Work, drop_whole, drop_writer_of};
+use crate::error::fail;
+use crate::plan::Planner;
+use crate::relation::property;
+use crate::syntax::{IfTaken, Kind, is_named};
+use crate::{Result, link};
+
+pub(crate) fn create<'a>(
+    mut planner: Planner<'a>,
+    blueprint: &Blueprint<'a>,
+    text: &str,
+) -> Result<()> {
+    let if_taken = blueprint.alone.map_or(IfTaken::Fail, |create| create.if_taken);
+    let old = blueprint.alone.map(|create| planner.taken(&create.name, create.kind, if_taken));
+    let old = old.transpose()?.flatten();
+    // This is asked as well as the relation, since a crash can leave a definition without its outputs.
+    let namesake =
+        Definition::find(Definition::all(planner.database)?, Kind::Application, blueprint.name)?;
+    let is_old = |other: &Definition| match &old {
+        Some(old) => old.property(property::APPLICATION) == Some(&other.name),
+        None => {
+            if_taken != IfTaken::Fail
+                && matches!(&other.outputs[..], [only] if is_named(blueprint.name, only))
+        }
+    };
+    match (&namesake, if_taken) {
+        (Some(other), IfTaken::Keep) if is_old(other) => return other.check_is_whole(),
+        (_, IfTaken::Keep) if old.is_some() => return Ok(()),
+        (Some(other), _) if !is_old(other) => {
+            fail!(at blueprint.name.span.start, "application {} already exists; drop it first", other.name)
+        }
+        _ => {}
+    }
+    let Compiled { outputs, declared, used, closures, .. } = blueprint.compile(&mut planner)?;
+    let database = planner.database;
+    match (old, namesake) {
+        (Some(old), _) if used.iter().any(|source| source.name == old.name) => {
+            fail!("this makes a cycle: {} would be made from itself", old.name)
+        }
+        (Some(old), _) => drop_writer_of(database, &old)?,
+        (None, Some(unfinished)) => drop_whole(database, unfinished)?,
+        (None, None) => {}
+    }
+    database.commit()?;
+
+    let (mut launch, mut fed_from_stores) = (Launch::new(database), Vec::new());
+    for relation in declared {
+        match relation.property(property::STORE) {
+            Some(_) => fed_from_stores.push(link::add_from_store(database, &mut launch, relation)?),
+            None => relation.declare(database.writer()?)?,
+        }
+    }
+    let mut sources = database.relations()?;
+    sources.append(&mut fed_from_stores);
+    sources.retain(|relation| {
+        used.iter().any(|source| source.stored_name() == relation.stored_name())
+    });
+    // A table may have gained a column since it was planned.
+    for relation in &mut sources {
+        let planned = used.iter().filter(|source| source.stored_name() == relation.stored_name());
+        relation.fields.truncate(planned.map(|source| source.fields.len()).min().unwrap_or(0));
+    }
+    let (work, outputs) = (
+        Work::Application { text: text.into(), closures },
+        outputs.into_iter().map(|(relation, _)| relation),
+    );
+    for output in launch.add(database, &blueprint.name.value, work, &sources, outputs.collect())? {
+        if output.property(property::STORE).is_some() {
+            link::add_to_store(database, &mut launch, output)?;
+        }
+    }
+    launch.finish(database)
+}

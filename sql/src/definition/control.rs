@@ -1,0 +1,167 @@
+//! Stopping, restarting and dropping applications, sources and sinks.
+//!
+//! The definition decides: it is marked first and removed last, so another `DROP` finishes what a crash
+//! has cut short.
+
+use deltabus::{JournalError, WriterState};
+use sqlparser::ast::Ident;
+
+use super::launch::{finish, open};
+use super::{Definition, Stored, Wanted};
+use crate::database::Database;
+use crate::error::fail;
+use crate::relation::Relation;
+use crate::syntax::Kind;
+use crate::{Form, Result};
+
+impl Definition {
+    pub(crate) fn check_is_whole(&self) -> Result<()> {
+        if self.wanted == Wanted::Dropped {
+            fail!("{self} is half dropped; drop it again");
+        }
+        Ok(())
+    }
+
+    /// Whether it is the sink of a relation that names a store, which goes with that relation.
+    fn is_implied(&self) -> bool {
+        self.link().is_some_and(|link| link.form() == Form::ToStore)
+    }
+
+    fn first_read_of(&self, names: &[String]) -> Option<&str> {
+        self.inputs
+            .iter()
+            .map(|input| input.name.as_str())
+            .find(|&input| names.iter().any(|name| name == input))
+    }
+
+    fn want(&mut self, database: &mut Database, wanted: Wanted) -> Result<()> {
+        if wanted != Wanted::Dropped {
+            self.check_is_whole()?;
+        }
+        self.wanted = wanted;
+        self.store(database, true)?;
+        database.commit()
+    }
+
+    fn stopping(&self) -> String {
+        format!(
+            "{}{self} to stop",
+            if self.kind() == Kind::Application { "the job of " } else { "" }
+        )
+    }
+}
+
+/// Fails if an application or a sink reads any of `names`, unless it has the partition that is `exempt`.
+pub(crate) fn check_is_unread(
+    database: &mut Database,
+    names: &[String],
+    exempt: Option<&str>,
+) -> Result<()> {
+    for other in Definition::all(database)? {
+        if let Some(name) = other
+            .first_read_of(names)
+            .filter(|_| Some(other.partition.as_str()) != exempt && !other.is_implied())
+        {
+            fail!("cannot drop {name}: {other} reads it; drop that first");
+        }
+    }
+    Ok(())
+}
+
+/// It returns once the work has stopped, so nothing that is written later reaches the outputs.
+pub(crate) fn stop(database: &mut Database, kind: Kind, name: &Ident) -> Result<()> {
+    let mut definition = Definition::named(database, kind, name)?;
+    definition.want(database, Wanted::Stopped)?;
+    database.wait_for(&definition.stopping(), |database| {
+        Ok((database.bus.status(&definition.partition)?.writer != WriterState::Live).then_some(()))
+    })
+}
+
+pub(crate) fn restart(database: &mut Database, kind: Kind, name: &Ident) -> Result<()> {
+    let mut definition = Definition::named(database, kind, name)?;
+    definition.restarts += 1;
+    definition.want(database, Wanted::Running)
+}
+
+pub(crate) fn drop_named(
+    database: &mut Database,
+    kind: Kind,
+    names: &[Ident],
+    if_exists: bool,
+) -> Result<()> {
+    let [name] = names else { fail!("drop one {kind} at a time") };
+    let all = Definition::all(database)?;
+    match if if_exists {
+        Definition::find(all, kind, name)?
+    } else {
+        Some(Definition::among(all, kind, name)?)
+    } {
+        Some(sink) if sink.is_implied() => fail!(
+            "{sink} is that of a relation which names a store; drop the relation, or use STOP SINK"
+        ),
+        found => found.map_or(Ok(()), |definition| drop_whole(database, definition)),
+    }
+}
+
+/// Drops a relation by dropping its source, or its application, which must write no other.
+pub(crate) fn drop_writer_of(database: &mut Database, relation: &Relation) -> Result<()> {
+    let Some(definition) = Definition::writer_of(database, relation)? else {
+        relation.check_own("drop")?;
+        check_is_unread(database, &[relation.stored_name()], None)?;
+        return database.remove(relation);
+    };
+    let is_all = if definition.link().is_some() {
+        definition.name == relation.name
+    } else {
+        definition.outputs.len() == 1
+    };
+    if !is_all {
+        fail!(
+            "cannot drop {} {}: it belongs to {definition}; use DROP {}",
+            relation.kind,
+            relation.name,
+            definition.kind().keywords()
+        );
+    }
+    drop_whole(database, definition)
+}
+
+pub(crate) fn drop_whole(database: &mut Database, mut definition: Definition) -> Result<()> {
+    // After a crash an output can be gone, and its name be another relation's.
+    let (mut outputs, stored) =
+        (definition.outputs.clone(), database.bus.tables(&definition.partition)?);
+    outputs.retain(|output| stored.iter().any(|table| table.name() == output));
+    check_is_unread(database, &outputs, Some(&definition.partition))?;
+    let connector = definition.link().map(|link| database.connectors.of(link)).transpose()?;
+    definition.want(database, Wanted::Dropped)?;
+    let is_own = |(partition, _): &(String, u32)| *partition == definition.partition;
+    for other in Definition::all(database)? {
+        if other.is_implied() && other.inputs.iter().any(|input| input.shards.iter().any(is_own)) {
+            drop_whole(database, other)?;
+        }
+    }
+    let mut own = database.wait_for(&definition.stopping(), |database| {
+        match open(&database.bus, &definition.partition) {
+            Err(error)
+                if matches!(
+                    error.bus_error(),
+                    Some(deltabus::Error::Journal(JournalError::WriterExists { .. }))
+                ) =>
+            {
+                Ok(None)
+            }
+            opened => opened.map(Some),
+        }
+    })?;
+    // A server that is gone for good must not keep a source from being dropped.
+    let removed = connector.zip(definition.link()).map(|(connector, link)| connector.remove(link));
+    database.warnings.extend(removed.and_then(Result::err).map(|error| error.to_string()));
+    for table in own.tables().to_vec() {
+        own.drop_table(table.name())?;
+    }
+    finish(database, own)?;
+    for partition in database.bus.partitions()? {
+        database.bus.forget_reader(&partition, &definition.partition)?;
+    }
+    definition.store(database, false)
+}

@@ -1,0 +1,123 @@
+//! Creating all that one statement defines, or none of it.
+//!
+//! The definitions are one block of the partition `sql`, and decide. Their own partitions follow, and
+//! whatever runs one declares what a crash has left undeclared.
+
+use deltabus::{Bus, Transaction, Value, WriterOptions};
+
+use super::{Definition, Input, REPEATED_TIME, Stored, Wanted, Work};
+use crate::database::Database;
+use crate::relation::{Relation, Shard};
+use crate::syntax::Kind;
+use crate::{Connectors, Link, Result};
+
+/// The ring of a partition that is open only for a statement, or for a source or a sink.
+pub(crate) const SMALL_RING_BYTES: u32 = 1 << 20;
+
+pub(crate) struct Launch {
+    partitions: Vec<Transaction>,
+    connectors: Connectors,
+    /// The links whose connectors may have set something up outside, until their definitions are stored.
+    unstored: Vec<Link>,
+}
+
+impl Launch {
+    pub(crate) fn new(database: &Database) -> Self {
+        Self {
+            partitions: Vec::new(),
+            connectors: database.connectors.clone(),
+            unstored: Vec::new(),
+        }
+    }
+
+    /// Has a link removed from the outside again, unless the launch succeeds.
+    pub(crate) fn guard(&mut self, link: &Link) {
+        self.unstored.push(link.clone());
+    }
+
+    /// Stages a definition and its outputs, which it gives back as they will be on the bus.
+    pub(crate) fn add(
+        &mut self,
+        database: &mut Database,
+        name: &str,
+        work: Work,
+        inputs: &[Relation],
+        mut outputs: Vec<Relation>,
+    ) -> Result<Vec<Relation>> {
+        let mut definition = Definition {
+            name: name.into(),
+            partition: String::new(),
+            wanted: Wanted::Running,
+            restarts: 0,
+            inputs: inputs.iter().map(Input::of).collect(),
+            outputs: outputs.iter().map(|relation| relation.name.clone()).collect(),
+            work,
+        };
+        definition.partition = new_partition(database, definition.kind(), name)?;
+        definition.store(database, true)?;
+        let own = self.partitions.push_mut(open(&database.bus, &definition.partition)?);
+        for relation in &mut outputs {
+            relation.declare(own)?;
+            let info = own.tables().last().expect("it was just declared").clone();
+            relation.shards = vec![Shard { partition: definition.partition.clone(), info }];
+        }
+        Ok(outputs)
+    }
+
+    /// Gives a table that was just added its first rows.
+    pub(crate) fn fill(&mut self, relation: &Relation, rows: &[Vec<Value>]) -> Result<()> {
+        let (Some(own), Some(table), [_, ..]) =
+            (self.partitions.last_mut(), relation.info().table(), rows)
+        else {
+            return Ok(());
+        };
+        own.use_clock();
+        Ok(rows.iter().try_for_each(|row| own.block().insert(table, row))?)
+    }
+
+    pub(crate) fn finish(mut self, database: &mut Database) -> Result<()> {
+        database.commit()?;
+        self.unstored.clear();
+        self.partitions.drain(..).try_for_each(|own| finish(database, own))
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        for link in &self.unstored {
+            // The statement's own error is the one to report.
+            let _ = self.connectors.of(link).and_then(|connector| connector.remove(link));
+        }
+    }
+}
+
+/// A partition is never used again, since its commit times could not go back for the next application.
+fn new_partition(database: &mut Database, kind: Kind, name: &str) -> Result<String> {
+    let plain = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' };
+    let prefix = if kind == Kind::Application { "app".into() } else { kind.to_string() };
+    let stem = format!("{prefix}-{}", name.chars().take(32).map(plain).collect::<String>());
+    // A follower can have been promoted with a definition and without its partition.
+    let mut taken = database.bus.partitions()?;
+    taken.extend(Definition::all(database)?.into_iter().map(|other| other.partition));
+    let mut names =
+        (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
+    Ok(names.find(|name| !taken.contains(name)).expect("not every number is taken"))
+}
+
+/// A definition's own partition, for a block of bookkeeping, which repeats the previous time.
+pub(super) fn open(bus: &Bus, partition: &str) -> Result<Transaction> {
+    let mut own = bus
+        .writer_with(partition, &WriterOptions::default().ring_bytes_at_most(SMALL_RING_BYTES))?
+        .begin();
+    own.set_time(REPEATED_TIME);
+    Ok(own)
+}
+
+/// Publishes a block that follows from the definition, and closes the partition.
+pub(super) fn finish(database: &mut Database, mut own: Transaction) -> Result<()> {
+    let definitions = database.writer()?;
+    definitions.wait_durable(definitions.position())?;
+    own.block().depend_on(definitions.position());
+    own.commit()?;
+    Ok(own.end().close()?)
+}

@@ -1,0 +1,137 @@
+//! What `run` looks after, as the partition `sql` stores it: applications, sources and sinks.
+//!
+//! Each has a partition of its own, whose writer is whatever runs it.
+
+mod control;
+mod launch;
+mod status;
+mod stored;
+mod watch;
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sqlparser::ast::Ident;
+
+pub(crate) use self::control::{
+    check_is_unread, drop_named, drop_whole, drop_writer_of, restart, stop,
+};
+pub(crate) use self::launch::{Launch, SMALL_RING_BYTES};
+pub(crate) use self::status::{
+    REPEATED_TIME, Status, StatusTable, bookkeeping_of, fail_with, report,
+};
+pub(crate) use self::stored::{Stored, after_version};
+pub(crate) use self::watch::Watch;
+use crate::database::Database;
+use crate::error::error;
+use crate::relation::Relation;
+use crate::syntax::{Kind, pick};
+use crate::{Link, Result};
+
+/// What its user wants of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Wanted {
+    Running,
+    Stopped,
+    Dropped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Definition {
+    pub(crate) name: String,
+    pub(crate) partition: String,
+    pub(crate) wanted: Wanted,
+    /// A failure counts until this has risen past what it was then.
+    pub(crate) restarts: u64,
+    pub(crate) inputs: Vec<Input>,
+    pub(crate) outputs: Vec<String>,
+    pub(crate) work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Work {
+    Application { text: String, closures: Vec<String> },
+    Link(Box<Link>),
+}
+
+/// A relation or a named type as it was first found, so that an application always has the same plan.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Input {
+    pub(crate) name: String,
+    fields: usize,
+    /// The partition and the id of each shard.
+    pub(crate) shards: Vec<(String, u32)>,
+}
+
+impl Input {
+    pub(crate) fn of(relation: &Relation) -> Self {
+        let shards = relation
+            .shards
+            .iter()
+            .map(|shard| (shard.partition.clone(), shard.info.id()))
+            .collect();
+        Self { name: relation.stored_name(), fields: relation.fields.len(), shards }
+    }
+
+    /// The relation as it was, with only the shards that it had.
+    pub(crate) fn among(&self, relations: &[Relation]) -> Result<Relation> {
+        let mut relation =
+            relations.iter().find(|relation| relation.stored_name() == self.name).cloned();
+        relation.iter_mut().for_each(|relation| {
+            relation.fields.truncate(self.fields);
+            relation
+                .shards
+                .retain(|shard| self.shards.contains(&(shard.partition.clone(), shard.info.id())));
+        });
+        relation
+            .filter(|relation| Self::of(relation) == *self)
+            .ok_or_else(|| error!("its source {} was dropped or replaced", self.name))
+    }
+}
+
+impl Stored for Definition {
+    const TABLE: &str = "_definitions";
+    const WHAT: &str = "the definition of an application, a source or a sink";
+
+    fn key(&self) -> &str {
+        &self.partition
+    }
+}
+
+impl Definition {
+    pub(crate) fn kind(&self) -> Kind {
+        self.link().map_or(Kind::Application, |link| {
+            if link.is_sink() { Kind::Sink } else { Kind::Source }
+        })
+    }
+
+    pub(crate) fn link(&self) -> Option<&Link> {
+        if let Work::Link(link) = &self.work { Some(link) } else { None }
+    }
+
+    pub(crate) fn find(all: Vec<Self>, kind: Kind, name: &Ident) -> Result<Option<Self>> {
+        let of_kind = all.iter().filter(|definition| definition.kind() == kind);
+        Ok(pick(name, of_kind.map(|definition| (definition, definition.name.as_str())))?.cloned())
+    }
+
+    pub(crate) fn among(all: Vec<Self>, kind: Kind, name: &Ident) -> Result<Self> {
+        Self::find(all, kind, name)?.ok_or_else(|| error!(at name.span.start, "there is no {kind} {}; SHOW {}S lists them", name.value, kind.keywords()))
+    }
+
+    pub(crate) fn named(database: &mut Database, kind: Kind, name: &Ident) -> Result<Self> {
+        Self::among(Self::all(database)?, kind, name)
+    }
+
+    /// The one that writes a relation, if any does.
+    pub(crate) fn writer_of(database: &mut Database, relation: &Relation) -> Result<Option<Self>> {
+        Ok(Self::all(database)?
+            .into_iter()
+            .find(|definition| definition.partition == relation.partitions()))
+    }
+}
+
+impl fmt::Display for Definition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind(), self.name)
+    }
+}

@@ -1,0 +1,135 @@
+//! How an application, a source or a sink stands, as its own partition has it.
+
+use deltabus::{
+    Bus, Dynamic, Field, OpenBlock, ReaderOptions, Rows, Schema, Table, TableOptions, Timestamp,
+    Type, Value, Writer, WriterState,
+};
+
+use super::{Definition, Wanted};
+use crate::{Error, Result};
+
+const TABLE: &str = "_status";
+/// The time of a bookkeeping block, which is raised to that of the one before.
+pub(crate) const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Status {
+    pub(crate) late: u64,
+    /// With the definition's count of restarts then.
+    pub(crate) failure: Option<(u64, String)>,
+}
+
+impl Status {
+    fn read(rows: Rows<'_, Dynamic>) -> Self {
+        let row = rows.iter().next().map(|record| record.values());
+        let Some([_, Value::Int(late), Value::Int(restarts), failure]) = row.as_deref() else {
+            return Self::default();
+        };
+        let failure = if let Value::Text(cause) = failure {
+            Some((*restarts as u64, cause.clone()))
+        } else {
+            None
+        };
+        Self { late: *late as u64, failure }
+    }
+
+    /// The failure that keeps it from running, if there is one.
+    pub(crate) fn failure_of(&self, definition: &Definition) -> Option<&str> {
+        self.failure
+            .as_ref()
+            .filter(|(restarts, _)| *restarts == definition.restarts)
+            .map(|(_, cause)| cause.as_str())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct StatusTable(Table<Dynamic>);
+
+impl StatusTable {
+    pub(crate) fn open(writer: &mut Writer) -> Result<Self> {
+        let number = |name| Field::new(name, Type::UInt(8));
+        let schema = Schema::new([
+            number("id").key(),
+            number("late"),
+            number("restarts"),
+            Field::new("failure", Type::Text).nullable(),
+        ])?;
+        Ok(Self(writer.dynamic_table(
+            TABLE,
+            &schema,
+            &TableOptions::default().sharded().capacity(1),
+        )?))
+    }
+
+    pub(crate) fn read(self, writer: &Writer) -> Status {
+        Status::read(writer.rows(self.0))
+    }
+
+    pub(crate) fn write(
+        self,
+        block: &mut OpenBlock<'_>,
+        Status { late, failure }: &Status,
+    ) -> Result<()> {
+        let (restarts, cause) = failure.clone().unzip();
+        Ok(block.upsert(
+            self.0,
+            &[0.into(), (*late).into(), restarts.unwrap_or(0).into(), cause.into()],
+        )?)
+    }
+}
+
+/// Stores a failure that would come again, and gives the error for the caller.
+#[cold]
+pub(crate) fn fail_with(definition: &Definition, mut writer: Writer, error: Error) -> Error {
+    if error.is_transient() {
+        return error.within(definition);
+    }
+    writer.set_time(REPEATED_TIME);
+    // If this cannot be stored, the next run meets the same failure and tries again.
+    let _ = StatusTable::open(&mut writer).and_then(|table| {
+        let status = Status {
+            failure: Some((definition.restarts, error.to_string())),
+            ..table.read(&writer)
+        };
+        writer.try_block(|block| table.write(block, &status))
+    });
+    error.within(format!("{definition} has failed"))
+}
+
+/// What `read` makes of a table in a definition's partition, or the default if that is not there yet.
+pub(crate) fn bookkeeping_of<T: Default>(
+    bus: &Bus,
+    definition: &Definition,
+    table: &str,
+    read: impl FnOnce(Rows<'_, Dynamic>) -> T,
+) -> Result<T> {
+    let mut replica = bus.replica_with(
+        &definition.partition,
+        &ReaderOptions::default().name("sql").tables([table]).frugal(),
+    )?;
+    replica.catch_up()?;
+    let found =
+        replica.tables().iter().find(|info| info.name() == table).and_then(|info| info.table());
+    Ok(found.map(|table| read(replica.rows(table))).unwrap_or_default())
+}
+
+pub(crate) struct Report {
+    pub(crate) state: &'static str,
+    pub(crate) late: u64,
+    pub(crate) failure: Option<String>,
+}
+
+pub(crate) fn report(bus: &Bus, definition: &Definition) -> Result<Report> {
+    let status = bookkeeping_of(bus, definition, TABLE, Status::read)?;
+    let failure = status.failure_of(definition).map(String::from);
+    let state = match definition.wanted {
+        Wanted::Dropped => "dropping",
+        _ if failure.is_some() => "failed",
+        Wanted::Stopped => "stopped",
+        Wanted::Running if bus.status(&definition.partition)?.writer == WriterState::Live => {
+            "running"
+        }
+        Wanted::Running => "ready",
+    };
+    Ok(Report { state, late: status.late, failure })
+}

@@ -1,0 +1,102 @@
+//! The grammar of sources, sinks and connections.
+
+use sqlparser::ast::Ident;
+use sqlparser::tokenizer::Token;
+
+use super::dialect::is_word;
+use super::parse::Grammar;
+use super::{Command, CreateLink, IfTaken, Kind, Property};
+use crate::Result;
+
+impl Grammar {
+    /// What follows the name.
+    pub(super) fn link(&mut self, kind: Kind, name: Ident, if_taken: IfTaken) -> Result<Command> {
+        let (mut table, mut selection, mut declared) = (None, Vec::new(), Default::default());
+        match kind {
+            Kind::Sink
+                if ["FROM TABLE", "FROM", "ON TABLE", "ON"]
+                    .iter()
+                    .any(|words| self.take(words)) =>
+            {
+                table = Some(self.name()?);
+            }
+            Kind::Source if self.starts_selection() => selection = self.selection()?,
+            Kind::Source | Kind::ExternalTable => declared = self.parser.parse_columns()?,
+            _ => {}
+        }
+        let properties = if matches!(kind, Kind::Source | Kind::Sink) {
+            self.properties()?
+        } else {
+            self.settings()?
+        };
+        let (columns, constraints) = declared;
+        Ok(Command::CreateLink(
+            CreateLink { kind, name, if_taken, table, selection, columns, constraints, properties }
+                .into(),
+        ))
+    }
+
+    /// Whether a list comes next whose first column has no type.
+    fn starts_selection(&self) -> bool {
+        let after_name = self.parser.peek_nth_token_ref(2);
+        self.parser.peek_token_ref().token == Token::LParen
+            && (matches!(after_name.token, Token::Comma | Token::RParen)
+                || is_word(after_name, "AS"))
+    }
+
+    /// `(column [AS name], ...)`
+    fn selection(&mut self) -> Result<Vec<(String, String)>> {
+        self.parser.expect_token(&Token::LParen)?;
+        let columns = self.list(|grammar| {
+            let outside = grammar.parser.parse_identifier()?.value;
+            let name = if grammar.take("AS") {
+                grammar.parser.parse_identifier()?.value
+            } else {
+                outside.clone()
+            };
+            Ok((outside, name))
+        })?;
+        self.parser.expect_token(&Token::RParen)?;
+        Ok(columns)
+    }
+
+    /// Any of `KEY [=] value`, `KEY = [value, ...]`, `KEY = (KEY = value, ...)`, `OPTIONS (...)` and
+    /// properties. The keys come out with dots for underscores, as other options are spelled.
+    fn settings(&mut self) -> Result<Vec<Property>> {
+        let mut all = Vec::new();
+        loop {
+            all.extend(self.properties()?);
+            let at = self.place();
+            if self.take("OPTIONS") {
+                all.extend(self.property_list()?);
+                continue;
+            } else if !matches!(self.parser.peek_token_ref().token, Token::Word(_)) {
+                break;
+            }
+            let key = match () {
+                () if self.take("USING CONNECTION") => "connection".into(),
+                () if self.take("USING") => "type".into(),
+                () => self.atom()?.to_lowercase(),
+            };
+            let _ = self.parser.consume_token(&Token::Eq);
+            if self.parser.peek_token_ref().token == Token::LParen {
+                all.extend(
+                    self.property_list()?
+                        .into_iter()
+                        .map(|inner| Property { key: format!("{key}.{}", inner.key), ..inner }),
+                );
+            } else if self.parser.consume_token(&Token::LBracket) {
+                all.push(Property { key, value: self.list(Self::atom)?.join(","), at });
+                self.parser.expect_token(&Token::RBracket)?;
+            } else {
+                all.push(Property { key, value: self.atom()?, at });
+            }
+        }
+        for property in all.iter_mut().filter(|property| {
+            !["data_retention_days", "allowed_lateness"].contains(&property.key.as_str())
+        }) {
+            property.key = property.key.replace('_', ".");
+        }
+        Ok(all)
+    }
+}
