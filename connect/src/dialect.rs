@@ -68,6 +68,10 @@ impl Connector for ByUrl {
         connector_of(&source.options())?.create(source)
     }
 
+    fn claim(&self, source: &Link) -> Option<String> {
+        connector_of(&source.options()).ok()?.claim(source)
+    }
+
     fn receive(&self, source: &Link, feed: &mut Feed) -> Result<()> {
         connector_of(&source.options())?.receive(source, feed)
     }

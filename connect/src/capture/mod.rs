@@ -109,6 +109,19 @@ impl<D: Database> Connector for ChangeCapture<D> {
         Ok(creation)
     }
 
+    fn claim(&self, source: &Link) -> Option<String> {
+        let Settings { endpoint, polling: None, slot, server_id, .. } =
+            Settings::of(source).ok()?
+        else {
+            return None;
+        };
+        let what = match Dialect::of(&source.options()).ok()?.0 {
+            Dialect::Postgres => format!("the slot {}", slot.0),
+            Dialect::Mysql => format!("the 'database.server.id' {}", server_id?),
+        };
+        Some(format!("{what} at {}:{}", endpoint.host, endpoint.port))
+    }
+
     fn receive(&self, source: &Link, feed: &mut Feed) -> Result<()> {
         let settings = Settings::of(source)?;
         let mut table = Table::new(&settings, feed);

@@ -22,6 +22,8 @@ pub(crate) struct Postgres {
     id: String,
     name: String,
     is_partitioned: bool,
+    /// False for a view, a foreign table and an unlogged one.
+    is_logged: bool,
     /// Its `REPLICA IDENTITY`, by the first letter.
     identity: String,
     /// The table's columns and their types, as they were last read. See [`signature`].
@@ -42,15 +44,23 @@ impl Postgres {
         let (schema, table) = (settings.schema.as_deref().unwrap_or("public"), &settings.table);
         let [schema_text, table_text] = [schema, table].map(escape_literal);
         let found = wire.rows(&format!(
-            "SELECT c.oid, n.nspname, c.relname, c.relkind, c.relreplident FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
+            "SELECT c.oid, n.nspname, c.relname, c.relkind, c.relreplident, c.relkind IN ('r', 'p') AND c.relpersistence = 'p' FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
              WHERE n.nspname IN ({schema_text}, lower({schema_text})) AND c.relname IN ({table_text}, lower({table_text})) \
              AND c.relkind IN ('r', 'p', 'v', 'm', 'f') ORDER BY c.relname = {table_text}, n.nspname = {schema_text}"
         ))?;
-        let Some([id, schema, table, kind, identity]) = found.last().cloned() else {
+        let Some([id, schema, table, kind, identity, is_logged]) = found.last().cloned() else {
             return Err(error!("the database has no table {schema}.{table}; check 'table.name'"));
         };
         let name = format!("{}.{}", escape_identifier(&schema), escape_identifier(&table));
-        Ok(Self { wire, id, name, is_partitioned: kind == "p", identity, signature: String::new() })
+        Ok(Self {
+            wire,
+            id,
+            name,
+            is_partitioned: kind == "p",
+            is_logged: is_logged == "t",
+            identity,
+            signature: String::new(),
+        })
     }
 }
 
@@ -59,12 +69,13 @@ impl Database for Postgres {
         Self::open(settings, false, feed.map(|feed| feed.stop()).unwrap_or_default())
     }
 
-    /// Generated columns are left out, as they are from the log. A domain is its base type.
+    /// Generated columns are left out, as they are from the log. A domain is its base type. A deferrable
+    /// key is none, since rows may share it for a while.
     fn columns(&mut self) -> Result<Vec<Column>> {
         let is_key = if self.identity == "i" { "indisreplident" } else { "indisprimary" };
         let rows: Vec<[String; 6]> = self.wire.rows(&format!(
             "SELECT attname, atttypid, atttypmod, coalesce(nullif(typbasetype, 0), atttypid), greatest(typtypmod, atttypmod), \
-             EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND {is_key} AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])) \
+             EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND {is_key} AND indimmediate AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])) \
              FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
              WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum",
             escape_literal(&self.id)

@@ -78,8 +78,8 @@ fn publishes(database: &mut Postgres, publication: &str) -> Result<Option<bool>>
 }
 
 fn check_server(database: &mut Postgres, user: &str) -> Result<()> {
-    let [version, level, may_replicate] = database.wire.row(
-        "SELECT current_setting('server_version_num'), current_setting('wal_level'), \
+    let [version, level, senders, may_replicate] = database.wire.row(
+        "SELECT current_setting('server_version_num'), current_setting('wal_level'), current_setting('max_wal_senders'), \
          rolreplication OR rolsuper OR EXISTS (SELECT FROM pg_roles r WHERE r.rolname = 'rds_replication' AND pg_has_role(r.oid, 'member')) \
          FROM pg_roles WHERE rolname = current_user",
     )?;
@@ -88,6 +88,15 @@ fn check_server(database: &mut Postgres, user: &str) -> Result<()> {
     } else if level != "logical" {
         return Err(error!(
             "the server has wal_level = {level}; set wal_level = logical and restart it"
+        ));
+    } else if senders == "0" {
+        return Err(error!(
+            "the server has max_wal_senders = 0; raise it by one for each source, and restart it"
+        ));
+    } else if !database.is_logged {
+        return Err(error!(
+            "{} is not a table whose changes are logged; use 'mode' = 'polling'",
+            database.name
         ));
     } else if may_replicate != "t" {
         return Err(error!(

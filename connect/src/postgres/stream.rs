@@ -169,8 +169,8 @@ impl Stream {
             kind @ (b'I' | b'U' | b'D') if message.u32()? == self.id => {
                 let (mut old, mut new) = (None, None);
                 while !message.0.is_empty() {
-                    *if message.u8()? == b'N' { &mut new } else { &mut old } =
-                        Some(self.image(&mut message, table)?);
+                    let image = if message.u8()? == b'N' { &mut new } else { &mut old };
+                    *image = Some(self.image(&mut message, table)?);
                 }
                 let operation = [Operation::Insert, Operation::Update, Operation::Delete]
                     [usize::from(kind != b'I') + usize::from(kind == b'D')];

@@ -37,6 +37,11 @@ pub trait Connector: Send + Sync {
     /// Checks a new link against the outside, and sets up there what it needs.
     fn create(&self, link: &Link) -> Result<Creation>;
 
+    /// What a link uses outside that no other link of the bus may, such as a replication slot.
+    fn claim(&self, _link: &Link) -> Option<String> {
+        None
+    }
+
     /// Does a source's work.
     fn receive(&self, link: &Link, _feed: &mut Feed) -> Result<()> {
         fail!("there is no source of the type {}", link.kind())

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use deltabus::{Field, Schema, Type};
 use sqlparser::ast::Ident;
 
-use super::{Connection, Form, Link, Planned, check_has_no_secret};
+use super::{Connection, Creation, Form, Link, Planned, check_has_no_secret};
 use crate::Result;
 use crate::database::Database;
 use crate::definition::{Definition, Launch, Stored, Work, drop_whole, drop_writer_of};
@@ -56,7 +56,7 @@ impl Link {
             (None, None) => fail!("{name} needs a 'type'"),
         };
         let relations = vec![Planned::of(relation)];
-        Ok(Self {
+        let link = Self {
             name: name.into(),
             form,
             kind,
@@ -65,7 +65,8 @@ impl Link {
             columns: Vec::new(),
             notes: BTreeMap::new(),
             relations,
-        })
+        };
+        database.connectors.of(&link).map(|_| link)
     }
 
     /// That of a relation which names a store.
@@ -191,16 +192,33 @@ pub(crate) fn add_to_store(
     add_sink(database, launch, link, relation)
 }
 
+/// Has the connector check a link, and set up what it needs outside.
+fn set_up(database: &mut Database, launch: &mut Launch, link: &mut Link) -> Result<Creation> {
+    let connector = database.connectors.of(link)?;
+    if let Some(claim) = connector.claim(link) {
+        let has_it = |other: &Link| {
+            other.kind == link.kind && connector.claim(other).as_ref() == Some(&claim)
+        };
+        if let Some(other) =
+            Definition::all(database)?.iter().find(|other| other.link().is_some_and(has_it))
+        {
+            fail!("{other} uses {claim}; choose another");
+        }
+    }
+    let creation = connector.create(link)?;
+    link.notes.clone_from(&creation.notes);
+    launch.guard(link);
+    database.warnings.extend_from_slice(&creation.warnings);
+    Ok(creation)
+}
+
 fn add_sink(
     database: &mut Database,
     launch: &mut Launch,
     mut link: Link,
     relation: Relation,
 ) -> Result<()> {
-    let creation = database.connectors.of(&link)?.create(&link)?;
-    link.notes = creation.notes;
-    launch.guard(&link);
-    database.warnings.extend(creation.warnings);
+    set_up(database, launch, &mut link)?;
     launch
         .add(database, &link.name.clone(), Work::Link(link.into()), &[relation], Vec::new())
         .map(drop)
@@ -226,10 +244,7 @@ fn add_source(
     properties: &[Property],
 ) -> Result<Relation> {
     check_is_free(database, &relation.name)?;
-    let creation = database.connectors.of(&link)?.create(&link)?;
-    link.notes = creation.notes;
-    launch.guard(&link);
-    database.warnings.extend(creation.warnings);
+    let creation = set_up(database, launch, &mut link)?;
     if !creation.fields.is_empty() {
         relation.fields = creation.fields;
     }

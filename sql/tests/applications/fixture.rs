@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use deltabus::{
     Bus, Config, EventStream, ReaderOptions, Record, Row, TableOptions, Timestamp, Value, Writer,
 };
-use deltabus_sql::{Job, Operators, Runner, Script, Session};
+use deltabus_sql::{Connectors, Job, Operators, Runner, Script, Session};
 use tempfile::TempDir;
 
 const NANOS_PER_MS: i64 = 1_000_000;
@@ -16,6 +16,7 @@ pub(crate) struct Desk {
     pub(crate) session: Session,
     pub(crate) bus: Bus,
     operators: Operators,
+    pub(crate) connectors: Connectors,
     _directory: TempDir,
 }
 
@@ -31,7 +32,13 @@ impl Desk {
         let directory = TempDir::new().unwrap();
         let bus = Bus::open_with(directory.path(), &Config::default().ring_bytes(1 << 16)).unwrap();
         let session = Session::new(&bus).with_operators(operators.clone());
-        let mut desk = Self { session, bus, operators, _directory: directory };
+        let mut desk = Self {
+            session,
+            bus,
+            operators,
+            connectors: Connectors::default(),
+            _directory: directory,
+        };
         desk.sql(statements);
         desk
     }
@@ -88,8 +95,12 @@ impl Desk {
 
     /// Runs every application until it has caught up, and gives the failures.
     pub(crate) fn try_run(&self) -> Vec<String> {
-        let (mut runner, mut failures) =
-            (Runner::new(&self.bus, self.operators.clone()).unwrap(), Vec::new());
+        let (mut runner, mut failures) = (
+            Runner::new(&self.bus, self.operators.clone())
+                .unwrap()
+                .with_connectors(self.connectors.clone()),
+            Vec::new(),
+        );
         let mut tell = |event: deltabus_sql::Event<'_>| {
             if let deltabus_sql::Event::Failed(error) = event {
                 failures.push(error.to_string());

@@ -7,6 +7,8 @@ mod equivalence;
 mod event_time;
 mod fixture;
 mod lineage;
+mod links;
+mod manual;
 mod model;
 mod outputs;
 mod pipelines;

@@ -1,0 +1,243 @@
+//! Sources and sinks, through a connector of the user's own.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use deltabus::{Field, Position, Type};
+use deltabus_sql::{Connector, Connectors, Creation, Error, Feed, Link, Outbox, Result, Session};
+
+use crate::fixture::{Desk, NONE, line};
+
+/// What lies outside the bus.
+#[derive(Default)]
+struct World {
+    /// The links that are set up.
+    links: Vec<String>,
+    /// What each source reads: numbers, or text that is none.
+    lines: Vec<&'static str>,
+    /// How often a source is still to lose its connection, after it has written a row.
+    outages: usize,
+    sent: Vec<String>,
+    positions: BTreeMap<String, Vec<Position>>,
+}
+
+#[derive(Clone, Default)]
+struct Pipe(Arc<Mutex<World>>);
+
+impl Pipe {
+    fn world(&self) -> std::sync::MutexGuard<'_, World> {
+        self.0.lock().unwrap()
+    }
+}
+
+impl Connector for Pipe {
+    fn create(&self, link: &Link) -> Result<Creation> {
+        if link.options().contains_key("broken") {
+            return Err(Error::new("it is broken"));
+        }
+        self.world().links.push(link.name().into());
+        let mut creation = Creation::default();
+        creation.sets_aside = link.options().contains_key("lenient");
+        creation.fields.extend(link.fields().is_empty().then(|| Field::new("n", Type::Int(8))));
+        Ok(creation)
+    }
+
+    fn receive(&self, _: &Link, feed: &mut Feed) -> Result<()> {
+        let lines = self.world().lines.clone();
+        for (index, text) in lines
+            .iter()
+            .enumerate()
+            .skip(feed.note("position").map_or(0, |count| count.parse().unwrap()))
+        {
+            match text.parse::<i64>() {
+                Ok(number) => _ = feed.put(None, &[number.into()])?,
+                Err(_) => feed.set_aside(
+                    &format!("line {index}"),
+                    None,
+                    Some(text.as_bytes()),
+                    "no number",
+                )?,
+            }
+            feed.set_note("position", &(index + 1).to_string());
+            if let outages @ 1.. = &mut self.world().outages {
+                *outages -= 1;
+                return Err(Error::transient("the line is down"));
+            }
+            feed.commit()?;
+        }
+        feed.set_caught_up()?;
+        feed.sleep(Duration::MAX);
+        Ok(())
+    }
+
+    fn send(&self, link: &Link, outbox: &mut Outbox) -> Result<()> {
+        outbox.resume(self.world().positions.entry(link.name().into()).or_default())?;
+        while !outbox.is_stopping() {
+            let has_taken = outbox.take(|parcel| {
+                let rows: Vec<_> = match parcel.block() {
+                    Some(_) => parcel
+                        .deltas()
+                        .map(|delta| delta.new().map_or("-".into(), |row| line(&row.values())))
+                        .collect(),
+                    None => parcel
+                        .rows()
+                        .unwrap()
+                        .iter()
+                        .map(|row| format!("={}", line(&row.values())))
+                        .collect(),
+                };
+                self.world().sent.push(rows.join(","));
+                Ok(())
+            })?;
+            self.world().positions.insert(link.name().into(), outbox.positions());
+            if has_taken { outbox.acknowledge()? } else { outbox.rest()? }
+        }
+        Ok(())
+    }
+
+    fn remove(&self, link: &Link) -> Result<()> {
+        self.world().links.retain(|name| name != link.name());
+        Ok(())
+    }
+
+    fn takes_connection(&self, kind: &str, _: &BTreeMap<String, String>) -> Result<bool> {
+        Ok(kind == "pipe")
+    }
+}
+
+fn desk(lines: &[&'static str], statements: &str) -> (Desk, Pipe) {
+    let (mut desk, pipe) = (Desk::new(""), Pipe::default());
+    pipe.world().lines = lines.into();
+    desk.connectors = Connectors::default().with("pipe", pipe.clone());
+    desk.session = Session::new(&desk.bus).with_connectors(desk.connectors.clone());
+    desk.sql(&format!("CREATE STORAGE CONNECTION c TYPE pipe; {statements}"));
+    (desk, pipe)
+}
+
+#[test]
+fn one_run_takes_rows_from_a_store_through_an_application_to_a_store() {
+    let (mut desk, pipe) = desk(
+        &["1", "2"],
+        "BEGIN APPLICATION a
+           CREATE STREAM numbers (n BIGINT) WITH ('store' = 'c');
+           CREATE CHANGELOG total WITH ('store' = 'c') AS SELECT sum(n) AS n FROM numbers HAVING count(*) > 0;
+         END APPLICATION",
+    );
+    desk.run();
+    pipe.world().lines.push("4");
+    desk.run();
+    assert_eq!(pipe.world().sent, ["1", "3", "7"]);
+    desk.refuses("INSERT INTO numbers VALUES (8)", "belongs to source numbers");
+    desk.refuses("DROP SINK total", "names a store");
+    desk.refuses("DROP STREAM numbers", "application a reads it");
+    desk.sql("DROP APPLICATION a");
+    assert_eq!(pipe.world().links, ["numbers"]);
+    desk.sql("DROP STREAM numbers; DROP CONNECTION c");
+    assert_eq!((desk.rows("SHOW TABLES"), pipe.world().links.len()), (vec![], 0));
+}
+
+#[test]
+fn a_statement_that_fails_leaves_nothing_here_or_outside() {
+    let (mut desk, pipe) = desk(&[], "CREATE TABLE t (n INT)");
+    for (statement, cause) in [
+        (
+            "BEGIN APPLICATION a CREATE STREAM s (n INT) WITH ('store' = 'c'); CREATE STREAM o WITH ('store' = 'c', 'broken' = 1) AS SELECT * FROM s; END APPLICATION",
+            "it is broken",
+        ),
+        ("CREATE SOURCE s WITH ('type' = 'pipe', 'timestamp' = 'nope')", "nope"),
+        ("CREATE SOURCE t WITH ('type' = 'pipe')", "table t already exists"),
+        ("CREATE SOURCE s WITH ('type' = 'fax')", "the type 'fax' is not supported"),
+        ("CREATE SOURCE s WITH ('type' = 'pipe', 'type' = 'pipe')", "given twice"),
+        ("CREATE STREAM s (n INT) WITH ('store' = 'nope')", "there is no connection nope"),
+        ("CREATE STREAM s (n INT) WITH ('store' = 'c', 'sasl.password' = 'x')", "'password.env'"),
+        ("CREATE STREAM s (n INT) WITH ('store' = 'c', 'sql.application' = 'x')", "not supported"),
+        ("CREATE CONNECTION d TYPE pipe SECRET_KEY = 'x'", "'password.env'"),
+        ("CREATE CONNECTION d TYPE fax", "TYPE fax is not supported"),
+        ("CREATE SINK k WITH ('store' = 'c')", "FROM table"),
+        ("CREATE SINK k FROM nope WITH ('store' = 'c')", "there is no table nope"),
+        ("ALTER TABLE t SET ('store' = 'c')", "'store' is not supported here"),
+        ("BEGIN; CREATE SOURCE s WITH ('type' = 'pipe')", "inside a transaction"),
+    ] {
+        desk.refuses(statement, cause);
+    }
+    desk.sql("ROLLBACK");
+    let made = ["SOURCES", "SINKS", "APPLICATIONS", "TABLES"]
+        .map(|kind| desk.rows(&format!("SHOW {kind}")).len());
+    assert_eq!((made, pipe.world().links.len()), ([0, 0, 0, 1], 0));
+}
+
+#[test]
+fn a_replacement_that_is_refused_keeps_what_was_there() {
+    let (mut desk, pipe) = desk(&["1"], "CREATE SOURCE s WITH ('store' = 'c')");
+    desk.run();
+    desk.refuses("CREATE OR REPLACE SOURCE s WITH ('type' = 'fax')", "not supported");
+    desk.sql("CREATE SOURCE IF NOT EXISTS s WITH ('store' = 'c')");
+    assert_eq!(desk.all("s"), ["1"]);
+    desk.sql("CREATE OR REPLACE SOURCE s WITH ('store' = 'c')");
+    assert_eq!((desk.all("s"), &pipe.world().links[..]), (vec![], &["s".to_owned()][..]));
+}
+
+#[test]
+fn a_transient_error_undoes_the_open_block_and_the_source_goes_on() {
+    let (mut desk, pipe) = desk(&["1", "1", "2"], "CREATE SOURCE s WITH ('type' = 'pipe')");
+    pipe.world().outages = 2;
+    let mut runner = deltabus_sql::Runner::new(&desk.bus, Default::default())
+        .unwrap()
+        .with_connectors(desk.connectors.clone());
+    crate::fixture::wait_until(|| {
+        runner.is_caught_up(|_| {}).unwrap() && runner.longest_delay().is_none()
+    });
+    runner.close().unwrap();
+    assert_eq!(
+        (desk.all("s"), pipe.world().outages),
+        (["1", "1", "2"].map(String::from).into(), 0)
+    );
+}
+
+#[test]
+fn a_bad_record_fails_its_source_or_is_set_aside() {
+    let (mut desk, pipe) = desk(
+        &["1", "x", "3"],
+        "CREATE SOURCE strict WITH ('type' = 'pipe'); CREATE SOURCE lax WITH ('type' = 'pipe', 'lenient' = 1)",
+    );
+    assert_eq!(desk.try_run(), ["source strict has failed: line 1: no number"]);
+    assert_eq!(
+        desk.rows("SELECT place, error FROM lax_rejects WHERE value = X'78'"),
+        ["line 1 no number"]
+    );
+    pipe.world().lines[1] = "2";
+    assert_eq!(
+        (desk.try_run(), desk.all("strict"), desk.all("lax")),
+        (vec![], vec!["1".into()], vec!["1".into(), "3".into()])
+    );
+    desk.feed("RESTART SOURCE strict");
+    assert_eq!(desk.all("strict"), ["1", "2", "3"]);
+    desk.refuses("DROP STREAM lax_rejects", "use DROP SOURCE");
+}
+
+#[test]
+fn a_sink_starts_with_the_rows_at_the_oldest_block_and_holds_its_table() {
+    let (mut desk, pipe) =
+        desk(&[], "CREATE TABLE t (n INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    desk.bus.snapshot("sql").unwrap();
+    desk.sql("CREATE SINK k FROM t WITH ('store' = 'c')");
+    desk.bus.prune("sql", deltabus::Timestamp::now(), false).unwrap();
+    desk.feed("INSERT INTO t VALUES (2), (3); TRUNCATE t");
+    assert_eq!(pipe.world().sent, ["=1", "2,3", "-"]);
+    desk.refuses("DROP TABLE t", "sink k reads it");
+    assert_eq!(desk.bus.status("sql").unwrap().named_readers.len(), 1);
+    desk.sql("DROP SINK k; DROP TABLE t");
+    assert!(desk.bus.status("sql").unwrap().named_readers.is_empty());
+}
+
+#[test]
+fn a_sink_finds_new_shards() {
+    let (mut desk, pipe) = desk(&[], "");
+    desk.venue("east").tick(1, 10);
+    desk.feed("CREATE SINK k FROM ticks WITH ('store' = 'c')");
+    desk.venue("west").tick(2, 20);
+    desk.venue("east").tick(3, 30);
+    assert_eq!(desk.try_run(), NONE);
+    assert_eq!(crate::fixture::sorted(pipe.world().sent.clone()), ["10", "20", "30"]);
+}
