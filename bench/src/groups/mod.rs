@@ -4,6 +4,7 @@ mod application;
 mod apply_latency;
 mod archive;
 mod book;
+mod capture;
 mod failover;
 mod feed;
 mod follower;
@@ -44,6 +45,7 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("recovery", recovery::run),
     ("table-stream", table_stream::run),
     ("application", application::run),
+    ("capture", capture::run),
     ("feed", feed::run),
     ("follower", follower::run),
     ("failover", failover::run),
