@@ -16,8 +16,8 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::commands::{
-    backup, book, config, demo, feed, follow, promote, prune, run, serve, snapshot, sql, status,
-    tail, verify,
+    backup, book, config, demo, export, feed, follow, promote, prune, run, serve, snapshot, sql,
+    status, tail, verify,
 };
 use crate::failure::Failure;
 
@@ -29,6 +29,7 @@ enum Command {
     Feed(Box<feed::Args>),
     Book(book::Args),
     Tail(tail::Args),
+    Export(export::Args),
     Status(status::Args),
     Config(config::Args),
     Snapshot(snapshot::Args),
@@ -48,6 +49,7 @@ fn main() -> ExitCode {
         Command::Feed(args) => feed::run(&args),
         Command::Book(args) => book::run(&args),
         Command::Tail(args) => tail::run(&args),
+        Command::Export(args) => export::run(&args).map_err(|f| f.unfinished("the export")),
         Command::Status(args) => status::run(&args),
         Command::Config(args) => config::run(&args),
         Command::Snapshot(args) => snapshot::run(&args).map_err(|f| f.unfinished("the snapshot")),

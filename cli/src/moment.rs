@@ -29,6 +29,17 @@ impl Moment {
     }
 }
 
+pub(crate) fn parse_start(text: &str) -> deltabus::Result<Start> {
+    Ok(match text {
+        "start" => Start::Beginning,
+        "now" => Start::Now,
+        _ => match Moment::parse(text)? {
+            Moment::Position(position) => Start::At(position),
+            Moment::Time(time) => Start::Time(time),
+        },
+    })
+}
+
 /// Fails unless the position is in one of the `partitions` of `what`.
 pub(crate) fn check_partition(position: &Position, partitions: &[String], what: &str) -> Result {
     let partition = position.partition();

@@ -49,6 +49,7 @@ extern crate self as deltabus;
 
 mod book;
 mod bus;
+mod by_name;
 mod catalog;
 mod copy;
 mod declaration;
@@ -72,6 +73,7 @@ pub use book::{
     Book, BookRow, Consolidated, ConsolidatedLevel, Level, Order, OrderRow, Place, PriceLevel, Side,
 };
 pub use bus::Bus;
+pub use by_name::TableReader;
 pub use catalog::TableInfo;
 #[doc(hidden)]
 pub use copy::PartitionCopy;

@@ -6,7 +6,7 @@ use deltabus::{
 
 use crate::operator::{Batch, Sign, Step};
 use crate::relation::{DELTA_PREFIX, Relation};
-use crate::value::types::{missing, nullable};
+use crate::value::types::nullable;
 use crate::value::{Tuple, compare};
 
 /// One of a query's sources.
@@ -111,7 +111,7 @@ impl Scan {
             .relation
             .fields
             .get(column)
-            .map_or_else(|| record.id().map(RowId::get).into(), missing);
+            .map_or_else(|| record.id().map(RowId::get).into(), Field::missing);
     }
 
     #[inline(always)]

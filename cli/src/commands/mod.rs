@@ -4,6 +4,7 @@ pub(crate) mod backup;
 pub(crate) mod book;
 pub(crate) mod config;
 pub(crate) mod demo;
+pub(crate) mod export;
 pub(crate) mod feed;
 pub(crate) mod follow;
 mod health;

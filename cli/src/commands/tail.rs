@@ -6,7 +6,7 @@ use deltabus_format::{DeltaFormat, DeltaPrinter};
 
 use crate::failure::Result;
 use crate::merge::Merge;
-use crate::moment::{self, Moment};
+use crate::moment::{self, parse_start};
 use crate::{output, progress};
 
 /// Print deltas
@@ -54,17 +54,6 @@ enum Format {
     Debezium,
     /// One flat object a line, with before_ on the old row's keys
     Keyvalue,
-}
-
-fn parse_start(text: &str) -> deltabus::Result<Start> {
-    Ok(match text {
-        "start" => Start::Beginning,
-        "now" => Start::Now,
-        _ => match Moment::parse(text)? {
-            Moment::Position(position) => Start::At(position),
-            Moment::Time(time) => Start::Time(time),
-        },
-    })
 }
 
 pub(crate) fn run(args: &Args) -> Result {

@@ -5,6 +5,7 @@ mod connect;
 mod errors;
 #[path = "../../../net/tests/net/etcd.rs"]
 mod etcd;
+mod export;
 mod fixture;
 mod following;
 mod kills;

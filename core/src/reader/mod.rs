@@ -218,6 +218,15 @@ impl Reader {
         Ok(self.journal.writer_state()?)
     }
 
+    /// The commit time of the next block, if one is published.
+    #[inline]
+    pub(crate) fn next_time(&mut self) -> Result<Option<Timestamp>> {
+        if !self.may_advance()? {
+            return Ok(None);
+        }
+        Ok(self.journal.next_time_ns()?.map(Timestamp::from_nanos))
+    }
+
     /// Fails if an earlier block did.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {

@@ -183,10 +183,7 @@ impl Replica {
 
     /// The commit time of the next block, if one is published. It is not applied.
     pub fn next_time(&mut self) -> Result<Option<Timestamp>> {
-        if !self.reader.may_advance()? {
-            return Ok(None);
-        }
-        Ok(self.reader.journal.next_time_ns()?.map(Timestamp::from_nanos))
+        self.reader.next_time()
     }
 
     /// Stores the position of a [named](ReaderOptions::resume) replica, durably. When it resumes, it

@@ -35,6 +35,11 @@ pub(super) fn decode_field(
             str::from_utf8(tail.follow(span, 1)?).ok()?.clone_into(text);
         }
         (Value::Text(text), Type::FixedText(_), Some(bytes)) => read_padded(bytes).clone_into(text),
+        (Value::Text(text), Type::Enum(labels), Some(&[index]))
+            if let Some(label) = labels.get(usize::from(index)) =>
+        {
+            label.clone_into(text);
+        }
         _ => *out = tail.value(field, bytes)?,
     }
     Some(())

@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::{Timestamp, Value, WideDecimal};
+
 /// What a field holds. `docs/formats.md` has the bytes of each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -151,6 +153,27 @@ impl Field {
     /// Whether it may be [part of a key](Self::key).
     pub fn can_be_key(&self) -> bool {
         !self.kind.is_variable() || matches!(self.kind, Type::Text | Type::Binary)
+    }
+
+    /// What it reads as in a row from before it was added: null, or else zero.
+    pub fn missing(&self) -> Value {
+        match &self.kind {
+            _ if self.nullable => Value::Null,
+            Type::Bool => false.into(),
+            Type::Int(_) | Type::UInt(_) => 0.into(),
+            Type::Float(_) => 0.0.into(),
+            Type::Decimal | Type::WideDecimal { .. } | Type::Numeric => {
+                WideDecimal::default().into()
+            }
+            Type::Timestamp => Timestamp::default().into(),
+            Type::Date => Value::Date(0),
+            Type::Enum(labels) => labels.first().map_or(0.into(), |label| label.as_str().into()),
+            Type::FixedText(_) | Type::Text => "".into(),
+            Type::Binary => Value::Binary(Vec::new()),
+            Type::FixedArray(element, len) => Value::Array(vec![element.missing(); *len as usize]),
+            Type::Array(_) => Value::Array(Vec::new()),
+            Type::Struct(members) => Value::Struct(members.iter().map(Self::missing).collect()),
+        }
     }
 
     /// The size in the fixed part of a row, with the byte that says whether it is null.

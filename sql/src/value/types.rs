@@ -1,6 +1,6 @@
 //! Which types go together, and what SQL calls them.
 
-use deltabus::{Field, Timestamp, Type, Value, WideDecimal};
+use deltabus::{Field, Type};
 
 use crate::Result;
 use crate::error::fail;
@@ -136,27 +136,6 @@ pub(crate) fn check_size(kind: &Type) -> Result<()> {
         unseen.extend(parts.iter().map(|part| (part.kind(), depth + 1)));
     }
     Ok(())
-}
-
-/// What a field reads as in a row from before it was added.
-pub(crate) fn missing(field: &Field) -> Value {
-    match field.kind() {
-        _ if field.is_nullable() => Value::Null,
-        Type::Enum(labels) => labels[0].as_str().into(),
-        Type::FixedArray(element, len) => Value::Array(vec![missing(element); *len as usize]),
-        Type::Struct(members) => Value::Struct(members.iter().map(missing).collect()),
-        kind => match Family::of(kind) {
-            Family::Bool => false.into(),
-            Family::Int => 0.into(),
-            Family::Decimal => WideDecimal::default().into(),
-            Family::Float => 0.0.into(),
-            Family::Date => Value::Date(0),
-            Family::Timestamp => Timestamp::default().into(),
-            Family::Text => "".into(),
-            Family::Binary => Value::Binary(Vec::new()),
-            _ => Value::Array(Vec::new()),
-        },
-    }
 }
 
 /// A field's type as SQL writes it.

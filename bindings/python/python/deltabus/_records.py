@@ -1,0 +1,51 @@
+"""What reading gives."""
+
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+
+from deltabus._values import Timestamp
+
+
+class Delta(NamedTuple):
+    """One change. A delete with no old row is a truncate."""
+
+    operation: Literal["insert", "update", "delete"]
+    old: dict[str, Any] | None
+    new: dict[str, Any] | None
+    modify_count: int
+    position: str
+    """Its block's, as PARTITION:EPOCH:BLOCK."""
+    time: Timestamp
+    last: bool
+    """Whether it is its block's last delta to the table."""
+
+
+class Order(NamedTuple):
+    """An order in a queue."""
+
+    id: int
+    size: Decimal
+
+
+class Level(NamedTuple):
+    """All that rests at one price."""
+
+    price: Decimal
+    size: Decimal
+    orders: int
+    queue: list[Order] | None
+    """First in line first, if it was asked for and the feed has orders."""
+
+
+class Book(NamedTuple):
+    """A symbol's levels, best first."""
+
+    symbol: str
+    time: Timestamp
+    bids: list[Level]
+    asks: list[Level]
+
+    @property
+    def spread(self) -> Decimal | None:
+        """The best ask less the best bid, if there are both."""
+        return self.asks[0].price - self.bids[0].price if self.bids and self.asks else None

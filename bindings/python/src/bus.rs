@@ -1,0 +1,130 @@
+use std::path::PathBuf;
+
+use deltabus::{ReaderOptions, Start};
+use deltabus_sql::Session;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::books::Books;
+use crate::deltas::Deltas;
+use crate::failure::{Failure, Result};
+use crate::rows::Rows;
+use crate::values::to_time;
+use crate::waiting::{self, patiently};
+use crate::writer::Writer;
+
+/// The bus in a directory, which is made only if `create` is true.
+#[pyclass(module = "deltabus", frozen)]
+pub(crate) struct Bus(deltabus::Bus);
+
+fn is_word(value: &Bound<'_, PyAny>, word: &str) -> bool {
+    value.extract::<String>().is_ok_and(|text| text == word)
+}
+
+#[pymethods]
+impl Bus {
+    #[new]
+    #[pyo3(signature = (path, *, create = false))]
+    fn new(path: PathBuf, create: bool) -> Result<Self> {
+        let bus =
+            if create { deltabus::Bus::open(path) } else { deltabus::Bus::open_existing(path) }?;
+        Ok(Self(bus.with_progress(|_| waiting::flow())))
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<deltabus.Bus at {}>", self.0.path().display())
+    }
+
+    /// The names of the tables and event streams.
+    fn tables(&self) -> Result<Vec<String>> {
+        let mut names = std::collections::BTreeSet::new();
+        for partition in self.0.partitions()? {
+            names.extend(
+                self.0
+                    .tables(&partition)?
+                    .iter()
+                    .filter(|table| !table.is_bookkeeping())
+                    .map(|table| table.name().to_owned()),
+            );
+        }
+        Ok(names.into_iter().collect())
+    }
+
+    /// A table's rows, now or `at` a time. Those of an event stream are its events until then.
+    #[pyo3(signature = (name, *, at = None))]
+    fn table(&self, py: Python<'_>, name: &str, at: Option<Bound<'_, PyAny>>) -> Result<Rows> {
+        const ROWS_PER_LOOK: usize = 1 << 10;
+        let at = at.as_ref().map(to_time).transpose()?;
+        patiently(py, || {
+            let (table, mut rows) = (self.0.table(name)?, Vec::new());
+            self.0.scan(name, at, |record| {
+                rows.push(record.values());
+                if rows.len().is_multiple_of(ROWS_PER_LOOK) { waiting::check() } else { Ok(()) }
+            })?;
+            Ok(Rows::new(table.schema().fields(), rows))
+        })
+    }
+
+    /// A table's deltas, from the oldest that is kept. `start` may be a time or "now", and `after` the
+    /// position of a block that has been handled, which selects its partition alone. They end with what is
+    /// published now, unless they `follow` the bus.
+    #[pyo3(signature = (table, *, start = None, after = None, follow = false))]
+    fn deltas(
+        &self,
+        py: Python<'_>,
+        table: &str,
+        start: Option<Bound<'_, PyAny>>,
+        after: Option<&str>,
+        follow: bool,
+    ) -> Result<Deltas> {
+        let start = match (start, after) {
+            (Some(_), Some(_)) => {
+                return Err(PyValueError::new_err("give start or after, and not both").into());
+            }
+            (Some(start), _) if is_word(&start, "now") => Start::Now,
+            (Some(start), _) if !is_word(&start, "start") => Start::Time(to_time(&start)?),
+            (_, Some(position)) => Start::After(position.parse()?),
+            _ => Start::Oldest,
+        };
+        patiently(py, || Ok(Deltas::new(self.0.table_reader(table, start)?, follow)))
+    }
+
+    /// The order books: now, `at` a time, or at "start", which is before the oldest block that is kept.
+    #[pyo3(signature = (*, at = None))]
+    fn books(&self, py: Python<'_>, at: Option<Bound<'_, PyAny>>) -> Result<Books> {
+        let options = ReaderOptions::default().name("python").frugal();
+        let options = match at {
+            None => options.start(Start::Now),
+            Some(at) if is_word(&at, "start") => options.start(Start::Oldest),
+            Some(at) => options.as_of(to_time(&at)?),
+        };
+        patiently(py, || {
+            Ok(Books::new(deltabus_feeds::Books::attach_with(&self.0, |_| {
+                Ok(Some(options.clone()))
+            })?))
+        })
+    }
+
+    /// Runs statements up to the first that fails, and gives the rows of the last. What they have written is
+    /// durable then. A transaction must end within the call.
+    fn sql(&self, py: Python<'_>, statements: &str) -> Result<Rows> {
+        patiently(py, || {
+            let mut session = Session::new(&self.0).with_patience(|_, _| waiting::flow());
+            let (outcome, is_open) = (session.execute(statements), session.is_in_transaction());
+            session.roll_back();
+            let (outcome, ()) = (outcome?, session.release()?);
+            if is_open {
+                return Err(Failure::new(
+                    "the statements ended inside a transaction, which has been rolled back; end it with COMMIT",
+                ));
+            }
+            let columns = outcome.columns().to_vec();
+            Ok(Rows::new(&columns, outcome.into_rows()))
+        })
+    }
+
+    /// Becomes the one writer of a partition. Close it, or use it in a `with` statement.
+    fn writer(&self, py: Python<'_>, partition: &str) -> Result<Writer> {
+        patiently(py, || Ok(Writer::new(self.0.writer(partition)?)))
+    }
+}

@@ -1,0 +1,230 @@
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use deltabus::{Operation, Position, TableInfo, TableReader, Timestamp, Value};
+use deltabus_format::DeltaBatcher;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+
+use crate::arrow::{Batch, stream};
+use crate::failure::{Failure, Result, own};
+use crate::values::{from_row, from_time, imported};
+use crate::waiting::{Pace, check, patiently, timeout_of};
+
+/// The most deltas that are read ahead to be given one by one, unless a block has more.
+const READ_AHEAD: usize = 1 << 10;
+/// The blocks between two looks at signals, when none has a delta to the table.
+const BLOCKS_PER_LOOK: u32 = 1 << 12;
+
+/// A table's deltas: one by one as an iterator, or in batches. Each is given once, so keep to one way.
+#[pyclass(module = "deltabus", frozen)]
+pub(crate) struct Deltas {
+    table: Arc<TableInfo>,
+    state: Arc<Mutex<State>>,
+}
+
+struct State {
+    reader: TableReader,
+    follows: bool,
+    pace: Pace,
+    ahead: VecDeque<Owned>,
+    /// It keeps what was read before an interrupt.
+    batcher: DeltaBatcher,
+    /// Why the batcher is of no more use.
+    failure: Option<deltabus::Error>,
+}
+
+struct Owned {
+    operation: Operation,
+    rows: [Option<Vec<Value>>; 2],
+    modify_count: u64,
+    position: Position,
+    time: Timestamp,
+    is_last: bool,
+}
+
+impl State {
+    /// Calls `read`, which tells whether it has found a delta, until it has or the time is up.
+    fn wait(
+        &mut self,
+        timeout: Duration,
+        mut read: impl FnMut(&mut Self) -> Result<bool>,
+    ) -> Result<()> {
+        let mut pace = std::mem::take(&mut self.pace);
+        let outcome =
+            pace.until(if self.follows { timeout } else { Duration::ZERO }, |is_survey_due| {
+                if is_survey_due && self.follows {
+                    self.reader.follow()?;
+                }
+                read(self)
+            });
+        self.pace = pace;
+        outcome
+    }
+
+    fn read_ahead(&mut self) -> Result<bool> {
+        let mut blocks = 0u32;
+        while self.ahead.len() < READ_AHEAD
+            && let Some((block, deltas)) = self.reader.read()?
+        {
+            let (position, time, mut deltas) = (block.position(), block.time(), deltas.peekable());
+            while let Some(delta) = deltas.next() {
+                let (rows, is_last) = (
+                    [delta.old(), delta.new()].map(|row| row.map(|row| row.values())),
+                    deltas.peek().is_none(),
+                );
+                self.ahead.push_back(Owned {
+                    operation: delta.operation(),
+                    rows,
+                    modify_count: delta.modify_count(),
+                    position,
+                    time,
+                    is_last,
+                });
+            }
+            blocks = blocks.wrapping_add(1);
+            if blocks.is_multiple_of(BLOCKS_PER_LOOK) {
+                check()?;
+            }
+        }
+        Ok(!self.ahead.is_empty())
+    }
+
+    /// It tells whether the batch has a delta.
+    fn fill_batch(&mut self) -> deltabus::Result<bool> {
+        self.failure.clone().map_or(Ok(()), Err)?;
+        let mut blocks = 0u32;
+        while !self.batcher.is_full()
+            && let Some((block, mut deltas)) = self.reader.read()?
+        {
+            deltas
+                .try_for_each(|delta| self.batcher.push(block, &delta))
+                .inspect_err(|error| self.failure = Some(error.clone()))?;
+            blocks = blocks.wrapping_add(1);
+            if blocks.is_multiple_of(BLOCKS_PER_LOOK) && check().is_err() {
+                return Err(deltabus::Error::Interrupted);
+            }
+        }
+        Ok(!self.batcher.is_empty())
+    }
+
+    fn take_batch(&mut self) -> deltabus::Result<Option<RecordBatch>> {
+        (!self.batcher.is_empty()).then(|| self.batcher.take()).transpose()
+    }
+
+    fn check_is_in_batches(&self) -> Result<()> {
+        if self.ahead.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::new("these deltas are being read one by one, so a batch would skip some"))
+        }
+    }
+}
+
+impl Deltas {
+    pub(crate) fn new(reader: TableReader, follows: bool) -> Self {
+        let table = Arc::clone(reader.table());
+        let state = State {
+            reader,
+            follows,
+            pace: Pace::default(),
+            ahead: VecDeque::new(),
+            batcher: DeltaBatcher::new(table.schema().fields()),
+            failure: None,
+        };
+        Self { table, state: Arc::new(Mutex::new(state)) }
+    }
+
+    /// Up to `most` of the deltas, once there are any.
+    fn take<'py>(
+        &self,
+        py: Python<'py>,
+        timeout: Duration,
+        most: usize,
+    ) -> Result<Vec<Bound<'py, PyAny>>> {
+        let state = &mut *own(&self.state)?;
+        if state.ahead.is_empty() {
+            patiently(py, || state.wait(timeout, State::read_ahead))?;
+        }
+        // They are removed last, so that an interrupt loses none.
+        let taken = state
+            .ahead
+            .iter()
+            .take(most)
+            .map(|delta| self.object_of(py, delta))
+            .collect::<PyResult<Vec<_>>>()?;
+        state.ahead.drain(..taken.len());
+        Ok(taken)
+    }
+
+    fn object_of<'py>(&self, py: Python<'py>, delta: &Owned) -> PyResult<Bound<'py, PyAny>> {
+        let [old, new] = delta.rows.each_ref().map(|row| {
+            row.as_ref().map(|row| from_row(py, self.table.schema().fields(), row)).transpose()
+        });
+        let members = (
+            delta.operation.as_str(),
+            old?,
+            new?,
+            delta.modify_count,
+            delta.position.to_string(),
+            from_time(py, delta.time)?,
+            delta.is_last,
+        );
+        imported!(py, "deltabus._records", "Delta")?.call1(members)
+    }
+}
+
+#[pymethods]
+impl Deltas {
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        Ok(self.take(py, Duration::MAX, 1)?.pop())
+    }
+
+    /// The deltas of the next few blocks. If it follows the bus and there are none, it waits for up to
+    /// `timeout` seconds.
+    #[pyo3(signature = (timeout = 0.0))]
+    fn poll<'py>(&self, py: Python<'py>, timeout: f64) -> Result<Vec<Bound<'py, PyAny>>> {
+        self.take(py, timeout_of(Some(timeout))?, usize::MAX)
+    }
+
+    /// The deltas of the next whole blocks, about 65,000 at most. It is None at the end, or after `timeout`.
+    #[pyo3(signature = (timeout = None))]
+    fn next_batch(&self, py: Python<'_>, timeout: Option<f64>) -> Result<Option<Batch>> {
+        let (state, timeout) = (&mut *own(&self.state)?, timeout_of(timeout)?);
+        state.check_is_in_batches()?;
+        patiently(py, || state.wait(timeout, |state| Ok(state.fill_batch()?)))?;
+        Ok(py.detach(|| state.take_batch())?.map(Batch))
+    }
+
+    /// An iterator over `next_batch()`.
+    fn batches<'py>(this: &Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        imported!(this.py(), "builtins", "iter")?
+            .call1((this.getattr("next_batch")?, this.py().None()))
+    }
+
+    /// The rest of the deltas, which are read as the stream is. It ends when no more are there.
+    #[pyo3(signature = (requested_schema = None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Option<Bound<'py, PyAny>>,
+    ) -> Result<Bound<'py, PyCapsule>> {
+        drop(requested_schema);
+        let (state, mut own) = (Arc::clone(&self.state), own(&self.state)?);
+        own.check_is_in_batches()?;
+        if own.follows {
+            own.reader.follow()?;
+        }
+        let next = move || {
+            let mut state = state.lock().unwrap_or_else(PoisonError::into_inner);
+            state.fill_batch().and_then(|_| state.take_batch()).transpose()
+        };
+        Ok(stream(py, Arc::clone(own.batcher.schema()), std::iter::from_fn(next))?)
+    }
+}

@@ -1,0 +1,37 @@
+//! The native module of the Python package. `python/deltabus/_native.pyi` has its types.
+#![forbid(unsafe_code)]
+
+mod arrow;
+mod books;
+mod bus;
+mod changes;
+mod columns;
+mod deltas;
+mod failure;
+mod rows;
+mod table;
+mod values;
+mod waiting;
+mod writer;
+
+#[pyo3::pymodule(module = "deltabus")]
+mod _native {
+    #[pymodule_export]
+    use crate::arrow::Batch;
+    #[pymodule_export]
+    use crate::books::Books;
+    #[pymodule_export]
+    use crate::bus::Bus;
+    #[pymodule_export]
+    use crate::changes::Changes;
+    #[pymodule_export]
+    use crate::deltas::Deltas;
+    #[pymodule_export]
+    use crate::failure::Error;
+    #[pymodule_export]
+    use crate::rows::Rows;
+    #[pymodule_export]
+    use crate::table::Table;
+    #[pymodule_export]
+    use crate::writer::{Block, Writer};
+}

@@ -1,0 +1,95 @@
+//! Work that takes a while. It runs without the GIL, and stops when a signal's handler raises.
+
+use std::cell::RefCell;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use deltabus::{Wait, Waiter};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+
+use crate::failure::{Failure, Result};
+
+/// How often the GIL is taken, to run signals' handlers.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+/// How often a follower looks for new shards and writers.
+const SURVEY_INTERVAL: Duration = Duration::from_millis(200);
+
+struct Watch {
+    looked_at: Instant,
+    raised: Option<PyErr>,
+}
+
+thread_local! {
+    /// Only a thread that is in [`patiently`] has one, so the bus's own threads never enter Python.
+    static WATCH: RefCell<Option<Watch>> = const { RefCell::new(None) };
+}
+
+/// Breaks once a handler has raised.
+pub(crate) fn flow() -> ControlFlow<()> {
+    // It is taken out, since a handler may use the bus too.
+    let Some(mut watch) = WATCH.take() else { return ControlFlow::Continue(()) };
+    if watch.raised.is_none() && watch.looked_at.elapsed() >= SIGNAL_INTERVAL {
+        (watch.raised, watch.looked_at) =
+            (Python::try_attach(|py| py.check_signals().err()).flatten(), Instant::now());
+    }
+    let flow =
+        if watch.raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    WATCH.set(Some(watch));
+    flow
+}
+
+/// Fails once a handler has raised.
+pub(crate) fn check() -> Result<()> {
+    if flow().is_break() { Err(deltabus::Error::Interrupted.into()) } else { Ok(()) }
+}
+
+/// Runs `work`, which asks [`flow`] now and then. What a handler raises takes the place of its outcome.
+pub(crate) fn patiently<T: Send>(
+    py: Python<'_>,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    WATCH.set(Some(Watch { looked_at: Instant::now(), raised: None }));
+    let outcome = py.detach(work);
+    WATCH.take().and_then(|watch| watch.raised).map_or(outcome, |raised| Err(Failure(raised)))
+}
+
+/// Seconds as Python gives them. None is for ever.
+pub(crate) fn timeout_of(seconds: Option<f64>) -> Result<Duration> {
+    match seconds {
+        Some(seconds) if seconds.is_nan() || seconds < 0.0 => {
+            Err(PyValueError::new_err("a timeout cannot be negative").into())
+        }
+        _ => Ok(seconds
+            .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())
+            .unwrap_or(Duration::MAX)),
+    }
+}
+
+/// Paces one that follows the bus.
+#[derive(Default)]
+pub(crate) struct Pace {
+    surveyed_at: Option<Instant>,
+}
+
+impl Pace {
+    /// Tries until `attempt` gives true, or the time is up. It is told when to look for new shards.
+    pub(crate) fn until(
+        &mut self,
+        timeout: Duration,
+        mut attempt: impl FnMut(bool) -> Result<bool>,
+    ) -> Result<()> {
+        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
+        loop {
+            let is_due = self.surveyed_at.is_none_or(|at| at.elapsed() >= SURVEY_INTERVAL);
+            if is_due {
+                self.surveyed_at = Some(Instant::now());
+            }
+            if attempt(is_due)? || started.elapsed() >= timeout {
+                return Ok(());
+            }
+            check()?;
+            waiter.pause();
+        }
+    }
+}

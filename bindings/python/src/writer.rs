@@ -1,0 +1,312 @@
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
+
+use deltabus::{
+    Field, Order, Schema, StreamMode, StreamOptions, TableOptions, Timestamp, Transaction, Until,
+};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyString;
+
+use crate::changes::Changes;
+use crate::columns::fields_of;
+use crate::failure::{Failure, Result, own};
+use crate::table::{Handle, Table};
+use crate::values::to_time;
+use crate::waiting::patiently;
+
+/// A partition's one writer. A change outside a `with writer.block():` is a block by itself.
+#[pyclass(module = "deltabus", frozen, skip_from_py_object)]
+#[derive(Clone)]
+pub(crate) struct Writer(Arc<Mutex<State>>);
+
+struct State {
+    /// None once it is closed.
+    transaction: Option<Transaction>,
+    /// The thread that is inside a `with` block, and whether a change in that has failed.
+    block: Option<(ThreadId, bool)>,
+}
+
+impl State {
+    fn transaction(&mut self) -> Result<&mut Transaction> {
+        if self.block.is_some_and(|(thread, _)| thread != thread::current().id()) {
+            return Err(Failure::new("another thread has a block open on this writer"));
+        }
+        self.transaction.as_mut().ok_or_else(|| Failure::new("the writer is closed"))
+    }
+
+    fn outside_block(&mut self, what: &str) -> Result<&mut Transaction> {
+        if self.block.is_some() {
+            Err(Failure::new(format!("{what} cannot be done inside a block")))
+        } else {
+            self.transaction()
+        }
+    }
+}
+
+impl Writer {
+    pub(crate) fn new(writer: deltabus::Writer) -> Self {
+        Self(Arc::new(Mutex::new(State { transaction: Some(writer.begin()), block: None })))
+    }
+
+    /// Makes a change in the open block, or else as a block of its own.
+    pub(crate) fn change<T>(
+        &self,
+        py: Python<'_>,
+        change: impl FnOnce(&mut Transaction) -> Result<T>,
+    ) -> Result<T> {
+        let state = &mut *own(&self.0)?;
+        let outcome = change(state.transaction()?);
+        match (&mut state.block, outcome) {
+            (Some((_, has_failed)), outcome) => outcome.inspect_err(|_| *has_failed = true),
+            (None, Ok(value)) => commit(py, state.transaction()?).map(|()| value),
+            (None, Err(failure)) => {
+                state.transaction().map(Transaction::roll_back).and(Err(failure))
+            }
+        }
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+        read(own(&self.0)?.transaction()?)
+    }
+
+    /// A handle from a block that is rolled back would be of no use, so this is a block of its own.
+    fn declare(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        fields: Option<Vec<Field>>,
+        is_kept: bool,
+        sharded: bool,
+    ) -> Result<Table> {
+        let mut state = own(&self.0)?;
+        let transaction = state.outside_block("declaring a table")?;
+        let stored = transaction.tables().iter().find(|table| table.name() == name).cloned();
+        let (schema, sharded) = match (fields, stored) {
+            (Some(fields), _) => (Schema::new(fields)?, sharded),
+            (None, Some(table)) => (table.schema().clone(), table.is_sharded()),
+            (None, None) => {
+                return Err(Failure::new(format!(
+                    "this partition has no table {name}; give its columns"
+                )));
+            }
+        };
+        let options =
+            if sharded { TableOptions::default().sharded() } else { TableOptions::default() };
+        let handle = bookkeeping(py, transaction, |transaction| match is_kept {
+            true => transaction.dynamic_table(name, &schema, &options).map(Handle::Table),
+            false => transaction.dynamic_event_stream(name, &schema, &options).map(Handle::Events),
+        })?;
+        Ok(Table::new(self.clone(), handle, schema))
+    }
+}
+
+/// The ring may be full, and then this waits for the archiver.
+fn commit(py: Python<'_>, transaction: &mut Transaction) -> Result<()> {
+    Ok(py.detach(|| transaction.commit()).map(drop)?)
+}
+
+/// Such a block repeats the previous time, so history can still be written after it.
+fn bookkeeping<T>(
+    py: Python<'_>,
+    transaction: &mut Transaction,
+    stage: impl FnOnce(&mut Transaction) -> deltabus::Result<T>,
+) -> Result<T> {
+    transaction.set_time(Timestamp::from_nanos(i64::MIN));
+    let outcome = stage(transaction)
+        .map_err(Failure::from)
+        .and_then(|value| commit(py, transaction).map(|()| value));
+    transaction.roll_back();
+    transaction.use_clock();
+    outcome
+}
+
+#[pymethods]
+impl Writer {
+    /// That of the last block that was published.
+    #[getter]
+    fn position(&self) -> Result<String> {
+        self.read(|transaction| Ok(transaction.position().to_string()))
+    }
+
+    /// The table of this name, which is created or gains columns at its end if need be. Without `columns`,
+    /// it is as the partition has it. Without a `key`, rows get a hidden id.
+    #[pyo3(signature = (name, columns = None, *, key = None, sharded = false))]
+    fn table(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        columns: Option<Bound<'_, PyAny>>,
+        key: Option<Bound<'_, PyAny>>,
+        sharded: bool,
+    ) -> Result<Table> {
+        let mut fields = columns.map(|columns| fields_of(&columns, 0)).transpose()?;
+        let key: Vec<String> = match key {
+            Some(key) if key.is_instance_of::<PyString>() => vec![key.extract()?],
+            key => key.map(|key| key.extract()).transpose()?.unwrap_or_default(),
+        };
+        for name in key {
+            let field = fields.iter_mut().flatten().find(|field| field.name() == name);
+            let field = field.ok_or_else(|| {
+                PyValueError::new_err(format!("the key {name} is not among the columns"))
+            })?;
+            *field = field.clone().key();
+        }
+        self.declare(py, name, fields, true, sharded)
+    }
+
+    /// The same for an event stream, which takes only `insert`.
+    #[pyo3(signature = (name, columns = None, *, sharded = false))]
+    fn event_stream(
+        &self,
+        py: Python<'_>,
+        name: &str,
+        columns: Option<Bound<'_, PyAny>>,
+        sharded: bool,
+    ) -> Result<Table> {
+        self.declare(
+            py,
+            name,
+            columns.map(|columns| fields_of(&columns, 0)).transpose()?,
+            false,
+            sharded,
+        )
+    }
+
+    /// A table that has books, with the columns `instrument`, `side`, `id`, `price` and `size`.
+    #[pyo3(signature = (name = "orders", *, sharded = false))]
+    fn order_table(&self, py: Python<'_>, name: &str, sharded: bool) -> Result<Table> {
+        self.declare(py, name, Some(Schema::of::<Order>()?.fields().into()), true, sharded)
+    }
+
+    /// For a `with` statement, whose changes are one block. If any fails, or the statement raises, all are
+    /// undone. `time` is a commit time of your own, as when replaying history.
+    #[pyo3(signature = (*, time = None))]
+    fn block(&self, time: Option<Bound<'_, PyAny>>) -> PyResult<Block> {
+        Ok(Block { writer: self.clone(), time: time.as_ref().map(to_time).transpose()? })
+    }
+
+    /// Creates a table stream on a table of any partition, to be consumed in this one. One that is there
+    /// keeps its offset.
+    #[pyo3(signature = (name, table, mode, *, at = None, show_initial_rows = false))]
+    fn create_table_stream(
+        &self,
+        name: &Bound<'_, PyString>,
+        table: &str,
+        mode: &str,
+        at: Option<Bound<'_, PyAny>>,
+        show_initial_rows: bool,
+    ) -> Result<()> {
+        let options = StreamOptions::new(match mode.to_lowercase().as_str() {
+            "standard" => StreamMode::Standard,
+            "append_only" => StreamMode::AppendOnly,
+            _ => {
+                return Err(PyValueError::new_err(format!(
+                    "the mode is 'standard' or 'append_only', and not '{mode}'"
+                ))
+                .into());
+            }
+        });
+        let options =
+            at.as_ref().map(to_time).transpose()?.into_iter().fold(options, StreamOptions::as_of);
+        let (py, name, options) = (
+            name.py(),
+            name.to_cow()?,
+            if show_initial_rows { options.show_initial_rows() } else { options },
+        );
+        bookkeeping(py, own(&self.0)?.outside_block("creating a table stream")?, |transaction| {
+            transaction.create_table_stream(&name, table, &options).map(drop)
+        })
+    }
+
+    /// What a table stream yields, as far as is durable or `until` a time. This moves nothing.
+    #[pyo3(signature = (stream, *, until = None))]
+    fn changes(
+        &self,
+        py: Python<'_>,
+        stream: &str,
+        until: Option<Bound<'_, PyAny>>,
+    ) -> Result<Changes> {
+        let until = until.as_ref().map(to_time).transpose()?.map_or(Until::Durable, Until::Time);
+        let stream = self.read(|transaction| Ok(transaction.table_stream(stream)?))?;
+        patiently(py, || Ok(Changes::new(stream.read_until(until)?)))
+    }
+
+    /// Moves a table stream past `changes`. Inside a block, it does so if and when that is published.
+    fn consume(&self, py: Python<'_>, changes: &Changes) -> Result<()> {
+        self.change(py, |transaction| Ok(transaction.block().consume(&changes.changes)?))
+    }
+
+    /// Waits until all that is published would survive a loss of power.
+    fn wait_durable(&self, py: Python<'_>) -> Result<()> {
+        let mut state = own(&self.0)?;
+        let transaction = state.transaction()?;
+        Ok(py.detach(move || transaction.wait_durable(transaction.position()))?)
+    }
+
+    /// Makes everything durable, and gives up the partition.
+    fn close(&self, py: Python<'_>) -> Result<()> {
+        let mut state = own(&self.0)?;
+        if state.block.is_some() {
+            state.outside_block("closing")?;
+        }
+        let transaction = state.transaction.take();
+        Ok(py.detach(|| transaction.map_or(Ok(()), |transaction| transaction.end().close()))?)
+    }
+
+    fn __enter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (_kind, _error, _trace, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        _kind: Py<PyAny>,
+        _error: Py<PyAny>,
+        _trace: Py<PyAny>,
+    ) -> Result<()> {
+        self.close(py)
+    }
+}
+
+/// What `Writer.block` gives to a `with` statement.
+#[pyclass(module = "deltabus", frozen)]
+pub(crate) struct Block {
+    writer: Writer,
+    time: Option<Timestamp>,
+}
+
+#[pymethods]
+impl Block {
+    fn __enter__(&self) -> Result<()> {
+        let mut state = own(&self.writer.0)?;
+        let transaction = state.outside_block("opening a block")?;
+        self.time.into_iter().for_each(|time| transaction.set_time(time));
+        state.block = Some((thread::current().id(), false));
+        Ok(())
+    }
+
+    #[pyo3(signature = (kind, _error, _trace, /))]
+    fn __exit__(
+        &self,
+        py: Python<'_>,
+        kind: Option<Py<PyAny>>,
+        _error: Py<PyAny>,
+        _trace: Py<PyAny>,
+    ) -> Result<()> {
+        let mut state = own(&self.writer.0)?;
+        let has_failed = state.block.take().is_some_and(|(_, has_failed)| has_failed);
+        let transaction = state.transaction()?;
+        let outcome = match kind {
+            Some(_) => Ok(()),
+            None if has_failed => {
+                Err(Failure::new("the block has been undone, because a change in it failed"))
+            }
+            None => commit(py, transaction),
+        };
+        transaction.roll_back();
+        transaction.use_clock();
+        outcome
+    }
+}

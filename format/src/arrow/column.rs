@@ -1,0 +1,294 @@
+//! One column of a batch that is being built, in Arrow's own layout.
+
+use std::mem::take;
+
+use arrow_buffer::{BooleanBufferBuilder, Buffer, MutableBuffer, NullBufferBuilder};
+use arrow_data::ArrayData;
+use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
+use deltabus::{Decimal, Error, Field, Record, Result, Type, Value};
+
+use super::invalid;
+
+const DECIMAL_DIGITS: u8 = 38;
+/// Arrow has no decimal that carries its own point. This many places hold any quotient of SQL's.
+const NUMERIC_SCALE: u8 = 18;
+
+#[derive(Debug)]
+pub(super) struct Column {
+    name: String,
+    kind: DataType,
+    valid: NullBufferBuilder,
+    data: Data,
+}
+
+#[derive(Debug)]
+enum Data {
+    Bool(BooleanBufferBuilder),
+    /// With the bytes of each value.
+    Fixed(MutableBuffer, usize),
+    /// With where each value ends, after a zero.
+    Bytes(Vec<u8>, Vec<i32>),
+    List(Box<Column>, Vec<i32>),
+    Struct(Members),
+}
+
+/// The columns of a row or a struct.
+#[derive(Debug)]
+pub(super) struct Members {
+    /// Each with its field's index, and memory to read that into.
+    columns: Vec<(Column, usize, Value)>,
+    /// Whether any can hold more than a few bytes a row.
+    is_variable: bool,
+}
+
+impl Members {
+    pub(super) fn new(fields: &[Field]) -> Self {
+        let shown = fields.iter().enumerate().filter(|(_, field)| !field.is_padding());
+        Self {
+            columns: shown
+                .map(|(index, field)| (Column::new(field.name(), field.kind()), index, Value::Null))
+                .collect(),
+            is_variable: fields.iter().any(|field| {
+                matches!(
+                    field.kind(),
+                    Type::Text
+                        | Type::FixedText(_)
+                        | Type::Binary
+                        | Type::Array(_)
+                        | Type::Struct(_)
+                )
+            }),
+        }
+    }
+
+    pub(super) fn fields(&self) -> Fields {
+        self.columns.iter().map(|(column, ..)| column.field()).collect()
+    }
+
+    pub(super) fn columns(&mut self) -> impl Iterator<Item = &mut Column> {
+        self.columns.iter_mut().map(|(column, ..)| column)
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        if self.is_variable {
+            self.columns.iter().map(|(column, ..)| column.bytes()).sum()
+        } else {
+            0
+        }
+    }
+
+    #[inline]
+    pub(super) fn push_record(&mut self, record: Option<Record<'_>>) -> Result<()> {
+        let width = record.map_or(0, |record| record.schema().fields().len());
+        for (column, index, value) in &mut self.columns {
+            match record {
+                Some(record) if *index < width => {
+                    record.read(*index, value);
+                    column.push(value)?;
+                }
+                _ => column.push_null(),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn push_values(&mut self, values: &[Value]) -> Result<()> {
+        self.columns.iter_mut().try_for_each(|(column, index, _)| {
+            column.push(values.get(*index).unwrap_or(&Value::Null))
+        })
+    }
+}
+
+impl Column {
+    pub(super) fn new(name: &str, kind: &Type) -> Self {
+        use DataType as D;
+        let fixed = |kind: D| {
+            (
+                Data::Fixed(MutableBuffer::new(0), kind.primitive_width().expect("it is a number")),
+                kind,
+            )
+        };
+        let by_width = |bytes: &u8, kinds: [D; 4]| fixed(kinds[bytes.ilog2() as usize].clone());
+        let (data, kind) = match kind {
+            Type::Bool => (Data::Bool(BooleanBufferBuilder::new(0)), D::Boolean),
+            Type::Int(bytes) => by_width(bytes, [D::Int8, D::Int16, D::Int32, D::Int64]),
+            Type::UInt(bytes) => by_width(bytes, [D::UInt8, D::UInt16, D::UInt32, D::UInt64]),
+            Type::Float(bytes) => fixed(if *bytes == 4 { D::Float32 } else { D::Float64 }),
+            Type::Decimal => fixed(D::Decimal128(DECIMAL_DIGITS, Decimal::MAX_SCALE as i8)),
+            Type::WideDecimal { precision, scale } => {
+                fixed(D::Decimal128(*precision, *scale as i8))
+            }
+            Type::Numeric => fixed(D::Decimal128(DECIMAL_DIGITS, NUMERIC_SCALE as i8)),
+            Type::Timestamp => fixed(D::Timestamp(TimeUnit::Nanosecond, Some("UTC".into()))),
+            Type::Date => fixed(D::Date32),
+            Type::Binary => (Data::Bytes(Vec::new(), vec![0]), D::Binary),
+            Type::Array(element) | Type::FixedArray(element, _) => {
+                let element = Self::new("item", element.kind());
+                let kind = D::List(element.field().into());
+                (Data::List(element.into(), vec![0]), kind)
+            }
+            Type::Struct(members) => {
+                let members = Members::new(members);
+                let kind = D::Struct(members.fields());
+                (Data::Struct(members), kind)
+            }
+            _ => (Data::Bytes(Vec::new(), vec![0]), D::Utf8),
+        };
+        Self { name: name.into(), kind, valid: NullBufferBuilder::new(0), data }
+    }
+
+    pub(super) fn field(&self) -> ArrowField {
+        ArrowField::new(&self.name, self.kind.clone(), true)
+    }
+
+    /// About how much it holds beyond a few bytes for each row.
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        match &self.data {
+            Data::Bytes(bytes, _) => bytes.len(),
+            Data::List(element, _) => 16 * element.valid.len() + element.bytes(),
+            Data::Struct(members) => members.bytes(),
+            _ => 0,
+        }
+    }
+
+    /// Adds to a column of eight-byte values.
+    #[inline(always)]
+    pub(super) fn push_word(&mut self, word: u64) {
+        if let Data::Fixed(values, _) = &mut self.data {
+            values.push(word);
+            self.valid.append_non_null();
+        }
+    }
+
+    /// Adds to a column of text or binary. An offset that wraps is refused when the batch is taken.
+    #[inline(always)]
+    pub(super) fn push_bytes(&mut self, value: &[u8]) {
+        if let Data::Bytes(bytes, ends) = &mut self.data {
+            bytes.extend_from_slice(value);
+            ends.push(bytes.len() as i32);
+            self.valid.append_non_null();
+        }
+    }
+
+    /// Adds to a column of structs.
+    #[inline]
+    pub(super) fn push_record(&mut self, record: Option<Record<'_>>) -> Result<()> {
+        let Data::Struct(members) = &mut self.data else { unreachable!("it was made of a struct") };
+        self.valid.append(record.is_some());
+        members.push_record(record)
+    }
+
+    #[inline]
+    fn push_null(&mut self) {
+        self.valid.append_null();
+        match &mut self.data {
+            Data::Bool(values) => values.append(false),
+            Data::Fixed(values, width) => push_integer(values, *width, 0),
+            Data::Bytes(_, ends) | Data::List(_, ends) => ends.push(ends[ends.len() - 1]),
+            Data::Struct(members) => members.columns().for_each(Self::push_null),
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, value: &Value) -> Result<()> {
+        match (&mut self.data, value, &self.kind) {
+            (Data::Fixed(values, width), &Value::Int(whole), kind) if kind.is_integer() => {
+                push_integer(values, *width, whole);
+            }
+            (
+                Data::Fixed(values, _),
+                Value::Decimal(number),
+                &DataType::Decimal128(digits, scale),
+            ) if let Some(units) = number.to_fixed(digits, scale as u8) => values.push(units),
+            (Data::Fixed(values, _), &Value::Float(x), DataType::Float64) => values.push(x),
+            (Data::Fixed(values, _), Value::Timestamp(time), DataType::Timestamp(..)) => {
+                values.push(time.as_nanos());
+            }
+            (Data::Bytes(..), Value::Text(text), _) => {
+                self.push_bytes(text.as_bytes());
+                return Ok(());
+            }
+            _ => return self.push_other(value),
+        }
+        self.valid.append_non_null();
+        Ok(())
+    }
+
+    fn push_other(&mut self, value: &Value) -> Result<()> {
+        match (&mut self.data, value, &self.kind) {
+            (_, Value::Null, _) => self.push_null(),
+            (Data::Bytes(..), Value::Binary(bytes), _) => self.push_bytes(bytes),
+            // An enum's value that has no label.
+            (Data::Bytes(..), Value::Int(whole), _) => {
+                self.push_bytes(whole.to_string().as_bytes());
+            }
+            (data, value, kind) => {
+                match (data, value, kind) {
+                    (Data::Bool(values), &Value::Bool(flag), _) => values.append(flag),
+                    (Data::Fixed(values, _), &Value::Float(x), DataType::Float32) => {
+                        values.push(x as f32);
+                    }
+                    (Data::Fixed(values, _), &Value::Date(days), DataType::Date32) => {
+                        values.push(days);
+                    }
+                    (Data::List(element, ends), Value::Array(values), _) => {
+                        values.iter().try_for_each(|value| element.push_nested(value))?;
+                        ends.push(element.valid.len() as i32);
+                    }
+                    (Data::Struct(members), Value::Struct(values), _) => {
+                        members.push_values(values)?;
+                    }
+                    _ => {
+                        let name = &self.name;
+                        return Err(Error::Invalid(format!(
+                            "the column {name} has the value {value}, which Arrow's {kind} cannot hold exactly; cast it in SQL, or use CSV"
+                        )));
+                    }
+                }
+                self.valid.append_non_null();
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn push_nested(&mut self, value: &Value) -> Result<()> {
+        self.push(value)
+    }
+
+    /// Its values so far. The next batch gets as much room.
+    pub(super) fn take(&mut self) -> Result<ArrayData> {
+        let array =
+            ArrayData::builder(self.kind.clone()).len(self.valid.len()).nulls(self.valid.finish());
+        let offsets = |ends: &mut Vec<i32>| Buffer::from_vec(std::mem::replace(ends, vec![0]));
+        let array = match &mut self.data {
+            Data::Bool(values) => array.add_buffer(values.finish().into_inner()),
+            Data::Fixed(values, _) => {
+                array.add_buffer(std::mem::replace(values, MutableBuffer::new(values.len())).into())
+            }
+            Data::Bytes(bytes, ends) => {
+                array.add_buffer(offsets(ends)).add_buffer(Buffer::from_vec(take(bytes)))
+            }
+            Data::List(element, ends) => {
+                array.add_buffer(offsets(ends)).add_child_data(element.take()?)
+            }
+            Data::Struct(members) => {
+                array.child_data(members.columns().map(Self::take).collect::<Result<_>>()?)
+            }
+        };
+        array.build().map_err(invalid)
+    }
+}
+
+#[inline(always)]
+fn push_integer(values: &mut MutableBuffer, width: usize, whole: i128) {
+    match width {
+        1 => values.push(whole as u8),
+        2 => values.push(whole as u16),
+        4 => values.push(whole as u32),
+        8 => values.push(whole as u64),
+        _ => values.push(whole),
+    }
+}

@@ -1,0 +1,155 @@
+//! Rows and deltas as Arrow's record batches. Every column is nullable, and padding is left out.
+
+mod column;
+
+use std::sync::Arc;
+
+use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
+use arrow_schema::{Schema, SchemaRef};
+use deltabus::{Block, Delta, Dynamic, Error, Field, Record, Result, Type, Value};
+
+use self::column::{Column, Members};
+
+/// A batch counts as full with this many rows, or with this many bytes of text, binary and arrays.
+const FULL_ROWS: usize = 1 << 16;
+const FULL_BYTES: usize = 32 << 20;
+
+fn batch(
+    schema: &SchemaRef,
+    rows: usize,
+    columns: impl Iterator<Item = Result<arrow_data::ArrayData>>,
+) -> Result<RecordBatch> {
+    let columns = columns.map(|data| data.map(make_array)).collect::<Result<_>>()?;
+    RecordBatch::try_new_with_options(
+        Arc::clone(schema),
+        columns,
+        &RecordBatchOptions::new().with_row_count(Some(rows)),
+    )
+    .map_err(invalid)
+}
+
+fn invalid(cause: arrow_schema::ArrowError) -> Error {
+    Error::Invalid(format!("cannot make an Arrow batch: {cause}"))
+}
+
+/// Gathers rows into batches. After an error it is of no more use.
+#[derive(Debug)]
+pub struct RowBatcher {
+    schema: SchemaRef,
+    members: Members,
+    rows: usize,
+}
+
+impl RowBatcher {
+    /// For rows with these fields. A row that lacks the last of them gets nulls, and later ones are ignored.
+    pub fn new(fields: &[Field]) -> Self {
+        let members = Members::new(fields);
+        Self { schema: Schema::new(members.fields()).into(), members, rows: 0 }
+    }
+
+    /// That of every batch.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Adds a row.
+    #[inline]
+    pub fn push(&mut self, record: Record<'_>) -> Result<()> {
+        self.rows += 1;
+        self.members.push_record(Some(record))
+    }
+
+    /// Adds a row that is a value for each field.
+    pub fn push_values(&mut self, values: &[Value]) -> Result<()> {
+        self.rows += 1;
+        self.members.push_values(values)
+    }
+
+    /// Whether it is time to [take](Self::take) the batch.
+    pub fn is_full(&self) -> bool {
+        self.rows >= FULL_ROWS || self.members.bytes() >= FULL_BYTES
+    }
+
+    /// The rows since the last batch.
+    pub fn take(&mut self) -> Result<RecordBatch> {
+        batch(
+            &self.schema,
+            std::mem::take(&mut self.rows),
+            self.members.columns().map(Column::take),
+        )
+    }
+}
+
+/// Gathers one table's deltas into batches, whose columns are `partition`, `epoch`, `block`, `time`,
+/// `operation`, `modifyCount`, and the structs `old` and `new`. After an error it is of no more use.
+#[derive(Debug)]
+pub struct DeltaBatcher {
+    schema: SchemaRef,
+    columns: [Column; 8],
+    rows: usize,
+}
+
+impl DeltaBatcher {
+    /// For a table with these fields.
+    pub fn new(fields: &[Field]) -> Self {
+        let (count, row) = (Type::UInt(8), Type::Struct(fields.into()));
+        let columns = [
+            ("partition", &Type::Text),
+            ("epoch", &count),
+            ("block", &count),
+            ("time", &Type::Timestamp),
+            ("operation", &Type::Text),
+            ("modifyCount", &count),
+            ("old", &row),
+            ("new", &row),
+        ]
+        .map(|(name, kind)| Column::new(name, kind));
+        Self {
+            schema: Schema::new(columns.iter().map(Column::field).collect::<Vec<_>>()).into(),
+            columns,
+            rows: 0,
+        }
+    }
+
+    /// That of every batch.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    /// Adds one of a block's deltas.
+    #[inline]
+    pub fn push(&mut self, block: Block<'_>, delta: &Delta<'_, Dynamic>) -> Result<()> {
+        let ([partition, epoch, number, time, operation, count, old, new], position) =
+            (&mut self.columns, block.position());
+        self.rows += 1;
+        partition.push_bytes(position.partition().as_bytes());
+        epoch.push_word(position.epoch());
+        number.push_word(position.block());
+        time.push_word(block.time().as_nanos() as u64);
+        operation.push_bytes(delta.operation().as_str().as_bytes());
+        count.push_word(delta.modify_count());
+        old.push_record(delta.old())?;
+        new.push_record(delta.new())
+    }
+
+    /// Whether it has no deltas.
+    pub fn is_empty(&self) -> bool {
+        self.rows == 0
+    }
+
+    /// Whether it is time to [take](Self::take) the batch.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.rows >= FULL_ROWS
+            || self.columns[6..].iter().map(Column::bytes).sum::<usize>() >= FULL_BYTES
+    }
+
+    /// The deltas since the last batch.
+    pub fn take(&mut self) -> Result<RecordBatch> {
+        batch(
+            &self.schema,
+            std::mem::take(&mut self.rows),
+            self.columns.iter_mut().map(Column::take),
+        )
+    }
+}
