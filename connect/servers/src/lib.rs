@@ -7,7 +7,9 @@
 mod certificates;
 mod postgres;
 mod process;
+mod s3;
 
 pub use certificates::Certificates;
 pub use postgres::Postgres;
 pub use process::{free_port, wait_until};
+pub use s3::S3;
