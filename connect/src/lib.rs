@@ -28,6 +28,8 @@ mod mysql;
 mod options;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "volume")]
+mod volume;
 
 use deltabus_sql::Connectors;
 
@@ -41,8 +43,12 @@ pub(crate) use error;
 
 /// Every connector. One that was left out of the build says which cargo feature adds it.
 pub fn connectors() -> Connectors {
+    #[cfg(feature = "volume")]
+    let volumes = volume::Volumes;
+    #[cfg(not(feature = "volume"))]
+    let volumes = LeftOut::VOLUME;
     Connectors::default()
         .with("cdc", dialect::ByUrl)
         .with("kafka", LeftOut::KAFKA)
-        .with("volume", LeftOut::VOLUME)
+        .with("volume", volumes)
 }
