@@ -10,7 +10,7 @@ use crate::fixture::{Desk, wait_until};
 const INSIDE: &str = "DELTABUS_TEST_NAMESPACE";
 
 /// Tells whether this is the copy of the test that may mount. If not, it runs that copy.
-fn is_in_namespace() -> bool {
+pub(crate) fn is_in_namespace() -> bool {
     if env::var_os(INSIDE).is_some() {
         return true;
     }
