@@ -93,3 +93,14 @@ fn only_the_volume_writes_its_table_and_dropping_it_leaves_the_files() {
     desk.refusal(FILES);
     assert_eq!(desk.read("files/a"), "x");
 }
+
+#[test]
+fn a_stream_can_start_with_the_files_that_are_there() {
+    let desk = Desk::new();
+    desk.write_file("a", 1);
+    desk.create_volume(&desk.folder_url(), "");
+    desk.sql(
+        "CREATE OR REPLACE STREAM s ON VOLUME v WITH PROPERTIES ('SHOW_INITIAL_ROWS' = 'TRUE')",
+    );
+    assert_eq!(desk.lines(CHANGES), ["a|INSERT|1"]);
+}
