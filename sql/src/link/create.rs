@@ -136,6 +136,10 @@ pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Re
         columns: create.selection.clone(),
         ..Link::new(database, &name.value, form, options, &relation)?
     };
+    // A volume sets nothing up outside, so it can be tried before the old one is dropped.
+    if form == Form::Volume && create.if_taken == IfTaken::Replace {
+        database.connectors.of(&link)?.create(&link)?;
+    }
     if !clear_name(database, Kind::Source, name, create.if_taken)? {
         return Ok(());
     }

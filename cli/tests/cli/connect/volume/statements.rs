@@ -104,3 +104,15 @@ fn a_stream_can_start_with_the_files_that_are_there() {
     );
     assert_eq!(desk.lines(CHANGES), ["a|INSERT|1"]);
 }
+
+#[test]
+fn a_replacement_that_fails_leaves_the_volume_and_its_stream() {
+    let desk = Desk::new();
+    desk.write_file("a", 1);
+    desk.create_volume(&desk.folder_url(), "");
+    desk.write_file("b", 2);
+    let missing = format!("{}/missing", desk.folder_url());
+    desk.refusal(&format!("CREATE OR REPLACE EXTERNAL VOLUME v LOCATION '{missing}' {LISTED}"));
+    desk.catch_up();
+    assert_eq!(desk.lines(CHANGES), ["b|INSERT|2"]);
+}
