@@ -71,16 +71,21 @@ fn a_wrong_secret_a_dead_server_or_a_missing_bucket_deletes_nothing() {
     desk.password_option(S3::SECRET);
     desk.wait_for_recovery();
 
-    server.crash();
-    desk.wait_for_trouble("no answer from");
-    server.resume();
-    desk.wait_for_recovery();
-
+    // This comes before the crash, since MinIO brings back a bucket that is deleted as it starts.
     drop(run);
     let log = desk.read("run.err");
     server.delete("data/a");
     server.delete("data");
     assert_has(&desk.error("run bus --until-idle", 1), "NoSuchBucket");
+    server.put("data", b"");
+    server.put("data/a", b"x");
+    let _run = desk.run_volume();
+    desk.wait_for_recovery();
+
+    server.crash();
+    desk.wait_for_trouble("no answer from");
+    server.resume();
+    desk.wait_for_recovery();
     assert_eq!((desk.lines(FILES), desk.deletions()), (vec!["a|1".into()], 0));
 
     let shown = desk.shown_volume().to_string();
