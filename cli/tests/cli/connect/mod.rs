@@ -5,6 +5,8 @@
 mod desk;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "volume")]
+mod volume;
 
 #[test]
 fn a_connector_is_there_or_its_feature_is_named() {
