@@ -5,9 +5,11 @@
 #![forbid(unsafe_code)]
 
 mod certificates;
+mod mariadb;
 mod postgres;
 mod process;
 
 pub use certificates::Certificates;
+pub use mariadb::Mariadb;
 pub use postgres::Postgres;
 pub use process::{free_port, wait_until};

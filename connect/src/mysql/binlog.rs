@@ -1,344 +1,354 @@
 //! Following the binary log: a snapshot if one is due, and then each transaction as one block.
+//!
+//! The log's rows need not name their columns, so the [layout](Layout) at the source's place is stored with
+//! that place. A statement that may change the columns ends it. A table then takes a snapshot, which brings
+//! the next one. An event stream has to read the rows that follow, and takes the first of these that it can:
+//!
+//! 1. the table's columns as they are now, if the rest of the log does not alter them again;
+//! 2. what the log itself says, which takes `binlog_row_metadata = FULL`;
+//! 3. a failure that names this setting.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use deltabus_sql::{Error, Result};
-use mysql::binlog::events::{EventData, RowsEventData, TableMapEvent};
-use mysql::binlog::row::BinlogRow;
-use mysql::{BinlogRequest, BinlogStream};
+use deltabus_sql::Result;
+use mysql::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
+use mysql_common::io::ParseBuf;
 
-use super::server::{ORIGIN, Place, SERVER_ID};
-use super::types::{Form, logged_value};
-use super::{Mysql, failure};
-use crate::capture::{Column, Database, Image, Operation, POSITION, Settings, Table};
+use super::Mysql;
+use super::dump::{Dump, effect_of, unreadable};
+use super::layout::{LAYOUT, Layout, Map};
+use super::logged::Decoder;
+use super::place::Place;
+use super::server::{FILE_MARK, ORIGIN};
+use super::statement::{Effect, Name};
+use crate::capture::{Database, Image, Operation, POSITION, Settings, Table};
 use crate::error;
 
-/// The server speaks this often while it has nothing to say, which is when a stop is noticed.
-const HEARTBEAT_NS: u64 = 50_000_000;
 /// While the table is idle, the place in the log is still stored this often.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// MariaDB's own kinds of event. The first stands for `BEGIN`, unless one statement follows alone.
+const GTID: u8 = 162;
+const GTID_FLAGS_AT: usize = 12;
+const GTID_STANDS_ALONE: u8 = 1;
+const COMPRESSED_STATEMENT: u8 = 165;
+const COMPRESSED_ROWS: std::ops::RangeInclusive<u8> = 166..=171;
+
 pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
-    let mut database = Mysql::connect(settings, None)?;
-    let (origin, mut place): (_, Place) =
-        (database.check_settings()?, table.feed.note(POSITION).unwrap_or_default().parse()?);
+    let database = Mysql::connect(settings, Some(table.feed))?;
+    let (origin, name, end) = (database.check_settings()?, database.name.clone(), database.end()?);
+    let place: Place = table.feed.note(POSITION).unwrap_or_default().parse()?;
     let is_lost = table.feed.note(ORIGIN) != Some(&origin) || !database.has_log_at(&place)?;
     if is_lost && settings.is_stream() {
         return Err(error!(
             "the log after {place} is gone, or the server is another; raise binlog_expire_logs_seconds, and create the source again"
         ));
-    } else if is_lost || table.is_snapshot_due() {
-        table.set_snapshot_due(true);
-        place = database.begin_snapshot()?;
-        database.copy(table)?;
-        table.feed.set_note(ORIGIN, &origin);
-        table.feed.set_note(POSITION, &place.to_string());
-        table.feed.commit()?;
-        database.rows("COMMIT", &[])?;
     }
-    let (columns, end) = (database.columns()?, database.end()?);
-    // The last has MariaDB send its own kinds of event as they are, instead of stand-ins.
-    database.rows(&format!("SET @master_heartbeat_period = {HEARTBEAT_NS}, @source_heartbeat_period = {HEARTBEAT_NS}, @mariadb_slave_capability = 4"), &[])?;
-    let id = table.feed.note(SERVER_ID).and_then(|id| id.parse().ok()).unwrap_or_default();
-    let Mysql { connection, schema, table: name, forms } = database;
-    let request = BinlogRequest::new(id)
-        .with_filename(place.file.clone().into_bytes())
-        .with_pos(place.offset);
-    let mut events = connection.get_binlog_stream(request).map_err(failure)?;
-    let columns = columns.into_iter().zip(forms).collect();
+    let dump = if is_lost || table.is_snapshot_due() {
+        take_snapshot(settings, database, Some(&place).filter(|_| !is_lost), &origin, table)?
+    } else {
+        database.into_dump(settings.server_id, &place)?
+    };
+    if table.feed.note(FILE_MARK).is_some_and(|mark| dump.contradicts(mark)) {
+        table.feed.set_note(ORIGIN, "");
+        return table.feed.commit().map(drop);
+    }
     let mut log = Log {
         settings,
-        schema,
         name,
-        columns,
-        mapped: None,
-        place,
-        has_rows: false,
+        dump,
+        layout: table.feed.note(LAYOUT).and_then(Layout::from_note),
+        former: None,
+        decoder: None,
+        table_id: None,
+        open: None,
+        harmless: HashSet::new(),
         stored_at: Instant::now(),
     };
     loop {
-        if !log.has_rows && log.place.has_reached(&end) {
+        if log.open.is_none() {
             if table.is_snapshot_due() {
                 return log.store(table);
+            } else if log.dump.place.has_reached(&end) {
+                table.feed.set_caught_up()?;
             }
-            table.feed.set_caught_up()?;
         }
-        // A transaction that is cut short comes again.
-        if table.feed.is_stopping() {
-            return if log.has_rows { Ok(()) } else { log.store(table) };
-        }
-        log.take_next(&mut events, table)?;
+        // A stop is an error here, and a transaction that it cuts short comes again.
+        let event = log.dump.next()?;
+        log.take(&event, table)?;
     }
 }
 
-/// The slot and the form of each column that the log's rows have.
-type Slots = Vec<Option<(usize, Form)>>;
+/// It gives the log from there on. That is opened first, which keeps the server from purging it meanwhile.
+fn take_snapshot(
+    settings: &Settings,
+    mut database: Mysql,
+    earliest: Option<&Place>,
+    origin: &str,
+    table: &mut Table<'_>,
+) -> Result<Dump> {
+    table.set_snapshot_due(true);
+    let (place, layout) = database.begin_snapshot(earliest)?;
+    let dump = Mysql::connect(settings, Some(table.feed))?.into_dump(settings.server_id, &place)?;
+    database.copy(table)?;
+    table.feed.set_note(ORIGIN, origin);
+    table.feed.set_note(FILE_MARK, &dump.file_mark());
+    table.feed.set_note(LAYOUT, &layout.to_note());
+    table.feed.set_note(POSITION, &place.to_string());
+    table.feed.commit().map(|_| dump)
+}
+
+type Change = (Operation, Option<Image>, Option<Image>);
+
+/// A transaction that has begun in the log.
+#[derive(Default)]
+struct Open {
+    has_rows: bool,
+    /// The log has the rows that were rolled back to a savepoint if a table without transactions was also
+    /// changed. So those after the first are held back, and each knows how many came before it.
+    savepoints: Vec<(String, usize)>,
+    held: Vec<Change>,
+    xid: String,
+}
 
 struct Log<'a> {
     settings: &'a Settings,
-    schema: String,
-    name: String,
-    /// As the server last described them, which may be later than the log.
-    columns: Vec<(Column, Form)>,
-    /// The id of the table's last map in the log, and its columns.
-    mapped: Option<(u64, Slots)>,
-    /// After the last whole transaction.
-    place: Place,
-    /// Whether the open transaction has changed the table.
-    has_rows: bool,
+    name: Name,
+    dump: Dump,
+    /// The one at the dump's place if that is known, and the one before it.
+    layout: Option<Layout>,
+    former: Option<Layout>,
+    decoder: Option<Decoder>,
+    /// What the rows of the statement that is being read call the table.
+    table_id: Option<u64>,
+    open: Option<Open>,
+    /// The XA transactions that are prepared, and have left the table alone.
+    harmless: HashSet<String>,
     stored_at: Instant,
 }
 
-fn unreadable(cause: std::io::Error) -> Error {
-    error!("cannot read an event of the binary log: {cause}")
-}
-
 impl Log<'_> {
-    fn take_next(&mut self, events: &mut BinlogStream, table: &mut Table<'_>) -> Result<()> {
-        let event = events
-            .next()
-            .ok_or_else(|| Error::transient("the server has ended the stream of its log"))?;
-        // The place was checked, so whatever ends the stream may pass.
-        let event = event.map_err(|error| Error::transient(failure(error)))?;
-        let after = u64::from(event.header().log_pos());
-        let ends_transaction = match event.read_data().map_err(unreadable)? {
-            Some(EventData::RowsEvent(rows)) => {
-                let map = events.get_tme(rows.table_id()).filter(|map| {
-                    map.table_name() == self.name && map.database_name() == self.schema
-                });
-                map.map_or(Ok(()), |map| self.take_rows(&rows, map, table)).map(|()| false)?
-            }
-            Some(EventData::XidEvent(_)) => true,
-            Some(EventData::QueryEvent(query)) => {
-                self.take_statement(&query.query(), &query.schema(), table)?
-            }
-            // It may yet be rolled back. If it is committed, a snapshot brings its rows.
-            Some(EventData::XaPrepareLogEvent(_)) => {
-                if self.has_rows && self.settings.is_stream() {
-                    return Err(error!(
-                        "an XA transaction has changed the table, which a source of events does not support"
-                    ));
-                }
-                table.roll_back().map(|()| true)?
-            }
-            Some(EventData::RotateEvent(next)) if after > 0 => {
-                self.place = Place { file: next.name().into(), offset: next.position() };
+    fn take(&mut self, event: &Event, table: &mut Table<'_>) -> Result<()> {
+        if let Some(effect) = effect_of(event, &self.name)? {
+            return self.take_statement(effect, table);
+        }
+        let (kind, data) = (event.header().event_type_raw(), event.data());
+        match event.read_data().map_err(unreadable)? {
+            Some(EventData::TableMapEvent(map)) => self.take_map(map, table)?,
+            Some(EventData::RowsEvent(rows)) if self.table_id == Some(rows.table_id()) => self.take_rows(&rows, table)?,
+            Some(EventData::XidEvent(_)) => return self.commit(table),
+            // Its first byte says that it is committed in one phase.
+            Some(EventData::XaPrepareLogEvent(_)) if data.first() == Some(&1) => return self.commit(table),
+            Some(EventData::XaPrepareLogEvent(_)) => return self.prepare_xa(table),
+            // A transaction never spans files, so one that is open was cut short by a crash.
+            Some(EventData::RotateEvent(_) | EventData::FormatDescriptionEvent(_)) => {
+                self.roll_back(table)?;
                 return self.store(table);
             }
-            Some(EventData::RotateEvent(next)) => {
-                // A file that a crash or a shutdown has ended has no rotation of its own. The first of
-                // these events comes before the log says that it has checksums, so one trails its name.
-                let file = next
-                    .name_raw()
-                    .iter()
-                    .take(self.place.file.len())
-                    .map(|&byte| char::from(byte))
-                    .collect();
-                self.place = Some(Place { file, offset: next.position() })
-                    .filter(|next| next.has_reached(&self.place))
-                    .unwrap_or(self.place.clone());
-                return Ok(());
+            Some(EventData::IncidentEvent(_)) => self.miss("the server says that its log lacks some changes; look for the incident in its error log", table)?,
+            Some(EventData::TransactionPayloadEvent(_)) => self.miss(
+                "the log has a compressed transaction; set binlog_transaction_compression = 'OFF' in every session",
+                table,
+            )?,
+            None if kind == GTID && data.get(GTID_FLAGS_AT).is_some_and(|flags| flags & GTID_STANDS_ALONE == 0) => {
+                self.open = Some(Open::default());
             }
-            // The log has no more for now, so it ends between transactions.
-            Some(EventData::HeartbeatEvent) => !self.has_rows,
-            Some(EventData::TransactionPayloadEvent(_)) => {
-                return Err(error!(
-                    "the log has a compressed transaction; set binlog_transaction_compression = OFF"
-                ));
-            }
-            _ => false,
-        };
-        if ends_transaction {
-            self.place.offset = self.place.offset.max(after);
-            if self.has_rows || self.stored_at.elapsed() >= IDLE_INTERVAL || table.is_snapshot_due()
+            None if kind == COMPRESSED_STATEMENT
+                || COMPRESSED_ROWS.contains(&kind) && self.table_id.is_some_and(|id| data.starts_with(&id.to_le_bytes()[..6])) =>
             {
-                self.store(table)?;
+                self.miss("the log has a compressed event; set log_bin_compress = 'OFF'", table)?;
             }
+            _ => {}
         }
+        self.pass(table)
+    }
+
+    /// The log does not say what has happened to the rows.
+    fn miss(&self, why: &str, table: &mut Table<'_>) -> Result<()> {
+        if self.settings.is_stream() {
+            return Err(error!("{why}, and create the source again"));
+        }
+        table.set_snapshot_due(true);
         Ok(())
+    }
+
+    /// Goes past an event that has changed nothing, or nothing yet.
+    fn pass(&mut self, table: &mut Table<'_>) -> Result<()> {
+        if self.open.is_none() && self.stored_at.elapsed() >= IDLE_INTERVAL {
+            self.store(table)
+        } else {
+            Ok(())
+        }
     }
 
     fn store(&mut self, table: &mut Table<'_>) -> Result<()> {
-        table.feed.set_note(POSITION, &self.place.to_string());
-        (self.has_rows, self.stored_at) = (false, Instant::now());
+        table.feed.set_note(POSITION, &self.dump.place.to_string());
+        table.feed.set_note(FILE_MARK, &self.dump.file_mark());
+        self.stored_at = Instant::now();
         table.feed.commit().map(drop)
     }
 
-    /// It tells whether the statement ends a transaction.
-    fn take_statement(
-        &mut self,
-        statement: &str,
-        schema: &str,
-        table: &mut Table<'_>,
-    ) -> Result<bool> {
-        let words = words(statement);
-        let starts = |start: &str| {
-            words.len() >= start.split(' ').count()
-                && start.split(' ').zip(&words).all(|(a, b)| a.eq_ignore_ascii_case(b))
-        };
-        let truncated = match words.get(1 + usize::from(starts("truncate table"))..) {
-            _ if !starts("truncate") => None,
-            Some([schema, dot, name, ..]) if dot == "." => Some((schema.as_str(), name)),
-            rest => rest.and_then(<[_]>::first).map(|name| (schema, name)),
-        };
-        if starts("commit") {
-            return Ok(true);
-        } else if starts("rollback") && words.len() == 1 {
-            return table.roll_back().map(|()| true);
-        } else if starts("begin") || starts("savepoint") || starts("xa start") || starts("xa end") {
-            return Ok(false);
-        } else if truncated == Some((&self.schema, &self.name)) {
-            self.has_rows = true;
-            return table.truncate().map(|()| true);
+    fn commit(&mut self, table: &mut Table<'_>) -> Result<()> {
+        let Open { has_rows, held, .. } = self.open.take().unwrap_or_default();
+        for (operation, old, new) in held {
+            table.change(operation, old, new)?;
         }
-        // Whatever else names the table may have changed its rows without logging them.
-        if starts("xa commit")
-            || starts("rollback") && self.has_rows
-            || truncated.is_none() && words.iter().any(|word| word.eq_ignore_ascii_case(&self.name))
-        {
-            table.set_snapshot_due(true);
-            self.columns.clear();
-            self.mapped = None;
+        // No reader is to see part of a transaction. The snapshot brings all of it.
+        if table.is_snapshot_due() {
+            table.roll_back()?;
         }
-        Ok(!self.has_rows)
+        if has_rows { self.store(table) } else { self.pass(table) }
     }
 
-    fn take_rows(
-        &mut self,
-        rows: &RowsEventData<'_>,
-        map: &TableMapEvent<'_>,
-        table: &mut Table<'_>,
-    ) -> Result<()> {
-        self.has_rows = true;
-        for pair in rows.rows(map) {
-            let (old, new) = pair.map_err(unreadable)?;
-            let operation = match (&old, &new) {
-                (None, _) => Operation::Insert,
-                (_, None) => Operation::Delete,
-                _ => Operation::Update,
-            };
-            let [old, new] =
-                [old, new].map(|row| row.map(|row| self.image(row, map, table)).transpose());
-            table.change(operation, old?, new?)?;
+    fn roll_back(&mut self, table: &mut Table<'_>) -> Result<()> {
+        if self.open.take().is_some_and(|open| open.has_rows) { table.roll_back() } else { Ok(()) }
+    }
+
+    /// It may yet be rolled back. If it is committed, a snapshot brings its rows.
+    fn prepare_xa(&mut self, table: &mut Table<'_>) -> Result<()> {
+        match &self.open {
+            Some(open) if !open.has_rows => _ = self.harmless.insert(open.xid.clone()),
+            Some(_) if self.settings.is_stream() => {
+                return Err(error!(
+                    "an XA transaction has changed the table, which a source of events does not support"
+                ));
+            }
+            _ => {}
         }
+        self.roll_back(table)
+    }
+
+    fn take_statement(&mut self, effect: Effect, table: &mut Table<'_>) -> Result<()> {
+        match (effect, &mut self.open) {
+            (Effect::Begins, open) => _ = open.get_or_insert_default(),
+            (Effect::Commits, _) => return self.commit(table),
+            (Effect::RollsBack, _) => self.roll_back(table)?,
+            (Effect::Saves(name), Some(open)) => open.savepoints.push((name, open.held.len())),
+            (Effect::RollsBackTo(name), Some(open)) => {
+                match open.savepoints.iter().rfind(|(saved, _)| *saved == name) {
+                    Some(&(_, count)) => open.held.truncate(count),
+                    None if open.has_rows => self.miss("the log rolls back to a savepoint that it lacks; avoid tables without transactions", table)?,
+                    None => {}
+                }
+            }
+            (Effect::EndsXa(xid), Some(open)) => open.xid = xid,
+            (Effect::CommitsXa(xid), _) if !self.harmless.contains(&xid) => {
+                table.set_snapshot_due(true)
+            }
+            (Effect::CommitsXa(xid) | Effect::RollsBackXa(xid), _) => {
+                _ = self.harmless.remove(&xid)
+            }
+            (Effect::Truncates, Some(open)) => {
+                open.has_rows = true;
+                table.truncate()?;
+            }
+            (Effect::Truncates, None) => return table.truncate().and_then(|()| self.store(table)),
+            (Effect::Writes, open) => {
+                open.iter_mut().for_each(|open| open.has_rows = true);
+                self.miss("the log has a statement in place of its rows; set binlog_format = 'ROW' in every session", table)?;
+            }
+            (Effect::Reorganizes, _) => table.set_snapshot_due(true),
+            (Effect::ChangesColumns, open) => {
+                self.former = self.layout.take().or(self.former.take());
+                self.decoder = None;
+                table.feed.set_note(LAYOUT, "");
+                table.set_snapshot_due(true);
+                // The note must not be stored with an earlier place.
+                match open {
+                    Some(open) => open.has_rows = true,
+                    None => return self.store(table),
+                }
+            }
+            _ => {}
+        }
+        self.pass(table)
+    }
+
+    fn take_map(&mut self, event: TableMapEvent<'_>, table: &mut Table<'_>) -> Result<()> {
+        if !self.name.is(&event.database_name(), &event.table_name()) {
+            // The server gives the ids out anew when it restarts.
+            self.table_id = self.table_id.filter(|id| *id != event.table_id());
+            return Ok(());
+        }
+        self.table_id = Some(event.table_id());
+        self.decoder = self.decoder.take().filter(|decoder| decoder.map.is(&event));
+        if self.decoder.is_some() {
+            return Ok(());
+        }
+        let map = Map::of(event.into_owned())?;
+        let layout = match self.layout.take() {
+            Some(layout) if layout.fits(&map) => layout,
+            // It was altered, though perhaps with `sql_log_bin` off.
+            _ if !self.settings.is_stream() => {
+                table.set_snapshot_due(true);
+                return Ok(());
+            }
+            _ => self.find_layout(&map, table)?,
+        };
+        self.decoder = Some(Decoder::new(map, self.layout.insert(layout), table)?);
         Ok(())
     }
 
-    fn image(
-        &mut self,
-        row: BinlogRow,
-        map: &TableMapEvent<'_>,
-        table: &mut Table<'_>,
-    ) -> Result<Image> {
-        if row.len() as u64 != map.columns_count() {
-            return Err(error!(
-                "the log has a row without all its columns; set binlog_row_image = 'FULL' in every session"
-            ));
-        }
-        let logged = row.columns();
-        let slots = match self
-            .mapped
-            .take()
-            .filter(|(id, slots)| *id == map.table_id() && slots.len() == logged.len())
-        {
-            Some((_, slots)) => slots,
-            None => self.slots_of(&logged, table)?,
-        };
-        let mut image = table.blank();
-        for ((value, column), slot) in row.unwrap().into_iter().zip(&*logged).zip(&slots) {
-            if let Some((slot, form)) = slot {
-                let misfit = || table.misfit(*slot, format!("of type {:?}", column.column_type()));
-                image[*slot] = Some(
-                    logged_value(value, column.column_type(), table.kind(*slot), form)
-                        .ok_or_else(misfit)?,
-                );
+    fn find_layout(&self, map: &Map, table: &mut Table<'_>) -> Result<Layout> {
+        let connect = || Mysql::connect(self.settings, Some(table.feed));
+        let database = connect()?;
+        let (present, end) = (database.layout()?, database.end()?);
+        let layout = match &present {
+            Some(present)
+                if present.fits(map)
+                    && !connect()?
+                        .into_dump(None, &self.dump.place)?
+                        .alters_before(&end, &self.name)? =>
+            {
+                present.clone()
             }
-        }
-        self.mapped = Some((map.table_id(), slots));
-        Ok(image)
+            _ if map.names.is_empty() => {
+                return Err(error!(
+                    "the table was altered again before its rows at {} were read, and the log does not name their columns; \
+                     set binlog_row_metadata = 'FULL', and create the source again",
+                    self.dump.place
+                ));
+            }
+            _ => {
+                return database
+                    .layout_from(map, &Vec::from_iter(self.former.iter().chain(&present)));
+            }
+        };
+        table.feed.set_note(LAYOUT, &layout.to_note());
+        Ok(layout)
     }
 
-    /// Columns go by the names in the log. One that the table has lost since is read as the bus has it.
-    fn slots_of(&mut self, logged: &[mysql::Column], table: &mut Table<'_>) -> Result<Slots> {
-        if logged.first().is_some_and(|first| first.name_ref() == b"@0") {
-            return Err(error!(
-                "the log has a row without the names of its columns; set binlog_row_metadata = 'FULL', and create the source again"
-            ));
-        } else if self.columns.is_empty() {
-            let mut database = Mysql::connect(self.settings, None)?;
-            self.columns = database.columns()?.into_iter().zip(database.forms).collect();
-        }
-        let described = |name: &str| {
-            self.columns.iter().find(|(column, _)| column.name.eq_ignore_ascii_case(name)).cloned()
-        };
-        let gone = |name: &str| {
-            table.kind_of(name).map(|kind| {
-                (Column { name: name.into(), kind: Ok(kind.clone()), is_key: false }, Form::Plain)
-            })
-        };
-        let known: Vec<_> = logged
+    fn take_rows(&mut self, rows: &RowsEventData<'_>, table: &mut Table<'_>) -> Result<()> {
+        let open = self.open.get_or_insert_default();
+        open.has_rows = true;
+        // Without one, a snapshot is due.
+        let Some(decoder) = &self.decoder else { return Ok(()) };
+        let images = [rows.columns_before_image(), rows.columns_after_image()];
+        if matches!(rows, RowsEventData::PartialUpdateRowsEvent(_)) {
+            return self.miss("the log has part of a JSON value; set binlog_row_value_options = '' in every session", table);
+        } else if images
             .iter()
-            .map(|column| described(&column.name_str()).or_else(|| gone(&column.name_str())))
-            .collect();
-        let mut slots = table
-            .adopt(&known.iter().flatten().map(|(column, _)| column.clone()).collect::<Vec<_>>())?
-            .into_iter();
-        Ok(known
-            .into_iter()
-            .map(|known| known.and_then(|(_, form)| Some((slots.next()??, form))))
-            .collect())
-    }
-}
-
-/// A statement's names and keywords, and the dots between them. Quotes are taken off, and comments left out.
-fn words(mut statement: &str) -> Vec<String> {
-    let (mut words, is_in_word) =
-        (Vec::new(), |c: char| c.is_alphanumeric() || c == '_' || c == '$');
-    let after = |text: &'_ str, end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
-    while let Some(first) = statement.chars().next() {
-        let rest = &statement[first.len_utf8()..];
-        let taken = match first {
-            '/' if rest.starts_with('*') && !rest.starts_with("*!") => after(rest, "*/"),
-            '#' => after(rest, "\n"),
-            '-' if rest.starts_with("- ") => after(rest, "\n"),
-            '`' | '"' => {
-                let mut end = after(rest, &first.to_string());
-                while rest[end..].starts_with(first) {
-                    end += 1 + after(&rest[end + 1..], &first.to_string());
-                }
-                words.push(
-                    rest[..end]
-                        .strip_suffix(first)
-                        .unwrap_or_default()
-                        .replace(&format!("{first}{first}"), &first.to_string()),
-                );
-                end
-            }
-            '.' => {
-                words.push(".".into());
-                0
-            }
-            _ if is_in_word(first) => {
-                let end = rest.find(|c| !is_in_word(c)).unwrap_or(rest.len());
-                words.push(format!("{first}{}", &rest[..end]));
-                end
-            }
-            _ => 0,
+            .flatten()
+            .any(|columns| columns.count_ones() < decoder.map.types.len())
+        {
+            return self.miss("the log has a row without all its columns; set binlog_row_image = 'FULL' in every session", table);
+        }
+        let operation = match images {
+            [None, _] => Operation::Insert,
+            [_, None] => Operation::Delete,
+            _ => Operation::Update,
         };
-        statement = &rest[taken..];
-    }
-    words
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_statements_words_are_found_past_comments_and_quotes() {
-        assert_eq!(
-            words("/* t */ TRUNCATE -- u\n `a b`.`c``d` # e"),
-            ["TRUNCATE", "a b", ".", "c`d"]
-        );
+        let mut bytes = ParseBuf(rows.rows_data());
+        while !bytes.is_empty() {
+            let [old, new] =
+                images.map(|columns| columns.map(|_| decoder.image(&mut bytes, table)).transpose());
+            if open.savepoints.is_empty() {
+                table.change(operation, old?, new?)?;
+            } else {
+                open.held.push((operation, old?, new?));
+            }
+        }
+        Ok(())
     }
 }

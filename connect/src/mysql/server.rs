@@ -1,81 +1,53 @@
-//! What listening needs of the server, and places in its log.
+//! What listening needs of the server, and where its log is.
 
 use std::collections::HashMap;
-use std::fmt;
-use std::hash::{BuildHasher, RandomState};
-use std::str::FromStr;
 
 use deltabus_sql::{Creation, Error, Result};
 
 use super::Mysql;
-use crate::capture::{POSITION, Settings};
+use super::layout::{LAYOUT, Layout};
+use super::place::Place;
+use crate::capture::{Database, POSITION, Settings};
 use crate::error;
 
-/// The note with the id that the source has among the server's replicas.
-pub(super) const SERVER_ID: &str = "server id";
 /// The note that tells the server from another, whose log has other places.
 pub(super) const ORIGIN: &str = "origin";
+/// The note that tells the log's file from another of the same name, as after `RESET MASTER`.
+pub(super) const FILE_MARK: &str = "file mark";
+
+/// How often a snapshot is begun again, for a transaction that is in the log to be committed.
+const COMMIT_TRIES: u32 = 20;
 
 /// Each with the value that it must have, if the server has such a setting.
-const SETTINGS: [(&str, &str); 7] = [
+const SETTINGS: [(&str, &str); 6] = [
     ("log_bin", "ON"),
     ("binlog_format", "ROW"),
     ("binlog_row_image", "FULL"),
-    // The log then names its columns, as they were at each change.
-    ("binlog_row_metadata", "FULL"),
     ("binlog_row_value_options", ""),
     ("log_bin_compress", "OFF"),
     ("binlog_transaction_compression", "OFF"),
 ];
 
-/// A place in the log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Place {
-    pub(super) file: String,
-    pub(super) offset: u64,
-}
-
-impl Place {
-    /// The number in a file's name gains a digit after a million files.
-    pub(super) fn has_reached(&self, other: &Self) -> bool {
-        (self.file.len(), &self.file, self.offset) >= (other.file.len(), &other.file, other.offset)
-    }
-}
-
-impl FromStr for Place {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let parsed = text.rsplit_once(':').and_then(|(file, offset)| {
-            Some(Self { file: file.into(), offset: offset.parse().ok()? })
-        });
-        parsed.ok_or_else(|| error!("{text} is not a place in a binary log"))
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.offset)
+/// Says what to grant, which the server's own message may not.
+pub(super) fn needing(privilege: &str) -> impl Fn(Error) -> Error {
+    move |error| {
+        if error.to_string().contains("denied") {
+            Error::transient(format!("{error}; GRANT {privilege} to the user"))
+        } else {
+            error
+        }
     }
 }
 
 impl Mysql {
-    fn pairs(&mut self, sql: &str) -> Result<HashMap<String, String>> {
-        Ok(self
-            .rows(sql, &[])?
-            .into_iter()
-            .filter_map(|row| Some((row.first()?.to_lowercase(), row.get(1)?.clone())))
-            .collect())
+    fn pairs(&self, sql: &str) -> Result<HashMap<String, String>> {
+        let pair = |row: Vec<String>| Some((row.first()?.to_lowercase(), row.get(1)?.clone()));
+        Ok(self.rows(sql)?.into_iter().filter_map(pair).collect())
     }
 
     /// Fails unless the server logs what a source needs. It gives the server's id.
-    pub(super) fn check_settings(&mut self) -> Result<String> {
+    pub(super) fn check_settings(&self) -> Result<String> {
         let mut variables = self.pairs("SHOW GLOBAL VARIABLES")?;
-        if !variables.contains_key("binlog_row_metadata") {
-            return Err(error!(
-                "listening needs binlog_row_metadata, which came with MySQL 8 and MariaDB 10.5; use 'mode' = 'polling'"
-            ));
-        }
         let wrong = SETTINGS.iter().filter_map(|(name, wanted)| {
             let found = variables.get(*name).filter(|found| !found.eq_ignore_ascii_case(wanted))?;
             Some(format!("the server has {name} = {found}; set {name} = '{wanted}'"))
@@ -88,18 +60,21 @@ impl Mysql {
     }
 
     /// Where the log ends now.
-    pub(super) fn end(&mut self) -> Result<Place> {
+    pub(super) fn end(&self) -> Result<Place> {
         // MySQL 8.4 knows only the second spelling.
-        let status = self
-            .rows("SHOW MASTER STATUS", &[])
-            .or_else(|first| self.rows("SHOW BINARY LOG STATUS", &[]).map_err(|_| first))?;
-        match status.first().map(Vec::as_slice) {
+        let status = match self.rows("SHOW MASTER STATUS") {
+            Err(error) if error.to_string().contains("MASTER STATUS") => {
+                self.rows("SHOW BINARY LOG STATUS")
+            }
+            status => status,
+        };
+        match status.map_err(needing("REPLICATION CLIENT ON *.*"))?.first().map(Vec::as_slice) {
             Some([file, offset, only, ignored, ..]) => {
-                let has_schema = |list: &str| list.split(',').any(|schema| schema == self.schema);
+                let has_schema = |list: &str| list.split(',').any(|schema| self.name.is_in(schema));
                 if !only.is_empty() && !has_schema(only) || has_schema(ignored) {
                     return Err(error!(
                         "the server does not log {}; change binlog_do_db or binlog_ignore_db",
-                        self.schema
+                        self.name.schema
                     ));
                 }
                 format!("{file}:{offset}").parse()
@@ -108,69 +83,147 @@ impl Mysql {
         }
     }
 
-    pub(super) fn has_log_at(&mut self, place: &Place) -> Result<bool> {
-        let files = self.rows("SHOW BINARY LOGS", &[])?;
+    pub(super) fn has_log_at(&self, place: &Place) -> Result<bool> {
+        let files = self.rows("SHOW BINARY LOGS").map_err(needing("REPLICATION CLIENT ON *.*"))?;
         Ok(files.iter().any(|file| {
             file[0] == place.file && file[1].parse().is_ok_and(|bytes: u64| bytes >= place.offset)
         }))
     }
 
     /// Starts a transaction, and gives the place in the log that its rows are those of.
-    pub(super) fn begin_snapshot(&mut self) -> Result<Place> {
+    fn begin(&self) -> Result<Place> {
         const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
-        const PLACE: &str = "SHOW STATUS LIKE 'binlog_snapshot_%'";
-        self.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ", &[])?;
-        self.rows(BEGIN, &[])?;
-        let status = self.pairs(PLACE)?;
-        if let Some((file, offset)) =
-            status.get("binlog_snapshot_file").zip(status.get("binlog_snapshot_position"))
-        {
-            return format!("{file}:{offset}").parse();
+        self.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
+        self.rows(BEGIN)?;
+        let ask = || -> Result<_> {
+            let status = self.pairs("SHOW STATUS LIKE 'binlog_snapshot_%'")?;
+            let place =
+                status.get("binlog_snapshot_file").zip(status.get("binlog_snapshot_position"));
+            Ok(place.map(|(file, offset)| format!("{file}:{offset}")))
+        };
+        // MariaDB passes the answer through variables that all clients share, so it must come twice.
+        let mut answer = ask()?;
+        while let Some(place) = answer {
+            answer = ask()?;
+            if answer.as_ref() == Some(&place) {
+                return place.parse();
+            }
         }
         // MySQL does not say, so commits are held up for as long as it takes to ask.
         for sql in ["COMMIT", "FLUSH TABLES WITH READ LOCK", BEGIN] {
-            self.rows(sql, &[])?;
+            self.rows(sql).map_err(needing("RELOAD ON *.*"))?;
         }
         let place = self.end()?;
-        self.rows("UNLOCK TABLES", &[]).map(|_| place)
+        self.rows("UNLOCK TABLES").map(|_| place)
+    }
+
+    /// The place that `find` gives, and the columns that the table has there.
+    fn with_layout(&self, find: impl Fn() -> Result<Place>) -> Result<(Place, Layout)> {
+        loop {
+            let (before, place) = (self.layout()?.ok_or_else(|| self.missing_table())?, find()?);
+            // In a transaction, this keeps the table from being altered. It also fails if the user may not
+            // see some columns, without which the log's could not be counted.
+            self.rows(&format!("SELECT * FROM {} LIMIT 0", self.quoted_name()))?;
+            if self.layout()?.as_ref() == Some(&before) {
+                return Ok((place, before));
+            }
+            self.rows("COMMIT")?;
+        }
+    }
+
+    /// The log has a transaction a moment before queries see it, so a snapshot could undo what was read up
+    /// to `earliest`. It waits for that moment, but not for a log that will never get there.
+    pub(super) fn begin_snapshot(&self, earliest: Option<&Place>) -> Result<(Place, Layout)> {
+        let mut begun = self.with_layout(|| self.begin())?;
+        for _ in 0..COMMIT_TRIES {
+            if earliest.is_none_or(|earliest| begun.0.has_reached(earliest)) {
+                break;
+            }
+            self.rows("COMMIT")?;
+            self.rows("DO SLEEP(0.05)")?;
+            begun = self.with_layout(|| self.begin())?;
+        }
+        Ok(begun)
+    }
+
+    fn check_table(&self, settings: &Settings) -> Result<()> {
+        let (name, found) = (
+            self.quoted_name(),
+            self.about_table(
+                "SELECT table_type, engine FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
+            )?,
+        );
+        match found.first().map(Vec::as_slice) {
+            Some([kind, _]) if kind != "BASE TABLE" => Err(error!(
+                "{name} is of the type {kind}, which the log does not show as it is; use 'mode' = 'polling'"
+            )),
+            Some([_, engine])
+                if !engine.eq_ignore_ascii_case("innodb") && !settings.is_stream() =>
+            {
+                Err(error!("a consistent snapshot of {name} needs ENGINE = InnoDB"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn warnings(&self, settings: &Settings, layout: &Layout) -> Result<Vec<String>> {
+        let cascades = self.about_table(
+            "SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = ? AND table_name = ? \
+             AND NOT (update_rule IN ('RESTRICT', 'NO ACTION') AND delete_rule IN ('RESTRICT', 'NO ACTION'))",
+        )?;
+        let cascade =
+            |name| format!("the log lacks the changes that the foreign key {name} cascades");
+        let mut warnings: Vec<_> = cascades.iter().flatten().map(cascade).collect();
+        if self
+            .pairs("SHOW GLOBAL VARIABLES LIKE 'binlog_row_metadata'")?
+            .values()
+            .all(|value| value != "FULL")
+        {
+            warnings.extend(settings.is_stream().then(|| {
+                "without binlog_row_metadata = 'FULL', the source fails if the columns are altered twice before it has read the rows between".into()
+            }));
+            let unsure =
+                layout.described.iter().filter(|described| described.form.may_have_lost_labels());
+            warnings.extend(unsure.map(|described| {
+                format!(
+                    "a label of {} has a ?, which may stand for a character that the server cannot show; if so, set binlog_row_metadata = 'FULL'",
+                    described.column.name
+                )
+            }));
+        }
+        Ok(warnings)
     }
 }
 
 pub(super) fn prepare(
-    database: &mut Mysql,
+    database: &Mysql,
     settings: &Settings,
     creation: &mut Creation,
 ) -> Result<()> {
     let origin = database.check_settings()?;
-    let id = settings
-        .server_id
-        .unwrap_or_else(|| 5_400 + (RandomState::new().hash_one(0) % 1_001) as u32);
-    if id.to_string() == origin {
+    if settings.server_id.is_some_and(|id| id.to_string() == origin) {
         return Err(error!(
-            "'database.server.id' is {id}, which is the server's own server_id; choose another"
+            "'database.server.id' is {origin}, which is the server's own server_id; choose another"
         ));
     }
-    let engine = database.about_table(
-        "SELECT engine FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
-    )?;
-    if !engine.iter().flatten().any(|engine| engine.eq_ignore_ascii_case("innodb"))
-        && !settings.is_stream()
-    {
-        return Err(error!("a consistent snapshot of {} needs ENGINE = InnoDB", database.name()));
+    database.check_table(settings)?;
+    // All that the source will do is tried, so that a missing privilege shows now.
+    database.has_log_at(&database.end()?)?;
+    let (place, layout) = database
+        .with_layout(|| if settings.is_stream() { database.end() } else { database.begin() })?;
+    database.rows("COMMIT")?;
+    layout.check_is_logged_plainly()?;
+    let dump = Mysql::connect(settings, None)?.into_dump(None, &place)?;
+    if let Some(id) = settings.server_id.filter(|&id| database.is_id_taken(id)) {
+        creation.warnings.push(format!(
+            "'database.server.id' is {id}, which another replica has now; the source waits until it is free"
+        ));
     }
-    let cascades = database.about_table(
-        "SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = ? AND table_name = ? \
-         AND NOT (update_rule IN ('RESTRICT', 'NO ACTION') AND delete_rule IN ('RESTRICT', 'NO ACTION'))",
-    )?;
-    creation.warnings.extend(
-        cascades
-            .iter()
-            .flatten()
-            .map(|name| format!("the log lacks the changes that the foreign key {name} cascades")),
-    );
+    creation.warnings.extend(database.warnings(settings, &layout)?);
     creation.notes.extend([
-        (POSITION.into(), database.end()?.to_string()),
-        (SERVER_ID.into(), id.to_string()),
+        (POSITION.into(), place.to_string()),
+        (LAYOUT.into(), layout.to_note()),
+        (FILE_MARK.into(), dump.file_mark()),
         (ORIGIN.into(), origin),
     ]);
     Ok(())

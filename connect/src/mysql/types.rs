@@ -1,41 +1,110 @@
-//! MySQL's types and values as the bus's.
-//!
-//! A value is read by what `information_schema` says of its column. The log's own marks of signedness are
-//! not used: servers and clients disagree on which columns have one, so they slip after a `YEAR`.
+//! MySQL's types as the bus's, and the values that queries give.
+
+use std::net::Ipv6Addr;
 
 use deltabus::{Timestamp, Type, Value};
+use encoding_rs::Encoding;
 use mysql::Value as Raw;
-use mysql::binlog::value::BinlogValue;
-use mysql::consts::ColumnType;
 
-use crate::capture::parse_value;
+use crate::capture::{Column, parse_value};
+
+/// How the log has a column's text. A query has it in UTF-8.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Charset {
+    Utf32,
+    Other(&'static Encoding),
+}
+
+impl Charset {
+    /// None for those that the server and the Encoding Standard read differently.
+    fn named(name: &str) -> Option<Self> {
+        Some(Self::Other(match name {
+            "utf32" => return Some(Self::Utf32),
+            "ascii" | "utf8" | "utf8mb3" | "utf8mb4" => encoding_rs::UTF_8,
+            "ucs2" | "utf16" => encoding_rs::UTF_16BE,
+            "utf16le" => encoding_rs::UTF_16LE,
+            "latin1" => encoding_rs::WINDOWS_1252,
+            "latin2" => encoding_rs::ISO_8859_2,
+            "cp1250" => encoding_rs::WINDOWS_1250,
+            "cp1251" => encoding_rs::WINDOWS_1251,
+            "koi8r" => encoding_rs::KOI8_R,
+            "gbk" => encoding_rs::GBK,
+            "cp932" => encoding_rs::SHIFT_JIS,
+            "euckr" => encoding_rs::EUC_KR,
+            _ => return None,
+        }))
+    }
+
+    pub(super) fn decode(self, bytes: &[u8]) -> Option<String> {
+        match self {
+            Self::Utf32 => bytes
+                .chunks(4)
+                .map(|unit| char::from_u32(u32::from_be_bytes(unit.try_into().ok()?)))
+                .collect(),
+            Self::Other(encoding) => encoding
+                .decode_without_bom_handling_and_without_replacement(bytes)
+                .map(String::from),
+        }
+    }
+}
 
 /// How a column's values are to be read, beyond their type.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) enum Form {
     #[default]
     Plain,
+    Unsigned,
     Year,
     Bits,
     Json,
-    /// The log has its text in Windows-1252.
-    Latin1,
-    /// The log leaves out its trailing zeros.
+    Text(Charset),
+    /// The log has these as bytes, less any trailing zeros.
     Padded(usize),
+    Uuid,
+    Inet4,
+    Inet6,
     /// The log has a number, or bits, for these labels.
-    Enum(Vec<String>),
-    Set(Vec<String>),
+    Enum(Vec<String>, Charset),
+    Set(Vec<String>, Charset),
 }
 
-/// A row of `information_schema.columns`.
-pub(super) struct Described<'a> {
+impl Form {
+    /// `information_schema` shows a character of four bytes as a question mark.
+    pub(super) fn may_have_lost_labels(&self) -> bool {
+        matches!(self, Self::Enum(labels, _) | Self::Set(labels, _) if labels.iter().any(|label| label.contains('?')))
+    }
+}
+
+/// A column, and how to read it.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Described {
+    pub(super) column: Column,
+    pub(super) form: Form,
+    /// Its type's name, such as `int`.
+    pub(super) kind: String,
+}
+
+/// A column's type, as `information_schema.columns` has it.
+pub(super) struct Declared<'a> {
     /// Such as `int`, and `int(10) unsigned`.
     pub(super) kind: &'a str,
     pub(super) full: &'a str,
     pub(super) charset: &'a str,
 }
 
-impl Described<'_> {
+pub(super) const GEOMETRIES: &str = "geometry point linestring polygon multipoint multilinestring multipolygon geometrycollection geomcollection";
+
+impl Declared<'_> {
+    pub(super) fn describe(&self, name: &str, is_key: bool) -> Described {
+        let (kind, form) = self.reading().unzip();
+        let kind = kind.ok_or_else(|| format!("{} {}", self.full, self.charset).trim().to_owned());
+        Described {
+            column: Column { name: name.into(), kind, is_key },
+            form: form.unwrap_or_default(),
+            kind: self.kind.into(),
+        }
+    }
+
     /// The numbers in brackets.
     fn sizes(&self) -> Vec<usize> {
         self.full.split(['(', ',', ')']).filter_map(|part| part.parse().ok()).collect()
@@ -66,159 +135,100 @@ impl Described<'_> {
     }
 
     /// None if the bus lacks the type.
-    pub(super) fn reading(&self) -> Option<(Type, Form)> {
+    fn reading(&self) -> Option<(Type, Form)> {
         let integer = |bytes| {
-            if self.full.contains("unsigned") { Type::UInt(bytes) } else { Type::Int(bytes) }
+            if self.full.contains("unsigned") {
+                (Type::UInt(bytes), Form::Unsigned)
+            } else {
+                (Type::Int(bytes), Form::Plain)
+            }
         };
-        let plain = match (self.kind, &self.sizes()[..]) {
+        let (plain, charset) = (|kind| (kind, Form::Plain), Charset::named(self.charset));
+        Some(match (self.kind, &self.sizes()[..]) {
             ("tinyint", _) => integer(1),
             ("smallint", _) => integer(2),
             ("mediumint" | "int", _) => integer(4),
             ("bigint", _) => integer(8),
-            ("float", _) => Type::Float(4),
-            ("double", _) => Type::Float(8),
+            ("float", _) => plain(Type::Float(4)),
+            ("double", _) => plain(Type::Float(8)),
             ("decimal", &[precision @ ..=38, scale]) => {
-                Type::WideDecimal { precision: precision as u8, scale: scale as u8 }
+                plain(Type::WideDecimal { precision: precision as u8, scale: scale as u8 })
             }
-            ("decimal", _) => Type::Numeric,
-            ("date", _) => Type::Date,
-            ("datetime" | "timestamp", _) => Type::Timestamp,
-            ("time", _) => Type::Text,
-            ("varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob", _) => Type::Binary,
-            ("binary", &[bytes]) => return Some((Type::Binary, Form::Padded(bytes))),
-            ("year", _) => return Some((Type::Int(2), Form::Year)),
-            ("bit", _) => return Some((Type::UInt(8), Form::Bits)),
-            ("json", _) => return Some((Type::Text, Form::Json)),
-            ("enum", _) => return Some((Type::Text, Form::Enum(self.labels()))),
-            ("set", _) => return Some((Type::Text, Form::Set(self.labels()))),
+            ("decimal", _) => plain(Type::Numeric),
+            ("date", _) => plain(Type::Date),
+            ("datetime" | "timestamp", _) => plain(Type::Timestamp),
+            ("time", _) => plain(Type::Text),
+            ("varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" | "vector", _) => {
+                plain(Type::Binary)
+            }
+            (kind, _) if GEOMETRIES.split(' ').any(|geometry| geometry == kind) => {
+                plain(Type::Binary)
+            }
+            ("binary", &[bytes]) => (Type::Binary, Form::Padded(bytes)),
+            ("year", _) => (Type::Int(2), Form::Year),
+            ("bit", _) => (Type::UInt(8), Form::Bits),
+            ("json", _) => (Type::Text, Form::Json),
+            ("uuid", _) => (Type::Text, Form::Uuid),
+            ("inet4", _) => (Type::Text, Form::Inet4),
+            ("inet6", _) => (Type::Text, Form::Inet6),
+            ("enum", _) => (Type::Text, Form::Enum(self.labels(), charset?)),
+            ("set", _) => (Type::Text, Form::Set(self.labels(), charset?)),
             ("char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext", _) => {
-                match self.charset {
-                    "latin1" => return Some((Type::Text, Form::Latin1)),
-                    "ascii" | "utf8" | "utf8mb3" | "utf8mb4" => Type::Text,
-                    _ => return None,
-                }
+                (Type::Text, Form::Text(charset?))
             }
             _ => return None,
-        };
-        Some((plain, Form::Plain))
+        })
     }
 }
 
 /// A value from a query's row. None if `kind` cannot hold it.
-pub(super) fn value_of(raw: Raw, kind: &Type, form: &Form) -> Option<Value> {
+pub(super) fn value_of(raw: &Raw, kind: &Type, form: &Form) -> Option<Value> {
     Some(match (raw, kind) {
-        // The zero date stands for none.
-        (Raw::NULL | Raw::Date(0, 0, 0, ..), _) => Value::Null,
-        (Raw::Int(whole), Type::Int(_) | Type::UInt(_)) => whole.into(),
-        (Raw::UInt(whole), Type::Int(_) | Type::UInt(_)) => whole.into(),
-        (Raw::Float(x), Type::Float(_)) => f64::from(x).into(),
-        (Raw::Double(x), Type::Float(8)) => x.into(),
+        // A date with a zero for its month or its day stands for none.
+        (Raw::NULL | Raw::Date(_, 0, ..) | Raw::Date(_, _, 0, ..), _) => Value::Null,
+        (&Raw::Int(whole), Type::Int(_) | Type::UInt(_)) => whole.into(),
+        (&Raw::UInt(whole), Type::Int(_) | Type::UInt(_)) => whole.into(),
+        (&Raw::Float(x), Type::Float(_)) => f64::from(x).into(),
+        (&Raw::Double(x), Type::Float(8)) => x.into(),
         (Raw::Date(year, month, day, ..), Type::Date) => {
             parse_value(&format!("{year:04}-{month:02}-{day:02}"), kind)?
         }
+        // These stand for always and never, as PostgreSQL's infinities do.
+        (Raw::Date(1 | 1000, 1, 1, ..), Type::Timestamp) => Timestamp::from_nanos(i64::MIN).into(),
+        (Raw::Date(9999, 12, 31, ..), Type::Timestamp) => Timestamp::from_nanos(i64::MAX).into(),
         (Raw::Date(year, month, day, hour, minute, second, micros), Type::Timestamp) => {
-            parse_value(
-                &format!(
-                    "{year:04}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}.{micros:06}"
-                ),
-                kind,
-            )?
+            let date = format!("{year:04}-{month:02}-{day:02}");
+            parse_value(&format!("{date} {hour:02}:{minute:02}:{second:02}.{micros:06}"), kind)?
         }
-        (Raw::Time(is_negative, days, hours, minutes, seconds, micros), Type::Text) => {
-            let (sign, fraction) = (
-                if is_negative { "-" } else { "" },
-                if micros > 0 { format!(".{micros:06}") } else { String::new() },
-            );
-            format!("{sign}{:02}:{minutes:02}:{seconds:02}{fraction}", days * 24 + u32::from(hours))
-                .into()
+        (&Raw::Time(is_negative, days, hours, minutes, seconds, micros), Type::Text) => {
+            let (sign, hours) = (if is_negative { "-" } else { "" }, days * 24 + u32::from(hours));
+            let fraction = if micros > 0 { format!(".{micros:06}") } else { String::new() };
+            format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}").into()
         }
-        (Raw::Bytes(bytes), _) if *form == Form::Bits => {
-            bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)).into()
+        (Raw::Bytes(bytes), Type::Int(_) | Type::UInt(_)) if *form == Form::Bits => {
+            big_endian(bytes).into()
         }
-        (Raw::Bytes(bytes), _) if *form == Form::Json => {
-            canonical(serde_json::from_slice(&bytes).ok()?)
+        (Raw::Bytes(bytes), Type::Text) if *form == Form::Json => {
+            canonical(serde_json::from_slice(bytes).ok()?)
         }
-        (Raw::Bytes(bytes), Type::Binary) => Value::Binary(bytes),
-        (Raw::Bytes(bytes), _) => parse_value(str::from_utf8(&bytes).ok()?, kind)?,
+        // The server shortens an address in a way of its own.
+        (Raw::Bytes(bytes), Type::Text) if *form == Form::Inet6 => {
+            str::from_utf8(bytes).ok()?.parse::<Ipv6Addr>().ok()?.to_string().into()
+        }
+        (Raw::Bytes(bytes), Type::Binary) => Value::Binary(bytes.clone()),
+        (Raw::Bytes(bytes), _) => parse_value(str::from_utf8(bytes).ok()?, kind)?,
         _ => return None,
     })
 }
 
-/// The log has JSON as a tree, so both it and a query's text are written out one way.
-fn canonical(mut json: serde_json::Value) -> Value {
-    json.sort_all_objects();
-    json.to_string().into()
+pub(super) fn big_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
 }
 
-/// A value from the log, whose column has the type `logged` there.
-pub(super) fn logged_value(
-    value: BinlogValue<'_>,
-    logged: ColumnType,
-    kind: &Type,
-    form: &Form,
-) -> Option<Value> {
-    use ColumnType::{MYSQL_TYPE_INT24, MYSQL_TYPE_LONG, MYSQL_TYPE_SHORT, MYSQL_TYPE_TINY};
-    let raw = match value {
-        BinlogValue::Value(raw) => raw,
-        BinlogValue::Jsonb(json) => return Some(canonical(json.try_into().ok()?)),
-        BinlogValue::JsonDiff(_) => return None,
-    };
-    let integer = |bits: u64| {
-        let width = [
-            (MYSQL_TYPE_TINY, 8),
-            (MYSQL_TYPE_SHORT, 16),
-            (MYSQL_TYPE_INT24, 24),
-            (MYSQL_TYPE_LONG, 32),
-        ]
-        .iter()
-        .find(|(of, _)| *of == logged)
-        .map_or(64, |pair| pair.1);
-        let high = bits << (64 - width);
-        if matches!(kind, Type::UInt(_)) {
-            Value::from(high >> (64 - width))
-        } else {
-            Value::from(high as i64 >> (64 - width))
-        }
-    };
-    Some(match (raw, kind, form) {
-        (Raw::Int(0), _, Form::Enum(_)) => "".into(),
-        (Raw::Int(number), _, Form::Enum(labels)) => {
-            labels.get(usize::try_from(number - 1).ok()?)?.as_str().into()
-        }
-        (Raw::Int(bits), Type::Int(_) | Type::UInt(_), _) => integer(bits as u64),
-        (Raw::UInt(bits), Type::Int(_) | Type::UInt(_), _) => integer(bits),
-        (Raw::Bytes(bits), _, Form::Set(labels)) => {
-            let is_set =
-                |index: usize| bits.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1);
-            labels
-                .iter()
-                .enumerate()
-                .filter(|(index, _)| is_set(*index))
-                .map(|(_, label)| label.as_str())
-                .collect::<Vec<_>>()
-                .join(",")
-                .into()
-        }
-        // The year 0000 is stored as zero years after 1900, which is itself no YEAR.
-        (Raw::Bytes(year), _, Form::Year) if year == b"1900" => 0.into(),
-        (Raw::Bytes(text), _, Form::Latin1) => {
-            encoding_rs::WINDOWS_1252.decode_without_bom_handling(&text).0.into_owned().into()
-        }
-        (Raw::Bytes(mut bytes), _, Form::Padded(length)) => {
-            bytes.resize(bytes.len().max(*length), 0);
-            Value::Binary(bytes)
-        }
-        // A TIMESTAMP is in seconds since 1970, of which the first stands for none.
-        (Raw::Bytes(seconds), Type::Timestamp, _) => {
-            let nanos = str::from_utf8(&seconds)
-                .ok()?
-                .parse::<deltabus::WideDecimal>()
-                .ok()?
-                .to_units(9)?;
-            Some(Timestamp::from_nanos(nanos.try_into().ok()?)).filter(|_| nanos != 0).into()
-        }
-        (raw, ..) => return value_of(raw, kind, form),
-    })
+/// The log has JSON as a tree, so both it and a query's text are written out one way.
+pub(super) fn canonical(mut json: serde_json::Value) -> Value {
+    json.sort_all_objects();
+    json.to_string().into()
 }
 
 #[cfg(test)]
@@ -227,8 +237,8 @@ mod tests {
 
     #[test]
     fn labels_may_have_quotes_and_commas() {
-        let described =
-            Described { kind: "enum", full: r"enum('a','b''c,d','','e\\f')", charset: "utf8mb4" };
-        assert_eq!(described.labels(), ["a", "b'c,d", "", r"e\f"]);
+        let declared =
+            Declared { kind: "enum", full: r"enum('a','b''c,d','','e\\f')", charset: "utf8mb4" };
+        assert_eq!(declared.labels(), ["a", "b'c,d", "", r"e\f"]);
     }
 }

@@ -1,0 +1,9 @@
+//! Change capture from MariaDB. With `DELTABUS_MYSQL_BIN`, the same tests run against MySQL.
+
+mod altering;
+mod listening;
+mod polling;
+mod recovery;
+mod setup;
+mod shop;
+mod types;

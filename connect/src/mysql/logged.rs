@@ -1,0 +1,170 @@
+//! Rows and values as the log has them.
+//!
+//! The driver reads single values. Its rows are not used: it takes their signs from marks that the log may
+//! lack, and it describes every column anew for each row.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use deltabus::{Timestamp, Type, Value};
+use deltabus_sql::Result;
+use mysql::Value as Raw;
+use mysql::binlog::jsonb::{JsonContainer, JsonDom, JsonNumber, JsonScalar};
+use mysql::binlog::value::BinlogValue;
+use mysql::consts::ColumnType;
+use mysql_common::binlog::misc::time_from_packed;
+use mysql_common::io::ParseBuf;
+
+use super::dump::unreadable;
+use super::layout::{Layout, Map};
+use super::types::{Form, big_endian, canonical, value_of};
+use crate::capture::{Image, Table, parse_value};
+
+/// Reads the rows that follow one map.
+pub(super) struct Decoder {
+    pub(super) map: Map,
+    /// The slot and the form of each column that is captured.
+    slots: Vec<Option<(usize, Form)>>,
+}
+
+fn take<'a>(bytes: &mut ParseBuf<'a>, count: usize) -> Result<&'a [u8]> {
+    bytes.checked_eat(count).ok_or_else(|| unreadable("a row is cut short"))
+}
+
+fn has_bit(bits: &[u8], index: usize) -> bool {
+    bits.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
+}
+
+impl Decoder {
+    pub(super) fn new(map: Map, layout: &Layout, table: &mut Table<'_>) -> Result<Self> {
+        let mut described = layout.described.clone();
+        map.label(&mut described)?;
+        let slots = table.adopt(&layout.columns())?.into_iter().zip(described);
+        Ok(Self {
+            map,
+            slots: slots.map(|(slot, described)| Some((slot?, described.form))).collect(),
+        })
+    }
+
+    /// Takes a row that has all its columns.
+    pub(super) fn image<'a>(
+        &'a self,
+        bytes: &mut ParseBuf<'a>,
+        table: &Table<'_>,
+    ) -> Result<Image> {
+        let (nulls, mut image) = (take(bytes, self.map.types.len().div_ceil(8))?, table.blank());
+        for (index, (logged, sizes)) in self.map.types.iter().enumerate() {
+            if has_bit(nulls, index) {
+                continue;
+            }
+            let slot = self.slots.get(index).and_then(Option::as_ref);
+            let is_unsigned = slot.is_some_and(|(_, form)| *form == Form::Unsigned);
+            let value = take_value(bytes, *logged, sizes, is_unsigned)?;
+            let Some((slot, form)) = slot else { continue };
+            let kind = table.kind(*slot);
+            image[*slot] = Some(match value {
+                BinlogValue::Value(raw) => logged_value(&raw, *logged, kind, form)
+                    .ok_or_else(|| table.misfit(*slot, raw.as_sql(true)))?,
+                BinlogValue::Jsonb(json) if *kind == Type::Text => {
+                    canonical(json_of(json.parse().map_err(unreadable)?))
+                }
+                _ => return Err(table.misfit(*slot, "of type JSON")),
+            });
+        }
+        Ok(image)
+    }
+}
+
+fn take_value<'a>(
+    bytes: &mut ParseBuf<'a>,
+    logged: ColumnType,
+    sizes: &'a [u8],
+    is_unsigned: bool,
+) -> Result<BinlogValue<'a>> {
+    let raw = match (logged, sizes) {
+        // The driver loses the sign of this, overflows on a negative TIME(2), and ends TIMESTAMP in 2038.
+        (ColumnType::MYSQL_TYPE_INT24, _) => {
+            let high =
+                take(bytes, 3)?.iter().fold(0, |bits, &byte| bits >> 8 | u32::from(byte) << 24);
+            Raw::Int(if is_unsigned { (high >> 8).into() } else { (high as i32 >> 8).into() })
+        }
+        (ColumnType::MYSQL_TYPE_TIME2, &[digits @ ..=6]) => {
+            let fraction_bits = 8 * u32::from(digits.div_ceil(2));
+            let biased = big_endian(take(bytes, 3 + fraction_bits as usize / 8)?);
+            let signed = biased as i64 - (1 << (23 + fraction_bits));
+            let (whole, fraction) =
+                (signed.abs() >> fraction_bits, signed.abs() % (1 << fraction_bits));
+            time_from_packed(signed.signum() * ((whole << 24) + fraction * micros_per_unit(digits)))
+        }
+        (ColumnType::MYSQL_TYPE_TIMESTAMP2, &[digits @ ..=6]) => {
+            let seconds = big_endian(take(bytes, 4)?) as i64;
+            let fraction = big_endian(take(bytes, digits.div_ceil(2).into())?) as i64;
+            Raw::Int(seconds * 1_000_000 + fraction * micros_per_unit(digits))
+        }
+        _ => return bytes.parse((logged, sizes, is_unsigned, false)).map_err(unreadable),
+    };
+    Ok(BinlogValue::Value(raw))
+}
+
+/// A fraction of a second has a byte for every two digits.
+fn micros_per_unit(digits: u8) -> i64 {
+    100_i64.pow(3 - u32::from(digits.div_ceil(2)))
+}
+
+fn json_of(tree: JsonDom) -> serde_json::Value {
+    match tree {
+        JsonDom::Container(JsonContainer::Array(elements)) => {
+            elements.into_iter().map(json_of).collect()
+        }
+        JsonDom::Container(JsonContainer::Object(members)) => {
+            members.into_iter().map(|(key, member)| (key, json_of(member))).collect()
+        }
+        // The driver would make it a string, and a query has it as a number.
+        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(number))) => {
+            number.to_string().parse().unwrap_or_default()
+        }
+        JsonDom::Scalar(scalar) => scalar.into(),
+    }
+}
+
+fn padded<const BYTES: usize>(bytes: &[u8]) -> [u8; BYTES] {
+    std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
+}
+
+/// None if `kind` cannot hold it.
+fn logged_value(raw: &Raw, logged: ColumnType, kind: &Type, form: &Form) -> Option<Value> {
+    let text = match (raw, form) {
+        // The first moment of 1970 stands for none.
+        (&Raw::Int(micros), _) if logged == ColumnType::MYSQL_TYPE_TIMESTAMP2 => {
+            let time = (micros != 0).then(|| Timestamp::from_nanos(micros * 1_000));
+            return (*kind == Type::Timestamp).then(|| time.into());
+        }
+        (Raw::Bytes(bytes), Form::Padded(length)) => {
+            let mut bytes = bytes.clone();
+            bytes.resize(bytes.len().max(*length), 0);
+            return value_of(&Raw::Bytes(bytes), kind, form);
+        }
+        (Raw::Int(0), Form::Enum(..)) => String::new(),
+        (Raw::Int(number), Form::Enum(labels, _)) => {
+            labels.get(usize::try_from(number - 1).ok()?)?.clone()
+        }
+        (Raw::Bytes(bits), Form::Set(labels, _)) => {
+            let members = labels.iter().enumerate().filter(|(index, _)| has_bit(bits, *index));
+            members.map(|(_, label)| label.as_str()).collect::<Vec<_>>().join(",")
+        }
+        // The year 0000 is stored as zero years after 1900, which is itself no YEAR.
+        (Raw::Bytes(year), Form::Year) if year == b"1900" => "0".into(),
+        (Raw::Bytes(bytes), Form::Text(charset)) => charset.decode(bytes)?,
+        (Raw::Bytes(bytes), Form::Uuid) => {
+            let hex = format!("{:032x}", u128::from_be_bytes(padded(bytes)));
+            [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+        }
+        (Raw::Bytes(bytes), Form::Inet4) => Ipv4Addr::from(padded::<4>(bytes)).to_string(),
+        (Raw::Bytes(bytes), Form::Inet6) => Ipv6Addr::from(padded::<16>(bytes)).to_string(),
+        _ => return value_of(raw, kind, form),
+    };
+    match kind {
+        Type::Text => Some(text.into()),
+        Type::Binary => Some(Value::Binary(text.into())),
+        _ => parse_value(&text, kind),
+    }
+}
