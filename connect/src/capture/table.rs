@@ -103,11 +103,6 @@ impl<'a> Table<'a> {
         self.field(slot).expect("each slot has a field").kind()
     }
 
-    /// The type of the slot for the database's column of this name, if there is one.
-    pub(crate) fn kind_of(&self, name: &str) -> Option<&Type> {
-        self.names.iter().position(|own| own.eq_ignore_ascii_case(name)).map(|slot| self.kind(slot))
-    }
-
     /// Undoes the open transaction's rows. Its new columns stay.
     pub(crate) fn roll_back(&mut self) -> Result<()> {
         self.feed.roll_back()
