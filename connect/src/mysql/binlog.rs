@@ -89,8 +89,9 @@ fn take_snapshot(
     table: &mut Table<'_>,
 ) -> Result<Dump> {
     table.set_snapshot_due(true);
-    let (place, layout) = database.begin_snapshot(earliest)?;
-    let dump = Mysql::connect(settings, Some(table.feed))?.into_dump(settings.server_id, &place)?;
+    let connect = || Mysql::connect(settings, Some(table.feed));
+    let (place, layout) = database.begin_snapshot(earliest, &connect)?;
+    let dump = connect()?.into_dump(settings.server_id, &place)?;
     database.copy(table)?;
     table.feed.set_note(ORIGIN, origin);
     table.feed.set_note(FILE_MARK, &dump.file_mark());

@@ -21,11 +21,12 @@ const STOP_INTERVAL: Duration = Duration::from_millis(20);
 /// How far the thread reads ahead.
 const REPLIES_AHEAD: usize = 32;
 const ROWS_PER_REPLY: usize = 64;
+const LARGEST_EVENT_BYTES: usize = 1 << 30;
 
-/// Whatever the server's defaults are, every row is sent, and every value is spelled as the log has it. A wait
-/// for a lock is short since it can hold up the server's other clients.
+/// Whatever the server's defaults are, every row is sent, and every value is spelled as the log has it. The
+/// server waits for a reader of its log that is busy with a snapshot.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1, \
-    sql_select_limit = 18446744073709551615, lock_wait_timeout = 10, net_write_timeout = 3600";
+    sql_select_limit = 18446744073709551615, net_write_timeout = 3600";
 
 type Job = Box<dyn FnOnce(&mut Option<Conn>) + Send>;
 
@@ -96,6 +97,8 @@ impl Connection {
             .connect_attrs(Some([("program_name", name)].into()))
             .tcp_connect_timeout(Some(CONNECT_TIMEOUT))
             .read_timeout(Some(LONGEST_SILENCE))
+            // An event has a row before and after, so it can be larger than the server lets a packet be.
+            .max_allowed_packet(Some(LARGEST_EVENT_BYTES))
             .init(vec![SESSION]);
         if let Some(path) = &endpoint.authority {
             std::fs::File::open(path).map_err(|cause| {

@@ -17,6 +17,8 @@ pub(super) const FILE_MARK: &str = "file mark";
 
 /// How often a snapshot is begun again, for a transaction that is in the log to be committed.
 const COMMIT_TRIES: u32 = 20;
+/// Writers queue behind a lock that is waited for.
+const LOCK_PATIENCE_SECONDS: u32 = 3;
 
 /// Each with the value that it must have, if the server has such a setting.
 const SETTINGS: [(&str, &str); 6] = [
@@ -28,10 +30,14 @@ const SETTINGS: [(&str, &str); 6] = [
     ("binlog_transaction_compression", "OFF"),
 ];
 
+fn is_denial(error: &Error) -> bool {
+    error.to_string().contains("denied")
+}
+
 /// Says what to grant, which the server's own message may not.
 pub(super) fn needing(privilege: &str) -> impl Fn(Error) -> Error {
     move |error| {
-        if error.to_string().contains("denied") {
+        if is_denial(&error) {
             Error::transient(format!("{error}; GRANT {privilege} to the user"))
         } else {
             error
@@ -91,7 +97,7 @@ impl Mysql {
     }
 
     /// Starts a transaction, and gives the place in the log that its rows are those of.
-    fn begin(&self) -> Result<Place> {
+    fn begin(&self, connect: &dyn Fn() -> Result<Self>) -> Result<Place> {
         const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
         self.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         self.rows(BEGIN)?;
@@ -109,12 +115,21 @@ impl Mysql {
                 return place.parse();
             }
         }
-        // MySQL does not say, so commits are held up for as long as it takes to ask.
-        for sql in ["COMMIT", "FLUSH TABLES WITH READ LOCK", BEGIN] {
-            self.rows(sql).map_err(needing("RELOAD ON *.*"))?;
+        // MySQL does not say, so the table's writers are held up for as long as it takes to ask. The other
+        // lock holds up every writer, and waits for every query.
+        self.rows("COMMIT")?;
+        let locker = connect()?;
+        locker.rows(&format!("SET lock_wait_timeout = {LOCK_PATIENCE_SECONDS}"))?;
+        match locker.rows(&format!("LOCK TABLES {} READ", self.quoted_name())) {
+            Err(error) if is_denial(&error) => locker.rows("FLUSH TABLES WITH READ LOCK"),
+            locked => locked,
         }
+        .map_err(needing("LOCK TABLES"))
+        .map_err(|error| error.within("cannot lock the table to begin its snapshot"))?;
+        self.rows(BEGIN)?;
         let place = self.end()?;
-        self.rows("UNLOCK TABLES").map(|_| place)
+        // It also shows that the lock has lasted.
+        locker.rows("UNLOCK TABLES").map(|_| place)
     }
 
     /// The place that `find` gives, and the columns that the table has there.
@@ -133,15 +148,19 @@ impl Mysql {
 
     /// The log has a transaction a moment before queries see it, so a snapshot could undo what was read up
     /// to `earliest`. It waits for that moment, but not for a log that will never get there.
-    pub(super) fn begin_snapshot(&self, earliest: Option<&Place>) -> Result<(Place, Layout)> {
-        let mut begun = self.with_layout(|| self.begin())?;
+    pub(super) fn begin_snapshot(
+        &self,
+        earliest: Option<&Place>,
+        connect: &dyn Fn() -> Result<Self>,
+    ) -> Result<(Place, Layout)> {
+        let mut begun = self.with_layout(|| self.begin(connect))?;
         for _ in 0..COMMIT_TRIES {
             if earliest.is_none_or(|earliest| begun.0.has_reached(earliest)) {
                 break;
             }
             self.rows("COMMIT")?;
             self.rows("DO SLEEP(0.05)")?;
-            begun = self.with_layout(|| self.begin())?;
+            begun = self.with_layout(|| self.begin(connect))?;
         }
         Ok(begun)
     }
@@ -167,13 +186,18 @@ impl Mysql {
     }
 
     fn warnings(&self, settings: &Settings, layout: &Layout) -> Result<Vec<String>> {
-        let cascades = self.about_table(
-            "SELECT constraint_name FROM information_schema.referential_constraints WHERE constraint_schema = ? AND table_name = ? \
-             AND NOT (update_rule IN ('RESTRICT', 'NO ACTION') AND delete_rule IN ('RESTRICT', 'NO ACTION'))",
-        )?;
-        let cascade =
-            |name| format!("the log lacks the changes that the foreign key {name} cascades");
-        let mut warnings: Vec<_> = cascades.iter().flatten().map(cascade).collect();
+        // MariaDB's `information_schema` hides foreign keys from a user who may only read.
+        let definition =
+            self.rows(&format!("SHOW CREATE TABLE {}", self.quoted_name()))?.concat().concat();
+        let cascade = |line: &str| {
+            let (name, rest) =
+                line.trim().strip_prefix("CONSTRAINT ")?.split_once(" FOREIGN KEY ")?;
+            let actions = rest.rsplit(')').next()?;
+            (actions.contains("CASCADE") || actions.contains("SET NULL")).then(|| {
+                format!("the log may lack the changes that the foreign key {name} cascades")
+            })
+        };
+        let mut warnings: Vec<_> = definition.lines().filter_map(cascade).collect();
         if self
             .pairs("SHOW GLOBAL VARIABLES LIKE 'binlog_row_metadata'")?
             .values()
@@ -207,13 +231,15 @@ pub(super) fn prepare(
         ));
     }
     database.check_table(settings)?;
+    let connect = || Mysql::connect(settings, None);
     // All that the source will do is tried, so that a missing privilege shows now.
     database.has_log_at(&database.end()?)?;
-    let (place, layout) = database
-        .with_layout(|| if settings.is_stream() { database.end() } else { database.begin() })?;
+    let (place, layout) = database.with_layout(|| {
+        if settings.is_stream() { database.end() } else { database.begin(&connect) }
+    })?;
     database.rows("COMMIT")?;
     layout.check_is_logged_plainly()?;
-    let dump = Mysql::connect(settings, None)?.into_dump(None, &place)?;
+    let dump = connect()?.into_dump(None, &place)?;
     if let Some(id) = settings.server_id.filter(|&id| database.is_id_taken(id)) {
         creation.warnings.push(format!(
             "'database.server.id' is {id}, which another replica has now; the source waits until it is free"

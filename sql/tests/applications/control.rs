@@ -121,7 +121,10 @@ fn a_runner_follows_creation_stop_restart_replacement_and_drop() {
         assert_eq!(desk.rows("SHOW APPLICATIONS"), NONE);
     });
     let turns: Vec<_> = events.iter().filter(|event| !event.starts_with("Delayed")).collect();
-    assert_eq!(turns, [["Started(\"application copy\")", "Stopped(\"application copy\")"]; 3].concat());
+    assert_eq!(
+        turns,
+        [["Started(\"application copy\")", "Stopped(\"application copy\")"]; 3].concat()
+    );
 }
 
 #[test]

@@ -79,7 +79,8 @@ fn names_and_values_with_quotes_stay_data() {
 
 #[test]
 fn what_sessions_log_in_their_own_ways_is_followed_or_named() {
-    let shop = Shop::alone(&[]);
+    // MySQL's GTIDs forbid a transaction that also changes a table without transactions.
+    let shop = Shop::alone(&["loose_gtid_mode=OFF", "loose_enforce_gtid_consistency=OFF"]);
     shop.db("CREATE TABLE t (id INT PRIMARY KEY, n INT); CREATE TABLE u LIKE t; CREATE TABLE plain (a INT) ENGINE = MyISAM");
     shop.create("t", "t", "");
     shop.create("events", "t", EVENTS);

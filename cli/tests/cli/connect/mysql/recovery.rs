@@ -133,7 +133,7 @@ fn a_log_that_is_purged_or_begun_anew_has_a_table_copied_and_fails_a_stream() {
 
 #[test]
 fn a_stop_does_not_wait_for_a_server_that_does_not_answer() {
-    let shop = Shop::shared();
+    let shop = Shop::alone(&[]);
     // Reading it takes an hour.
     shop.db("CREATE TABLE t (id INT PRIMARY KEY); CREATE VIEW slow AS SELECT id, SLEEP(3600) AS slept FROM t");
     shop.create("t", "t", "");

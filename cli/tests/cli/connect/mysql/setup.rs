@@ -52,12 +52,12 @@ fn a_missing_privilege_or_an_unfit_table_is_named_when_a_source_is_created() {
     let mut steps = vec![
         ("GRANT SELECT", "INSERT ON t"),
         ("SELECT command denied", "SELECT (id) ON t"),
-        ("SELECT command denied", "SELECT ON t"),
         ("GRANT REPLICATION CLIENT", "REPLICATION CLIENT ON *.*"),
+        ("SELECT command denied", "SELECT ON t"),
         ("GRANT REPLICATION SLAVE", "REPLICATION SLAVE ON *.*"),
     ];
     if Mariadb::is_mysql() {
-        steps.insert(4, ("GRANT RELOAD", "RELOAD ON *.*"));
+        steps.insert(3, ("GRANT LOCK TABLES", "RELOAD ON *.*"));
     }
     for (named, privilege) in steps {
         assert_has(&shop.refusal(&create), named);
@@ -84,7 +84,7 @@ fn a_missing_privilege_or_an_unfit_table_is_named_when_a_source_is_created() {
     for (table, named) in unfit {
         assert_has(&shop.refusal(&shop.source("u", table, "")), named);
     }
-    assert_has(&shop.warnings(&shop.source("child", "child", "")), "foreign key parent");
+    assert_has(&shop.warnings(&shop.source("child", "child", "")), "foreign key `parent`");
 }
 
 #[test]
@@ -137,6 +137,10 @@ fn the_server_sees_each_sources_name_and_no_two_share_an_id() {
         ", 'database.server.id' = '77', 'database.server.name' = 'risk desk'",
     );
     (0..3).for_each(|index| shop.create(&format!("s{index}"), "t", EVENTS));
+    assert_has(
+        &shop.refusal(&shop.source("twin", "t", ", 'database.server.id' = '77'")),
+        "'database.server.id' 77",
+    );
     // Other sources hold all the usual ids but three.
     let locks: Vec<_> =
         (5_403..=6_400).map(|id| format!("GET_LOCK('deltabus server id {id}', 100)")).collect();

@@ -24,7 +24,7 @@ fn start(settings: &[&str]) -> Arc<Mariadb> {
     server.sql(&format!(
         "CREATE USER cdc@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';
          GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT{} ON *.* TO cdc@'127.0.0.1'",
-        if Mariadb::is_mysql() { ", RELOAD" } else { "" }
+        if Mariadb::is_mysql() { ", LOCK TABLES" } else { "" }
     ));
     server.into()
 }

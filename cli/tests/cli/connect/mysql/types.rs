@@ -150,3 +150,14 @@ fn what_the_bus_cannot_hold_is_named_and_can_be_left_out() {
     assert_has(&shop.failure("far"), "the column far has the value '3000-01-01");
     assert_eq!(shop.lines("SELECT * FROM t"), ["1"]);
 }
+
+#[test]
+fn a_change_may_be_larger_than_the_servers_packets() {
+    let shop = Shop::alone(&["max_allowed_packet=16M"]);
+    shop.db("CREATE TABLE t (id INT PRIMARY KEY, n INT, body LONGTEXT); INSERT INTO t VALUES (1, 0, REPEAT('x', 9000000))");
+    shop.create("t", "t", "");
+    shop.catch_up();
+    shop.db("UPDATE t SET n = 1");
+    shop.catch_up();
+    shop.assert_same("SELECT n, LENGTH(body) FROM t");
+}
