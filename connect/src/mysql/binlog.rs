@@ -235,10 +235,10 @@ impl Log<'_> {
             }
             (Effect::EndsXa(xid), Some(open)) => open.xid = xid,
             (Effect::CommitsXa(xid), _) if !self.harmless.contains(&xid) => {
-                table.set_snapshot_due(true)
+                table.set_snapshot_due(true);
             }
             (Effect::CommitsXa(xid) | Effect::RollsBackXa(xid), _) => {
-                _ = self.harmless.remove(&xid)
+                _ = self.harmless.remove(&xid);
             }
             (Effect::Truncates, Some(open)) => {
                 open.has_rows = true;

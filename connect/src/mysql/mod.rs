@@ -106,7 +106,7 @@ impl Database for Mysql {
             match from.map(|from| (from, format_value(from, table.kind(slot)))) {
                 // As a parameter it would be text, which is compared with a number as a float.
                 Some((Value::Int(_) | Value::Decimal(_), digits)) => {
-                    sql += &format!(" WHERE {column} >= {digits}")
+                    sql += &format!(" WHERE {column} >= {digits}");
                 }
                 Some((_, text)) => {
                     sql += &format!(" WHERE {column} >= ?");

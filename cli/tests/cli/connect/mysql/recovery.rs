@@ -45,9 +45,9 @@ fn kills_restarts_crashes_and_rotations_under_load_lose_and_repeat_nothing() {
         match round {
             2 | 5 => {
                 if round == 2 {
-                    shop.server_mut().stop()
+                    shop.server_mut().stop();
                 } else {
-                    shop.server_mut().crash()
+                    shop.server_mut().crash();
                 }
                 shop.wait_until_shown("entries", "state", "retrying");
                 shop.server_mut().resume();
@@ -116,7 +116,7 @@ fn a_log_that_is_purged_or_begun_anew_has_a_table_copied_and_fails_a_stream() {
         "RESET MASTER"
     };
     let reset = || {
-        wait_until(|| shop.server.client().args(["-e", reset]).output().unwrap().status.success())
+        wait_until(|| shop.server.client().args(["-e", reset]).output().unwrap().status.success());
     };
     reset();
     let begun = shop.db("SELECT UNIX_TIMESTAMP()");
