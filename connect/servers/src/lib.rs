@@ -5,11 +5,13 @@
 #![forbid(unsafe_code)]
 
 mod certificates;
+mod mariadb;
 mod postgres;
 mod process;
 mod s3;
 
 pub use certificates::Certificates;
+pub use mariadb::Mariadb;
 pub use postgres::Postgres;
 pub use process::{free_port, wait_until};
 pub use s3::S3;
