@@ -60,12 +60,20 @@ fn connector_of(options: &BTreeMap<String, String>) -> Result<&'static dyn Conne
     Ok(Dialect::of(options)?.0.connector())
 }
 
+fn connector_to_create(source: &Link) -> Result<&'static dyn Connector> {
+    if source.form() != Form::Source {
+        return Err(error!("a database is only captured, with CREATE SOURCE"));
+    }
+    connector_of(&source.options())
+}
+
 impl Connector for ByUrl {
     fn create(&self, source: &Link) -> Result<Creation> {
-        if source.form() != Form::Source {
-            return Err(error!("a database is only captured, with CREATE SOURCE"));
-        }
-        connector_of(&source.options())?.create(source)
+        connector_to_create(source)?.create(source)
+    }
+
+    fn check(&self, source: &Link) -> Result<()> {
+        connector_to_create(source)?.check(source)
     }
 
     fn claim(&self, source: &Link) -> Option<String> {

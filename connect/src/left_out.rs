@@ -37,6 +37,10 @@ impl Connector for LeftOut {
         Err(self.error())
     }
 
+    fn check(&self, _: &Link) -> Result<()> {
+        Err(self.error())
+    }
+
     fn receive(&self, _: &Link, _: &mut Feed) -> Result<()> {
         Err(Error::transient(self.error()))
     }

@@ -10,7 +10,7 @@ use crate::arrow::stream;
 use crate::values::from_row;
 
 /// The rows of a table or of a query: a sequence of dicts, and an Arrow stream that can be read again.
-#[pyclass(module = "deltabus", frozen, sequence, skip_from_py_object)]
+#[pyclass(module = "deltabus", frozen, sequence)]
 #[derive(Clone)]
 pub(crate) struct Rows {
     fields: Arc<[Field]>,

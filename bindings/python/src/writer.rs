@@ -16,7 +16,7 @@ use crate::values::to_time;
 use crate::waiting::patiently;
 
 /// A partition's one writer. A change outside a `with writer.block():` is a block by itself.
-#[pyclass(module = "deltabus", frozen, skip_from_py_object)]
+#[pyclass(module = "deltabus", frozen)]
 #[derive(Clone)]
 pub(crate) struct Writer(Arc<Mutex<State>>);
 

@@ -49,8 +49,14 @@ def test_books_read_as_of_a_time(bus, command):
 def test_orders_that_python_writes_make_a_book(bus):
     with bus.writer("desk") as writer:
         orders = writer.order_table()
-        for number, side, price, size in [(1, "bid", 10, 5), (2, "bid", 10, 6), (3, "ask", "10.25", 1)]:
-            orders.insert({"instrument": 7, "id": number, "side": side, "price": price, "size": size})
+        for number, side, price, size in [
+            (1, "bid", 10, 5),
+            (2, "bid", 10, 6),
+            (3, "ask", "10.25", 1),
+        ]:
+            orders.insert(
+                {"instrument": 7, "id": number, "side": side, "price": price, "size": size}
+            )
         orders.update({**orders.get(7, 1), "size": 9})
     book = bus.books().book("7", orders=True)
     assert (book.spread, book.bids) == (Decimal("0.25"), [(10, 15, 2, [(2, 6), (1, 9)])])
@@ -104,6 +110,8 @@ def test_waiting_obeys_ctrl_c(bus, wait):
 def test_the_example_plots_a_day(command, tmp_path):
     command.run("feed", "bus", command.simulate("ABC", 2_000))
     example = Path(__file__).parent.parent / "examples" / "depth.py"
-    output = subprocess.check_output([sys.executable, example, "bus", "ABC", "day.png"], cwd=tmp_path)
+    output = subprocess.check_output(
+        [sys.executable, example, "bus", "ABC", "day.png"], cwd=tmp_path
+    )
     assert int(output.split()[1]) > 190
     assert (tmp_path / "day.png").read_bytes().startswith(b"\x89PNG")

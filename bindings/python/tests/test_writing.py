@@ -152,7 +152,9 @@ def test_another_thread_cannot_join_a_block(bus):
 
 
 def test_a_table_stream_moves_with_the_block_that_consumes_it(bus):
-    bus.sql("CREATE TABLE limits (account INT PRIMARY KEY, amount INT); INSERT INTO limits VALUES (1, 5)")
+    bus.sql(
+        "CREATE TABLE limits (account INT PRIMARY KEY, amount INT); INSERT INTO limits VALUES (1, 5)"
+    )
     with bus.writer("audit") as writer:
         audit = writer.event_stream("audit", {"kind": "text", "amount": "int32"})
         writer.create_table_stream("limit_changes", "limits", "standard")

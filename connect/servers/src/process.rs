@@ -2,11 +2,12 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::chown;
+use std::os::unix::net::{SocketAddr, UnixListener};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, geteuid, kill_process};
@@ -18,15 +19,18 @@ const PATIENCE: Duration = Duration::from_secs(180);
 /// A port that nothing listens on. It is below those that the kernel hands out, so it stays free while its
 /// server restarts.
 pub fn free_port() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    // Relaxed: it only counts.
-    let next = || {
-        (10_000 + (std::process::id() % 200 * 100 + TAKEN.fetch_add(1, Ordering::Relaxed)) % 20_000)
-            as u16
+    // A socket in the abstract namespace keeps other processes off the port, for as long as this one lives.
+    let reserve = |port: u16| {
+        let claim = UnixListener::bind_addr(
+            &SocketAddr::from_abstract_name(format!("deltabus-port-{port}")).ok()?,
+        )
+        .ok()?;
+        TcpListener::bind(("127.0.0.1", port))
+            .is_ok()
+            .then(|| std::mem::forget(claim))
+            .map(|()| port)
     };
-    std::iter::repeat_with(next)
-        .find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok())
-        .unwrap()
+    (10_000..30_000).find_map(reserve).expect("a port is free")
 }
 
 /// Waits for up to three minutes.

@@ -91,22 +91,35 @@ impl<D> ChangeCapture<D> {
     pub(crate) const NEW: Self = Self(PhantomData);
 }
 
+/// Checks a new source against the database's table.
+fn examine<D: Database>(source: &Link) -> Result<(Settings, D, Creation)> {
+    if !source.fields().is_empty() {
+        return Err(error!(
+            "the database gives the columns their types; list only names, as (id, name AS owner)"
+        ));
+    }
+    let settings = Settings::of(source)?;
+    let mut database = D::connect(&settings, None)?;
+    let (columns, mut creation) = (database.columns()?, table::creation(&settings));
+    creation.fields = table::fields(&settings, &columns)?;
+    settings
+        .polling
+        .iter()
+        .try_for_each(|polling| polling.check(&settings, &columns, &mut creation))?;
+    Ok((settings, database, creation))
+}
+
 impl<D: Database> Connector for ChangeCapture<D> {
     fn create(&self, source: &Link) -> Result<Creation> {
-        if !source.fields().is_empty() {
-            return Err(error!(
-                "the database gives the columns their types; list only names, as (id, name AS owner)"
-            ));
-        }
-        let settings = Settings::of(source)?;
-        let mut database = D::connect(&settings, None)?;
-        let (columns, mut creation) = (database.columns()?, table::creation(&settings));
-        creation.fields = table::fields(&settings, &columns)?;
-        match &settings.polling {
-            Some(polling) => polling.check(&settings, &columns, &mut creation)?,
-            None => database.prepare(&settings, &mut creation)?,
+        let (settings, mut database, mut creation) = examine::<D>(source)?;
+        if settings.polling.is_none() {
+            database.prepare(&settings, &mut creation)?;
         }
         Ok(creation)
+    }
+
+    fn check(&self, source: &Link) -> Result<()> {
+        examine::<D>(source).map(drop)
     }
 
     fn claim(&self, source: &Link) -> Option<String> {

@@ -45,6 +45,10 @@ impl Connector for Volumes {
         Ok(creation)
     }
 
+    fn check(&self, link: &Link) -> Result<()> {
+        self.create(link).map(drop)
+    }
+
     fn receive(&self, link: &Link, feed: &mut Feed) -> Result<()> {
         let settings = Settings::of(link)?;
         while !feed.is_stopping() {

@@ -37,6 +37,11 @@ pub trait Connector: Send + Sync {
     /// Checks a new link against the outside, and sets up there what it needs.
     fn create(&self, link: &Link) -> Result<Creation>;
 
+    /// Checks a link that is to replace another, before that is dropped. It sets nothing up.
+    fn check(&self, _link: &Link) -> Result<()> {
+        Ok(())
+    }
+
     /// What a link uses outside that no other link of the bus may, such as a replication slot.
     fn claim(&self, _link: &Link) -> Option<String> {
         None

@@ -82,6 +82,10 @@ impl Link {
     }
 }
 
+fn check_replacement(database: &Database, link: &Link, if_taken: IfTaken) -> Result<()> {
+    if if_taken == IfTaken::Replace { database.connectors.of(link)?.check(link) } else { Ok(()) }
+}
+
 /// Makes way for a link of this name. It gives false if there is one that is to be kept.
 fn clear_name(
     database: &mut Database,
@@ -114,6 +118,7 @@ pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Re
         options.remove(COMMENT);
         let (mut launch, database) = (Launch::new(planner.database), planner.database);
         let link = Link::new(database, &name.value, Form::Sink, options, &relation)?;
+        check_replacement(database, &link, create.if_taken)?;
         if clear_name(database, Kind::Sink, name, create.if_taken)? {
             add_sink(database, &mut launch, link, relation)?;
         }
@@ -136,10 +141,7 @@ pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Re
         columns: create.selection.clone(),
         ..Link::new(database, &name.value, form, options, &relation)?
     };
-    // A volume sets nothing up outside, so it can be tried before the old one is dropped.
-    if form == Form::Volume && create.if_taken == IfTaken::Replace {
-        database.connectors.of(&link)?.create(&link)?;
-    }
+    check_replacement(database, &link, create.if_taken)?;
     if !clear_name(database, Kind::Source, name, create.if_taken)? {
         return Ok(());
     }
@@ -163,7 +165,8 @@ pub(crate) fn create_from_store<'a>(mut planner: Planner<'a>, create: &'a Create
     relation.check_can_be_fed()?;
     let old = planner.taken(&create.name, create.kind, create.if_taken)?;
     let database = planner.database;
-    Link::of_store(database, Form::FromStore, &relation)?;
+    let link = Link::of_store(database, Form::FromStore, &relation)?;
+    check_replacement(database, &link, create.if_taken)?;
     match (old, create.if_taken) {
         (Some(_), IfTaken::Keep) => return Ok(()),
         (Some(old), _) => drop_writer_of(database, &old).and_then(|()| database.commit())?,

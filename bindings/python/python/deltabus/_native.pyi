@@ -21,7 +21,7 @@ __all__ = [
 ]
 
 _Time: TypeAlias = datetime | str | int
-_Type: TypeAlias = str | list["_Type"] | Mapping[str, "_Type"]
+_Type: TypeAlias = str | list[_Type] | Mapping[str, _Type]
 _Row: TypeAlias = dict[str, Any]
 
 class Error(Exception): ...
@@ -32,7 +32,12 @@ class Bus:
     def tables(self) -> list[str]: ...
     def table(self, name: str, *, at: _Time | None = None) -> Rows: ...
     def deltas(
-        self, table: str, *, start: _Time | None = None, after: str | None = None, follow: bool = False
+        self,
+        table: str,
+        *,
+        start: _Time | None = None,
+        after: str | None = None,
+        follow: bool = False,
     ) -> Deltas: ...
     def books(self, *, at: _Time | None = None) -> Books: ...
     def sql(self, statements: str) -> Rows: ...

@@ -36,9 +36,9 @@ fn after_pgbench_with_kills_and_restarts_the_tables_equal_the_databases() {
         let before = capture.desk.lines("SELECT count(*) FROM inserts");
         wait_until(|| capture.desk.lines("SELECT count(*) FROM inserts") != before);
         if round % 2 == 0 {
-            capture.server.crash()
+            capture.server.crash();
         } else {
-            capture.server.stop()
+            capture.server.stop();
         }
         capture.server.resume();
         sleep(Duration::from_millis(random.u64(0..500)));

@@ -80,7 +80,11 @@ fn options_are_checked_before_anything_is_made() {
         "{warnings}"
     );
     assert_eq!(capture.slots(), ["mine"]);
+    let replacement = |table| capture.source("t", table, "").replace("CREATE", "CREATE OR REPLACE");
+    refuses(&capture.desk, &replacement("nope"), "no table");
     refuses(&capture.desk, &capture.source("u", "t", "'slot.name' = 'mine'"), "source t uses");
+    capture.desk.sql(&replacement("t"));
+    assert_eq!(capture.slots(), ["deltabus_t"]);
 }
 
 #[test]
