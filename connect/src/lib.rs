@@ -21,6 +21,8 @@
 #[cfg(feature = "capture")]
 mod capture;
 mod dialect;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod left_out;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -47,8 +49,9 @@ pub fn connectors() -> Connectors {
     let volumes = volume::Volumes;
     #[cfg(not(feature = "volume"))]
     let volumes = LeftOut::VOLUME;
-    Connectors::default()
-        .with("cdc", dialect::ByUrl)
-        .with("kafka", LeftOut::KAFKA)
-        .with("volume", volumes)
+    #[cfg(feature = "kafka")]
+    let kafka = kafka::Kafka;
+    #[cfg(not(feature = "kafka"))]
+    let kafka = LeftOut::KAFKA;
+    Connectors::default().with("cdc", dialect::ByUrl).with("kafka", kafka).with("volume", volumes)
 }

@@ -5,9 +5,9 @@ use std::io::{self, Write};
 use deltabus::{Block, Delta, Dynamic, Schema};
 use serde_json::{Value as Json, json};
 
-use crate::envelope::{debezium, key_value};
+use crate::envelope::key_value;
 use crate::value::plain;
-use crate::{escape, format_time, record_to_json};
+use crate::{EnvelopeWriter, escape, format_time, record_to_json};
 
 const COLUMNS: [&str; 7] =
     ["table", "position", "block", "last", "time", "operation", "modifyCount"];
@@ -78,10 +78,12 @@ impl DeltaPrinter {
         block: Block<'_>,
         wanted: impl Fn(&Delta<'_, Dynamic>) -> bool,
     ) -> io::Result<()> {
-        let mut deltas = block.all_deltas().filter(wanted).zip(1..).peekable();
-        while let Some((delta, order)) = deltas.next() {
+        let mut deltas = block.all_deltas().filter(wanted).peekable();
+        if self.format == DeltaFormat::Debezium {
+            return write_envelopes(out, block, deltas);
+        }
+        while let Some(delta) = deltas.next() {
             let object = match self.format {
-                DeltaFormat::Debezium => debezium(block, &delta, order),
                 DeltaFormat::KeyValue => key_value(&delta),
                 _ => json!({
                     "table": delta.table().name(),
@@ -122,6 +124,24 @@ impl DeltaPrinter {
         }
         Ok(())
     }
+}
+
+fn write_envelopes<'a>(
+    out: &mut impl Write,
+    block: Block<'a>,
+    deltas: impl Iterator<Item = Delta<'a, Dynamic>>,
+) -> io::Result<()> {
+    let (mut writer, mut line) = (None, Vec::new());
+    for (delta, order) in deltas.zip(1..) {
+        let (table, position, time) = (delta.table(), block.position(), block.time());
+        let writer = writer.get_or_insert_with(|| EnvelopeWriter::new(table, position, time));
+        writer.move_to(table, position, time);
+        line.clear();
+        writer.delta(&mut line, &delta, order);
+        line.push(b'\n');
+        out.write_all(&line)?;
+    }
+    Ok(())
 }
 
 fn describe(old: &Json, new: &Json) -> String {

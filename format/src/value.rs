@@ -1,7 +1,5 @@
 //! Values as JSON, and as the plain text of a cell.
 
-use std::fmt::Write;
-
 use deltabus::{Field, Record, Type, Value};
 use serde_json::{Map, Value as Json};
 
@@ -27,7 +25,7 @@ fn members(fields: &[Field], values: Vec<Value>) -> Map<String, Json> {
     shown.map(|(field, value)| (field.name().to_owned(), to_json(field.kind(), value))).collect()
 }
 
-fn to_json(kind: &Type, value: Value) -> Json {
+pub(crate) fn to_json(kind: &Type, value: Value) -> Json {
     match (kind, value) {
         (_, Value::Null) => Json::Null,
         (_, Value::Bool(flag)) => flag.into(),
@@ -43,11 +41,7 @@ fn to_json(kind: &Type, value: Value) -> Json {
         (_, Value::Timestamp(time)) => format_time(time).into(),
         (_, Value::Date(days)) => format_date(days).map_or(days.into(), Json::String),
         (_, Value::Text(text)) => text.into(),
-        (_, Value::Binary(bytes)) => {
-            let mut hex = String::new();
-            bytes.iter().for_each(|byte| _ = write!(hex, "{byte:02x}"));
-            hex.into()
-        }
+        (_, Value::Binary(bytes)) => hex::encode(bytes).into(),
         (Type::Array(element) | Type::FixedArray(element, _), Value::Array(values)) => {
             values.into_iter().map(|value| to_json(element.kind(), value)).collect()
         }

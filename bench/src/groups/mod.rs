@@ -8,6 +8,8 @@ mod capture;
 mod failover;
 mod feed;
 mod follower;
+#[cfg(feature = "kafka")]
+mod kafka_sink;
 mod kernel;
 mod memory;
 mod quote;
@@ -46,6 +48,8 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("table-stream", table_stream::run),
     ("application", application::run),
     ("capture", capture::run),
+    #[cfg(feature = "kafka")]
+    ("kafka-sink", kafka_sink::run),
     ("feed", feed::run),
     ("follower", follower::run),
     ("failover", failover::run),

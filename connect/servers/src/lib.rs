@@ -5,12 +5,20 @@
 #![forbid(unsafe_code)]
 
 mod certificates;
+#[cfg(feature = "kafka")]
+mod kafka;
+#[cfg(feature = "kafka")]
+mod kafka_client;
 mod mariadb;
 mod postgres;
 mod process;
 mod s3;
 
 pub use certificates::Certificates;
+#[cfg(feature = "kafka")]
+pub use kafka::Kafka;
+#[cfg(feature = "kafka")]
+pub use kafka_client::{KafkaClient, KafkaProducer, KafkaRecord};
 pub use mariadb::Mariadb;
 pub use postgres::Postgres;
 pub use process::{free_port, wait_until};

@@ -104,6 +104,11 @@ impl Process {
         process
     }
 
+    #[cfg(feature = "kafka")]
+    pub(crate) fn id(&self) -> Pid {
+        Pid::from_child(&self.child)
+    }
+
     pub(crate) fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()).into()
     }

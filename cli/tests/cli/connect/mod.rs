@@ -3,6 +3,8 @@
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka", feature = "volume"))]
 #[allow(dead_code, reason = "a build with only some of the features uses only some of it")]
 mod desk;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]

@@ -1,0 +1,204 @@
+//! The events here are written for the tests, in the forms that Debezium documents. No connector made them.
+
+use serde_json::{Value, json};
+
+use super::json::events;
+use super::{assert_says, failure, shared, write_keyed};
+
+fn event(op: &str, before: Value, after: Value) -> Value {
+    json!({"before": before, "after": after, "source": {"connector": "oracle"}, "op": op, "ts_ms": 1})
+}
+
+fn bare(op: &str, before: Value, after: Value) -> String {
+    event(op, before, after).to_string()
+}
+
+fn source(topic: &str, columns: &str, options: &str) -> String {
+    format!(
+        "CREATE SOURCE {topic} ({columns}) WITH ('type' = 'kafka', 'connection' = 'k', 'value.format' = 'debezium-json'{options})"
+    )
+}
+
+const NULL: Value = Value::Null;
+
+#[test]
+fn every_operation_changes_the_table() {
+    let (desk, client) = shared();
+    client.create("ops", 1, &[]);
+    desk.sql(&source("ops", "id INT PRIMARY KEY, name STRING NOT NULL", ""));
+    let row = |id: i32, name: &str| json!({"ID": id, "NAME": name});
+    let check = |records: &[(&str, &str)], rows: &[&str]| {
+        write_keyed(&client, "ops", records);
+        desk.catch_up();
+        assert_eq!(desk.lines("SELECT * FROM ops ORDER BY id"), rows);
+    };
+    check(
+        &[
+            (r#"{"ID":1}"#, &bare("r", NULL, row(1, "a"))),
+            (r#"{"ID":2}"#, &bare("c", NULL, row(2, "b"))),
+            (r#"{"ID":3}"#, &bare("c", NULL, row(3, "c"))),
+            (r#"{"ID":4}"#, &bare("c", NULL, row(4, "d"))),
+            (r#"{"ID":1}"#, &bare("u", NULL, row(1, "A"))),
+            // A connector that restarts repeats events.
+            (r#"{"ID":2}"#, &bare("c", NULL, row(2, "b"))),
+        ],
+        &["1|A", "2|b", "3|c", "4|d"],
+    );
+    check(
+        &[
+            // A key changes in one event, or in three.
+            (r#"{"ID":5}"#, &bare("u", row(1, "A"), row(5, "A"))),
+            (r#"{"ID":2}"#, &bare("d", json!({"ID": 2, "NAME": null}), NULL)),
+            (r#"{"ID":2}"#, ""),
+            (r#"{"ID":6}"#, &bare("c", NULL, row(6, "b"))),
+            // Compaction leaves a tombstone without its delete.
+            (r#"{"schema":null,"payload":{"ID":3}}"#, r#"{"schema":null,"payload":null}"#),
+            (r#"{"ID":4}"#, &bare("d", NULL, NULL)),
+        ],
+        &["5|A", "6|b"],
+    );
+    check(
+        &[("", &bare("t", NULL, NULL)), (r#"{"ID":7}"#, &bare("c", NULL, row(7, "g")))],
+        &["7|g"],
+    );
+}
+
+#[test]
+fn a_schema_says_how_oracle_and_sql_server_values_are_encoded() {
+    let (desk, client) = shared();
+    client.create("wrapped", 1, &[]);
+    let typed =
+        |field: &str, kind: &str, name: &str| json!({"field": field, "type": kind, "name": name});
+    let decimal = |field: &str, scale: &str| json!({"field": field, "type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": scale}});
+    let fields = json!([
+        decimal("ID", "0"),
+        decimal("Money", "4"),
+        typed("ANY_NUMBER", "struct", "io.debezium.data.VariableScaleDecimal"),
+        typed("ORACLE_DATE", "int64", "io.debezium.time.Timestamp"),
+        typed("Day", "int32", "io.debezium.time.Date"),
+        typed("MICROS", "int64", "io.debezium.time.MicroTimestamp"),
+        typed("Nanos", "int64", "io.debezium.time.NanoTimestamp"),
+        typed("ZONED", "string", "io.debezium.time.ZonedTimestamp"),
+        typed("Clock", "int64", "io.debezium.time.NanoTime"),
+        {"field": "IMAGE", "type": "bytes"},
+    ]);
+    let after = json!({
+        "ID": "AQA=", "Money": "1234", "ANY_NUMBER": {"scale": 3, "value": "MDk="}, "ORACLE_DATE": 86_400_000, "Day": 19_000,
+        "MICROS": 1, "Nanos": 1, "ZONED": "2020-01-01T01:00:00.5+01:00", "Clock": 3_723_000_000_100_i64, "IMAGE": "AP8=",
+    });
+    let schema = json!({"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": fields}]});
+    client.write(
+        "wrapped",
+        &[json!({"schema": schema, "payload": event("c", NULL, after)}).to_string()],
+    );
+    desk.sql(&source(
+        "wrapped",
+        "id BIGINT PRIMARY KEY, money DECIMAL, any_number DECIMAL, oracle_date DATE, day DATE, micros TIMESTAMP,
+         nanos TIMESTAMP, zoned TIMESTAMP, clock STRING, image BINARY",
+        "",
+    ));
+    desk.catch_up();
+    assert_eq!(
+        desk.lines("SELECT * FROM wrapped"),
+        [
+            "256|-265.8824|12.345|1970-01-02|2022-01-08|1970-01-01T00:00:00.000001000Z|1970-01-01T00:00:00.000000001Z|2020-01-01T00:00:00.500000000Z|01:02:03.0000001|00ff"
+        ]
+    );
+}
+
+#[test]
+fn without_a_schema_what_could_mean_two_things_needs_an_option() {
+    let (desk, client) = shared();
+    client.create("unclear", 1, &[]);
+    client.write("unclear", &[bare("c", NULL, json!({"ID": 1, "PRICE": "1234", "AT": 5_000}))]);
+    let create = |options: &str| {
+        desk.sql("DROP SOURCE IF EXISTS unclear");
+        desk.sql(&source(
+            "unclear",
+            "id INT PRIMARY KEY, price DECIMAL(9, 2), at TIMESTAMP",
+            options,
+        ));
+    };
+    create("");
+    assert_says(
+        &failure(&desk),
+        r#"after: PRICE: "1234" is both a number and Base64; set 'decimal.handling.mode'"#,
+    );
+    create(", 'decimal.handling.mode' = 'string'");
+    assert_says(&failure(&desk), "the unit of 5000 is not clear");
+    create(
+        ", 'decimal.handling.mode' = 'precise', 'timestamp.unit' = 'seconds', 'timestamp.unit.at' = 'microseconds'",
+    );
+    desk.catch_up();
+    assert_eq!(desk.lines("SELECT * FROM unclear"), ["1|-26588.24|1970-01-01T00:00:00.005000000Z"]);
+}
+
+#[test]
+fn an_unavailable_value_is_the_one_that_the_row_has() {
+    let (desk, client) = shared();
+    client.create("lobs", 1, &[]);
+    let (text, bytes) =
+        ("__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==");
+    let unchanged = |id: i32, n: i32| json!({"ID": id, "N": n, "NOTE": text, "IMAGE": bytes});
+    client.write(
+        "lobs",
+        &[
+            bare("c", NULL, json!({"ID": 1, "N": 1, "NOTE": "long", "IMAGE": "AP8="})),
+            bare("u", unchanged(1, 1), unchanged(1, 2)),
+            bare("u", unchanged(1, 2), unchanged(2, 3)),
+            bare("u", NULL, unchanged(3, 4)),
+        ],
+    );
+    desk.sql(&source("lobs", "id INT PRIMARY KEY, n INT, note STRING, image BINARY", ""));
+    assert_says(&failure(&desk), "offset 3 of topic lobs, partition 0: note is unavailable");
+    assert_eq!(desk.lines("SELECT * FROM lobs"), ["2|3|long|00ff"]);
+}
+
+#[test]
+fn a_table_without_a_key_changes_one_of_equal_rows() {
+    let (desk, client) = shared();
+    client.create("heap", 1, &[]);
+    let row = |n: i32| json!({"N": n});
+    let insert = bare("c", NULL, row(1));
+    client.write(
+        "heap",
+        &[
+            &insert,
+            &insert,
+            &insert,
+            &bare("u", row(1), row(2)),
+            &bare("d", row(1), NULL),
+            &bare("u", NULL, row(3)),
+        ],
+    );
+    desk.sql(&source("heap", "n INT", ""));
+    assert_says(&failure(&desk), "needs the whole row in before");
+    assert_eq!(desk.lines("SELECT * FROM heap ORDER BY n"), ["1", "2"]);
+}
+
+#[test]
+fn what_cannot_be_applied_rightly_is_a_bad_record() {
+    let (desk, client) = shared();
+    client.create("odd", 2, &[]);
+    let row = json!({"ID": 1});
+    client.write(
+        "odd",
+        &[
+            bare("c", NULL, row.clone()),
+            bare("t", NULL, NULL),
+            bare("m", NULL, NULL),
+            row.to_string(),
+            bare("c", NULL, NULL),
+            bare("d", NULL, NULL),
+        ],
+    );
+    desk.sql(&source("odd", "id INT PRIMARY KEY", ", 'bad.records' = 'set_aside'"));
+    desk.catch_up();
+    assert_eq!(desk.lines("SELECT * FROM odd"), ["1"]);
+    let (rejects, causes) = (
+        events(&desk, "odd_rejects"),
+        ["no order against", "its op is", "no op", "no after", "no key"],
+    );
+    assert_eq!(rejects.len(), causes.len());
+    rejects.iter().zip(causes).for_each(|(reject, cause)| assert_says(reject, cause));
+}

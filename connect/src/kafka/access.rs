@@ -1,0 +1,115 @@
+//! Where the brokers are, and how to get in.
+
+use deltabus_sql::{Error, Result};
+use rdkafka::ClientConfig;
+use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
+use rdkafka::consumer::BaseConsumer;
+
+use super::news::{ID_LOG, News};
+use crate::error;
+use crate::options::{Options, Password};
+
+const PROTOCOLS: [&str; 4] = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
+const MECHANISMS: [&str; 3] = ["plain", "scram-sha-256", "scram-sha-512"];
+const TLS_FILES: [&str; 3] = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location"];
+
+pub(super) struct Access {
+    servers: String,
+    /// All but the password.
+    config: ClientConfig,
+    password: Option<Password>,
+}
+
+impl Access {
+    pub(super) fn take(options: &mut Options) -> Result<Self> {
+        let servers = options.take("bootstrap.servers").filter(|list| !list.trim().is_empty());
+        let servers = servers.ok_or_else(|| {
+            error!("Kafka needs 'bootstrap.servers', or a connection with BOOTSTRAP_SERVERS")
+        })?;
+        let mut one_of = |key: &str, names: &[&str]| {
+            let what = format!("one of '{}'", names.join("', '").to_uppercase());
+            options.parsed(key, &what, |name: &String| names.contains(&name.as_str()))
+        };
+        let protocol = one_of("security.protocol", &PROTOCOLS)?.unwrap_or(PROTOCOLS[0].into());
+        let mechanism = one_of("sasl.mechanism", &MECHANISMS)?;
+        let (user, password) = (options.take("sasl.username"), options.password()?);
+
+        let mut config = ClientConfig::new();
+        config
+            .set("bootstrap.servers", &servers)
+            .set("security.protocol", &protocol)
+            .set("client.id", options.take("client.id").unwrap_or("deltabus".into()))
+            .set("allow.auto.create.topics", "false")
+            .set("enable.metrics.push", "false")
+            .set("socket.keepalive.enable", "true")
+            // This is also how often it says that all brokers are down.
+            .set("reconnect.backoff.max.ms", "1000")
+            .set_log_level(RDKafkaLogLevel::Error);
+        match (protocol.starts_with("sasl"), user, &password) {
+            (true, Some(user), Some(_)) => {
+                let mechanism = mechanism.unwrap_or(MECHANISMS[0].into()).to_uppercase();
+                config.set("sasl.mechanism", mechanism).set("sasl.username", user);
+            }
+            (true, ..) => {
+                return Err(error!(
+                    "SASL needs 'sasl.username', and 'password.env' or 'password.file'"
+                ));
+            }
+            (false, None, None) if mechanism.is_none() => {}
+            (false, ..) => {
+                return Err(error!(
+                    "a user and a password need 'security.protocol' = 'SASL_SSL' or 'SASL_PLAINTEXT'"
+                ));
+            }
+        }
+        for (key, path) in TLS_FILES.iter().filter_map(|&key| Some((key, options.take(key)?))) {
+            // Whoever names a certificate believes that the connection is encrypted.
+            if !protocol.ends_with("ssl") {
+                return Err(error!("'{key}' needs 'security.protocol' = 'SSL' or 'SASL_SSL'"));
+            }
+            config.set(key, path);
+        }
+        Ok(Self { servers, config, password })
+    }
+
+    /// A client with further `settings`. It connects when it is first used.
+    pub(super) fn client<T: FromClientConfigAndContext<News>>(
+        &self,
+        settings: &[(&str, &str)],
+    ) -> Result<T> {
+        self.open(self.config.clone(), settings)
+    }
+
+    /// One that joins no group, stores no offsets by itself and never moves them, and learns topics' ids.
+    pub(super) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<News>> {
+        let mut config = self.config.clone();
+        config
+            .set("isolation.level", "read_committed")
+            .set("auto.offset.reset", "error")
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("enable.partition.eof", "true")
+            .set("check.crcs", "true")
+            .set("fetch.queue.backoff.ms", "10")
+            .set("debug", ID_LOG)
+            .set_log_level(RDKafkaLogLevel::Debug);
+        self.open(config, settings)
+    }
+
+    fn open<T: FromClientConfigAndContext<News>>(
+        &self,
+        mut config: ClientConfig,
+        settings: &[(&str, &str)],
+    ) -> Result<T> {
+        for &(key, value) in settings {
+            config.set(key, value);
+        }
+        if let Some(password) = &self.password {
+            config.set("sasl.password", password.read()?);
+        }
+        // A certificate's file may yet appear.
+        config
+            .create_with_context(News::new(&self.servers))
+            .map_err(|cause| Error::transient(format!("cannot make a Kafka client: {cause}")))
+    }
+}

@@ -1,0 +1,139 @@
+//! A table's deltas into a topic, exactly once.
+//!
+//! Each Kafka transaction has whole blocks and the positions after them. A sink that starts first ends its
+//! predecessor's transaction, by taking its `transactional.id`, and only then reads the positions. So it
+//! does not matter how or where that one stopped, or whether it still runs.
+
+mod positions;
+mod records;
+mod sender;
+
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+use deltabus_sql::{Creation, Form, Link, Outbox, Result, Stop};
+
+use self::positions::Positions;
+use self::records::Records;
+use self::sender::{Sender, Tuning};
+use super::access::Access;
+use super::cluster::Cluster;
+use super::key::Key;
+use super::topic::{CLEANUP, Topic};
+use super::{Format, admin};
+use crate::error;
+use crate::options::Options;
+
+/// The note that tells the sink from every other of its name, on any bus and at any time.
+const ID: &str = "id";
+/// A transaction ends when there is no more to send, or with the first block after this long.
+const LONGEST_TRANSACTION: Duration = Duration::from_millis(250);
+/// How often it stores positions that only other tables' blocks have moved, so that those can be pruned.
+const IDLE_INTERVAL: Duration = Duration::from_secs(10);
+
+pub(super) struct Sink {
+    access: Access,
+    topic: Topic,
+    format: Format,
+    key: Key,
+    tuning: Tuning,
+    positions: Positions,
+    id: String,
+    transactional_id: String,
+}
+
+impl Sink {
+    pub(super) fn of(link: &Link) -> Result<Self> {
+        let mut options = Options(link.options());
+        let access = Access::take(&mut options)?;
+        let mut topic = Topic::take(&mut options, link.relation())?;
+        let usual = if link.form() == Form::Sink { Format::Debezium } else { Format::Json };
+        let format = Format::take(&mut options)?.unwrap_or(usual);
+        // Such a topic is the table itself, so no row may expire from it.
+        if format == Format::Json && !link.is_stream() {
+            topic.settings.entry(CLEANUP.into()).or_insert("compact".into());
+        }
+        // The keys of the standard hasher come from the system's source of randomness.
+        let new_id = || format!("{:016x}", RandomState::new().hash_one(link.name()));
+        let id = link.note(ID).map_or_else(new_id, String::from);
+        let prefix = options.take("transactional.id.prefix").unwrap_or("deltabus".into());
+        let sink = Self {
+            access,
+            topic,
+            format,
+            key: Key::take(&mut options, link.fields(), link.is_stream())?,
+            tuning: Tuning::take(&mut options)?,
+            positions: Positions::take(&mut options)?,
+            transactional_id: format!("{prefix}-{}-{id}", link.name()),
+            id,
+        };
+        if sink.topic.name == sink.positions.topic() {
+            return Err(error!("topic {} cannot have both records and positions", sink.topic.name));
+        }
+        options.finish("a Kafka sink").map(|()| sink)
+    }
+
+    pub(super) fn create(self) -> Result<Creation> {
+        let (cluster, mut creation) =
+            (Cluster::new(&self.access, Stop::default())?, Creation::default());
+        self.positions.prepare(&self.access, &cluster)?;
+        let partitions = admin::ensure(&self.access, &cluster, &self.topic)?;
+        if self.topic.partitions.is_some_and(|wanted| wanted as usize != partitions) {
+            creation.warnings.push(format!(
+                "topic {} exists, so 'topic.partitions' is ignored: it has {partitions}",
+                self.topic.name
+            ));
+        }
+        creation.notes.insert(ID.into(), self.id);
+        Ok(creation)
+    }
+
+    fn sender(&self, stop: Stop) -> Result<Sender> {
+        Sender::start(&self.access, &self.tuning, &self.transactional_id, stop)
+    }
+
+    pub(super) fn send(&self, outbox: &mut Outbox) -> Result<()> {
+        let cluster = Cluster::new(&self.access, outbox.stop())?;
+        cluster.layout(&self.topic.name)?;
+        let mut sender = self.sender(outbox.stop())?;
+        let shown = outbox.note("position").unwrap_or_default();
+        let stored = self.positions.read(&self.access, &cluster, &self.transactional_id, shown)?;
+        drop(cluster);
+        outbox.resume(&stored)?;
+
+        let (mut records, mut stored_at) = (Records::new(self), Instant::now());
+        while !outbox.is_stopping() {
+            let (started, mut has_more) = (Instant::now(), true);
+            while has_more && started.elapsed() < LONGEST_TRANSACTION {
+                has_more = outbox.take(|parcel| records.send(parcel, &mut sender))?;
+            }
+            if sender.is_open() || stored_at.elapsed() >= IDLE_INTERVAL && outbox.has_moved() {
+                self.commit(&mut sender, outbox)?;
+                stored_at = Instant::now();
+            } else if !has_more {
+                sender.hear();
+                outbox.rest()?;
+            }
+        }
+        if outbox.has_moved() { self.commit(&mut sender, outbox) } else { Ok(()) }
+    }
+
+    fn commit(&self, sender: &mut Sender, outbox: &mut Outbox) -> Result<()> {
+        self.positions.write(sender, &self.transactional_id, Some(&outbox.positions()))?;
+        sender.commit()?;
+        outbox.acknowledge()
+    }
+
+    /// The topic stays, for its consumers. A transaction that a killed sink has left open no longer holds
+    /// them up.
+    pub(super) fn remove(&self) -> Result<()> {
+        let cluster = Cluster::new(&self.access, Stop::default())?;
+        let has_positions = cluster.find(self.positions.topic())?.is_some();
+        let mut sender = self.sender(Stop::default())?;
+        if has_positions {
+            self.positions.write(&mut sender, &self.transactional_id, None)?;
+            sender.commit()?;
+        }
+        Ok(())
+    }
+}

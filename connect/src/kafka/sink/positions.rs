@@ -1,0 +1,140 @@
+//! The compacted topic in which sinks keep their positions, each under its `transactional.id`.
+
+use std::time::Duration;
+
+use deltabus::Position;
+use deltabus_sql::Result;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaError;
+use rdkafka::producer::BaseRecord;
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::sender::Sender;
+use crate::error;
+use crate::kafka::access::Access;
+use crate::kafka::admin;
+use crate::kafka::cluster::Cluster;
+use crate::kafka::patience::Patience;
+use crate::kafka::topic::{CLEANUP, Topic};
+use crate::options::Options;
+
+const USUAL_TOPIC: &str = "deltabus-positions";
+/// The only one that is used.
+const PARTITION: i32 = 0;
+const REPLICAS: usize = 3;
+/// The newest segment is never compacted, and each start reads all of it.
+const SEGMENT_BYTES: usize = 4 << 20;
+const POLL: Duration = Duration::from_millis(100);
+
+pub(super) struct Positions {
+    topic: String,
+}
+
+fn parse(list: &str) -> Option<Vec<Position>> {
+    list.split(", ").filter(|text| !text.is_empty()).map(|text| text.parse().ok()).collect()
+}
+
+impl Positions {
+    pub(super) fn take(options: &mut Options) -> Result<Self> {
+        let name = options.take("positions.topic").unwrap_or(USUAL_TOPIC.into());
+        Ok(Self { topic: Topic::named(&name)?.name })
+    }
+
+    pub(super) fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// Creates the topic, or checks that positions do not expire from it.
+    pub(super) fn prepare(&self, access: &Access, cluster: &Cluster) -> Result<()> {
+        let name = &self.topic;
+        if cluster.find(name)?.is_some() {
+            return match admin::setting(access, cluster, name, CLEANUP)? {
+                Some(policy) if policy != "compact" => Err(error!(
+                    "positions would expire from topic {name}, whose {CLEANUP} is {policy}; make that compact, or name another with 'positions.topic'"
+                )),
+                _ => Ok(()),
+            };
+        }
+        let settings = [(CLEANUP, "compact".into()), ("segment.bytes", SEGMENT_BYTES.to_string())];
+        let topic = Topic {
+            name: name.clone(),
+            partitions: Some(1),
+            replicas: Some(cluster.brokers(name)?.min(REPLICAS) as i32),
+            settings: settings.map(|(key, value)| (key.into(), value)).into(),
+        };
+        admin::ensure(access, cluster, &topic).map(drop)
+    }
+
+    /// Adds a sink's positions to its transaction, or the tombstone for them.
+    pub(super) fn write(
+        &self,
+        sender: &mut Sender,
+        id: &str,
+        positions: Option<&[Position]>,
+    ) -> Result<()> {
+        let list =
+            positions.map(|all| all.iter().map(Position::to_string).collect::<Vec<_>>().join(", "));
+        let record = BaseRecord::to(&self.topic).partition(PARTITION).key(id.as_bytes());
+        sender.send(BaseRecord { payload: list.as_ref().map(String::as_bytes), ..record })
+    }
+
+    /// A sink's positions. The bus has `shown` some that Kafka had taken, so they cannot be before those.
+    pub(super) fn read(
+        &self,
+        access: &Access,
+        cluster: &Cluster,
+        id: &str,
+        shown: &str,
+    ) -> Result<Vec<Position>> {
+        let (topic, last) = (&self.topic, self.last(access, cluster, id)?.unwrap_or_default());
+        let stored = str::from_utf8(&last).ok().and_then(parse);
+        let stored = stored
+            .ok_or_else(|| error!("topic {topic} has something else than positions for {id}"))?;
+        let has = |sent: &Position| {
+            stored
+                .iter()
+                .any(|own| own.partition() == sent.partition() && own.block() >= sent.block())
+        };
+        match parse(shown).unwrap_or_default().iter().find(|sent| !has(sent)) {
+            Some(sent) => Err(error!(
+                "topic {topic} has lost the sink's positions, which had got to {sent}; to send everything again, drop the sink and create it again"
+            )),
+            None => Ok(stored),
+        }
+    }
+
+    fn last(&self, access: &Access, cluster: &Cluster, id: &str) -> Result<Option<Vec<u8>>> {
+        let topic = &self.topic;
+        cluster.layout(topic)?;
+        // Another sink's open transaction hides all that follows its record, and this sink's last may.
+        let end = Cluster::with_uncommitted(access, cluster.stop().clone())?.offsets(
+            topic,
+            1,
+            Offset::End,
+        )?[0];
+        cluster.wait_for(&format!("another sink's open transaction in topic {topic}"), || {
+            Ok((cluster.offsets(topic, 1, Offset::End)?[0] >= end).then_some(()))
+        })?;
+
+        // The brokers hold a fetch that finds nothing, and only its answer says that the end is reached.
+        let consumer = access.consumer(&[("group.id", "deltabus"), ("fetch.wait.max.ms", "10")])?;
+        let (news, mut list) = (consumer.context(), TopicPartitionList::new());
+        list.add_partition_offset(topic, PARTITION, Offset::Beginning)
+            .and_then(|()| consumer.assign(&list))
+            .map_err(|cause| news.trouble(cause))?;
+        let (patience, mut last) = (Patience::new(news, cluster.stop()), None);
+        let mut trouble = KafkaError::NoMessageReceived;
+        loop {
+            match consumer.poll(POLL) {
+                Some(Ok(record)) if record.offset() >= end => return Ok(last),
+                Some(Ok(record)) if record.key() == Some(id.as_bytes()) => {
+                    last = record.payload().map(Vec::from);
+                }
+                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(last),
+                Some(Err(cause)) => trouble = cause,
+                _ => {}
+            }
+            patience.check(format_args!("reading topic {topic}: {trouble}"))?;
+        }
+    }
+}

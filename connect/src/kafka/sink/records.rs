@@ -1,0 +1,169 @@
+//! The records that a parcel becomes.
+
+use std::io::Write;
+
+use deltabus::{Delta, Dynamic, Record, TableInfo};
+use deltabus_format::{CONNECTOR, EnvelopeWriter};
+use deltabus_sql::{Parcel, Result};
+use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::producer::BaseRecord;
+
+use super::Sink;
+use super::sender::Sender;
+use crate::error;
+use crate::kafka::Format;
+use crate::kafka::key::{CONNECTOR_HEADER, ROW_ID, SHARD, TRUNCATE, write_primitive};
+
+/// What it keeps from one parcel to the next, so that a record needs no new memory.
+pub(super) struct Records<'a> {
+    sink: &'a Sink,
+    /// With the indexes of the key's columns, which no change of a schema moves.
+    writer: Option<(EnvelopeWriter, Vec<usize>)>,
+    key: Vec<u8>,
+    value: Vec<u8>,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn new(sink: &'a Sink) -> Self {
+        Self { sink, writer: None, key: Vec::new(), value: Vec::new() }
+    }
+
+    pub(super) fn send(&mut self, parcel: Parcel<'_>, sender: &mut Sender) -> Result<()> {
+        let Self { sink, writer, key, value } = self;
+        let (table, position, time) = (parcel.table(), parcel.position(), parcel.time());
+        let (writer, columns) = writer.get_or_insert_with(|| {
+            (EnvelopeWriter::new(table, position, time), sink.key.indexes(table.schema().fields()))
+        });
+        writer.move_to(table, position, time);
+        // Keys are per shard, so two shards may have the same.
+        let shard = (table.is_sharded() && !table.is_event_stream()).then(|| position.partition());
+        if shard.is_some() && sink.key.is_primitive {
+            return Err(error!(
+                "a sharded table cannot have a primitive key, which names no shard"
+            ));
+        }
+        let mut batch = Batch { sink, sender, writer, table, columns, shard, key, value };
+        batch.parcel(parcel).map_err(|cause| {
+            if cause.is_transient() { cause } else { cause.within(format!("sending {position}")) }
+        })
+    }
+}
+
+/// The sending of one parcel.
+struct Batch<'a> {
+    sink: &'a Sink,
+    sender: &'a mut Sender,
+    writer: &'a mut EnvelopeWriter,
+    table: &'a TableInfo,
+    columns: &'a [usize],
+    shard: Option<&'a str>,
+    key: &'a mut Vec<u8>,
+    value: &'a mut Vec<u8>,
+}
+
+impl Batch<'_> {
+    fn parcel(&mut self, parcel: Parcel<'_>) -> Result<()> {
+        let rows = || parcel.rows().into_iter().flat_map(|rows| rows.iter());
+        if parcel.block().is_none() {
+            return rows().try_for_each(|row| self.first_row(row));
+        }
+        for (delta, order) in parcel.deltas().zip(1..) {
+            if let Some(row) = delta.new().or_else(|| delta.old()) {
+                self.change(&delta, row, order)?;
+                continue;
+            }
+            self.truncate(&delta, order)?;
+            let earlier = parcel.deltas().take(order - 1).filter_map(|delta| delta.new());
+            for row in rows().chain(earlier) {
+                let has_key = self.write_key(row);
+                self.tombstone(has_key)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn first_row(&mut self, row: Record<'_>) -> Result<()> {
+        let has_key = self.write_key(row);
+        self.value.clear();
+        match self.sink.format {
+            Format::Debezium => self.writer.row(self.value, row),
+            Format::Json => self.writer.rows().row(self.value, row),
+        }
+        self.record(has_key)
+    }
+
+    /// `row` is the new one, or else the old.
+    fn change(&mut self, delta: &Delta<'_, Dynamic>, row: Record<'_>, order: usize) -> Result<()> {
+        let (has_key, is_delete) = (self.write_key(row), delta.new().is_none());
+        self.value.clear();
+        match self.sink.format {
+            Format::Debezium => self.writer.delta(self.value, delta, order),
+            Format::Json if is_delete => return self.tombstone(has_key),
+            Format::Json => self.writer.rows().row(self.value, row),
+        }
+        self.record(has_key)?;
+        if is_delete { self.tombstone(has_key) } else { Ok(()) }
+    }
+
+    /// A compacted topic takes no record without a key. So the truncate has one, and its own tombstone.
+    fn truncate(&mut self, delta: &Delta<'_, Dynamic>, order: usize) -> Result<()> {
+        if self.sink.format == Format::Json {
+            return Ok(());
+        }
+        let columns = self.sink.key.columns.iter().map(String::as_str);
+        let others = [self.columns.is_empty().then_some(ROW_ID), self.shard.map(|_| SHARD)];
+        let names: Vec<_> = columns.chain(others.into_iter().flatten()).collect();
+        *self.key = format!("{{\"{TRUNCATE}\":{}", serde_json::Value::from(names)).into();
+        self.end_key();
+        self.value.clear();
+        self.writer.delta(self.value, delta, order);
+        self.record(true)?;
+        self.tombstone(true)
+    }
+
+    /// It tells whether the record has a key.
+    fn write_key(&mut self, row: Record<'_>) -> bool {
+        self.key.clear();
+        match (self.columns, row.id().filter(|_| !self.table.is_event_stream())) {
+            (&[index], _) if self.sink.key.is_primitive => {
+                let mut value = deltabus::Value::Null;
+                row.read(index, &mut value);
+                write_primitive(self.key, row.schema().fields()[index].kind(), &value);
+                return value != deltabus::Value::Null;
+            }
+            ([], None) => return false,
+            ([], Some(id)) => _ = write!(self.key, "{{\"{ROW_ID}\":{}", id.get()),
+            (columns, _) => {
+                self.key.push(b'{');
+                self.writer.rows().members(self.key, row, columns);
+            }
+        }
+        self.end_key();
+        true
+    }
+
+    fn end_key(&mut self) {
+        if let Some(shard) = self.shard {
+            // A partition's name has nothing that needs escaping.
+            for part in [",\"", SHARD, "\":\"", shard, "\""] {
+                self.key.extend_from_slice(part.as_bytes());
+            }
+        }
+        self.key.push(b'}');
+    }
+
+    fn record(&mut self, has_key: bool) -> Result<()> {
+        let record = BaseRecord::to(&self.sink.topic.name).payload(&self.value[..]);
+        self.sender.send(BaseRecord { key: has_key.then_some(&self.key[..]), ..record })
+    }
+
+    fn tombstone(&mut self, has_key: bool) -> Result<()> {
+        let mut record = BaseRecord::to(&self.sink.topic.name);
+        record.key = has_key.then_some(&self.key[..]);
+        if self.sink.format == Format::Debezium {
+            let header = Header { key: CONNECTOR_HEADER, value: Some(CONNECTOR) };
+            record.headers = Some(OwnedHeaders::new_with_capacity(1).insert(header));
+        }
+        self.sender.send(record)
+    }
+}

@@ -1,0 +1,49 @@
+//! Telling a consumer group how far a source has got. That is for those who watch lag, and nothing relies
+//! on it, so failures are ignored.
+//!
+//! It has a thread and a consumer of its own: one that has sent offsets cannot be closed until the brokers
+//! answer, and a source must be able to stop without them.
+
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::Duration;
+
+use deltabus::cores;
+use deltabus_sql::Result;
+use rdkafka::TopicPartitionList;
+use rdkafka::consumer::{CommitMode, Consumer};
+
+use crate::kafka::access::Access;
+use crate::kafka::patience::GRACE;
+
+pub(super) struct Group {
+    offsets: Sender<TopicPartitionList>,
+    /// It is disconnected when the thread has ended.
+    ended: Receiver<()>,
+}
+
+impl Group {
+    pub(super) fn start(access: &Access, name: &str) -> Result<Self> {
+        // With no coordinator, a commit waits for as long as a session would last.
+        let consumer = access.consumer(&[("group.id", name), ("session.timeout.ms", "2000")])?;
+        let ((offsets, queue), (alive, ended)) = (mpsc::channel(), mpsc::channel());
+        cores::spawn_background("deltabus-group", &[], move |_| {
+            while let Ok(first) = queue.recv() {
+                let _ =
+                    consumer.commit(&queue.try_iter().last().unwrap_or(first), CommitMode::Sync);
+                while consumer.poll(Duration::from_millis(1)).is_some() {}
+            }
+            drop((consumer, alive));
+        })?;
+        Ok(Self { offsets, ended })
+    }
+
+    pub(super) fn tell(&self, offsets: TopicPartitionList) {
+        let _ = self.offsets.send(offsets);
+    }
+
+    /// Gives the last offsets a moment to get there.
+    pub(super) fn close(self) {
+        drop(self.offsets);
+        let _ = self.ended.recv_timeout(GRACE);
+    }
+}

@@ -1,0 +1,79 @@
+//! Topics into a table or a stream.
+
+mod debezium;
+mod decoder;
+mod external;
+mod group;
+mod offsets;
+mod receive;
+mod rows;
+mod settings;
+mod subscription;
+mod wrapper;
+
+use deltabus::{Field, Timestamp};
+use deltabus_sql::{Creation, Result, Stop};
+use rdkafka::Offset;
+
+use self::decoder::Decoder;
+use self::offsets::Offsets;
+use super::access::Access;
+use super::admin;
+use super::cluster::Cluster;
+use super::topic::Topic;
+use crate::error;
+
+pub(super) struct Source {
+    access: Access,
+    topics: Vec<Topic>,
+    /// The group that is told how far the source has got.
+    group: Option<String>,
+    starts_at_end: bool,
+    sets_aside: bool,
+    /// Those of its relation.
+    fields: Vec<Field>,
+    is_stream: bool,
+    decoder: Decoder,
+}
+
+impl Source {
+    pub(super) fn create(self) -> Result<Creation> {
+        let (cluster, mut creation) =
+            (Cluster::new(&self.access, Stop::default())?, Creation::default());
+        for topic in &self.topics {
+            if topic.is_described() {
+                admin::ensure(&self.access, &cluster, topic)?;
+            }
+            let layout = cluster.find(&topic.name)?.ok_or_else(|| {
+                error!("Kafka has no topic {}; create it first, or name another", topic.name)
+            })?;
+            // Its start is left open: retention may move that before the source first runs.
+            if self.starts_at_end {
+                let ends = cluster.offsets(&topic.name, layout.partitions, Offset::End)?;
+                Offsets::new(&topic.name, layout.id, ends).store(|key, value| {
+                    creation.notes.insert(key.into(), value.into());
+                });
+            }
+        }
+        (creation.fields, creation.is_stream) = (self.fields, self.is_stream);
+        creation.sets_aside = self.sets_aside;
+        Ok(creation)
+    }
+
+    pub(super) fn rows_since(&self, time: Option<Timestamp>) -> Result<String> {
+        let cluster = Cluster::new(&self.access, Stop::default())?;
+        let starts = |Topic { name, .. }: &Topic| {
+            let partitions = cluster.layout(name)?.partitions;
+            // The ends come first, so that a record which arrives in between is after them.
+            let mut starts = cluster.offsets(name, partitions, Offset::End)?;
+            if let Some(time) = time {
+                let time_ms = time.as_nanos().saturating_add(999_999).div_euclid(1_000_000);
+                let found = cluster.offsets_since(name, partitions, time_ms)?;
+                starts =
+                    found.iter().zip(starts).map(|(found, end)| found.unwrap_or(end)).collect();
+            }
+            Ok((name.clone(), starts))
+        };
+        Ok(external::rows_from(&self.topics.iter().map(starts).collect::<Result<Vec<_>>>()?))
+    }
+}

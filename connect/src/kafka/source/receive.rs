@@ -1,0 +1,150 @@
+//! A source at work: records into blocks, each with the offsets after its records.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use deltabus_sql::{Feed, Result};
+use rdkafka::message::BorrowedMessage;
+use rdkafka::{Message, TopicPartitionList};
+
+use super::Source;
+use super::group::Group;
+use super::subscription::Subscription;
+use crate::error;
+use crate::kafka::cluster::Cluster;
+
+/// A block has what has come from one topic, up to about this much.
+const BLOCK_RECORDS: usize = 4_096;
+const BLOCK_BYTES: usize = 4 << 20;
+const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+
+/// A block, and the offsets in it.
+type Mark = (u64, TopicPartitionList);
+
+struct Receiver<'a> {
+    source: Source,
+    feed: &'a mut Feed,
+    cluster: Cluster,
+    subscriptions: Vec<Subscription>,
+    group: Option<Group>,
+    /// What the group is to be told once it is safe.
+    untold: Option<Mark>,
+}
+
+impl Source {
+    pub(in crate::kafka) fn receive(self, feed: &mut Feed) -> Result<()> {
+        let cluster = Cluster::new(&self.access, feed.stop())?;
+        let topics = self.topics.iter();
+        let subscriptions =
+            topics.map(|topic| Subscription::start(&self, &topic.name, feed, &cluster));
+        let subscriptions = subscriptions.collect::<Result<_>>()?;
+        let group = self.group.as_ref().map(|name| Group::start(&self.access, name)).transpose()?;
+        Receiver { source: self, feed, cluster, subscriptions, group, untold: None }.run()
+    }
+
+    fn handle(
+        &mut self,
+        record: &BorrowedMessage<'_>,
+        partitions: usize,
+        feed: &mut Feed,
+    ) -> Handled {
+        let cause = match self.decoder.decode(record, partitions, feed) {
+            Ok(change) => return change.apply(feed).map(Ok),
+            Err(cause) => cause,
+        };
+        let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
+        if self.sets_aside {
+            let place = format!("{topic}:{partition}:{offset}");
+            return feed.set_aside(&place, record.key(), record.payload(), &cause).map(Ok);
+        }
+        Ok(Err(error!(
+            "the record at offset {offset} of topic {topic}, partition {partition}: {cause}; 'bad.records' = 'set_aside' would keep it apart and go on"
+        )))
+    }
+}
+
+/// The inner error is the record's fault, and leaves the open block as it was.
+type Handled = Result<Result<()>>;
+
+impl Receiver<'_> {
+    fn run(mut self) -> Result<()> {
+        self.mark()?;
+        let (mut surveyed_at, mut is_caught_up) = (Instant::now(), false);
+        while !self.feed.is_stopping() {
+            let mut has_news = false;
+            for index in 0..self.subscriptions.len() {
+                has_news |= self.take_block(index)?;
+            }
+            if !is_caught_up && self.subscriptions.iter().all(Subscription::has_caught_up) {
+                is_caught_up = true;
+                self.mark()?;
+                self.feed.set_caught_up()?;
+            }
+            match SURVEY_INTERVAL.checked_sub(surveyed_at.elapsed()) {
+                Some(_) if has_news => {}
+                Some(left) => thread::park_timeout(left),
+                None => {
+                    self.subscriptions
+                        .iter_mut()
+                        .try_for_each(|topic| topic.survey(&self.cluster))?;
+                    self.tell_group()?;
+                    let mark = self.mark()?;
+                    self.untold.get_or_insert(mark);
+                    surveyed_at = Instant::now();
+                }
+            }
+        }
+        self.untold = Some(self.mark()?);
+        if self.group.is_some() {
+            self.feed.wait_durable()?;
+            self.tell_group()?;
+        }
+        self.group.into_iter().for_each(Group::close);
+        Ok(())
+    }
+
+    /// It tells whether anything had come.
+    fn take_block(&mut self, index: usize) -> Result<bool> {
+        let Self { source, feed, cluster, subscriptions, .. } = self;
+        let (subscription, mut taken, mut bytes) = (&mut subscriptions[index], 0, 0);
+        while taken < BLOCK_RECORDS && bytes < BLOCK_BYTES {
+            let mut is_bad = false;
+            let outcome = subscription.take(cluster, |record, partitions| {
+                bytes += record.key_len() + record.payload_len();
+                source.handle(record, partitions, feed)?.inspect_err(|_| is_bad = true)
+            });
+            match outcome {
+                Ok(true) => taken += 1,
+                Ok(false) => break,
+                // The source stops right before the bad record, wherever its block began.
+                Err(cause) if is_bad => return self.mark().and(Err(cause)),
+                Err(cause) => return Err(cause),
+            }
+        }
+        if taken > 0 {
+            subscription.store(feed);
+            feed.commit()?;
+        }
+        Ok(taken > 0)
+    }
+
+    /// Commits, with the position that `SHOW` has. That is too long to be in every block.
+    fn mark(&mut self) -> Result<Mark> {
+        self.subscriptions.iter_mut().for_each(|topic| topic.store(self.feed));
+        let offsets = || self.subscriptions.iter().map(Subscription::offsets);
+        let places: Vec<_> = offsets().flat_map(|offsets| offsets.places()).collect();
+        self.feed.set_note("position", &places.join(", "));
+        let mut list = TopicPartitionList::new();
+        offsets().for_each(|offsets| offsets.list(0, &mut list));
+        Ok((self.feed.commit()?, list))
+    }
+
+    fn tell_group(&mut self) -> Result<()> {
+        let Some(group) = &self.group else { return Ok(()) };
+        let safe = self.feed.safe_block()?;
+        if let Some((_, offsets)) = self.untold.take_if(|(block, _)| *block <= safe) {
+            group.tell(offsets);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,113 @@
+//! A source's options.
+
+use deltabus::Field;
+use deltabus_format::Spelling;
+use deltabus_sql::{Form, Link, Result};
+
+use super::Source;
+use super::debezium::{Debezium, PLACEHOLDER};
+use super::decoder::Decoder;
+use super::external::External;
+use super::rows::Rows;
+use crate::error;
+use crate::kafka::Format;
+use crate::kafka::access::Access;
+use crate::kafka::key::Key;
+use crate::kafka::topic::Topic;
+use crate::options::Options;
+
+const TIME_UNIT: &str = "timestamp.unit";
+
+/// Whether the option is the second of its two values. The first is the default.
+fn is_second(options: &mut Options, key: &str, values: [&str; 2]) -> Result<bool> {
+    let what = format!("'{}'", values.join("' or '"));
+    let value = options.parsed(key, &what, |value: &String| values.contains(&value.as_str()))?;
+    Ok(value.is_some_and(|value| value == values[1]))
+}
+
+fn topics(options: &mut Options) -> Result<Vec<Topic>> {
+    let list = options.take("topics").ok_or_else(|| error!("an external table needs 'topics'"))?;
+    let mut names: Vec<_> = list.split(',').map(str::trim).collect();
+    names.sort_unstable();
+    names.dedup();
+    names.into_iter().map(Topic::named).collect()
+}
+
+fn spelling(options: &mut Options) -> Result<Spelling> {
+    let mut spelling = Spelling::default();
+    spelling.decimals =
+        options.parsed("decimal.handling.mode", "'precise', 'string' or 'double'", |_| true)?;
+    let modes = "'bytes', 'base64', 'base64-url-safe' or 'hex'";
+    spelling.binary = options.parsed("binary.handling.mode", modes, |_| true)?;
+    let units = "'seconds', 'milliseconds', 'microseconds' or 'nanoseconds'";
+    spelling.time_unit = options.parsed(TIME_UNIT, units, |_| true)?;
+    let names = options.0.keys().filter_map(|key| key.strip_prefix(TIME_UNIT)?.strip_prefix('.'));
+    for name in names.map(String::from).collect::<Vec<_>>() {
+        let unit = options.parsed(&format!("{TIME_UNIT}.{name}"), units, |_| true)?;
+        spelling.time_units.extend(unit.map(|unit| (name, unit)));
+    }
+    Ok(spelling)
+}
+
+/// Whether a column has this name, or a member of one at any depth.
+fn has_name(fields: &[Field], name: &str) -> bool {
+    use deltabus::Type::{Array, FixedArray, Struct};
+    fields.iter().any(|field| match field.kind() {
+        Struct(members) => has_name(members, name),
+        Array(element) | FixedArray(element, _) if has_name(&[(**element).clone()], name) => true,
+        _ => field.name().to_lowercase() == name,
+    })
+}
+
+/// The decoder, and whether the relation is an event stream.
+fn typed(link: &Link, options: &mut Options) -> Result<(Decoder, bool)> {
+    let fields = link.fields();
+    if fields.is_empty() {
+        return Err(error!("a Kafka source needs its columns, each with its type"));
+    }
+    let format = Format::take(options)?.unwrap_or(Format::Json);
+    // `CREATE SOURCE` does not say which it makes. Nothing could change or delete such rows.
+    let is_stream = link.is_stream()
+        || link.form() == Form::Source
+            && format == Format::Json
+            && !fields.iter().any(Field::is_key);
+    let (key, spelling) = (Key::take(options, fields, is_stream)?, spelling(options)?);
+    if let Some(name) = spelling.time_units.keys().find(|name| !has_name(fields, name)) {
+        return Err(error!("'{TIME_UNIT}.{name}' names no column"));
+    }
+    let rows = Rows::new(fields, &key, spelling, is_stream);
+    let decoder = match format {
+        Format::Json => Decoder::json(rows),
+        Format::Debezium => {
+            let placeholder = options.take("unavailable.value.placeholder");
+            Decoder::Debezium(Debezium::new(rows, placeholder.unwrap_or(PLACEHOLDER.into())))
+        }
+    };
+    Ok((decoder, is_stream))
+}
+
+impl Source {
+    pub(in crate::kafka) fn of(link: &Link) -> Result<Self> {
+        let mut options = Options(link.options());
+        let access = Access::take(&mut options)?;
+        let (topics, fields, (decoder, is_stream), what) = if link.form() == Form::ExternalTable {
+            let external = External::of(link.fields())?;
+            let (fields, decoder) = (external.fields(), Decoder::External(external));
+            (topics(&mut options)?, fields, (decoder, true), "an external table on Kafka")
+        } else {
+            let topic = Topic::take(&mut options, link.relation())?;
+            (vec![topic], link.fields().into(), typed(link, &mut options)?, "this Kafka source")
+        };
+        let source = Self {
+            access,
+            topics,
+            group: options.take("group.id"),
+            starts_at_end: is_second(&mut options, "starting.position", ["earliest", "latest"])?,
+            sets_aside: is_second(&mut options, "bad.records", ["stop", "set_aside"])?,
+            fields,
+            is_stream,
+            decoder,
+        };
+        options.finish(what).map(|()| source)
+    }
+}
