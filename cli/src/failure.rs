@@ -1,4 +1,4 @@
-use std::io;
+use std::{fmt, io};
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 
@@ -21,6 +21,16 @@ impl Failure {
             Self::Interrupted => Self::Message(format!("a signal came before {what} was finished")),
             other => other,
         }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ClosedPipe => "the output is closed",
+            Self::Interrupted => "a signal came",
+            Self::Message(message) | Self::Usage(message) => message,
+        })
     }
 }
 

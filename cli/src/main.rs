@@ -7,17 +7,18 @@ mod merge;
 mod moment;
 mod output;
 mod progress;
+mod sample;
 mod signal;
 mod survey;
 mod units;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    backup, book, config, demo, export, feed, follow, promote, prune, run, serve, snapshot, sql,
-    status, tail, verify,
+    backup, book, completions, config, demo, export, feed, follow, metrics, promote, prune, run,
+    serve, snapshot, sql, status, tail, top, verify,
 };
 use crate::failure::Failure;
 
@@ -31,6 +32,8 @@ enum Command {
     Tail(tail::Args),
     Export(export::Args),
     Status(status::Args),
+    Top(top::Args),
+    Metrics(metrics::Args),
     Config(config::Args),
     Snapshot(snapshot::Args),
     Backup(backup::Args),
@@ -41,6 +44,7 @@ enum Command {
     Serve(serve::Args),
     Follow(follow::Args),
     Promote(promote::Args),
+    Completions(completions::Args),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +55,8 @@ fn main() -> ExitCode {
         Command::Tail(args) => tail::run(&args),
         Command::Export(args) => export::run(&args).map_err(|f| f.unfinished("the export")),
         Command::Status(args) => status::run(&args),
+        Command::Top(args) => top::run(&args),
+        Command::Metrics(args) => metrics::run(&args),
         Command::Config(args) => config::run(&args),
         Command::Snapshot(args) => snapshot::run(&args).map_err(|f| f.unfinished("the snapshot")),
         Command::Backup(args) => backup::run(&args),
@@ -61,6 +67,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Follow(args) => follow::run(&args),
         Command::Promote(args) => promote::run(&args),
+        Command::Completions(args) => completions::run(&args, Command::command()),
     };
     match outcome {
         Ok(()) | Err(Failure::ClosedPipe | Failure::Interrupted) => ExitCode::SUCCESS,
@@ -71,6 +78,28 @@ fn main() -> ExitCode {
         Err(Failure::Usage(message)) => {
             output::note(format!("error: {message}"));
             ExitCode::from(2)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_help_of_each_command_has_an_example_of_it_that_parses() {
+        for command in Command::command().get_subcommands_mut() {
+            let (name, help) = (command.get_name().to_owned(), command.render_help().to_string());
+            let examples: Vec<_> =
+                help.lines().filter_map(|line| line.strip_prefix("Example: ")).collect();
+            assert!(!examples.is_empty(), "{name} has no example");
+            for example in examples {
+                let mut words = shlex::split(example).expect(example);
+                // What follows is the shell's.
+                words.truncate(words.iter().position(|word| word == ">").unwrap_or(words.len()));
+                assert_eq!(words[..2], ["deltabus", &name]);
+                Command::try_parse_from(words).unwrap_or_else(|error| panic!("{example}: {error}"));
+            }
         }
     }
 }

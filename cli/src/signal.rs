@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::flag;
 
 static RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
@@ -20,6 +20,13 @@ static RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
 /// Starts to catch the signals.
 pub(crate) fn catch() {
     LazyLock::force(&RECEIVED);
+}
+
+/// Catches SIGHUP and SIGQUIT too, for a command that has a terminal to restore.
+pub(crate) fn catch_all() {
+    for signal in [SIGHUP, SIGQUIT] {
+        flag::register(signal, Arc::clone(&RECEIVED)).expect("these signals can be handled");
+    }
 }
 
 pub(crate) fn received() -> bool {

@@ -46,6 +46,7 @@ pub use cluster::{Cluster, Event, Leadership, Node};
 pub use error::{Error, Result};
 pub use follower::Follower;
 pub use leader::Server;
+pub use link::resolve;
 pub use options::{Acknowledge, Options};
 pub use promote::promote;
 pub use replication::Replication;

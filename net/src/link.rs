@@ -25,7 +25,7 @@ pub(crate) struct Link {
 }
 
 /// The addresses of `HOST:PORT`, or of a port on loopback.
-pub(crate) fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
+pub fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
     if let Ok(port) = address.parse::<u16>() {
         return Ok(vec![([127, 0, 0, 1], port).into()]);
     }

@@ -2,7 +2,7 @@
 //!
 //! A [`Session`] runs statements. A [`Job`] keeps one application's relations current, and a
 //! [`Runner`] those of every application on a bus, along with its sources and sinks, whose work a
-//! [`Connector`] does. `docs/sql.md` has the language.
+//! [`Connector`] does. A [`Roster`] tells a monitor how they stand. `docs/sql.md` has the language.
 //!
 //! ```
 //! use deltabus::Bus;
@@ -33,6 +33,7 @@ mod operator;
 mod outcome;
 mod plan;
 mod relation;
+mod roster;
 mod row_ids;
 mod runner;
 mod scan;
@@ -47,6 +48,7 @@ pub use error::{Error, Place, Result};
 pub use link::{Connector, Connectors, Creation, Feed, Form, Link, Outbox, Parcel, Stop, Task};
 pub use operator::{Input, Operators, Output};
 pub use outcome::Outcome;
+pub use roster::{Roster, Standing};
 pub use runner::{Event, Runner};
 pub use session::Session;
 pub use syntax::{MAX_STATEMENT_BYTES, Script, Statement};

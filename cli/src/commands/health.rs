@@ -6,13 +6,16 @@ use crate::failure::{Failure, Result};
 use crate::output;
 use crate::units::{format_bytes, parse_bytes};
 
+/// The most blocks that a reader or a follower may be behind, by default.
+pub(super) const MAX_LAG: u64 = 100_000;
+
 #[derive(Debug, clap::Args)]
 pub(super) struct Health {
     /// Exit with 1 on a dead writer, a stalled or lagging reader or follower, or a failing or low disk
     #[arg(long)]
     check: bool,
     /// The most blocks that an attached reader or a follower may be behind
-    #[arg(long, value_name = "BLOCKS", default_value_t = 100_000)]
+    #[arg(long, value_name = "BLOCKS", default_value_t = MAX_LAG)]
     pub(super) max_lag: u64,
     /// The least that must be free on the bus's disk
     #[arg(long, value_name = "BYTES", default_value = "1GiB", value_parser = parse_bytes)]

@@ -1,4 +1,4 @@
-//! A book as `book` and `demo` print it.
+//! A book as `book`, `demo` and `top` show it.
 
 use std::io::{self, Write};
 
@@ -102,6 +102,17 @@ impl Ladder {
         self.sides == other.sides
     }
 
+    /// The bids and the asks, each with its best level first.
+    pub(super) fn levels(&self) -> [Vec<Level>; 2] {
+        self.sides.each_ref().map(|side| side.iter().map(|rung| rung.level).collect())
+    }
+
+    /// What keeps the book from being taken at face value.
+    pub(super) fn warnings(&self) -> impl Iterator<Item = &'static str> {
+        let state = (self.state != TradingState::TRADING).then_some(self.state.as_str());
+        state.into_iter().chain(self.stale.then_some("stale: messages were missed"))
+    }
+
     /// A consolidated book has no `venue`.
     pub(super) fn write(
         &self,
@@ -119,8 +130,7 @@ impl Ladder {
             return writeln!(out, "{book}");
         }
         let mut title = vec![symbol, venue.unwrap_or("consolidated"), &time];
-        title.extend((*state != TradingState::TRADING).then_some(state.as_str()));
-        title.extend(stale.then_some("stale: messages were missed"));
+        self.warnings().for_each(|warning| title.push(warning));
         writeln!(out, "{}", escape(&title.join("  ")))?;
         match self.sides.iter().flatten().next() {
             None => writeln!(out, "no orders\n"),
@@ -133,7 +143,7 @@ impl Ladder {
     }
 
     /// Prints every price with as many decimals as the finest, so that they line up.
-    fn price_format(&self) -> impl Fn(&Level) -> String {
+    pub(super) fn price_format(&self) -> impl Fn(&Level) -> String {
         let decimals = |rung: &Rung| {
             (0..).find(|&scale| {
                 rung.level.price().to_units(scale).is_some() || scale == Decimal::MAX_SCALE

@@ -2,6 +2,7 @@
 
 pub(crate) mod backup;
 pub(crate) mod book;
+pub(crate) mod completions;
 pub(crate) mod config;
 pub(crate) mod demo;
 pub(crate) mod export;
@@ -9,6 +10,7 @@ pub(crate) mod feed;
 pub(crate) mod follow;
 mod health;
 mod ladder;
+pub(crate) mod metrics;
 mod network;
 mod node;
 pub(crate) mod promote;
@@ -20,4 +22,5 @@ pub(crate) mod snapshot;
 pub(crate) mod sql;
 pub(crate) mod status;
 pub(crate) mod tail;
+pub(crate) mod top;
 pub(crate) mod verify;

@@ -1,10 +1,13 @@
-//! The part of `status` about other hosts.
+//! What `status` and the monitors say about other hosts.
 
 use std::io::{self, Write};
 
 use deltabus_format::{Align, Grid, escape};
 use deltabus_net::{FollowerStatus, NodeRole, NodeStatus};
 use serde_json::{Value, json};
+
+/// Every answer of [`role`].
+pub(super) const ROLES: [&str; 3] = ["standalone", "leader", "follower"];
 
 /// A bus that has had nothing to do with other hosts stands alone.
 pub(super) fn role(node: Option<&NodeStatus>) -> &'static str {
@@ -27,14 +30,19 @@ pub(super) fn to_json(node: &NodeStatus) -> Value {
     })
 }
 
-pub(super) fn write(out: &mut impl Write, node: &NodeStatus) -> io::Result<()> {
+/// The node in one line.
+pub(super) fn summary(node: &NodeStatus) -> String {
     let mut parts = vec![format!("{} in term {}", role(Some(node)), node.term)];
     parts.push(if node.is_running { format!("node {}", node.name) } else { "not running".into() });
     parts.extend(node.leader.iter().map(|leader| format!("{} blocks behind {leader}", node.lag)));
     parts.extend(
         (!node.in_sync.is_empty()).then(|| format!("in sync: {}", node.in_sync.join(", "))),
     );
-    writeln!(out, "\n{}", escape(&parts.join("; ")))?;
+    parts.join("; ")
+}
+
+pub(super) fn write(out: &mut impl Write, node: &NodeStatus) -> io::Result<()> {
+    writeln!(out, "\n{}", escape(&summary(node)))?;
     let mut followers =
         Grid::new(&[("follower", Align::Left), ("connected", Align::Left), ("lag", Align::Right)]);
     for FollowerStatus { name, is_connected, lag, .. } in &node.followers {

@@ -10,6 +10,7 @@ use super::health::Health;
 use super::replication;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
+use crate::sample::{self, named_readers, writer_state};
 use crate::{progress, signal};
 
 /// Show partitions, writers, readers, tables and followers
@@ -37,8 +38,7 @@ struct Relation {
 pub(crate) fn run(args: &Args) -> Result {
     let (bus, mut out) = (progress::open(&args.bus)?, output::results());
     // All are looked at first, so that the replicas that count rows are not among their readers.
-    let status = |name: String| Ok((bus.status(&name)?, name));
-    let partitions = bus.partitions()?.into_iter().map(status).collect::<Result<Vec<_>>>()?;
+    let partitions = sample::partitions(&bus)?;
     let (mut problems, mut relations) = (args.health.problems(&bus, &partitions), Vec::new());
     let node = NodeStatus::of(&bus)?;
     problems.extend(node.iter().flat_map(|node| replication::problems(node, args.health.max_lag)));
@@ -95,21 +95,12 @@ fn count_rows(bus: &Bus, partition: &str, relations: &mut Vec<Relation>) -> Resu
     Ok(())
 }
 
-fn state(status: &Status) -> &'static str {
-    match status.writer {
-        WriterState::Live => "live",
-        WriterState::Dead => "dead",
-        _ => "closed",
-    }
-}
-
 fn to_json(partitions: &[(Status, String)], relations: &[Relation]) -> Value {
     let partitions = partitions.iter().map(|(status, name)| {
         let readers = status.readers.iter().map(|reader| {
             json!({"name": reader.name, "pid": reader.pid, "gating": reader.gating, "block": reader.block, "lag": reader.lag, "stalled": reader.stalled})
         });
-        let named = status.named_readers.iter().map(|(name, position)| {
-            let lag = status.published.saturating_sub(position.block());
+        let named = named_readers(status).map(|(name, position, lag)| {
             json!({"name": name, "position": position.to_string(), "lag": lag})
         });
         let gaps = status.gaps.iter().map(|(first, last)| json!({"first": first, "last": last}));
@@ -117,7 +108,7 @@ fn to_json(partitions: &[(Status, String)], relations: &[Relation]) -> Value {
             "name": name,
             "epoch": status.epoch,
             "writer": (status.writer == WriterState::Live).then(|| json!({"pid": status.writer_pid})),
-            "state": state(status),
+            "state": writer_state(status),
             "published": status.published,
             "durable": status.durable,
             "replicated": status.replicated,
@@ -156,7 +147,8 @@ fn write_tables(
         ("lag", right),
     ]);
     for (status, name) in partitions {
-        let writer = status.writer_pid.map_or(state(status).into(), |pid| format!("process {pid}"));
+        let writer =
+            status.writer_pid.map_or(writer_state(status).into(), |pid| format!("process {pid}"));
         let gaps: Vec<_> =
             status.gaps.iter().map(|(first, last)| format!("{first}-{last}")).collect();
         writers.push([
@@ -168,9 +160,8 @@ fn write_tables(
             status.replicated.to_string(),
             gaps.join(", "),
         ]);
-        for (reader, position) in &status.named_readers {
-            let lag = status.published.saturating_sub(position.block());
-            readers.push([name, reader, "stored", "no", &lag.to_string()]);
+        for (reader, _, lag) in named_readers(status) {
+            readers.push([name.as_str(), reader, "stored", "no", &lag.to_string()]);
         }
         for reader in &status.readers {
             let gating = match (reader.gating, reader.stalled) {

@@ -12,6 +12,8 @@ fn what_cannot_work_gives_one_clear_message_and_creates_nothing() {
         ("book bus".into(), "there is no bus at bus"),
         ("tail bus".into(), "there is no bus at bus"),
         ("status bus".into(), "there is no bus at bus"),
+        ("top bus".into(), "there is no bus at bus"),
+        ("metrics bus --listen 0".into(), "there is no bus at bus"),
         (format!("feed bus {SMALL} notes.txt"), "notes.txt is not market data"),
         (
             "feed bus notes.txt --input lobster --symbol A --date 2020-01-01".into(),

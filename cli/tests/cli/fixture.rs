@@ -131,6 +131,22 @@ impl Desk {
         )
     }
 
+    /// Starts a server on a free port of loopback, and gives its address.
+    pub(crate) fn listen(&self, arguments: &str, name: &str) -> (Process, String) {
+        let (server, messages) =
+            (self.start(&format!("{arguments} --listen 0"), name), format!("{name}.err"));
+        wait_until(|| self.read(&messages).ends_with('\n'));
+        (server, self.read(&messages).lines().next().unwrap().replace("listening at ", ""))
+    }
+
+    /// Makes the partition `feed-0` of the bus `bus` unreadable, and gives what mends it.
+    pub(crate) fn damage_manifest(&self) -> impl FnOnce() {
+        let path = self.path("bus/partitions/feed-0/manifest");
+        let sound = fs::read(&path).unwrap();
+        fs::write(&path, "not a manifest").unwrap();
+        move || fs::write(path, sound).unwrap()
+    }
+
     pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
     }

@@ -1,6 +1,7 @@
 //! The real binary, with real pipes and signals.
 
 mod cluster;
+mod completions;
 mod connect;
 mod errors;
 #[path = "../../../net/tests/net/etcd.rs"]
@@ -9,12 +10,16 @@ mod export;
 mod fixture;
 mod following;
 mod kills;
+mod metrics;
 mod namespaces;
 mod printing;
+mod pty;
 mod run;
 mod serving;
 mod shell;
 mod sql;
 mod sql_processes;
 mod storage;
+mod top;
+mod troubled;
 mod upkeep;

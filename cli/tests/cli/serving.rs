@@ -5,9 +5,7 @@ use crate::fixture::{Desk, Process, SMALL, wait_until};
 
 /// Serves a bus, and gives its address.
 fn serve(desk: &Desk, arguments: &str) -> (Process, String) {
-    let server = desk.start(&format!("serve {arguments} --listen 0"), "serve");
-    wait_until(|| desk.read("serve.err").ends_with('\n'));
-    (server, desk.read("serve.err").lines().next().unwrap().replace("listening at ", ""))
+    desk.listen(&format!("serve {arguments}"), "serve")
 }
 
 fn status(desk: &Desk, bus: &str) -> Value {

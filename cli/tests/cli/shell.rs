@@ -1,20 +1,16 @@
 //! The interactive shell of `deltabus sql`, on a pseudo-terminal.
 
-use std::fs::File;
-use std::io::{Read, Write};
 use std::sync::{Arc, Mutex};
-use std::thread;
 
 use rustix::process::Signal;
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use rustix::termios::{LocalModes, tcgetattr};
 use serde_json::json;
 
 use crate::fixture::{Desk, Process, wait_until};
+use crate::pty::Pty;
 
 struct Shell {
     process: Process,
-    terminal: File,
+    terminal: Pty,
     /// What it has shown after the last text that was expected.
     screen: Arc<Mutex<Vec<u8>>>,
 }
@@ -22,21 +18,12 @@ struct Shell {
 impl Shell {
     /// Starts one on a terminal of this `kind`, and waits for its prompt.
     fn start(desk: &Desk, kind: &str) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let terminal = File::from(openpt(flags).unwrap());
-        unlockpt(&terminal).unwrap();
-        let end = || ioctl_tiocgptpeer(&terminal, flags).unwrap();
+        let terminal = Pty::new();
         let mut command = desk.command("sql bus");
         command.env("TERM", kind).env("XDG_STATE_HOME", desk.path("state"));
-        let process = Process(command.stdin(end()).stdout(end()).stderr(end()).spawn().unwrap());
-        let shell = Self { process, terminal, screen: Arc::default() };
-        let (mut output, screen) = (shell.terminal.try_clone().unwrap(), Arc::clone(&shell.screen));
-        thread::spawn(move || {
-            let mut buffer = [0; 1024];
-            while let Ok(bytes @ 1..) = output.read(&mut buffer) {
-                screen.lock().unwrap().extend(&buffer[..bytes]);
-            }
-        });
+        let shell = Self { process: terminal.spawn(command), terminal, screen: Arc::default() };
+        let screen = Arc::clone(&shell.screen);
+        shell.terminal.watch(move |bytes| screen.lock().unwrap().extend(bytes));
         shell.press("", &["sql> "]);
         shell
     }
@@ -44,7 +31,7 @@ impl Shell {
     /// Types `keys`, and waits for each of `expected` in turn.
     #[track_caller]
     fn press(&self, keys: &str, expected: &[&str]) {
-        (&self.terminal).write_all(keys.as_bytes()).unwrap();
+        self.terminal.press(keys);
         for text in expected {
             wait_until(|| {
                 let mut screen = self.screen.lock().unwrap();
@@ -100,9 +87,8 @@ fn it_works_on_a_terminal_that_cannot_edit() {
 fn a_signal_ends_it_and_gives_the_terminal_its_modes_back() {
     let desk = Desk::new();
     let Shell { process, terminal, .. } = Shell::start(&desk, "xterm");
-    let echoes = || tcgetattr(&terminal).unwrap().local_modes.contains(LocalModes::ECHO);
-    assert!(!echoes());
+    assert!(!terminal.echoes());
     process.signal(Signal::TERM);
     process.succeeds();
-    assert!(echoes());
+    assert!(terminal.echoes());
 }

@@ -2,6 +2,7 @@
 //!
 //! Each has a partition of its own, whose writer is whatever runs it.
 
+mod bookkeeping;
 mod control;
 mod launch;
 mod status;
@@ -13,12 +14,13 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use sqlparser::ast::Ident;
 
+pub(crate) use self::bookkeeping::Bookkeeping;
 pub(crate) use self::control::{
     check_is_unread, drop_named, drop_whole, drop_writer_of, restart, stop,
 };
 pub(crate) use self::launch::{Launch, SMALL_RING_BYTES};
 pub(crate) use self::status::{
-    REPEATED_TIME, Status, StatusTable, bookkeeping_of, fail_with, report,
+    REPEATED_TIME, Report, STATES, STATUS, Status, StatusTable, fail_with, report,
 };
 pub(crate) use self::stored::{Stored, after_version};
 pub(crate) use self::watch::Watch;

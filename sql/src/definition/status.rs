@@ -1,14 +1,17 @@
 //! How an application, a source or a sink stands, as its own partition has it.
 
 use deltabus::{
-    Bus, Dynamic, Field, OpenBlock, ReaderOptions, Rows, Schema, Table, TableOptions, Timestamp,
-    Type, Value, Writer, WriterState,
+    Bus, Dynamic, Field, OpenBlock, Rows, Schema, Table, TableOptions, Timestamp, Type, Value,
+    Writer,
 };
 
-use super::{Definition, Wanted};
+use super::{Bookkeeping, Definition, Wanted};
 use crate::{Error, Result};
 
-const TABLE: &str = "_status";
+pub(crate) const STATUS: &str = "_status";
+/// Every state that a [`Report`] can have.
+pub(crate) const STATES: [&str; 6] =
+    ["ready", "running", "retrying", "stopped", "failed", "dropping"];
 /// The time of a bookkeeping block, which is raised to that of the one before.
 pub(crate) const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
 
@@ -55,7 +58,7 @@ impl StatusTable {
             Field::new("failure", Type::Text).nullable(),
         ])?;
         Ok(Self(writer.dynamic_table(
-            TABLE,
+            STATUS,
             &schema,
             &TableOptions::default().sharded().capacity(1),
         )?))
@@ -96,40 +99,38 @@ pub(crate) fn fail_with(definition: &Definition, mut writer: Writer, error: Erro
     error.within(format!("{definition} has failed"))
 }
 
-/// What `read` makes of a table in a definition's partition, or the default if that is not there yet.
-pub(crate) fn bookkeeping_of<T: Default>(
-    bus: &Bus,
-    definition: &Definition,
-    table: &str,
-    read: impl FnOnce(Rows<'_, Dynamic>) -> T,
-) -> Result<T> {
-    let mut replica = bus.replica_with(
-        &definition.partition,
-        &ReaderOptions::default().name("sql").tables([table]).frugal(),
-    )?;
-    replica.catch_up()?;
-    let found =
-        replica.tables().iter().find(|info| info.name() == table).and_then(|info| info.table());
-    Ok(found.map(|table| read(replica.rows(table))).unwrap_or_default())
-}
-
 pub(crate) struct Report {
     pub(crate) state: &'static str,
     pub(crate) late: u64,
     pub(crate) failure: Option<String>,
 }
 
+impl Report {
+    /// `own` has the table [`STATUS`] of the definition's partition.
+    pub(crate) fn read(own: &mut Bookkeeping, definition: &Definition) -> Result<Self> {
+        let status = own.rows(STATUS).map(Status::read).unwrap_or_default();
+        let failure = status.failure_of(definition).map(String::from);
+        let state = match definition.wanted {
+            Wanted::Dropped => "dropping",
+            _ if failure.is_some() => "failed",
+            Wanted::Stopped => "stopped",
+            Wanted::Running if own.has_writer()? => "running",
+            Wanted::Running => "ready",
+        };
+        Ok(Self { state, late: status.late, failure })
+    }
+
+    /// Takes in the transient error that holds a source or a sink up, if there is one.
+    pub(crate) fn troubled_by(self, trouble: Option<String>) -> Self {
+        let state =
+            if self.state == "running" && trouble.is_some() { "retrying" } else { self.state };
+        Self { state, failure: self.failure.or(trouble), ..self }
+    }
+}
+
 pub(crate) fn report(bus: &Bus, definition: &Definition) -> Result<Report> {
-    let status = bookkeeping_of(bus, definition, TABLE, Status::read)?;
-    let failure = status.failure_of(definition).map(String::from);
-    let state = match definition.wanted {
-        Wanted::Dropped => "dropping",
-        _ if failure.is_some() => "failed",
-        Wanted::Stopped => "stopped",
-        Wanted::Running if bus.status(&definition.partition)?.writer == WriterState::Live => {
-            "running"
-        }
-        Wanted::Running => "ready",
-    };
-    Ok(Report { state, late: status.late, failure })
+    Report::read(
+        &mut Bookkeeping::attach(bus, &definition.partition, "sql", &[STATUS])?,
+        definition,
+    )
 }

@@ -1,6 +1,6 @@
-use deltabus::{Bus, Position, ReaderOptions, Replica, Writer, WriterOptions};
+use deltabus::{Bus, Position, Writer, WriterOptions};
 
-use super::{Definition, StatusTable, Stored, Wanted};
+use super::{Bookkeeping, Definition, StatusTable, Stored, Wanted};
 use crate::Result;
 use crate::error::error;
 use crate::relation::OWN_PARTITION;
@@ -9,30 +9,23 @@ use crate::relation::OWN_PARTITION;
 #[derive(Debug)]
 pub(crate) struct Watch {
     bus: Bus,
-    replica: Replica,
+    table: Bookkeeping,
 }
 
 impl Watch {
     pub(crate) fn attach(bus: &Bus) -> Result<Self> {
-        let options =
-            ReaderOptions::default().name("definitions").tables([Definition::TABLE]).frugal();
-        Ok(Self { bus: bus.clone(), replica: bus.replica_with(OWN_PARTITION, &options)? })
+        let table = Bookkeeping::attach(bus, OWN_PARTITION, "definitions", &[Definition::TABLE])?;
+        Ok(Self { bus: bus.clone(), table })
     }
 
     /// All of them, as they are now.
     pub(crate) fn read(&mut self) -> Result<Vec<Definition>> {
-        // Its next blocks may have been pruned.
-        if self.replica.writer_state().and_then(|_| self.replica.catch_up()).is_err() {
-            *self = Self::attach(&self.bus)?;
-            self.replica.catch_up()?;
-        }
-        let table = self
-            .replica
-            .tables()
-            .iter()
-            .find(|table| table.name() == Definition::TABLE)
-            .and_then(|table| table.table());
-        table.map_or(Ok(Vec::new()), |table| Definition::read_all(self.replica.rows(table)))
+        self.table.refresh()?;
+        self.table.rows(Definition::TABLE).map_or(Ok(Vec::new()), Definition::read_all)
+    }
+
+    pub(crate) fn catch_up(&mut self) -> Result<()> {
+        self.table.catch_up()
     }
 
     /// Takes the partition of one that is to run, and has not failed.
@@ -58,6 +51,6 @@ impl Watch {
     }
 
     pub(crate) fn position(&self) -> Position {
-        self.replica.position()
+        self.table.position()
     }
 }

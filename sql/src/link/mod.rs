@@ -24,7 +24,7 @@ pub(crate) use self::create::{add_from_store, add_to_store, create, create_from_
 pub use self::feed::Feed;
 pub use self::outbox::{Outbox, Parcel};
 pub(crate) use self::secrets::{check_has_no_secret, mentions_secret};
-pub(crate) use self::task::{ERROR, notes_of};
+pub(crate) use self::task::{ERROR, NOTES, notes_in, notes_of};
 pub use self::task::{Stop, Task};
 pub(crate) use self::worker::Worker;
 use crate::relation::{Properties, Relation};

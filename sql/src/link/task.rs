@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Dynamic, Field, Rows, Schema, Table, TableOptions, Transaction, Type, Value};
 
-use crate::definition::{Definition, REPEATED_TIME, bookkeeping_of};
+use crate::definition::{Bookkeeping, Definition, REPEATED_TIME};
 use crate::{Error, Result};
 
-const NOTES: &str = "_notes";
+pub(crate) const NOTES: &str = "_notes";
 /// The note with the transient error that holds the link up.
 pub(crate) const ERROR: &str = "error";
 
@@ -80,10 +80,15 @@ fn read(rows: Rows<'_, Dynamic>) -> Notes {
 
 /// A link's notes, as they are published.
 pub(crate) fn notes_of(bus: &Bus, definition: &Definition) -> Result<Notes> {
+    Ok(notes_in(&Bookkeeping::attach(bus, &definition.partition, "sql", &[NOTES])?, definition))
+}
+
+/// The same, where `own` has the table [`NOTES`] of the link's partition.
+pub(crate) fn notes_in(own: &Bookkeeping, definition: &Definition) -> Notes {
     let mut notes = definition.link().map(|link| link.notes.clone()).unwrap_or_default();
-    notes.extend(bookkeeping_of(bus, definition, NOTES, read)?);
+    notes.extend(own.rows(NOTES).into_iter().flat_map(read));
     notes.retain(|_, value| !value.is_empty());
-    Ok(notes)
+    notes
 }
 
 impl Task {

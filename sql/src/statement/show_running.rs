@@ -81,22 +81,21 @@ fn applications(bus: &Bus, definitions: &[Definition]) -> Result<Outcome> {
 
 fn links(bus: &Bus, definitions: &[Definition], are_sinks: bool) -> Result<Outcome> {
     let row = |(definition, link): (&Definition, &Link)| {
-        let (report, mut notes) = (report(bus, definition)?, notes_of(bus, definition)?);
-        let trouble = notes.remove(ERROR);
+        let mut notes = notes_of(bus, definition)?;
+        let report = report(bus, definition)?.troubled_by(notes.remove(ERROR));
         let polls = notes
             .remove("polls")
             .map_or(Value::Null, |polls| Value::Array(polls.lines().map(Value::from).collect()));
         Ok(vec![
             definition.name.as_str().into(),
             link.kind().into(),
-            if report.state == "running" && trouble.is_some() { "retrying" } else { report.state }
-                .into(),
+            report.state.into(),
             definition.partition.as_str().into(),
             notes.remove("position").into(),
             if are_sinks { link.relation().into() } else { polls },
             link.connection().into(),
             listed(&link.options()),
-            report.failure.or(trouble).into(),
+            report.failure.into(),
         ])
     };
     let own = if are_sinks {

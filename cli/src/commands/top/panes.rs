@@ -1,0 +1,135 @@
+//! A sample as three tables.
+
+use deltabus::WriterState;
+use ratatui::text::Span;
+
+use super::rates::Rates;
+use super::table::{Column, Table};
+use super::text::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, STRONG, count, span};
+use crate::commands::health::MAX_LAG;
+use crate::sample::{Sample, writer_state};
+
+pub(super) const TITLES: [&str; 3] =
+    ["Partitions", "Readers and followers", "Applications, sources and sinks"];
+
+/// One for each of [`TITLES`].
+pub(super) fn tables(sample: &Sample, rates: &Rates) -> [Table; 3] {
+    [partitions(sample, rates), readers(sample), roster(sample)]
+}
+
+fn number(number: Option<u64>) -> Span<'static> {
+    span(number.map(count).unwrap_or_default(), PLAIN)
+}
+
+/// It is marked where `status --check` would object.
+fn lag(blocks: u64) -> Span<'static> {
+    span(count(blocks), if blocks > MAX_LAG { BAD } else { PLAIN })
+}
+
+fn partitions(sample: &Sample, rates: &Rates) -> Table {
+    let mut table = Table::new(&[
+        Column::name("partition"),
+        Column::word("writer"),
+        Column::number("process").optional(5),
+        Column::number("epoch").optional(3),
+        Column::word("trend").optional(4),
+        Column::number("blocks/s"),
+        Column::number("published"),
+        Column::number("durable").optional(1),
+        Column::number("replicated").optional(2),
+    ]);
+    for (status, name) in &sample.partitions {
+        let style = match status.writer {
+            WriterState::Live => GOOD,
+            WriterState::Dead => BAD,
+            _ => FAINT,
+        };
+        let cells = [
+            span(name, PLAIN),
+            span(writer_state(status), style),
+            span(status.writer_pid.map(|pid| pid.to_string()).unwrap_or_default(), PLAIN),
+            number(Some(status.epoch)),
+            span(rates.trend(name), PLAIN.cyan()),
+            span(rates.latest(name).map_or("-".into(), count), STRONG),
+            number(Some(status.published)),
+            number(Some(status.durable)),
+            number(sample.node.as_ref().map(|_| status.replicated)),
+        ];
+        table.push(
+            cells,
+            status.disk_failing.then(|| "its disk is full, failing or stalled".into()),
+        );
+    }
+    table
+}
+
+fn readers(sample: &Sample) -> Table {
+    let mut table = Table::new(&[
+        Column::name("name"),
+        Column::name("partition").optional(1),
+        Column::number("process").optional(2),
+        Column::word("state"),
+        Column::number("lag"),
+    ]);
+    if let Some(node) = &sample.node {
+        for follower in &node.followers {
+            let state = match (follower.is_connected, node.in_sync.contains(&follower.name)) {
+                (false, _) => span("away", BAD),
+                (true, true) => span("in sync", GOOD),
+                (true, false) => span("following", PLAIN),
+            };
+            table.push(
+                [
+                    span(&follower.name, PLAIN),
+                    span("(all)", FAINT),
+                    number(None),
+                    state,
+                    lag(follower.lag),
+                ],
+                None,
+            );
+        }
+    }
+    for reader in sample.readers() {
+        let cells = [
+            if reader.name.is_empty() {
+                span("(no name)", FAINT)
+            } else {
+                span(reader.name, PLAIN)
+            },
+            span(reader.partition, PLAIN),
+            span(reader.pid.map(|pid| pid.to_string()).unwrap_or_default(), PLAIN),
+            if reader.stalled { span("stalled", BAD) } else { span(reader.kind, PLAIN) },
+            lag(reader.lag),
+        ];
+        table.push(cells, None);
+    }
+    table
+}
+
+fn roster(sample: &Sample) -> Table {
+    let mut table = Table::new(&[
+        Column::name("name"),
+        Column::word("kind").optional(1),
+        Column::word("state"),
+        Column::number("late rows").optional(2),
+        Column::name("position").optional(3),
+    ]);
+    for one in &sample.roster {
+        let style = match one.state {
+            "running" => GOOD,
+            "retrying" => DOUBTFUL,
+            "failed" => BAD,
+            _ => FAINT,
+        };
+        let cells = [
+            span(&one.name, PLAIN),
+            span(&one.kind, PLAIN),
+            span(one.state, style),
+            number(one.late),
+            span(one.position.as_deref().unwrap_or_default(), PLAIN),
+        ];
+        table.push(cells, one.error.clone());
+    }
+    table
+}

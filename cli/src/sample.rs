@@ -1,0 +1,108 @@
+//! The counters of a bus at one moment, for `top`, `metrics` and `status`. No writer waits for a look.
+
+use std::time::{Duration, Instant};
+
+use deltabus::{Bus, Position, Status, WriterState};
+use deltabus_net::NodeStatus;
+use deltabus_sql::{Roster, Standing};
+
+use crate::failure::Result;
+
+/// Every answer of [`writer_state`].
+pub(crate) const WRITER_STATES: [&str; 3] = ["live", "closed", "dead"];
+
+pub(crate) struct Sample {
+    pub(crate) taken: Instant,
+    pub(crate) partitions: Vec<(Status, String)>,
+    pub(crate) node: Option<NodeStatus>,
+    /// The applications, sources and sinks.
+    pub(crate) roster: Vec<Standing>,
+    /// None if the file system has no limit.
+    pub(crate) free_bytes: Option<u64>,
+}
+
+/// A reader of one partition.
+pub(crate) struct Reading<'a> {
+    pub(crate) partition: &'a str,
+    pub(crate) name: &'a str,
+    /// `gating` or `watching` for one that is attached, and `stored` for a named reader's position.
+    pub(crate) kind: &'static str,
+    pub(crate) pid: Option<u32>,
+    pub(crate) lag: u64,
+    pub(crate) stalled: bool,
+}
+
+pub(crate) struct Sampler {
+    bus: Bus,
+    roster: Roster,
+}
+
+impl Sampler {
+    /// How often to [keep up](Self::keep_up).
+    pub(crate) const PACE: Duration = Duration::from_millis(25);
+
+    pub(crate) fn new(bus: &Bus) -> Self {
+        Self { bus: bus.clone(), roster: Roster::new(bus) }
+    }
+
+    pub(crate) fn take(&mut self) -> Result<Sample> {
+        // A bus that has been removed would pass for an empty one.
+        let bus = Bus::open_existing(self.bus.path())?;
+        // The roster may have history to replay, so the positions come after it.
+        let (roster, taken, mut partitions) =
+            (self.roster.read()?, Instant::now(), partitions(&bus)?);
+        for (status, _) in &mut partitions {
+            status.readers.retain(|reader| reader.pid != std::process::id());
+        }
+        let free_bytes = Some(bus.free_bytes()).filter(|&free| free != u64::MAX);
+        Ok(Sample { taken, partitions, node: NodeStatus::of(&bus)?, roster, free_bytes })
+    }
+
+    /// Between samples, this keeps the sampler from showing to others as a reader that lags.
+    pub(crate) fn keep_up(&mut self) {
+        self.roster.keep_up();
+    }
+}
+
+impl Sample {
+    pub(crate) fn readers(&self) -> impl Iterator<Item = Reading<'_>> {
+        self.partitions.iter().flat_map(|(status, partition)| {
+            let attached = status.readers.iter().map(|reader| Reading {
+                partition,
+                name: &reader.name,
+                kind: if reader.gating { "gating" } else { "watching" },
+                pid: Some(reader.pid),
+                lag: reader.lag,
+                stalled: reader.stalled,
+            });
+            attached.chain(named_readers(status).map(|(name, _, lag)| Reading {
+                partition,
+                name,
+                kind: "stored",
+                pid: None,
+                lag,
+                stalled: false,
+            }))
+        })
+    }
+}
+
+/// Each partition's status and name.
+pub(crate) fn partitions(bus: &Bus) -> Result<Vec<(Status, String)>> {
+    bus.partitions()?.into_iter().map(|name| Ok((bus.status(&name)?, name))).collect()
+}
+
+pub(crate) fn writer_state(status: &Status) -> &'static str {
+    match status.writer {
+        WriterState::Live => "live",
+        WriterState::Dead => "dead",
+        _ => "closed",
+    }
+}
+
+/// Each named reader's name, stored position and lag.
+pub(crate) fn named_readers(status: &Status) -> impl Iterator<Item = (&str, Position, u64)> {
+    status.named_readers.iter().map(|(name, position)| {
+        (name.as_str(), *position, status.published.saturating_sub(position.block()))
+    })
+}
