@@ -37,6 +37,7 @@
 //! | change tables | [`Writer`], [`OpenBlock`], [`PinnedWriter`] |
 //! | keep books | [`Order`], [`PriceLevel`], [`Book`], [`Consolidated`] |
 //! | follow deltas | [`Reader`], [`Block`], [`Delta`] |
+//! | await blocks | `Reader::into_stream`, with the feature `async` |
 //! | hold a copy of the tables | [`Replica`], [`ReplicaSet`] |
 //! | read from other threads | [`View`], [`Quotes`] |
 //! | take what has changed, exactly once | [`TableStream`] |
@@ -87,6 +88,8 @@ pub use error::{Error, Result};
 pub use history::{Damage, Digest, Repaired, Verification};
 pub use progress::Progress;
 pub use reader::{Block, Reader, ReaderOptions};
+#[cfg(feature = "async")]
+pub use reader::{BlockStream, OwnedBlock};
 pub use replica::{AppliedBlock, Quote, Quotes, Replica, ReplicaSet, View, ViewGuard};
 pub use row::{Dynamic, FieldType, Record, Row, RowId, RowType, Value};
 pub use rows::Rows;
@@ -100,11 +103,12 @@ pub use writer::{
     Upcoming, Writer,
 };
 
-/// For the code that `#[derive(Row)]` writes.
+/// For the code that `#[derive(Row)]` writes, and for the C API. None of it is a promise.
 #[doc(hidden)]
 pub mod __private {
     pub use bytemuck::Zeroable;
 
     pub use crate::book::BookKind;
-    pub use crate::row::words_of;
+    pub use crate::row::{Raw, parts_of, words_of};
+    pub use crate::writer::Put;
 }

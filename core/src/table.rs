@@ -44,6 +44,26 @@ macro_rules! handles {
             pub(crate) fn new(handle: Handle) -> Self {
                 Self(handle, PhantomData)
             }
+
+            /// For a binding, which knows that rows of `S` stand for the same fields.
+            #[doc(hidden)]
+            #[inline]
+            pub fn as_table<S>(self) -> Table<S> {
+                Table::new(self.0)
+            }
+
+            /// The same, if it is of an event stream.
+            #[doc(hidden)]
+            #[inline]
+            pub fn as_event_stream<S>(self) -> EventStream<S> {
+                EventStream::new(self.0)
+            }
+
+            /// See [`TableInfo::id`].
+            #[doc(hidden)]
+            pub fn id(self) -> u32 {
+                self.0.id
+            }
         }
 
         impl<R> Clone for $name<R> {

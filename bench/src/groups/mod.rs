@@ -4,6 +4,7 @@ mod application;
 mod apply_latency;
 mod archive;
 mod book;
+mod c_api;
 mod capture;
 mod failover;
 mod feed;
@@ -40,6 +41,7 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("archive", archive::run),
     ("quote", quote::run),
     ("view", view::run),
+    ("c-api", c_api::run),
     ("memory", memory::run),
     ("kernel", kernel::run),
     ("sleep", sleep::run),

@@ -1,5 +1,7 @@
 //! Follows a partition's deltas, and checks each block whole before anyone sees it.
 
+#[cfg(feature = "async")]
+mod asynchronous;
 mod block;
 mod options;
 
@@ -8,6 +10,8 @@ use std::sync::Arc;
 
 use deltabus_journal::Partition;
 
+#[cfg(feature = "async")]
+pub use self::asynchronous::{BlockStream, OwnedBlock};
 pub use self::block::Block;
 pub use self::options::ReaderOptions;
 use self::options::Safety;
@@ -15,7 +19,7 @@ pub(crate) use self::options::Selection;
 use crate::catalog::Catalog;
 use crate::declaration::Declaration;
 use crate::entry::{Entry, Kind};
-use crate::row::Shape;
+use crate::row::{Raw, Shape};
 use crate::table::Handle;
 use crate::{
     Dynamic, Error, EventStream, Position, Result, Row, Schema, Start, Table, TableInfo, Timestamp,
@@ -118,6 +122,13 @@ impl Reader {
     /// A handle of the table of this name, whatever its rows are.
     pub fn dynamic_table(&mut self, name: &str) -> Result<Table<Dynamic>> {
         self.handle(name, None, true).map(Table::new)
+    }
+
+    /// A handle for a binding, which checks `schema` as a Rust row's is. Unless it is `kept`, it is
+    /// of an event stream.
+    #[doc(hidden)]
+    pub fn raw_table(&mut self, name: &str, schema: &Schema, kept: bool) -> Result<Table<Raw>> {
+        self.handle(name, Some(schema.clone()), kept).map(Table::new)
     }
 
     fn handle(&mut self, name: &str, schema: Option<Schema>, kept: bool) -> Result<Handle> {

@@ -17,11 +17,12 @@ use self::view::Publisher;
 pub use self::view::{View, ViewGuard};
 use crate::catalog::Catalog;
 use crate::reader::{Declared, POLL_LIMIT};
+use crate::row::Raw;
 use crate::rows::Source;
 use crate::storage::TableState;
 use crate::{
     Block, BookRow, Dynamic, Error, EventStream, Position, Reader, ReaderOptions, Result, Row,
-    RowType, Rows, Table, TableInfo, Timestamp, WriterState,
+    RowType, Rows, Schema, Table, TableInfo, Timestamp, WriterState,
 };
 
 /// Applies a partition's blocks to its own copy of the tables, books and queues included.
@@ -87,6 +88,12 @@ impl Replica {
     /// A handle of the table of this name, whatever its rows are.
     pub fn dynamic_table(&mut self, name: &str) -> Result<Table<Dynamic>> {
         self.reader.dynamic_table(name)
+    }
+
+    /// See [`Reader::raw_table`].
+    #[doc(hidden)]
+    pub fn raw_table(&mut self, name: &str, schema: &Schema, kept: bool) -> Result<Table<Raw>> {
+        self.reader.raw_table(name, schema, kept)
     }
 
     /// A table's rows, as of the last block that was applied.

@@ -38,8 +38,8 @@ pub enum Dynamic {}
 /// A row of any table, with its schema.
 #[derive(Clone, Copy)]
 pub struct Record<'a> {
-    words: &'a [u64],
-    layout: &'a Layout,
+    pub(super) words: &'a [u64],
+    pub(super) layout: &'a Layout,
 }
 
 impl<'a> Record<'a> {

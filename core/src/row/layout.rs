@@ -110,6 +110,13 @@ impl Layout {
         Some(u32::from_le_bytes(*bytes))
     }
 
+    /// How many of a row's first words a search for its key looks at, the tail aside.
+    #[inline]
+    pub(super) fn key_words(&self) -> usize {
+        let last = self.more_key.last().map_or(self.key[0].0.max(self.key[1].0), |key| key.0);
+        if self.key_spans.is_empty() { last + 1 } else { self.words }
+    }
+
     #[inline]
     fn has_long_key(&self) -> bool {
         self.more_key.len() | self.key_spans.len() != 0

@@ -6,6 +6,7 @@ mod dynamic;
 mod encode;
 mod hash;
 mod layout;
+mod raw;
 mod shape;
 mod typed;
 mod value;
@@ -14,6 +15,7 @@ pub use dynamic::{Dynamic, Record};
 
 pub(crate) use hash::{hash_pair, mix};
 pub(crate) use layout::Layout;
+pub use raw::{Raw, parts_of};
 pub(crate) use shape::{Exact, Shape};
 pub use typed::{FieldType, Row, RowId, words_of};
 pub use value::Value;
@@ -70,4 +72,5 @@ mod sealed {
 
     impl<R: super::Row> Sealed for R {}
     impl Sealed for super::Dynamic {}
+    impl Sealed for super::Raw {}
 }

@@ -177,7 +177,7 @@ impl Field {
     }
 
     /// The size in the fixed part of a row, with the byte that says whether it is null.
-    pub(crate) fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.kind.bytes().saturating_add(self.nullable.into())
     }
 }

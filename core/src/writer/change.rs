@@ -7,10 +7,13 @@ use crate::storage::{Found, NONE, Probe, Store, TableState};
 use crate::{Decimal, Error, Order, OrderRow, PriceLevel, Result, RowType, TableInfo};
 
 /// What a change demands of its key.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Put {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Put {
+    /// That no row has it.
     Insert,
+    /// That a row has it.
     Update,
+    /// Nothing.
     Upsert,
 }
 

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use deltabus_journal::Partition;
 
+pub use self::change::Put;
 use self::coalesce::Coalescer;
 pub(crate) use self::declare::Relation;
 use self::declare::Undeclared;

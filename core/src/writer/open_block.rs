@@ -253,9 +253,10 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         self.draft.fail(error)
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     #[track_caller]
-    pub(super) fn put<R: RowType>(
+    pub fn put<R: RowType>(
         &mut self,
         table: Table<R>,
         row: R::Input<'_>,

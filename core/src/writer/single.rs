@@ -54,9 +54,10 @@ impl Writer {
         table.attempt_exact(|published_count| Direct { vacancy, time: self.time, published_count })
     }
 
+    #[doc(hidden)]
     #[inline(always)]
     #[track_caller]
-    fn put<R: RowType>(
+    pub fn put<R: RowType>(
         &mut self,
         table: Table<R>,
         row: R::Input<'_>,

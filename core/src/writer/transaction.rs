@@ -33,6 +33,7 @@ impl Writer {
         Transaction(self)
     }
 
+    #[inline]
     pub(crate) fn open_block(&mut self) -> OpenBlock<'_> {
         OpenBlock::new(&mut self.draft)
     }
@@ -40,8 +41,17 @@ impl Writer {
 
 impl Transaction {
     /// The open block, to change rows in.
+    #[inline]
     pub fn block(&mut self) -> OpenBlock<'_> {
         self.0.open_block()
+    }
+
+    /// The writer, for a binding that cannot move it at every block. The open block must be empty.
+    #[doc(hidden)]
+    #[inline]
+    pub fn between_blocks(&mut self) -> &mut Writer {
+        debug_assert!(self.0.draft.log.len() == 0 && self.0.undeclared.is_none());
+        &mut self.0
     }
 
     /// As [`Writer::dynamic_table`], in the open block.
@@ -91,6 +101,7 @@ impl Transaction {
     }
 
     /// Publishes the open block and opens the next. If it fails, the block is rolled back.
+    #[inline]
     pub fn commit(&mut self) -> Result<Position> {
         self.0.commit_declared().inspect_err(|_| self.roll_back())?;
         Ok(self.position())
@@ -115,6 +126,7 @@ impl Transaction {
 impl Deref for Transaction {
     type Target = Writer;
 
+    #[inline]
     fn deref(&self) -> &Writer {
         &self.0
     }

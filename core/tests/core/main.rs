@@ -1,6 +1,8 @@
 //! Tables, blocks, books, replicas, views and table streams, through the public interface.
 
 mod as_of;
+#[cfg(feature = "async")]
+mod asynchronous;
 mod blocks;
 mod books;
 mod damage;

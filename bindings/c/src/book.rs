@@ -1,0 +1,257 @@
+//! Orders, and the questions that a book answers.
+
+use std::ffi::c_char;
+
+use deltabus::__private::BookKind;
+use deltabus::{Book, Consolidated, Level, Order, PriceLevel, Side};
+
+use crate::argument::{fill, give, optional_text, required, room, text};
+use crate::books::deltabus_books;
+use crate::decimal::{deltabus_decimal, deltabus_wide_decimal};
+use crate::rows::deltabus_rows;
+use crate::status::deltabus_status::{self, DELTABUS_MISSING_KEY, DELTABUS_NOT_FOUND};
+use crate::status::{Failure, Result, guard};
+
+/// Not known. A trade may have it; an order may not.
+pub const DELTABUS_SIDE_NONE: u8 = 0;
+/// Buying.
+pub const DELTABUS_SIDE_BID: u8 = 1;
+/// Selling.
+pub const DELTABUS_SIDE_ASK: u8 = 2;
+
+/// A resting order. Its key is its instrument and id. A smaller size keeps its place in its queue;
+/// a larger size, a new price or a new side loses it.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct deltabus_order {
+    /// The instrument, by any number.
+    pub instrument: u32,
+    /// `DELTABUS_SIDE_BID` or `DELTABUS_SIDE_ASK`.
+    pub side: u8,
+    /// Zeros.
+    pub reserved: [u8; 3],
+    /// Unique among the instrument's orders.
+    pub id: u64,
+    /// The limit, which may be zero or negative.
+    pub price: deltabus_decimal,
+    /// What is left of it, above zero.
+    pub size: deltabus_decimal,
+    /// The writer sets it. At one price, the lower number is ahead.
+    pub priority: u64,
+}
+
+/// All that rests at one price, from a feed without order ids. All but its size is its key.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct deltabus_price_level {
+    /// The instrument, by any number.
+    pub instrument: u32,
+    /// `DELTABUS_SIDE_BID` or `DELTABUS_SIDE_ASK`.
+    pub side: u8,
+    /// Zeros.
+    pub reserved: [u8; 3],
+    /// The price.
+    pub price: deltabus_decimal,
+    /// The total size, above zero.
+    pub size: deltabus_decimal,
+}
+
+const _: () = assert!(size_of::<deltabus_order>() == size_of::<Order>());
+const _: () = assert!(size_of::<deltabus_price_level>() == size_of::<PriceLevel>());
+
+/// The orders at one price on one side, in sum.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct deltabus_level {
+    /// The price.
+    pub price: deltabus_decimal,
+    /// The total size.
+    pub size: deltabus_wide_decimal,
+    /// The number of orders, or 0 in a book of price levels.
+    pub orders: u32,
+    /// False for the best level of an empty side, which is all zeros.
+    pub exists: bool,
+}
+
+/// Names one book. Like `deltabus_rows` it holds nothing, not even its strings. It may be crossed.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct deltabus_book {
+    /// A table of orders or of price levels, unless `books` is set.
+    pub rows: deltabus_rows,
+    /// The instrument in that table.
+    pub instrument: u32,
+    /// The books of a bus, or null.
+    pub books: *const deltabus_books,
+    /// The symbol among those.
+    pub symbol: *const c_char,
+    /// Its venue, or null for all of them as one book.
+    pub venue: *const c_char,
+}
+
+impl From<Level> for deltabus_level {
+    fn from(level: Level) -> Self {
+        let (price, size) = (level.price().into(), level.size().into());
+        Self { price, size, orders: level.orders(), exists: true }
+    }
+}
+
+impl From<Order> for deltabus_order {
+    fn from(order: Order) -> Self {
+        let Order { instrument, side, id, price, size, .. } = order;
+        let (side, price, size) = (bytemuck::cast(side), price.into(), size.into());
+        Self { instrument, side, reserved: [0; 3], id, price, size, priority: order.priority() }
+    }
+}
+
+enum Opened<'a> {
+    Orders(Book<'a, Order>),
+    Levels(Book<'a, PriceLevel>),
+    Venues(Consolidated<'a, &'a str>),
+}
+
+impl deltabus_book {
+    /// As [`deltabus_rows::open`].
+    unsafe fn open(&self) -> Result<Opened<'_>> {
+        // SAFETY: the caller's promise.
+        let Some(books) = (unsafe { self.books.as_ref() }) else {
+            // SAFETY: as above.
+            let (table, rows) = unsafe { self.rows.open::<Order>() }?;
+            table.check_books()?;
+            let book = rows.book(self.instrument);
+            return Ok(match table.book {
+                BookKind::Orders => Opened::Orders(book),
+                _ => Opened::Levels(book.by_price()),
+            });
+        };
+        // SAFETY: as above.
+        let (books, symbol, venue) =
+            unsafe { (books.look()?, text(self.symbol, "symbol")?, optional_text(self.venue, "venue")?) };
+        let mut found = books.venues(symbol).filter(|book| venue.is_none_or(|venue| venue == book.venue));
+        match (found.next(), found.next()) {
+            (Some(book), None) => Ok(book.orders.map_or(Opened::Levels(book.levels), Opened::Orders)),
+            (Some(first), Some(second)) => {
+                let all = [first, second].into_iter().chain(found);
+                Ok(Opened::Venues(all.fold(Consolidated::default(), |all, book| all.with(book.venue, book.levels))))
+            }
+            (None, _) => {
+                let place = venue.map(|venue| format!(" at {venue}")).unwrap_or_default();
+                Err(Failure::new(DELTABUS_NOT_FOUND, format!("there is no book of {symbol}{place}")))
+            }
+        }
+    }
+}
+
+impl<'a> Opened<'a> {
+    fn queues(self) -> Result<Book<'a, Order>> {
+        match self {
+            Self::Orders(book) => Ok(book),
+            Self::Levels(_) => Err(Failure::invalid("a book of price levels has no queues")),
+            Self::Venues(_) => Err(Failure::invalid("each venue has its own queues; name one")),
+        }
+    }
+}
+
+fn side_of(side: u8) -> Result<Side> {
+    match side {
+        DELTABUS_SIDE_BID => Ok(Side::BID),
+        DELTABUS_SIDE_ASK => Ok(Side::ASK),
+        _ => Err(Failure::invalid(format!("side {side} is neither bid nor ask"))),
+    }
+}
+
+/// One instrument's book in a table of orders or of price levels. It is empty if it has no rows.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_rows_book(rows: deltabus_rows, instrument: u32) -> deltabus_book {
+    deltabus_book { rows, instrument, ..deltabus_book::default() }
+}
+
+/// A symbol's book at a venue. With a null venue it is all of them as one, which allocates if there
+/// are several. Using it gives `DELTABUS_NOT_FOUND` while the bus has no such book.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_books_book(
+    books: *const deltabus_books,
+    symbol: *const c_char,
+    venue: *const c_char,
+) -> deltabus_book {
+    deltabus_book { books, symbol, venue, ..deltabus_book::default() }
+}
+
+/// The highest bid and the lowest ask. Either may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_book_best(
+    book: deltabus_book,
+    bid: Option<&mut deltabus_level>,
+    ask: Option<&mut deltabus_level>,
+) -> deltabus_status {
+    guard(|| {
+        // SAFETY: the contract.
+        let best = match unsafe { book.open() }? {
+            Opened::Orders(book) => [book.best_bid(), book.best_ask()],
+            Opened::Levels(book) => [book.best_bid(), book.best_ask()],
+            Opened::Venues(book) => [book.best_bid(), book.best_ask()],
+        };
+        for (out, level) in [bid, ask].into_iter().zip(best) {
+            give(out, level.map(Into::into).unwrap_or_default());
+        }
+        Ok(())
+    })
+}
+
+/// Copies up to `capacity` levels of one side, best first, and tells `count` how many.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_book_depth(
+    book: deltabus_book,
+    side: u8,
+    out: *mut deltabus_level,
+    capacity: usize,
+    count: Option<&mut usize>,
+) -> deltabus_status {
+    guard(|| {
+        // SAFETY: the contract.
+        let (book, out, side) = unsafe { (book.open()?, room(out, capacity)?, side_of(side)?) };
+        *required(count, "count")? = match book {
+            Opened::Orders(book) => fill(out, book.depth(side).map(Into::into)),
+            Opened::Levels(book) => fill(out, book.depth(side).map(Into::into)),
+            Opened::Venues(book) => fill(out, book.depth(side).map(|level| level.total().into())),
+        };
+        Ok(())
+    })
+}
+
+/// Copies up to `capacity` orders at one price, first in line first, and tells `count` how many.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_book_queue(
+    book: deltabus_book,
+    side: u8,
+    price: deltabus_decimal,
+    out: *mut deltabus_order,
+    capacity: usize,
+    count: Option<&mut usize>,
+) -> deltabus_status {
+    guard(|| {
+        // SAFETY: the contract.
+        let (book, out) = unsafe { (book.open()?.queues()?, room(out, capacity)?) };
+        let queue = book.queue(side_of(side)?, price.into());
+        required(count, "count").map(|count| *count = fill(out, queue.map(Into::into)))
+    })
+}
+
+/// The number and the total size of the orders ahead of one. Either may be null. It is
+/// `DELTABUS_MISSING_KEY` if the book has no such order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_book_place(
+    book: deltabus_book,
+    id: u64,
+    orders_ahead: Option<&mut u32>,
+    size_ahead: Option<&mut deltabus_wide_decimal>,
+) -> deltabus_status {
+    guard(|| {
+        // SAFETY: the contract.
+        let place = unsafe { book.open() }?.queues()?.place(id);
+        let place = place.ok_or_else(|| Failure::new(DELTABUS_MISSING_KEY, format!("the book has no order {id}")))?;
+        give(orders_ahead, place.orders_ahead);
+        give(size_ahead, place.size_ahead.into());
+        Ok(())
+    })
+}

@@ -1,0 +1,173 @@
+//! The books of a whole bus, by symbol.
+
+use std::ffi::{c_char, c_void};
+use std::ptr::NonNull;
+
+use deltabus::{Bus, WriterState};
+use deltabus_feeds::Books;
+
+use crate::argument::{create, fill, give, required, room};
+use crate::bus::deltabus_bus;
+use crate::reader::limit_of;
+use crate::status::{Result, deltabus_status, guard};
+use crate::turns::{Seen, Turns};
+
+/// Replicas of every partition that has the table `orders` or `levels`, as `deltabus feed` writes
+/// them, read by symbol.
+#[derive(Debug)]
+pub struct deltabus_books(Turns<Polled, Books>);
+
+#[derive(Debug)]
+struct Polled {
+    books: Books,
+    bus: Bus,
+    /// A symbol and a NUL, for a callback.
+    symbol: Vec<u8>,
+}
+
+/// A symbol at one venue.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct deltabus_listing {
+    /// The symbol, and a NUL.
+    pub symbol: [c_char; 80],
+    /// The venue, and a NUL.
+    pub venue: [c_char; 48],
+    /// "trading", "halted", "paused" or "quoting", and a NUL.
+    pub state: [c_char; 15],
+    /// Whether messages have been missed.
+    pub stale: bool,
+    /// The commit time of the last block of its partition that has been applied.
+    pub time_ns: i64,
+}
+
+fn chars<const N: usize>(text: &str) -> [c_char; N] {
+    let mut chars = [0; N];
+    chars[..N - 1].iter_mut().zip(text.bytes()).for_each(|(out, byte)| *out = byte as c_char);
+    chars
+}
+
+impl deltabus_books {
+    /// What it gives must be let go before any C code runs.
+    pub(crate) unsafe fn look(&self) -> Result<&Books> {
+        // SAFETY: the caller's promise.
+        Ok(match unsafe { self.0.look() }? {
+            Seen::Whole(polled) => &polled.books,
+            Seen::Lent(books) => books,
+        })
+    }
+}
+
+/// Attaches to the partitions that there are, with their books as they are now.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_books_open(
+    bus: Option<&deltabus_bus>,
+    out: Option<&mut *mut deltabus_books>,
+) -> deltabus_status {
+    guard(|| {
+        create(out, || {
+            let bus = required(bus, "bus")?.0.clone();
+ let books = Books::attach(&bus)?;
+            Ok(deltabus_books(Turns::new(Polled { books, bus, symbol: Vec::with_capacity(80) })))
+        })
+    })
+}
+
+/// Attaches to the partitions that have appeared since. This makes system calls, so call it now
+/// and then.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_books_discover(books: *mut deltabus_books) -> deltabus_status {
+    // SAFETY: the contract.
+    guard(|| required(unsafe { books.as_ref() }, "books")?.0.change(|own| Ok(own.books.discover()?)))
+}
+
+/// Applies blocks in order of commit time, with `limit` and `count` as in `deltabus_reader_poll`,
+/// except that `count` is 0 after a failure. After each block it calls `on_change`, unless that is
+/// null, with every symbol that the block concerns. That may read the books.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_books_poll(
+    books: *mut deltabus_books,
+    limit: usize,
+    on_change: Option<unsafe extern "C-unwind" fn(context: *mut c_void, symbol: *const c_char)>,
+    context: *mut c_void,
+    count: Option<&mut usize>,
+) -> deltabus_status {
+    let mut blocks = 0;
+    let status = guard(|| {
+        // SAFETY: the contract.
+        let turns = &required(unsafe { books.as_ref() }, "books")?.0;
+        turns.change(|Polled { books, symbol: text, .. }| {
+            blocks = books.poll(limit_of(limit), |books, symbol| {
+                let Some(on_change) = on_change else { return };
+                text.clear();
+                text.extend(symbol.bytes().chain([0]));
+                // SAFETY: the contract, and `books` is borrowed until the callback has returned.
+                unsafe { turns.lend(NonNull::from(books), || on_change(context, text.as_ptr().cast())) };
+            })?;
+            Ok(())
+        })
+    });
+    give(count, blocks);
+    status
+}
+
+/// Copies up to `capacity` listings, in order of symbol and venue, and tells `total` how many there
+/// are in all.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_books_list(
+    books: Option<&deltabus_books>,
+    out: *mut deltabus_listing,
+    capacity: usize,
+    total: Option<&mut usize>,
+) -> deltabus_status {
+    guard(|| {
+        // SAFETY: the contract.
+        let (books, out) = unsafe { (required(books, "books")?.look()?, room(out, capacity)?) };
+        let mut listings = books.symbols().flat_map(|symbol| {
+            books.venues(symbol).map(move |book| deltabus_listing {
+                symbol: chars(symbol),
+                venue: chars(book.venue),
+                state: chars(book.state.as_str()),
+                stale: book.stale,
+                time_ns: book.time.as_nanos(),
+            })
+        });
+        *required(total, "total")? = fill(out, &mut listings) + listings.count();
+        Ok(())
+    })
+}
+
+/// How many of the partitions have a live writer, and how many have lost theirs to a crash. Either
+/// may be null. This makes system calls.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_books_writers(
+    books: *mut deltabus_books,
+    live: Option<&mut usize>,
+    dead: Option<&mut usize>,
+) -> deltabus_status {
+    guard(|| {
+        // SAFETY: the contract.
+        required(unsafe { books.as_ref() }, "books")?.0.change(|Polled { books, bus, .. }| {
+            let (mut living, mut died) = (0, 0);
+            for replica in books.replicas() {
+                let state = bus.status(replica.position().partition())?.writer;
+                living += usize::from(state == WriterState::Live);
+                died += usize::from(state == WriterState::Dead);
+            }
+            give(live, living);
+            give(dead, died);
+            Ok(())
+        })
+    })
+}
+
+/// Detaches and frees them. It fails only from their own callback.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_books_close(books: *mut deltabus_books) -> deltabus_status {
+    guard(|| {
+        // SAFETY: the contract.
+        let Some(open) = (unsafe { books.as_ref() }) else { return Ok(()) };
+        // SAFETY: it came from `create`, and no call further up the stack has it.
+        open.0.check_unused().map(|()| drop(unsafe { Box::from_raw(books) }))
+    })
+}

@@ -1,0 +1,35 @@
+//! The C API of deltabus. `include/deltabus.h` is made from this crate, and opens with the contract
+//! that every function here relies on: a pointer is null, or valid for what its type says, and the
+//! thread rules are kept. A `SAFETY` comment that cites *the contract* means that.
+#![allow(unsafe_code, reason = "C passes raw pointers")]
+#![allow(non_camel_case_types, reason = "types have the names that they have in the header")]
+#![allow(clippy::missing_safety_doc, reason = "one contract covers every function")]
+
+mod argument;
+mod book;
+mod books;
+mod bus;
+mod decimal;
+mod layout;
+mod reader;
+mod rows;
+mod status;
+mod table;
+mod thread;
+mod turns;
+mod view;
+mod writer;
+
+pub use book::*;
+pub use books::*;
+pub use bus::*;
+pub use decimal::*;
+pub use layout::*;
+pub use reader::*;
+pub use rows::*;
+pub use status::deltabus_status::*;
+pub use status::*;
+pub use table::*;
+pub use thread::*;
+pub use view::*;
+pub use writer::*;

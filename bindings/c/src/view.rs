@@ -1,0 +1,121 @@
+//! Reading a replica from other threads.
+
+use deltabus::__private::Raw;
+use deltabus::{PriceLevel, Quotes, View, ViewGuard};
+
+use crate::argument::{create, give, required};
+use crate::book::deltabus_level;
+use crate::reader::{Shelf, deltabus_block, deltabus_reader, with_reader};
+use crate::status::{deltabus_status, free, guard};
+use crate::table::deltabus_table;
+
+/// One thread's picture of all of a replica's tables, at a block boundary. It changes only when it
+/// is refreshed, and holding it blocks nobody.
+#[derive(Debug)]
+pub struct deltabus_view {
+    view: View<Raw>,
+    pub(crate) picture: ViewGuard<Raw>,
+    pub(crate) shelf: Shelf,
+}
+
+/// One instrument's best bid and ask, in a single cache line.
+#[derive(Debug)]
+pub struct deltabus_quotes(Quotes);
+
+impl deltabus_view {
+    fn new(view: View<Raw>, shelf: &Shelf) -> Self {
+        Self { picture: view.load(), view, shelf: shelf.clone() }
+    }
+}
+
+/// Makes a view of a replica, given any of its tables. From now on each poll publishes a picture,
+/// which takes another 1.5 times the tables' memory.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_view_open(
+    replica: *mut deltabus_reader,
+    table: Option<&deltabus_table>,
+    out: Option<&mut *mut deltabus_view>,
+) -> deltabus_status {
+    let work = |reader: &deltabus_reader, following: &mut crate::reader::Following| {
+        create(out, || {
+            let table = required(table, "table")?;
+            table.check_owner(reader.shelf.address())?;
+            Ok(deltabus_view::new(following.replica_mut()?.view(table.handle), &reader.shelf))
+        })
+    };
+    // SAFETY: the contract.
+    unsafe { with_reader(replica, work) }
+}
+
+/// Makes another view of the same replica, with the newest picture.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_view_clone(
+    view: Option<&deltabus_view>,
+    out: Option<&mut *mut deltabus_view>,
+) -> deltabus_status {
+    guard(|| create(out, || required(view, "view").map(|own| deltabus_view::new(own.view.clone(), &own.shelf))))
+}
+
+/// Takes the newest picture, with no lock, and tells `block`, which may be null, the last block in it.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_view_refresh(
+    view: Option<&mut deltabus_view>,
+    block: Option<&mut deltabus_block>,
+) -> deltabus_status {
+    guard(|| {
+        let deltabus_view { view, picture, .. } = required(view, "view")?;
+        *picture = view.load();
+        let (position, time_ns) = (picture.position().into(), picture.time().as_nanos());
+        give(block, deltabus_block { position, time_ns });
+        Ok(())
+    })
+}
+
+/// Frees a view.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_view_close(view: Option<Box<deltabus_view>>) {
+    free(view);
+}
+
+/// Has a replica keep one instrument's best bid and ask up to date, after every block.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_quotes_open(
+    replica: *mut deltabus_reader,
+    table: Option<&deltabus_table>,
+    instrument: u32,
+    out: Option<&mut *mut deltabus_quotes>,
+) -> deltabus_status {
+    let work = |reader: &deltabus_reader, following: &mut crate::reader::Following| {
+        create(out, || {
+            let table = required(table, "table")?;
+            table.check_owner(reader.shelf.address())?;
+            table.check_books()?;
+            // Nothing that a quote holds comes from a row, so this serves for orders too.
+            let levels = table.handle.as_table::<PriceLevel>();
+            Ok(deltabus_quotes(following.replica_mut()?.quotes(levels, instrument)))
+        })
+    };
+    // SAFETY: the contract.
+    unsafe { with_reader(replica, work) }
+}
+
+/// As `deltabus_book_best`, after the last block that the replica applied.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_quotes_load(
+    quotes: Option<&deltabus_quotes>,
+    bid: Option<&mut deltabus_level>,
+    ask: Option<&mut deltabus_level>,
+) -> deltabus_status {
+    guard(|| {
+        let quote = required(quotes, "quotes")?.0.load();
+        give(bid, quote.bid.map(Into::into).unwrap_or_default());
+        give(ask, quote.ask.map(Into::into).unwrap_or_default());
+        Ok(())
+    })
+}
+
+/// Frees the handle.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_quotes_close(quotes: Option<Box<deltabus_quotes>>) {
+    free(quotes);
+}

@@ -1,0 +1,230 @@
+//! The changes that a writer can make.
+
+use std::ffi::c_void;
+
+use deltabus::__private::{BookKind, Put, Raw};
+use deltabus::Order;
+
+use super::{Mode, deltabus_writer, with};
+use crate::argument::{give, null, required};
+use crate::decimal::deltabus_decimal;
+use crate::status::{Result, deltabus_status};
+use crate::table::deltabus_table;
+
+/// What a pointer is of.
+#[derive(Clone, Copy)]
+enum Given {
+    Row,
+    Key,
+}
+
+impl Given {
+    #[inline(always)]
+    fn size_in(self, table: &deltabus_table) -> usize {
+        match self {
+            Self::Row => table.mapping.size,
+            Self::Key => table.key_size,
+        }
+    }
+}
+
+/// Calls `route` if the arguments are fit for one.
+#[inline(always)]
+fn checked(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    (pointer, size, given): (*const c_void, usize, Given),
+    route: impl FnOnce(&mut deltabus_writer, &deltabus_table) -> deltabus_status,
+) -> deltabus_status {
+    match (writer, table) {
+        (Some(writer), Some(table))
+            if table.owner == writer.address() && size == given.size_in(table) && !pointer.is_null() =>
+        {
+            route(writer, table)
+        }
+        (writer, table) => refuse(writer, table, given, size),
+    }
+}
+
+/// Says which check failed. It cannot unwind, so that its callers need no frame.
+#[cold]
+#[inline(never)]
+#[allow(improper_ctypes_definitions, reason = "only Rust calls it")]
+extern "C" fn refuse(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    given: Given,
+    size: usize,
+) -> deltabus_status {
+    with(writer, |writer| {
+        let name = if matches!(given, Given::Row) { "row" } else { "key" };
+        let table = required(table, "table")?;
+        table.check_owner(writer.address())?;
+        table.check_size(name, size, given.size_in(table))?;
+        Err(null(name))
+    })
+}
+
+/// A table of the writer, which is not an event stream.
+#[inline(always)]
+fn own<'a>(writer: &deltabus_writer, table: Option<&'a deltabus_table>) -> Result<&'a deltabus_table> {
+    let table = required(table, "table")?;
+    table.check_owner(writer.address())?;
+    table.check_kind(false).map(|()| table)
+}
+
+#[inline(always)]
+unsafe fn put(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    row: *const c_void,
+    size: usize,
+    put: Put,
+) -> deltabus_status {
+    // SAFETY: the contract, and the checks.
+    checked(writer, table, (row, size, Given::Row), |writer, table| unsafe {
+        (table.routes.first.put)(writer, table, row, put)
+    })
+}
+
+/// Adds a row. It is an error if its key is taken. `size` is the struct's, here and below.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_insert(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    row: *const c_void,
+    size: usize,
+) -> deltabus_status {
+    // SAFETY: the contract.
+    unsafe { put(writer, table, row, size, Put::Insert) }
+}
+
+/// Replaces the row with the same key. It is an error if there is none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_update(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    row: *const c_void,
+    size: usize,
+) -> deltabus_status {
+    // SAFETY: the contract.
+    unsafe { put(writer, table, row, size, Put::Update) }
+}
+
+/// Adds a row, or replaces the one with the same key.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_upsert(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    row: *const c_void,
+    size: usize,
+) -> deltabus_status {
+    // SAFETY: the contract.
+    unsafe { put(writer, table, row, size, Put::Upsert) }
+}
+
+/// Removes the row with a key, and tells `found`, which may be null, whether there was one.
+///
+/// A key is a struct of which only the key's members count, or in a table without a key the row's
+/// id, a `uint64_t`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_delete(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    key: *const c_void,
+    key_size: usize,
+    found: *mut bool,
+) -> deltabus_status {
+    // SAFETY: the contract, and the checks.
+    checked(writer, table, (key, key_size, Given::Key), |writer, table| unsafe {
+        (table.routes.first.delete)(writer, table, key, found)
+    })
+}
+
+/// Adds an event to an event stream. Events never coalesce.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_emit(
+    writer: Option<&mut deltabus_writer>,
+    stream: Option<&deltabus_table>,
+    event: *const c_void,
+    size: usize,
+) -> deltabus_status {
+    // SAFETY: the contract, and the checks.
+    checked(writer, stream, (event, size, Given::Row), |writer, stream| unsafe {
+        (stream.routes.first.emit)(writer, stream, event, ())
+    })
+}
+
+/// Replaces the row that has `key`. It is an error if there is none. If `row` has another key, that
+/// is a delete and an insert. In a table without a key, the row keeps its id.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_replace(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+    key: *const c_void,
+    key_size: usize,
+    row: *const c_void,
+    size: usize,
+) -> deltabus_status {
+    with(writer, |writer| {
+        let table = own(writer, table)?;
+        // SAFETY: the contract.
+        unsafe {
+            table.pack_key(key, key_size, &mut writer.key)?;
+            table.pack(row, size, &mut writer.row)?;
+        }
+        let deltabus_writer { transaction, key, row, .. } = writer;
+        match writer.mode {
+            Mode::Alone => {
+                let writer = transaction.between_blocks();
+                Ok(writer.block(|block| block.replace::<Raw>(table.handle, key, row)).map(drop)?)
+            }
+            Mode::InBlock => Ok(transaction.block().replace::<Raw>(table.handle, key, row)?),
+            Mode::Poisoned => Err(writer.out_of_turn()),
+        }
+    })
+}
+
+/// Takes `size` off an order, which keeps its place, or removes it if nothing would be left. It
+/// tells `found`, which may be null, whether there was one.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_reduce(
+    writer: Option<&mut deltabus_writer>,
+    orders: Option<&deltabus_table>,
+    instrument: u32,
+    id: u64,
+    size: deltabus_decimal,
+    found: Option<&mut bool>,
+) -> deltabus_status {
+    with(writer, |writer| {
+        let table = required(orders, "orders")?;
+        table.check_owner(writer.address())?;
+        if table.book != BookKind::Orders {
+            return Err(table.refuse("is not a table of orders"));
+        }
+        let (orders, key, size) = (table.handle.as_table::<Order>(), &(instrument, id), size.into());
+        let was_there = match writer.mode {
+            Mode::Alone => writer.transaction.between_blocks().reduce(orders, key, size)?.is_some(),
+            Mode::InBlock => writer.transaction.block().reduce(orders, key, size)?.is_some(),
+            Mode::Poisoned => return Err(writer.out_of_turn()),
+        };
+        give(found, was_there);
+        Ok(())
+    })
+}
+
+/// Removes every row, with one delta.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_truncate(
+    writer: Option<&mut deltabus_writer>,
+    table: Option<&deltabus_table>,
+) -> deltabus_status {
+    with(writer, |writer| {
+        let table = own(writer, table)?.handle;
+        match writer.mode {
+            Mode::Alone => Ok(writer.transaction.between_blocks().truncate(table).map(drop)?),
+            Mode::InBlock => Ok(writer.transaction.block().truncate(table)?),
+            Mode::Poisoned => Err(writer.out_of_turn()),
+        }
+    })
+}

@@ -1,0 +1,351 @@
+//! The one writer of a partition: opening, declaring, blocks and durability.
+
+mod change;
+mod routes;
+
+use std::ffi::c_char;
+use std::ptr;
+use std::sync::Arc;
+
+use deltabus::__private::Raw;
+use deltabus::{TableOptions, Timestamp, Transaction, WhenFull, Writer, WriterOptions};
+
+pub use self::change::*;
+pub(crate) use self::routes::Routes;
+use crate::argument::{array, create, give, null, required, text};
+use crate::bus::{deltabus_bus, deltabus_position};
+use crate::layout::{deltabus_layout, resolve};
+use crate::status::deltabus_status::{self, DELTABUS_OK, DELTABUS_OUT_OF_TURN};
+use crate::status::{Failure, Result, catch, guard};
+use crate::table::deltabus_table;
+use crate::thread::wait_of;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    /// Each change is a block of its own.
+    Alone,
+    InBlock,
+    Poisoned,
+}
+
+/// Changes a partition's tables, and publishes each block of changes.
+#[derive(Debug)]
+pub struct deltabus_writer {
+    /// Its open block is empty unless the mode is `InBlock`.
+    transaction: Transaction,
+    mode: Mode,
+    /// The open block's first failure. Core does not hear of those that come from bad arguments.
+    doom: Option<Failure>,
+    row: Raw,
+    key: Raw,
+    tables: Vec<Arc<deltabus_table>>,
+}
+
+/// How a writer runs. Zeros are the defaults.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct deltabus_writer_options {
+    /// How it waits for a gating reader that is a whole ring behind: a `DELTABUS_WAIT_` constant.
+    pub wait: u32,
+    /// Gives `DELTABUS_RING_FULL` instead of waiting.
+    pub fail_when_full: bool,
+    /// The cores of its background threads. By default they keep off those of pinned threads.
+    pub background_cores: *const usize,
+    /// How many there are.
+    pub background_core_count: usize,
+}
+
+/// How a table or an event stream is declared. Zeros are the defaults.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default)]
+pub struct deltabus_table_options {
+    /// The rows to reserve memory for. Beyond them the table doubles, which allocates.
+    pub capacity: usize,
+    /// How long its history is kept, instead of the bus's own setting.
+    pub retention_days: u32,
+    /// Refuses rows beyond the capacity.
+    pub fixed_capacity: bool,
+    /// Lets other partitions have a sharded table of the same name.
+    pub sharded: bool,
+}
+
+impl deltabus_table_options {
+    fn convert(self) -> Result<TableOptions> {
+        let mut options = match (self.capacity, self.fixed_capacity) {
+            (0, true) => return Err(Failure::invalid("a fixed capacity cannot be 0")),
+            (0, false) => TableOptions::default(),
+            (rows, true) => TableOptions::default().fixed_capacity(rows),
+            (rows, false) => TableOptions::default().capacity(rows),
+        };
+        if self.retention_days > 0 {
+            options = options.retention_days(self.retention_days);
+        }
+        Ok(if self.sharded { options.sharded() } else { options })
+    }
+}
+
+impl deltabus_writer {
+    /// What its tables know it by.
+    #[inline(always)]
+    pub(crate) fn address(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+
+    #[inline]
+    pub(crate) fn look(&self) -> Result<&Writer> {
+        if self.mode == Mode::Poisoned { Err(Failure::poisoned()) } else { Ok(&self.transaction) }
+    }
+
+    /// The body of an exported function that changes it. A failure dooms the open block.
+    #[inline(always)]
+    fn run(&mut self, work: impl FnOnce(&mut Self) -> Result) -> deltabus_status {
+        match catch(#[inline(always)] || work(self)) {
+            Ok(()) => DELTABUS_OK,
+            Err(failure) => self.fail(failure),
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, failure: Failure) -> deltabus_status {
+        if failure.is_panic() {
+            self.mode = Mode::Poisoned;
+        } else if self.mode == Mode::InBlock {
+            self.doom.get_or_insert_with(|| failure.clone());
+        }
+        failure.report()
+    }
+
+    #[inline(always)]
+    fn expect(&self, mode: Mode) -> Result {
+        if self.mode == mode { Ok(()) } else { Err(self.out_of_turn()) }
+    }
+
+    #[cold]
+    fn out_of_turn(&self) -> Failure {
+        match self.mode {
+            Mode::Alone => Failure::new(DELTABUS_OUT_OF_TURN, "no block is open; begin one"),
+            Mode::InBlock => Failure::new(DELTABUS_OUT_OF_TURN, "a block is open; end it first"),
+            Mode::Poisoned => Failure::poisoned(),
+        }
+    }
+}
+
+#[inline(always)]
+fn with(
+    writer: Option<&mut deltabus_writer>,
+    work: impl FnOnce(&mut deltabus_writer) -> Result,
+) -> deltabus_status {
+    writer.map_or_else(|| null("writer").report(), |writer| writer.run(work))
+}
+
+/// Becomes the one writer of a partition, with its tables as the last writer left them. `options`
+/// may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_writer_open(
+    bus: Option<&deltabus_bus>,
+    partition: *const c_char,
+    options: Option<&deltabus_writer_options>,
+    out: Option<&mut *mut deltabus_writer>,
+) -> deltabus_status {
+    let open = || {
+        let given = options.copied().unwrap_or_default();
+        // SAFETY: the contract.
+        let (partition, cores) = unsafe {
+            let cores = array(given.background_cores, given.background_core_count, "background_cores");
+            (text(partition, "partition")?, cores?)
+        };
+        let wait = WhenFull::Wait(wait_of(given.wait)?);
+        let options = WriterOptions::default()
+            .when_full(if given.fail_when_full { WhenFull::Fail } else { wait })
+            .background_cores(cores.to_vec());
+        let transaction = required(bus, "bus")?.0.writer_with(partition, &options)?.begin();
+        let (row, key, tables) = Default::default();
+        Ok(deltabus_writer { transaction, mode: Mode::Alone, doom: None, row, key, tables })
+    };
+    guard(|| create(out, open))
+}
+
+/// Undoes any open block, makes the published ones durable and gives up the partition. The writer
+/// and its tables are freed even if that fails.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_writer_close(writer: Option<Box<deltabus_writer>>) -> deltabus_status {
+    guard(|| match writer {
+        // Closing may take a snapshot, which tables that a panic has struck must not go into.
+        Some(writer) if writer.mode != Mode::Poisoned => Ok(writer.transaction.end().close()?),
+        _ => Ok(()),
+    })
+}
+
+unsafe fn declare(
+    writer: Option<&mut deltabus_writer>,
+    name: *const c_char,
+    layout: Option<&deltabus_layout>,
+    options: Option<&deltabus_table_options>,
+    out: Option<&mut *const deltabus_table>,
+    is_event_stream: bool,
+) -> deltabus_status {
+    with(writer, |own| {
+        let out = required(out, "out")?;
+        *out = ptr::null();
+        own.expect(Mode::Alone)?;
+        let (owner, writer) = (own.address(), own.transaction.between_blocks());
+        // SAFETY: the contract.
+        let name = unsafe { text(name, "name") }?;
+        let stored = writer.tables().iter().find(|table| table.name() == name).cloned();
+        let stored = stored.as_ref().map(|table| table.schema());
+        // SAFETY: the contract.
+        let resolved = unsafe { resolve(required(layout, "layout")?, name, stored) }?;
+        resolved.mapping.check_writable()?;
+        let options = options.copied().unwrap_or_default().convert()?;
+        let handle = match is_event_stream {
+            true => writer.dynamic_event_stream(name, &resolved.schema, &options)?.as_table(),
+            false => writer.dynamic_table(name, &resolved.schema, &options)?.as_table(),
+        };
+        let table = deltabus_table::new(owner, name, handle, resolved, stored, is_event_stream);
+        *out = Arc::as_ptr(own.tables.push_mut(table.into()));
+        Ok(())
+    })
+}
+
+/// Gives the table of this name, which is created if need be. No block may be open.
+///
+/// If the struct has more fields than the table, the table gains them. If it has fewer, this writer
+/// keeps the others as they are. `options` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_writer_table(
+    writer: Option<&mut deltabus_writer>,
+    name: *const c_char,
+    layout: Option<&deltabus_layout>,
+    options: Option<&deltabus_table_options>,
+    out: Option<&mut *const deltabus_table>,
+) -> deltabus_status {
+    // SAFETY: the contract.
+    unsafe { declare(writer, name, layout, options, out, false) }
+}
+
+/// The same for an event stream, whose rows are journaled and never kept.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn deltabus_writer_event_stream(
+    writer: Option<&mut deltabus_writer>,
+    name: *const c_char,
+    layout: Option<&deltabus_layout>,
+    options: Option<&deltabus_table_options>,
+    out: Option<&mut *const deltabus_table>,
+) -> deltabus_status {
+    // SAFETY: the contract.
+    unsafe { declare(writer, name, layout, options, out, true) }
+}
+
+/// Opens a block. Outside one, each change is a block of its own.
+///
+/// A block reads its own changes, and nobody else sees any before the commit. Changes to one key
+/// coalesce. If a call that changes the writer fails meanwhile, so does the commit.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_begin(writer: Option<&mut deltabus_writer>) -> deltabus_status {
+    with(writer, |writer| writer.expect(Mode::Alone).map(|()| writer.mode = Mode::InBlock))
+}
+
+/// Publishes the open block, or fails and undoes it. Either way it is no longer open.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_commit(writer: Option<&mut deltabus_writer>) -> deltabus_status {
+    with(writer, |writer| {
+        writer.expect(Mode::InBlock)?;
+        writer.mode = Mode::Alone;
+        if let Some(failure) = writer.doom.take() {
+            writer.transaction.roll_back();
+            return Err(failure);
+        }
+        Ok(writer.transaction.commit().map(drop)?)
+    })
+}
+
+/// Undoes the open block, queue order included.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_abort(writer: Option<&mut deltabus_writer>) -> deltabus_status {
+    with(writer, |writer| {
+        writer.expect(Mode::InBlock)?;
+        (writer.mode, writer.doom) = (Mode::Alone, None);
+        writer.transaction.roll_back();
+        Ok(())
+    })
+}
+
+/// Gives the following blocks this commit time, in UTC nanoseconds, instead of the host's. A time
+/// before the previous block's is raised to it.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_writer_set_time(
+    writer: Option<&mut deltabus_writer>,
+    time_ns: i64,
+) -> deltabus_status {
+    with(writer, |writer| {
+        writer.transaction.set_time(Timestamp::from_nanos(time_ns));
+        Ok(())
+    })
+}
+
+/// Goes back to the host's clock.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_writer_use_clock(writer: Option<&mut deltabus_writer>) -> deltabus_status {
+    with(writer, |writer| {
+        writer.transaction.use_clock();
+        Ok(())
+    })
+}
+
+/// The position of the last block that was published, and the number of the last that is durable.
+/// Either may be null.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_writer_position(
+    writer: Option<&deltabus_writer>,
+    published: Option<&mut deltabus_position>,
+    durable: Option<&mut u64>,
+) -> deltabus_status {
+    guard(|| {
+        let writer = required(writer, "writer")?.look()?;
+        give(published, writer.position().into());
+        durable.into_iter().for_each(|durable| *durable = writer.durable());
+        Ok(())
+    })
+}
+
+/// Waits until `position`, or if that is null the last published block, survives a loss of power.
+#[unsafe(no_mangle)]
+pub extern "C" fn deltabus_writer_wait_durable(
+    writer: Option<&deltabus_writer>,
+    position: Option<&deltabus_position>,
+) -> deltabus_status {
+    guard(|| {
+        let writer = required(writer, "writer")?.look()?;
+        let last = writer.position();
+        Ok(writer.wait_durable(position.map_or(Ok(last), |p| p.within(last.partition()))?)?)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{DELTABUS_PANIC, deltabus_order_layout};
+
+    #[test]
+    fn a_panic_within_a_change_poisons_the_writer_and_publishes_nothing() {
+        let scratch = tempfile::tempdir().unwrap();
+        let bus = deltabus_bus(deltabus::Bus::open(scratch.path()).unwrap());
+        let (mut writer, mut orders) = (ptr::null_mut(), ptr::null());
+        let order = deltabus::Order::new(1, 1, deltabus::Side::BID, 1.into(), 1.into());
+        // SAFETY: every pointer is a literal, a local or a handle that is open.
+        unsafe {
+            _ = deltabus_writer_open(Some(&bus), c"p".as_ptr(), None, Some(&mut writer));
+            let layout = deltabus_order_layout().as_ref();
+            _ = deltabus_writer_table(writer.as_mut(), c"t".as_ptr(), layout, None, Some(&mut orders));
+            // C cannot drop a table, and core panics at a change through the handle of one.
+            (*writer).transaction.between_blocks().drop_table("t").unwrap();
+            let (row, size) = (ptr::from_ref(&order).cast(), size_of_val(&order));
+            assert_eq!(deltabus_insert(writer.as_mut(), orders.as_ref(), row, size), DELTABUS_PANIC);
+            let message = text(crate::deltabus_last_error(), "").unwrap();
+            assert!(message.contains("a table that is dropped"), "{message}");
+            assert_eq!(deltabus_begin(writer.as_mut()), DELTABUS_PANIC);
+            assert_eq!(deltabus_writer_close(Some(Box::from_raw(writer))), DELTABUS_OK);
+        }
+        assert_eq!(bus.0.writer("p").unwrap().position().block(), 2);
+    }
+}

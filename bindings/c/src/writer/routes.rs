@@ -1,0 +1,255 @@
+//! Which of core's code a table's changes run through.
+//!
+//! Core is fast on a Rust row because its size is a constant. So that code is compiled here for each
+//! common size, over a row of bare bytes, and a table picks its functions when it is declared. Other
+//! sizes, and rows with tails, go as [`Raw`] rows. A struct that is not the row's bytes is packed first.
+#![allow(improper_ctypes_definitions, reason = "only Rust calls a route")]
+
+use std::ffi::c_void;
+use std::mem::take;
+
+use bytemuck::{Pod, Zeroable};
+use deltabus::__private::{BookKind, Put, Raw, words_of};
+use deltabus::{Field, Row, RowType};
+
+use super::{Mode, deltabus_writer};
+use crate::argument::give;
+use crate::layout::Mapping;
+use crate::status::{Result, deltabus_status};
+use crate::table::deltabus_table;
+
+/// A change with one more argument, a `T`. The table must be the writer's, and the pointer must keep
+/// the contract for a row or a key of it. It cannot unwind, so that its caller may jump to it.
+pub(super) type Route<T> = unsafe extern "C" fn(
+    &mut deltabus_writer,
+    &deltabus_table,
+    *const c_void,
+    T,
+) -> deltabus_status;
+
+/// Whether a row was found goes here, unless it is null.
+pub(super) type Found = *mut bool;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Changes {
+    pub(super) put: Route<Put>,
+    pub(super) delete: Route<Found>,
+    pub(super) emit: Route<()>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Routes {
+    /// These take the caller's struct.
+    pub(super) first: Changes,
+    /// These take the row's bytes, if there are any for its size.
+    sized: Option<Changes>,
+}
+
+const PACKING: Changes = Changes { put: pack_and_put, delete: pack_and_delete, emit: pack_and_emit };
+
+impl Routes {
+    pub(crate) fn choose(mapping: &Mapping, book: BookKind, is_event_stream: bool, has_key: bool) -> Self {
+        let sized = sized(mapping.bytes(), book).filter(|_| !mapping.has_spans());
+        // What does not suit the table goes the long way, where it is refused.
+        let first = match sized.filter(|_| mapping.is_direct()) {
+            None => PACKING,
+            Some(Changes { emit, .. }) if is_event_stream => Changes { emit, ..PACKING },
+            Some(Changes { put, delete, .. }) if has_key => Changes { put, delete, ..PACKING },
+            Some(Changes { put, .. }) => Changes { put, ..PACKING },
+        };
+        Self { first, sized }
+    }
+}
+
+const PLAIN: u8 = BookKind::None as u8;
+const ORDERS: u8 = BookKind::Orders as u8;
+const LEVELS: u8 = BookKind::Levels as u8;
+
+fn sized(bytes: usize, book: BookKind) -> Option<Changes> {
+    macro_rules! among {
+        ($($book:ident: $($bytes:literal)*;)*) => {
+            match (book as u8, bytes) {
+                $($(($book, $bytes) => Some(changes::<$bytes, { usize::div_ceil($bytes, 8) }, $book>()),)*)*
+                _ => None,
+            }
+        };
+    }
+    // Beyond 128 bytes, core has no short cut for a Rust row either.
+    among! {
+        PLAIN: 8 12 16 20 24 28 32 40 48 56 64 72 80 88 96 104 112 120 128;
+        ORDERS: 40 48 56 64;
+        LEVELS: 24;
+    }
+}
+
+/// `BYTES` of a row, which fill `WORDS`. As a key, it is a row of which only the key counts.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+struct Bytes<const BYTES: usize, const WORDS: usize, const BOOK: u8>([u8; BYTES]);
+
+impl<const BYTES: usize, const WORDS: usize, const BOOK: u8> Row for Bytes<BYTES, WORDS, BOOK> {
+    type Key = Self;
+    type Words = [u64; WORDS];
+    const IDENTITY: &'static str = "";
+    const BOOK: BookKind = match BOOK {
+        ORDERS => BookKind::Orders,
+        LEVELS => BookKind::Levels,
+        _ => BookKind::None,
+    };
+
+    /// No table is declared from it.
+    fn fields() -> Vec<Field> {
+        Vec::new()
+    }
+
+    #[inline(always)]
+    fn probe(key: &Self) -> [u64; WORDS] {
+        words_of(key)
+    }
+}
+
+fn changes<const BYTES: usize, const WORDS: usize, const BOOK: u8>() -> Changes {
+    Changes {
+        put: put::<Bytes<BYTES, WORDS, BOOK>>,
+        delete: delete::<Bytes<BYTES, WORDS, BOOK>>,
+        // An event stream has no books, so nothing more is compiled for those.
+        emit: if BOOK == PLAIN { emit::<Bytes<BYTES, WORDS, PLAIN>> } else { pack_and_emit },
+    }
+}
+
+impl deltabus_writer {
+    #[inline(always)]
+    fn put<R: RowType>(&mut self, table: &deltabus_table, row: R::Input<'_>, put: Put) -> Result {
+        let table = table.handle.as_table::<R>();
+        match self.mode {
+            Mode::Alone => Ok(self.transaction.between_blocks().put(table, row, put).map(drop)?),
+            Mode::InBlock => Ok(self.transaction.block().put(table, row, put)?),
+            Mode::Poisoned => Err(self.out_of_turn()),
+        }
+    }
+
+    #[inline(always)]
+    fn delete<R: RowType>(&mut self, table: &deltabus_table, key: &R::Key) -> Result<bool> {
+        let table = table.handle.as_table::<R>();
+        match self.mode {
+            Mode::Alone => Ok(self.transaction.between_blocks().delete(table, key)?),
+            Mode::InBlock => Ok(self.transaction.block().delete(table, key)?.is_some()),
+            Mode::Poisoned => Err(self.out_of_turn()),
+        }
+    }
+
+    #[inline(always)]
+    fn emit<R: RowType>(&mut self, stream: &deltabus_table, event: R::Input<'_>) -> Result {
+        let stream = stream.handle.as_event_stream::<R>();
+        match self.mode {
+            Mode::Alone => Ok(self.transaction.between_blocks().emit(stream, event).map(drop)?),
+            Mode::InBlock => Ok(self.transaction.block().emit(stream, event)?),
+            Mode::Poisoned => Err(self.out_of_turn()),
+        }
+    }
+
+    /// Lends `work` the memory that rows are packed into, apart from the rest of the writer.
+    #[inline(always)]
+    fn with_scratch(
+        &mut self,
+        pack: impl FnOnce(&mut Raw) -> Result,
+        work: impl FnOnce(&mut Self, &Raw) -> deltabus_status,
+    ) -> deltabus_status {
+        match self.run(|writer| pack(&mut writer.row)) {
+            deltabus_status::DELTABUS_OK => {
+                let row = take(&mut self.row);
+                let status = work(self, &row);
+                self.row = row;
+                status
+            }
+            failed => failed,
+        }
+    }
+}
+
+unsafe extern "C" fn put<R: Row>(
+    writer: &mut deltabus_writer,
+    table: &deltabus_table,
+    row: *const c_void,
+    put: Put,
+) -> deltabus_status {
+    // SAFETY: the promise of a `Route`, and an `R` is the size of the table's known fields.
+    let row = unsafe { row.cast::<R>().read_unaligned() };
+    writer.run(#[inline(always)] |writer| writer.put::<R>(table, row, put))
+}
+
+unsafe extern "C" fn delete<R: Row<Key = R>>(
+    writer: &mut deltabus_writer,
+    table: &deltabus_table,
+    key: *const c_void,
+    found: Found,
+) -> deltabus_status {
+    // SAFETY: as in `put`.
+    let (key, found) = unsafe { (key.cast::<R>().read_unaligned(), found.as_mut()) };
+    writer.run(#[inline(always)] |writer| writer.delete::<R>(table, &key).map(|was| give(found, was)))
+}
+
+unsafe extern "C" fn emit<R: Row>(
+    writer: &mut deltabus_writer,
+    stream: &deltabus_table,
+    event: *const c_void,
+    (): (),
+) -> deltabus_status {
+    // SAFETY: as in `put`.
+    let event = unsafe { event.cast::<R>().read_unaligned() };
+    writer.run(#[inline(always)] |writer| writer.emit::<R>(stream, event))
+}
+
+unsafe extern "C" fn pack_and_put(
+    writer: &mut deltabus_writer,
+    table: &deltabus_table,
+    row: *const c_void,
+    put: Put,
+) -> deltabus_status {
+    writer.with_scratch(
+        // SAFETY: the promise of a `Route`.
+        |out| table.check_kind(false).and_then(|()| unsafe { table.pack(row, table.mapping.size, out) }),
+        |writer, row| match table.routes.sized {
+            // SAFETY: the packed row has the size that the route was chosen for.
+            Some(sized) => unsafe { (sized.put)(writer, table, row.fixed.as_ptr().cast(), put) },
+            None => writer.run(|writer| writer.put::<Raw>(table, row, put)),
+        },
+    )
+}
+
+unsafe extern "C" fn pack_and_delete(
+    writer: &mut deltabus_writer,
+    table: &deltabus_table,
+    key: *const c_void,
+    found: Found,
+) -> deltabus_status {
+    writer.with_scratch(
+        // SAFETY: the promise of a `Route`.
+        |out| table.check_kind(false).and_then(|()| unsafe { table.pack_key(key, table.key_size, out) }),
+        |writer, key| match table.routes.sized.filter(|_| table.has_key) {
+            // SAFETY: the packed key has the size that the route was chosen for.
+            Some(sized) => unsafe { (sized.delete)(writer, table, key.fixed.as_ptr().cast(), found) },
+            None => writer.run(|writer| {
+                // SAFETY: the promise of a `Route`.
+                writer.delete::<Raw>(table, key).map(|was| give(unsafe { found.as_mut() }, was))
+            }),
+        },
+    )
+}
+
+unsafe extern "C" fn pack_and_emit(
+    writer: &mut deltabus_writer,
+    stream: &deltabus_table,
+    event: *const c_void,
+    (): (),
+) -> deltabus_status {
+    writer.with_scratch(
+        // SAFETY: the promise of a `Route`.
+        |out| stream.check_kind(true).and_then(|()| unsafe { stream.pack(event, stream.mapping.size, out) }),
+        |writer, event| match stream.routes.sized {
+            // SAFETY: the packed event has the size that the route was chosen for.
+            Some(sized) => unsafe { (sized.emit)(writer, stream, event.fixed.as_ptr().cast(), ()) },
+            None => writer.run(|writer| writer.emit::<Raw>(stream, event)),
+        },
+    )
+}

@@ -1,0 +1,140 @@
+//! A reader's blocks as a [`Stream`].
+//!
+//! The writer wakes nobody, and a reader that is behind reads files. So the reader moves to a thread
+//! of its own, the *pump*, which copies blocks into a bounded queue and wakes the task.
+
+mod owned;
+mod queue;
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use futures_core::{FusedStream, Stream};
+
+use self::owned::Copier;
+pub use self::owned::OwnedBlock;
+use self::queue::Queue;
+use crate::cores::{self, Background};
+use crate::{Reader, Result};
+
+const FIRST_PAUSE: Duration = Duration::from_micros(24);
+const LONGEST_PAUSE: Duration = Duration::from_millis(3);
+
+/// A partition's blocks, whole, in order and once, on any executor.
+///
+/// It ends only after an error, which comes after the blocks before it. No block is lost if a
+/// future that waits for one is dropped. Dropping the stream stops its thread and detaches its reader.
+///
+/// It reads ahead by at most 1,024 blocks, or by 1 MiB and one block. Beyond that the reader
+/// stands still, so a [gating](crate::ReaderOptions::gating) one holds the writer up.
+#[derive(Debug)]
+#[must_use = "a stream does nothing unless it is polled"]
+pub struct BlockStream {
+    queue: Arc<Queue>,
+    /// None once the stream has ended.
+    pump: Option<JoinHandle<()>>,
+}
+
+impl Reader {
+    /// Turns it into a [`Stream`] of the blocks that follow. Ask for handles first.
+    ///
+    /// A background thread polls for it, and sleeps for up to 3 ms while nothing is published. A
+    /// stream stores no position: to resume, [start](crate::Start::After) after the last block handled.
+    ///
+    /// ```
+    /// use deltabus::{Bus, Order, ReaderOptions, Side};
+    /// use futures_util::StreamExt;
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let bus = Bus::open(scratch.path())?;
+    /// # let mut writer = bus.writer("venue")?;
+    /// # let orders = writer.table::<Order>("orders")?;
+    /// # writer.insert(orders, Order::new(1, 7, Side::BID, 100.into(), 5.into()))?;
+    ///
+    /// let mut reader = bus.reader("venue", &ReaderOptions::default())?;
+    /// let orders = reader.table::<Order>("orders")?;
+    /// let mut blocks = reader.into_stream()?;
+    /// let first_order = async {
+    ///     while let Some(block) = blocks.next().await {
+    ///         if let Some(order) = block?.deltas(orders).find_map(|delta| delta.new()) {
+    ///             return Ok(order.id);
+    ///         }
+    ///     }
+    ///     Err(deltabus::Error::Interrupted)
+    /// };
+    /// assert_eq!(futures_executor::block_on(first_order)?, 7);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn into_stream(self) -> Result<BlockStream> {
+        let queue = Arc::new(Queue::default());
+        let inlet = Inlet(Arc::clone(&queue));
+        let pump = cores::spawn_background("deltabus-async", &[], move |place| pump(self, place, inlet))?;
+        Ok(BlockStream { queue, pump: Some(pump) })
+    }
+}
+
+/// Closes the queue however the pump ends, so that the task never waits for a thread that is gone.
+struct Inlet(Arc<Queue>);
+
+impl Drop for Inlet {
+    fn drop(&mut self) {
+        self.0.close();
+    }
+}
+
+fn pump(mut reader: Reader, mut place: Background, inlet: Inlet) {
+    let queue = &inlet.0;
+    let (mut copier, mut pause) = (Copier::new(&reader), FIRST_PAUSE);
+    while queue.wait_for_room() {
+        match reader.read() {
+            Ok(Some(block)) => {
+                queue.push(Ok(copier.copy(block)));
+                pause = FIRST_PAUSE;
+            }
+            Ok(None) => {
+                place.settle();
+                queue.pause(pause);
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
+            Err(error) => return queue.push(Err(error)),
+        }
+    }
+}
+
+impl Stream for BlockStream {
+    type Item = Result<OwnedBlock>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let next = self.queue.poll_pop(context.waker());
+        if let Poll::Ready(None) = next
+            && let Some(Err(panic)) = self.join()
+        {
+            std::panic::resume_unwind(panic);
+        }
+        next
+    }
+}
+
+impl FusedStream for BlockStream {
+    fn is_terminated(&self) -> bool {
+        self.pump.is_none()
+    }
+}
+
+impl BlockStream {
+    /// A waker may poll or drop its task where it is called, and the pump cannot wait for itself.
+    fn join(&mut self) -> Option<thread::Result<()>> {
+        let pump = self.pump.take()?;
+        (pump.thread().id() != thread::current().id()).then(|| pump.join())
+    }
+}
+
+impl Drop for BlockStream {
+    fn drop(&mut self) {
+        self.queue.abandon();
+        // The pump leaves any pause at once, so this waits for one read at most.
+        self.join();
+    }
+}

@@ -1,0 +1,123 @@
+//! Rows as their bytes, for a binding whose callers have structs that Rust has never seen.
+
+use bytemuck::cast_slice_mut;
+
+use super::{Dynamic, Layout, Record, RowType};
+use crate::book::BookKind;
+use crate::{Error, Result};
+
+/// A row or a key in the form of `docs/formats.md`, and the row type of a table that takes such.
+///
+/// It is meant to be filled again and again, so that no change allocates.
+#[derive(Debug, Default)]
+pub struct Raw {
+    /// The fields that its holder knows. For a key of a table without one, the row id.
+    pub fixed: Vec<u8>,
+    /// What their spans point into.
+    pub tail: Vec<u8>,
+}
+
+/// The start of a row, up to the end of its key.
+#[derive(Debug)]
+pub enum KeyWords {
+    Short([u64; KeyWords::SHORT]),
+    Long(Vec<u64>),
+}
+
+impl KeyWords {
+    const SHORT: usize = 16;
+}
+
+impl AsRef<[u64]> for KeyWords {
+    #[inline]
+    fn as_ref(&self) -> &[u64] {
+        match self {
+            Self::Short(words) => words,
+            Self::Long(words) => words,
+        }
+    }
+}
+
+impl AsMut<[u64]> for KeyWords {
+    fn as_mut(&mut self) -> &mut [u64] {
+        match self {
+            Self::Short(words) => words,
+            Self::Long(words) => words,
+        }
+    }
+}
+
+impl Raw {
+    /// Writes as much of itself as fits over zeros, from the word `start`.
+    #[inline]
+    fn spread(&self, layout: &Layout, start: usize, words: &mut [u64]) {
+        let bytes = cast_slice_mut::<_, u8>(words);
+        let fixed = self.fixed.len().min(bytes.len().min(layout.words * 8) - start * 8);
+        bytes[start * 8..][..fixed].copy_from_slice(&self.fixed[..fixed]);
+        if !self.tail.is_empty() {
+            bytes[layout.words * 8..][..self.tail.len()].copy_from_slice(&self.tail);
+        }
+    }
+
+    fn words_in(&self, layout: &Layout) -> usize {
+        layout.words + self.tail.len().div_ceil(8)
+    }
+}
+
+impl RowType for Raw {
+    type Input<'a> = &'a Self;
+    type Output<'a> = Record<'a>;
+    type Key = Self;
+    type Words = KeyWords;
+    const IDENTITY: &'static str = "";
+    const BYTES: usize = 0;
+    const BOOK: BookKind = BookKind::None;
+
+    fn words(_: &Self) -> KeyWords {
+        KeyWords::Long(Vec::new())
+    }
+
+    fn encode(
+        row: &Self,
+        layout: &Layout,
+        known: usize,
+        old: Option<&[u64]>,
+        out: &mut Vec<u64>,
+    ) -> Result<()> {
+        out.clear();
+        out.extend_from_slice(old.filter(|_| !layout.variable).unwrap_or_default());
+        out.resize(row.words_in(layout), 0);
+        row.spread(layout, layout.prefix, out);
+        if !(if layout.variable { layout.is_sound(out) } else { row.tail.is_empty() }) {
+            return Err(Error::Invalid("a row's tail does not match its spans".into()));
+        }
+        if layout.variable && old.is_some() && known < layout.cells.len() {
+            // The spans of the fields that are kept move with the length of those before them.
+            let values = Dynamic::decode(out, layout).values();
+            return Dynamic::encode(&values[..known], layout, known, old, out);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn probe(key: &Self, layout: &Layout) -> Result<KeyWords> {
+        let needed = if key.tail.is_empty() { layout.key_words() } else { key.words_in(layout) };
+        let mut words = match needed {
+            ..=KeyWords::SHORT => KeyWords::Short([0; KeyWords::SHORT]),
+            _ => KeyWords::Long(vec![0; needed]),
+        };
+        key.spread(layout, 0, &mut words.as_mut()[..needed]);
+        Ok(words)
+    }
+
+    #[inline]
+    fn decode<'a>(words: &'a [u64], layout: &'a Layout) -> Record<'a> {
+        Dynamic::decode(words, layout)
+    }
+}
+
+/// The fixed part of a row, padded to whole words and aligned as they are, and its tail.
+#[inline]
+pub fn parts_of<'a>(record: Record<'a>) -> (&'a [u8], &'a [u8]) {
+    record.layout.parts(record.words)
+}
