@@ -54,7 +54,9 @@ fn history(stage: &Stage, rows: u64, each: u64) -> Result<ScratchBus> {
     let table = holdings::declare(&mut writer, ACCOUNTS)?;
     for first in (0..rows).step_by(each as usize) {
         let holding = |n: u64| Holding { account: n % ACCOUNTS, quantity: n as i64 };
-        writer.block(|block| (first..first + each).try_for_each(|n| block.upsert(table, holding(n))))?;
+        writer.block(|block| {
+            (first..first + each).try_for_each(|n| block.upsert(table, holding(n)))
+        })?;
     }
     writer.close()?;
     Ok(scratch)
@@ -85,7 +87,8 @@ fn paces(stage: &Stage, broker: &Kafka, rows: u64, each: u64) -> Result<[f64; 2]
             if records.is_empty() {
                 records.clone_from(&sent);
             }
-            let is_same = |(a, b): (&KafkaRecord, &KafkaRecord)| a.key == b.key && a.value == b.value;
+            let is_same =
+                |(a, b): (&KafkaRecord, &KafkaRecord)| a.key == b.key && a.value == b.value;
             ensure!(
                 sent.len() as u64 == rows && sent.iter().zip(&records).all(is_same),
                 "{topic} does not have each record once"

@@ -125,18 +125,29 @@ impl deltabus_book {
             });
         };
         // SAFETY: as above.
-        let (books, symbol, venue) =
-            unsafe { (books.look()?, text(self.symbol, "symbol")?, optional_text(self.venue, "venue")?) };
-        let mut found = books.venues(symbol).filter(|book| venue.is_none_or(|venue| venue == book.venue));
+        let (books, symbol, venue) = unsafe {
+            (books.look()?, text(self.symbol, "symbol")?, optional_text(self.venue, "venue")?)
+        };
+        let mut found =
+            books.venues(symbol).filter(|book| venue.is_none_or(|venue| venue == book.venue));
         match (found.next(), found.next()) {
-            (Some(book), None) => Ok(book.orders.map_or(Opened::Levels(book.levels), Opened::Orders)),
+            (Some(book), None) => {
+                Ok(book.orders.map_or(Opened::Levels(book.levels), Opened::Orders))
+            }
             (Some(first), Some(second)) => {
                 let all = [first, second].into_iter().chain(found);
-                Ok(Opened::Venues(all.fold(Consolidated::default(), |all, book| all.with(book.venue, book.levels))))
+                Ok(Opened::Venues(
+                    all.fold(Consolidated::default(), |all, book| {
+                        all.with(book.venue, book.levels)
+                    }),
+                ))
             }
             (None, _) => {
                 let place = venue.map(|venue| format!(" at {venue}")).unwrap_or_default();
-                Err(Failure::new(DELTABUS_NOT_FOUND, format!("there is no book of {symbol}{place}")))
+                Err(Failure::new(
+                    DELTABUS_NOT_FOUND,
+                    format!("there is no book of {symbol}{place}"),
+                ))
             }
         }
     }
@@ -249,7 +260,9 @@ pub unsafe extern "C" fn deltabus_book_place(
     guard(|| {
         // SAFETY: the contract.
         let place = unsafe { book.open() }?.queues()?.place(id);
-        let place = place.ok_or_else(|| Failure::new(DELTABUS_MISSING_KEY, format!("the book has no order {id}")))?;
+        let place = place.ok_or_else(|| {
+            Failure::new(DELTABUS_MISSING_KEY, format!("the book has no order {id}"))
+        })?;
         give(orders_ahead, place.orders_ahead);
         give(size_ahead, place.size_ahead.into());
         Ok(())

@@ -67,7 +67,7 @@ pub extern "C" fn deltabus_books_open(
     guard(|| {
         create(out, || {
             let bus = required(bus, "bus")?.0.clone();
- let books = Books::attach(&bus)?;
+            let books = Books::attach(&bus)?;
             Ok(deltabus_books(Turns::new(Polled { books, bus, symbol: Vec::with_capacity(80) })))
         })
     })
@@ -78,7 +78,9 @@ pub extern "C" fn deltabus_books_open(
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_books_discover(books: *mut deltabus_books) -> deltabus_status {
     // SAFETY: the contract.
-    guard(|| required(unsafe { books.as_ref() }, "books")?.0.change(|own| Ok(own.books.discover()?)))
+    guard(|| {
+        required(unsafe { books.as_ref() }, "books")?.0.change(|own| Ok(own.books.discover()?))
+    })
 }
 
 /// Applies blocks in order of commit time, with `limit` and `count` as in `deltabus_reader_poll`,
@@ -102,7 +104,9 @@ pub unsafe extern "C" fn deltabus_books_poll(
                 text.clear();
                 text.extend(symbol.bytes().chain([0]));
                 // SAFETY: the contract, and `books` is borrowed until the callback has returned.
-                unsafe { turns.lend(NonNull::from(books), || on_change(context, text.as_ptr().cast())) };
+                unsafe {
+                    turns.lend(NonNull::from(books), || on_change(context, text.as_ptr().cast()))
+                };
             })?;
             Ok(())
         })

@@ -64,7 +64,8 @@ pub unsafe extern "C" fn deltabus_bus_open(
         create(out, || {
             let options = options.copied().unwrap_or_default();
             // SAFETY: the contract.
-            let [path, rings] = [path, options.ring_directory].map(|p| unsafe { optional_c_string(p) });
+            let [path, rings] =
+                [path, options.ring_directory].map(|p| unsafe { optional_c_string(p) });
             let path = as_path(required(path, "path")?);
             let stored = match Bus::open_existing(path) {
                 Err(Error::Journal(JournalError::NoBus { .. })) if !options.must_exist => None,

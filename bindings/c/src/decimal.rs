@@ -85,7 +85,8 @@ pub extern "C" fn deltabus_decimal_from_units(
 ) -> deltabus_status {
     guard(|| {
         let number = Decimal::new(units, scale);
-        let number = number.ok_or_else(|| inexact(format_args!("{units}e-{scale}"), "a decimal"))?;
+        let number =
+            number.ok_or_else(|| inexact(format_args!("{units}e-{scale}"), "a decimal"))?;
         required(out, "out").map(|out| *out = number.into())
     })
 }

@@ -48,8 +48,9 @@ impl deltabus_rows {
     #[inline]
     pub(crate) unsafe fn open<R: RowType>(&self) -> Result<(&deltabus_table, Rows<'_, R>)> {
         // SAFETY: the caller's promise.
-        let (table, sources) =
-            unsafe { (self.table()?, (self.writer.as_ref(), self.replica.as_ref(), self.view.as_ref())) };
+        let (table, sources) = unsafe {
+            (self.table()?, (self.writer.as_ref(), self.replica.as_ref(), self.view.as_ref()))
+        };
         let handle = table.handle.as_table::<R>();
         let rows = match sources {
             (Some(writer), None, None) => {
@@ -68,7 +69,11 @@ impl deltabus_rows {
                 table.check_owner(view.shelf.address())?;
                 view.picture.rows(handle)
             }
-            _ => return Err(Failure::invalid("rows need one writer, replica or view that is not null")),
+            _ => {
+                return Err(Failure::invalid(
+                    "rows need one writer, replica or view that is not null",
+                ));
+            }
         };
         Ok((table, rows))
     }
@@ -76,19 +81,28 @@ impl deltabus_rows {
 
 /// A writer's rows, with the changes of its open block.
 #[unsafe(no_mangle)]
-pub extern "C" fn deltabus_writer_rows(writer: *const deltabus_writer, table: *const deltabus_table) -> deltabus_rows {
+pub extern "C" fn deltabus_writer_rows(
+    writer: *const deltabus_writer,
+    table: *const deltabus_table,
+) -> deltabus_rows {
     deltabus_rows { writer, replica: ptr::null(), view: ptr::null(), table }
 }
 
 /// A replica's rows, as of the last block that it applied.
 #[unsafe(no_mangle)]
-pub extern "C" fn deltabus_replica_rows(replica: *const deltabus_reader, table: *const deltabus_table) -> deltabus_rows {
+pub extern "C" fn deltabus_replica_rows(
+    replica: *const deltabus_reader,
+    table: *const deltabus_table,
+) -> deltabus_rows {
     deltabus_rows { writer: ptr::null(), replica, view: ptr::null(), table }
 }
 
 /// The rows in a view's picture of any table of its replica.
 #[unsafe(no_mangle)]
-pub extern "C" fn deltabus_view_rows(view: *const deltabus_view, table: *const deltabus_table) -> deltabus_rows {
+pub extern "C" fn deltabus_view_rows(
+    view: *const deltabus_view,
+    table: *const deltabus_table,
+) -> deltabus_rows {
     deltabus_rows { writer: ptr::null(), replica: ptr::null(), view, table }
 }
 
@@ -120,7 +134,10 @@ pub unsafe extern "C" fn deltabus_rows_get(
 
 /// The number of rows.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn deltabus_rows_count(rows: deltabus_rows, count: Option<&mut usize>) -> deltabus_status {
+pub unsafe extern "C" fn deltabus_rows_count(
+    rows: deltabus_rows,
+    count: Option<&mut usize>,
+) -> deltabus_status {
     guard(|| {
         // SAFETY: the contract.
         let (_, rows) = unsafe { rows.open::<Raw>() }?;
@@ -145,7 +162,8 @@ pub unsafe extern "C" fn deltabus_rows_copy(
         table.check_size("row", size, table.mapping.size)?;
         let id_count = if ids.is_null() { 0 } else { capacity };
         // SAFETY: the contract.
-        let (out, ids) = unsafe { (room(out.cast(), capacity.saturating_mul(size))?, room(ids, id_count)?) };
+        let (out, ids) =
+            unsafe { (room(out.cast(), capacity.saturating_mul(size))?, room(ids, id_count)?) };
         let mut ids = ids.iter_mut();
         for (out, record) in out.chunks_exact_mut(size).zip(rows.iter()) {
             table.mapping.unpack(record, out);

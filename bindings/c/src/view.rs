@@ -53,7 +53,11 @@ pub extern "C" fn deltabus_view_clone(
     view: Option<&deltabus_view>,
     out: Option<&mut *mut deltabus_view>,
 ) -> deltabus_status {
-    guard(|| create(out, || required(view, "view").map(|own| deltabus_view::new(own.view.clone(), &own.shelf))))
+    guard(|| {
+        create(out, || {
+            required(view, "view").map(|own| deltabus_view::new(own.view.clone(), &own.shelf))
+        })
+    })
 }
 
 /// Takes the newest picture, with no lock, and tells `block`, which may be null, the last block in it.

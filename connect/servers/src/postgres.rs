@@ -93,6 +93,21 @@ impl Postgres {
         self.process = None;
     }
 
+    /// Stops it, and copies its files as a snapshot of its disk would.
+    pub fn back_up(&mut self) {
+        self.stop();
+        run(Command::new("cp").args(["-a", "data", "backup"]).current_dir(self.folder.path()));
+        self.resume();
+    }
+
+    /// Goes back to that copy.
+    pub fn restore(&mut self) {
+        self.stop();
+        let [data, backup] = ["data", "backup"].map(|name| self.folder.path().join(name));
+        fs::remove_dir_all(&data).and_then(|()| fs::rename(backup, data)).unwrap();
+        self.resume();
+    }
+
     /// One of its client programs, such as `pgbench`, set to connect as `admin`.
     pub fn client(&self, name: &str) -> Command {
         let mut command = Command::new(program(name));

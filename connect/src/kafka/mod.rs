@@ -49,6 +49,10 @@ impl Format {
 }
 
 impl Connector for Kafka {
+    fn check(&self, link: &Link) -> Result<()> {
+        if link.is_sink() { Sink::of(link)?.check() } else { Source::of(link)?.check() }
+    }
+
     fn create(&self, link: &Link) -> Result<Creation> {
         if link.is_sink() { Sink::of(link)?.create() } else { Source::of(link)?.create() }
     }

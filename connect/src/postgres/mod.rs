@@ -2,6 +2,7 @@
 
 mod fields;
 mod slot;
+mod storage;
 mod stream;
 mod tls;
 mod types;
@@ -70,12 +71,13 @@ impl Database for Postgres {
     }
 
     /// Generated columns are left out, as they are from the log. A domain is its base type. A deferrable
-    /// key is none, since rows may share it for a while.
+    /// key is none, since rows may share it for a while; and so is one with a generated column.
     fn columns(&mut self) -> Result<Vec<Column>> {
         let is_key = if self.identity == "i" { "indisreplident" } else { "indisprimary" };
         let rows: Vec<[String; 6]> = self.wire.rows(&format!(
             "SELECT attname, atttypid, atttypmod, coalesce(nullif(typbasetype, 0), atttypid), greatest(typtypmod, atttypmod), \
-             EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND {is_key} AND indimmediate AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1])) \
+             EXISTS (SELECT FROM pg_index WHERE indrelid = attrelid AND {is_key} AND indimmediate AND attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]) \
+             AND NOT EXISTS (SELECT FROM pg_attribute g WHERE g.attrelid = indrelid AND g.attgenerated <> '' AND g.attnum = ANY ((indkey::int2[])[0:indnkeyatts - 1]))) \
              FROM pg_attribute JOIN pg_type t ON t.oid = atttypid \
              WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attnum",
             escape_literal(&self.id)

@@ -67,14 +67,33 @@ fn drop_slot(wire: &mut Wire, slot: &str) -> Result<()> {
     wire.execute(&format!("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = {slot}"))
 }
 
-/// Whether the publication has the table, if there is one.
-fn publishes(database: &mut Postgres, publication: &str) -> Result<Option<bool>> {
-    let [publication, id] = [publication, &database.id].map(escape_literal);
-    let sql = format!(
-        "SELECT EXISTS (SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname AND format('%I.%I', schemaname, tablename)::regclass = {id}::oid) \
-         FROM pg_publication p WHERE pubname = {publication}"
-    );
-    Ok(database.wire.rows(&sql)?.pop().map(|[has]| has == "t"))
+/// What the source needs published, as `CREATE PUBLICATION` names it.
+fn operations(settings: &Settings) -> Vec<&'static str> {
+    let truncate = settings.operations.contains(&Operation::Delete).then_some("truncate");
+    settings.operations.iter().map(|operation| operation.name()).chain(truncate).collect()
+}
+
+/// Whether the publication has the table, if there is one. It is an error if it has only part of it.
+fn publishes(database: &mut Postgres, settings: &Settings) -> Result<Option<bool>> {
+    let (name, operations) = (&settings.slot.0, operations(settings));
+    let [publication, id] = [name, &database.id].map(|text| escape_literal(text));
+    let found = database.wire.rows(&format!(
+        "SELECT EXISTS (SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname AND format('%I.%I', schemaname, tablename)::regclass = {id}::oid), pub{}, \
+         EXISTS (SELECT FROM pg_publication_rel r WHERE prpubid = p.oid AND prrelid = {id}::oid AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL) \
+         FROM pg_publication p WHERE pubname = {publication}",
+        operations.join(" AND pub")
+    ))?;
+    match found.last().map(|flags: &[String; 3]| flags.each_ref().map(|flag| flag == "t")) {
+        Some([true, false, _]) => Err(error!(
+            "the publication {name} leaves operations out; it needs publish = '{}'",
+            operations.join(", ")
+        )),
+        Some([true, _, true]) => Err(error!(
+            "the publication {name} selects rows or columns of {}; it needs the whole table",
+            database.name
+        )),
+        found => Ok(found.map(|[has_table, ..]| has_table)),
+    }
 }
 
 fn check_server(database: &mut Postgres, user: &str) -> Result<()> {
@@ -149,7 +168,7 @@ pub(super) fn prepare(
             "the slot {slot} exists, and may be another bus's; drop it, or give a 'slot.name'"
         ));
     }
-    match publishes(database, slot)? {
+    match publishes(database, settings)? {
         Some(true) => {}
         Some(false) => {
             return Err(error!(
@@ -158,16 +177,12 @@ pub(super) fn prepare(
             ));
         }
         None => {
-            let mut operations: Vec<_> =
-                settings.operations.iter().map(|operation| operation.name()).collect();
-            operations
-                .extend(settings.operations.contains(&Operation::Delete).then_some("truncate"));
             database.wire.execute(&format!(
                 "CREATE PUBLICATION {} FOR TABLE {}{} WITH (publish = '{}', publish_via_partition_root = true)",
                 escape_identifier(slot),
                 if database.is_partitioned { "" } else { "ONLY " },
                 database.name,
-                operations.join(", ")
+                operations(settings).join(", ")
             ))?;
             made.push("publication");
         }
@@ -223,32 +238,35 @@ fn remove_made(settings: &Settings, made: &str) -> Result<()> {
     }
 }
 
-/// Sees to it that the slot has every change after `position`, or else that a snapshot is due.
+/// Sees to it that the slot has every change after `position`, or else that a snapshot is due. A log
+/// that has its `end` before that position is of a server that was restored.
 pub(super) fn check(
     database: &mut Postgres,
     settings: &Settings,
     table: &mut Table<'_>,
     position: Lsn,
+    end: Lsn,
 ) -> Result<()> {
     let slot = &settings.slot.0;
-    if publishes(database, slot)? != Some(true) {
+    if publishes(database, settings)? != Some(true) {
         return Err(error!(
             "the publication {slot} no longer has the table {}; drop the source and create it again",
             database.name
         ));
     }
     let found = acknowledged(&mut database.wire, slot)?;
-    if found.is_some_and(|acknowledged| acknowledged <= position) {
+    if found.is_some_and(|acknowledged| acknowledged <= position) && position <= end {
         return Ok(());
     } else if settings.is_stream() {
         return Err(error!(
-            "the slot {slot} is gone or has moved on, so changes after {position} are lost; drop the source and create it again"
+            "the slot {slot} is gone or has moved, so changes after {position} are lost; drop the source and create it again"
         ));
     }
     // A new slot must not be taken for the old one after a crash.
     table.set_snapshot_due(true);
     table.feed.set_note(POSITION, &Lsn::default().to_string());
     table.feed.commit()?;
+    table.feed.wait_durable()?;
     if found.is_none_or(|acknowledged| acknowledged == Lsn(u64::MAX)) {
         drop_slot(&mut database.wire, slot)?;
         create(&mut database.wire, slot)?;

@@ -12,6 +12,7 @@ use postgres_protocol::escape::escape_identifier;
 
 use super::fields::{Fields, malformed};
 use super::slot::{self, Lsn};
+use super::storage::Storage;
 use super::types::kind_of;
 use super::{Postgres, signature, value_in};
 use crate::capture::{Column, Database, Image, Operation, POSITION, Settings, Table};
@@ -30,14 +31,16 @@ fn stored_position(table: &Table<'_>) -> Result<Lsn> {
 
 pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     let mut database = Postgres::open(settings, true, table.feed.stop())?;
-    slot::check(&mut database, settings, table, stored_position(table)?)?;
+    let [_, _, end] = database.wire.row("IDENTIFY_SYSTEM")?;
+    slot::check(&mut database, settings, table, stored_position(table)?, end.parse()?)?;
     if table.is_snapshot_due() {
         take_snapshot(&mut database, table)?;
     }
     database.columns()?;
     note_columns(table, &database.signature);
+    let storage = Storage::of(&mut database)?;
+    storage.check(table);
 
-    let [_, _, end] = database.wire.row("IDENTIFY_SYSTEM")?;
     let (position, slot) = (stored_position(table)?, &settings.slot.0);
     let start = format!(
         "START_REPLICATION SLOT {} LOGICAL {position} (proto_version '1', publication_names '{slot}')",
@@ -48,16 +51,18 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     let mut stream = Stream {
         id: database.id.parse().map_err(|_| malformed())?,
         database,
+        lookout: Postgres::open(settings, false, table.feed.stop())?,
         slots: Vec::new(),
         is_in_transaction: false,
         seen: position,
         stored: position,
-        end: end.parse()?,
+        end: storage.end,
         unsafe_blocks: VecDeque::from([(table.feed.commit()?, position)]),
         acknowledged: Lsn::default(),
         heard_at: now,
         reported_at: now,
         stored_at: now,
+        looked_at: now,
     };
     stream.follow(table)?;
     stream.finish(table)
@@ -85,6 +90,7 @@ fn take_snapshot(database: &mut Postgres, table: &mut Table<'_>) -> Result<()> {
     }
     database.copy(table)?;
     table.feed.set_note(COLUMNS, &database.signature);
+    Storage::of(database)?.store(table);
     table.feed.set_note(POSITION, &position);
     table.feed.commit()?;
     database.wire.execute("COMMIT")?;
@@ -100,11 +106,14 @@ fn note_columns(table: &mut Table<'_>, signature: &str) {
 
 struct Stream {
     database: Postgres,
+    /// A connection that streams takes no queries, so this one watches the table's [`Storage`].
+    lookout: Postgres,
     id: u32,
     /// The slot of each column that the log's rows have now.
     slots: Vec<Option<usize>>,
     is_in_transaction: bool,
-    /// How far the log has been seen, how far that is stored, and where the log ended at the start.
+    /// How far the log has been seen, how far that is stored, and how far to follow it before a snapshot
+    /// or before it has caught up.
     seen: Lsn,
     stored: Lsn,
     end: Lsn,
@@ -114,6 +123,7 @@ struct Stream {
     heard_at: Instant,
     reported_at: Instant,
     stored_at: Instant,
+    looked_at: Instant,
 }
 
 impl Stream {
@@ -144,7 +154,22 @@ impl Stream {
             if self.reported_at.elapsed() >= REPORT_INTERVAL || is_idle && self.seen < self.end {
                 self.report(table)?;
             }
+            if self.looked_at.elapsed() >= IDLE_INTERVAL && !self.is_in_transaction {
+                self.look_out(table)?;
+            }
         }
+        Ok(())
+    }
+
+    fn look_out(&mut self, table: &mut Table<'_>) -> Result<()> {
+        if !table.is_snapshot_due() {
+            let storage = Storage::of(&mut self.lookout)?;
+            storage.check(table);
+            if table.is_snapshot_due() {
+                self.end = storage.end;
+            }
+        }
+        self.looked_at = Instant::now();
         Ok(())
     }
 
@@ -189,20 +214,19 @@ impl Stream {
     }
 
     fn describe(&mut self, mut message: Fields<'_>, table: &mut Table<'_>) -> Result<()> {
-        let (_schema, _name, _identity) = (message.name()?, message.name()?, message.u8()?);
-        let count = message.u16()?;
-        let mut column = || {
-            message
-                .u8()
-                .and_then(|_flags| Ok((message.name()?, message.u32()?, message.u32()? as i32)))
+        let (_schema, _name, identity) = (message.name()?, message.name()?, message.u8()?);
+        let (mut columns, mut typed) = (Vec::new(), Vec::new());
+        for _ in 0..message.u16()? {
+            let (is_key, name) = (message.u8()? & 1 != 0, message.name()?);
+            let (id, modifier) = (message.u32()?, message.u32()? as i32);
+            columns.push(Column { name: name.into(), kind: Ok(kind_of(id, modifier)), is_key });
+            typed.push((name, id, modifier));
+        }
+        // Any other identity flags every column or none, whatever the key.
+        self.slots = match identity {
+            b'd' | b'i' => table.adopt_present(&columns)?,
+            _ => table.adopt(&columns)?,
         };
-        let typed: Vec<_> = (0..count).map(|_| column()).collect::<Result<_>>()?;
-        let columns = typed.iter().map(|&(name, id, modifier)| Column {
-            name: name.into(),
-            kind: Ok(kind_of(id, modifier)),
-            is_key: false,
-        });
-        self.slots = table.adopt(&columns.collect::<Vec<_>>())?;
         note_columns(table, &signature(typed.into_iter()));
         Ok(())
     }

@@ -36,6 +36,9 @@ const SESSION: [(&str, &str); 9] = [
     ("row_security", "off"),
     ("search_path", "pg_catalog"),
 ];
+/// A server that is busy with other tables' changes answers after half its time-out, which must be before
+/// the source takes it for silent.
+const REPLICATION: [(&str, &str); 2] = [("replication", "database"), ("wal_sender_timeout", "60s")];
 
 trait Stream: Read + Write {}
 
@@ -119,8 +122,8 @@ impl Wire {
             ("database", &endpoint.database),
             ("application_name", &settings.server_name),
         ];
-        let parameters =
-            own.into_iter().chain(SESSION).chain(replicates.then_some(("replication", "database")));
+        let replication = REPLICATION.into_iter().filter(|_| replicates);
+        let parameters = own.into_iter().chain(SESSION).chain(replication);
         wire.send(|out| frontend::startup_message(parameters, out))?;
         wire.authenticate(endpoint)?;
         while wire.receive()?.0 != b'Z' {}

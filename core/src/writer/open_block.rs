@@ -256,12 +256,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     #[doc(hidden)]
     #[inline(always)]
     #[track_caller]
-    pub fn put<R: RowType>(
-        &mut self,
-        table: Table<R>,
-        row: R::Input<'_>,
-        put: Put,
-    ) -> Result<()> {
+    pub fn put<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>, put: Put) -> Result<()> {
         self.change(table, |draft| draft.put::<R>(table.0, row, put))
     }
 

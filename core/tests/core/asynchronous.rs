@@ -114,9 +114,8 @@ fn a_stream_that_nobody_polls_reads_only_so_far_ahead_and_lets_go_when_dropped()
         let mut writer = bus.writer_with("p", &options).unwrap();
         let holdings = writer.table::<Holding>("holdings").unwrap();
         let stream = from_now(&bus, ReaderOptions::default().gating());
-        let mut write = |n| {
-            writer.block(|b| (0..rows).try_for_each(|key| b.upsert(holdings, holding(key, n))))
-        };
+        let mut write =
+            |n| writer.block(|b| (0..rows).try_for_each(|key| b.upsert(holdings, holding(key, n))));
         let written = (0..5_000).filter(|&n| write(n).inspect_err(|_| thread::yield_now()).is_ok());
         assert!(written.count() <= most + 1);
 

@@ -36,6 +36,7 @@ pub(crate) fn create<'a>(
     }
     let Compiled { outputs, declared, used, closures, .. } = blueprint.compile(&mut planner)?;
     let database = planner.database;
+    outputs.iter().try_for_each(|(output, _)| link::check_output(database, output, if_taken))?;
     match (old, namesake) {
         (Some(old), _) if used.iter().any(|source| source.name == old.name) => {
             fail!("this makes a cycle: {} would be made from itself", old.name)

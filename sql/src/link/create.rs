@@ -82,8 +82,22 @@ impl Link {
     }
 }
 
+/// Refuses what it can of a link before the one that it replaces is dropped.
 fn check_replacement(database: &Database, link: &Link, if_taken: IfTaken) -> Result<()> {
     if if_taken == IfTaken::Replace { database.connectors.of(link)?.check(link) } else { Ok(()) }
+}
+
+/// The same for an application's output, if it names a store.
+pub(crate) fn check_output(
+    database: &mut Database,
+    output: &Relation,
+    if_taken: IfTaken,
+) -> Result<()> {
+    if output.property(STORE).is_none() {
+        return Ok(());
+    }
+    let link = Link::of_store(database, Form::ToStore, output)?;
+    check_replacement(database, &link, if_taken)
 }
 
 /// Makes way for a link of this name. It gives false if there is one that is to be kept.

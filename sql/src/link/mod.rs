@@ -20,7 +20,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 pub(crate) use self::connection::{Connection, create_connection, drop_connections};
 pub use self::connector::{Connector, Connectors, Creation};
-pub(crate) use self::create::{add_from_store, add_to_store, create, create_from_store};
+pub(crate) use self::create::{
+    add_from_store, add_to_store, check_output, create, create_from_store,
+};
 pub use self::feed::Feed;
 pub use self::outbox::{Outbox, Parcel};
 pub(crate) use self::secrets::{check_has_no_secret, mentions_secret};

@@ -17,7 +17,6 @@ fn is_secret(key: &str) -> bool {
 /// Whether there is `://user:password@`.
 fn has_url_with_password(text: &str) -> bool {
     let has_password = |rest: &str| {
-        let rest = rest.split(['\'', ' ']).next().unwrap_or_default();
         // A password may have a slash in it, but `host:port/path@` is none.
         let is_port = |after: &str| {
             after.split_once(['/', '?']).is_some_and(|(port, _)| port.parse::<u16>().is_ok())
@@ -66,6 +65,7 @@ mod tests {
             "postgresql://u:p@h/d",
             "mysql://u:a/b@h:3306/d",
             "postgresql://:p@h/d",
+            "postgresql://u:it's two words@h/d",
             "jdbc:mysql://h/d?user=u&Password=p",
             "jdbc:sqlserver://h;pwd=p",
             "a=b, database.password =p",

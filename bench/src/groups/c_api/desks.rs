@@ -50,7 +50,8 @@ impl RustDesk {
     pub fn open(bus: &Bus, uses_clock: bool) -> Result<Self> {
         let mut writer = bus.writer(PARTITION)?;
         let holdings = holdings::declare(&mut writer, ROWS)?;
-        let orders = writer.table_with("orders", &TableOptions::default().capacity(ROWS as usize))?;
+        let orders =
+            writer.table_with("orders", &TableOptions::default().capacity(ROWS as usize))?;
         if !uses_clock {
             writer.set_time(Timestamp::from_nanos(1));
         }
@@ -121,17 +122,25 @@ fn bytes<T>(row: &T) -> *const c_void {
 
 impl CDesk {
     pub fn open(bus: &Bus, uses_clock: bool) -> Result<Self> {
-        let (path, name) = (CString::new(bus.path().as_os_str().as_bytes())?, CString::new(PARTITION)?);
-        let field = |name: &CStr, kind, flags, offset| {
-            deltabus_field { name: name.as_ptr(), kind, flags, offset, size: 8, ..Default::default() }
+        let (path, name) =
+            (CString::new(bus.path().as_os_str().as_bytes())?, CString::new(PARTITION)?);
+        let field = |name: &CStr, kind, flags, offset| deltabus_field {
+            name: name.as_ptr(),
+            kind,
+            flags,
+            offset,
+            size: 8,
+            ..Default::default()
         };
         let fields = [
             field(c"account", DELTABUS_TYPE_U64, DELTABUS_KEY, 0),
             field(c"quantity", DELTABUS_TYPE_I64, 0, 8),
         ];
-        let layout = deltabus_layout { fields: fields.as_ptr(), field_count: 2, size: size_of::<Holding>() };
+        let layout =
+            deltabus_layout { fields: fields.as_ptr(), field_count: 2, size: size_of::<Holding>() };
         let options = deltabus_table_options { capacity: ROWS as usize, ..Default::default() };
-        let (mut bus, mut writer, mut holdings, mut orders) = (null_mut(), null_mut(), null(), null());
+        let (mut bus, mut writer, mut holdings, mut orders) =
+            (null_mut(), null_mut(), null(), null());
         // SAFETY: every pointer is to a local, or a handle that has just been opened.
         unsafe {
             check(deltabus_bus_open(path.as_ptr(), None, Some(&mut bus)))?;
@@ -143,7 +152,13 @@ impl CDesk {
                 (c"orders", deltabus_order_layout().as_ref(), &mut orders),
             ] {
                 let writer = writer.as_deref_mut();
-                check(deltabus_writer_table(writer, name.as_ptr(), layout, Some(&options), Some(table)))?;
+                check(deltabus_writer_table(
+                    writer,
+                    name.as_ptr(),
+                    layout,
+                    Some(&options),
+                    Some(table),
+                ))?;
             }
             if !uses_clock {
                 check(deltabus_writer_set_time(writer.as_deref_mut(), 1))?;
@@ -155,8 +170,10 @@ impl CDesk {
     /// As [`RustDesk::run`].
     #[inline(never)]
     pub fn run(&mut self, work: Work, from: u64, to: u64) -> Result<()> {
-        let (upsert, insert) = (opaque!(deltabus_upsert(_, _, _, _)), opaque!(deltabus_insert(_, _, _, _)));
-        let (reduce, delete) = (opaque!(deltabus_reduce(_, _, _, _, _, _)), opaque!(deltabus_delete(_, _, _, _, _)));
+        let (upsert, insert) =
+            (opaque!(deltabus_upsert(_, _, _, _)), opaque!(deltabus_insert(_, _, _, _)));
+        let (reduce, delete) =
+            (opaque!(deltabus_reduce(_, _, _, _, _, _)), opaque!(deltabus_delete(_, _, _, _, _)));
         let (begin, commit) = (opaque!(deltabus_begin(_)), opaque!(deltabus_commit(_)));
         let writer = self.writer.as_deref_mut().map_or(null_mut(), ptr::from_mut);
         let (holding_size, order_size) = (size_of::<Holding>(), size_of::<Order>());
@@ -172,16 +189,35 @@ impl CDesk {
                 Work::Orders => {
                     for id in from / 3..to / 3 {
                         check(insert(writer.as_mut(), orders, bytes(&order(id)), order_size))?;
-                        check(reduce(writer.as_mut(), orders, 1, id, Decimal::from(1).into(), None))?;
-                        let key = deltabus_order { instrument: 1, id: oldest(id), ..Default::default() };
-                        check(delete(writer.as_mut(), orders, bytes(&key), order_size, null_mut()))?;
+                        check(reduce(
+                            writer.as_mut(),
+                            orders,
+                            1,
+                            id,
+                            Decimal::from(1).into(),
+                            None,
+                        ))?;
+                        let key =
+                            deltabus_order { instrument: 1, id: oldest(id), ..Default::default() };
+                        check(delete(
+                            writer.as_mut(),
+                            orders,
+                            bytes(&key),
+                            order_size,
+                            null_mut(),
+                        ))?;
                     }
                 }
                 Work::Blocks => {
                     for first in (from..to).step_by(BLOCK as usize) {
                         check(begin(writer.as_mut()))?;
                         for n in first..first + BLOCK {
-                            check(upsert(writer.as_mut(), holdings, bytes(&holding(n)), holding_size))?;
+                            check(upsert(
+                                writer.as_mut(),
+                                holdings,
+                                bytes(&holding(n)),
+                                holding_size,
+                            ))?;
                         }
                         check(commit(writer.as_mut()))?;
                     }
@@ -195,15 +231,22 @@ impl CDesk {
     pub fn outcome(&self) -> Result<(u64, Vec<Holding>, Vec<deltabus_order>)> {
         let mut position = deltabus_position::default();
         check(deltabus_writer_position(self.writer.as_deref(), Some(&mut position), None))?;
-        Ok((position.block, self.rows(self.holdings, holding(0))?, self.rows(self.orders, order(0).into())?))
+        Ok((
+            position.block,
+            self.rows(self.holdings, holding(0))?,
+            self.rows(self.orders, order(0).into())?,
+        ))
     }
 
     fn rows<T: Copy>(&self, table: *const deltabus_table, blank: T) -> Result<Vec<T>> {
         let (mut out, mut count) = (vec![blank; ROWS as usize], 0);
-        let rows = deltabus_writer_rows(self.writer.as_deref().map_or(null(), ptr::from_ref), table);
+        let rows =
+            deltabus_writer_rows(self.writer.as_deref().map_or(null(), ptr::from_ref), table);
         let (start, size) = (out.as_mut_ptr().cast(), size_of::<T>());
         // SAFETY: `out` has that many structs, of the table's own.
-        check(unsafe { deltabus_rows_copy(rows, start, size, null_mut(), out.len(), Some(&mut count)) })?;
+        check(unsafe {
+            deltabus_rows_copy(rows, start, size, null_mut(), out.len(), Some(&mut count))
+        })?;
         out.truncate(count);
         Ok(out)
     }

@@ -52,7 +52,11 @@ fn compare(stage: &Stage, work: Work, uses_clock: bool) -> Result<[f64; 2]> {
             // Neither always goes first.
             for side in [round % 2, 1 - round % 2] {
                 let start = Instant::now();
-                if side == 0 { rust.run(work, from, to)? } else { c.run(work, from, to)? }
+                if side == 0 {
+                    rust.run(work, from, to)?
+                } else {
+                    c.run(work, from, to)?
+                }
                 let ns = start.elapsed().as_secs_f64() * 1e9 / CHANGES_PER_TRIAL as f64;
                 // The first round fills the tables.
                 times[side as usize].extend((round > 0).then_some(ns));

@@ -16,9 +16,14 @@ pub(super) enum Form {
     Bytes,
     /// C may leave anything after a NUL, and the journal has zeros there.
     Chars,
-    Scaled { precision: u8, scale: u8 },
+    Scaled {
+        precision: u8,
+        scale: u8,
+    },
     Numeric,
-    Span { item_bytes: usize },
+    Span {
+        item_bytes: usize,
+    },
 }
 
 /// A member, and its `bool` if it is nullable.
@@ -83,7 +88,9 @@ impl Plan {
 
     fn copy(&mut self, run: Run) {
         match self.runs.last_mut() {
-            Some(last) if (last.offset + last.bytes, last.at + last.bytes) == (run.offset, run.at) => {
+            Some(last)
+                if (last.offset + last.bytes, last.at + last.bytes) == (run.offset, run.at) =>
+            {
                 last.bytes += run.bytes;
             }
             _ => self.runs.push(run),
@@ -139,7 +146,9 @@ impl Mapping {
 
     /// Whether a row can be taken from the start of the struct as it is.
     pub(crate) fn is_direct(&self) -> bool {
-        self.is_alike && self.row.specials.is_empty() && self.row.runs.len() == 1
+        self.is_alike
+            && self.row.specials.is_empty()
+            && self.row.runs.len() == 1
             && self.row.runs[0].bytes == self.bytes()
     }
 
@@ -250,7 +259,9 @@ impl Special {
 
     fn check_length(&self, items: &[u8]) -> Result {
         let length = match self.field.kind() {
-            Type::Text => str::from_utf8(items).map_err(|_| self.refuse("is not UTF-8"))?.chars().count(),
+            Type::Text => {
+                str::from_utf8(items).map_err(|_| self.refuse("is not UTF-8"))?.chars().count()
+            }
             _ => items.len(),
         };
         match self.field.max_length() {

@@ -46,7 +46,8 @@ pub(super) unsafe fn read(layout: &deltabus_layout) -> Result<Vec<Member>> {
         let kind = kind_of(&described, labels).map_err(wrong)?;
         let member = Member { described, name: name.into(), kind };
 
-        let value = (described.kind != DELTABUS_TYPE_SKIP).then_some((described.offset, described.size));
+        let value =
+            (described.kind != DELTABUS_TYPE_SKIP).then_some((described.offset, described.size));
         for (start, size) in value.into_iter().chain(member.present_offset().map(|at| (at, 1))) {
             let end = start.checked_add(size).filter(|&end| end <= layout.size);
             let end = end.ok_or_else(|| wrong("does not lie within the struct"))?;
@@ -82,7 +83,10 @@ fn members_of<R: Row>(mut offset: usize) -> Vec<Member> {
     R::fields().into_iter().map(member).collect()
 }
 
-fn kind_of(field: &deltabus_field, labels: Option<&str>) -> std::result::Result<Option<Type>, &'static str> {
+fn kind_of(
+    field: &deltabus_field,
+    labels: Option<&str>,
+) -> std::result::Result<Option<Type>, &'static str> {
     const WRONG_SIZE: &str = "has not the size of its type";
     if field.flags & !(DELTABUS_KEY | DELTABUS_NULLABLE) != 0 {
         return Err("has unknown flags");

@@ -95,7 +95,9 @@ fn declare(member: &Member) -> Option<Field> {
 fn misfit(Member { name, .. }: &Member, table: &str, stored: Option<&Field>) -> Failure {
     let cause = match stored {
         Some(stored) => format!("its field `{name}` cannot stand for the journal's `{stored}`"),
-        None => format!("the type of its field `{name}` must come from the journal, which lacks it"),
+        None => {
+            format!("the type of its field `{name}` must come from the journal, which lacks it")
+        }
     };
     Error::WrongRowType { table: table.into(), cause }.into()
 }

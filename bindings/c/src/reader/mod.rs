@@ -249,9 +249,13 @@ pub unsafe extern "C" fn deltabus_reader_position(
 
 /// Stores the position of a reader that resumes by name, durably.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn deltabus_reader_store_position(reader: *mut deltabus_reader) -> deltabus_status {
+pub unsafe extern "C" fn deltabus_reader_store_position(
+    reader: *mut deltabus_reader,
+) -> deltabus_status {
     // SAFETY: the contract.
-    unsafe { with_reader(reader, |_, own| Ok(either!(&own.source, |source| source.store_position())?)) }
+    unsafe {
+        with_reader(reader, |_, own| Ok(either!(&own.source, |source| source.store_position())?))
+    }
 }
 
 /// Whether the partition has a writer. This makes system calls, so ask when there is nothing to read.

@@ -61,7 +61,8 @@ pub struct deltabus_reader_options {
 impl deltabus_reader_options {
     /// Its pointers must keep the contract.
     pub(super) unsafe fn convert(self, partition: &str) -> Result<ReaderOptions> {
-        let unknown = |value, kind| Failure::invalid(format!("{value} is not a DELTABUS_{kind}_ constant"));
+        let unknown =
+            |value, kind| Failure::invalid(format!("{value} is not a DELTABUS_{kind}_ constant"));
         let options = ReaderOptions::default();
         let options = match self.start {
             DELTABUS_START_DEFAULT => options,

@@ -66,9 +66,11 @@ pub struct deltabus_delta {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct deltabus_handlers {
     /// Takes each delta of the tables that were asked for, in order.
-    pub on_delta: Option<unsafe extern "C-unwind" fn(context: *mut c_void, delta: *const deltabus_delta)>,
+    pub on_delta:
+        Option<unsafe extern "C-unwind" fn(context: *mut c_void, delta: *const deltabus_delta)>,
     /// Takes each block, after its deltas.
-    pub on_block: Option<unsafe extern "C-unwind" fn(context: *mut c_void, block: *const deltabus_block)>,
+    pub on_block:
+        Option<unsafe extern "C-unwind" fn(context: *mut c_void, block: *const deltabus_block)>,
     /// Passed to both.
     pub context: *mut c_void,
 }
@@ -94,12 +96,16 @@ impl Dispatcher {
     /// `handlers` must keep the contract.
     #[inline(always)]
     unsafe fn dispatch(&mut self, source: Block<'_>, handlers: &deltabus_handlers) {
-        let block =
-            deltabus_block { position: source.position().into(), time_ns: source.time().as_nanos() };
+        let block = deltabus_block {
+            position: source.position().into(),
+            time_ns: source.time().as_nanos(),
+        };
         let [old, new] = &mut self.scratch;
         if let Some(on_delta) = handlers.on_delta {
             for delta in source.all_deltas() {
-                let Some(Some(table)) = self.tables.get(delta.table().id() as usize) else { continue };
+                let Some(Some(table)) = self.tables.get(delta.table().id() as usize) else {
+                    continue;
+                };
                 let delta = deltabus_delta {
                     block: &block,
                     table: Arc::as_ptr(table),
@@ -156,7 +162,9 @@ pub unsafe extern "C" fn deltabus_reader_poll(
     count: Option<&mut usize>,
 ) -> deltabus_status {
     let (handlers, limit, mut blocks) = (handlers.copied().unwrap_or_default(), limit_of(limit), 0);
-    let work = |reader: &deltabus_reader, Following { source, dispatcher }: &mut Following| -> Result {
+    let work = |reader: &deltabus_reader,
+                Following { source, dispatcher }: &mut Following|
+     -> Result {
         match source {
             Source::Reader(source) => {
                 while blocks < limit

@@ -38,7 +38,9 @@ fn checked(
 ) -> deltabus_status {
     match (writer, table) {
         (Some(writer), Some(table))
-            if table.owner == writer.address() && size == given.size_in(table) && !pointer.is_null() =>
+            if table.owner == writer.address()
+                && size == given.size_in(table)
+                && !pointer.is_null() =>
         {
             route(writer, table)
         }
@@ -67,7 +69,10 @@ extern "C" fn refuse(
 
 /// A table of the writer, which is not an event stream.
 #[inline(always)]
-fn own<'a>(writer: &deltabus_writer, table: Option<&'a deltabus_table>) -> Result<&'a deltabus_table> {
+fn own<'a>(
+    writer: &deltabus_writer,
+    table: Option<&'a deltabus_table>,
+) -> Result<&'a deltabus_table> {
     let table = required(table, "table")?;
     table.check_owner(writer.address())?;
     table.check_kind(false).map(|()| table)
@@ -202,7 +207,8 @@ pub extern "C" fn deltabus_reduce(
         if table.book != BookKind::Orders {
             return Err(table.refuse("is not a table of orders"));
         }
-        let (orders, key, size) = (table.handle.as_table::<Order>(), &(instrument, id), size.into());
+        let (orders, key, size) =
+            (table.handle.as_table::<Order>(), &(instrument, id), size.into());
         let was_there = match writer.mode {
             Mode::Alone => writer.transaction.between_blocks().reduce(orders, key, size)?.is_some(),
             Mode::InBlock => writer.transaction.block().reduce(orders, key, size)?.is_some(),

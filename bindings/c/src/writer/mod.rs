@@ -99,7 +99,10 @@ impl deltabus_writer {
     /// The body of an exported function that changes it. A failure dooms the open block.
     #[inline(always)]
     fn run(&mut self, work: impl FnOnce(&mut Self) -> Result) -> deltabus_status {
-        match catch(#[inline(always)] || work(self)) {
+        match catch(
+            #[inline(always)]
+            || work(self),
+        ) {
             Ok(()) => DELTABUS_OK,
             Err(failure) => self.fail(failure),
         }
@@ -151,7 +154,8 @@ pub unsafe extern "C" fn deltabus_writer_open(
         let given = options.copied().unwrap_or_default();
         // SAFETY: the contract.
         let (partition, cores) = unsafe {
-            let cores = array(given.background_cores, given.background_core_count, "background_cores");
+            let cores =
+                array(given.background_cores, given.background_core_count, "background_cores");
             (text(partition, "partition")?, cores?)
         };
         let wait = WhenFull::Wait(wait_of(given.wait)?);
@@ -285,7 +289,9 @@ pub extern "C" fn deltabus_writer_set_time(
 
 /// Goes back to the host's clock.
 #[unsafe(no_mangle)]
-pub extern "C" fn deltabus_writer_use_clock(writer: Option<&mut deltabus_writer>) -> deltabus_status {
+pub extern "C" fn deltabus_writer_use_clock(
+    writer: Option<&mut deltabus_writer>,
+) -> deltabus_status {
     with(writer, |writer| {
         writer.transaction.use_clock();
         Ok(())
@@ -336,11 +342,20 @@ mod tests {
         unsafe {
             _ = deltabus_writer_open(Some(&bus), c"p".as_ptr(), None, Some(&mut writer));
             let layout = deltabus_order_layout().as_ref();
-            _ = deltabus_writer_table(writer.as_mut(), c"t".as_ptr(), layout, None, Some(&mut orders));
+            _ = deltabus_writer_table(
+                writer.as_mut(),
+                c"t".as_ptr(),
+                layout,
+                None,
+                Some(&mut orders),
+            );
             // C cannot drop a table, and core panics at a change through the handle of one.
             (*writer).transaction.between_blocks().drop_table("t").unwrap();
             let (row, size) = (ptr::from_ref(&order).cast(), size_of_val(&order));
-            assert_eq!(deltabus_insert(writer.as_mut(), orders.as_ref(), row, size), DELTABUS_PANIC);
+            assert_eq!(
+                deltabus_insert(writer.as_mut(), orders.as_ref(), row, size),
+                DELTABUS_PANIC
+            );
             let message = text(crate::deltabus_last_error(), "").unwrap();
             assert!(message.contains("a table that is dropped"), "{message}");
             assert_eq!(deltabus_begin(writer.as_mut()), DELTABUS_PANIC);

@@ -45,10 +45,16 @@ pub(crate) struct Routes {
     sized: Option<Changes>,
 }
 
-const PACKING: Changes = Changes { put: pack_and_put, delete: pack_and_delete, emit: pack_and_emit };
+const PACKING: Changes =
+    Changes { put: pack_and_put, delete: pack_and_delete, emit: pack_and_emit };
 
 impl Routes {
-    pub(crate) fn choose(mapping: &Mapping, book: BookKind, is_event_stream: bool, has_key: bool) -> Self {
+    pub(crate) fn choose(
+        mapping: &Mapping,
+        book: BookKind,
+        is_event_stream: bool,
+        has_key: bool,
+    ) -> Self {
         let sized = sized(mapping.bytes(), book).filter(|_| !mapping.has_spans());
         // What does not suit the table goes the long way, where it is refused.
         let first = match sized.filter(|_| mapping.is_direct()) {
@@ -175,7 +181,10 @@ unsafe extern "C" fn put<R: Row>(
 ) -> deltabus_status {
     // SAFETY: the promise of a `Route`, and an `R` is the size of the table's known fields.
     let row = unsafe { row.cast::<R>().read_unaligned() };
-    writer.run(#[inline(always)] |writer| writer.put::<R>(table, row, put))
+    writer.run(
+        #[inline(always)]
+        |writer| writer.put::<R>(table, row, put),
+    )
 }
 
 unsafe extern "C" fn delete<R: Row<Key = R>>(
@@ -186,7 +195,10 @@ unsafe extern "C" fn delete<R: Row<Key = R>>(
 ) -> deltabus_status {
     // SAFETY: as in `put`.
     let (key, found) = unsafe { (key.cast::<R>().read_unaligned(), found.as_mut()) };
-    writer.run(#[inline(always)] |writer| writer.delete::<R>(table, &key).map(|was| give(found, was)))
+    writer.run(
+        #[inline(always)]
+        |writer| writer.delete::<R>(table, &key).map(|was| give(found, was)),
+    )
 }
 
 unsafe extern "C" fn emit<R: Row>(
@@ -197,7 +209,10 @@ unsafe extern "C" fn emit<R: Row>(
 ) -> deltabus_status {
     // SAFETY: as in `put`.
     let event = unsafe { event.cast::<R>().read_unaligned() };
-    writer.run(#[inline(always)] |writer| writer.emit::<R>(stream, event))
+    writer.run(
+        #[inline(always)]
+        |writer| writer.emit::<R>(stream, event),
+    )
 }
 
 unsafe extern "C" fn pack_and_put(
@@ -208,7 +223,11 @@ unsafe extern "C" fn pack_and_put(
 ) -> deltabus_status {
     writer.with_scratch(
         // SAFETY: the promise of a `Route`.
-        |out| table.check_kind(false).and_then(|()| unsafe { table.pack(row, table.mapping.size, out) }),
+        |out| {
+            table
+                .check_kind(false)
+                .and_then(|()| unsafe { table.pack(row, table.mapping.size, out) })
+        },
         |writer, row| match table.routes.sized {
             // SAFETY: the packed row has the size that the route was chosen for.
             Some(sized) => unsafe { (sized.put)(writer, table, row.fixed.as_ptr().cast(), put) },
@@ -225,10 +244,16 @@ unsafe extern "C" fn pack_and_delete(
 ) -> deltabus_status {
     writer.with_scratch(
         // SAFETY: the promise of a `Route`.
-        |out| table.check_kind(false).and_then(|()| unsafe { table.pack_key(key, table.key_size, out) }),
+        |out| {
+            table
+                .check_kind(false)
+                .and_then(|()| unsafe { table.pack_key(key, table.key_size, out) })
+        },
         |writer, key| match table.routes.sized.filter(|_| table.has_key) {
             // SAFETY: the packed key has the size that the route was chosen for.
-            Some(sized) => unsafe { (sized.delete)(writer, table, key.fixed.as_ptr().cast(), found) },
+            Some(sized) => unsafe {
+                (sized.delete)(writer, table, key.fixed.as_ptr().cast(), found)
+            },
             None => writer.run(|writer| {
                 // SAFETY: the promise of a `Route`.
                 writer.delete::<Raw>(table, key).map(|was| give(unsafe { found.as_mut() }, was))
@@ -245,7 +270,11 @@ unsafe extern "C" fn pack_and_emit(
 ) -> deltabus_status {
     writer.with_scratch(
         // SAFETY: the promise of a `Route`.
-        |out| stream.check_kind(true).and_then(|()| unsafe { stream.pack(event, stream.mapping.size, out) }),
+        |out| {
+            stream
+                .check_kind(true)
+                .and_then(|()| unsafe { stream.pack(event, stream.mapping.size, out) })
+        },
         |writer, event| match stream.routes.sized {
             // SAFETY: the packed event has the size that the route was chosen for.
             Some(sized) => unsafe { (sized.emit)(writer, stream, event.fixed.as_ptr().cast(), ()) },

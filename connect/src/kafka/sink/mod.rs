@@ -73,6 +73,10 @@ impl Sink {
         options.finish("a Kafka sink").map(|()| sink)
     }
 
+    pub(super) fn check(&self) -> Result<()> {
+        Cluster::new(&self.access, Stop::default())?.find(&self.topic.name).map(drop)
+    }
+
     pub(super) fn create(self) -> Result<Creation> {
         let (cluster, mut creation) =
             (Cluster::new(&self.access, Stop::default())?, Creation::default());

@@ -1,10 +1,12 @@
 //! Debezium's change events, and those of our own sink.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use deltabus::Value;
 use deltabus_format::{CONNECTOR, Dialect, Object, Reading};
 use deltabus_sql::Feed;
 use rdkafka::Message;
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
 use serde_json::value::RawValue;
 
 use super::decoder::Change;
@@ -136,13 +138,19 @@ fn is_placeholder(value: &Value, placeholder: Option<&str>) -> bool {
     }
 }
 
+fn has_own_header(headers: &BorrowedHeaders) -> bool {
+    let is_own = |index| {
+        let header = headers.get(index);
+        header.key == CONNECTOR_HEADER && header.value == Some(CONNECTOR.as_bytes())
+    };
+    // rdkafka panics at a name that is not UTF-8, which any producer may write.
+    (0..headers.count())
+        .any(|index| catch_unwind(AssertUnwindSafe(|| is_own(index))).unwrap_or(false))
+}
+
 /// It follows a delete, so it is of no use without a key. With one it counts, as that may be compacted away.
 fn tombstone(rows: &Rows, record: &BorrowedMessage<'_>) -> Result<Change> {
-    let is_own = record.headers().is_some_and(|headers| {
-        headers.iter().any(|header| {
-            header.key == CONNECTOR_HEADER && header.value == Some(CONNECTOR.as_bytes())
-        })
-    });
+    let is_own = record.headers().is_some_and(has_own_header);
     if !rows.are_keyed() || is_own && truncated_key(record.key()).is_some() {
         return Ok(Change::Nothing);
     }

@@ -12,7 +12,7 @@ mod subscription;
 mod wrapper;
 
 use deltabus::{Field, Timestamp};
-use deltabus_sql::{Creation, Result, Stop};
+use deltabus_sql::{Creation, Error, Result, Stop};
 use rdkafka::Offset;
 
 use self::decoder::Decoder;
@@ -36,7 +36,19 @@ pub(super) struct Source {
     decoder: Decoder,
 }
 
+fn missing(topic: &Topic) -> Error {
+    error!("Kafka has no topic {}; create it first, or name another", topic.name)
+}
+
 impl Source {
+    pub(super) fn check(&self) -> Result<()> {
+        let cluster = Cluster::new(&self.access, Stop::default())?;
+        self.topics.iter().try_for_each(|topic| match cluster.find(&topic.name)? {
+            None if !topic.is_described() => Err(missing(topic)),
+            _ => Ok(()),
+        })
+    }
+
     pub(super) fn create(self) -> Result<Creation> {
         let (cluster, mut creation) =
             (Cluster::new(&self.access, Stop::default())?, Creation::default());
@@ -44,9 +56,7 @@ impl Source {
             if topic.is_described() {
                 admin::ensure(&self.access, &cluster, topic)?;
             }
-            let layout = cluster.find(&topic.name)?.ok_or_else(|| {
-                error!("Kafka has no topic {}; create it first, or name another", topic.name)
-            })?;
+            let layout = cluster.find(&topic.name)?.ok_or_else(|| missing(topic))?;
             // Its start is left open: retention may move that before the source first runs.
             if self.starts_at_end {
                 let ends = cluster.offsets(&topic.name, layout.partitions, Offset::End)?;

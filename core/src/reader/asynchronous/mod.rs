@@ -70,7 +70,8 @@ impl Reader {
     pub fn into_stream(self) -> Result<BlockStream> {
         let queue = Arc::new(Queue::default());
         let inlet = Inlet(Arc::clone(&queue));
-        let pump = cores::spawn_background("deltabus-async", &[], move |place| pump(self, place, inlet))?;
+        let pump =
+            cores::spawn_background("deltabus-async", &[], move |place| pump(self, place, inlet))?;
         Ok(BlockStream { queue, pump: Some(pump) })
     }
 }

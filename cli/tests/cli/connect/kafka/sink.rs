@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::json::events;
 use super::{assert_says, compacted, failure, shared};
-use crate::fixture::{Desk, parse};
+use crate::fixture::{Desk, parse, wait_until};
 
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, name STRING)";
 
@@ -301,4 +301,21 @@ fn a_record_that_kafka_refuses_fails_the_sink_and_none_of_its_block_is_sent() {
         desk.sql("DROP SINK s");
         assert_eq!(client.read(topic), []);
     }
+}
+
+#[test]
+fn a_block_is_sent_only_once_it_is_durable() {
+    let (desk, client) = shared();
+    desk.sql(&format!("{TABLE}; INSERT INTO t VALUES (1, 'a'); {}", sink("durable", "")));
+    desk.text("config bus sync-interval 1h");
+    let mut writer = Bus::open(desk.path("bus")).unwrap().writer("sql").unwrap();
+    let schema = writer.tables().iter().find(|table| table.name() == "t").unwrap().schema().clone();
+    let table = writer.dynamic_table("t", &schema, &TableOptions::default()).unwrap();
+    let position = writer.insert(table, &[2.into(), "b".into()]).unwrap();
+
+    let _run = desk.start_running();
+    wait_until(|| !values(&client, "durable").is_empty());
+    assert_eq!(values(&client, "durable").len(), 1);
+    writer.wait_durable(position).unwrap();
+    wait_until(|| values(&client, "durable").len() == 2);
 }

@@ -86,3 +86,25 @@ fn brokers_that_are_down_are_named() {
     assert_says(&message, &format!("Kafka at {address}: no broker can be reached"));
     assert_says(&message, "Connection refused");
 }
+
+#[test]
+fn a_replacement_that_is_refused_leaves_the_old_one_as_it_was() {
+    let (desk, client) = shared();
+    let statements = |verb: &str, option: &str| {
+        [
+            "SINK s FROM t WITH ('topic' = 'kept', 'store' = 'k'@)",
+            "STREAM back (n INT) WITH ('topic' = 'kept', 'store' = 'k'@)",
+            "CHANGELOG c WITH ('topic' = 'kept-too', 'store' = 'k'@) AS SELECT * FROM t",
+        ]
+        .map(|rest| format!("{verb} {}", rest.replace('@', option)))
+    };
+    desk.sql("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    desk.sql(&statements("CREATE", "").join(";"));
+    desk.catch_up();
+    for statement in statements("CREATE OR REPLACE", ", 'topic.partitons' = 3") {
+        assert_says(&desk.refusal(&statement), "topic.partitons");
+    }
+    desk.catch_up();
+    assert_eq!(desk.sql("SHOW SINKS").len() + desk.sql("SHOW SOURCES").len(), 3);
+    assert_eq!((client.read("kept").len(), client.read("kept-too").len()), (1, 1));
+}

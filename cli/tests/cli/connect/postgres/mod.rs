@@ -3,6 +3,7 @@ mod listening;
 mod polling;
 mod setup;
 mod types;
+mod unlogged;
 
 use deltabus_servers::Postgres;
 
