@@ -35,8 +35,6 @@ mod volume;
 
 use deltabus_sql::Connectors;
 
-use crate::left_out::LeftOut;
-
 /// An error with a formatted message, which trying again would not mend.
 macro_rules! error {
     ($($message:tt)*) => { deltabus_sql::Error::new(format!($($message)*)) };
@@ -48,10 +46,10 @@ pub fn connectors() -> Connectors {
     #[cfg(feature = "volume")]
     let volumes = volume::Volumes;
     #[cfg(not(feature = "volume"))]
-    let volumes = LeftOut::VOLUME;
+    let volumes = left_out::LeftOut::VOLUME;
     #[cfg(feature = "kafka")]
     let kafka = kafka::Kafka;
     #[cfg(not(feature = "kafka"))]
-    let kafka = LeftOut::KAFKA;
+    let kafka = left_out::LeftOut::KAFKA;
     Connectors::default().with("cdc", dialect::ByUrl).with("kafka", kafka).with("volume", volumes)
 }

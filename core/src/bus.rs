@@ -1,6 +1,7 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use deltabus_journal::{Directory, Partition};
 
@@ -8,7 +9,7 @@ use crate::catalog::Catalog;
 use crate::progress::Watch;
 use crate::{
     Config, Error, Progress, Reader, ReaderOptions, Replica, Result, Standby, Status, TableInfo,
-    Writer, WriterOptions,
+    Wait, Waiter, Writer, WriterOptions,
 };
 
 /// A directory of partitions. There is no daemon: every process opens the directory itself.
@@ -127,6 +128,18 @@ impl Bus {
             return Err(Error::NoSuchTable { table: table.into(), place, known });
         }
         Ok(owners)
+    }
+
+    /// Waits until a writer has declared a table or an event stream, or a follower has copied that.
+    /// So the processes of a bus may start in any order.
+    pub fn wait_for_table(&self, table: &str, timeout: Duration) -> Result<()> {
+        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
+        loop {
+            match self.owners(table) {
+                Err(Error::NoSuchTable { .. }) if started.elapsed() < timeout => waiter.pause(),
+                found => return found.map(drop),
+            }
+        }
     }
 
     /// Fails if no writer may open here, because the bus is a copy or its node does not lead.

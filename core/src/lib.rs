@@ -39,7 +39,7 @@
 //! | follow deltas | [`Reader`], [`Block`], [`Delta`] |
 //! | await blocks | `Reader::into_stream`, with the feature `async` |
 //! | hold a copy of the tables | [`Replica`], [`ReplicaSet`] |
-//! | read from other threads | [`View`], [`Quotes`] |
+//! | read from other threads | [`View`], [`Quotes`], [`Replica::spawn`] |
 //! | take what has changed, exactly once | [`TableStream`] |
 //! | take over from a dead writer | [`Standby`] |
 //! | go back in time | [`ReaderOptions::as_of`], [`Start`] |
@@ -90,7 +90,9 @@ pub use progress::Progress;
 pub use reader::{Block, Reader, ReaderOptions};
 #[cfg(feature = "async")]
 pub use reader::{BlockStream, OwnedBlock};
-pub use replica::{AppliedBlock, Quote, Quotes, Replica, ReplicaSet, View, ViewGuard};
+pub use replica::{
+    AppliedBlock, Quote, Quotes, Replica, ReplicaSet, RunningReplica, View, ViewGuard,
+};
 pub use row::{Dynamic, FieldType, Record, Row, RowId, RowType, Value};
 pub use rows::Rows;
 pub use schema::{Field, Schema, Type};

@@ -13,6 +13,8 @@ mod follower;
 mod kafka_sink;
 mod kernel;
 mod memory;
+#[cfg(feature = "python")]
+mod python;
 mod quote;
 mod recovery;
 mod ring_latency;
@@ -42,6 +44,8 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("quote", quote::run),
     ("view", view::run),
     ("c-api", c_api::run),
+    #[cfg(feature = "python")]
+    ("python", python::run),
     ("memory", memory::run),
     ("kernel", kernel::run),
     ("sleep", sleep::run),

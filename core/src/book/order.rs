@@ -112,6 +112,12 @@ impl Order {
         Self { instrument, side, _reserved: [0; 3], id, price, size, priority: 0 }
     }
 
+    /// What finds it in its table.
+    #[inline]
+    pub fn key(&self) -> (u32, u64) {
+        (self.instrument, self.id)
+    }
+
     /// Of two orders at one price, the one with the lower number is ahead.
     #[inline]
     pub fn priority(&self) -> u64 {

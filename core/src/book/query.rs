@@ -69,6 +69,7 @@ pub struct Place {
 ///
 /// let book = writer.rows(orders).book(7);
 /// assert_eq!(book.best_bid().unwrap().size(), 35.into());
+/// assert_eq!((book.front(Side::BID).unwrap().id, book.front(Side::ASK)), (1, None));
 /// assert_eq!(book.place(2).unwrap().size_ahead, 25.into());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -187,6 +188,12 @@ impl<'a, R: OrderRow> Book<'a, R> {
             self.find_level(side, price).and_then(|level| Some(self.level_cell(level)?.head));
         successors(head, move |&slot| some(self.order_cell(slot)?.behind))
             .filter_map(move |slot| self.rows.at(slot))
+    }
+
+    /// The order that trades next on one side: the first in line at the best price.
+    #[inline]
+    pub fn front(self, side: Side) -> Option<R> {
+        self.rows.at(self.level_cell(self.best(side)?)?.head)
     }
 
     /// The order with this id.

@@ -2,6 +2,7 @@
 
 mod apply;
 mod quotes;
+mod running;
 mod set;
 mod start;
 mod view;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use self::apply::{Applier, Misfit};
 use self::quotes::QuoteBoard;
 pub use self::quotes::{Quote, Quotes};
+pub use self::running::RunningReplica;
 pub use self::set::ReplicaSet;
 use self::view::Publisher;
 pub use self::view::{View, ViewGuard};

@@ -21,8 +21,8 @@ const POWERS_OF_TEN: [i64; 16] = {
 /// An exact price or size in eight bytes: 17 digits, up to 15 of them after the point.
 ///
 /// It is a signed count of units with the place of its decimal point, so instruments with any tick
-/// size share one table. Nothing is ever rounded: what does not fit is an error. Trailing zeros are
-/// not kept, so equal numbers have equal bytes.
+/// size share one table. Nothing is ever rounded: where a result does not fit, an operator panics
+/// and a checked method gives `None`. Trailing zeros are not kept, so equal numbers have equal bytes.
 ///
 /// ```
 /// use deltabus::Decimal;
@@ -30,7 +30,7 @@ const POWERS_OF_TEN: [i64; 16] = {
 /// let price: Decimal = "4810.25".parse()?;
 /// assert_eq!(Decimal::new(48_102_500, 4), Some(price));
 /// assert_eq!(price.to_units(2), Some(481_025));
-/// assert_eq!(price.checked_sub(4_811.into()).unwrap().to_string(), "-0.75");
+/// assert_eq!((price - 4_811.into()).to_string(), "-0.75");
 /// # Ok::<(), deltabus::Error>(())
 /// ```
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Pod, Zeroable)]

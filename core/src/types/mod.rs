@@ -3,6 +3,7 @@
 mod decimal;
 mod flag;
 mod nullable;
+mod operators;
 pub(crate) mod text;
 mod wide_decimal;
 

@@ -215,7 +215,7 @@ mod tests {
         let mut writer = bus.writer("market").unwrap();
         let orders = writer.table::<Order>("orders").unwrap();
         for (id, side) in (1..).zip([Side::BID, Side::BID, Side::BID, Side::ASK]) {
-            writer.insert(orders, Order::new(0, id, side, (id as i64).into(), 5.into())).unwrap();
+            writer.insert(orders, Order::new(0, id, side, (id as u32).into(), 5.into())).unwrap();
         }
         bus.reader("market", &ReaderOptions::default().resume("risk"))
             .unwrap()
