@@ -12,6 +12,21 @@ use crate::{
 };
 
 /// A directory of partitions. There is no daemon: every process opens the directory itself.
+///
+/// ```
+/// use deltabus::{Bus, Order};
+/// # let scratch = tempfile::tempdir()?;
+/// # let path = scratch.path().join("desk");
+///
+/// let bus = Bus::open(&path)?;
+/// let mut writer = bus.writer("venue")?;
+/// writer.table::<Order>("orders")?;
+/// assert!(bus.writer("venue").is_err()); // a partition has one writer at a time
+///
+/// // In any process:
+/// assert_eq!(Bus::open_existing(&path)?.owners("orders")?, ["venue"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Bus {
     pub(crate) directory: Directory,
@@ -130,11 +145,13 @@ impl Bus {
     }
 
     /// Fails if no writer may open here, because the bus is a copy or its node does not lead.
+    #[doc(hidden)]
     pub fn check_writable(&self) -> Result<()> {
         Ok(self.directory.check_writable()?)
     }
 
     /// Whether it is on a node of a cluster, where a block is safe only once it is replicated.
+    #[doc(hidden)]
     pub fn is_clustered(&self) -> Result<bool> {
         use deltabus_journal::Role::{Founder, Member};
         Ok(self

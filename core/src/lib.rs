@@ -50,7 +50,6 @@ extern crate self as deltabus;
 
 mod book;
 mod bus;
-mod by_name;
 mod catalog;
 mod copy;
 mod declaration;
@@ -67,6 +66,7 @@ mod schema;
 mod storage;
 mod stream;
 mod table;
+mod table_reader;
 mod types;
 mod writer;
 
@@ -74,15 +74,14 @@ pub use book::{
     Book, BookRow, Consolidated, ConsolidatedLevel, Level, Order, OrderRow, Place, PriceLevel, Side,
 };
 pub use bus::Bus;
-pub use by_name::TableReader;
 pub use catalog::TableInfo;
 #[doc(hidden)]
 pub use copy::PartitionCopy;
 pub use delta::{Delta, Operation};
 pub use deltabus_derive::Row;
 pub use deltabus_journal::{
-    Config, Error as JournalError, MAX_BLOCK_BYTES, Position, ReaderStatus, Start, Status,
-    Timestamp, Wait, Waiter, WhenDiskFails, WhenFull, WriterOptions, WriterState, cores,
+    Config, Error as JournalError, MAX_BLOCK_BYTES, PartitionName, Position, ReaderStatus, Start,
+    Status, Timestamp, Wait, Waiter, WhenDiskFails, WhenFull, WriterOptions, WriterState, cores,
 };
 pub use error::{Error, Result};
 pub use history::{Damage, Digest, Repaired, Verification};
@@ -97,6 +96,7 @@ pub use schema::{Field, Schema, Type};
 pub use storage::PREFETCH_BATCH;
 pub use stream::{Change, ChangeType, Changes, StreamMode, StreamOptions, TableStream, Until};
 pub use table::{EventStream, Table, TableOptions};
+pub use table_reader::TableReader;
 pub use types::{Decimal, Flag, Nullable, Text, WideDecimal};
 pub use writer::{
     Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Standby, Transaction,

@@ -24,6 +24,18 @@ pub enum WhenDiskFails {
 
 /// What a bus stores about itself. A writer reads it when it opens its partition, and follows
 /// changes to snapshots and retention while it runs.
+///
+/// ```
+/// # use deltabus_journal::{Config, Directory as Bus};
+/// # let scratch = tempfile::tempdir()?;
+/// # let path = scratch.path().join("desk");
+/// let config = Config::default()
+///     .ring_bytes(1 << 20)
+///     .with(|config| config.retention_bytes = Some(10 << 30));
+/// Bus::open_with(&path, &config)?;
+/// assert_eq!(Bus::open(&path)?.config(), &config);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Config {
@@ -95,6 +107,7 @@ impl Config {
     }
 
     /// Checks the settings, and that shared memory has room for `rings` more rings now.
+    #[doc(hidden)]
     pub fn check_room(&self, rings: usize) -> Result<()> {
         self.check()?;
         ring_file::check_room(&self.ring_directory, self.ring_bytes, rings)

@@ -92,6 +92,7 @@ impl Drop for Pin {
 }
 
 /// Starts a thread on `cores`, or if there are none then away from pinned threads.
+#[doc(hidden)]
 pub fn spawn_background<T: Send + 'static>(
     name: &str,
     cores: &[usize],
@@ -109,6 +110,7 @@ pub fn spawn_background<T: Send + 'static>(
 }
 
 /// Where one background thread belongs.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Background {
     configured: Vec<usize>,

@@ -11,17 +11,17 @@ const FORMAT: Format = Format { magic: b"dbus.mem", version: 1 };
 const REPORT_FILE: &str = "report";
 const REPORT_FORMAT: Format = Format { magic: b"dbus.rep", version: 1 };
 
-/// Who may write to a bus.
+/// Who may write to a bus. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// Anyone.
-    Primary,
+    Primary = 0,
     /// Nobody: it is a copy.
-    Follower,
+    Follower = 1,
     /// Anyone, while its node leads the cluster.
-    Member,
+    Member = 2,
     /// The same, and it may found the cluster, since it has not been in one.
-    Founder,
+    Founder = 3,
 }
 
 const ROLES: [Role; 4] = [Role::Primary, Role::Follower, Role::Member, Role::Founder];
@@ -47,15 +47,16 @@ pub(crate) enum Loss {
     Durable,
 }
 
-/// What one process at a time does for a bus.
+/// What one process at a time does for a bus. Each number is a byte of the bus's lock file.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum Duty {
     /// Serves it, follows into it or is its node.
-    Node,
+    Node = 0,
     /// Leads it.
-    Leader,
+    Leader = 1,
     /// Asks its follower to stop.
-    Promoter,
+    Promoter = 2,
 }
 
 /// A duty, until it is dropped or its process dies.

@@ -46,7 +46,7 @@ impl Need {
         })
     }
 
-    /// The [hash](PartitionName::need_hash) of its partition's name.
+    /// The `need_hash` of its partition's name.
     #[inline]
     pub fn partition_hash(self) -> u64 {
         self.partition
@@ -78,6 +78,7 @@ impl Need {
 
 impl PartitionName {
     /// What stands for the name in a [`Need`].
+    #[doc(hidden)]
     pub fn need_hash(&self) -> u64 {
         hash(self.as_str().as_bytes())
     }

@@ -14,6 +14,8 @@ use crate::ring::file::Ring;
 use crate::{Config, Directory, PartitionName, Position};
 
 pub(crate) const CATALOG_FILE: &str = "catalog";
+pub(crate) const SEGMENTS_FOLDER: &str = "segments";
+pub(crate) const HINTS_FOLDER: &str = "hints";
 const CATALOG_FORMAT: Format = Format { magic: b"dbus.cat", version: 1 };
 
 /// A named journal with one writer at a time.
@@ -79,11 +81,11 @@ impl Partition {
     }
 
     pub(crate) fn segments_folder(&self) -> Folder {
-        self.folder.child("segments")
+        self.folder.child(SEGMENTS_FOLDER)
     }
 
     pub(crate) fn hints_folder(&self) -> Folder {
-        self.folder.child("hints")
+        self.folder.child(HINTS_FOLDER)
     }
 
     /// The same partition, for a writer. See [`Folder::anchored`].

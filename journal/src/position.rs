@@ -72,6 +72,7 @@ impl Position {
     }
 
     /// Whether it is a place in that partition's journal.
+    #[doc(hidden)]
     #[inline]
     pub fn is_in(&self, partition: &PartitionName) -> bool {
         self.partition == *partition

@@ -165,7 +165,8 @@ impl Partition {
                 return Ok(status.durable);
             }
             if status.disk_failing
-                || started.elapsed() > self.config().sync_interval + self.config().stall_timeout
+                || started.elapsed()
+                    > self.config().sync_interval.saturating_add(self.config().stall_timeout)
             {
                 let cause = format!("block {published} has not become durable");
                 return Err(Error::DiskUnavailable { partition: self.name(), cause });

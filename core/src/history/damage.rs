@@ -19,7 +19,8 @@ pub struct Damage {
 impl Damage {
     /// None yet.
     pub(super) fn of(partition: &Partition) -> Result<Self> {
-        let repair = Repair { known_gaps: partition.gaps()?, ..Repair::default() };
+        let mut repair = Repair::default();
+        repair.known_gaps = partition.gaps()?;
         Ok(Self {
             partition: partition.name().to_string(),
             errors: Vec::new(),

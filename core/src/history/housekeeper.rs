@@ -3,15 +3,15 @@
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use deltabus_journal::cores::{self, Background};
+use deltabus_journal::cores::Background;
 use deltabus_journal::{Directory, Partition, SegmentInfo, SnapshotInfo};
 
 use super::snapshot::{self, Image};
+use super::thread::Thread;
 use super::upkeep::{prune, take_snapshot};
 use crate::catalog::Catalog;
 use crate::progress::Watch;
@@ -35,19 +35,18 @@ struct Shared {
 /// Dropping it abandons the work in hand.
 #[derive(Debug)]
 pub(crate) struct Housekeeper {
-    /// Dropping the sender wakes the thread.
-    thread: Option<(Sender<()>, JoinHandle<()>)>,
+    _thread: Thread,
     shared: Arc<Shared>,
 }
 
 impl Housekeeper {
     pub(crate) fn start(partition: &Partition, cores: &[usize]) -> Result<Self> {
-        let (shared, (running, finished)) = (Arc::<Shared>::default(), mpsc::channel());
+        let shared = Arc::<Shared>::default();
         let (partition, own) = (partition.clone(), Arc::clone(&shared));
-        let thread = cores::spawn_background("deltabus-upkeep", cores, move |place| {
+        let thread = Thread::start("deltabus-upkeep", cores, move |finished, place| {
             run(&partition, &own, &finished, place);
         })?;
-        Ok(Self { thread: Some((running, thread)), shared })
+        Ok(Self { _thread: thread, shared })
     }
 
     pub(crate) fn failure(&self) -> Option<Error> {
@@ -67,10 +66,6 @@ impl Drop for Housekeeper {
     fn drop(&mut self) {
         // Relaxed, here and in the load: the flag stands for no other data.
         self.shared.abandoned.store(true, Ordering::Relaxed);
-        if let Some((running, thread)) = self.thread.take() {
-            drop(running);
-            let _ = thread.join();
-        }
     }
 }
 

@@ -1,20 +1,19 @@
 //! The replica that a writer keeps beside it if it may publish past a failing disk. When the disk is
 //! back, a snapshot of this replica bridges the gap in the archive.
 
-use std::sync::mpsc::{self, Sender, TryRecvError};
+use std::sync::mpsc::TryRecvError;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
 
-use deltabus_journal::{Partition, Reader, cores};
+use deltabus_journal::{Partition, Reader};
 
 use super::snapshot;
+use super::thread::Thread;
 use crate::progress::Watch;
 use crate::{ReaderOptions, Replica, Result, Start, Wait, Waiter};
 
 pub(crate) struct Understudy {
     replica: Arc<Mutex<Replica>>,
-    /// Dropping the sender stops the thread.
-    thread: Option<(Sender<()>, JoinHandle<()>)>,
+    _thread: Thread,
 }
 
 impl Understudy {
@@ -23,8 +22,8 @@ impl Understudy {
         let journal = deltabus_journal::ReaderOptions::default().understudy();
         let options = ReaderOptions { journal, watch: watch.clone(), ..ReaderOptions::default() };
         let replica = Arc::new(Mutex::new(Replica::attach(partition, &options.start(Start::Now))?));
-        let ((running, stopped), own) = (mpsc::channel(), Arc::clone(&replica));
-        let thread = cores::spawn_background("deltabus-replica", cores, move |mut place| {
+        let own = Arc::clone(&replica);
+        let thread = Thread::start("deltabus-replica", cores, move |stopped, mut place| {
             let mut waiter = Waiter::new(Wait::Sleep);
             while stopped.try_recv() == Err(TryRecvError::Empty) {
                 // After an error it gates nobody, and tries again as if it were idle.
@@ -37,7 +36,7 @@ impl Understudy {
                 }
             }
         })?;
-        Ok(Self { replica, thread: Some((running, thread)) })
+        Ok(Self { replica, _thread: thread })
     }
 }
 
@@ -60,14 +59,5 @@ impl deltabus_journal::Understudy for Frames<'_> {
             Ok(())
         });
         written.ok().map(|()| frames)
-    }
-}
-
-impl Drop for Understudy {
-    fn drop(&mut self) {
-        if let Some((running, thread)) = self.thread.take() {
-            drop(running);
-            let _ = thread.join();
-        }
     }
 }

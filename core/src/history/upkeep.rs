@@ -32,6 +32,7 @@ impl Bus {
 
     /// Stores `position` under the name of a reader, so that the blocks after it are kept as they are
     /// for a [named](ReaderOptions::resume) one.
+    #[doc(hidden)]
     pub fn keep_for(&self, name: &str, position: Position) -> Result<()> {
         Ok(self.partition(position.partition())?.keep_for(name, position)?)
     }

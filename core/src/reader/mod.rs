@@ -33,6 +33,26 @@ pub(crate) const POLL_LIMIT: usize = 1 << 10;
 ///
 /// It keeps no rows, so it can start anywhere. A [`Replica`](crate::Replica) is a reader that does.
 /// It never waits: pass the count from each poll to a [`Waiter`](crate::Waiter).
+///
+/// ```
+/// use deltabus::{Bus, Operation, Order, ReaderOptions, Side};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+/// # let mut writer = bus.writer("venue")?;
+/// # let orders = writer.table::<Order>("orders")?;
+///
+/// writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+/// writer.delete(orders, &(7, 1))?;
+///
+/// let mut reader = bus.reader("venue", &ReaderOptions::default())?;
+/// let orders = reader.table::<Order>("orders")?;
+/// let mut operations = Vec::new();
+/// while let Some(block) = reader.read()? {
+///     operations.extend(block.deltas(orders).map(|delta| delta.operation()));
+/// }
+/// assert_eq!(operations, [Operation::Insert, Operation::Delete]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Reader {
     pub(crate) journal: deltabus_journal::Reader,
@@ -214,6 +234,7 @@ impl Reader {
 
     /// The table with this [id](TableInfo::id) as of the last block that was read, unless it has
     /// been dropped or is yet to come.
+    #[doc(hidden)]
     pub fn table_by_id(&self, id: u32) -> Option<&Arc<TableInfo>> {
         self.catalog.tables.get(id as usize).filter(|table| !table.declaration.dropped)
     }

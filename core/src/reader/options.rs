@@ -1,9 +1,9 @@
 use std::collections::HashSet;
 
-use crate::catalog::Catalog;
-use crate::progress::Watch;
 use deltabus_journal::Partition;
 
+use crate::catalog::Catalog;
+use crate::progress::Watch;
 use crate::{Error, Position, Result, Start, TableInfo, Timestamp};
 
 /// How a [`Reader`](crate::Reader) or a [`Replica`](crate::Replica) attaches.

@@ -32,6 +32,24 @@ use crate::{
 ///
 /// After [`Error::DamagedBlock`] its own tables may hold part of that block, so drop it. Its views
 /// never do.
+///
+/// ```
+/// use deltabus::{Bus, Order, Side};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+/// # let mut writer = bus.writer("venue")?;
+/// # let orders = writer.table::<Order>("orders")?;
+///
+/// let mut replica = bus.replica("venue")?;
+/// let orders = replica.table::<Order>("orders")?;
+/// writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+///
+/// let mut deltas = 0;
+/// while replica.poll(|block| deltas += block.deltas(orders).count())? > 0 {}
+/// assert_eq!(deltas, 1);
+/// assert_eq!(replica.rows(orders).book(7).best_bid().unwrap().price(), 100.into());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Replica {
     pub(crate) reader: Reader,
@@ -137,6 +155,7 @@ impl Replica {
     /// Applies the next block, if one is published, and gives what `look` made of it. That sees the
     /// tables before the block's deltas, so it can tell which rows a truncate removes. The block's
     /// declarations have taken effect, so a table that it drops is already gone.
+    #[doc(hidden)]
     #[inline]
     pub fn preview_and_apply<T>(
         &mut self,
@@ -205,6 +224,7 @@ impl Replica {
     }
 
     /// See [`Reader::table_by_id`].
+    #[doc(hidden)]
     pub fn table_by_id(&self, id: u32) -> Option<&Arc<TableInfo>> {
         self.reader.table_by_id(id)
     }

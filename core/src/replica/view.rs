@@ -101,6 +101,26 @@ impl Picture {
 }
 
 /// Lets any thread read a replica's tables without a lock, as they were after its last poll.
+///
+/// ```
+/// use deltabus::{Bus, Order, Side};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+/// # let mut writer = bus.writer("venue")?;
+/// # let orders = writer.table::<Order>("orders")?;
+///
+/// let mut replica = bus.replica("venue")?;
+/// let view = replica.view(orders);
+/// let before = view.load();
+///
+/// writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+/// replica.catch_up()?;
+/// assert!(before.book(7).best_bid().is_none());
+///
+/// let strategy = std::thread::spawn(move || view.load().book(7).best_bid());
+/// assert_eq!(strategy.join().unwrap().unwrap().price(), 100.into());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct View<R> {
     present: Arc<ArcSwap<Picture>>,

@@ -21,7 +21,7 @@ use crate::{Decimal, Field, Flag, Nullable, Result, Text, Timestamp, Type};
 ///
 /// ```
 /// use bytemuck::{Pod, Zeroable};
-/// use deltabus::{Decimal, Row, Text};
+/// use deltabus::{Bus, Decimal, Row, Text};
 ///
 /// #[derive(Row, Clone, Copy, Pod, Zeroable)]
 /// #[repr(C)]
@@ -31,6 +31,14 @@ use crate::{Decimal, Field, Flag, Nullable, Result, Text, Timestamp, Type};
 ///     _reserved: u8,
 ///     amount: Decimal,
 /// }
+///
+/// # let scratch = tempfile::tempdir()?;
+/// # let mut writer = Bus::open(scratch.path())?.writer("risk")?;
+/// let limits = writer.table::<Limit>("limits")?;
+/// let currency: Text<3> = "EUR".parse()?;
+/// writer.insert(limits, Limit { account: 7, currency, _reserved: 0, amount: 500.into() })?;
+/// assert_eq!(writer.rows(limits).get(&(7, currency)).unwrap().amount, 500.into());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 ///
 /// Without `_reserved` there would be padding, and that does not compile:

@@ -6,6 +6,7 @@ use super::{Field, MAX_DEPTH, Schema, Type};
 
 impl Schema {
     /// As the journal stores it, for a program that must store one elsewhere.
+    #[doc(hidden)]
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut out = Encoder::default();
         self.encode(&mut out);
@@ -13,6 +14,7 @@ impl Schema {
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) gave. None if it is damaged.
+    #[doc(hidden)]
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         Self::decode(&mut Decoder::new(bytes))
     }

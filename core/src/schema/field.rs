@@ -151,11 +151,13 @@ impl Field {
     }
 
     /// Whether it may be [part of a key](Self::key).
+    #[doc(hidden)]
     pub fn can_be_key(&self) -> bool {
         !self.kind.is_variable() || matches!(self.kind, Type::Text | Type::Binary)
     }
 
     /// What it reads as in a row from before it was added: null, or else zero.
+    #[doc(hidden)]
     pub fn missing(&self) -> Value {
         match &self.kind {
             _ if self.nullable => Value::Null,
@@ -177,6 +179,7 @@ impl Field {
     }
 
     /// The size in the fixed part of a row, with the byte that says whether it is null.
+    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.kind.bytes().saturating_add(self.nullable.into())
     }

@@ -87,6 +87,7 @@ impl Link {
 
     #[inline]
     fn set(&self, page: Option<Page>) {
+        // Pairs with `get`: whoever follows the link sees the page as it is now, or later.
         self.0.store(page.map_or(ptr::null_mut(), |page| page.0.as_ptr()), Release);
     }
 }

@@ -84,6 +84,7 @@ impl WideDecimal {
     }
 
     /// The same, if it also has no more than `precision` digits.
+    #[doc(hidden)]
     #[inline]
     pub fn to_fixed(self, precision: u8, scale: u8) -> Option<i128> {
         let limit = POWERS_OF_TEN.get(usize::from(precision))?.unsigned_abs();
@@ -91,6 +92,7 @@ impl WideDecimal {
     }
 
     /// Whether it has at most 38 digits. Sums and products can have a 39th.
+    #[doc(hidden)]
     #[inline]
     pub fn fits_38_digits(self) -> bool {
         let fits = |units: i128| units.unsigned_abs() < POWERS_OF_TEN[38].unsigned_abs();

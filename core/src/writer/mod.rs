@@ -45,6 +45,24 @@ use crate::{Error, Position, Result, RowType, Rows, Table, TableInfo, Timestamp}
 /// [`PinnedWriter`] run it. In steady state no change locks, allocates or enters the kernel.
 ///
 /// Dropping it closes the partition, but only [`close`](Self::close) can report a failure.
+///
+/// ```
+/// use deltabus::{Bus, Order, Side};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+///
+/// let mut writer = bus.writer("venue")?;
+/// let orders = writer.table::<Order>("orders")?;
+/// let position = writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+/// writer.wait_durable(position)?;
+/// writer.close()?;
+///
+/// // The next writer has the tables as this one left them.
+/// let mut writer = bus.writer("venue")?;
+/// let orders = writer.table::<Order>("orders")?;
+/// assert_eq!(writer.rows(orders).get(&(7, 1)).map(|order| order.size), Some(5.into()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Writer {
     journal: deltabus_journal::Writer,

@@ -54,6 +54,24 @@ const fn forbid_own_table<S: Scope, R: RowType>() {
 
 /// A block that is being written. It reads its own changes, and nobody else sees any of them until
 /// all are published. If one fails, the whole block fails, even if the error is ignored.
+///
+/// ```
+/// use deltabus::{Bus, Error, Order, Side};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = Bus::open(scratch.path())?;
+/// # let mut writer = bus.writer("venue")?;
+/// # let orders = writer.table::<Order>("orders")?;
+///
+/// let order = Order::new(7, 1, Side::BID, 100.into(), 5.into());
+/// let outcome = writer.block(|block| {
+///     block.insert(orders, order)?;
+///     assert_eq!(block.rows(orders).len(), 1);
+///     block.insert(orders, order)
+/// });
+/// assert!(matches!(outcome, Err(Error::DuplicateKey { .. })));
+/// assert!(writer.rows(orders).is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct OpenBlock<'w, S = ()> {
     draft: &'w mut Draft,
@@ -228,6 +246,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// Counts an attempt on the table that matched no row.
+    #[doc(hidden)]
     #[track_caller]
     pub fn count_attempt<R: RowType>(&mut self, table: Table<R>) {
         self.draft.table(table.0).count += 1;

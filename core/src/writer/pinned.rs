@@ -74,6 +74,11 @@ impl PinnedOptions {
 /// inboxes[0].send(Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
 /// drop(inboxes);
 /// thread.join()?;
+///
+/// let mut replica = bus.replica("venue")?;
+/// let orders = replica.table::<Order>("orders")?;
+/// replica.catch_up()?;
+/// assert!(replica.rows(orders).contains(&(7, 1)));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use super::{gaps, named, snapshot};
 use crate::archive::{hints, segment};
 use crate::error::{Error, Result};
 use crate::manifest::Manifest;
-use crate::partition::CATALOG_FILE;
+use crate::partition::{CATALOG_FILE, HINTS_FOLDER, SEGMENTS_FOLDER};
 use crate::{
     Directory, FileLock, Need, Partition, Position, ReaderOptions, Start, WriterState, recovery,
 };
@@ -132,8 +132,8 @@ impl Partition {
         let mut known = segment::list(&self.segments_folder())?;
         known.retain(|&(epoch, _)| manifest.part(epoch).is_some());
         let names = |name: fn(u64, u64) -> String| known.iter().map(|s| name(s.0, s.1)).collect();
-        copy_folder("hints", names(hints::name))?;
-        copy_folder("segments", names(segment::name))?;
+        copy_folder(HINTS_FOLDER, names(hints::name))?;
+        copy_folder(SEGMENTS_FOLDER, names(segment::name))?;
         self.sources()?.into_iter().try_for_each(|source| copy.add_source(source))?;
         from.copy_file(CATALOG_FILE, to)?;
         if self.gaps()? != gaps_before {

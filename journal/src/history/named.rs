@@ -3,7 +3,7 @@
 use crate::codec::Encoder;
 use crate::document::Format;
 use crate::error::{Error, Result};
-use crate::folder::{DRAFT_SUFFIX, FileLock, Folder};
+use crate::folder::{FileLock, Folder};
 use crate::manifest::Epoch;
 use crate::{Partition, PartitionName, Position};
 
@@ -61,7 +61,7 @@ impl Named {
 
 pub(crate) fn files(partition: &Folder) -> Result<Vec<String>> {
     let mut files = partition.child(FOLDER).list()?;
-    files.retain(|file| file.ends_with(SUFFIX) && !file.ends_with(DRAFT_SUFFIX));
+    files.retain(|file| file.ends_with(SUFFIX));
     Ok(files)
 }
 

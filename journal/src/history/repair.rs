@@ -15,6 +15,7 @@ const FOLDER: &str = "damaged";
 
 /// What to give up.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Repair {
     /// The blocks of snapshots that cannot be used.
     pub snapshots: Vec<u64>,

@@ -61,16 +61,16 @@ impl WriterOptions {
     }
 
     /// Keeps its ring to this size, rounded up to a power of two, if the bus's is larger.
+    #[doc(hidden)]
     pub fn ring_bytes_at_most(self, bytes: u32) -> Self {
         Self {
-            most_ring_bytes: u64::from(bytes)
-                .next_power_of_two()
-                .max(*crate::config::RING_BYTES.start()),
+            most_ring_bytes: u64::from(bytes).next_power_of_two().max(*RING_BYTES.start()),
             ..self
         }
     }
 
     /// The cores that were given for background threads, if any.
+    #[doc(hidden)]
     pub fn cores(&self) -> &[usize] {
         &self.background_cores
     }
