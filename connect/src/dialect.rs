@@ -44,11 +44,11 @@ impl Dialect {
             #[cfg(feature = "postgres")]
             Self::Postgres => &crate::capture::ChangeCapture::<crate::postgres::Postgres>::NEW,
             #[cfg(not(feature = "postgres"))]
-            Self::Postgres => &crate::LeftOut::POSTGRES,
+            Self::Postgres => &crate::left_out::LeftOut::POSTGRES,
             #[cfg(feature = "mysql")]
             Self::Mysql => &crate::capture::ChangeCapture::<crate::mysql::Mysql>::NEW,
             #[cfg(not(feature = "mysql"))]
-            Self::Mysql => &crate::LeftOut::MYSQL,
+            Self::Mysql => &crate::left_out::LeftOut::MYSQL,
         }
     }
 }

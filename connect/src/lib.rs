@@ -18,7 +18,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
-#[cfg(feature = "capture")]
+#[cfg(any(feature = "postgres", feature = "mysql"))]
 mod capture;
 mod dialect;
 #[cfg(feature = "kafka")]
@@ -26,16 +26,23 @@ mod kafka;
 mod left_out;
 #[cfg(feature = "mysql")]
 mod mysql;
-#[cfg(any(feature = "capture", feature = "kafka", feature = "volume"))]
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka", feature = "volume"))]
 mod options;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(any(feature = "postgres", feature = "volume"))]
+mod tls;
 #[cfg(feature = "volume")]
 mod volume;
 
 use deltabus_sql::Connectors;
 
-use crate::left_out::LeftOut;
+/// The note that `SHOW` lists as how far a source or a sink has got.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
+const POSITION: &str = "position";
+/// What Debezium puts in an event for a large value that the log leaves out as unchanged.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
+const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 /// An error with a formatted message, which trying again would not mend.
 macro_rules! error {
@@ -48,10 +55,10 @@ pub fn connectors() -> Connectors {
     #[cfg(feature = "volume")]
     let volumes = volume::Volumes;
     #[cfg(not(feature = "volume"))]
-    let volumes = LeftOut::VOLUME;
+    let volumes = left_out::LeftOut::VOLUME;
     #[cfg(feature = "kafka")]
     let kafka = kafka::Kafka;
     #[cfg(not(feature = "kafka"))]
-    let kafka = LeftOut::KAFKA;
+    let kafka = left_out::LeftOut::KAFKA;
     Connectors::default().with("cdc", dialect::ByUrl).with("kafka", kafka).with("volume", volumes)
 }

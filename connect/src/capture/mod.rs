@@ -25,9 +25,6 @@ use crate::dialect::Dialect;
 use crate::error;
 use crate::options::Options;
 
-/// The note with a source's place in the log, or its polling column's last value.
-pub(crate) const POSITION: &str = "position";
-
 /// A column of the database's table.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Column {

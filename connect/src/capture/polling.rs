@@ -14,9 +14,9 @@ use deltabus_sql::{Creation, Result};
 use jiff::tz::TimeZone;
 
 use super::table::find;
-use super::{Column, Database, POSITION, Settings, Table, format_value, parse_value};
-use crate::error;
+use super::{Column, Database, Settings, Table, format_value, parse_value};
 use crate::options::Options;
+use crate::{POSITION, error};
 
 /// The note that lists the last polls.
 const POLLS: &str = "polls";

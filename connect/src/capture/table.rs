@@ -7,12 +7,10 @@ use deltabus::{Field, Type, Value};
 use deltabus_sql::{Creation, Feed, Result};
 
 use super::{Column, Operation, Settings};
-use crate::error;
+use crate::{UNAVAILABLE, error};
 
 const SNAPSHOT: &str = "snapshot";
 const DUE: &str = "due";
-/// What an event has for a large value that PostgreSQL has left out of the log.
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 /// A row by slot. A value is `None` where the log leaves it out as unchanged.
 pub(crate) type Image = Vec<Option<Value>>;
@@ -101,11 +99,6 @@ impl<'a> Table<'a> {
 
     pub(crate) fn kind(&self, slot: usize) -> &Type {
         self.field(slot).expect("each slot has a field").kind()
-    }
-
-    /// Undoes the open transaction's rows. Its new columns stay.
-    pub(crate) fn roll_back(&mut self) -> Result<()> {
-        self.feed.roll_back()
     }
 
     /// A row of nulls, which is what a slot has whose column is gone.

@@ -22,8 +22,8 @@ use super::logged::Decoder;
 use super::place::Place;
 use super::server::{FILE_MARK, ORIGIN};
 use super::statement::{Effect, Name};
-use crate::capture::{Database, Image, Operation, POSITION, Settings, Table};
-use crate::error;
+use crate::capture::{Database, Image, Operation, Settings, Table};
+use crate::{POSITION, error};
 
 /// While the table is idle, the place in the log is still stored this often.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -197,13 +197,17 @@ impl Log<'_> {
         }
         // No reader is to see part of a transaction. The snapshot brings all of it.
         if table.is_snapshot_due() {
-            table.roll_back()?;
+            table.feed.roll_back()?;
         }
         if has_rows { self.store(table) } else { self.pass(table) }
     }
 
     fn roll_back(&mut self, table: &mut Table<'_>) -> Result<()> {
-        if self.open.take().is_some_and(|open| open.has_rows) { table.roll_back() } else { Ok(()) }
+        if self.open.take().is_some_and(|open| open.has_rows) {
+            table.feed.roll_back()
+        } else {
+            Ok(())
+        }
     }
 
     /// It may yet be rolled back. If it is committed, a snapshot brings its rows.

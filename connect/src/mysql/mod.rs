@@ -9,6 +9,7 @@ mod place;
 mod server;
 mod statement;
 mod types;
+mod words;
 
 use deltabus::Value;
 use deltabus_sql::{Creation, Error, Feed, Link, Result};

@@ -7,8 +7,8 @@ use deltabus_sql::{Creation, Error, Result};
 use super::Mysql;
 use super::layout::{LAYOUT, Layout};
 use super::place::Place;
-use crate::capture::{Database, POSITION, Settings};
-use crate::error;
+use crate::capture::{Database, Settings};
+use crate::{POSITION, error};
 
 /// The note that tells the server from another, whose log has other places.
 pub(super) const ORIGIN: &str = "origin";

@@ -1,6 +1,7 @@
 //! PostgreSQL 13 and later: logical replication with `pgoutput`, and polling.
 
 mod fields;
+mod lsn;
 mod slot;
 mod storage;
 mod stream;

@@ -1,42 +1,19 @@
 //! What a source keeps in the database: a replication slot, and a publication of the same name.
 
-use std::fmt;
-use std::str::FromStr;
 use std::time::Duration;
 
-use deltabus_sql::{Creation, Error, Link, Result, Stop};
+use deltabus_sql::{Creation, Link, Result, Stop};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::Postgres;
-use super::fields::malformed;
+use super::lsn::Lsn;
 use super::wire::Wire;
-use crate::capture::{Database, Operation, POSITION, Settings, Table};
-use crate::error;
+use crate::capture::{Database, Operation, Settings, Table};
+use crate::{POSITION, error};
 
 /// The note that lists what the source has made, and so drops.
 const MADE: &str = "made";
 const OLDEST_VERSION: u32 = 130_000;
-
-/// A place in the log.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Lsn(pub(super) u64);
-
-impl FromStr for Lsn {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let half = |half: &str| u32::from_str_radix(half, 16).ok().map(u64::from);
-        text.split_once('/')
-            .and_then(|(high, low)| Some(Self(half(high)? << 32 | half(low)?)))
-            .ok_or_else(malformed)
-    }
-}
-
-impl fmt::Display for Lsn {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:X}/{:X}", self.0 >> 32, self.0 as u32)
-    }
-}
 
 /// How far the slot has been acknowledged, if it is there. One whose log has been removed is past all.
 fn acknowledged(wire: &mut Wire, slot: &str) -> Result<Option<Lsn>> {

@@ -5,7 +5,7 @@ use deltabus_sql::{Error, Result};
 use postgres_protocol::escape::escape_literal;
 
 use super::Postgres;
-use super::slot::Lsn;
+use super::lsn::Lsn;
 use crate::capture::Table;
 
 /// The note with the table's files and key at the last snapshot.

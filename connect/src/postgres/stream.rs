@@ -11,11 +11,12 @@ use deltabus_sql::Result;
 use postgres_protocol::escape::escape_identifier;
 
 use super::fields::{Fields, malformed};
-use super::slot::{self, Lsn};
+use super::lsn::Lsn;
 use super::storage::Storage;
 use super::types::kind_of;
-use super::{Postgres, signature, value_in};
-use crate::capture::{Column, Database, Image, Operation, POSITION, Settings, Table};
+use super::{Postgres, signature, slot, value_in};
+use crate::POSITION;
+use crate::capture::{Column, Database, Image, Operation, Settings, Table};
 
 /// The note with the [`signature`] of the columns at the last snapshot.
 const COLUMNS: &str = "columns";
@@ -197,8 +198,11 @@ impl Stream {
                     let image = if message.u8()? == b'N' { &mut new } else { &mut old };
                     *image = Some(self.image(&mut message, table)?);
                 }
-                let operation = [Operation::Insert, Operation::Update, Operation::Delete]
-                    [usize::from(kind != b'I') + usize::from(kind == b'D')];
+                let operation = match kind {
+                    b'I' => Operation::Insert,
+                    b'U' => Operation::Update,
+                    _ => Operation::Delete,
+                };
                 table.change(operation, old, new)?;
             }
             b'T' => {

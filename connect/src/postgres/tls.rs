@@ -5,26 +5,22 @@ use std::sync::Arc;
 use deltabus_sql::Result;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
     ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
 use crate::capture::{Endpoint, Tls};
+use crate::tls::{authorities, provider};
 
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds in seconds with any C compiler"
-)]
 pub(super) fn client(endpoint: &Endpoint) -> Result<ClientConnection> {
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = provider();
     let unverified = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.map_err(|cause| endpoint.unreachable(cause))?;
     let builder = match endpoint.tls {
-        Tls::Verified => builder.with_root_certificates(authorities(endpoint)?),
+        Tls::Verified => builder.with_root_certificates(roots(endpoint)?),
         _ => builder.dangerous().with_custom_certificate_verifier(unverified),
     };
     let name =
@@ -33,14 +29,9 @@ pub(super) fn client(endpoint: &Endpoint) -> Result<ClientConnection> {
         .map_err(|cause| endpoint.unreachable(cause))
 }
 
-fn authorities(endpoint: &Endpoint) -> Result<RootCertStore> {
-    let certificates =
-        match &endpoint.authority {
-            None => rustls_native_certs::load_native_certs().certs,
-            Some(path) => CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(
-                |cause| endpoint.unreachable(format!("cannot read {}: {cause}", path.display())),
-            )?,
-        };
+fn roots(endpoint: &Endpoint) -> Result<RootCertStore> {
+    let certificates = authorities(endpoint.authority.as_deref(), "'ssl.ca'")
+        .map_err(|cause| endpoint.unreachable(cause))?;
     let mut store = RootCertStore::empty();
     store.add_parsable_certificates(certificates);
     Ok(store)

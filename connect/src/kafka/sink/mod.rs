@@ -21,8 +21,8 @@ use super::cluster::Cluster;
 use super::key::Key;
 use super::topic::{CLEANUP, Topic};
 use super::{Format, admin};
-use crate::error;
 use crate::options::Options;
+use crate::{POSITION, error};
 
 /// The note that tells the sink from every other of its name, on any bus and at any time.
 const ID: &str = "id";
@@ -100,7 +100,7 @@ impl Sink {
         let cluster = Cluster::new(&self.access, outbox.stop())?;
         cluster.layout(&self.topic.name)?;
         let mut sender = self.sender(outbox.stop())?;
-        let shown = outbox.note("position").unwrap_or_default();
+        let shown = outbox.note(POSITION).unwrap_or_default();
         let stored = self.positions.read(&self.access, &cluster, &self.transactional_id, shown)?;
         drop(cluster);
         outbox.resume(&stored)?;

@@ -16,9 +16,6 @@ use crate::kafka::key::{CONNECTOR_HEADER, SHARD, TRUNCATE};
 
 type Result<T> = std::result::Result<T, String>;
 
-/// What Debezium sends for a large value that has not changed, unless it is told otherwise.
-pub(super) const PLACEHOLDER: &str = "__debezium_unavailable_value";
-
 pub(super) struct Debezium {
     rows: Rows,
     values: Unwrapper,

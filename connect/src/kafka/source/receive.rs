@@ -10,8 +10,8 @@ use rdkafka::{Message, TopicPartitionList};
 use super::Source;
 use super::group::Group;
 use super::subscription::Subscription;
-use crate::error;
 use crate::kafka::cluster::Cluster;
+use crate::{POSITION, error};
 
 /// A block has what has come from one topic, up to about this much.
 const BLOCK_RECORDS: usize = 4_096;
@@ -133,7 +133,7 @@ impl Receiver<'_> {
         self.subscriptions.iter_mut().for_each(|topic| topic.store(self.feed));
         let offsets = || self.subscriptions.iter().map(Subscription::offsets);
         let places: Vec<_> = offsets().flat_map(|offsets| offsets.places()).collect();
-        self.feed.set_note("position", &places.join(", "));
+        self.feed.set_note(POSITION, &places.join(", "));
         let mut list = TopicPartitionList::new();
         offsets().for_each(|offsets| offsets.list(0, &mut list));
         Ok((self.feed.commit()?, list))

@@ -5,16 +5,16 @@ use deltabus_format::Spelling;
 use deltabus_sql::{Form, Link, Result};
 
 use super::Source;
-use super::debezium::{Debezium, PLACEHOLDER};
+use super::debezium::Debezium;
 use super::decoder::Decoder;
 use super::external::External;
 use super::rows::Rows;
-use crate::error;
 use crate::kafka::Format;
 use crate::kafka::access::Access;
 use crate::kafka::key::Key;
 use crate::kafka::topic::Topic;
 use crate::options::Options;
+use crate::{UNAVAILABLE, error};
 
 const TIME_UNIT: &str = "timestamp.unit";
 
@@ -80,7 +80,7 @@ fn typed(link: &Link, options: &mut Options) -> Result<(Decoder, bool)> {
         Format::Json => Decoder::json(rows),
         Format::Debezium => {
             let placeholder = options.take("unavailable.value.placeholder");
-            Decoder::Debezium(Debezium::new(rows, placeholder.unwrap_or(PLACEHOLDER.into())))
+            Decoder::Debezium(Debezium::new(rows, placeholder.unwrap_or(UNAVAILABLE.into())))
         }
     };
     Ok((decoder, is_stream))

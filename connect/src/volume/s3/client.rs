@@ -5,8 +5,6 @@ use std::time::Duration;
 use deltabus_sql::Result;
 use object_store::aws::{AwsAuthorizer, AwsCredential};
 use object_store::client::HttpRequestBody;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 use ureq::Agent;
 use ureq::http::{Request, StatusCode};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
@@ -14,6 +12,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use super::Server;
 use super::page::Refusal;
 use crate::error;
+use crate::tls::{authorities, provider};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -27,30 +26,19 @@ pub(super) struct Client<'a> {
     credential: Option<AwsCredential>,
 }
 
-fn authorities(server: &Server) -> Result<RootCerts> {
-    let certificates: Vec<_> =
-        match &server.authority {
-            None if server.endpoint.scheme() == "http" => Vec::new(),
-            None => rustls_native_certs::load_native_certs().certs,
-            Some(path) => CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(
-                |cause| error!("cannot read {}, which SSL_CA names: {cause}", path.display()),
-            )?,
-        };
-    if let (Some(path), []) = (&server.authority, &certificates[..]) {
-        return Err(error!("{}, which SSL_CA names, has no certificate in PEM", path.display()));
-    }
+fn roots(server: &Server) -> Result<RootCerts> {
+    let certificates = match server.endpoint.scheme() {
+        "http" => Vec::new(),
+        _ => authorities(server.authority.as_deref(), "SSL_CA")?,
+    };
     Ok(certificates.iter().map(|der| Certificate::from_der(der).to_owned()).into())
 }
 
 impl<'a> Client<'a> {
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but builds in seconds with any C compiler"
-    )]
     pub(super) fn new(server: &'a Server) -> Result<Self> {
         let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into())
-            .root_certs(authorities(server)?);
+            .unversioned_rustls_crypto_provider(provider())
+            .root_certs(roots(server)?);
         let config = Agent::config_builder()
             .proxy(None)
             .max_redirects(0)
