@@ -3,10 +3,13 @@
 
 mod commands;
 mod failure;
-mod merge;
+mod health;
+mod ladder;
 mod moment;
+mod network;
 mod output;
 mod progress;
+mod replication;
 mod sample;
 mod signal;
 mod survey;

@@ -54,7 +54,7 @@ impl Sampler {
         for (status, _) in &mut partitions {
             status.readers.retain(|reader| reader.pid != std::process::id());
         }
-        let free_bytes = Some(bus.free_bytes()).filter(|&free| free != u64::MAX);
+        let free_bytes = free_bytes(&bus);
         Ok(Sample { taken, partitions, node: NodeStatus::of(&bus)?, roster, free_bytes })
     }
 
@@ -85,6 +85,11 @@ impl Sample {
             }))
         })
     }
+}
+
+/// None if the file system has no limit.
+pub(crate) fn free_bytes(bus: &Bus) -> Option<u64> {
+    Some(bus.free_bytes()).filter(|&free| free != u64::MAX)
 }
 
 /// Each partition's status and name.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use deltabus::{Bus, Error, ReaderOptions, Replica, Start, Wait, Waiter};
 use deltabus_feeds::Books;
 
-use super::ladder::{Detail, Ladder};
 use crate::failure::{Failure, Result};
+use crate::ladder::{Detail, Ladder};
 use crate::moment::{self, Moment};
 use crate::output::{self, Format};
 use crate::survey::Survey;

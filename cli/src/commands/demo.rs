@@ -8,8 +8,8 @@ use deltabus::{
 use deltabus_feeds::{Market, Message, Simulator, Summary};
 use hdrhistogram::Histogram;
 
-use super::ladder::{Detail, Ladder};
 use crate::failure::{Failure, Result};
+use crate::ladder::{Detail, Ladder};
 use crate::output::{self, Format};
 use crate::progress::Progress;
 use crate::signal;

@@ -41,7 +41,7 @@ pub(crate) struct Args {
     #[arg(long)]
     raw_text: bool,
     /// Replace the file if it exists
-    #[arg(long, visible_alias = "overwrite")]
+    #[arg(long)]
     force: bool,
 }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 use deltabus::Bus;
 use deltabus_net::{Follower, NodeStatus};
 
-use super::network::{DEFAULT_ADDRESS, Network};
 use crate::failure::{Failure, Result};
+use crate::network::{DEFAULT_ADDRESS, Network};
 use crate::progress::Progress;
 use crate::{output, signal};
 

@@ -20,7 +20,7 @@ pub(crate) struct Args {
     #[arg(long)]
     until_idle: bool,
     /// Pin the applications to this core, and spin there instead of sleeping between blocks
-    #[arg(long)]
+    #[arg(long, value_name = "N")]
     core: Option<usize>,
 }
 

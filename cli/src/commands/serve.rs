@@ -3,8 +3,8 @@ use std::path::PathBuf;
 use deltabus::Bus;
 use deltabus_net::Server;
 
-use super::network::{DEFAULT_ADDRESS, Network, Safety};
 use crate::failure::Result;
+use crate::network::{DEFAULT_ADDRESS, Network, Safety};
 use crate::{output, signal};
 
 /// Ship a bus to followers, until a signal

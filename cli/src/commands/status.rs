@@ -6,10 +6,10 @@ use deltabus_format::{Align, Grid};
 use deltabus_net::NodeStatus;
 use serde_json::{Value, json};
 
-use super::health::Health;
-use super::replication;
 use crate::failure::{Failure, Result};
+use crate::health::Health;
 use crate::output::{self, Format};
+use crate::replication;
 use crate::sample::{self, named_readers, writer_state};
 use crate::{progress, signal};
 
@@ -42,16 +42,18 @@ pub(crate) fn run(args: &Args) -> Result {
     let (mut problems, mut relations) = (args.health.problems(&bus, &partitions), Vec::new());
     let node = NodeStatus::of(&bus)?;
     problems.extend(node.iter().flat_map(|node| replication::problems(node, args.health.max_lag)));
-    for (_, name) in &partitions {
-        count_rows(&bus, name, &mut relations)?;
-    }
+    let counted =
+        partitions.iter().try_for_each(|(_, name)| count_rows(&bus, name, &mut relations));
     if signal::received() {
-        return Ok(());
+        // The verdict needs no rows, and a script would take a status of 0 for a healthy bus.
+        return args.health.conclude(&problems);
     }
+    counted?;
     match args.format {
         Format::Json => {
             let mut object = to_json(&partitions, &relations);
-            (object["freeBytes"], object["problems"]) = (bus.free_bytes().into(), json!(problems));
+            object["freeBytes"] = json!(sample::free_bytes(&bus));
+            object["problems"] = json!(problems);
             object["role"] = replication::role(node.as_ref()).into();
             object["replication"] = node.as_ref().map(replication::to_json).into();
             writeln!(out, "{object}")?;

@@ -6,7 +6,7 @@ use deltabus::Status;
 use deltabus_net::{FollowerStatus, NodeRole, NodeStatus};
 use deltabus_sql::Standing;
 
-use crate::commands::replication;
+use crate::replication;
 use crate::sample::{Sample, WRITER_STATES, writer_state};
 
 type Labels<'a> = Vec<(&'static str, &'a str)>;

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use deltabus::{Bus, ReaderOptions, Start, Timestamp};
 use deltabus_feeds::Books;
 
-use crate::commands::ladder::{Detail, Ladder};
 use crate::failure::Result;
+use crate::ladder::{Detail, Ladder};
 
 const PAUSE: Duration = Duration::from_millis(20);
 const PICTURE_INTERVAL: Duration = Duration::from_millis(100);

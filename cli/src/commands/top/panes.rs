@@ -6,7 +6,7 @@ use ratatui::text::Span;
 use super::rates::Rates;
 use super::table::{Column, Table};
 use super::text::{BAD, DOUBTFUL, FAINT, GOOD, PLAIN, STRONG, count, span};
-use crate::commands::health::MAX_LAG;
+use crate::health::MAX_LAG;
 use crate::sample::{Sample, writer_state};
 
 pub(super) const TITLES: [&str; 3] =

@@ -11,9 +11,9 @@ use super::rates::Rates;
 use super::table::Table;
 use super::text::{ACCENT, BAD, DOUBTFUL, FAINT, PLAIN, STRONG, put, rule, span, wrap};
 use super::{book_pane, layout};
-use crate::commands::health::MAX_LAG;
-use crate::commands::replication;
 use crate::failure::Result;
+use crate::health::MAX_LAG;
+use crate::replication;
 use crate::sample::Sample;
 
 const MAX_SEARCH_BYTES: usize = 64;
@@ -200,7 +200,7 @@ mod tests {
 
     use super::super::depth::Picture;
     use super::*;
-    use crate::commands::ladder::{Detail, Ladder};
+    use crate::ladder::{Detail, Ladder};
     use crate::sample::Sampler;
 
     #[test]

@@ -1,11 +1,13 @@
+mod merge;
+
 use std::path::PathBuf;
 
 use clap::ValueEnum;
 use deltabus::{Block, Delta, Dynamic, ReaderOptions, Start};
 use deltabus_format::{DeltaFormat, DeltaPrinter};
 
+use self::merge::Merge;
 use crate::failure::Result;
-use crate::merge::Merge;
 use crate::moment::{self, parse_start};
 use crate::{output, progress};
 

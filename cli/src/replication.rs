@@ -7,10 +7,10 @@ use deltabus_net::{FollowerStatus, NodeRole, NodeStatus};
 use serde_json::{Value, json};
 
 /// Every answer of [`role`].
-pub(super) const ROLES: [&str; 3] = ["standalone", "leader", "follower"];
+pub(crate) const ROLES: [&str; 3] = ["standalone", "leader", "follower"];
 
 /// A bus that has had nothing to do with other hosts stands alone.
-pub(super) fn role(node: Option<&NodeStatus>) -> &'static str {
+pub(crate) fn role(node: Option<&NodeStatus>) -> &'static str {
     match node.map(|node| node.role) {
         None => "standalone",
         Some(NodeRole::Leader) => "leader",
@@ -18,7 +18,7 @@ pub(super) fn role(node: Option<&NodeStatus>) -> &'static str {
     }
 }
 
-pub(super) fn to_json(node: &NodeStatus) -> Value {
+pub(crate) fn to_json(node: &NodeStatus) -> Value {
     let follower = |FollowerStatus { name, is_connected, lag, .. }: &FollowerStatus| json!({"name": name, "connected": is_connected, "inSync": node.in_sync.contains(name), "lag": lag});
     json!({
         "term": node.term,
@@ -31,7 +31,7 @@ pub(super) fn to_json(node: &NodeStatus) -> Value {
 }
 
 /// The node in one line.
-pub(super) fn summary(node: &NodeStatus) -> String {
+pub(crate) fn summary(node: &NodeStatus) -> String {
     let mut parts = vec![format!("{} in term {}", role(Some(node)), node.term)];
     parts.push(if node.is_running { format!("node {}", node.name) } else { "not running".into() });
     parts.extend(node.leader.iter().map(|leader| format!("{} blocks behind {leader}", node.lag)));
@@ -41,7 +41,7 @@ pub(super) fn summary(node: &NodeStatus) -> String {
     parts.join("; ")
 }
 
-pub(super) fn write(out: &mut impl Write, node: &NodeStatus) -> io::Result<()> {
+pub(crate) fn write(out: &mut impl Write, node: &NodeStatus) -> io::Result<()> {
     writeln!(out, "\n{}", escape(&summary(node)))?;
     let mut followers =
         Grid::new(&[("follower", Align::Left), ("connected", Align::Left), ("lag", Align::Right)]);
@@ -52,7 +52,7 @@ pub(super) fn write(out: &mut impl Write, node: &NodeStatus) -> io::Result<()> {
 }
 
 /// What `status --check` objects to.
-pub(super) fn problems(node: &NodeStatus, max_lag: u64) -> Vec<String> {
+pub(crate) fn problems(node: &NodeStatus, max_lag: u64) -> Vec<String> {
     let lagging =
         node.followers.iter().filter(|follower| follower.is_connected && follower.lag > max_lag);
     let mut problems: Vec<_> = lagging

@@ -7,23 +7,23 @@ use crate::output;
 use crate::units::{format_bytes, parse_bytes};
 
 /// The most blocks that a reader or a follower may be behind, by default.
-pub(super) const MAX_LAG: u64 = 100_000;
+pub(crate) const MAX_LAG: u64 = 100_000;
 
 #[derive(Debug, clap::Args)]
-pub(super) struct Health {
+pub(crate) struct Health {
     /// Exit with 1 on a dead writer, a stalled or lagging reader or follower, or a failing or low disk
     #[arg(long)]
     check: bool,
     /// The most blocks that an attached reader or a follower may be behind
     #[arg(long, value_name = "BLOCKS", default_value_t = MAX_LAG)]
-    pub(super) max_lag: u64,
+    pub(crate) max_lag: u64,
     /// The least that must be free on the bus's disk
     #[arg(long, value_name = "BYTES", default_value = "1GiB", value_parser = parse_bytes)]
     min_free: u64,
 }
 
 impl Health {
-    pub(super) fn problems(&self, bus: &Bus, partitions: &[(Status, String)]) -> Vec<String> {
+    pub(crate) fn problems(&self, bus: &Bus, partitions: &[(Status, String)]) -> Vec<String> {
         let mut problems = Vec::new();
         for (status, name) in partitions {
             if status.writer == WriterState::Dead {
@@ -48,7 +48,7 @@ impl Health {
         problems
     }
 
-    pub(super) fn conclude(&self, problems: &[String]) -> Result {
+    pub(crate) fn conclude(&self, problems: &[String]) -> Result {
         if self.check && !problems.is_empty() {
             return Err(Failure::Message(problems.join("; ")));
         }

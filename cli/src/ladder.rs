@@ -13,18 +13,18 @@ const SIDES: [Side; 2] = [Side::BID, Side::ASK];
 
 /// How much of a book is shown.
 #[derive(Clone, Copy, Debug, clap::Args)]
-pub(super) struct Detail {
+pub(crate) struct Detail {
     /// The levels to show on each side, or 0 for all
     #[arg(long, value_name = "N", default_value_t = 10)]
-    pub(super) depth: usize,
+    pub(crate) depth: usize,
     /// Show each level's queue
     #[arg(long)]
-    pub(super) orders: bool,
+    pub(crate) orders: bool,
 }
 
 /// What is shown of one book.
 #[derive(Debug, Default, PartialEq)]
-pub(super) struct Ladder {
+pub(crate) struct Ladder {
     sides: [Vec<Rung>; 2],
     state: TradingState,
     stale: bool,
@@ -51,7 +51,7 @@ impl Detail {
 }
 
 impl Ladder {
-    pub(super) fn of_orders(book: Book<'_, Order>, detail: Detail) -> Self {
+    pub(crate) fn of_orders(book: Book<'_, Order>, detail: Detail) -> Self {
         let side = |side| {
             book.depth(side)
                 .take(detail.limit())
@@ -61,7 +61,7 @@ impl Ladder {
         Self { sides: SIDES.map(side), ..Self::default() }
     }
 
-    pub(super) fn of_venue(book: &VenueBook<'_>, detail: Detail) -> Self {
+    pub(crate) fn of_venue(book: &VenueBook<'_>, detail: Detail) -> Self {
         let side = |side| {
             book.levels
                 .depth(side)
@@ -73,7 +73,7 @@ impl Ladder {
     }
 
     /// It trades if any venue does, and is stale if any is.
-    pub(super) fn of_venues(books: &[VenueBook<'_>], detail: Detail) -> Self {
+    pub(crate) fn of_venues(books: &[VenueBook<'_>], detail: Detail) -> Self {
         let all =
             books.iter().fold(Consolidated::default(), |all, book| all.with(book, book.levels));
         let side = |side| {
@@ -98,23 +98,23 @@ impl Ladder {
         }
     }
 
-    pub(super) fn has_levels_of(&self, other: &Self) -> bool {
+    pub(crate) fn has_levels_of(&self, other: &Self) -> bool {
         self.sides == other.sides
     }
 
     /// The bids and the asks, each with its best level first.
-    pub(super) fn levels(&self) -> [Vec<Level>; 2] {
+    pub(crate) fn levels(&self) -> [Vec<Level>; 2] {
         self.sides.each_ref().map(|side| side.iter().map(|rung| rung.level).collect())
     }
 
     /// What keeps the book from being taken at face value.
-    pub(super) fn warnings(&self) -> impl Iterator<Item = &'static str> {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = &'static str> {
         let state = (self.state != TradingState::TRADING).then_some(self.state.as_str());
         state.into_iter().chain(self.stale.then_some("stale: messages were missed"))
     }
 
     /// A consolidated book has no `venue`.
-    pub(super) fn write(
+    pub(crate) fn write(
         &self,
         out: &mut impl Write,
         format: Format,
@@ -143,7 +143,7 @@ impl Ladder {
     }
 
     /// Prints every price with as many decimals as the finest, so that they line up.
-    pub(super) fn price_format(&self) -> impl Fn(&Level) -> String {
+    pub(crate) fn price_format(&self) -> impl Fn(&Level) -> String {
         let decimals = |rung: &Rung| {
             (0..).find(|&scale| {
                 rung.level.price().to_units(scale).is_some() || scale == Decimal::MAX_SCALE

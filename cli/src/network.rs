@@ -9,11 +9,11 @@ use deltabus_net::{Acknowledge, Options, Security};
 use crate::failure::{Failure, Result};
 use crate::output;
 
-pub(super) const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
+pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Connections")]
-pub(super) struct Network {
+pub(crate) struct Network {
     /// What this node is called [default: made up]
     #[arg(long, value_name = "NAME")]
     node: Option<String>,
@@ -37,7 +37,7 @@ pub(super) struct Network {
 /// What makes a block replicated.
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Replication")]
-pub(super) struct Safety {
+pub(crate) struct Safety {
     /// The fewest nodes, leader included, that a replicated block is on
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     min_in_sync: u8,
@@ -54,7 +54,7 @@ enum Ack {
 }
 
 impl Network {
-    pub(super) fn options(&self) -> Result<Options> {
+    pub(crate) fn options(&self) -> Result<Options> {
         let read = |path: &PathBuf| {
             fs::read(path).map_err(|cause| {
                 Failure::Message(format!("cannot read {}: {cause}", path.display()))
@@ -85,7 +85,7 @@ impl Network {
 }
 
 impl Safety {
-    pub(super) fn apply(&self, options: Options) -> Options {
+    pub(crate) fn apply(&self, options: Options) -> Options {
         let acknowledge = if self.ack == Ack::Ring { Acknowledge::Ring } else { Acknowledge::Disk };
         options.min_in_sync(self.min_in_sync.into()).acknowledge(acknowledge)
     }

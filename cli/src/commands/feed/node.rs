@@ -8,8 +8,8 @@ use deltabus::{Bus, JournalError};
 use deltabus_feeds::Replay;
 use deltabus_net::{Cluster, Event, Node, Security};
 
-use super::network::{DEFAULT_ADDRESS, Network, Safety};
 use crate::failure::Result;
+use crate::network::{DEFAULT_ADDRESS, Network, Safety};
 use crate::units::parse_duration;
 use crate::{output, signal};
 
@@ -36,7 +36,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME", default_value = "default", requires = "cluster")]
     cluster_name: String,
     /// How long a silent leader keeps its place
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, requires = "cluster")]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration, requires = "cluster")]
     lease: Duration,
     /// The authority of etcd's certificate [default: --tls-ca, with this node's certificate]
     #[arg(long, value_name = "FILE", requires = "cluster")]

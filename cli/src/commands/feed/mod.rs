@@ -1,3 +1,5 @@
+mod node;
+
 use std::io::Write;
 use std::mem::discriminant;
 use std::ops::ControlFlow;
@@ -10,7 +12,6 @@ use deltabus_feeds::{Date, FileOptions, MarketFile, Replay, ReplayOptions, Summa
 use deltabus_format::{Align, Grid};
 use serde_json::json;
 
-use super::node;
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::progress::{self, Progress};

@@ -21,7 +21,7 @@ struct Lane {
     time: Option<Timestamp>,
 }
 
-pub(crate) struct Merge<'a, O, P> {
+pub(super) struct Merge<'a, O, P> {
     bus: &'a Bus,
     /// Opens a partition, unless it is of no interest. The flag tells whether it was there first.
     open: O,
@@ -37,7 +37,7 @@ where
     O: FnMut(&str, bool) -> Result<Option<Reader>>,
     P: FnMut(&mut Vec<u8>, Block<'_>) -> io::Result<()>,
 {
-    pub(crate) fn new(bus: &'a Bus, stores_positions: bool, open: O, print: P) -> Result<Self> {
+    pub(super) fn new(bus: &'a Bus, stores_positions: bool, open: O, print: P) -> Result<Self> {
         let first = bus.partitions()?.into_iter().collect();
         let mut merge = Self { bus, open, print, stores_positions, lanes: Vec::new(), first };
         merge.open_new_partitions()?;
@@ -45,7 +45,7 @@ where
     }
 
     /// Prints all that is published now.
-    pub(crate) fn print_to_end(&mut self, out: &mut impl Write) -> Result {
+    pub(super) fn print_to_end(&mut self, out: &mut impl Write) -> Result {
         for lane in &mut self.lanes {
             lane.end = lane.reader.published()?;
         }
@@ -54,7 +54,7 @@ where
     }
 
     /// Prints blocks as they come, until a signal.
-    pub(crate) fn follow(&mut self, out: &mut impl Write) -> Result {
+    pub(super) fn follow(&mut self, out: &mut impl Write) -> Result {
         let (mut waiter, mut survey) = (Waiter::new(Wait::Sleep), Survey::new());
         loop {
             self.lanes.iter_mut().for_each(|lane| lane.end = u64::MAX);
