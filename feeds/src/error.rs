@@ -14,6 +14,7 @@ pub enum Error {
 
     /// The file could not be read.
     #[error("cannot read {file}: {cause}")]
+    #[non_exhaustive]
     Io { file: String, cause: io::Error },
 
     /// The content is in no format that is known.
@@ -21,15 +22,19 @@ pub enum Error {
         "{file} is not market data: {cause}; give ITCH 5.0 or a capture of it, Databento MBO, \
          LOBSTER messages or Tardis incremental_book_L2"
     )]
+    #[non_exhaustive]
     NotMarketData { file: String, cause: String },
 
     /// The file breaks its format at `place`, which is a line or a byte of its uncompressed content.
     #[error("{file}, {place}: {cause}")]
+    #[non_exhaustive]
     Malformed { file: String, place: String, cause: String },
 
     /// A strict replay has met imperfect data. Its block was not applied.
     #[error("{file}, {place}: {cause}; feed it without --strict to count such messages and go on")]
+    #[non_exhaustive]
     Imperfect { file: String, place: String, cause: String },
+
     /// An option does not suit the files or the bus.
     #[error("{0}")]
     Invalid(String),

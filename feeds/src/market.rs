@@ -36,7 +36,7 @@ impl Market {
 
     /// [Prefetches](Writer::prefetch) for the next messages.
     #[inline]
-    pub fn prefetch<'a>(
+    pub(crate) fn prefetch<'a>(
         &self,
         writer: &mut Writer,
         messages: impl Iterator<Item = &'a Message> + Clone,

@@ -66,7 +66,7 @@ pub enum Action {
 impl Action {
     /// Whether it follows from a file's messages and is not one of them, so that no count has it.
     #[inline]
-    pub fn is_implied(&self) -> bool {
+    pub(crate) fn is_implied(&self) -> bool {
         matches!(self, Self::Restart | Self::Gap { .. } | Self::Stale)
     }
 

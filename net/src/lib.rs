@@ -46,6 +46,8 @@ pub use cluster::{Cluster, Event, Leadership, Node};
 pub use error::{Error, Result};
 pub use follower::Follower;
 pub use leader::Server;
+// For the command line, whose metrics listen at an address of the same form.
+#[doc(hidden)]
 pub use link::resolve;
 pub use options::{Acknowledge, Options};
 pub use promote::promote;

@@ -19,7 +19,7 @@ pub(crate) struct Link {
     pub(crate) inbox: Inbox,
     pub(crate) outbox: Outbox,
     /// When a whole frame last came.
-    pub(crate) heard_at: Instant,
+    heard_at: Instant,
     /// From then on, a failure of TLS is the network's and no refusal.
     pub(crate) is_established: bool,
 }

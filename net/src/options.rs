@@ -7,7 +7,7 @@ use deltabus_journal::{Directory, Duty, DutyLock, Membership};
 use crate::protocol::Member;
 use crate::{Error, Result, Security};
 
-pub(crate) const MAX_NAME_BYTES: usize = 64;
+const MAX_NAME_BYTES: usize = 64;
 
 /// When a node counts as holding a block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

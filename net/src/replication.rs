@@ -7,6 +7,25 @@ use crate::{Error, NodeStatus, Result};
 
 /// Tells how far a leader's blocks are replicated, in any thread or process on its host. It holds for
 /// one term. Its calls enter the kernel, so they are not for the hot path.
+///
+/// ```
+/// use std::time::Duration;
+/// use deltabus::{Bus, Order, Side};
+/// use deltabus_net::{Follower, Options, Replication, Server};
+/// # let scratch = tempfile::tempdir()?;
+/// # let (bus, copy) = (Bus::open(scratch.path().join("here"))?, Bus::open(scratch.path().join("there"))?);
+///
+/// let server = Server::start(&bus, "127.0.0.1:0", &Options::default().in_sync(["west"]))?;
+/// let _west = Follower::start(&copy, &server.address().to_string(), &Options::default().name("west"))?;
+/// let replication = Replication::of(&bus)?;
+///
+/// let mut writer = bus.writer("desk")?;
+/// let orders = writer.table::<Order>("orders")?;
+/// let position = writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+/// replication.wait(position, Duration::from_secs(60))?;
+/// assert_eq!(replication.block("desk")?, position.block());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Replication {
     directory: Directory,
@@ -27,7 +46,7 @@ impl Replication {
     }
 
     /// The last block of a partition that every in-sync node holds.
-    pub fn position(&self, partition: &str) -> Result<u64> {
+    pub fn block(&self, partition: &str) -> Result<u64> {
         let block = self.directory.partition(partition)?.replicated()?;
         // The term is stored before anything is rewound, so the block is one of this leader's.
         self.check_leading().map(|()| block)
@@ -44,11 +63,11 @@ impl Replication {
             return Err(Error::Dropped { position });
         }
         let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
-        while self.position(position.partition())? < position.block() {
+        while self.block(position.partition())? < position.block() {
             match NodeStatus::read(&self.directory)? {
                 Some(NodeStatus { available, needed, .. }) if available < needed => {
                     // The last acknowledgement may have come just before its follower left.
-                    let is_late = self.position(position.partition())? >= position.block();
+                    let is_late = self.block(position.partition())? >= position.block();
                     return if is_late {
                         Ok(())
                     } else {

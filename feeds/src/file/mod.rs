@@ -79,6 +79,21 @@ impl FileOptions {
 }
 
 /// A file of market data, plain, gzip or zstd, read in constant memory.
+///
+/// ```
+/// use deltabus_feeds::{Action, FileOptions, Format, MarketFile};
+///
+/// let (name, rows) = ("MSFT_2012-06-21_message.csv", "34200,1,7,100,310100,1\n");
+/// let mut file = MarketFile::from_reader(name, rows.as_bytes(), &FileOptions::default())?;
+/// assert_eq!(file.format(), Format::Lobster);
+///
+/// let mut block = Vec::new();
+/// assert!(file.next_block(&mut block)?);
+/// assert!(matches!(block[0].action, Action::Add { id: 7, .. }));
+/// assert_eq!(file.listings()[block[0].instrument as usize].symbol, "MSFT");
+/// assert!(!file.next_block(&mut block)?);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct MarketFile {
     name: String,
     format: Format,
@@ -155,7 +170,7 @@ impl MarketFile {
     }
 
     /// The file's name, as it was given.
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 
@@ -171,7 +186,7 @@ impl MarketFile {
 
     /// How many bytes of the file, as it is stored, have been read, and how many it has if it is
     /// not a pipe.
-    pub fn bytes(&self) -> (u64, Option<u64>) {
+    pub(crate) fn bytes(&self) -> (u64, Option<u64>) {
         (self.read.get(), self.stored_bytes)
     }
 

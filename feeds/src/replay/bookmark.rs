@@ -2,14 +2,32 @@
 //!
 //! There is one bookmark for each file and instrument. So it lies in that instrument's partition,
 //! and a file can be fed for one symbol and later for all.
+//!
+//! A later format says so in the table's property `feed.version`. Without that, the version is 1.
+
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::{Row, Timestamp};
+use deltabus::{Row, TableInfo, Timestamp};
 
-use crate::Message;
+use crate::{Error, Message, Result};
 
 pub(super) const TABLE: &str = "_bookmarks";
+const VERSION_PROPERTY: &str = "feed.version";
+const VERSION: &str = "1";
 const CHECK_BITS: u32 = 24;
+
+/// Refuses a partition with these `tables` if its bookmarks have a later format. They would match
+/// no file, and every message would be applied again.
+pub(super) fn check_version(tables: &[Arc<TableInfo>]) -> Result<()> {
+    let table = tables.iter().rfind(|table| table.name() == TABLE);
+    match table.and_then(|table| table.properties().get(VERSION_PROPERTY)) {
+        Some(found) if found != VERSION => Err(Error::Invalid(format!(
+            "the table {TABLE} has format version {found} and this build reads {VERSION}; upgrade deltabus"
+        ))),
+        _ => Ok(()),
+    }
+}
 
 /// Adds a word to a running hash. Its results are stored, so it must never change.
 pub(crate) fn fold(hash: u64, word: u64) -> u64 {

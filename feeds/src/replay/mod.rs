@@ -60,6 +60,24 @@ pub struct ReplayOptions {
 ///
 /// Each block records its place in its file. A file that was fed before, wholly or in part, goes on
 /// from there, whatever it is now called and however it is compressed.
+///
+/// ```
+/// use std::ops::ControlFlow;
+/// use deltabus_feeds::{FileOptions, MarketFile, Replay, ReplayOptions};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = deltabus::Bus::open(scratch.path())?;
+///
+/// let (name, rows) = ("MSFT_2012-06-21_message.csv", "34200,1,7,100,310100,1\n34201,3,7,100,310100,1\n");
+/// let mut options = ReplayOptions::default();
+/// options.limit = Some(1);
+/// for earlier in 0..2 {
+///     let file = MarketFile::from_reader(name, rows.as_bytes(), &FileOptions::default())?;
+///     let mut replay = Replay::new(vec![file], options.clone())?;
+///     replay.run(&bus, |_| ControlFlow::Continue(()))?;
+///     assert_eq!((replay.summary().already_applied, replay.summary().messages), (earlier, 1));
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Replay {
     lanes: Vec<Lane>,
@@ -99,6 +117,8 @@ impl Replay {
     }
 
     /// How many partitions a new bus would get.
+    // For the command line, which sizes the rings of a new bus.
+    #[doc(hidden)]
     pub fn partitions(&self) -> usize {
         self.options.partitions.unwrap_or(self.options.cores.len().max(1))
     }

@@ -37,6 +37,7 @@ pub(super) struct Idle {
 
 impl Idle {
     pub(super) fn new(mut writer: Writer) -> Result<Self> {
+        bookmark::check_version(writer.tables())?;
         let market = Market::declare(&mut writer, RESERVED_ORDERS)?;
         let bookmarks = writer.table_with(bookmark::TABLE, &TableOptions::default().sharded())?;
         Ok(Self { writer, market, bookmarks })

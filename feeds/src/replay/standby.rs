@@ -92,6 +92,7 @@ impl Replay {
     fn survey(&mut self, shadows: &mut [Shadow]) -> Result<Router> {
         let mut router = self.router(shadows.len());
         for (index, Shadow { standby, tables }) in shadows.iter_mut().enumerate() {
+            bookmark::check_version(standby.tables())?;
             if tables.is_none() {
                 *tables = match (standby.table("instruments"), standby.table(bookmark::TABLE)) {
                     (Err(Error::NoSuchTable { .. }), _) | (_, Err(Error::NoSuchTable { .. })) => {

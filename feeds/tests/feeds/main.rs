@@ -1,5 +1,6 @@
 //! Feeds through the public interface. Books are always read from a replica.
 
+mod bookmarks;
 mod capture;
 mod databento;
 mod days;

@@ -24,6 +24,8 @@ pub(super) struct Shared {
     pub(super) ended: Mutex<u64>,
     /// Whether the node leads or is connected to a leader. Relaxed: it only paces the reading.
     is_in_touch: AtomicBool,
+    /// Why the node must stop, if what etcd holds is not for this build.
+    refusal: Mutex<Option<Error>>,
 }
 
 pub(super) fn ask_etcd(hub: &Hub, shared: &Shared, mut etcd: Etcd, stop: &Stop) -> Result<()> {
@@ -57,6 +59,7 @@ pub(super) fn ask_etcd(hub: &Hub, shared: &Shared, mut etcd: Etcd, stop: &Stop) 
         };
         hub.wake();
         match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
+            (Err(error @ Error::Refused { .. }), _) => *lock(&shared.refusal) = Some(error.clone()),
             (Err(error), false) => hub.options.tell(format!("warning: {error}; trying again")),
             (Ok(()), true) => hub.options.tell("etcd answers again"),
             _ => {}
@@ -81,8 +84,8 @@ pub(super) fn act(hub: &Hub, shared: &Shared, stop: &Stop) -> Result<()> {
     while !stop.is_set() {
         match step(hub, shared, &mut activity) {
             Ok(()) => {}
-            Err(misplaced @ Error::Refused { .. }) => {
-                outcome = Err(misplaced);
+            Err(refusal @ Error::Refused { .. }) => {
+                outcome = Err(refusal);
                 break;
             }
             // A full disk may pass. Meanwhile another node is the better leader.
@@ -103,6 +106,9 @@ pub(super) fn act(hub: &Hub, shared: &Shared, stop: &Stop) -> Result<()> {
 }
 
 fn step(hub: &Hub, shared: &Shared, activity: &mut Activity) -> Result<()> {
+    if let Some(refusal) = lock(&shared.refusal).take() {
+        return Err(refusal);
+    }
     let stance = {
         let (mut election, now) = hub.election();
         election.stance(now)

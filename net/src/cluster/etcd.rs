@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
-use super::Cluster;
+use super::{Cluster, record};
 use crate::protocol::{Record, Seen};
 use crate::{Error, Result, Security, link, security};
 
@@ -96,7 +96,8 @@ impl Etcd {
     }
 
     fn put(&self, record: &Record) -> Value {
-        json!({"request_put": {"key": self.record_key, "value": BASE64.encode(json!(record).to_string())}})
+        let value = BASE64.encode(record::encode(record));
+        json!({"request_put": {"key": self.record_key, "value": value}})
     }
 
     /// Makes the `changes` if the `conditions` hold, and reads both keys either way.
@@ -112,16 +113,17 @@ impl Etcd {
             return Err(self.fail("the answer is not one of etcd's"));
         };
         let [record, lease] = [record, lease].map(|read| &read["response_range"]["kvs"][0]);
-        let decode =
-            |value: &Value| serde_json::from_slice(&BASE64.decode(value.as_str()?).ok()?).ok();
-        let stored = (!record.is_null()).then(|| decode(&record["value"]));
-        let stored = stored
-            .map(|stored| stored.ok_or_else(|| self.fail("the cluster's record cannot be read")));
+        let stored = (!record.is_null()).then(|| self.decode(&record["value"]));
         Ok(Seen {
             revision: number(&record["mod_revision"]),
             record: stored.transpose()?,
             is_leased: !lease.is_null(),
         })
+    }
+
+    fn decode(&mut self, value: &Value) -> Result<Record> {
+        let bytes = value.as_str().and_then(|text| BASE64.decode(text).ok()).unwrap_or_default();
+        record::decode(&bytes)?.ok_or_else(|| self.fail("the cluster's record cannot be read"))
     }
 
     fn call(&mut self, method: &str, request: &Value) -> Result<Value> {

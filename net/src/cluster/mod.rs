@@ -2,6 +2,7 @@
 
 mod driver;
 mod etcd;
+mod record;
 mod settings;
 mod warm;
 
@@ -33,6 +34,7 @@ use crate::{Error, NodeStatus, Options, Replication, Result, promote};
 /// let mut node = Node::start(&bus, &cluster, &Options::default().name("east"))?;
 /// loop {
 ///     if let Some(Event::Leading(leadership)) = node.next_event(Duration::from_secs(1))? {
+///         assert_eq!(leadership.writers[0].position().partition(), "orders");
 ///         while node.is_leading() {
 ///             // Write with `leadership.writers[0]`, and wait on `leadership.replication`.
 ///         }

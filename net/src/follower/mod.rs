@@ -20,6 +20,29 @@ const SHORTEST_REST: Duration = Duration::from_millis(5);
 
 /// Keeps a bus a copy of a served one, until it is dropped or [promoted](crate::promote). It connects
 /// again after any break. Local readers attach to the bus as usual, and local writers are refused.
+///
+/// ```
+/// use deltabus::{Bus, Order, Side};
+/// use deltabus_net::{Follower, Options, Server};
+/// # let scratch = tempfile::tempdir()?;
+/// # let (bus, copy) = (Bus::open(scratch.path().join("here"))?, Bus::open(scratch.path().join("there"))?);
+///
+/// let mut writer = bus.writer("desk")?;
+/// let orders = writer.table::<Order>("orders")?;
+/// writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
+/// let server = Server::start(&bus, "127.0.0.1:0", &Options::default())?;
+///
+/// // On another host.
+/// let follower = Follower::start(&copy, &server.address().to_string(), &Options::default())?;
+/// while !follower.is_caught_up() && !follower.has_stopped() {
+///     std::thread::sleep(std::time::Duration::from_millis(1));
+/// }
+/// let mut replica = copy.replica("desk")?;
+/// replica.catch_up()?;
+/// let orders = replica.table::<Order>("orders")?;
+/// assert_eq!(replica.rows(orders).len(), 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Follower {
     worker: Worker,
@@ -63,6 +86,8 @@ impl Follower {
     }
 
     /// Checks the address and the options, as [`start`](Self::start) does before it touches a bus.
+    // For the command line, which makes no bus for a follower that cannot start.
+    #[doc(hidden)]
     pub fn check(address: &str, options: &Options) -> Result<()> {
         match link::resolve(address) {
             // The name may have an address later.

@@ -27,6 +27,18 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Ships a bus to any followers that connect, until it is dropped. It needs no etcd: it is told its
 /// [in-sync set](Options::in_sync).
+///
+/// ```
+/// use deltabus_net::{NodeStatus, Options, Server};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = deltabus::Bus::open(scratch.path())?;
+///
+/// let options = Options::default().name("east").in_sync(["west"]);
+/// let server = Server::start(&bus, "127.0.0.1:0", &options)?;
+/// assert_ne!(server.address().port(), 0);
+/// assert_eq!(NodeStatus::of(&bus)?.unwrap().in_sync, ["east", "west"]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Server {
     address: SocketAddr,

@@ -4,6 +4,8 @@
 mod fragments;
 mod frame;
 mod message;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use fragments::{Assembler, Packer};
 pub(crate) use frame::{Inbox, Outbox};

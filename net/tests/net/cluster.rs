@@ -1,6 +1,8 @@
 use std::process::Command;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use deltabus::Bus;
 use deltabus_net::{Cluster, Error, Event, Leadership, Node, NodeStatus, Options};
 use rustix::process::{Pid, Signal, kill_process};
@@ -139,4 +141,18 @@ fn nodes_reach_etcd_and_each_other_by_tls_with_client_certificates() {
     let (mut leadership, _second) = (lead(&mut first), start("b"));
     replicate(&mut leadership, 0..10);
     assert_eq!(digest(&hosts.bus("b")).0, 10);
+}
+
+#[test]
+fn a_node_stops_at_a_record_of_a_newer_version() {
+    let Some(etcd) = etcd() else { return };
+    let hosts = Hosts::new();
+    let [key, value] =
+        ["/deltabus/default/record", r#"{"version":2}"#].map(|text| BASE64_STANDARD.encode(text));
+    let request = serde_json::json!({"key": key, "value": value}).to_string();
+    let agent: ureq::Agent = ureq::Agent::config_builder().proxy(None).build().into();
+    wait_until(|| agent.post(format!("{}/v3/kv/put", etcd.url)).send(request.clone()).is_ok());
+
+    let error = join(&hosts.bus("a"), &etcd, "a").next_event(PATIENCE).unwrap_err();
+    assert!(error.to_string().contains("version 2 and this build reads 1"), "{error}");
 }

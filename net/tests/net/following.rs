@@ -99,7 +99,7 @@ fn a_wait_fails_clearly_without_its_followers_and_readers_may_see_only_what_is_s
         let unsafe_one = add(&mut writer, 10..20);
         assert!(matches!(
             replication.wait(unsafe_one, PATIENCE),
-            Err(Error::TooFewInSync { available: 1, needed: 2 })
+            Err(Error::TooFewInSync { available: 1, needed: 2, .. })
         ));
         replication.wait(safe, Duration::ZERO).unwrap();
         bus.snapshot("p").unwrap();
@@ -112,7 +112,7 @@ fn a_wait_fails_clearly_without_its_followers_and_readers_may_see_only_what_is_s
             assert_eq!(replica.position(), last);
         }
         drop(server);
-        assert!(matches!(replication.position("p"), Err(Error::NotLeading)));
+        assert!(matches!(replication.block("p"), Err(Error::NotLeading)));
     }
 }
 
