@@ -117,7 +117,7 @@ impl Replay {
     }
 
     /// How many partitions a new bus would get.
-    // For the command line, which sizes the rings of a new bus.
+    // For the command line, which checks that their rings fit before it makes a bus.
     #[doc(hidden)]
     pub fn partitions(&self) -> usize {
         self.options.partitions.unwrap_or(self.options.cores.len().max(1))
