@@ -6,8 +6,8 @@ use deltabus::{Block, Delta, Dynamic, Schema};
 use serde_json::{Value as Json, json};
 
 use crate::envelope::key_value;
-use crate::value::plain;
-use crate::{EnvelopeWriter, escape, format_time, record_to_json};
+use crate::value::{plain, record_to_json};
+use crate::{EnvelopeWriter, escape, format_time};
 
 const COLUMNS: [&str; 7] =
     ["table", "position", "block", "last", "time", "operation", "modifyCount"];
@@ -30,6 +30,28 @@ pub enum DeltaFormat {
 }
 
 /// Prints the deltas of blocks.
+///
+/// ```
+/// use deltabus::{Field, ReaderOptions, Schema, TableOptions, Type};
+/// use deltabus_format::{DeltaFormat, DeltaPrinter};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = deltabus::Bus::open(scratch.path())?;
+///
+/// let number = |name| Field::new(name, Type::Int(8));
+/// let schema = Schema::new([number("account").key(), number("quantity")])?;
+/// let mut writer = bus.writer("risk")?;
+/// let holdings = writer.dynamic_table("holdings", &schema, &TableOptions::default())?;
+/// writer.insert(holdings, &[7.into(), 100.into()])?;
+///
+/// let (printer, mut out) = (DeltaPrinter::new(DeltaFormat::KeyValue, Some(&schema)), Vec::new());
+/// printer.header(&mut out)?;
+/// let mut reader = bus.reader("risk", &ReaderOptions::default())?;
+/// while let Some(block) = reader.read()? {
+///     printer.block(&mut out, block, |delta| delta.table().name() == "holdings")?;
+/// }
+/// assert_eq!(str::from_utf8(&out)?.trim(), r#"{"operation":"insert","account":7,"quantity":100}"#);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct DeltaPrinter {
     format: DeltaFormat,

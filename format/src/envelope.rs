@@ -3,8 +3,8 @@
 use deltabus::{Delta, Dynamic, Operation, Position, Record, TableInfo, Timestamp};
 use serde_json::{Map, Value as Json};
 
-use crate::row_writer::{write_json, write_whole};
-use crate::{RowWriter, record_to_json};
+use crate::row_writer::{RowWriter, write_json, write_whole};
+use crate::value::record_to_json;
 
 /// The `source.connector` of our own envelopes.
 pub const CONNECTOR: &str = "deltabus";

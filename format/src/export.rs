@@ -22,6 +22,28 @@ pub enum ExportFormat {
 }
 
 /// Writes either the rows or the deltas of one table. The file is whole only once it is finished.
+///
+/// ```
+/// use deltabus::{Field, Schema, TableOptions, Type};
+/// use deltabus_format::{Export, ExportFormat};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = deltabus::Bus::open(scratch.path())?;
+///
+/// let number = |name| Field::new(name, Type::Int(8));
+/// let schema = Schema::new([number("account").key(), number("quantity")])?;
+/// let mut writer = bus.writer("risk")?;
+/// let holdings = writer.dynamic_table("holdings", &schema, &TableOptions::default())?;
+/// writer.insert(holdings, &[7.into(), 100.into()])?;
+///
+/// let mut file = Vec::new();
+/// let mut export = Export::of_rows(&mut file, ExportFormat::Csv, schema.fields())?;
+/// for record in writer.rows(holdings).iter() {
+///     export.row(record)?;
+/// }
+/// export.finish()?;
+/// assert_eq!(str::from_utf8(&file)?, "\"account\",\"quantity\"\n7,100\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Export<W: Write + Send> {
     fields: Vec<Field>,
     target: Target<W>,

@@ -1,4 +1,4 @@
-//! Rows as JSON, written straight into a buffer. The text is that of [`record_to_json`](crate::record_to_json).
+//! Rows as JSON, written straight into a buffer. The text is that of [`to_json`].
 
 use deltabus::{Field, Record, Schema, Type, Value, WideDecimal};
 use jiff::fmt::temporal::DateTimePrinter;
@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::value::to_json;
 
-/// Writes rows of one schema, and allocates nothing for their numbers and times.
+/// Writes rows of one schema as JSON, and allocates nothing for their numbers and times.
 #[derive(Debug)]
 pub struct RowWriter {
     schema: Schema,
@@ -34,7 +34,7 @@ impl RowWriter {
     }
 
     /// Whether it is for this schema. It errs towards no, and is quick.
-    pub fn is_for(&self, schema: &Schema) -> bool {
+    pub(crate) fn is_for(&self, schema: &Schema) -> bool {
         std::ptr::eq(self.schema.fields(), schema.fields())
     }
 
@@ -48,6 +48,8 @@ impl RowWriter {
     }
 
     /// Appends the fields at these indexes as members of an object, without its braces.
+    // For `deltabus-connect`, which writes keys with it.
+    #[doc(hidden)]
     pub fn members(&mut self, out: &mut Vec<u8>, record: Record<'_>, indexes: &[usize]) {
         for (count, &index) in indexes.iter().enumerate() {
             if count > 0 {

@@ -1,3 +1,5 @@
+//! Times and dates as text.
+
 use deltabus::{Error, Result, Timestamp};
 use jiff::civil::{Date, DateTime};
 use jiff::tz::TimeZone;
@@ -50,7 +52,7 @@ pub fn parse_time_or_utc(text: &str) -> Result<Timestamp> {
 }
 
 /// `YYYY-MM-DD`, unless the days since 1970 lead past the year 9999.
-pub fn format_date(days: i32) -> Option<String> {
+pub(crate) fn format_date(days: i32) -> Option<String> {
     Some(EPOCH.checked_add(jiff::Span::new().try_days(days).ok()?).ok()?.to_string())
 }
 

@@ -3,10 +3,10 @@
 use deltabus::{Field, Record, Type, Value};
 use serde_json::{Map, Value as Json};
 
-use crate::{format_date, format_time};
+use crate::time::{format_date, format_time};
 
 /// A row as a JSON object, with its fields in order.
-pub fn record_to_json(record: Record<'_>) -> Json {
+pub(crate) fn record_to_json(record: Record<'_>) -> Json {
     row_to_json(record.schema().fields(), record.values())
 }
 

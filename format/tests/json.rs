@@ -1,9 +1,7 @@
 //! Values to JSON and back.
 
 use deltabus::{Bus, Field, Schema, TableOptions, Timestamp, Type, Value, WideDecimal};
-use deltabus_format::{
-    Dialect, Object, Reading, RowWriter, Spelling, record_to_json, value_to_text,
-};
+use deltabus_format::{Dialect, Object, Reading, RowWriter, Spelling, row_to_json, value_to_text};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
@@ -72,7 +70,7 @@ fn any_row_is_written_alike_by_both_writers_and_reads_back_equal() {
         writer.insert(table, &row).unwrap();
         let record = writer.rows(table).iter().next().unwrap();
         rows.row(&mut text, record);
-        prop_assert_eq!(str::from_utf8(&text).unwrap(), record_to_json(record).to_string());
+        prop_assert_eq!(str::from_utf8(&text).unwrap(), row_to_json(&fields, record.values()).to_string());
         let spelling = Spelling::default();
         let read = Object::parse(&text).unwrap().values(&fields, Reading::new(Dialect::Own, &spelling));
         // As text, since NaN is not equal to itself.

@@ -41,7 +41,9 @@ mod session;
 mod shape;
 mod statement;
 mod syntax;
+mod target;
 mod value;
+mod versioned;
 
 pub use application::Job;
 pub use error::{Error, Place, Result};
@@ -51,4 +53,4 @@ pub use outcome::Outcome;
 pub use roster::{Roster, Standing};
 pub use runner::{Event, Runner};
 pub use session::Session;
-pub use syntax::{MAX_STATEMENT_BYTES, Script, Statement};
+pub use syntax::{Script, Statement};

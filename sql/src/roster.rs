@@ -40,7 +40,7 @@ pub struct Standing {
     pub kind: String,
     /// Its name, which is unique within its kind.
     pub name: String,
-    /// One of [`Self::STATES`].
+    /// `ready`, `running`, `retrying`, `stopped`, `failed` or `dropping`. A later release may have more.
     pub state: &'static str,
     /// How many rows have come too late for an application.
     pub late: Option<u64>,
@@ -52,6 +52,8 @@ pub struct Standing {
 
 impl Standing {
     /// Every state that there is.
+    // For the metrics of `deltabus-cli`.
+    #[doc(hidden)]
     pub const STATES: &[&str] = &STATES;
 }
 

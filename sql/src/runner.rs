@@ -32,6 +32,27 @@ pub enum Event<'a> {
 
 /// Runs every application of a bus on the thread that polls it, and each source and sink on a thread of its
 /// own. It follows their creation, stopping and restarting. One that fails leaves the others alone.
+///
+/// ```
+/// use deltabus_sql::{Operators, Runner, Session};
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = deltabus::Bus::open(scratch.path())?;
+///
+/// let mut session = Session::new(&bus);
+/// session.execute(
+///     "CREATE STREAM fills (quantity BIGINT);
+///      CREATE STREAM buys AS SELECT * FROM fills WHERE quantity > 0;
+///      CREATE CHANGELOG bought AS SELECT sum(quantity) AS total FROM buys;
+///      INSERT INTO fills VALUES (100), (-40), (20)",
+/// )?;
+/// let mut runner = Runner::new(&bus, Operators::default())?;
+/// while !runner.is_caught_up(|event| println!("{event:?}"))? {
+///     runner.poll(|event| println!("{event:?}"))?;
+/// }
+/// runner.close()?;
+/// assert_eq!(session.execute("SELECT total FROM bought")?.rows(), [[120.into()]]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 pub struct Runner {
     bus: Bus,

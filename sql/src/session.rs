@@ -24,6 +24,19 @@ enum Transaction {
 ///
 /// It takes the partition `sql` when it first writes, and holds it until it is [released](Self::release).
 /// Sessions in any process take turns so. Dropping one rolls back its transaction, if it has one.
+///
+/// ```
+/// use deltabus_sql::Session;
+/// # let scratch = tempfile::tempdir()?;
+/// # let bus = deltabus::Bus::open(scratch.path())?;
+///
+/// let mut session = Session::new(&bus);
+/// session.execute("CREATE TABLE limits (account INT PRIMARY KEY, amount BIGINT)")?;
+/// assert_eq!(session.execute("INSERT INTO limits VALUES (7, 100), (8, 50)")?.changed(), Some(2));
+/// session.execute("BEGIN; DELETE FROM limits WHERE account = 7; ROLLBACK")?;
+/// assert_eq!(session.execute("SELECT sum(amount) FROM limits")?.rows(), [[150.into()]]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 pub struct Session {
     database: Database,
     operators: Operators,

@@ -6,7 +6,7 @@ use deltabus::Timestamp;
 use jiff::civil::{Date, DateTime};
 
 use super::{Dialect, Reading, Result, Token};
-use crate::{format_date, parse_time_or_utc};
+use crate::time::{format_date, parse_time_or_utc};
 
 const DAY_NANOS: i128 = 86_400_000_000_000;
 /// The days from 1970 to the years 1 and 10000.

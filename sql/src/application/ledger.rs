@@ -16,9 +16,12 @@ use deltabus::{
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
-use crate::definition::{StatusTable, after_version};
+use crate::definition::StatusTable;
 use crate::error::error;
+use crate::versioned::{decode, encode};
 
+/// It also covers each operator's state, and the plan: a job plans its application again, and gives the
+/// states to the operators in order. So a change to what the planner makes of a query needs a new version.
 const VERSION: u32 = 1;
 const CHUNK_BYTES: usize = 256 << 10;
 /// The key of a checkpoint's last chunk.
@@ -35,6 +38,7 @@ pub(super) struct Stretch {
     pub(super) block: u64,
 }
 
+// The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     /// Each input's position, as text.
@@ -118,8 +122,7 @@ impl Ledger {
                 _ => return Err(error!("{WHAT} lacks its chunk {key}")),
             }
         }
-        let checkpoint = postcard::from_bytes(after_version(&bytes, VERSION, WHAT)?)
-            .map_err(|cause| error!("{WHAT} is damaged: {cause}"))?;
+        let checkpoint = decode(&bytes, VERSION, WHAT)?;
         let mut stretches: Vec<_> = writer.rows(self.order).iter().collect();
         stretches.sort_by_key(|stretch| stretch.number);
         self.stretches = stretches.last().copied().into_iter().collect();
@@ -133,8 +136,7 @@ impl Ledger {
         checkpoint: &Checkpoint,
         with_seal: impl FnOnce(&Self, &mut OpenBlock<'_>) -> Result<()>,
     ) -> Result<()> {
-        let bytes = postcard::to_stdvec(&(VERSION, checkpoint))
-            .map_err(|cause| error!("cannot write a checkpoint: {cause}"))?;
+        let bytes = encode(checkpoint, VERSION, "a checkpoint")?;
         let slot = self.sealed(writer).map_or(0, |sealed| 1 - sealed);
         let (table, mut chunks) = (
             self.checkpoints[slot],

@@ -1,12 +1,12 @@
 //! Writes what a turn gives to one of an application's relations.
 
-use deltabus::{Dynamic, EventStream, OpenBlock, Table, Value, Writer};
+use deltabus::{OpenBlock, Value, Writer};
 
 use crate::Result;
 use crate::error::fail;
 use crate::operator::{Batch, Graph, Sign, Step};
 use crate::relation::Relation;
-use crate::row_ids::RowIds;
+use crate::target::Target;
 use crate::value::{TupleRef, compare, same_values};
 
 pub(super) struct Outlet {
@@ -16,34 +16,16 @@ pub(super) struct Outlet {
     netted: Batch,
 }
 
-enum Target {
-    Events(EventStream<Dynamic>),
-    Keyed(Table<Dynamic>, Vec<usize>),
-    Keyless(Table<Dynamic>, RowIds),
-}
-
 /// A row before and after. At least one is there.
 type Change<'a> = (Option<&'a [Value]>, Option<&'a [Value]>);
 
 impl Outlet {
     /// The writer has declared `relation`.
     pub(super) fn new(writer: &Writer, relation: &Relation, step: Step) -> Self {
-        let info = writer
-            .tables()
-            .iter()
-            .find(|table| table.name() == relation.name)
-            .expect("it is declared");
-        let target = match info.table() {
-            None => Target::Events(info.event_stream().expect("it is no table")),
-            Some(table) if relation.has_row_ids() => {
-                Target::Keyless(table, RowIds::of(writer.rows(table)))
-            }
-            Some(table) => Target::Keyed(table, relation.key()),
-        };
         Self {
             name: relation.name.clone(),
             step,
-            target,
+            target: Target::of(writer, relation),
             netted: Batch::new(relation.fields.len()),
         }
     }

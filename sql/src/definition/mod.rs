@@ -22,7 +22,7 @@ pub(crate) use self::launch::{Launch, SMALL_RING_BYTES};
 pub(crate) use self::status::{
     REPEATED_TIME, Report, STATES, STATUS, Status, StatusTable, fail_with, report,
 };
-pub(crate) use self::stored::{Stored, after_version};
+pub(crate) use self::stored::Stored;
 pub(crate) use self::watch::Watch;
 use crate::database::Database;
 use crate::error::error;
@@ -31,6 +31,7 @@ use crate::syntax::{Kind, pick};
 use crate::{Link, Result};
 
 /// What its user wants of it.
+// The order of the variants is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Wanted {
     Running,
@@ -38,6 +39,7 @@ pub(crate) enum Wanted {
     Dropped,
 }
 
+// The order of the fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Definition {
     pub(crate) name: String,
@@ -50,13 +52,15 @@ pub(crate) struct Definition {
     pub(crate) work: Work,
 }
 
+// The order of the variants and of their fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Work {
     Application { text: String, closures: Vec<String> },
-    Link(Box<Link>),
+    Link(#[serde(with = "crate::link::stored")] Box<Link>),
 }
 
 /// A relation or a named type as it was first found, so that an application always has the same plan.
+// The order of the fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Input {
     pub(crate) name: String,

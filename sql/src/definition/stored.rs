@@ -7,27 +7,17 @@ use sqlparser::ast::Ident;
 
 use crate::Result;
 use crate::database::Database;
-use crate::error::{error, fail};
+use crate::error::fail;
+use crate::versioned::{decode, encode};
 
+/// That of definitions and of connections alike, since a link's definition has a copy of its connection.
 const VERSION: u32 = 1;
-
-/// Fails unless `bytes` start with the version that this build has, and gives the rest.
-pub(crate) fn after_version<'a>(bytes: &'a [u8], supported: u32, what: &str) -> Result<&'a [u8]> {
-    match postcard::take_from_bytes::<u32>(bytes) {
-        Ok((version, rest)) if version == supported => Ok(rest),
-        Ok((version, _)) => fail!(
-            "{what} has format version {version} and this build reads {supported}; upgrade deltabus"
-        ),
-        Err(cause) => fail!("{what} is damaged: {cause}"),
-    }
-}
 
 fn read<T: Stored>(record: Record<'_>) -> Result<T> {
     let Some(Value::Binary(bytes)) = record.get("definition") else {
         fail!("{} is damaged", T::WHAT)
     };
-    postcard::from_bytes(after_version(&bytes, VERSION, T::WHAT)?)
-        .map_err(|cause| error!("{} is damaged: {cause}", T::WHAT))
+    decode(&bytes, VERSION, T::WHAT)
 }
 
 pub(crate) trait Stored: Serialize + DeserializeOwned {
@@ -65,9 +55,7 @@ pub(crate) trait Stored: Serialize + DeserializeOwned {
             &schema,
             &TableOptions::default().capacity(0),
         )?;
-        let bytes = postcard::to_stdvec(&(VERSION, self))
-            .map_err(|cause| error!("cannot write {}: {cause}", Self::WHAT))?;
-        let row = [self.key().into(), Value::Binary(bytes)];
+        let row = [self.key().into(), Value::Binary(encode(self, VERSION, Self::WHAT)?)];
         Ok(if is_kept {
             transaction.block().upsert(table, &row)
         } else {

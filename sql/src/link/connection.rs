@@ -13,6 +13,7 @@ use crate::error::{error, fail};
 use crate::relation::property::COMMENT;
 use crate::syntax::{CreateLink, IfTaken, pick};
 
+// The order of the fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Connection {
     pub(crate) name: String,

@@ -10,6 +10,7 @@ use crate::Result;
 use crate::error::fail;
 use crate::relation::Relation;
 use crate::row_ids::RowIds;
+use crate::target::Target;
 use crate::value::{Map, Tuple, TupleRef, bytes_of, same_values};
 
 /// How much [`Feed::commit_if_large`] lets a block have. An update takes twice its row.
@@ -29,12 +30,6 @@ pub struct Feed {
     bytes: usize,
 }
 
-enum Target {
-    Events(EventStream<Dynamic>),
-    Keyed(Table<Dynamic>, Vec<usize>),
-    Keyless(Table<Dynamic>, RowIds),
-}
-
 /// The rows that have been restated.
 enum Stated {
     /// The table was empty, so they are all that it has.
@@ -47,24 +42,6 @@ fn key_of(key: &[usize], row: &[Value]) -> Vec<Value> {
     key.iter().map(|&column| row[column].clone()).collect()
 }
 
-impl Target {
-    fn of(task: &Task, relation: &Relation) -> Self {
-        let info = task
-            .own
-            .tables()
-            .iter()
-            .find(|table| table.name() == relation.name)
-            .expect("it is declared");
-        match info.table() {
-            None => Self::Events(info.event_stream().expect("it is no table")),
-            Some(table) if relation.has_row_ids() => {
-                Self::Keyless(table, RowIds::of(task.own.rows(table)))
-            }
-            Some(table) => Self::Keyed(table, relation.key()),
-        }
-    }
-}
-
 impl Feed {
     /// The task has declared the link's relations.
     pub(super) fn new(task: Task, link: &Link) -> Self {
@@ -73,7 +50,7 @@ impl Feed {
         relation.fields = info(&relation.name).expect("it is declared").schema().fields().into();
         let rejects = link.relations.get(1).and_then(|rejects| info(&rejects.name)?.event_stream());
         Self {
-            target: Target::of(&task, &relation),
+            target: Target::of(&task.own, &relation),
             task,
             relation,
             rejects,
@@ -104,7 +81,7 @@ impl Feed {
 
     fn declare(&mut self) -> Result<()> {
         self.relation.declare(&mut self.task.own)?;
-        self.target = Target::of(&self.task, &self.relation);
+        self.target = Target::of(&self.task.own, &self.relation);
         Ok(())
     }
 
@@ -178,6 +155,8 @@ impl Feed {
     /// Says that the outside has this row, and tells whether that changes the table. A round of such
     /// calls ends with [`delete_unstated`](Self::delete_unstated) or [`forget_stated`](Self::forget_stated).
     /// Without a key, the table gets a row as often as a round states it.
+    // For `deltabus-connect`.
+    #[doc(hidden)]
     pub fn restate(&mut self, row: &[Value]) -> Result<bool> {
         let is_empty = self.task.own.rows(self.table()?).is_empty();
         let stated = self.stated.get_or_insert_with(|| {
@@ -202,6 +181,8 @@ impl Feed {
 
     /// Deletes the rows that this round has not stated. It may commit, as
     /// [`commit_if_large`](Self::commit_if_large) does.
+    // For `deltabus-connect`.
+    #[doc(hidden)]
     pub fn delete_unstated(&mut self) -> Result<()> {
         let Stated::These(mut counts) = self.stated.take().unwrap_or(Stated::These(Map::default()))
         else {
@@ -222,6 +203,8 @@ impl Feed {
     }
 
     /// Ends a round, and keeps the rows that it has not stated.
+    // For `deltabus-connect`.
+    #[doc(hidden)]
     pub fn forget_stated(&mut self) {
         self.stated = None;
     }

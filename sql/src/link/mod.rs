@@ -10,6 +10,7 @@ mod create;
 mod feed;
 mod outbox;
 mod secrets;
+pub(crate) mod stored;
 mod task;
 mod worker;
 
@@ -33,7 +34,7 @@ use crate::relation::{Properties, Relation};
 use crate::syntax::Kind;
 
 /// The statement that a link comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Form {
     /// `CREATE SOURCE`.
@@ -51,7 +52,7 @@ pub enum Form {
 }
 
 /// A source or a sink, as it was created.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Link {
     name: String,
     form: Form,
@@ -66,6 +67,7 @@ pub struct Link {
 }
 
 /// A relation as it is stored before it is on the bus.
+// The order of the fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Planned {
     name: String,

@@ -39,6 +39,7 @@ pub(crate) struct Call {
     pub(crate) order: Vec<(Expr, Direction)>,
 }
 
+// The order of the variants and of their fields is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Accumulator {
     Count(i64),

@@ -32,6 +32,7 @@ pub(crate) struct Aggregate {
     results: Tuple,
 }
 
+// The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Group {
     rows: i64,

@@ -30,6 +30,7 @@ impl EventTime {
 ///
 /// An input's *watermark* is the latest event time that it has had, less its allowed lateness. It moves
 /// only between turns, so the rows of one block never make each other late. In a one-off query it never does.
+// The order of the fields is a stored format.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Clock {
     lateness_ns: [i64; 2],

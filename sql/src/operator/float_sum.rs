@@ -5,6 +5,7 @@ use crate::error::fail;
 
 /// A sum of floats that loses nothing until it is read. So it does not depend on their order, and
 /// taking one out again leaves no trace.
+// The order of the fields is a stored format.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct FloatSum {
     /// Floats with no bits in common, smallest first, whose exact sum it is.

@@ -96,6 +96,7 @@ pub(crate) struct Join {
     key: Vec<Value>,
 }
 
+// The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Tally {
     /// How often the row is there.

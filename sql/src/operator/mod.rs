@@ -89,7 +89,7 @@ pub(crate) trait Operator: Send {
     }
 }
 
-/// What a checkpoint holds of an operator.
+/// What a checkpoint holds of an operator. Its type is a stored format, under the checkpoint's version.
 pub(crate) trait State {
     fn save(&self) -> Result<Vec<u8>>;
     fn restore(&mut self, bytes: &[u8]) -> Result<()>;

@@ -19,6 +19,7 @@ pub(crate) struct TemporalJoin {
     key: Vec<Value>,
 }
 
+// The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct History {
     clock: Clock,
@@ -30,6 +31,7 @@ struct History {
 }
 
 /// A row, which holds from one time until just before another.
+// The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Version {
     number: u64,

@@ -20,6 +20,7 @@ pub(crate) struct WithinJoin {
 /// An event's time, and its number to tell it from others of that time.
 type Place = (i64, u64);
 
+// The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Waiting {
     clock: Clock,
@@ -28,6 +29,7 @@ struct Waiting {
     by_key: [Map<BTreeSet<Place>>; 2],
 }
 
+// The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Event {
     row: Tuple,

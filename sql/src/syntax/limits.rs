@@ -7,7 +7,7 @@ use crate::Result;
 use crate::error::fail;
 
 /// The longest statement. An application is one.
-pub const MAX_STATEMENT_BYTES: usize = 16 << 20;
+pub(super) const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
 /// How deep brackets nest.
 pub(super) const MAX_NESTING: usize = 32;

@@ -5,6 +5,7 @@ use sqlparser::tokenizer::Token;
 
 use super::dialect::is_word;
 use super::parse::Grammar;
+use super::tokens::parser_error;
 use super::{Command, CreateLink, IfTaken, Kind, Property};
 use crate::Result;
 
@@ -21,7 +22,9 @@ impl Grammar {
                 table = Some(self.name()?);
             }
             Kind::Source if self.starts_selection() => selection = self.selection()?,
-            Kind::Source | Kind::ExternalTable => declared = self.parser.parse_columns()?,
+            Kind::Source | Kind::ExternalTable => {
+                declared = self.parser.parse_columns().map_err(parser_error)?;
+            }
             _ => {}
         }
         let properties = if matches!(kind, Kind::Source | Kind::Sink) {
@@ -46,17 +49,17 @@ impl Grammar {
 
     /// `(column [AS name], ...)`
     fn selection(&mut self) -> Result<Vec<(String, String)>> {
-        self.parser.expect_token(&Token::LParen)?;
+        self.expect_token(&Token::LParen)?;
         let columns = self.list(|grammar| {
-            let outside = grammar.parser.parse_identifier()?.value;
+            let outside = grammar.parser.parse_identifier().map_err(parser_error)?.value;
             let name = if grammar.take("AS") {
-                grammar.parser.parse_identifier()?.value
+                grammar.parser.parse_identifier().map_err(parser_error)?.value
             } else {
                 outside.clone()
             };
             Ok((outside, name))
         })?;
-        self.parser.expect_token(&Token::RParen)?;
+        self.expect_token(&Token::RParen)?;
         Ok(columns)
     }
 
@@ -87,7 +90,7 @@ impl Grammar {
                 );
             } else if self.parser.consume_token(&Token::LBracket) {
                 all.push(Property { key, value: self.list(Self::atom)?.join(","), at });
-                self.parser.expect_token(&Token::RBracket)?;
+                self.expect_token(&Token::RBracket)?;
             } else {
                 all.push(Property { key, value: self.atom()?, at });
             }

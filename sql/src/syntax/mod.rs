@@ -12,7 +12,6 @@ use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConst
 use sqlparser::tokenizer::Location;
 
 pub(crate) use self::dialect::split_within;
-pub use self::limits::MAX_STATEMENT_BYTES;
 pub use self::script::{Script, Statement};
 use crate::Result;
 use crate::error::fail;

@@ -7,6 +7,7 @@ use sqlparser::tokenizer::{Location, Token};
 
 use super::dialect::{Dialect, is_word};
 use super::limits::MAX_PARSER_DEPTH;
+use super::tokens::parser_error;
 use super::{
     Application, Command, Create, CreateTableStream, IfTaken, Kind, Parsed, Property, Statement,
     plain_name, split_name,
@@ -42,7 +43,7 @@ impl Statement {
 
     /// Reads it as an expression.
     pub(crate) fn parse_expr(&self) -> Result<ast::Expr> {
-        Ok(self.grammar()?.parser.parse_expr()?)
+        self.grammar()?.parser.parse_expr().map_err(parser_error)
     }
 
     fn grammar(&self) -> Result<Grammar> {
@@ -86,8 +87,12 @@ impl Grammar {
         if self.take(words) { Ok(()) } else { self.expected(words) }
     }
 
+    pub(super) fn expect_token(&mut self, token: &Token) -> Result<()> {
+        self.parser.expect_token(token).map(drop).map_err(parser_error)
+    }
+
     fn expected<T>(&self, what: &str) -> Result<T> {
-        Ok(self.parser.expected_ref(what, self.parser.peek_token_ref())?)
+        self.parser.expected_ref(what, self.parser.peek_token_ref()).map_err(parser_error)
     }
 
     /// The next few words, to name what is not supported.
@@ -109,7 +114,7 @@ impl Grammar {
     }
 
     pub(super) fn name(&mut self) -> Result<Ident> {
-        plain_name(&self.parser.parse_object_name(false)?).cloned()
+        plain_name(&self.parser.parse_object_name(false).map_err(parser_error)?).cloned()
     }
 
     pub(super) fn list<T>(
@@ -201,7 +206,7 @@ impl Grammar {
             Token::LParen => {}
             _ => return self.expected("a statement"),
         }
-        Ok(match self.parser.parse_statement()? {
+        Ok(match self.parser.parse_statement().map_err(parser_error)? {
             ast::Statement::Query(query) => Command::Query(query),
             ast::Statement::Insert(insert) => Command::Insert(insert.into()),
             ast::Statement::Update(update) => Command::Update(update.into()),
@@ -249,7 +254,8 @@ impl Grammar {
             (_, true) => IfTaken::Keep,
             _ => IfTaken::Fail,
         };
-        let (at, full_name) = (self.place(), self.parser.parse_object_name(false)?);
+        let (at, full_name) =
+            (self.place(), self.parser.parse_object_name(false).map_err(parser_error)?);
         let (has_virtual_name, name) =
             split_name(&full_name).map(|(is_virtual, name)| (is_virtual, name.clone()))?;
         match kind {
@@ -273,11 +279,11 @@ impl Grammar {
         let (columns, constraints) = if kind == Kind::Type {
             (self.members()?, Vec::new())
         } else {
-            self.parser.parse_columns()?
+            self.parser.parse_columns().map_err(parser_error)?
         };
         let properties = self.properties()?;
         let query = (kind != Kind::Type && self.take("AS"))
-            .then(|| self.parser.parse_query())
+            .then(|| self.parser.parse_query().map_err(parser_error))
             .transpose()?;
         Ok(Command::Create(
             Create {
@@ -299,14 +305,15 @@ impl Grammar {
     fn members(&mut self) -> Result<Vec<ColumnDef>> {
         self.take("AS");
         if self.parser.peek_token_ref().token == Token::LParen {
-            let (columns, constraints) = self.parser.parse_columns()?;
+            let (columns, constraints) = self.parser.parse_columns().map_err(parser_error)?;
             return constraints.first().map_or(Ok(columns), |constraint| {
                 Err(Error::unsupported(format!("{constraint} in a type")))
             });
         } else if !self.peek("STRUCT") {
             return Err(Error::unsupported(format!("CREATE TYPE AS {}", self.upcoming(1))));
         }
-        let DataType::Struct(members, _) = self.parser.parse_data_type()? else {
+        let DataType::Struct(members, _) = self.parser.parse_data_type().map_err(parser_error)?
+        else {
             return self.expected("members");
         };
         let column = |member: ast::StructField| match member.field_name {
@@ -322,7 +329,10 @@ impl Grammar {
             self.expect("ON TABLE")?;
         }
         let table = self.name()?;
-        let as_of = self.take("TIMESTAMP AS OF").then(|| self.parser.parse_expr()).transpose()?;
+        let as_of = self
+            .take("TIMESTAMP AS OF")
+            .then(|| self.parser.parse_expr().map_err(parser_error))
+            .transpose()?;
         Ok(Command::CreateTableStream(
             CreateTableStream {
                 name,
@@ -363,7 +373,7 @@ impl Grammar {
                 if grammar.take("IF NOT EXISTS") { IfTaken::Keep } else { IfTaken::Fail };
             let columns = match grammar.parser.peek_token_ref().token {
                 Token::LParen => grammar.members()?,
-                _ => vec![grammar.parser.parse_column_def()?],
+                _ => vec![grammar.parser.parse_column_def().map_err(parser_error)?],
             };
             Ok(columns.into_iter().map(move |column| (column, if_taken)))
         })?;
@@ -379,7 +389,7 @@ impl Grammar {
                 let _ = self.parser.consume_token(&Token::Eq);
                 all.push(Property {
                     key: "comment".into(),
-                    value: self.parser.parse_literal_string()?,
+                    value: self.parser.parse_literal_string().map_err(parser_error)?,
                     at,
                 });
             } else if ["WITH PROPERTIES", "WITH", "PROPERTIES", "TBLPROPERTIES"]
@@ -394,16 +404,16 @@ impl Grammar {
     }
 
     pub(super) fn property_list(&mut self) -> Result<Vec<Property>> {
-        self.parser.expect_token(&Token::LParen)?;
+        self.expect_token(&Token::LParen)?;
         let properties = self.list(|grammar| {
             let (at, mut key) = (grammar.place(), grammar.atom()?);
             while grammar.parser.consume_token(&Token::Period) {
                 key = format!("{key}.{}", grammar.atom()?);
             }
-            grammar.parser.expect_token(&Token::Eq)?;
+            grammar.expect_token(&Token::Eq)?;
             Ok(Property { key: key.to_lowercase(), value: grammar.atom()?, at })
         })?;
-        self.parser.expect_token(&Token::RParen)?;
+        self.expect_token(&Token::RParen)?;
         Ok(properties)
     }
 

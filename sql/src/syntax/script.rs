@@ -5,7 +5,8 @@ use std::mem;
 
 use sqlparser::tokenizer::Location;
 
-use super::{Command, MAX_STATEMENT_BYTES};
+use super::Command;
+use super::limits::MAX_STATEMENT_BYTES;
 use crate::Result;
 
 /// The text of one statement, and its place in its script.
@@ -27,6 +28,8 @@ impl Statement {
     }
 
     /// Whether it is a query, `SHOW`, `DESC` or `EXPLAIN`. It fails if its syntax is wrong.
+    // For `deltabus-cli` and the fuzz target.
+    #[doc(hidden)]
     pub fn only_reads(&self) -> Result<bool> {
         use Command::{Describe, Explain, ExplainApplication, Query, Show};
         Ok(matches!(
@@ -36,6 +39,8 @@ impl Statement {
     }
 
     /// Whether it may have a literal password, and so should be kept out of histories and logs.
+    // For the history of `deltabus-cli`'s shell.
+    #[doc(hidden)]
     pub fn may_have_secret(&self) -> bool {
         crate::link::mentions_secret(&self.text)
     }

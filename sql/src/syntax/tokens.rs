@@ -72,24 +72,22 @@ fn syntax_error(sentence: &str) -> Error {
     error!("syntax error: {}{rest}", first.to_lowercase())
 }
 
-impl From<ParserError> for Error {
-    fn from(error: ParserError) -> Self {
-        let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error
-        else {
-            return error!("the statement nests more than {MAX_PARSER_DEPTH} deep");
-        };
-        let located = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
-            let (line, column) = place.split_once(", Column: ")?;
-            Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
-        });
-        let (message, at) = located.unwrap_or((&message, Location::empty()));
-        if let Some(what) = message.strip_suffix(" is not supported") {
-            return Self::unsupported(what).at(at);
-        }
-        let message = message
-            .replace("Expected:", "expected")
-            .replace("found: EOF", "found the end")
-            .replace("found:", "found");
-        syntax_error(&message).at(at)
+/// It is no `From`, which would make `sqlparser` a part of the public API.
+pub(super) fn parser_error(error: ParserError) -> Error {
+    let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
+        return error!("the statement nests more than {MAX_PARSER_DEPTH} deep");
+    };
+    let located = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
+        let (line, column) = place.split_once(", Column: ")?;
+        Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
+    });
+    let (message, at) = located.unwrap_or((&message, Location::empty()));
+    if let Some(what) = message.strip_suffix(" is not supported") {
+        return Error::unsupported(what).at(at);
     }
+    let message = message
+        .replace("Expected:", "expected")
+        .replace("found: EOF", "found the end")
+        .replace("found:", "found");
+    syntax_error(&message).at(at)
 }

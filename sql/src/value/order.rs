@@ -44,6 +44,7 @@ fn compare_any(a: &Value, b: &Value) -> Ordering {
 }
 
 /// How one key of an `ORDER BY` sorts.
+// The order of the fields is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Direction {
     pub(crate) descending: bool,
@@ -60,6 +61,7 @@ impl Direction {
 }
 
 /// A value that sorts in a direction.
+// The order of the fields is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Ranked(
     #[serde(with = "super::tuple::stored")] pub(crate) Value,

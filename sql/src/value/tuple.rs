@@ -91,7 +91,8 @@ impl From<&[Value]> for Tuple {
     }
 }
 
-/// A value in a checkpoint. The order of the variants is part of the format.
+/// A value in a checkpoint.
+// The order of the variants and of their fields is a stored format.
 #[derive(Serialize, Deserialize)]
 enum Stored {
     Null,

@@ -152,3 +152,10 @@ fn applications_whose_names_differ_only_in_signs_or_case_run_apart() {
     assert_eq!(["x", "y", "z"].map(|name| desk.all(name).concat()), ["1", "2", "3"]);
     desk.refuses("BEGIN APPLICATION A_B END APPLICATION", "already exists");
 }
+
+#[test]
+fn a_definition_of_a_newer_format_is_refused_with_both_versions() {
+    let mut desk = Desk::new("CREATE STREAM s (v INT); CREATE STREAM a AS SELECT v FROM s");
+    desk.raise_version("sql", "_definitions");
+    desk.refuses("SHOW APPLICATIONS", "a sink has format version 2 and this build reads 1");
+}

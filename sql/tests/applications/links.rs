@@ -241,3 +241,10 @@ fn a_sink_finds_new_shards() {
     assert_eq!(desk.try_run(), NONE);
     assert_eq!(crate::fixture::sorted(pipe.world().sent.clone()), ["10", "20", "30"]);
 }
+
+#[test]
+fn a_connection_of_a_newer_format_is_refused_with_both_versions() {
+    let (mut desk, _) = desk(&[], "");
+    desk.raise_version("sql", "_connections");
+    desk.refuses("SHOW CONNECTIONS", "a connection has format version 2 and this build reads 1");
+}

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use deltabus::{Field, Schema, Type};
-use deltabus_sql::Operators;
+use deltabus_sql::{Job, Operators};
 
 use crate::fixture::{Desk, catch_up, line};
 
@@ -80,4 +80,15 @@ fn changes_that_cancel_out_raise_no_count_that_the_next_job_would_not_know_of() 
     let deltas: Vec<_> =
         desk.blocks("app-both_ways").iter().map(|block| block.1["both_ways"].join(", ")).collect();
     assert_eq!(deltas, ["1: - > 1, 2: - > -1", "3: -1 > 2, 4: 1 > -2"]);
+}
+
+#[test]
+fn a_checkpoint_of_a_newer_format_is_refused_with_both_versions() {
+    let mut desk =
+        Desk::new("CREATE TABLE t (v INT); CREATE CHANGELOG n AS SELECT count(*) AS n FROM t");
+    desk.feed("INSERT INTO t VALUES (1)");
+    desk.raise_version("app-n", "_checkpoint_0");
+    desk.raise_version("app-n", "_checkpoint_1");
+    let error = Job::open(&desk.bus, "n", &Operators::default()).unwrap_err().to_string();
+    assert!(error.contains("checkpoint has format version 2 and this build reads 1"), "{error}");
 }

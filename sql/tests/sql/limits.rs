@@ -2,8 +2,6 @@
 
 use std::thread;
 
-use deltabus_sql::MAX_STATEMENT_BYTES;
-
 use crate::fixture::Fixture;
 
 /// A statement is the first part, the second again and again, the third, and the fourth as often as the
@@ -130,7 +128,7 @@ fn each_limit_allows_what_it_states_and_names_itself_beyond() {
             assert_eq!(fixture.run(&statement(shape, most)).len(), 1, "{shape:?}");
             fixture.fails(&statement(shape, beyond), message);
         }
-        let text = "x".repeat(MAX_STATEMENT_BYTES - 20);
+        let text = "x".repeat((16 << 20) - 20);
         assert_eq!(fixture.run(&format!("SELECT length('{text}') n")), [text.len().to_string()]);
         fixture.fails(&format!("SELECT length('{text}') AS too_long"), "longer than 16 MiB");
     });
