@@ -39,6 +39,7 @@ pub enum ExportFormat {
 /// let mut export = Export::of_rows(&mut file, ExportFormat::Csv, schema.fields())?;
 /// for record in writer.rows(holdings).iter() {
 ///     export.row(record)?;
+/// #   assert!(Export::of_deltas(Vec::new(), ExportFormat::Csv, schema.fields())?.row(record).is_err());
 /// }
 /// export.finish()?;
 /// assert_eq!(str::from_utf8(&file)?, "\"account\",\"quantity\"\n7,100\n");
@@ -46,6 +47,7 @@ pub enum ExportFormat {
 /// ```
 pub struct Export<W: Write + Send> {
     fields: Vec<Field>,
+    has_deltas: bool,
     target: Target<W>,
 }
 
@@ -70,7 +72,7 @@ impl<W: Write + Send> Export<W> {
         #[cfg(feature = "parquet")]
         if format == ExportFormat::Parquet {
             let target = Target::Parquet(ParquetFile::new(out, fields, has_deltas)?.into());
-            return Ok(Self { fields: fields.into(), target });
+            return Ok(Self { fields: fields.into(), has_deltas, target });
         }
         let mut sheet = Sheet::new(out, format == ExportFormat::Csv);
         let (own, prefixes): (&[_], &[_]) = match has_deltas {
@@ -88,11 +90,19 @@ impl<W: Write + Send> Export<W> {
                 .try_for_each(|field| sheet.text(&format!("{prefix}{}", field.name())))?;
         }
         sheet.end_line()?;
-        Ok(Self { fields: fields.into(), target: Target::Csv(sheet) })
+        Ok(Self { fields: fields.into(), has_deltas, target: Target::Csv(sheet) })
     }
 
-    /// Writes a row.
+    fn check_kind(&self, is_delta: bool) -> io::Result<()> {
+        if is_delta == self.has_deltas {
+            return Ok(());
+        }
+        Err(io::Error::new(io::ErrorKind::InvalidInput, "an export has rows or deltas, not both"))
+    }
+
+    /// Writes a row. It fails on an export of deltas.
     pub fn row(&mut self, record: Record<'_>) -> io::Result<()> {
+        self.check_kind(false)?;
         match &mut self.target {
             Target::Csv(sheet) => {
                 cells(sheet, &self.fields, Some(record)).and_then(|()| sheet.end_line())
@@ -102,8 +112,9 @@ impl<W: Write + Send> Export<W> {
         }
     }
 
-    /// Writes one of a block's deltas.
+    /// Writes one of a block's deltas. It fails on an export of rows.
     pub fn delta(&mut self, block: Block<'_>, delta: &Delta<'_, Dynamic>) -> io::Result<()> {
+        self.check_kind(true)?;
         match &mut self.target {
             Target::Csv(sheet) => {
                 let (at, operation) = (block.position(), delta.operation().as_str());

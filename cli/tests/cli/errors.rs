@@ -85,3 +85,10 @@ fn a_closed_pipe_ends_a_command_quietly() {
         assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
     }
 }
+
+#[test]
+fn feed_refuses_a_nodes_flags_without_a_cluster() {
+    for flag in ["--node east", "--insecure", "--ack ring", "--min-in-sync 1", "--tls-ca f"] {
+        assert!(Desk::new().error(&format!("feed bus {SMALL} {flag}"), 2).contains("--cluster"));
+    }
+}

@@ -14,6 +14,7 @@ mod metrics;
 mod namespaces;
 mod printing;
 mod pty;
+mod releases;
 mod run;
 mod serving;
 mod shell;

@@ -95,7 +95,8 @@ impl Standby {
 
 impl Writer {
     /// Closes the partition as [`close`](Self::close) does, and goes on as a standby with the tables
-    /// that it has. So writers can take turns without loading them each time.
+    /// that it has. So writers can take turns without loading them each time. The standby never gates, so on
+    /// a memory-only bus it must be polled before it is lapped.
     pub fn step_down(self) -> Result<Standby> {
         let partition = self.partition().directory().partition(self.position().partition())?;
         let mut image = self.finish()?;

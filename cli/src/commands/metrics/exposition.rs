@@ -47,7 +47,7 @@ impl Page {
             "The last block that every in-sync node holds.",
             |status| status.replicated,
         );
-        each("gap_blocks", "The blocks in the gaps of the archive.", |status| {
+        each("gap_blocks", "The blocks that the archive lacks, pruned ones included.", |status| {
             status.gaps.iter().map(|(first, last)| last.saturating_sub(*first) + 1).sum()
         });
         each("disk_failing", "1 if the writer's disk is full, failing or stalled.", |status| {
