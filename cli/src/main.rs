@@ -89,6 +89,38 @@ fn main() -> ExitCode {
 mod tests {
     use super::*;
 
+    /// The command, the flag or operand, its default and its fixed values.
+    fn describe(command: &clap::Command, argument: &clap::Arg) -> String {
+        let name = argument.get_long().map_or(argument.to_string(), |long| format!("--{long}"));
+        let mut words = vec![command.get_name().to_owned(), name];
+        words.extend(argument.get_short().map(|short| format!("-{short}")));
+        if argument.get_action().takes_values() {
+            let values = argument.get_possible_values();
+            let values: Vec<_> = values.iter().map(|value| value.get_name()).collect();
+            words.extend((!values.is_empty()).then(|| values.join("|")));
+            let defaults = argument.get_default_values().iter();
+            words.extend(defaults.map(|value| format!("(default {})", value.display())));
+        }
+        words.join(" ") + "\n"
+    }
+
+    #[test]
+    fn the_flags_are_those_of_their_listing() {
+        let mut root = Command::command();
+        root.build();
+        let mut listed = String::new();
+        for command in root.get_subcommands() {
+            let arguments = command.get_arguments().filter(|argument| argument.get_id() != "help");
+            listed.extend(arguments.map(|argument| describe(command, argument)));
+        }
+        let listing = concat!(env!("CARGO_MANIFEST_DIR"), "/../api/command-line.txt");
+        if std::env::var_os("DELTABUS_UPDATE").is_some() {
+            std::fs::write(listing, &listed).unwrap();
+        }
+        let is_same = std::fs::read_to_string(listing).unwrap() == listed;
+        assert!(is_same, "the flags have changed; if that is meant, run with DELTABUS_UPDATE=1");
+    }
+
     #[test]
     fn the_help_of_each_command_has_an_example_of_it_that_parses() {
         for command in Command::command().get_subcommands_mut() {

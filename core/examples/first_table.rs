@@ -1,35 +1,24 @@
-//! A table, a transaction, and a replica that sees both as deltas.
+//! The README's example: a table, a block, and a replica that sees both as deltas.
 
 use bytemuck::{Pod, Zeroable};
 use deltabus::{Bus, Row};
 
-#[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+#[derive(Row, Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-struct Holding {
-    #[row(key)]
-    account: u64,
-    quantity: i64,
-}
+#[rustfmt::skip]
+struct Holding { #[row(key)] account: u64, quantity: i64 }
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let directory = tempfile::tempdir()?;
-    let bus = Bus::open(directory.path())?;
-
+fn main() -> deltabus::Result<()> {
+    let bus = Bus::open("desk")?;
     let mut writer = bus.writer("risk")?;
     let holdings = writer.table::<Holding>("holdings")?;
     writer.upsert(holdings, Holding { account: 7, quantity: 100 })?;
-    writer.block(|block| {
-        block.modify(holdings, &7, |holding| holding.quantity -= 40)?;
-        block.insert(holdings, Holding { account: 8, quantity: 40 })
-    })?;
 
+    // In any thread or process:
     let mut replica = bus.replica("risk")?;
     let holdings = replica.table::<Holding>("holdings")?;
-    replica.poll(|block| {
-        for delta in block.deltas(holdings) {
-            println!("{}: {:?} -> {:?}", block.position(), delta.old(), delta.new());
-        }
-    })?;
-    assert_eq!(replica.rows(holdings).get(&7), Some(Holding { account: 7, quantity: 60 }));
-    Ok(writer.close()?)
+    let view = replica.view(holdings); // Clone + Send + Sync
+    replica.poll(|block| block.deltas(holdings).for_each(|delta| println!("{:?}", delta.new())))?;
+    assert_eq!(view.load().get(&7).unwrap().quantity, 100);
+    writer.close()
 }

@@ -63,7 +63,7 @@ impl Desk {
     }
 
     /// Writes a password to a file, and gives the option that names it.
-    pub(super) fn password_option(&self, password: &str) -> String {
+    pub(crate) fn password_option(&self, password: &str) -> String {
         fs::write(self.path("password"), format!("{password}\n")).unwrap();
         format!("'password.file' = '{}'", self.path("password").display())
     }
