@@ -8,14 +8,18 @@ use deltabus::{Bus, JournalError};
 use deltabus_feeds::Replay;
 use deltabus_net::{Cluster, Event, Node, Security};
 
-use super::network::{DEFAULT_ADDRESS, Network, Safety};
 use crate::failure::Result;
+use crate::network::{DEFAULT_ADDRESS, Network, Safety};
 use crate::units::parse_duration;
 use crate::{output, signal};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Cluster")]
+// Other commands share these flags, and there they need no cluster.
+#[command(group = clap::ArgGroup::new("node flags").multiple(true).requires("cluster").args([
+    "node", "tls_cert", "tls_ca", "token_file", "insecure", "min_in_sync", "ack",
+]))]
 pub(super) struct Args {
     /// Be a node of the cluster whose etcd is here, and feed only while this node leads
     #[arg(
@@ -36,7 +40,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "NAME", default_value = "default", requires = "cluster")]
     cluster_name: String,
     /// How long a silent leader keeps its place
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, requires = "cluster")]
+    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration, requires = "cluster")]
     lease: Duration,
     /// The authority of etcd's certificate [default: --tls-ca, with this node's certificate]
     #[arg(long, value_name = "FILE", requires = "cluster")]
