@@ -73,9 +73,14 @@ mod tests {
     #[test]
     fn a_statement_that_needs_one_names_its_feature() {
         let scratch = tempfile::tempdir().unwrap();
-        let connectors = Connectors::default().with("kafka", LeftOut::KAFKA).with("volume", LeftOut::VOLUME);
-        let mut session = Session::new(&deltabus::Bus::open(scratch.path()).unwrap()).with_connectors(connectors);
-        for (statement, feature) in [("CREATE STORAGE CONNECTION c TYPE kafka", "kafka"), ("CREATE EXTERNAL VOLUME v", "volume")] {
+        let connectors =
+            Connectors::default().with("kafka", LeftOut::KAFKA).with("volume", LeftOut::VOLUME);
+        let mut session =
+            Session::new(&deltabus::Bus::open(scratch.path()).unwrap()).with_connectors(connectors);
+        for (statement, feature) in [
+            ("CREATE STORAGE CONNECTION c TYPE kafka", "kafka"),
+            ("CREATE EXTERNAL VOLUME v", "volume"),
+        ] {
             let message = session.execute(statement).unwrap_err().to_string();
             assert!(message.contains(&format!("the cargo feature `{feature}`")), "{message}");
         }

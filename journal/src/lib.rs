@@ -2,6 +2,7 @@
 //!
 //! This crate moves numbered, timed blocks of 64-bit words from one [`Writer`] to any number of
 //! [`Reader`]s, in any process. It knows nothing of tables; the `deltabus` crate builds those on it.
+//! Programs should use that crate: of this one, only what it re-exports is promised to stay.
 //!
 //! ```
 //! use deltabus_journal::{Directory, ReaderOptions, WriterOptions};

@@ -77,8 +77,8 @@ pub extern "C" fn deltabus_books_open(
 /// and then.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_books_discover(books: *mut deltabus_books) -> deltabus_status {
-    // SAFETY: the contract.
     guard(|| {
+        // SAFETY: the contract.
         required(unsafe { books.as_ref() }, "books")?.0.change(|own| Ok(own.books.discover()?))
     })
 }
@@ -105,7 +105,7 @@ pub unsafe extern "C" fn deltabus_books_poll(
                 text.extend(symbol.bytes().chain([0]));
                 // SAFETY: the contract, and `books` is borrowed until the callback has returned.
                 unsafe {
-                    turns.lend(NonNull::from(books), || on_change(context, text.as_ptr().cast()))
+                    turns.lend(NonNull::from(books), || on_change(context, text.as_ptr().cast()));
                 };
             })?;
             Ok(())

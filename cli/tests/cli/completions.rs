@@ -10,7 +10,7 @@ fn bash_completes_commands_flags_and_values() {
     let desk = Desk::new();
     fs::write(desk.path("script"), desk.text("completions bash")).unwrap();
     let complete = |line: &str| {
-        let script = r#"source script; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
+        let script = r#"source ./script; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
             _deltabus deltabus "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo -n "${COMPREPLY[*]}""#;
         let mut bash = Command::new("bash");
         bash.args(["-c", script, "bash"]).args(line.split(' ')).current_dir(desk.path(""));

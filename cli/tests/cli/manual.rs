@@ -10,7 +10,10 @@ fn read(path: &str) -> String {
 
 fn examples(page: &str, language: &str) -> String {
     let text = read(page);
-    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap()).collect()
+    text.split(&format!("```{language}\n"))
+        .skip(1)
+        .map(|rest| rest.split("```").next().unwrap())
+        .collect()
 }
 
 #[test]
@@ -23,7 +26,8 @@ fn the_readmes_program_is_an_example_that_is_run() {
 fn the_readmes_query_runs() {
     let (desk, commands) = (Desk::new(), examples("README.md", "sh"));
     desk.text(&format!("feed bus {SMALL}"));
-    let query = commands.lines().find_map(|line| line.strip_prefix("deltabus sql desk -c ")).unwrap();
+    let query =
+        commands.lines().find_map(|line| line.strip_prefix("deltabus sql desk -c ")).unwrap();
     assert_eq!(desk.sql(query.trim_matches('\''))[0]["vwap"].as_str().unwrap().parse(), Ok(10.0));
 }
 
@@ -59,7 +63,8 @@ fn the_sql_of_change_capture_runs() {
     );
     let address = format!("127.0.0.1:{}/postgres", server.port);
     let password = desk.password_option("p");
-    let replacements = [("db.example.com/books", &*address), ("'password.env' = 'BOOKS_PASSWORD'", &password)];
+    let replacements =
+        [("db.example.com/books", &*address), ("'password.env' = 'BOOKS_PASSWORD'", &password)];
     run(&desk, "docs/change-capture.md", &replacements);
     assert_eq!(desk.sql("SELECT owner FROM accounts")[0]["owner"], "a");
 }
@@ -69,7 +74,9 @@ fn the_sql_of_change_capture_runs() {
 fn the_sql_of_kafka_runs() {
     let (desk, broker) = (Desk::new(), deltabus_servers::Kafka::shared());
     let client = broker.client();
-    ["limits", "ora.DESK.ACCOUNTS", "fills", "quotes"].iter().for_each(|topic| client.create(topic, 1, &[]));
+    ["limits", "ora.DESK.ACCOUNTS", "fills", "quotes"]
+        .iter()
+        .for_each(|topic| client.create(topic, 1, &[]));
     let producer = client.producer(&[]);
     producer.send("limits", 0, None, Some(r#"{"account":7,"amount":1}"#));
     producer.flush();

@@ -115,15 +115,15 @@ fn keys_choose_the_symbol() {
     let desk = Desk::new();
     desk.text(&format!(
         "feed bus {SMALL} {} {} --partitions 2",
-        desk.simulate("Mq", 50),
+        desk.simulate("MQ", 50),
         desk.simulate("XYZ", 50)
     ));
     let top = Top::start(&desk, "bus");
     top.view.shows(&["ABC XNAS*1 of 3"]);
-    top.view.press("\x1b[C", &["Mq XNAS*2 of 3"]);
+    top.view.press("\x1b[C", &["MQ XNAS*2 of 3"]);
     top.view.press("\x1b[D\x1b[D", &["XYZ XNAS*3 of 3"]);
     top.view.press("/mqq\x7f", &["symbol: mq█"]);
-    top.view.press("\r", &["Mq XNAS", "q quit"]);
+    top.view.press("\r", &["MQ XNAS", "q quit"]);
     top.view.press("/N\r", &["no instrument N;"]);
     top.view.press("l", &["XYZ XNAS"]);
 }

@@ -94,3 +94,17 @@ fn a_failing_handler_stops_the_writer_and_senders_learn_of_it() {
     assert_eq!(inboxes[0].send(bid(2, 1, 1)), Err(SendError::Stopped(bid(2, 1, 1))));
     assert_eq!(bus.bus.status("p").unwrap().durable, 2);
 }
+
+#[test]
+fn a_standby_that_has_taken_over_goes_on_as_a_pinned_writer() {
+    let bus = Fixture::new();
+    let orders = bus.writer().table::<Order>("orders").unwrap();
+    let writer = bus.bus.standby("p").unwrap().take_over(&Default::default(), |_| {}).unwrap();
+    let insert = move |writer: &mut Writer, order| writer.insert(orders, order).map(drop);
+    let (pinned, mut inboxes) =
+        PinnedWriter::adopt(writer, &PinnedOptions::default(), insert).unwrap();
+    inboxes[0].send(bid(1, 10, 5)).unwrap();
+    drop(inboxes);
+    pinned.join().unwrap();
+    assert_eq!(bus.replica().rows(orders).len(), 1);
+}

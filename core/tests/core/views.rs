@@ -1,8 +1,9 @@
 use std::thread;
+use std::time::Duration;
 
-use deltabus::{Order, Side, View};
+use deltabus::{Config, Error, JournalError, Order, Side, View, Wait};
 
-use crate::fixture::{Fixture, Holding, bid, holding};
+use crate::fixture::{Fixture, Holding, bid, holding, wait_until};
 
 #[test]
 fn a_view_changes_once_per_poll_and_a_held_one_never_does() {
@@ -70,4 +71,29 @@ fn other_threads_see_all_tables_and_quotes_at_block_boundaries() {
     writer.truncate(orders).unwrap();
     replica.catch_up().unwrap();
     assert_eq!((quotes.load().bid, quotes.load().ask), (None, None));
+}
+
+#[test]
+fn a_replica_that_fails_on_its_own_thread_says_so() {
+    let bus = Fixture::with(Config::default().memory_only().ring_bytes(1 << 12));
+    let (mut writer, table) = bus.holdings();
+    let replica = bus.bus.replica("p").unwrap();
+    (0..1_000).for_each(|n| _ = writer.upsert(table, holding(1, n)).unwrap());
+    let running = replica.spawn(Wait::Sleep).unwrap();
+    wait_until(|| running.has_failed());
+    assert!(matches!(running.stop(), Err(Error::Journal(JournalError::Lapped { .. }))));
+}
+
+#[test]
+fn a_reader_may_start_before_the_writer_and_wait_for_its_table() {
+    let bus = Fixture::new();
+    let wait = |timeout| bus.bus.wait_for_table("holdings", timeout);
+    assert!(matches!(wait(Duration::from_millis(1)), Err(Error::NoSuchTable { .. })));
+    thread::scope(|scope| {
+        let early = scope.spawn(|| {
+            wait(Duration::MAX).and_then(|()| bus.bus.replica("p")?.table::<Holding>("holdings"))
+        });
+        let _open = bus.holdings();
+        early.join().unwrap().unwrap();
+    });
 }

@@ -222,11 +222,10 @@ unsafe extern "C" fn pack_and_put(
     put: Put,
 ) -> deltabus_status {
     writer.with_scratch(
-        // SAFETY: the promise of a `Route`.
         |out| {
-            table
-                .check_kind(false)
-                .and_then(|()| unsafe { table.pack(row, table.mapping.size, out) })
+            table.check_kind(false)?;
+            // SAFETY: the promise of a `Route`.
+            unsafe { table.pack(row, table.mapping.size, out) }
         },
         |writer, row| match table.routes.sized {
             // SAFETY: the packed row has the size that the route was chosen for.
@@ -243,11 +242,10 @@ unsafe extern "C" fn pack_and_delete(
     found: Found,
 ) -> deltabus_status {
     writer.with_scratch(
-        // SAFETY: the promise of a `Route`.
         |out| {
-            table
-                .check_kind(false)
-                .and_then(|()| unsafe { table.pack_key(key, table.key_size, out) })
+            table.check_kind(false)?;
+            // SAFETY: the promise of a `Route`.
+            unsafe { table.pack_key(key, table.key_size, out) }
         },
         |writer, key| match table.routes.sized.filter(|_| table.has_key) {
             // SAFETY: the packed key has the size that the route was chosen for.
@@ -269,11 +267,10 @@ unsafe extern "C" fn pack_and_emit(
     (): (),
 ) -> deltabus_status {
     writer.with_scratch(
-        // SAFETY: the promise of a `Route`.
         |out| {
-            stream
-                .check_kind(true)
-                .and_then(|()| unsafe { stream.pack(event, stream.mapping.size, out) })
+            stream.check_kind(true)?;
+            // SAFETY: the promise of a `Route`.
+            unsafe { stream.pack(event, stream.mapping.size, out) }
         },
         |writer, event| match stream.routes.sized {
             // SAFETY: the packed event has the size that the route was chosen for.

@@ -29,7 +29,7 @@ pub(super) fn read(mut each: impl FnMut(Key)) {
     loop {
         match io::stdin().read(&mut buffer) {
             Ok(bytes @ 1..) => {
-                parse(&String::from_utf8_lossy(&buffer[..bytes])).into_iter().for_each(&mut each)
+                parse(&String::from_utf8_lossy(&buffer[..bytes])).into_iter().for_each(&mut each);
             }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             _ => return,

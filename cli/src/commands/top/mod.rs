@@ -68,7 +68,7 @@ pub(crate) fn run(args: &Args) -> Result {
     if !args.no_book {
         let (bus, symbol, send) = (bus.clone(), args.symbol.clone(), send.clone());
         thread::spawn(move || {
-            depth::follow(&bus, symbol, &choices, |depth| _ = send.send(Event::Depth(depth)))
+            depth::follow(&bus, symbol, &choices, |depth| _ = send.send(Event::Depth(depth)));
         });
     }
     let pressed = send.clone();

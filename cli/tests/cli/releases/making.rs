@@ -63,10 +63,14 @@ const QUERIES: [&str; 19] = [
 
 /// Lets `follower` catch up with `leader`, which must then know that all is replicated.
 fn follow(desk: &Desk, follower: &str, leader: &str) {
-    let (_server, address) = desk.listen(&format!("serve {leader} --node {leader} --in-sync {follower}"), "serve");
-    let _follower = desk.start(&format!("follow {follower} --from {address} --node {follower}"), "follow");
+    let (_server, address) =
+        desk.listen(&format!("serve {leader} --node {leader} --in-sync {follower}"), "serve");
+    let _follower =
+        desk.start(&format!("follow {follower} --from {address} --node {follower}"), "follow");
     let status = |bus| desk.run(&format!("status {bus} --format json")).stdout;
-    let partitions = |bus| serde_json::from_slice::<Value>(&status(bus)).unwrap_or_default()["partitions"].clone();
+    let partitions = |bus| {
+        serde_json::from_slice::<Value>(&status(bus)).unwrap_or_default()["partitions"].clone()
+    };
     wait_until(|| {
         let (ahead, behind) = (partitions(leader), partitions(follower));
         ahead.as_array().unwrap().iter().enumerate().all(|(index, own)| {
@@ -109,7 +113,9 @@ fn connect(desk: &Desk) {
     );
     kafka.client().create("sample-fills", 1, &[]);
     let producer = kafka.client().producer(&[]);
-    [r#"{"n":1}"#, "not JSON"].iter().for_each(|value| producer.send("sample-fills", 0, None, Some(value)));
+    [r#"{"n":1}"#, "not JSON"]
+        .iter()
+        .for_each(|value| producer.send("sample-fills", 0, None, Some(value)));
     producer.flush();
     fs::create_dir(desk.path("drops")).unwrap();
     fs::write(desk.path("drops/file"), "text").unwrap();
@@ -162,14 +168,19 @@ fn a_sample_that_this_build_makes_passes_the_same_checks() {
     connect(&desk);
     let mut writer = write(&desk, &bus);
     follow(&desk, "copy", "bus");
-    tar(&desk, &["--owner=0", "--group=0", "--numeric-owner", "-cf", "sample.tar", "bus", "copy", DAY]);
+    tar(
+        &desk,
+        &["--owner=0", "--group=0", "--numeric-owner", "-cf", "sample.tar", "bus", "copy", DAY],
+    );
 
     // The files were taken before these blocks and the ring is taken after them, as a kill could leave it.
     let tickets = writer.table::<Ticket>("tickets").unwrap();
     (3..=4).for_each(|id| _ = writer.insert(tickets, ticket(id)).unwrap());
     fs::create_dir(desk.path("ring")).unwrap();
     for ring in files_in("/dev/shm") {
-        if let Some(key) = ring.file_name().unwrap().to_str().unwrap().strip_prefix(&ring_prefix(&desk)) {
+        if let Some(key) =
+            ring.file_name().unwrap().to_str().unwrap().strip_prefix(&ring_prefix(&desk))
+        {
             fs::copy(&ring, desk.path("ring").join(key)).unwrap();
         }
     }
@@ -177,11 +188,21 @@ fn a_sample_that_this_build_makes_passes_the_same_checks() {
     let queries: Value = QUERIES.iter().map(|&query| (query, desk.sql(query))).collect();
     let answers = json!({"digest": desk.json("verify bus")[0]["digest"], "queries": queries});
     fs::write(desk.path("answers.json"), answers.to_string()).unwrap();
-    tar(&desk, &["--owner=0", "--group=0", "--numeric-owner", "-rf", "sample.tar", "ring", "answers.json"]);
-    assert!(std::process::Command::new("gzip").arg(desk.path("sample.tar")).status().unwrap().success());
+    tar(
+        &desk,
+        &["--owner=0", "--group=0", "--numeric-owner", "-rf", "sample.tar", "ring", "answers.json"],
+    );
+    assert!(
+        std::process::Command::new("gzip").arg(desk.path("sample.tar")).status().unwrap().success()
+    );
 
     check(&desk.path("sample.tar.gz"));
-    let kept = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/samples/", env!("CARGO_PKG_VERSION"), ".tar.gz");
+    let kept = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/samples/",
+        env!("CARGO_PKG_VERSION"),
+        ".tar.gz"
+    );
     if std::env::var_os("DELTABUS_KEEP_SAMPLE").is_some() && !Path::new(kept).exists() {
         fs::copy(desk.path("sample.tar.gz"), kept).unwrap();
     }

@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::{Bus, Decimal, Field, Flag, Nullable, Order, Row, Schema, Side, Text, Timestamp, Type};
+use deltabus::{
+    Bus, Decimal, Field, Flag, Nullable, Order, Row, Schema, Side, Text, Timestamp, Type,
+};
 use deltabus_sql::{Job, Operators};
 use serde_json::{Value, json};
 
@@ -68,13 +70,16 @@ fn ring_prefix(desk: &Desk) -> String {
 }
 
 fn files_in(folder: impl AsRef<Path>) -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut files: Vec<_> =
+        fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     files
 }
 
 fn tar(desk: &Desk, arguments: &[&str]) {
-    assert!(Command::new("tar").args(arguments).current_dir(desk.path("")).status().unwrap().success());
+    assert!(
+        Command::new("tar").args(arguments).current_dir(desk.path("")).status().unwrap().success()
+    );
 }
 
 /// A sample that is unpacked, with its ring in shared memory.
@@ -103,7 +108,10 @@ impl Sample {
             assert!(!rows.is_empty() && now.len() == rows.len(), "{query}");
             // A later release may show more columns.
             for (now, row) in now.iter().zip(rows) {
-                row.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&now[name], value, "{query}"));
+                row.as_object()
+                    .unwrap()
+                    .iter()
+                    .for_each(|(name, value)| assert_eq!(&now[name], value, "{query}"));
             }
         }
     }
@@ -151,7 +159,10 @@ impl Sample {
             "SELECT sum(number) AS n FROM numbers",
             "SELECT count(*) AS n FROM audit",
         ];
-        assert_eq!(counts.map(|query| row(query)["n"].clone()), [4, 43, 16, 3, 10, 5].map(Value::from));
+        assert_eq!(
+            counts.map(|query| row(query)["n"].clone()),
+            [4, 43, 16, 3, 10, 5].map(Value::from)
+        );
     }
 
     fn carry_on_following(&self) {
@@ -214,7 +225,10 @@ fn a_newer_version_of_any_file_is_refused_with_both_numbers_and_no_repair_touche
         let output = sample.desk.run(command);
         let message = String::from_utf8(output.stderr).unwrap();
         assert_eq!(output.status.code(), Some(1), "{place}");
-        assert!(message.contains("has format version 99 and this build reads 1"), "{place}: {message}");
+        assert!(
+            message.contains("has format version 99 and this build reads 1"),
+            "{place}: {message}"
+        );
         sample.desk.run("verify bus --repair");
         assert!(fs::read(&file).is_ok_and(|now| now == bytes), "{place}");
     }

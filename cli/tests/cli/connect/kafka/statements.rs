@@ -93,12 +93,13 @@ fn a_replacement_that_is_refused_leaves_the_old_one_as_it_was() {
     let statements = |verb: &str, option: &str| {
         [
             "SINK s FROM t WITH ('topic' = 'kept', 'store' = 'k'@)",
-            "STREAM back (n INT) WITH ('topic' = 'kept', 'store' = 'k'@)",
+            "STREAM back (id INT) WITH ('topic' = 'kept-too', 'store' = 'k'@)",
             "CHANGELOG c WITH ('topic' = 'kept-too', 'store' = 'k'@) AS SELECT * FROM t",
         ]
         .map(|rest| format!("{verb} {}", rest.replace('@', option)))
     };
     desk.sql("CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO t VALUES (1)");
+    client.create("kept-too", 1, &[]);
     desk.sql(&statements("CREATE", "").join(";"));
     desk.catch_up();
     for statement in statements("CREATE OR REPLACE", ", 'topic.partitons' = 3") {
