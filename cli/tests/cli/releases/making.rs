@@ -150,6 +150,13 @@ fn query(desk: &Desk, bus: &Bus) {
 /// A table that has gained fields, with a named reader. Its writer is left open, with all durable.
 fn write(desk: &Desk, bus: &Bus) -> Writer {
     let mut writer = bus.writer("desk").unwrap();
+    // Each sync ends a chunk, and a segment of many chunks has hints.
+    let quotes = writer.event_stream::<Ticket>("quotes").unwrap();
+    for id in 0..20 {
+        let position = writer.emit(quotes, ticket(id)).unwrap();
+        writer.wait_durable(position).unwrap();
+    }
+    assert!(!files_in(desk.path("bus/partitions/desk/hints")).is_empty());
     let orders = writer.table::<Order>("tickets").unwrap();
     writer.insert(orders, ticket(1).order).unwrap();
     let tickets = writer.table::<Ticket>("tickets").unwrap();
