@@ -1,7 +1,7 @@
 //! The bytes of a deltabus bus: a shared-memory ring and an archive for each partition.
 //!
-//! This crate moves numbered, timed blocks of 64-bit words from one [`Writer`] to any number of
-//! [`Reader`]s, in any process. It knows nothing of tables; the `deltabus` crate builds those on it.
+//! This crate moves numbered, timed blocks of 64-bit words from one `Writer` to any number of
+//! `Reader`s, in any process. It knows nothing of tables; the `deltabus` crate builds those on it.
 //! Programs should use that crate: of this one, only what it re-exports is promised to stay.
 //!
 //! ```
@@ -23,6 +23,7 @@
 compile_error!("deltabus runs on 64-bit little-endian Linux");
 
 mod archive;
+#[doc(hidden)]
 pub mod codec;
 mod config;
 pub mod cores;
@@ -32,6 +33,7 @@ mod document;
 mod error;
 mod folder;
 mod history;
+#[doc(hidden)]
 pub mod latest;
 mod lock;
 mod manifest;
@@ -39,6 +41,7 @@ mod membership;
 mod need;
 mod partition;
 mod position;
+#[doc(hidden)]
 pub mod prefetch;
 mod reader;
 mod recovery;
@@ -51,22 +54,29 @@ mod timestamp;
 mod wait;
 mod writer;
 
-pub use archive::bridge::Understudy;
 pub use config::{Config, WhenDiskFails};
-pub use directory::Directory;
 pub use error::{Error, Result};
-pub use folder::FileLock;
-pub use history::{Repair, SegmentInfo, SnapshotInfo, SnapshotReader, SnapshotWriter};
-pub use manifest::{EpochName, random_id};
-pub use membership::{Duty, DutyLock, Membership, Role};
-pub use need::Need;
-pub use partition::Partition;
 pub use position::{PartitionName, Position};
-pub use reader::{Block, Reader, ReaderOptions, Start};
+pub use reader::Start;
 pub use status::{ReaderStatus, Status, WriterState};
 pub use timestamp::Timestamp;
 pub use wait::{Wait, Waiter};
-pub use writer::{Claim, Vacancy, WhenFull, Writer, WriterOptions};
+pub use writer::{WhenFull, WriterOptions};
+
+// For the other crates of deltabus. None of it is a promise.
+#[doc(hidden)]
+pub use self::{
+    archive::bridge::Understudy,
+    directory::Directory,
+    folder::FileLock,
+    history::{Repair, SegmentInfo, SnapshotInfo, SnapshotReader, SnapshotWriter},
+    manifest::{EpochName, random_id},
+    membership::{Duty, DutyLock, Membership, Role},
+    need::Need,
+    partition::Partition,
+    reader::{Block, Reader, ReaderOptions},
+    writer::{Claim, Vacancy, Writer},
+};
 
 /// The largest payload of one block: 512 MiB, whatever the size of the ring.
 pub const MAX_BLOCK_BYTES: usize = 512 << 20;

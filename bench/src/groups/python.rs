@@ -27,7 +27,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         writer.reduce(orders, &(1, id), 1.into())?;
         deltas += 2 + u64::from(writer.delete(orders, &(1, id.wrapping_sub(RESTING)))?);
     }
-    let size: WideDecimal = writer.rows(orders).iter().map(|order| WideDecimal::from(order.size)).sum();
+    let size: WideDecimal =
+        writer.rows(orders).iter().map(|order| WideDecimal::from(order.size)).sum();
     writer.close()?;
 
     let read = || -> Result<f64> {

@@ -1,4 +1,5 @@
 import pickle
+import runpy
 import threading
 from datetime import date, datetime, timezone
 from decimal import Decimal
@@ -179,5 +180,6 @@ def test_a_table_stream_moves_with_the_block_that_consumes_it(bus):
 def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
     page = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
     monkeypatch.chdir(tmp_path)
-    exec(page.split("```python")[1].split("```")[0], {})
+    (tmp_path / "example.py").write_text(page.split("```python")[1].split("```")[0])
+    runpy.run_path("example.py")
     assert "97.25" in capsys.readouterr().out
