@@ -74,6 +74,16 @@ impl Session {
         self
     }
 
+    /// Has a query ask `interrupt` whenever it has read a block or a thousand rows. If that breaks, the
+    /// statement fails.
+    pub fn with_interrupt(
+        mut self,
+        interrupt: impl Fn() -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.database.interrupt = Arc::new(interrupt);
+        self
+    }
+
     /// Runs statements up to the first that fails, and gives the outcome of the last. Then it
     /// [releases](Self::release) the partition.
     pub fn execute(&mut self, text: &str) -> Result<Outcome> {

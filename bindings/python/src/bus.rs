@@ -109,7 +109,9 @@ impl Bus {
     /// durable then. A transaction must end within the call.
     fn sql(&self, py: Python<'_>, statements: &str) -> Result<Rows> {
         patiently(py, || {
-            let mut session = Session::new(&self.0).with_patience(|_, _| waiting::flow());
+            let mut session = Session::new(&self.0)
+                .with_interrupt(waiting::flow)
+                .with_patience(|_, _| waiting::flow());
             let (outcome, is_open) = (session.execute(statements), session.is_in_transaction());
             session.roll_back();
             let (outcome, ()) = (outcome?, session.release()?);

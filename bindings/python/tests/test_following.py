@@ -107,6 +107,16 @@ def test_waiting_obeys_ctrl_c(bus, wait):
         wait(bus)
 
 
+def test_a_query_obeys_ctrl_c(bus):
+    numbers = ", ".join(f"({number})" for number in range(20_000))
+    bus.sql(f"CREATE TABLE t (n INT); INSERT INTO t VALUES {numbers}")
+    # Left alone, it would try 400 million pairs.
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        bus.sql("INSERT INTO t SELECT count(*) FROM t a JOIN t b ON a.n + b.n < 0")
+    assert len(bus.table("t")) == 20_000
+
+
 def test_the_example_plots_a_day(command, tmp_path):
     command.run("feed", "bus", command.simulate("ABC", 2_000))
     example = Path(__file__).parent.parent / "examples" / "depth.py"

@@ -1,7 +1,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use deltabus::Timestamp;
+use deltabus::{Bus, Timestamp};
 use deltabus_format::{Align, Grid, parse_time};
 use serde_json::json;
 
@@ -46,6 +46,7 @@ pub(crate) fn run(args: &Args) -> Result {
     }
     let Some(before) = args.before else { return Ok(()) };
 
+    let prune = if args.force { Bus::force_prune } else { Bus::prune };
     let mut out = output::results();
     let mut grid = Grid::new(&[
         ("partition", Align::Left),
@@ -53,7 +54,7 @@ pub(crate) fn run(args: &Args) -> Result {
         ("oldest block", Align::Right),
     ]);
     for partition in &partitions {
-        let bytes = bus.prune(partition, before, args.force)?;
+        let bytes = prune(&bus, partition, before)?;
         let oldest =
             1 + bus.status(partition)?.gaps.first().filter(|gap| gap.0 == 1).map_or(0, |gap| gap.1);
         match args.format {

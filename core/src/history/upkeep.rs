@@ -19,8 +19,17 @@ impl Bus {
     /// Removes the closed segments of a partition whose blocks all have commit times before `time`,
     /// and tells how many bytes that frees. A snapshot takes their place, so the tables stay whole.
     ///
-    /// Unless it is forced, it fails if a named reader has yet to read any of those blocks.
-    pub fn prune(&self, partition: &str, time: Timestamp, force: bool) -> Result<u64> {
+    /// It fails if a named reader has yet to read any of those blocks.
+    pub fn prune(&self, partition: &str, time: Timestamp) -> Result<u64> {
+        self.prune_before(partition, time, false)
+    }
+
+    /// The same, even if a named reader then loses blocks. It is told so when it next reads.
+    pub fn force_prune(&self, partition: &str, time: Timestamp) -> Result<u64> {
+        self.prune_before(partition, time, true)
+    }
+
+    fn prune_before(&self, partition: &str, time: Timestamp, force: bool) -> Result<u64> {
         let partition = self.archived(partition)?;
         match partition.position_at(time.as_nanos().saturating_sub(1)) {
             Err(JournalError::Gone { .. }) => Ok(0),

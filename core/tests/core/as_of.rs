@@ -78,7 +78,7 @@ fn a_time_before_what_is_kept_is_an_error_that_says_where_that_starts() {
         writer.upsert(table, holding(1, time)).unwrap();
     }
     writer.wait_durable(writer.position()).unwrap();
-    bus.bus.prune("p", at(400), false).unwrap();
+    bus.bus.prune("p", at(400)).unwrap();
 
     let Err(Error::NotKept { oldest, .. }) = blocks_as_of(&bus, "holdings", at(1)) else {
         panic!("that time is kept")

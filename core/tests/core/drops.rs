@@ -173,7 +173,7 @@ fn snapshots_standbys_and_selections_follow_a_name_through_its_tables() {
         replica.catch_up().unwrap();
         assert_eq!(sorted(replica.rows(table).iter()), [holding(3, 3)]);
     }
-    bus.bus.prune("p", Timestamp::from_nanos(i64::MAX), false).unwrap();
+    bus.bus.prune("p", Timestamp::from_nanos(i64::MAX)).unwrap();
     assert_eq!(sorted(bus.writer().rows(table).iter()), [holding(3, 3)]);
     assert_eq!(bus.bus.verify().unwrap().digest, found.digest);
 }

@@ -56,7 +56,7 @@ fn a_snapshot_alone_restores_every_kind_of_table() {
     writer.close().unwrap();
     let digest = bus.bus.verify().unwrap().digest;
 
-    assert!(bus.bus.prune("p", Timestamp::from_nanos(i64::MAX), false).unwrap() > 0);
+    assert!(bus.bus.prune("p", Timestamp::from_nanos(i64::MAX)).unwrap() > 0);
     assert!(bus.files("segments").is_empty());
     let found = bus.bus.verify().unwrap();
     assert_eq!((found.digest, found.rows, found.damage.len()), (digest, 20_003, 0));
@@ -112,7 +112,7 @@ fn a_bad_snapshot_falls_back_to_an_older_one() {
     let (mut writer, table) = bus.holdings();
     step(&mut writer, table, 1..=300);
     writer.wait_durable(writer.position()).unwrap();
-    bus.bus.prune("p", Timestamp::from_nanos(250), false).unwrap();
+    bus.bus.prune("p", Timestamp::from_nanos(250)).unwrap();
     bus.bus.snapshot("p").unwrap();
     drop(writer);
     let [older, newer] = &bus.files("snapshots")[..] else { panic!("two snapshots") };
@@ -136,7 +136,7 @@ fn what_is_pruned_gives_an_error_with_the_oldest_position_and_the_rest_stays() {
     let (mut writer, table) = bus.holdings();
     step(&mut writer, table, 1..=600);
     writer.wait_durable(writer.position()).unwrap();
-    bus.bus.prune("p", Timestamp::from_nanos(400), false).unwrap();
+    bus.bus.prune("p", Timestamp::from_nanos(400)).unwrap();
 
     let error = bus.bus.reader("p", &ReaderOptions::default()).unwrap_err();
     let Error::Journal(JournalError::Gone { oldest, .. }) = error else { panic!("{error}") };
@@ -149,7 +149,7 @@ fn what_is_pruned_gives_an_error_with_the_oldest_position_and_the_rest_stays() {
     assert!(matches!(as_of(&bus, first_step - 2), Err(Error::Journal(JournalError::Gone { .. }))));
     (first_step - 1..=600)
         .for_each(|step| assert_eq!(as_of(&bus, step).unwrap(), after_step(step)));
-    assert_eq!(bus.bus.prune("p", Timestamp::from_nanos(1), false).unwrap(), 0);
+    assert_eq!(bus.bus.prune("p", Timestamp::from_nanos(1)).unwrap(), 0);
 }
 
 #[test]
@@ -172,10 +172,13 @@ fn a_named_reader_resumes_and_keeps_its_blocks() {
     assert_eq!(first, Some(holding(4, 11)));
     drop(reader);
 
-    let prune = |force| bus.bus.prune("p", Timestamp::from_nanos(500), force);
-    assert!(matches!(prune(false), Err(Error::Journal(JournalError::ReaderBehind { .. }))));
+    let time = Timestamp::from_nanos(500);
+    assert!(matches!(
+        bus.bus.prune("p", time),
+        Err(Error::Journal(JournalError::ReaderBehind { .. }))
+    ));
     assert!(bus.files("snapshots").is_empty());
-    assert!(prune(true).unwrap() > 0);
+    assert!(bus.bus.force_prune("p", time).unwrap() > 0);
     assert!(matches!(rows(&bus, named.clone()), Err(Error::Journal(JournalError::Gone { .. }))));
     assert!(bus.bus.forget_reader("p", "risk").unwrap());
     assert_eq!(rows(&bus, named.start(Start::Now)).unwrap(), after_step(600));

@@ -59,7 +59,7 @@ fn a_stream_is_stale_once_a_block_after_its_offset_is_pruned_and_no_sooner() {
     writer.insert(table, holding(1, 1)).unwrap();
     writer.close().unwrap();
     consumer.consume(&read(&consumer)).unwrap();
-    assert!(bus.bus.prune("p", at(i64::MAX), false).unwrap() > 0);
+    assert!(bus.bus.prune("p", at(i64::MAX)).unwrap() > 0);
 
     let mut writer = bus.writer();
     writer.insert(table, holding(2, 2)).unwrap();

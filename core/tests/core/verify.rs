@@ -251,7 +251,7 @@ fn a_backup_never_cuts_durable_blocks() {
 fn a_prune_neither_fails_a_writer_that_is_opening_nor_lets_a_stale_repair_through() {
     let bus = Fixture::new();
     (0..4).for_each(|tens| fill(&mut bus.writer(), 10 * tens..10 * tens + 10, true));
-    let prune = |bus: &Bus, before| bus.prune("p", Timestamp::from_nanos(before), false).unwrap();
+    let prune = |bus: &Bus, before| bus.prune("p", Timestamp::from_nanos(before)).unwrap();
     prune(&bus.bus, 12);
     let other = bus.bus.clone();
     let racing = bus.bus.clone().with_progress(move |_| {

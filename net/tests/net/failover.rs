@@ -71,7 +71,7 @@ fn an_old_leader_that_has_pruned_past_the_parting_starts_anew() {
     add(&mut old.writer("p").unwrap(), 0..100);
     catch_up(&new, &serve(&old, &[]));
     add(&mut old.writer("p").unwrap(), 100..3_000);
-    old.prune("p", Timestamp::now(), false).unwrap();
+    old.prune("p", Timestamp::now()).unwrap();
     promote(&new).unwrap();
     add(&mut new.writer("p").unwrap(), 5_000..5_010);
     catch_up(&old, &serve(&new, &[]));

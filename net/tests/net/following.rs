@@ -61,7 +61,7 @@ fn a_new_follower_and_one_that_is_behind_retention_start_from_a_snapshot() {
     add(&mut bus.writer("p").unwrap(), 0..100);
     catch_up(&early, &server);
     add(&mut bus.writer("p").unwrap(), 100..5_000);
-    bus.prune("p", Timestamp::now(), false).unwrap();
+    bus.prune("p", Timestamp::now()).unwrap();
     add(&mut bus.writer("p").unwrap(), 5_000..5_100);
     for (copy, gap) in [(&early, (102, 5_001)), (&late, (1, 5_001))] {
         catch_up(copy, &server);

@@ -20,6 +20,8 @@ use crate::{Connectors, Result};
 
 /// Is told what a session waits for and for how long it has. If it breaks, the statement fails.
 pub(crate) type Patience = dyn Fn(&str, Duration) -> ControlFlow<()> + Send + Sync;
+/// Is asked between the turns of a query. If it breaks, the statement fails.
+pub(crate) type Interrupt = dyn Fn() -> ControlFlow<()> + Send + Sync;
 
 /// The session's copy of the partition `sql`. It is kept between turns, so that it is loaded once.
 #[derive(Default)]
@@ -33,6 +35,7 @@ enum Own {
 pub(crate) struct Database {
     pub(crate) bus: Bus,
     pub(crate) patience: Arc<Patience>,
+    pub(crate) interrupt: Arc<Interrupt>,
     pub(crate) connectors: Connectors,
     /// For the outcome of the statement at hand.
     pub(crate) warnings: Vec<String>,
@@ -64,6 +67,7 @@ impl Database {
         Self {
             bus: bus.clone(),
             patience,
+            interrupt: Arc::new(|| ControlFlow::Continue(())),
             connectors: Connectors::default(),
             warnings: Vec::new(),
             own: Own::Detached,

@@ -7,7 +7,7 @@ use deltabus::{
     Changes, Dynamic, Position, Replica, ReplicaSet, Rows, Start, Value, Wait, Waiter, WriterState,
 };
 
-use super::{Database, Own, options};
+use super::{Database, Interrupt, Own, options};
 use crate::Result;
 use crate::error::fail;
 use crate::operator::{Batch, Graph, Sign, Step};
@@ -28,6 +28,7 @@ struct Feed<'a> {
     rows: &'a mut Vec<Vec<Value>>,
     /// The commit time of the rows at hand, if they are events.
     time_ns: i64,
+    interrupt: &'a Interrupt,
 }
 
 impl Feed<'_> {
@@ -37,6 +38,9 @@ impl Feed<'_> {
 
     /// It breaks once the query has all that it needs.
     fn turn(&mut self) -> Result<ControlFlow<()>> {
+        if (self.interrupt)().is_break() {
+            return Err(deltabus::Error::Interrupted.into());
+        }
         self.graph.turn(self.time_ns, false)?;
         self.rows.extend(self.graph.batch(self.result).rows().map(|(_, row)| row.to_vec()));
         self.batch().clear();
@@ -80,15 +84,21 @@ impl Database {
         writes: bool,
     ) -> Result<Vec<Vec<Value>>> {
         graph.prepare([&mut result].into_iter());
-        let mut rows = Vec::new();
+        let (mut rows, interrupt) = (Vec::new(), self.interrupt.clone());
         for step in graph.sources().to_vec() {
             let source = sources
                 .iter_mut()
                 .find(|source| source.step == step)
                 .expect("every source is planned");
             let wanted = graph.wanted(step);
-            let mut feed =
-                Feed { graph: &mut graph, source: step, result, rows: &mut rows, time_ns: 0 };
+            let mut feed = Feed {
+                graph: &mut graph,
+                source: step,
+                result,
+                rows: &mut rows,
+                time_ns: 0,
+                interrupt: &*interrupt,
+            };
             match &mut source.rows {
                 SourceRows::Values(values) => {
                     feed.push_all(&*values, |batch, row| batch.push_row(Sign::Insert, row))?;

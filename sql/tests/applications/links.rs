@@ -222,7 +222,7 @@ fn a_sink_starts_with_the_rows_at_the_oldest_block_and_holds_its_table() {
         desk(&[], "CREATE TABLE t (n INT PRIMARY KEY); INSERT INTO t VALUES (1)");
     desk.bus.snapshot("sql").unwrap();
     desk.sql("CREATE SINK k FROM t WITH ('store' = 'c')");
-    desk.bus.prune("sql", deltabus::Timestamp::now(), false).unwrap();
+    desk.bus.prune("sql", deltabus::Timestamp::now()).unwrap();
     desk.feed("INSERT INTO t VALUES (2), (3); TRUNCATE t");
     assert_eq!(pipe.world().sent, ["=1", "2,3", "-"]);
     desk.refuses("DROP TABLE t", "sink k reads it");

@@ -78,7 +78,7 @@ fn a_new_application_starts_from_whole_tables_and_the_events_that_are_retained()
         "CREATE STREAM s (k INT); CREATE CHANGELOG c (k INT PRIMARY KEY, v INT);
          INSERT INTO c VALUES (1, 10), (2, 20); INSERT INTO s VALUES (1)",
     );
-    assert!(desk.bus.prune("sql", END, false).unwrap() > 0);
+    assert!(desk.bus.prune("sql", END).unwrap() > 0);
     desk.feed(
         "INSERT INTO s VALUES (2); UPDATE c SET v = 21 WHERE k = 2;
          BEGIN APPLICATION x
@@ -99,11 +99,11 @@ fn a_source_keeps_the_blocks_that_an_application_has_yet_to_read_and_no_others()
     desk.venue("venue").tick(1, 1);
     desk.feed("CREATE CHANGELOG total AS SELECT sum(price) AS price FROM ticks");
     desk.venue("venue").tick(2, 2);
-    let error = desk.bus.prune("venue", END, false).unwrap_err().to_string();
+    let error = desk.bus.prune("venue", END).unwrap_err().to_string();
     assert!(error.contains("app-total"), "{error}");
     desk.run();
     for partition in ["venue", "app-total", "sql"] {
-        assert!(desk.bus.prune(partition, END, false).unwrap() > 0, "{partition}");
+        assert!(desk.bus.prune(partition, END).unwrap() > 0, "{partition}");
     }
     desk.venue("venue").tick(3, 4);
     desk.run();
@@ -118,7 +118,7 @@ fn a_job_that_recovers_has_its_sources_keep_their_blocks_again() {
     assert!(desk.bus.forget_reader("venue", "app-tape").unwrap());
     desk.run();
     desk.venue("venue").tick(2, 2);
-    assert!(desk.bus.prune("venue", END, false).is_err());
+    assert!(desk.bus.prune("venue", END).is_err());
 }
 
 #[test]
@@ -127,7 +127,7 @@ fn an_application_fails_rather_than_skip_blocks_that_were_pruned_by_force() {
     desk.venue("venue").tick(1, 1);
     desk.feed("CREATE STREAM tape AS SELECT * FROM ticks");
     desk.venue("venue").tick(2, 2);
-    desk.bus.prune("venue", END, true).unwrap();
+    desk.bus.force_prune("venue", END).unwrap();
     desk.venue("venue").tick(3, 3);
     assert_eq!(desk.try_run().len(), 1);
     assert_eq!([desk.shown("tape", "state"), desk.all("tape").concat()], ["failed", "1"]);

@@ -1,5 +1,7 @@
 //! Sessions on one bus.
 
+use std::ops::ControlFlow;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use deltabus::{Bus, Config, WriterState};
@@ -72,4 +74,24 @@ fn result_columns_keep_their_case_and_all_differ() {
     let names: Vec<_> =
         outcome.unwrap().columns().iter().map(|column| column.name().to_owned()).collect();
     assert_eq!(names, ["A", "A_2", "a_2", "A_3", "1 + 1"]);
+}
+
+#[test]
+fn a_query_that_is_interrupted_part_way_changes_nothing() {
+    const ROWS: &str = "SELECT count(*) FROM t";
+    let mut fixture = Fixture::new();
+    fixture.run("CREATE TABLE t (n INT); INSERT INTO t VALUES (1)");
+    (0..13).for_each(|_| _ = fixture.run("INSERT INTO t SELECT n FROM t"));
+    let asked = AtomicUsize::new(0);
+    // Relaxed: one thread counts.
+    let mut session = Session::new(&fixture.bus).with_interrupt(move || {
+        match asked.fetch_add(1, Ordering::Relaxed) {
+            3 => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        }
+    });
+    assert!(session.execute("INSERT INTO t SELECT n FROM t").is_err());
+    assert_eq!(session.execute(ROWS).unwrap().rows(), [[8192.into()]]);
+    session.execute("INSERT INTO t SELECT n FROM t").unwrap();
+    assert_eq!(fixture.run(ROWS), ["16384"]);
 }
