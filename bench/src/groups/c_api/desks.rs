@@ -173,7 +173,7 @@ impl CDesk {
         let (upsert, insert) =
             (opaque!(deltabus_upsert(_, _, _, _)), opaque!(deltabus_insert(_, _, _, _)));
         let (reduce, delete) =
-            (opaque!(deltabus_reduce(_, _, _, _, _, _)), opaque!(deltabus_delete(_, _, _, _, _)));
+            (opaque!(deltabus_reduce(_, _, u32, _, _, _)), opaque!(deltabus_delete(_, _, _, _, _)));
         let (begin, commit) = (opaque!(deltabus_begin(_)), opaque!(deltabus_commit(_)));
         let writer = self.writer.as_deref_mut().map_or(null_mut(), ptr::from_mut);
         let (holding_size, order_size) = (size_of::<Holding>(), size_of::<Order>());
