@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use deltabus::Bus;
+use deltabus::{Bus, JournalError};
 
 use crate::application::SURVEY_INTERVAL;
 use crate::definition::{Definition, Wanted, Watch, report};
@@ -74,7 +74,7 @@ pub struct Runner {
 struct Delay {
     since: Instant,
     next_try: Instant,
-    tries: u64,
+    is_told: bool,
 }
 
 impl Runner {
@@ -254,12 +254,15 @@ impl Runner {
             let delay = self.delayed.entry(definition.partition).or_insert(Delay {
                 since: now,
                 next_try: now,
-                tries: 0,
+                is_told: false,
             });
             delay.next_try = now + delay.since.elapsed().clamp(FIRST_RETRY, LONGEST_RETRY);
-            delay.tries += 1;
             // The first try can meet the statement that creates it, which still has its partition.
-            if delay.tries == 2 {
+            let is_taken = matches!(
+                error.bus_error(),
+                Some(deltabus::Error::Journal(JournalError::WriterExists { .. }))
+            );
+            if (delay.since < now || !is_taken) && !std::mem::replace(&mut delay.is_told, true) {
                 tell(Event::Delayed(error));
             }
             return;

@@ -125,7 +125,7 @@ impl Books {
 
     /// Applies all that is published, and gives the symbols that have changed. If none has, it waits for up
     /// to `timeout` seconds, or for ever with None.
-    #[pyo3(signature = (timeout = Some(0.0)))]
+    #[pyo3(signature = (timeout = Some(0.0)), text_signature = "($self, timeout=0.0)")]
     fn poll(&self, py: Python<'_>, timeout: Option<f64>) -> Result<Vec<String>> {
         let (State { books, pace, changed }, timeout) = (&mut *own(&self.0)?, timeout_of(timeout)?);
         patiently(py, || {

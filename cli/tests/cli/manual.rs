@@ -72,7 +72,7 @@ fn the_sql_of_change_capture_runs() {
 #[cfg(feature = "kafka")]
 #[test]
 fn the_sql_of_kafka_runs() {
-    let (desk, broker) = (Desk::new(), deltabus_servers::Kafka::shared());
+    let (desk, broker) = (Desk::new(), deltabus_servers::Kafka::start());
     let client = broker.client();
     ["limits", "ora.DESK.ACCOUNTS", "fills", "quotes"]
         .iter()

@@ -131,6 +131,8 @@ fn looking_at_the_next_commit_time_applies_nothing_and_skips_nothing() {
             let before = replica.position().block();
             assert_eq!([(); 2].map(|()| replica.next_time().unwrap()), [Some(time); 2]);
             assert_eq!(replica.position().block(), before);
+            // The block that it has only looked at is not missing from the ring.
+            assert_eq!(replica.writer_state().unwrap(), deltabus::WriterState::Live);
             assert_eq!((replica.poll_up_to(1, |_| {}).unwrap(), replica.time()), (1, time));
         }
         assert_eq!(

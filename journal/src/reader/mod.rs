@@ -265,7 +265,9 @@ impl Reader {
             if step == Step::Pending && self.cursor.line < written {
                 return Err(ring.damaged(self.cursor.line, "malformed stamp"));
             }
-            if step == Step::Pending && self.block < published {
+            // The cursor is past a block that was put back.
+            if step == Step::Pending && self.block + u64::from(self.put_back.is_some()) < published
+            {
                 let cause = format!("it counts blocks up to {published}, and ends before that");
                 return Err(ring.damaged(self.cursor.line, &cause));
             }

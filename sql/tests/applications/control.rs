@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use deltabus::Timestamp;
+use deltabus::{ReaderOptions, Timestamp};
 use deltabus_sql::{Event, Job, Operators, Runner, Session};
 
 use crate::fixture::{Desk, NONE, catch_up, wait_until};
@@ -102,6 +102,16 @@ fn an_application_has_one_job_at_a_time_and_a_runner_waits_for_its_turn() {
     desk.sql("INSERT INTO s VALUES (1)");
     wait_until(|| runner.poll(|_| {}).unwrap() > 0);
     assert_eq!((desk.all("copy"), runner.longest_delay()), (vec!["1".into()], None));
+}
+
+#[test]
+fn a_runner_tells_at_once_of_a_fault_of_the_host() {
+    let desk = Desk::new(COPY);
+    let lock = desk.bus.reader("sql", &ReaderOptions::default().resume("app-copy")).unwrap();
+    let (mut runner, mut delays) = (Runner::new(&desk.bus, Operators::default()).unwrap(), 0);
+    runner.poll(|event| delays += u32::from(matches!(event, Event::Delayed(_)))).unwrap();
+    assert_eq!(delays, 1);
+    drop(lock);
 }
 
 #[test]
