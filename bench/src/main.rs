@@ -30,7 +30,7 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(
     name = "compare",
-    after_help = "scripts/compare also takes --light: no iceoryx2 or Aeron."
+    after_help = "scripts/compare also takes --light: no iceoryx2, Aeron, Kafka or Python."
 )]
 struct Arguments {
     /// Print one JSON object for each target, and all else to standard error

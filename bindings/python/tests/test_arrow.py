@@ -37,13 +37,15 @@ def test_polars_pandas_and_duckdb_take_rows_and_deltas_directly(bus, command, tm
     size = sum(order["size"] for order in orders)
     assert polars.DataFrame(orders)["size"].sum() == size
     assert pandas.DataFrame.from_arrow(orders)["size"].sum() == size
-    assert duckdb.sql("SELECT sum(size) FROM orders").fetchone() == (size,)
+    assert duckdb.sql("SELECT sum(size) FROM orders").fetchall() == [(size,)]
 
     net = "SELECT count(*), sum(coalesce(new.size, 0) - coalesce(old.size, 0)) FROM {}"
     stream = bus.deltas("orders")  # noqa: F841
-    assert duckdb.sql(net.format("stream")).fetchone() == (len(deltas), size)
+    assert duckdb.sql(net.format("stream")).fetchall() == [(len(deltas), size)]
     command.run("export", "bus", "orders", "deltas.parquet", "--deltas")
-    assert duckdb.sql(net.format(f"'{tmp_path}/deltas.parquet'")).fetchone() == (len(deltas), size)
+    assert duckdb.sql(net.format(f"'{tmp_path}/deltas.parquet'")).fetchall() == [
+        (len(deltas), size)
+    ]
 
     batches = list(bus.deltas("orders").batches())
     frame = polars.concat(polars.DataFrame(batch) for batch in batches)

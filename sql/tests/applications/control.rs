@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use deltabus::{ReaderOptions, Timestamp};
+use deltabus::Timestamp;
 use deltabus_sql::{Event, Job, Operators, Runner, Session};
 
 use crate::fixture::{Desk, NONE, catch_up, wait_until};
@@ -107,11 +107,11 @@ fn an_application_has_one_job_at_a_time_and_a_runner_waits_for_its_turn() {
 #[test]
 fn a_runner_tells_at_once_of_a_fault_of_the_host() {
     let desk = Desk::new(COPY);
-    let lock = desk.bus.reader("sql", &ReaderOptions::default().resume("app-copy")).unwrap();
+    // The job cannot store its position.
+    std::fs::create_dir_all(desk.bus.path().join("partitions/sql/readers/app-copy.lock")).unwrap();
     let (mut runner, mut delays) = (Runner::new(&desk.bus, Operators::default()).unwrap(), 0);
     runner.poll(|event| delays += u32::from(matches!(event, Event::Delayed(_)))).unwrap();
     assert_eq!(delays, 1);
-    drop(lock);
 }
 
 #[test]
