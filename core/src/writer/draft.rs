@@ -64,7 +64,7 @@ impl Draft {
         table_of(&mut self.tables, handle).attempt_exact(|_| &mut self.log)
     }
 
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) fn put<R: RowType>(
         &mut self,
@@ -74,17 +74,17 @@ impl Draft {
     ) -> Result<()> {
         match self.attempt_exact::<R>(handle) {
             Some(change) => change.put(R::words(row).as_mut(), put),
-            None => self.put_inexact::<R>(handle, row, put),
+            None => self.put_inexact::<R>(handle, (row, put)),
         }
     }
 
-    /// Puts a row that is not all there is to the table's rows.
+    /// Puts a row that is not all there is to the table's rows. The pair is a copy, so that the caller's
+    /// own row can stay in registers.
     #[inline(never)]
     fn put_inexact<R: RowType>(
         &mut self,
         handle: Handle,
-        row: R::Input<'_>,
-        put: Put,
+        (row, put): (R::Input<'_>, Put),
     ) -> Result<()> {
         let Self { tables, log, scratch: words, .. } = self;
         let table = &mut tables[handle.id as usize];

@@ -276,7 +276,12 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     #[inline(always)]
     #[track_caller]
     pub fn put<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>, put: Put) -> Result<()> {
-        self.change(table, |draft| draft.put::<R>(table.0, row, put))
+        // A call would take the row through memory, in pieces wider than it was stored in, which stalls.
+        self.change(
+            table,
+            #[inline(always)]
+            move |draft| draft.put::<R>(table.0, row, put),
+        )
     }
 
     /// The row that was just removed.

@@ -8,7 +8,7 @@
 use std::ffi::c_void;
 use std::mem::take;
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, bytes_of_mut};
 use deltabus::__private::{BookKind, Put, Raw, words_of};
 use deltabus::{Field, Row, RowType};
 
@@ -123,6 +123,42 @@ fn changes<const BYTES: usize, const WORDS: usize, const BOOK: u8>() -> Changes 
     }
 }
 
+/// Copies a struct that the caller has most likely just filled in, field by field.
+///
+/// A load that spans several pending stores waits until they and all before them have reached the cache,
+/// which takes as long as a whole change. These loads are no wider than a field, and volatile so that the
+/// compiler does not join them.
+///
+/// # Safety
+/// `row` points to as many readable bytes as an `R` has.
+#[inline(always)]
+unsafe fn fetch<R: Row>(row: *const c_void) -> R {
+    #[derive(Clone, Copy)]
+    #[repr(C, packed)]
+    struct Unaligned(u32);
+
+    const { assert!(size_of::<R>().is_multiple_of(4)) };
+    let half = |index: usize| {
+        // SAFETY: it is asked only for four bytes that are among the row's, and neither type needs alignment.
+        unsafe {
+            let from = row.cast::<Unaligned>().add(index);
+            let byte = |at| u64::from(from.cast::<u8>().add(at).read_volatile()) << (8 * at);
+            match index {
+                // An order and a level have their side here, in one byte.
+                1 if R::BOOK != BookKind::None => byte(0) | byte(1) | byte(2) | byte(3),
+                _ => from.read_volatile().0.into(),
+            }
+        }
+    };
+    // Core loads whole words, so for the same reason they are stored whole.
+    let mut copy = R::zeroed();
+    for (index, part) in bytes_of_mut(&mut copy).chunks_mut(8).enumerate() {
+        let word = half(2 * index) | if part.len() == 8 { half(2 * index + 1) << 32 } else { 0 };
+        part.copy_from_slice(&word.to_le_bytes()[..part.len()]);
+    }
+    copy
+}
+
 impl deltabus_writer {
     #[inline(always)]
     fn put<R: RowType>(&mut self, table: &deltabus_table, row: R::Input<'_>, put: Put) -> Result {
@@ -180,7 +216,7 @@ unsafe extern "C" fn put<R: Row>(
     put: Put,
 ) -> deltabus_status {
     // SAFETY: the promise of a `Route`, and an `R` is the size of the table's known fields.
-    let row = unsafe { row.cast::<R>().read_unaligned() };
+    let row = unsafe { fetch::<R>(row) };
     writer.run(
         #[inline(always)]
         |writer| writer.put::<R>(table, row, put),
@@ -194,7 +230,7 @@ unsafe extern "C" fn delete<R: Row<Key = R>>(
     found: Found,
 ) -> deltabus_status {
     // SAFETY: as in `put`.
-    let (key, found) = unsafe { (key.cast::<R>().read_unaligned(), found.as_mut()) };
+    let (key, found) = unsafe { (fetch::<R>(key), found.as_mut()) };
     writer.run(
         #[inline(always)]
         |writer| writer.delete::<R>(table, &key).map(|was| give(found, was)),
@@ -208,7 +244,7 @@ unsafe extern "C" fn emit<R: Row>(
     (): (),
 ) -> deltabus_status {
     // SAFETY: as in `put`.
-    let event = unsafe { event.cast::<R>().read_unaligned() };
+    let event = unsafe { fetch::<R>(event) };
     writer.run(
         #[inline(always)]
         |writer| writer.emit::<R>(stream, event),
