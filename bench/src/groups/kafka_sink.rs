@@ -121,7 +121,10 @@ fn bare(broker: &Kafka, topic: &str, records: &[KafkaRecord]) -> Result<Duration
         .set("partitioner", "murmur2_random")
         .set("delivery.report.only.error", "true")
         .create()?;
-    producer.init_transactions(PATIENCE)?;
+    // As in the sink, asking again and again saves half a second.
+    while let Err(cause) = producer.init_transactions(Duration::from_millis(20)) {
+        ensure!(start.elapsed() < PATIENCE, cause);
+    }
     let pause = || {
         thread::sleep(PAUSE);
         producer.poll(Duration::ZERO);

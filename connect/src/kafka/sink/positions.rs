@@ -117,9 +117,14 @@ impl Positions {
         })?;
 
         // The brokers hold a fetch that finds nothing, and only its answer says that the end is reached.
-        let consumer = access.consumer(&[("group.id", "deltabus"), ("fetch.wait.max.ms", "10")])?;
+        let consumer = access.consumer(&[
+            ("group.id", "deltabus"),
+            ("fetch.wait.max.ms", "10"),
+            ("auto.offset.reset", "earliest"),
+        ])?;
         let (news, mut list) = (consumer.context(), TopicPartitionList::new());
-        list.add_partition_offset(topic, PARTITION, Offset::Beginning)
+        // Asked for the beginning before it knows the leader, librdkafka would wait for half a second.
+        list.add_partition_offset(topic, PARTITION, Offset::Offset(0))
             .and_then(|()| consumer.assign(&list))
             .map_err(|cause| news.trouble(cause))?;
         let (patience, mut last) = (Patience::new(news, cluster.stop()), None);

@@ -16,6 +16,8 @@ use crate::options::Options;
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
 /// How long it waits before it looks at the queue again. A poll that waits would spin.
 const PAUSE: Duration = Duration::from_micros(250);
+/// A start that finds no connection yet rests for half a second, unless it is asked for again.
+const START_SLICE: Duration = Duration::from_millis(20);
 const ABORT_TIME: Duration = Duration::from_millis(500);
 
 /// The producer's settings that are options too.
@@ -62,7 +64,8 @@ impl Sender {
             ("delivery.report.only.error", "true"),
         ])?;
         let sender = Self { producer, stop, max_bytes: tuning.max_bytes, opened_at: None };
-        sender.insist("starting transactions", |time| sender.producer.init_transactions(time))?;
+        let start = |time: Duration| sender.producer.init_transactions(time.min(START_SLICE));
+        sender.insist("starting transactions", start)?;
         Ok(sender)
     }
 
