@@ -105,7 +105,7 @@ pub use writer::{
     Upcoming, Writer,
 };
 
-/// For the code that `#[derive(Row)]` writes, and for the C API. None of it is a promise.
+/// For the code that `#[derive(Row)]` writes, for the C API and for Arrow. None of it is a promise.
 #[doc(hidden)]
 pub mod __private {
     pub use bytemuck::Zeroable;

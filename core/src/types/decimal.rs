@@ -66,8 +66,9 @@ impl Decimal {
     }
 
     /// The number in units of the smallest scale, in which sums are exact.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn in_smallest_units(self) -> i128 {
+    pub fn in_smallest_units(self) -> i128 {
         let (units, scale) = self.parts();
         i128::from(units) * i128::from(POWERS_OF_TEN[(Self::MAX_SCALE - scale) as usize])
     }

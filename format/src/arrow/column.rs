@@ -1,13 +1,13 @@
 //! One column of a batch that is being built, in Arrow's own layout.
 
-use std::mem::take;
-
-use arrow_buffer::{BooleanBufferBuilder, Buffer, MutableBuffer, NullBufferBuilder};
+use arrow_buffer::{BooleanBufferBuilder, Buffer, MutableBuffer, NullBuffer, NullBufferBuilder};
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
-use deltabus::{Decimal, Error, Field, Record, Result, Type, Value};
+use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
+use deltabus::{Decimal, Error, Record, Result, Type, Value};
 
 use super::invalid;
+use super::members::Members;
 
 const DECIMAL_DIGITS: u8 = 38;
 /// Arrow has no decimal that carries its own point. This many places hold any quotient of SQL's.
@@ -30,74 +30,6 @@ enum Data {
     Bytes(Vec<u8>, Vec<i32>),
     List(Box<Column>, Vec<i32>),
     Struct(Members),
-}
-
-/// The columns of a row or a struct.
-#[derive(Debug)]
-pub(super) struct Members {
-    /// Each with its field's index, and memory to read that into.
-    columns: Vec<(Column, usize, Value)>,
-    /// Whether any can hold more than a few bytes a row.
-    is_variable: bool,
-}
-
-impl Members {
-    pub(super) fn new(fields: &[Field]) -> Self {
-        let shown = fields.iter().enumerate().filter(|(_, field)| !field.is_padding());
-        Self {
-            columns: shown
-                .map(|(index, field)| (Column::new(field.name(), field.kind()), index, Value::Null))
-                .collect(),
-            is_variable: fields.iter().any(|field| {
-                matches!(
-                    field.kind(),
-                    Type::Text
-                        | Type::FixedText(_)
-                        | Type::Binary
-                        | Type::Array(_)
-                        | Type::Struct(_)
-                )
-            }),
-        }
-    }
-
-    pub(super) fn fields(&self) -> Fields {
-        self.columns.iter().map(|(column, ..)| column.field()).collect()
-    }
-
-    pub(super) fn columns(&mut self) -> impl Iterator<Item = &mut Column> {
-        self.columns.iter_mut().map(|(column, ..)| column)
-    }
-
-    #[inline]
-    pub(super) fn bytes(&self) -> usize {
-        if self.is_variable {
-            self.columns.iter().map(|(column, ..)| column.bytes()).sum()
-        } else {
-            0
-        }
-    }
-
-    #[inline]
-    pub(super) fn push_record(&mut self, record: Option<Record<'_>>) -> Result<()> {
-        let width = record.map_or(0, |record| record.schema().fields().len());
-        for (column, index, value) in &mut self.columns {
-            match record {
-                Some(record) if *index < width => {
-                    record.read(*index, value);
-                    column.push(value)?;
-                }
-                _ => column.push_null(),
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn push_values(&mut self, values: &[Value]) -> Result<()> {
-        self.columns.iter_mut().try_for_each(|(column, index, _)| {
-            column.push(values.get(*index).unwrap_or(&Value::Null))
-        })
-    }
 }
 
 impl Column {
@@ -172,6 +104,43 @@ impl Column {
         }
     }
 
+    /// Whether [`extend`](Self::extend) takes this type: it has a fixed size, and Arrow holds all its values.
+    pub(super) fn is_plain(kind: &Type) -> bool {
+        use Type::{Bool, Date, Decimal, Enum, Float, Int, Timestamp, UInt};
+        matches!(kind, Bool | Int(_) | UInt(_) | Float(_) | Decimal | Timestamp | Date | Enum(_))
+    }
+
+    /// Adds values of a plain type. Each of `cells` starts with one, in the form that a row has it.
+    pub(super) fn extend<'a>(
+        &mut self,
+        kind: &Type,
+        cells: impl ExactSizeIterator<Item = &'a [u8]>,
+        valid: &NullBuffer,
+    ) {
+        self.valid.append_buffer(valid);
+        match (&mut self.data, kind) {
+            (Data::Bool(values), _) => cells.for_each(|cell| values.append(cell[0] != 0)),
+            (Data::Fixed(values, _), Type::Decimal) => {
+                fill(values, cells.map(|cell| first::<Decimal>(cell).in_smallest_units()));
+            }
+            (Data::Fixed(values, 1), _) => fill(values, cells.map(first::<u8>)),
+            (Data::Fixed(values, 2), _) => fill(values, cells.map(first::<u16>)),
+            (Data::Fixed(values, 4), _) => fill(values, cells.map(first::<u32>)),
+            (Data::Fixed(values, 8), _) => fill(values, cells.map(first::<u64>)),
+            (Data::Bytes(bytes, ends), Type::Enum(labels)) => {
+                ends.extend(cells.zip(valid).map(|(cell, is_valid)| {
+                    match labels.get(usize::from(cell[0])) {
+                        _ if !is_valid => {}
+                        Some(label) => bytes.extend_from_slice(label.as_bytes()),
+                        None => bytes.extend(cell[0].to_string().bytes()),
+                    }
+                    bytes.len() as i32
+                }));
+            }
+            _ => unreachable!("{kind} is not plain"),
+        }
+    }
+
     /// Adds to a column of structs.
     #[inline]
     pub(super) fn push_record(&mut self, record: Option<Record<'_>>) -> Result<()> {
@@ -181,7 +150,7 @@ impl Column {
     }
 
     #[inline]
-    fn push_null(&mut self) {
+    pub(super) fn push_null(&mut self) {
         self.valid.append_null();
         match &mut self.data {
             Data::Bool(values) => values.append(false),
@@ -192,7 +161,7 @@ impl Column {
     }
 
     #[inline(always)]
-    fn push(&mut self, value: &Value) -> Result<()> {
+    pub(super) fn push(&mut self, value: &Value) -> Result<()> {
         match (&mut self.data, value, &self.kind) {
             (Data::Fixed(values, width), &Value::Int(whole), kind) if kind.is_integer() => {
                 push_integer(values, *width, whole);
@@ -262,14 +231,18 @@ impl Column {
     pub(super) fn take(&mut self) -> Result<ArrayData> {
         let array =
             ArrayData::builder(self.kind.clone()).len(self.valid.len()).nulls(self.valid.finish());
-        let offsets = |ends: &mut Vec<i32>| Buffer::from_vec(std::mem::replace(ends, vec![0]));
+        let offsets = |ends: &mut Vec<i32>| {
+            let taken = Buffer::from_vec(renew(ends));
+            ends.push(0);
+            taken
+        };
         let array = match &mut self.data {
             Data::Bool(values) => array.add_buffer(values.finish().into_inner()),
             Data::Fixed(values, _) => {
                 array.add_buffer(std::mem::replace(values, MutableBuffer::new(values.len())).into())
             }
             Data::Bytes(bytes, ends) => {
-                array.add_buffer(offsets(ends)).add_buffer(Buffer::from_vec(take(bytes)))
+                array.add_buffer(offsets(ends)).add_buffer(Buffer::from_vec(renew(bytes)))
             }
             Data::List(element, ends) => {
                 array.add_buffer(offsets(ends)).add_child_data(element.take()?)
@@ -279,6 +252,24 @@ impl Column {
             }
         };
         array.build().map_err(invalid)
+    }
+}
+
+fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
+    std::mem::replace(items, Vec::with_capacity(items.len()))
+}
+
+#[inline(always)]
+fn first<T: Pod>(cell: &[u8]) -> T {
+    pod_read_unaligned(&cell[..size_of::<T>()])
+}
+
+#[inline(always)]
+fn fill<T: Pod>(values: &mut MutableBuffer, items: impl ExactSizeIterator<Item = T>) {
+    let start = values.len();
+    values.extend_zeros(items.len() * size_of::<T>());
+    for (place, item) in values[start..].chunks_exact_mut(size_of::<T>()).zip(items) {
+        place.copy_from_slice(bytes_of(&item));
     }
 }
 

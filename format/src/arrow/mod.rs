@@ -1,6 +1,7 @@
 //! Rows and deltas as Arrow's record batches. Every column is nullable, and padding is left out.
 
 mod column;
+mod members;
 
 use std::sync::Arc;
 
@@ -8,7 +9,8 @@ use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{Schema, SchemaRef};
 use deltabus::{Block, Delta, Dynamic, Error, Field, Record, Result, Type, Value};
 
-use self::column::{Column, Members};
+use self::column::Column;
+use self::members::Members;
 
 /// A batch counts as full with this many rows, or with this many bytes of text, binary and arrays.
 const FULL_ROWS: usize = 1 << 16;
