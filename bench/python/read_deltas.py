@@ -1,4 +1,7 @@
-"""Reads a bus's deltas to `orders` into Polars, and prints their count, their net size and the seconds."""
+"""Reads a bus's deltas to `orders` in batches, and sums their sizes in Polars.
+
+It prints their count, their net size, the seconds of reading, and the seconds with Polars' share.
+"""
 
 import sys
 import time
@@ -7,10 +10,13 @@ from decimal import Decimal
 import deltabus
 import polars
 
-started, count, size = time.perf_counter(), 0, Decimal(0)
+started, in_polars, count, size = time.perf_counter(), 0.0, 0, Decimal(0)
 for batch in deltabus.Bus(sys.argv[1]).deltas("orders").batches():
+    read_at = time.perf_counter()
     frame = polars.DataFrame(batch)
     count += frame.height
     new, old = (Decimal(frame[row].struct.field("size").sum()) for row in ("new", "old"))
     size += new - old
-print(count, f"{size.normalize():f}", time.perf_counter() - started)
+    in_polars += time.perf_counter() - read_at
+seconds = time.perf_counter() - started
+print(count, f"{size.normalize():f}", seconds - in_polars, seconds)

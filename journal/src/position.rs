@@ -78,8 +78,10 @@ impl Position {
         self.partition == *partition
     }
 
+    /// The partition's name, without the cost of checking that it is text.
+    #[doc(hidden)]
     #[inline]
-    pub(crate) fn partition_bytes(&self) -> &[u8] {
+    pub fn partition_bytes(&self) -> &[u8] {
         &self.partition.bytes[..self.partition.len.into()]
     }
 

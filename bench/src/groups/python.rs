@@ -31,22 +31,24 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         writer.rows(orders).iter().map(|order| WideDecimal::from(order.size)).sum();
     writer.close()?;
 
-    let read = || -> Result<f64> {
+    let read = || -> Result<Vec<f64>> {
         let output = Command::new(&python).args(["-c", SCRIPT]).arg(scratch.bus.path()).output()?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let printed = String::from_utf8(output.stdout)?;
         let seconds = printed.trim_end().strip_prefix(&format!("{deltas} {size} "));
-        let seconds: f64 = seconds.context("the deltas do not add up to the table")?.parse()?;
-        Ok(deltas as f64 / seconds / 1e6)
+        let seconds = seconds.context("the deltas do not add up to the table")?.split(' ');
+        seconds.map(|seconds| Ok(deltas as f64 / seconds.parse::<f64>()? / 1e6)).collect()
     };
     let speeds = (0..stage.scale(3, 7)).map(|_| read()).collect::<Result<Vec<_>>>()?;
-    report.target(Target {
-        measure: "deltas to orders, from the archive into Polars".into(),
-        placement: None,
-        unit: "million/s",
-        ours: median(speeds),
-        reference: ("the goal", MILLIONS_PER_SECOND),
-        bound: Bound::AtLeast(1.0),
-    });
+    for (index, how) in ["in batches", "and summed in Polars"].into_iter().enumerate() {
+        report.target(Target {
+            measure: format!("deltas to orders read from the archive {how}"),
+            placement: None,
+            unit: "million/s",
+            ours: median(speeds.iter().map(|speeds| speeds[index]).collect()),
+            reference: ("the goal", MILLIONS_PER_SECOND),
+            bound: Bound::AtLeast(1.0),
+        });
+    }
     Ok(())
 }

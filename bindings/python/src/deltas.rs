@@ -97,11 +97,13 @@ impl State {
         self.failure.clone().map_or(Ok(()), Err)?;
         let mut blocks = 0u32;
         while !self.batcher.is_full()
-            && let Some((block, mut deltas)) = self.reader.read()?
+            && let Some((block, deltas)) = self.reader.read()?
         {
-            deltas
-                .try_for_each(|delta| self.batcher.push(block, &delta))
-                .inspect_err(|error| self.failure = Some(error.clone()))?;
+            for delta in deltas {
+                if let Err(error) = self.batcher.push(block, &delta) {
+                    return Err(self.failure.insert(error).clone());
+                }
+            }
             blocks = blocks.wrapping_add(1);
             if blocks.is_multiple_of(BLOCKS_PER_LOOK) && check().is_err() {
                 return Err(deltabus::Error::Interrupted);

@@ -194,7 +194,9 @@ impl Reader {
         if !self.advance()? {
             return Ok(None);
         }
-        self.check_block()?;
+        if !self.has_sound_deltas(self.journal.current().payload) {
+            self.read_declarations()?;
+        }
         Ok(Some(Block { reader: self }))
     }
 

@@ -17,7 +17,6 @@ const MOST_WAITING_BYTES: usize = 16 << 10;
 pub(super) struct Members {
     fields: Box<[Field]>,
     members: Vec<Member>,
-    /// Whether any can hold more than a few bytes a row.
     is_variable: bool,
     are_all_plain: bool,
     /// The last record's schema, and whether it starts with `fields`.
@@ -40,6 +39,14 @@ struct Member {
     value: Value,
 }
 
+/// Whether any can hold more than a few bytes a row.
+pub(super) fn is_variable(fields: &[Field]) -> bool {
+    use Type::{Array, Binary, FixedText, Struct, Text};
+    fields
+        .iter()
+        .any(|field| matches!(field.kind(), Text | FixedText(_) | Binary | Array(_) | Struct(_)))
+}
+
 impl Members {
     pub(super) fn new(fields: &[Field]) -> Self {
         let (mut members, mut offset, mut width) = (Vec::new(), 0, 0);
@@ -52,13 +59,9 @@ impl Members {
             }
             offset += field.bytes();
         }
-        let is_variable = |field: &Field| {
-            use Type::{Array, Binary, FixedText, Struct, Text};
-            matches!(field.kind(), Text | FixedText(_) | Binary | Array(_) | Struct(_))
-        };
         Self {
             fields: fields.into(),
-            is_variable: fields.iter().any(is_variable),
+            is_variable: is_variable(fields),
             are_all_plain: members.iter().all(|member| member.offset.is_some()),
             members,
             known: None,

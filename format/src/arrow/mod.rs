@@ -10,7 +10,7 @@ use arrow_schema::{Schema, SchemaRef};
 use deltabus::{Block, Delta, Dynamic, Error, Field, Record, Result, Type, Value};
 
 use self::column::Column;
-use self::members::Members;
+use self::members::{Members, is_variable};
 
 /// A batch counts as full with this many rows, or with this many bytes of text, binary and arrays.
 const FULL_ROWS: usize = 1 << 16;
@@ -88,6 +88,7 @@ impl RowBatcher {
 pub struct DeltaBatcher {
     schema: SchemaRef,
     columns: [Column; 8],
+    is_variable: bool,
     rows: usize,
 }
 
@@ -109,6 +110,7 @@ impl DeltaBatcher {
         Self {
             schema: Schema::new(columns.iter().map(Column::field).collect::<Vec<_>>()).into(),
             columns,
+            is_variable: is_variable(fields),
             rows: 0,
         }
     }
@@ -124,7 +126,7 @@ impl DeltaBatcher {
         let ([partition, epoch, number, time, operation, count, old, new], position) =
             (&mut self.columns, block.position());
         self.rows += 1;
-        partition.push_bytes(position.partition().as_bytes());
+        partition.push_bytes(position.partition_bytes());
         epoch.push_word(position.epoch());
         number.push_word(position.block());
         time.push_word(block.time().as_nanos() as u64);
@@ -143,7 +145,8 @@ impl DeltaBatcher {
     #[inline]
     pub fn is_full(&self) -> bool {
         self.rows >= FULL_ROWS
-            || self.columns[6..].iter().map(Column::bytes).sum::<usize>() >= FULL_BYTES
+            || self.is_variable
+                && self.columns[6..].iter().map(Column::bytes).sum::<usize>() >= FULL_BYTES
     }
 
     /// The deltas since the last batch.

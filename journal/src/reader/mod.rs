@@ -145,7 +145,11 @@ impl Reader {
                 _ => {}
             }
         }
-        self.advance_slowly().inspect_err(|_| self.stop_gating())
+        // Handing the result on whole would copy room for an error, and stall, for each archived block.
+        match self.advance_slowly() {
+            Ok(true) => Ok(true),
+            other => other.inspect_err(|_| self.stop_gating()),
+        }
     }
 
     /// The block that [`advance`](Self::advance) has just moved to. If it found none, this means
