@@ -45,7 +45,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
             measure: format!("deltas to orders read from the archive {how}"),
             placement: None,
             unit: "million/s",
-            ours: median(speeds.iter().map(|speeds| speeds[index]).collect()),
+            ours: median(speeds.iter().map(|speeds| speeds[index])),
             reference: ("the goal", MILLIONS_PER_SECOND),
             bound: Bound::AtLeast(1.0),
         });
