@@ -63,6 +63,10 @@ impl Clock {
         admitted
     }
 
+    pub(super) fn latest_of(&self, input: usize) -> Option<i64> {
+        self.latest_ns[input]
+    }
+
     /// The latest event time of either input.
     pub(super) fn latest_ns(&self) -> Option<i64> {
         self.latest_ns[0].max(self.latest_ns[1])

@@ -16,7 +16,18 @@ pub(crate) struct TemporalJoin {
     /// Whether the join's key has all of those, so that an event meets at most one row.
     is_to_one: bool,
     state: History,
+    undated: VecDeque<Undated>,
     key: Vec<Value>,
+}
+
+/// A version's end that has no time of its own, in a one-off query. That reads the changelog first, so the
+/// end gets its time later, once the events that were committed before it have come.
+struct Undated {
+    committed_ns: i64,
+    /// The changelog's latest event time then.
+    latest_ns: Option<i64>,
+    /// The indexes of the version's key, and of itself. A one-off query frees nothing, so they hold.
+    place: (usize, usize),
 }
 
 // The order of the fields is a stored format.
@@ -81,19 +92,23 @@ impl TemporalJoin {
         clock: Clock,
     ) -> Self {
         let state = History { clock, count: 0, versions: Map::default(), ended: BTreeMap::new() };
-        Self { matcher, times, identity, is_to_one, state, key: Vec::new() }
+        Self {
+            matcher,
+            times,
+            identity,
+            is_to_one,
+            state,
+            undated: VecDeque::new(),
+            key: Vec::new(),
+        }
     }
 
     fn take_changes(&mut self, turn: &Turn<'_>) -> Result<()> {
         let (History { clock, count, versions, ended }, changes) =
             (&mut self.state, turn.inputs[1]);
-        // A change without a time of its own, such as a delete, counts from the latest that is known.
-        let time_of = |row: Option<&[Value]>, clock: &Clock| {
-            let own = match (self.times[1], row) {
-                (EventTime::Commit, _) => Some(turn.time_ns),
-                (time, row) => row.map(|row| time.of(row, turn)).transpose()?.flatten(),
-            };
-            Ok::<_, crate::Error>(own.or(clock.latest_ns()).unwrap_or(i64::MIN))
+        let own_time = |row: Option<&[Value]>| match (self.times[1], row) {
+            (EventTime::Commit, _) => Ok(Some(turn.time_ns)),
+            (time, row) => row.map_or(Ok(None), |row| time.of(row, turn)),
         };
         let mut successors = Successors { changes, identity: &self.identity, last_inserts: None };
         for (index, (sign, row)) in changes.rows().enumerate() {
@@ -101,7 +116,7 @@ impl TemporalJoin {
                 continue;
             }
             if sign == Sign::Insert {
-                let from_ns = time_of(Some(row), clock)?;
+                let from_ns = own_time(Some(row))?.or(clock.latest_ns()).unwrap_or(i64::MIN);
                 clock.see(1, from_ns);
                 *count += 1;
                 let version = Version { number: *count, row: row.into(), from_ns, until_ns: None };
@@ -109,16 +124,35 @@ impl TemporalJoin {
                 continue;
             }
             let next = self.times[1].column().and_then(|_| successors.of(index, row));
-            let until_ns = time_of(next, clock)?;
-            let mut open = versions.get_mut(&TupleRef(&self.key)).into_iter().flatten().rev();
-            if let Some(version) =
-                open.find(|version| version.until_ns.is_none() && same_values(&version.row, row))
-            {
-                version.until_ns = Some(until_ns);
-                ended.insert((until_ns, version.number), self.key[..].into());
+            let Some((key, _, kept)) = versions.get_full_mut(&TupleRef(&self.key)) else {
+                continue;
+            };
+            let is_it =
+                |version: &Version| version.until_ns.is_none() && same_values(&version.row, row);
+            let Some(at) = kept.iter().rposition(is_it) else { continue };
+            let own = own_time(next)?;
+            if own.is_none() && !turn.is_continuous {
+                let (committed_ns, latest_ns) = (turn.time_ns, clock.latest_ns());
+                self.undated.push_back(Undated { committed_ns, latest_ns, place: (key, at) });
+                kept[at].until_ns = Some(i64::MAX);
+                continue;
             }
+            // A change without a time of its own, such as a delete, counts from the latest that is known.
+            let until_ns = own.or(clock.latest_ns()).unwrap_or(i64::MIN);
+            kept[at].until_ns = Some(until_ns);
+            ended.insert((until_ns, kept[at].number), self.key[..].into());
         }
         Ok(())
+    }
+
+    /// Gives a time to the ends that were committed up to `now_ns`, as a job would have.
+    fn date_ends(&mut self, now_ns: i64) {
+        let History { clock, versions, .. } = &mut self.state;
+        while let Some(Undated { latest_ns, place: (key, at), .. }) =
+            self.undated.pop_front_if(|end| end.committed_ns <= now_ns)
+        {
+            versions[key][at].until_ns = latest_ns.max(clock.latest_of(0)).or(Some(i64::MIN));
+        }
     }
 
     fn take_event(&mut self, event: &[Value], time: i64, out: &mut Batch) -> Result<()> {
@@ -177,6 +211,9 @@ impl TemporalJoin {
 impl Operator for TemporalJoin {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         self.take_changes(turn)?;
+        if !turn.inputs[0].is_empty() {
+            self.date_ends(turn.time_ns);
+        }
         for (_, event) in turn.inputs[0].rows() {
             if let Some(time) = self.state.clock.admit(0, self.times[0].of(event, turn)?) {
                 self.take_event(event, time, out)?;

@@ -159,6 +159,23 @@ fn a_version_holds_until_the_next_however_their_block_is_ordered() {
 }
 
 #[test]
+fn a_delete_counts_from_the_latest_event_before_it_in_a_job_and_in_a_one_off_query() {
+    const QUERY: &str = "SELECT a.t, c.v FROM a LEFT JOIN c ON a.k = c.k";
+    let mut desk = Desk::new(STREAMS);
+    desk.feed(&format!(
+        "CREATE CHANGELOG c (k INT PRIMARY KEY, t BIGINT, v INT) WITH ('timestamp' = 't');
+         CREATE STREAM j AS {QUERY};
+         INSERT INTO c VALUES (1, 10, 1); INSERT INTO a VALUES (50, 1);
+         DELETE FROM c WHERE k = 1; INSERT INTO a VALUES (40, 1), (60, 1);
+         INSERT INTO c VALUES (1, 70, 2); INSERT INTO a VALUES (80, 1);
+         TRUNCATE TABLE c; INSERT INTO a VALUES (79, 1), (90, 1)"
+    ));
+    let expected = ["40 1", "50 1", "60 null", "79 2", "80 2", "90 null"];
+    assert_eq!(desk.all("j"), expected);
+    assert_eq!(desk.rows(QUERY), expected);
+}
+
+#[test]
 fn the_state_of_closed_windows_expired_events_and_old_versions_is_freed() {
     for query in [
         "SELECT window_end, k, count(DISTINCT t) AS n FROM TUMBLE(a, SIZE 1 SECOND) GROUP BY window_end, k",
