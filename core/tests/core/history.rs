@@ -199,6 +199,22 @@ fn snapshots_come_by_size_and_everything_is_kept_by_default() {
 }
 
 #[test]
+fn a_snapshot_that_fails_is_reported_and_tried_again_and_loses_nothing() {
+    let bus = Fixture::with(small_segments().with(|config| config.snapshot_bytes = Some(4 << 10)));
+    let (mut writer, table) = bus.holdings();
+    let folder = bus.bus.path().join("partitions/p/snapshots");
+    fs::write(&folder, "in the way").unwrap();
+    step(&mut writer, table, 1..=1_000);
+    wait_until(|| writer.housekeeping_error().is_some_and(|e| e.to_string().contains("snapshots")));
+
+    fs::remove_file(folder).unwrap();
+    wait_until(|| !bus.files("snapshots").is_empty() && writer.housekeeping_error().is_none());
+    writer.close().unwrap();
+    assert_eq!(as_of(&bus, 1_000).unwrap(), after_step(1_000));
+    bus.assert_sound();
+}
+
+#[test]
 fn retention_by_size_spares_what_recovery_and_named_readers_need() {
     let bus = Fixture::with(small_segments());
     let (mut writer, table) = bus.holdings();
