@@ -53,9 +53,9 @@ fn compare(stage: &Stage, work: Work, uses_clock: bool) -> Result<[f64; 2]> {
             for side in [round % 2, 1 - round % 2] {
                 let start = Instant::now();
                 if side == 0 {
-                    rust.run(work, from, to)?
+                    rust.run(work, from, to)?;
                 } else {
-                    c.run(work, from, to)?
+                    c.run(work, from, to)?;
                 }
                 let ns = start.elapsed().as_secs_f64() * 1e9 / CHANGES_PER_TRIAL as f64;
                 // The first round fills the tables.
