@@ -1,10 +1,14 @@
 import json
 import os
 import random
+import signal
 import subprocess
 
 import deltabus
 import pytest
+
+# A shell's background job starts with Ctrl-C ignored, and Python then installs no handler for it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
