@@ -77,7 +77,9 @@ impl Error {
 
     pub(crate) fn unsupported(what: impl fmt::Display) -> Self {
         const MAX_CHARS: usize = 80;
-        let mut what = what.to_string().trim().to_owned();
+        // Not every part of a syntax tree looks at the stack as it prints, and some take 4 KiB a level.
+        const STACK_BYTES: usize = 16 << 20;
+        let mut what = stacker::grow(STACK_BYTES, || what.to_string()).trim().to_owned();
         if let Some((end, _)) = what.char_indices().nth(MAX_CHARS) {
             what.replace_range(end.., "...");
         }

@@ -1,6 +1,7 @@
 import pickle
 import runpy
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timezone
 from decimal import Decimal
 from pathlib import Path
@@ -150,6 +151,23 @@ def test_another_thread_cannot_join_a_block(bus):
             thread.start()
             thread.join()
     assert (list(bus.table("t")), len(errors)) == ([{"a": 1}], 1)
+
+
+def test_deep_statements_fit_a_small_stack_in_an_unoptimised_build(bus):
+    def run():
+        chain = "a = a" + " IN (true)" * 990
+        assert list(bus.sql(f"SELECT {chain} AS x FROM t")) == [{"x": True}]
+        nested = "(" * 30 + "t CROSS JOIN t u" + ")" * 30
+        assert len(bus.sql(f"SELECT 1 AS x FROM {nested}")) == 1
+        with pytest.raises(deltabus.Error, match="not supported"):
+            bus.sql("SELECT 1 FROM t" + " PIVOT (sum(a) FOR a IN (1))" * 990)
+
+    bus.sql("CREATE TABLE t (a INT); INSERT INTO t VALUES (1)")
+    usual = threading.stack_size(2 << 20)
+    with ThreadPoolExecutor() as pool:
+        outcome = pool.submit(run)
+    threading.stack_size(usual)
+    outcome.result()
 
 
 def test_a_table_stream_moves_with_the_block_that_consumes_it(bus):

@@ -193,6 +193,7 @@ impl Expr {
         }
     }
 
+    #[cfg_attr(debug_assertions, recursive::recursive)]
     fn compute_truth(&self, row: &[Value]) -> Result<Option<bool>> {
         let arg = |index: usize| self.args[index].eval(row);
         let rest = || self.args.iter().skip(1);
@@ -228,7 +229,9 @@ impl Expr {
         })
     }
 
-    /// The commonest operators come first, and apart from the rest, whose frame is larger.
+    /// The commonest operators come first, and apart from the rest, whose frame is larger. Only when it is
+    /// not optimised can the longest chain of these exhaust a stack.
+    #[cfg_attr(debug_assertions, recursive::recursive)]
     fn compute<'a>(&'a self, row: &'a [Value]) -> Evaluated<'a> {
         match &self.op {
             Op::Arithmetic(op) => {

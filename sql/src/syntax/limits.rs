@@ -17,6 +17,16 @@ const MAX_KEYWORD_NESTING: usize = 64;
 pub(super) const MAX_PARSER_DEPTH: usize = 100;
 /// The most operators, joins and unions from a statement's root to any leaf.
 const MAX_CHAIN: usize = 1_000;
+/// A recursive call that finds less stack than this left goes on with a new one.
+const STACK_RESERVE: usize = 512 << 10;
+
+/// The usual reserve is 128 KiB, and an unoptimised parser takes more than that between two looks at it.
+/// The setting is the whole process's, so this never lowers it.
+pub(super) fn reserve_stack() {
+    if recursive::get_minimum_stack_size() < STACK_RESERVE {
+        recursive::set_minimum_stack_size(STACK_RESERVE);
+    }
+}
 
 /// What is known of the tokens inside one pair of brackets.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Location, Token};
 
 use super::dialect::{Dialect, is_word};
-use super::limits::MAX_PARSER_DEPTH;
+use super::limits::{MAX_PARSER_DEPTH, reserve_stack};
 use super::tokens::parser_error;
 use super::{
     Application, Command, Create, CreateTableStream, IfTaken, Kind, Parsed, Property, Statement,
@@ -49,6 +49,7 @@ impl Statement {
     fn grammar(&self) -> Result<Grammar> {
         let tokens = self.tokens()?;
         let end = tokens.last().map_or(self.start, |last| last.span.end);
+        reserve_stack();
         let parser = Parser::new(&Dialect)
             .with_recursion_limit(MAX_PARSER_DEPTH)
             .with_tokens_with_locations(tokens);
