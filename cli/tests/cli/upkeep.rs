@@ -95,7 +95,9 @@ fn the_end_of_a_day_keeps_the_rows_and_frees_the_disk() {
     assert!(desk.error(prune, 1).contains("reader audit has only read up to feed-0:1:"));
     let pruned = &desk.json(&format!("{prune} --force"))[0];
     assert!(pruned["removedBytes"].as_u64() > Some(0));
-    assert_eq!(desk.json("tail bus")[0]["block"], pruned["oldest"]);
+    // The oldest block may have no delta to show.
+    let gone = all.partition_point(|delta| delta["block"].as_u64() < pruned["oldest"].as_u64());
+    assert!(gone > 0 && desk.json("tail bus") == all[gone..]);
     assert!(String::from_utf8(desk.run("tail bus").stderr).unwrap().contains("no longer kept"));
     for gone in [
         "tail bus --name audit",
