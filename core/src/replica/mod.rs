@@ -179,7 +179,8 @@ impl Replica {
     /// Applies every block that was published before the call.
     pub fn catch_up(&mut self) -> Result<usize> {
         let behind = self.published()?.saturating_sub(self.position().block());
-        self.poll_up_to(behind as usize, |_| {})
+        // A block that is larger than the ring is not published until a gating replica has read most of it.
+        self.poll_up_to(behind.max(1) as usize, |_| {})
     }
 
     /// A way for any number of other threads to read the tables. From now on, each poll that applies
