@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The bus, the ring or the archive failed.
     #[error(transparent)]
-    Journal(#[from] deltabus_journal::Error),
+    Journal(deltabus_journal::Error),
 
     /// `insert` found its key taken.
     #[error("table {table} already has the key {key}; use upsert to replace the row")]
@@ -76,9 +76,20 @@ pub enum Error {
     #[error("block {position} is damaged: {cause}; run `deltabus verify` on the bus")]
     DamagedBlock { position: Position, cause: String },
 
-    /// The callback of [`Bus::with_progress`](crate::Bus::with_progress) asked to stop.
+    /// The callback of [`Bus::with_progress`](crate::Bus::with_progress) or of
+    /// [`WriterOptions::interrupt`](crate::WriterOptions::interrupt) asked to stop.
     #[error("stopped on request")]
     Interrupted,
+}
+
+impl From<deltabus_journal::Error> for Error {
+    #[cold]
+    fn from(error: deltabus_journal::Error) -> Self {
+        match error {
+            deltabus_journal::Error::Interrupted => Self::Interrupted,
+            other => Self::Journal(other),
+        }
+    }
 }
 
 fn list(names: &[String]) -> String {

@@ -42,6 +42,10 @@ pub enum Error {
     #[error("the ring of partition {partition} is full: a gating reader is behind; try again")]
     RingFull { partition: PartitionName },
 
+    /// The callback of [`WriterOptions::interrupt`](crate::WriterOptions::interrupt) asked to stop.
+    #[error("stopped on request")]
+    Interrupted,
+
     /// The block is larger than [`MAX_BLOCK_BYTES`].
     #[error("a block of {bytes} bytes is over the limit of {MAX_BLOCK_BYTES}; split it")]
     BlockTooLarge { bytes: usize },

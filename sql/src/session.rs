@@ -74,8 +74,8 @@ impl Session {
         self
     }
 
-    /// Has a query ask `interrupt` whenever it has read a block or a thousand rows. If that breaks, the
-    /// statement fails.
+    /// Has a query ask `interrupt` whenever it has read a block or a thousand rows, and a commit
+    /// while the ring is full. If that breaks, the statement fails.
     pub fn with_interrupt(
         mut self,
         interrupt: impl Fn() -> ControlFlow<()> + Send + Sync + 'static,

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use deltabus::{ReaderOptions, Start};
+use deltabus::{ReaderOptions, Start, WriterOptions};
 use deltabus_sql::Session;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -127,6 +127,7 @@ impl Bus {
 
     /// Becomes the one writer of a partition. Close it, or use it in a `with` statement.
     fn writer(&self, py: Python<'_>, partition: &str) -> Result<Writer> {
-        patiently(py, || Ok(Writer::new(self.0.writer(partition)?)))
+        let options = WriterOptions::default().interrupt(waiting::flow);
+        patiently(py, || Ok(Writer::new(self.0.writer_with(partition, &options)?)))
     }
 }

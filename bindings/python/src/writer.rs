@@ -101,9 +101,9 @@ impl Writer {
     }
 }
 
-/// The ring may be full, and then this waits for the archiver.
+/// The ring may be full, and then this waits for the archiver or a gating reader.
 fn commit(py: Python<'_>, transaction: &mut Transaction) -> Result<()> {
-    Ok(py.detach(|| transaction.commit()).map(drop)?)
+    patiently(py, || Ok(transaction.commit().map(drop)?))
 }
 
 /// Such a block repeats the previous time, so history can still be written after it.

@@ -1,3 +1,4 @@
+import ctypes
 import os
 import signal
 import subprocess
@@ -105,6 +106,41 @@ def test_waiting_obeys_ctrl_c(bus, wait):
     with bus.writer("sql"), pytest.raises(KeyboardInterrupt):
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         wait(bus)
+
+
+def attach_a_gating_reader(path, partition):
+    """Python has none of its own, so this one is the C library's. It never reads again."""
+
+    class Options(ctypes.Structure):
+        _fields_ = (("defaults", ctypes.c_uint64 * 10), ("gating", ctypes.c_bool))
+
+    c = ctypes.CDLL(str(Path(os.environ["DELTABUS"]).with_name("libdeltabus_c.so")))
+    bus, reader, options = ctypes.c_void_p(), ctypes.c_void_p(), Options(gating=True)
+    assert c.deltabus_bus_open(bytes(path), None, ctypes.byref(bus)) == 0
+    assert c.deltabus_reader_open(bus, partition, ctypes.byref(options), ctypes.byref(reader)) == 0
+    c.deltabus_bus_close(bus)
+    assert c.deltabus_reader_poll(reader, ctypes.c_size_t(0), None, None) == 0
+    return lambda: c.deltabus_reader_close(reader)
+
+
+def test_a_writer_that_is_held_up_obeys_ctrl_c_and_undoes_its_change(bus, command):
+    def interrupt_once_it_is_held_up():
+        while '"stalled":true' not in command.run("status", "bus", "--format", "json"):
+            pass
+        os.kill(os.getpid(), signal.SIGINT)
+
+    with bus.writer("p") as writer:
+        pages, written = writer.table("pages", {"n": "int32", "text": "text"}, key="n"), 0
+        detach = attach_a_gating_reader(command.folder / "bus", b"p")
+        with pytest.raises(KeyboardInterrupt):
+            threading.Thread(target=interrupt_once_it_is_held_up, daemon=True).start()
+            while written < 100:
+                pages.insert({"n": written, "text": "x" * 1_000_000})
+                written += 1
+        detach()
+        # Its key is free again.
+        pages.insert({"n": written, "text": ""})
+    assert len(bus.table("pages")) == written + 1
 
 
 def test_a_query_obeys_ctrl_c(bus):

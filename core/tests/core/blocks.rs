@@ -1,7 +1,11 @@
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc;
+use std::thread;
 
 use deltabus::{
-    Config, Error, JournalError, OpenBlock, ReaderOptions, Result, Table, WhenFull, WriterOptions,
+    Config, Error, JournalError, OpenBlock, ReaderOptions, Result, Table, Wait, WhenFull,
+    WriterOptions,
 };
 
 use crate::fixture::{Fixture, Holding, Note, Seen, holding, sorted};
@@ -117,22 +121,73 @@ fn an_error_an_ignored_error_or_a_panic_undoes_the_whole_block() {
     assert_eq!(bus.blocks(table)[1..], [[(12, Some((1, 10)), None)]]);
 }
 
-#[test]
-fn a_full_ring_refuses_a_change_and_the_table_stays_as_it_was() {
+/// Fills the ring behind a gating reader, and checks that changes then fail and leave no trace.
+fn check_a_full_ring(options: &WriterOptions, is_expected: fn(&Error) -> bool) {
     let bus = Fixture::with(Config::default().ring_bytes(4 << 10).memory_only());
     let mut replica = bus.bus.replica_with("p", &ReaderOptions::default().gating()).unwrap();
-    let mut writer =
-        bus.bus.writer_with("p", &WriterOptions::default().when_full(WhenFull::Fail)).unwrap();
+    let mut writer = bus.bus.writer_with("p", options).unwrap();
     let table = writer.table::<Holding>("holdings").unwrap();
     let refused =
         (0..).find(|&account| writer.insert(table, holding(account, 1)).is_err()).unwrap();
-    let full = |result| matches!(result, Err(Error::Journal(JournalError::RingFull { .. })));
-    assert!(full(writer.update(table, holding(0, 2))) && full(writer.truncate(table)));
+    assert!(is_expected(&writer.update(table, holding(0, 2)).unwrap_err()));
+    assert!(is_expected(&writer.truncate(table).unwrap_err()));
     assert_eq!(writer.rows(table).len() as u64, refused);
 
     replica.catch_up().unwrap();
     assert_eq!(sorted(replica.rows(table).iter()), sorted(writer.rows(table).iter()));
     writer.insert(table, holding(refused, 1)).unwrap();
+}
+
+#[test]
+fn a_full_ring_refuses_a_change_and_the_table_stays_as_it_was() {
+    check_a_full_ring(&WriterOptions::default().when_full(WhenFull::Fail), |error| {
+        matches!(error, Error::Journal(JournalError::RingFull { .. }))
+    });
+}
+
+#[test]
+fn an_interrupt_ends_a_wait_for_room_and_the_table_stays_as_it_was() {
+    for wait in [Wait::Spin, Wait::Yield, Wait::Sleep] {
+        let options = WriterOptions::default().when_full(WhenFull::Wait(wait));
+        check_a_full_ring(&options.interrupt(|| ControlFlow::Break(())), |error| {
+            matches!(error, Error::Interrupted)
+        });
+    }
+}
+
+/// Writes a block that is larger than the ring, whose gating replica catches up once `hold` returns.
+fn check_a_large_block(options: &WriterOptions, hold: impl FnOnce()) {
+    let bus = Fixture::with(Config::default().ring_bytes(4 << 10).memory_only());
+    let mut replica = bus.bus.replica_with("p", &ReaderOptions::default().gating()).unwrap();
+    let mut writer = bus.bus.writer_with("p", options).unwrap();
+    let table = writer.table::<Holding>("holdings").unwrap();
+    replica.catch_up().unwrap();
+    let fill = move |block: &mut OpenBlock<'_>| {
+        (0..1_000).try_for_each(|account| block.insert(table, holding(account, 1)))
+    };
+    let writing = thread::spawn(move || writer.block(fill).map(|_| writer));
+    hold();
+    while !writing.is_finished() {
+        replica.catch_up().unwrap();
+    }
+    let _writer = writing.join().unwrap().unwrap();
+    replica.catch_up().unwrap();
+    assert_eq!(replica.rows(table).len(), 1_000);
+}
+
+#[test]
+fn a_gating_replica_that_only_catches_up_lets_a_block_larger_than_the_ring_through() {
+    check_a_large_block(&WriterOptions::default(), || {});
+}
+
+#[test]
+fn an_interrupt_never_cuts_a_block_that_is_larger_than_the_ring() {
+    let (ask, asked) = mpsc::channel();
+    let options = WriterOptions::default().interrupt(move || {
+        _ = ask.send(());
+        ControlFlow::Break(())
+    });
+    check_a_large_block(&options, || asked.recv().unwrap());
 }
 
 #[test]

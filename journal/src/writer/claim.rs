@@ -147,7 +147,7 @@ impl Claim {
             producer: Producer::new(ring),
             epoch,
             time_ns: self.manifest.time_ns,
-            room: Room::new(self, archiver, options.when_full),
+            room: Room::new(self, archiver, options),
             closed: false,
         };
         // Gating readers of the previous epoch gate this one from its first line. One that starts

@@ -4,10 +4,12 @@ mod claim;
 mod copy;
 mod room;
 
+use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::Instant;
 
 pub use self::claim::Claim;
-use self::room::Room;
+use self::room::{Interrupt, Room};
 use crate::archive::archiver::Archiver;
 use crate::config::RING_BYTES;
 use crate::error::{Error, Result};
@@ -35,6 +37,7 @@ pub enum WhenFull {
 #[derive(Clone, Debug)]
 pub struct WriterOptions {
     when_full: WhenFull,
+    interrupt: Option<Interrupt>,
     background_cores: Vec<usize>,
     most_ring_bytes: u64,
 }
@@ -43,6 +46,7 @@ impl Default for WriterOptions {
     fn default() -> Self {
         Self {
             when_full: WhenFull::Wait(Wait::Sleep),
+            interrupt: None,
             background_cores: Vec::new(),
             most_ring_bytes: u64::MAX,
         }
@@ -53,6 +57,15 @@ impl WriterOptions {
     /// What to do when the ring is full. The default is to wait, giving up the core if it is long.
     pub fn when_full(self, when_full: WhenFull) -> Self {
         Self { when_full, ..self }
+    }
+
+    /// Has a writer that is held up by a full ring ask `interrupt` now and then. If that breaks, the block
+    /// fails with [`Error::Interrupted`], and changes nothing. One that is larger than the ring still waits.
+    pub fn interrupt(
+        self,
+        interrupt: impl Fn() -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        Self { interrupt: Some(Interrupt(Arc::new(interrupt))), ..self }
     }
 
     /// The cores of background threads. The default is all of the process's, less those of pinned threads.

@@ -1,8 +1,11 @@
 //! What a writer does when its ring is full: wait, refuse, or stop waiting for someone.
 
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Claim, WhenFull};
+use super::{Claim, WhenFull, WriterOptions};
 use crate::archive::archiver::Archiver;
 use crate::error::{Error, Result};
 use crate::lock::Role;
@@ -18,10 +21,21 @@ const MAX_SPINS_PER_LOOK: usize = 128;
 /// `status` calls a reader stalled once it has held the writer up for this long.
 const STALLED_AFTER: Duration = Duration::from_millis(100);
 
+/// Is asked whether to go on waiting.
+#[derive(Clone)]
+pub(super) struct Interrupt(pub(super) Arc<dyn Fn() -> ControlFlow<()> + Send + Sync>);
+
+impl fmt::Debug for Interrupt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Interrupt").finish_non_exhaustive()
+    }
+}
+
 /// All that the writer holds apart from its ring.
 #[derive(Debug)]
 pub(super) struct Room {
     pub(super) when_full: WhenFull,
+    interrupt: Option<Interrupt>,
     /// Whether changes are refused while the disk fails.
     pub(super) refuses: bool,
     pub(super) archiver: Option<Archiver>,
@@ -31,11 +45,12 @@ pub(super) struct Room {
 }
 
 impl Room {
-    pub(super) fn new(claim: Claim, archiver: Option<Archiver>, when_full: WhenFull) -> Self {
+    pub(super) fn new(claim: Claim, archiver: Option<Archiver>, options: &WriterOptions) -> Self {
         // A follower loses nothing by refusing: it asks for the blocks again.
         let refuses =
             claim.is_copy || claim.partition.config().when_disk_fails == WhenDiskFails::Refuse;
-        Self { when_full, refuses, archiver, claim, held: [None; GATING.end] }
+        let (when_full, interrupt) = (options.when_full, options.interrupt.clone());
+        Self { when_full, interrupt, refuses, archiver, claim, held: [None; GATING.end] }
     }
 
     #[inline(always)]
@@ -71,7 +86,7 @@ impl Room {
     }
 
     /// Waits for the next line of a block that is larger than the ring. Part of it is out, so it
-    /// cannot be refused, even by a failing disk.
+    /// cannot be refused, even by a failing disk or an interrupt.
     #[cold]
     pub(super) fn wait_inside_block(&mut self, producer: &mut Producer<Ring>) {
         let wait = if let WhenFull::Wait(wait) = self.when_full { wait } else { Wait::Sleep };
@@ -94,6 +109,9 @@ impl Room {
             waiter.pause();
             if round >= patience && (wait == Wait::Sleep || round % patience == 0) {
                 self.probe(producer, lines)?;
+                if self.interrupt.as_ref().is_some_and(|interrupt| interrupt.0().is_break()) {
+                    return Err(Error::Interrupted);
+                }
             }
         }
         Ok(())

@@ -20,7 +20,7 @@ use crate::{Connectors, Result};
 
 /// Is told what a session waits for and for how long it has. If it breaks, the statement fails.
 pub(crate) type Patience = dyn Fn(&str, Duration) -> ControlFlow<()> + Send + Sync;
-/// Is asked between the turns of a query. If it breaks, the statement fails.
+/// Is asked between the turns of a query, and while the ring is full. If it breaks, the statement fails.
 pub(crate) type Interrupt = dyn Fn() -> ControlFlow<()> + Send + Sync;
 
 /// The session's copy of the partition `sql`. It is kept between turns, so that it is loaded once.
@@ -135,9 +135,9 @@ impl Database {
             },
         )?;
         if let Own::Reading(standby) = std::mem::take(&mut self.own) {
-            self.own = Own::Writing(
-                standby.take_over(&WriterOptions::default(), &mut watch)?.begin().into(),
-            );
+            let interrupt = Arc::clone(&self.interrupt);
+            let options = WriterOptions::default().interrupt(move || interrupt());
+            self.own = Own::Writing(standby.take_over(&options, &mut watch)?.begin().into());
         }
         if let Some(table) = changed {
             fail!("another writer has changed {table} since this transaction read it; try again");

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use deltabus::{Bus, Config, WriterState};
+use deltabus::{Bus, Config, ReaderOptions, WriterState};
 use deltabus_sql::Session;
 
 use crate::fixture::Fixture;
@@ -94,4 +94,23 @@ fn a_query_that_is_interrupted_part_way_changes_nothing() {
     assert_eq!(session.execute(ROWS).unwrap().rows(), [[8192.into()]]);
     session.execute("INSERT INTO t SELECT n FROM t").unwrap();
     assert_eq!(fixture.run(ROWS), ["16384"]);
+}
+
+#[test]
+fn a_commit_that_a_gating_reader_holds_up_can_be_interrupted() {
+    let mut fixture = Fixture::new();
+    fixture.run("CREATE TABLE t (note STRING)");
+    let bus = fixture.bus.clone();
+    let mut session = Session::new(&fixture.bus).with_interrupt(move || {
+        let is_held_up = bus.status("sql").unwrap().readers.iter().any(|reader| reader.stalled);
+        if is_held_up { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    // Each row takes more than half of the ring.
+    let insert = format!("INSERT INTO t VALUES ('{}')", "x".repeat(150_000));
+    session.execute(&format!("BEGIN; {insert}")).unwrap();
+    let mut gate = fixture.bus.replica_with("sql", &ReaderOptions::default().gating()).unwrap();
+    while gate.poll(|_| {}).unwrap() > 0 {}
+    let error = session.execute(&format!("COMMIT; {insert}")).unwrap_err();
+    assert!(error.to_string().contains("stopped on request"), "{error}");
+    assert_eq!(fixture.run("SELECT count(*) FROM t"), ["1"]);
 }
