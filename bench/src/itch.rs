@@ -11,60 +11,99 @@ use deltabus_feeds::{Action, Message, Simulator};
 use crate::tape::{PRICE_SCALE, units};
 
 const DAY_NS: i64 = 86_400_000_000_000;
+const START_OF_MESSAGES: u8 = b'O';
+const END_OF_MESSAGES: u8 = b'C';
+/// What follows the symbol in the directory's entry of an ordinary stock with a round lot of 100.
+const COMMON_STOCK: &[u8; 20] = b"QN\0\0\0\x64NCZ PNN1N\0\0\0\0N";
 
 pub fn symbol(instrument: u32) -> String {
     format!("S{instrument}")
 }
 
 /// Writes at least `bytes`, and counts the messages. An instrument's locate code is its number plus one.
+///
+/// The day opens with a directory of its stocks, and has the system events that begin and end one.
 pub fn write_day(path: &Path, instruments: u32, bytes: u64) -> Result<u64> {
-    let (mut file, mut simulator) =
-        (BufWriter::with_capacity(1 << 20, File::create(path)?), Simulator::new(1, instruments));
+    let file = BufWriter::with_capacity(1 << 20, File::create(path)?);
+    let mut day = Day { file, time_ns: 0, bytes: 0, messages: 0 };
     let names: Vec<_> =
         (0..instruments).map(|instrument| format!("{:8}", symbol(instrument))).collect();
-    let (mut block, mut encoded, mut written, mut messages) = (Vec::new(), Vec::new(), 0, 0);
-    while written < bytes {
+
+    day.system_event(START_OF_MESSAGES)?;
+    for (instrument, name) in (0..).zip(&names) {
+        day.write(b'R', locate_code(instrument), &[name.as_bytes(), COMMON_STOCK])?;
+    }
+    let mut simulator = Simulator::new(1, instruments);
+    let mut block = Vec::new();
+    while day.bytes < bytes {
         simulator.next_block(&mut block);
         for message in &block {
-            messages += 1;
-            encode(message, &names[message.instrument as usize], messages, &mut encoded)?;
-            file.write_all(&(encoded.len() as u16).to_be_bytes())?;
-            file.write_all(&encoded)?;
-            written += 2 + encoded.len() as u64;
+            day.order_message(message, &names[message.instrument as usize])?;
         }
     }
-    file.into_inner()?.sync_all()?;
-    Ok(messages)
+    day.system_event(END_OF_MESSAGES)?;
+    day.file.into_inner()?.sync_all()?;
+    Ok(day.messages)
 }
 
-fn encode(message: &Message, name: &str, number: u64, out: &mut Vec<u8>) -> Result<()> {
-    let shares = |size: Decimal| units(size, 0).map(u32::to_be_bytes);
-    let limit = |price: Decimal| units(price, PRICE_SCALE).map(u32::to_be_bytes);
-    let mut write = |kind: u8, id: u64, rest: &[&[u8]]| {
-        let (code, time) = (
-            (message.instrument as u16 + 1).to_be_bytes(),
-            (message.time.as_nanos() % DAY_NS).to_be_bytes(),
-        );
-        out.clear();
-        [&[kind][..], &code, &[0; 2], &time[2..], &id.to_be_bytes()]
-            .iter()
-            .chain(rest)
-            .for_each(|part| out.extend(*part));
-    };
-    match message.action {
-        Action::Add { id, side, price, size } => {
-            let side = if side == Side::BID { b"B" } else { b"S" };
-            write(b'A', id, &[side, &shares(size)?, name.as_bytes(), &limit(price)?]);
-        }
-        Action::Execute { id, size, .. } => {
-            write(b'E', id, &[&shares(size)?, &number.to_be_bytes()]);
-        }
-        Action::Reduce { id, size } => write(b'X', id, &[&shares(size)?]),
-        Action::Delete { id } => write(b'D', id, &[]),
-        Action::Replace { id, new_id, price, size } => {
-            write(b'U', id, &[&new_id.to_be_bytes(), &shares(size)?, &limit(price)?]);
-        }
-        other => bail!("the simulator sent {other:?}"),
+fn locate_code(instrument: u32) -> u16 {
+    instrument as u16 + 1
+}
+
+struct Day {
+    file: BufWriter<File>,
+    /// The time of the latest message, since midnight.
+    time_ns: i64,
+    bytes: u64,
+    messages: u64,
+}
+
+impl Day {
+    fn system_event(&mut self, code: u8) -> Result<()> {
+        self.write(b'S', 0, &[&[code]])
     }
-    Ok(())
+
+    fn order_message(&mut self, message: &Message, name: &str) -> Result<()> {
+        let shares = |size: Decimal| units(size, 0).map(u32::to_be_bytes);
+        let limit = |price: Decimal| units(price, PRICE_SCALE).map(u32::to_be_bytes);
+        let code = locate_code(message.instrument);
+        self.time_ns = message.time.as_nanos() % DAY_NS;
+        match message.action {
+            Action::Add { id, side, price, size } => {
+                let side = if side == Side::BID { b"B" } else { b"S" };
+                let name = name.as_bytes();
+                self.write(
+                    b'A',
+                    code,
+                    &[&id.to_be_bytes(), side, &shares(size)?, name, &limit(price)?],
+                )
+            }
+            Action::Execute { id, size, .. } => {
+                let match_number = self.messages.to_be_bytes();
+                self.write(b'E', code, &[&id.to_be_bytes(), &shares(size)?, &match_number])
+            }
+            Action::Reduce { id, size } => {
+                self.write(b'X', code, &[&id.to_be_bytes(), &shares(size)?])
+            }
+            Action::Delete { id } => self.write(b'D', code, &[&id.to_be_bytes()]),
+            Action::Replace { id, new_id, price, size } => {
+                let [id, new_id] = [id, new_id].map(u64::to_be_bytes);
+                self.write(b'U', code, &[&id, &new_id, &shares(size)?, &limit(price)?])
+            }
+            other => bail!("the simulator sent {other:?}"),
+        }
+    }
+
+    /// Writes a message's length, its header and its fields.
+    fn write(&mut self, kind: u8, locate_code: u16, fields: &[&[u8]]) -> Result<()> {
+        let time = self.time_ns.to_be_bytes();
+        let header = [&[kind][..], &locate_code.to_be_bytes(), &[0; 2], &time[2..]];
+        let parts = || header.iter().chain(fields);
+        let length: usize = parts().map(|part| part.len()).sum();
+        self.file.write_all(&(length as u16).to_be_bytes())?;
+        parts().try_for_each(|part| self.file.write_all(part))?;
+        self.bytes += 2 + length as u64;
+        self.messages += 1;
+        Ok(())
+    }
 }

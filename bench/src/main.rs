@@ -30,7 +30,8 @@ use crate::report::Report;
 #[derive(Parser)]
 #[command(
     name = "compare",
-    after_help = "scripts/compare also takes --light: no iceoryx2, Aeron, Kafka or Python."
+    after_help = "scripts/compare also takes --light, to leave out iceoryx2, Aeron, Kafka, Python, \
+                  itch-book and Chronicle Queue, and --lto, to build with fat LTO."
 )]
 struct Arguments {
     /// Print one JSON object for each target, and all else to standard error

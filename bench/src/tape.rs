@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
-use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use deltabus::{Decimal, Side};
@@ -47,7 +47,7 @@ pub struct Tape {
 impl Tape {
     pub fn load() -> Result<Self> {
         let (mut messages, mut block) = (Vec::new(), Vec::new());
-        let Some(directory) = env::var_os("DELTABUS_MARKET_DATA").filter(|d| !d.is_empty()) else {
+        let Some(directory) = market_data() else {
             let mut simulator = Simulator::new(1, 1);
             while messages.len() < SIMULATED_MESSAGES {
                 simulator.next_block(&mut block);
@@ -55,7 +55,7 @@ impl Tape {
             }
             return Self::resolve("simulated", &messages);
         };
-        let mut file = MarketFile::open(Path::new(&directory).join(MSFT), &FileOptions::default())?;
+        let mut file = MarketFile::open(directory.join(MSFT), &FileOptions::default())?;
         while file.next_block(&mut block)? {
             messages.append(&mut block);
         }
@@ -87,6 +87,14 @@ impl Tape {
         [self.steps.as_slice(), &self.clearing()].concat()
     }
 
+    /// The clearing and then the steps, which can follow the steps again and again. Its times never
+    /// go back.
+    pub fn encore(&self) -> Vec<Step> {
+        let time_ns = self.steps[0].time_ns;
+        let clearing = self.clearing().into_iter().map(|step| Step { time_ns, ..step });
+        clearing.chain(self.steps.iter().copied()).collect()
+    }
+
     /// Copies of the steps on many instruments, each in order, in a seeded random interleaving.
     pub fn spread(&self, instruments: u32) -> impl Iterator<Item = Step> {
         let mut next = vec![0; instruments as usize];
@@ -98,6 +106,11 @@ impl Tape {
             Some(Step { instrument, time_ns: self.steps[0].time_ns + index, ..*step })
         })
     }
+}
+
+/// The directory of real market data, if there is one.
+pub fn market_data() -> Option<PathBuf> {
+    env::var_os("DELTABUS_MARKET_DATA").filter(|directory| !directory.is_empty()).map(PathBuf::from)
 }
 
 /// The most orders that rest at once.

@@ -1,20 +1,26 @@
 //! Order books, with and without a replica, behind one interface.
 
+mod archived;
 mod hftbacktest;
 mod ours;
 mod plain;
 mod plain_replicated;
 mod referee;
+mod sorted;
+mod viewed;
 
 use anyhow::Result;
 use deltabus::Side;
 
 use crate::tape::Step;
+pub use archived::Archived;
 pub use hftbacktest::Hftbacktest;
-pub use ours::{OurBook, OurReplica, levels};
+pub use ours::{OurBook, OurReplica, Varied, levels};
 pub use plain::PlainBook;
 pub use plain_replicated::replicated_plain_book;
 pub use referee::Referee;
+pub use sorted::SortedBook;
+pub use viewed::Viewed;
 
 pub const OURS: &str = "deltabus + ring + replica";
 pub const PLAIN: &str = "HashMap + BTreeMap";
@@ -68,6 +74,16 @@ pub trait Book: Depth + Send {
     #[inline(never)]
     fn replay(&mut self, inputs: &[Self::Input]) -> Result<()> {
         inputs.iter().try_for_each(|input| self.apply(input))
+    }
+
+    /// Called before a trial, to start the threads that the book needs.
+    fn resume(&mut self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Called after a trial and its check, to stop the threads that would disturb the next contender.
+    fn suspend(&mut self) -> Result<()> {
+        Ok(())
     }
 
     fn inputs(steps: &[Step]) -> Vec<Self::Input> {

@@ -10,10 +10,15 @@ use super::{Book, Capacity, Depth, Level, Replica};
 use crate::method::ScratchBus;
 use crate::tape::{Change, PRICE_SCALE, Step, units};
 
+/// A writer under the benchmark's conditions: it prefetches, is given each commit time, and makes each
+/// change by a direct call.
 pub struct OurBook {
     pub writer: Writer,
     pub orders: Table<Order>,
 }
+
+/// A writer under conditions that are chosen at compile time, so that none pays for a switch.
+pub struct Varied<const PREFETCH: bool, const HOST_CLOCK: bool, const IN_BLOCK: bool>(pub OurBook);
 
 pub struct OurReplica {
     pub replica: deltabus::Replica,
@@ -69,6 +74,70 @@ impl OurBook {
         }
         Ok(())
     }
+
+    #[inline(always)]
+    fn change_in_block(&mut self, input: &Input) -> Result<()> {
+        let orders = self.orders;
+        self.writer.block(|block| match input.kind {
+            Kind::Add => block.insert(orders, input.order()),
+            Kind::Reduce => block.reduce(orders, &input.key(), input.size).map(drop),
+            Kind::Delete => block.delete(orders, &input.key()).map(drop),
+        })?;
+        Ok(())
+    }
+
+    /// Applies a step at the host's time, or else `delay_ns` after its own.
+    #[inline(always)]
+    fn step<const HOST_CLOCK: bool, const IN_BLOCK: bool>(
+        &mut self,
+        input: &Input,
+        delay_ns: i64,
+    ) -> Result<()> {
+        if !HOST_CLOCK {
+            self.writer.set_time(Timestamp::from_nanos(input.time.as_nanos() + delay_ns));
+        }
+        if IN_BLOCK { self.change_in_block(input) } else { self.change(input) }
+    }
+
+    /// Applies steps a batch at a time, each batch after prefetching for it.
+    #[inline(always)]
+    fn steps_in_batches<const HOST_CLOCK: bool, const IN_BLOCK: bool>(
+        &mut self,
+        inputs: &[Input],
+        delay_ns: i64,
+    ) -> Result<()> {
+        for batch in inputs.chunks(PREFETCH_BATCH) {
+            let upcoming = batch.iter().map(|input| match input.kind {
+                Kind::Add => Upcoming::Row(input.order()),
+                _ => Upcoming::Key(input.key()),
+            });
+            self.writer.prefetch(self.orders, upcoming);
+            for input in batch {
+                self.step::<HOST_CLOCK, IN_BLOCK>(input, delay_ns)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The timed loop. It is never inlined, so that it has a name in a profile.
+    #[inline(never)]
+    fn steps<const PREFETCH: bool, const HOST_CLOCK: bool, const IN_BLOCK: bool>(
+        &mut self,
+        inputs: &[Input],
+    ) -> Result<()> {
+        // Commit times never go back. Without a delay, those of steps that are played again would
+        // stand still, and compress too well.
+        let now_ns = self.writer.time().as_nanos();
+        let behind_ns = |first: &Input| now_ns.saturating_sub(first.time.as_nanos()).max(0);
+        let delay_ns = inputs.first().map_or(0, behind_ns);
+        if PREFETCH {
+            return self.steps_in_batches::<HOST_CLOCK, IN_BLOCK>(inputs, delay_ns);
+        }
+        for input in inputs {
+            self.step::<HOST_CLOCK, IN_BLOCK>(input, delay_ns)?;
+        }
+        Ok(())
+    }
 }
 
 impl Book for OurBook {
@@ -95,23 +164,30 @@ impl Book for OurBook {
 
     #[inline(always)]
     fn apply(&mut self, input: &Input) -> Result<()> {
-        self.writer.set_time(input.time);
-        self.change(input)
+        self.step::<false, false>(input, 0)
     }
 
-    #[inline(never)]
     fn replay(&mut self, inputs: &[Input]) -> Result<()> {
-        for batch in inputs.chunks(PREFETCH_BATCH) {
-            let upcoming = batch.iter().map(|input| match input.kind {
-                Kind::Add => Upcoming::Row(input.order()),
-                _ => Upcoming::Key(input.key()),
-            });
-            self.writer.prefetch(self.orders, upcoming);
-            for input in batch {
-                self.apply(input)?;
-            }
-        }
-        Ok(())
+        self.steps::<true, false, false>(inputs)
+    }
+}
+
+impl<const PREFETCH: bool, const HOST_CLOCK: bool, const IN_BLOCK: bool> Book
+    for Varied<PREFETCH, HOST_CLOCK, IN_BLOCK>
+{
+    type Input = Input;
+
+    fn input(step: &Step) -> Input {
+        OurBook::input(step)
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, input: &Input) -> Result<()> {
+        self.0.step::<HOST_CLOCK, IN_BLOCK>(input, 0)
+    }
+
+    fn replay(&mut self, inputs: &[Input]) -> Result<()> {
+        self.0.steps::<PREFETCH, HOST_CLOCK, IN_BLOCK>(inputs)
     }
 }
 
@@ -135,6 +211,14 @@ impl Replica for OurReplica {
 impl Depth for OurBook {
     fn levels(&self, instrument: u32) -> Result<Vec<Level>> {
         levels(self.writer.rows(self.orders), instrument)
+    }
+}
+
+impl<const PREFETCH: bool, const HOST_CLOCK: bool, const IN_BLOCK: bool> Depth
+    for Varied<PREFETCH, HOST_CLOCK, IN_BLOCK>
+{
+    fn levels(&self, instrument: u32) -> Result<Vec<Level>> {
+        self.0.levels(instrument)
     }
 }
 

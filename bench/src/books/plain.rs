@@ -69,7 +69,9 @@ impl PlainBook {
     /// Applies a message as the `itchy` crate gives it. Locate codes count from 1.
     #[inline]
     pub fn apply_itch(&mut self, message: itchy::Message) -> Option<()> {
-        let book = &mut self.0[usize::from(message.stock_locate) - 1];
+        // A message about the whole market has no stock's code.
+        let Some(instrument) = message.stock_locate.checked_sub(1) else { return Some(()) };
+        let book = &mut self.0[usize::from(instrument)];
         let input = |id, price: Price4, size, side| Input {
             id,
             price: price.raw().into(),

@@ -6,6 +6,8 @@ mod archive;
 mod book;
 mod c_api;
 mod capture;
+mod chronicle;
+mod empty_poll;
 mod failover;
 mod feed;
 mod follower;
@@ -37,6 +39,7 @@ type Run = fn(&Stage, &mut Report) -> Result<()>;
 pub const GROUPS: &[(&str, Run)] = &[
     ("ring-latency", ring_latency::run),
     ("ring-throughput", ring_throughput::run),
+    ("chronicle", chronicle::run),
     ("book", book::run),
     ("book-wide", book::run_wide),
     ("apply-latency", apply_latency::run),
@@ -49,6 +52,7 @@ pub const GROUPS: &[(&str, Run)] = &[
     ("memory", memory::run),
     ("kernel", kernel::run),
     ("sleep", sleep::run),
+    ("empty-poll", empty_poll::run),
     ("takeover", takeover::run),
     ("recovery", recovery::run),
     ("table-stream", table_stream::run),

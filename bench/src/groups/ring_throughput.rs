@@ -28,7 +28,7 @@ fn compare<const WORDS: usize, const PADDED: usize>(
     report: &mut Report,
     ring_mib: usize,
 ) -> Result<()> {
-    let stream = Stream { ring_bytes: ring_mib << 20 };
+    let stream = Stream { ring_bytes: ring_mib << 20, sending: SENDING };
     let contenders = rings::contenders::<WORDS, PADDED, _>(stage, &stream);
     let measure = format!("ring throughput, {} bytes, {ring_mib} MiB", 8 * WORDS);
     for standing in interleave(stage, stage.scale(3, 15), contenders)? {
@@ -46,8 +46,10 @@ fn compare<const WORDS: usize, const PADDED: usize>(
     Ok(())
 }
 
-struct Stream {
-    ring_bytes: usize,
+/// Laps a ring once, and then sends as fast as it can for a while.
+pub(super) struct Stream {
+    pub(super) ring_bytes: usize,
+    pub(super) sending: Duration,
 }
 
 impl<const WORDS: usize> Exercise<WORDS> for Stream {
@@ -74,7 +76,7 @@ impl<const WORDS: usize> Exercise<WORDS> for Stream {
                 send(&mut sender, 0, warm_up)?;
                 part.timed(|| {
                     let (start, mut sent) = (Instant::now(), warm_up);
-                    while start.elapsed() < SENDING {
+                    while start.elapsed() < self.sending {
                         send(&mut sender, sent, MESSAGES_PER_CLOCK_READING)?;
                         sent += MESSAGES_PER_CLOCK_READING;
                     }

@@ -21,6 +21,13 @@ pub(super) fn clock_ns() -> u64 {
     })
 }
 
+/// An empty list whose memory has been touched, so that noting `count` times takes no page fault.
+pub fn room_for_times(count: usize) -> Vec<Instant> {
+    let mut times = vec![Instant::now(); count];
+    times.clear();
+    times
+}
+
 /// A distribution of nanoseconds.
 #[derive(Clone)]
 pub struct Latencies(Histogram<u64>);

@@ -77,6 +77,17 @@ impl<T> Standing<T> {
         median(found.expect("the contender took part").1.iter().map(figure))
     }
 
+    /// The standing in one part of each outcome.
+    pub fn part<U>(&self, part: impl Fn(&T) -> U) -> Standing<U> {
+        let outcomes = self.outcomes.iter();
+        let outcomes = outcomes.map(|(name, trials)| (*name, trials.iter().map(&part).collect()));
+        Standing {
+            placement: self.placement,
+            floor_ns: self.floor_ns,
+            outcomes: outcomes.collect(),
+        }
+    }
+
     /// The contender with the lowest median, of those that are `eligible`.
     pub fn lowest(
         &self,

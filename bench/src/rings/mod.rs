@@ -5,14 +5,18 @@
 
 #[cfg(feature = "aeron")]
 mod aeron;
+#[cfg(target_arch = "x86_64")]
+mod bcast;
 mod crossbeam;
 mod disruptor;
 #[cfg(feature = "iceoryx2")]
 mod iceoryx2;
 mod journal;
 mod message;
+mod photon;
 mod ringfire;
 mod rtrb;
+mod throttle;
 
 use std::any::Any;
 use std::hint::spin_loop;
@@ -22,6 +26,7 @@ use anyhow::Result;
 
 use crate::method::{Contender, Stage, Trial};
 use crate::report::Report;
+pub use journal::open_archived;
 pub use message::{Checker, message};
 
 pub const OURS: &str = "deltabus";
@@ -118,6 +123,16 @@ pub fn contenders<'a, const WORDS: usize, const PADDED: usize, E: Exercise<WORDS
         enter!("disruptor, packed", disruptor::open::<u64, WORDS>),
         enter!("crossbeam-channel", crossbeam::open::<WORDS>),
         enter!("ringfire", ringfire::open::<PADDED>),
+        enter!("photon-ring, bounded", photon::open_bounded::<WORDS>),
+        enter!("photon-ring, throttled", photon::open_throttled::<WORDS>),
+        #[cfg(target_arch = "x86_64")]
+        enter!("bcast, aligned, in batches", bcast::open::<PADDED, false>),
+        #[cfg(target_arch = "x86_64")]
+        enter!("bcast, aligned, in bulk", bcast::open::<PADDED, true>),
+        #[cfg(target_arch = "x86_64")]
+        enter!("bcast, packed, in batches", bcast::open::<WORDS, false>),
+        #[cfg(target_arch = "x86_64")]
+        enter!("bcast, packed, in bulk", bcast::open::<WORDS, true>),
         #[cfg(feature = "iceoryx2")]
         enter!("iceoryx2", iceoryx2::open::<WORDS>),
         #[cfg(feature = "aeron")]
@@ -127,7 +142,11 @@ pub fn contenders<'a, const WORDS: usize, const PADDED: usize, E: Exercise<WORDS
 
 /// Says which peers this build lacks.
 pub fn note_absent_peers(report: &Report) {
-    let peers = [("iceoryx2", cfg!(feature = "iceoryx2")), ("Aeron IPC", cfg!(feature = "aeron"))];
+    let peers = [
+        ("bcast", cfg!(target_arch = "x86_64")),
+        ("iceoryx2", cfg!(feature = "iceoryx2")),
+        ("Aeron IPC", cfg!(feature = "aeron")),
+    ];
     for (name, _) in peers.iter().filter(|(_, built)| !built) {
         report.note(&format!("{name} is not in this build, and is not compared."));
     }
