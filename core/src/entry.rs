@@ -38,6 +38,7 @@ pub(crate) struct Entry<'a> {
 }
 
 const SHORT_ROW_WORDS: usize = 1 << 5;
+const LONG_HEADER_WORDS: usize = 3;
 /// No writer gets this far, with a `modifyCount` or with a priority. A higher one is damage, from
 /// which the next writer could count on until it overflowed.
 pub(crate) const MAX_COUNT: u64 = u64::MAX >> 1;
@@ -64,36 +65,56 @@ impl<'a> Entry<'a> {
         if self.new.is_empty() { self.old } else { self.new }
     }
 
-    #[inline(always)]
     pub(crate) fn write(&self, out: &mut Vec<u64>) {
+        let start = out.len();
+        out.resize(start + self.most_words(), 0);
+        let words = self.write_into(&mut out[start..]);
+        out.truncate(start + words);
+    }
+
+    /// The room that it may take.
+    #[inline(always)]
+    pub(crate) fn most_words(&self) -> usize {
+        LONG_HEADER_WORDS + self.old.len() + self.new.len()
+    }
+
+    /// Writes it at the start of `room`, and tells how many words it took.
+    #[inline(always)]
+    pub(crate) fn write_into(&self, room: &mut [u64]) -> usize {
         let Self { kind, table, count, old, new } = *self;
         let one_length = matches!(kind, Kind::Insert | Kind::Delete)
             || kind == Kind::Update && old.len() == new.len();
-        if one_length && Self::has_short_header(table, count, self.row().len()) {
-            out.push(self.short_header());
+        let words = self.row().len();
+        let is_short =
+            one_length && words < SHORT_ROW_WORDS && u64::from(table >> 8) | count >> 48 == 0;
+        let header_words = if is_short {
+            room[0] = count << 16 | u64::from(table) << 8 | (words as u64) << 3 | kind as u64;
+            1
         } else {
-            out.extend(self.long_header());
-        }
-        out.extend_from_slice(old);
-        out.extend_from_slice(new);
-    }
-
-    /// Whether a delta whose rows have this many words can take the short form.
-    #[inline]
-    pub(crate) fn has_short_header(table: u32, count: u64, words: usize) -> bool {
-        words < SHORT_ROW_WORDS && table < 1 << 8 && count < 1 << 48
+            std::hint::cold_path();
+            room[..LONG_HEADER_WORDS].copy_from_slice(&self.long_header());
+            LONG_HEADER_WORDS
+        };
+        room[header_words..][..old.len()].copy_from_slice(old);
+        room[header_words + old.len()..][..new.len()].copy_from_slice(new);
+        header_words + old.len() + new.len()
     }
 
     #[inline]
-    pub(crate) fn short_header(&self) -> u64 {
-        let words = self.row().len() as u64;
-        self.count << 16 | u64::from(self.table) << 8 | words << 3 | self.kind as u64
-    }
-
-    #[inline]
-    pub(crate) fn long_header(&self) -> [u64; 3] {
+    pub(crate) fn long_header(&self) -> [u64; LONG_HEADER_WORDS] {
         let lengths = (self.new.len() as u64) << 32 | self.old.len() as u64;
         [u64::from(self.table) << 32 | self.kind as u64, self.count, lengths]
+    }
+
+    /// The table and the count of the well-formed entry that `words` start with.
+    #[inline(always)]
+    pub(crate) fn table_and_count(words: &[u64]) -> (u32, u64) {
+        let header = words[0];
+        if (header >> 3) as usize % SHORT_ROW_WORDS == 0 {
+            std::hint::cold_path();
+            return ((header >> 32) as u32, words[1]);
+        }
+        (u32::from((header >> 8) as u8), header >> 16)
     }
 
     /// Takes the first entry off `words`. It gives `None` if they are empty or malformed.

@@ -101,8 +101,8 @@ pub use table::{EventStream, Table, TableOptions};
 pub use table_reader::TableReader;
 pub use types::{Decimal, Flag, Nullable, Text, WideDecimal};
 pub use writer::{
-    Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards, Standby, Transaction,
-    Upcoming, Writer,
+    BatchError, Edit, Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards,
+    Standby, Transaction, Upcoming, Writer,
 };
 
 /// For the code that `#[derive(Row)]` writes, for the C API and for Arrow. None of it is a promise.

@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 
+use core_affinity::CoreId;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::error::{Error, Result};
@@ -47,7 +48,10 @@ pub fn current() -> Vec<usize> {
 /// Pins the calling thread to `core`, and keeps deltabus's background threads off it for as long
 /// as the thread lives. The core may be an isolated one, outside [`available`].
 pub fn pin(core: usize) -> Result<()> {
-    confine(&[core])?;
+    // A number past the end of the kernel's set would panic there.
+    if core >= CpuSet::MAX_CPU || !core_affinity::set_for_current(CoreId { id: core }) {
+        return Err(unavailable(core));
+    }
     PIN.with(|pin| pin.replace(Some(core)));
     Ok(())
 }
@@ -59,8 +63,12 @@ pub fn unpin() -> Result<()> {
     Ok(())
 }
 
+fn unavailable(core: usize) -> Error {
+    Error::CoreUnavailable { core, available: available().to_vec() }
+}
+
+/// Keeps the calling thread to a set of cores, which `core_affinity` cannot do.
 fn confine(cores: &[usize]) -> Result<()> {
-    let unavailable = |core| Error::CoreUnavailable { core, available: available().to_vec() };
     let mut set = CpuSet::new();
     cores.iter().filter(|&&core| core < CpuSet::MAX_CPU).for_each(|&core| set.set(core));
     // The kernel refuses only when it can give none of the cores, so see what it gave.

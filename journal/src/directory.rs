@@ -6,7 +6,7 @@ use std::path::{self, Path};
 use crate::document::Format;
 use crate::error::{Context, Error, Result};
 use crate::folder::{self, DRAFT_SUFFIX, FileLock, Folder};
-use crate::{Config, Partition};
+use crate::{Config, Partition, changes};
 
 const CONFIG_FILE: &str = "bus";
 const CONFIG_FORMAT: Format = Format { magic: b"dbus.cfg", version: 1 };
@@ -99,7 +99,9 @@ impl Directory {
     }
 
     pub(crate) fn write_config(&self) -> Result<()> {
-        self.folder.replace_file(CONFIG_FILE, &CONFIG_FORMAT.seal(&self.config.encode())).map(drop)
+        self.folder.replace_file(CONFIG_FILE, &CONFIG_FORMAT.seal(&self.config.encode()))?;
+        changes::create(&self.folder);
+        Ok(())
     }
 
     /// The bytes that are free on the bus's disk.

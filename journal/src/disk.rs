@@ -47,6 +47,14 @@ impl DiskFile {
         Ok(Self { file, path })
     }
 
+    /// Another handle of the same open file. A failure to write back is told to only one of them.
+    pub(crate) fn duplicate(&self) -> Result<Self> {
+        Ok(Self {
+            file: self.file.try_clone().context("open", &self.path)?,
+            path: self.path.clone(),
+        })
+    }
+
     fn run(
         &self,
         action: &'static str,

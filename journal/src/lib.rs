@@ -23,6 +23,7 @@
 compile_error!("deltabus runs on 64-bit little-endian Linux");
 
 mod archive;
+mod changes;
 #[doc(hidden)]
 pub mod codec;
 mod config;
@@ -75,7 +76,7 @@ pub use self::{
     need::Need,
     partition::Partition,
     reader::{Block, Reader, ReaderOptions},
-    writer::{Claim, Vacancy, Writer},
+    writer::{Claim, Writer},
 };
 
 /// The largest payload of one block: 512 MiB, whatever the size of the ring.

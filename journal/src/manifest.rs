@@ -8,12 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::Position;
 use crate::codec::{Decoder, Encoder};
 use crate::disk::DiskFile;
 use crate::document::Format;
 use crate::error::{Context, Result};
 use crate::folder::Folder;
+use crate::{Position, changes};
 
 pub(crate) const FILE: &str = "manifest";
 const FORMAT: Format = Format { magic: b"dbus.man", version: 1 };
@@ -76,7 +76,10 @@ impl Manifest {
                 .number(epoch.rewound.into())
                 .number(epoch.end.map_or(0, |end| end - epoch.base));
         }
-        partition.replace_file(FILE, &FORMAT.seal(&out.finish())).map(drop)
+        // The new one may be in place even if it could not be synced.
+        let replaced = partition.replace_file(FILE, &FORMAT.seal(&out.finish()));
+        changes::announce(partition);
+        replaced.map(drop)
     }
 
     fn decode(input: &mut Decoder<'_>) -> Option<Self> {

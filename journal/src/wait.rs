@@ -34,7 +34,7 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    const LONGEST_RUN: usize = 1 << 10;
+    const MOST_SPINS_AFTER_RUN: usize = 32;
     const SPIN_ROUNDS: u32 = 64;
     const YIELD_ROUNDS: u32 = 8;
     const FIRST_SLEEP: Duration = Duration::from_micros(24);
@@ -48,14 +48,13 @@ impl Waiter {
     /// Call this after each poll with the amount of work that it did. It pauses if that is none.
     ///
     /// After a run of work the pause is longer: two spins for each item but the first, up to about
-    /// 40 µs. A reader that looked again at once would take each cache line from its writer
+    /// 1 µs. A reader that looked again at once would take each cache line from its writer
     /// just before that is written, and slow both to a fraction of their speed.
     #[inline]
     pub fn after(&mut self, work: usize) {
         if work == 0 {
-            (1..std::mem::take(&mut self.run).min(Self::LONGEST_RUN))
-                .flat_map(|_| 0..2)
-                .for_each(|_| hint::spin_loop());
+            let spins = std::mem::take(&mut self.run).saturating_sub(1).saturating_mul(2);
+            (0..spins.min(Self::MOST_SPINS_AFTER_RUN)).for_each(|_| hint::spin_loop());
             self.pause();
         } else {
             (self.idle_rounds, self.run) = (0, self.run.saturating_add(work));

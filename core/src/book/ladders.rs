@@ -1,19 +1,76 @@
 //! The price levels of every book in a table: found by hash, and ordered by a tree for each side.
 
-use super::tree::{self, LadderCell, LevelCell, side_key};
+use bytemuck::{Pod, Zeroable};
+
+use super::tree::{Trees, Walk};
 use super::{PriceLevel, Side};
 use crate::Decimal;
 use crate::row::hash_pair;
-use crate::storage::{Cells, Column, Frozen, Map, NONE, Probe, Vacant};
+use crate::storage::{Cells, Column, Found, Frozen, Map, NONE, Probe, Vacant};
 
 const LEVEL_WORDS: u32 = size_of::<LevelCell>() as u32 / 8;
 const LADDER_WORDS: u32 = size_of::<LadderCell>() as u32 / 8;
+
+/// One price level: one cache line.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct LevelCell {
+    _slab: u32,
+    ladder: u32,
+    /// See [`side_key`].
+    side_key: u64,
+    pub(super) price: Decimal,
+    /// An `i128` in the smallest units of a decimal, in halves because cells are aligned to eight.
+    total: [u64; 2],
+    pub(super) orders: u32,
+    /// The slots of the first and the last order.
+    pub(super) head: u32,
+    pub(super) tail: u32,
+    /// The root of its ladder's tree, so that removing it need not wait for the ladder's line.
+    root: u32,
+    /// That of the last order, so that a new one need not wait for that order's line.
+    pub(super) last_priority: u64,
+}
+
+const _: () = assert!(size_of::<LevelCell>() == 64);
+
+impl LevelCell {
+    #[inline]
+    pub(super) fn total(&self) -> i128 {
+        i128::from(self.total[1] as i64) << 64 | i128::from(self.total[0])
+    }
+
+    /// It takes over 290,000 orders of the largest size at one price to wrap.
+    #[inline]
+    pub(super) fn add(&mut self, amount: i128) {
+        let total = self.total().wrapping_add(amount);
+        self.total = [total as u64, (total >> 64) as u64];
+    }
+}
+
+/// One side of one book.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct LadderCell {
+    _slab: u64,
+    pub(super) side_key: u64,
+    root: u32,
+    best: u32,
+    _reserved: u64,
+}
+
+/// An instrument and a side, in one word.
+#[inline]
+pub(super) fn side_key(instrument: u32, side: Side) -> u64 {
+    u64::from(side.0) << 32 | u64::from(instrument)
+}
 
 /// Every side of every book in a table.
 #[derive(Debug)]
 pub(crate) struct Ladders<C = Column> {
     pub(super) levels: Map<C>,
     pub(super) ladders: Map<C>,
+    pub(super) trees: Trees<C>,
     /// The slot of the last order that was not simply put last in its queue.
     pub(super) last_placed: u32,
 }
@@ -35,10 +92,14 @@ fn hash_of_ladder(ladders: &Column, ladder: u32) -> u32 {
 impl<C: Cells> Ladders<C> {
     #[inline(always)]
     pub(super) fn probe_level(&self, side_key: u64, price: Decimal) -> Probe {
-        self.levels.index.probe(level_hash(side_key, price), |level| {
-            let level = self.levels.cells().whole::<LevelCell>(level);
-            level.side_key == side_key && level.price == price
-        })
+        self.levels.index.probe(
+            level_hash(side_key, price),
+            #[inline(always)]
+            |level| {
+                let level = self.levels.cells().whole::<LevelCell>(level);
+                level.side_key == side_key && level.price == price
+            },
+        )
     }
 
     #[inline]
@@ -57,50 +118,53 @@ impl<C: Cells> Ladders<C> {
         let ladder = self.probe_ladder(side_key(instrument, side)).found()?.cell;
         Some(self.ladders.cells().whole::<LadderCell>(ladder).best)
     }
+
+    /// Starts a walk over the levels of one side, if it has any.
+    pub(super) fn walk(&self, instrument: u32, side: Side) -> Option<Walk> {
+        let ladder = self.probe_ladder(side_key(instrument, side)).found()?.cell;
+        Some(self.trees.walk(self.ladders.cells().whole::<LadderCell>(ladder).root, side, None))
+    }
 }
 
 impl Ladders {
     pub(crate) fn new() -> Self {
         let [levels, ladders] = [LEVEL_WORDS, LADDER_WORDS].map(|words| Map::new(words as usize));
-        Self { levels, ladders, last_placed: NONE }
+        Self { levels, ladders, trees: Trees::new(), last_placed: NONE }
     }
 
-    /// A ladder lasts only while it has a level, so there are never more ladders than levels.
-    pub(crate) fn reserve(&mut self, levels: usize) -> Option<()> {
+    /// Makes room for `levels`, and for as many `ladders` and nodes of their trees. A ladder lasts only
+    /// while it has a level, so there are never more ladders than nodes, or more nodes than levels.
+    pub(crate) fn reserve(&mut self, levels: usize, ladders: usize) -> Option<()> {
         self.levels.reserve(levels, hash_of_level)?;
-        self.ladders.reserve(levels, hash_of_ladder)
+        self.ladders.reserve(ladders, hash_of_ladder)?;
+        self.trees.reserve(ladders)
     }
 
     /// Makes a level that has no queue.
     #[inline(always)]
     pub(super) fn add_level(&mut self, at: Vacant, new: &PriceLevel) -> u32 {
         let (side_key, price) = (side_key(new.instrument, new.side), new.price);
-        let ladder = match self.probe_ladder(side_key) {
-            Probe::Found(found) => found.cell,
+        let level = self.levels.take(at, LEVEL_WORDS, hash_of_level);
+        let (ladder, root) = match self.probe_ladder(side_key) {
+            Probe::Found(Found { cell: ladder, .. }) => {
+                let root = self.ladders.cells().whole::<LadderCell>(ladder).root;
+                if self.trees.insert(root, new.side, price, level) {
+                    self.ladders.cells_mut().whole_mut::<LadderCell>(ladder).best = level;
+                }
+                (ladder, root)
+            }
             Probe::Vacant(at) => {
                 let ladder = self.ladders.take(at, LADDER_WORDS, hash_of_ladder);
+                let root = self.trees.plant(price, level);
                 let cell = self.ladders.cells_mut().whole_mut::<LadderCell>(ladder);
-                (cell.side_key, cell.root, cell.best) = (side_key, NONE, NONE);
-                ladder
+                *cell = LadderCell { side_key, root, best: level, ..*cell };
+                (ladder, root)
             }
         };
-        let level = self.levels.take(at, LEVEL_WORDS, hash_of_level);
         let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
-        let (head, tail, parent, children) = (NONE, NONE, NONE, [NONE; 2]);
-        *cell = LevelCell {
-            ladder,
-            side_key,
-            price,
-            total: [0; 2],
-            orders: 0,
-            head,
-            tail,
-            parent,
-            children,
-            ..*cell
-        };
+        let (total, orders, head, tail) = ([0; 2], 0, NONE, NONE);
+        *cell = LevelCell { ladder, side_key, price, total, orders, head, tail, root, ..*cell };
         cell.add(new.size.in_smallest_units());
-        tree::insert(self.levels.cells_mut(), self.ladders.cells_mut().whole_mut(ladder), level);
         level
     }
 
@@ -118,15 +182,17 @@ impl Ladders {
 
     #[inline(never)]
     pub(crate) fn remove_level(&mut self, level: u32) {
-        let &LevelCell { ladder, side_key, price, .. } = self.levels.cells().whole(level);
-        let cell = self.ladders.cells_mut().whole_mut::<LadderCell>(ladder);
-        tree::remove(self.levels.cells_mut(), cell, level);
-        if cell.root == NONE {
-            self.ladders
-                .release(self.ladders.index.locate(hash_pair(side_key, 0), ladder), LADDER_WORDS);
+        let &LevelCell { ladder, side_key, price, root, .. } = self.levels.cells().whole(level);
+        let hash = level_hash(side_key, price);
+        self.levels.index.prefetch(hash);
+        let was_best = self.ladders.cells().whole::<LadderCell>(ladder).best == level;
+        if !self.trees.remove(root, Side((side_key >> 32) as u8), price) {
+            let at = self.ladders.index.locate(hash_pair(side_key, 0), ladder);
+            self.ladders.release(at, LADDER_WORDS);
+        } else if was_best {
+            self.ladders.cells_mut().whole_mut::<LadderCell>(ladder).best = self.trees.best(root);
         }
-        self.levels
-            .release(self.levels.index.locate(level_hash(side_key, price), level), LEVEL_WORDS);
+        self.levels.release(self.levels.index.locate(hash, level), LEVEL_WORDS);
     }
 
     #[inline(always)]
@@ -137,9 +203,15 @@ impl Ladders {
     pub(crate) fn thaw(&mut self) {
         self.levels.thaw();
         self.ladders.thaw();
+        self.trees.thaw();
     }
 
     pub(crate) fn freeze(&mut self) -> Ladders<Frozen> {
-        Ladders { levels: self.levels.freeze(), ladders: self.ladders.freeze(), last_placed: NONE }
+        Ladders {
+            levels: self.levels.freeze(),
+            ladders: self.ladders.freeze(),
+            trees: self.trees.freeze(),
+            last_placed: NONE,
+        }
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::iter::successors;
 
+use super::ladders::{LadderCell, LevelCell};
 use super::queue::OrderCell;
-use super::tree::{self, LadderCell, LevelCell};
 use super::{BookRow, OrderRow, PriceLevel, Side};
 use crate::rows::with_table;
 use crate::storage::{Cells, NONE};
@@ -141,12 +141,17 @@ impl<'a, R: BookRow> Book<'a, R> {
 
     /// The levels of one side, best first.
     pub fn depth(self, side: Side) -> impl Iterator<Item = Level> + use<'a, R> {
-        let next = move |&level: &u32| {
-            with_table!(self.rows, |table| {
-                some(tree::next_worse(table.store.ladders.as_ref()?.levels.cells(), level))
-            })
-        };
-        successors(self.best(side), next).filter_map(move |level| self.summary(level))
+        let mut walk = with_table!(self.rows, |table| table
+            .store
+            .ladders
+            .as_ref()?
+            .walk(self.instrument, side));
+        std::iter::from_fn(move || {
+            let walk = walk.as_mut()?;
+            let level =
+                with_table!(self.rows, |table| table.store.ladders.as_ref()?.trees.next(walk));
+            self.summary(level?)
+        })
     }
 
     /// The level at one price, in constant time.

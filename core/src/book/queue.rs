@@ -4,8 +4,7 @@ use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::ladders::{Ladders, level_hash};
-use super::tree::{LevelCell, side_key};
+use super::ladders::{Ladders, LevelCell, level_hash, side_key};
 use super::{Order, PriceLevel};
 use crate::row::Shape;
 use crate::storage::{At, Cells, NONE, Probe, Slab, Vacant};
@@ -74,16 +73,17 @@ impl Ladders {
         let cell = self.levels.cells_mut().whole_mut::<LevelCell>(level);
         cell.orders += 1;
         cell.add(order.size.in_smallest_units());
-        let last = slots.cells.get_mut::<OrderCell>(shape.slot(cell.tail));
         let priority = match place {
-            Placement::Back => last.order.priority.saturating_add(1),
-            _ if last.order.priority < order.priority => order.priority,
+            Placement::Back => cell.last_priority.saturating_add(1),
+            _ if cell.last_priority < order.priority => order.priority,
             Placement::ByPriority { hint } => return self.link_inside(slots, slot, level, hint),
         };
-        last.behind = slot;
+        let ahead = std::mem::replace(&mut cell.tail, slot);
+        cell.last_priority = priority;
+        slots.cells.prefetch_for_writing(shape.slot(ahead));
+        slots.cells.get_mut::<OrderCell>(shape.slot(ahead)).behind = slot;
         let own = slots.cells.get_mut::<OrderCell>(shape.slot(slot));
-        (own.level, own.ahead, own.behind, own.order.priority) = (level, cell.tail, NONE, priority);
-        cell.tail = slot;
+        (own.level, own.ahead, own.behind, own.order.priority) = (level, ahead, NONE, priority);
         priority
     }
 
@@ -99,6 +99,7 @@ impl Ladders {
         if place == Placement::Back {
             own.order.priority = 1;
         }
+        cell.last_priority = own.order.priority;
         own.order.priority
     }
 
@@ -120,6 +121,7 @@ impl Ladders {
         self.last_placed = slot;
         let own = slots.cells.get_mut::<OrderCell>(slots.cells.at(slot));
         (own.level, own.ahead, own.behind) = (level, ahead, behind);
+        cell.last_priority = cell.last_priority.max(own.order.priority);
         own.order.priority
     }
 
@@ -148,16 +150,16 @@ impl Ladders {
         // Whether an order is first or last cannot be predicted. Where it has no neighbour, its own
         // slot takes the store, which is dead.
         let (is_first, is_last) = (ahead == NONE, behind == NONE);
+        let at_ahead = shape.slot(select_unpredictable(is_first, slot, ahead));
+        let at_behind = shape.slot(select_unpredictable(is_last, slot, behind));
+        slots.cells.prefetch_for_writing(at_behind);
         cell.head = select_unpredictable(is_first, behind, cell.head);
         cell.tail = select_unpredictable(is_last, ahead, cell.tail);
-        slots
-            .cells
-            .get_mut::<OrderCell>(shape.slot(select_unpredictable(is_first, slot, ahead)))
-            .behind = behind;
-        slots
-            .cells
-            .get_mut::<OrderCell>(shape.slot(select_unpredictable(is_last, slot, behind)))
-            .ahead = ahead;
+        let cell_ahead = slots.cells.get_mut::<OrderCell>(at_ahead);
+        cell_ahead.behind = behind;
+        cell.last_priority =
+            select_unpredictable(is_last, cell_ahead.order.priority, cell.last_priority);
+        slots.cells.get_mut::<OrderCell>(at_behind).ahead = ahead;
     }
 
     /// Accounts for the order in `slot` becoming `new`, if that has the same place.

@@ -1,16 +1,16 @@
 //! The thread that takes a writer's snapshots and applies its retention. It works from the archive,
-//! so it shares nothing with the writer.
+//! and so costs the writer nothing, unless that offers a copy of its rows.
 
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use deltabus_journal::cores::Background;
 use deltabus_journal::{Directory, Partition, SegmentInfo, SnapshotInfo};
 
-use super::snapshot::{self, Image};
+use super::snapshot::{self, Image, RowCopy};
 use super::thread::Thread;
 use super::upkeep::{prune, take_snapshot};
 use crate::catalog::Catalog;
@@ -25,11 +25,50 @@ const REST_PER_WORK: u32 = 4;
 /// reading it would.
 const MANY_SEGMENTS: u64 = 256;
 const BYTES_READ_PER_OPEN: u64 = 64 << 10;
+/// How long a writer that has been offering its rows is waited for.
+const LONGEST_WAIT_FOR_COPY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 struct Shared {
     abandoned: AtomicBool,
     failure: Mutex<Option<Error>>,
+    offer: Mutex<Offer>,
+}
+
+/// Whether the next snapshot can come from the writer's own tables.
+#[derive(Debug, Default)]
+enum Offer {
+    #[default]
+    None,
+    /// The writer has made an offer since the thread's last round.
+    Made,
+    Wanted,
+    Copied(RowCopy),
+}
+
+impl Shared {
+    fn offer(&self) -> MutexGuard<'_, Offer> {
+        self.offer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Asks the writer for a copy of its rows, and gives that once it is durable, if both come soon.
+    fn take_copy(&self, partition: &Partition, watch: &Watch) -> Result<Option<RowCopy>> {
+        *self.offer() = Offer::Wanted;
+        let asked = Instant::now();
+        let patience = LONGEST_WAIT_FOR_COPY + partition.config().sync_interval;
+        while asked.elapsed() < patience {
+            let durable = partition.durable()?;
+            watch.report(partition.position_of(durable)?, durable)?;
+            let mut offer = self.offer();
+            match std::mem::take(&mut *offer) {
+                Offer::Copied(copy) if copy.position.block() <= durable => return Ok(Some(copy)),
+                pending => *offer = pending,
+            }
+            drop(offer);
+            std::thread::sleep(Duration::from_millis(2));
+        }
+        Ok(None)
+    }
 }
 
 /// Dropping it abandons the work in hand.
@@ -51,6 +90,16 @@ impl Housekeeper {
 
     pub(crate) fn failure(&self) -> Option<Error> {
         self.shared.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Takes `copy` of the writer's rows if a snapshot is due.
+    pub(crate) fn offer(&self, copy: impl FnOnce() -> RowCopy) {
+        let mut offer = self.shared.offer();
+        match *offer {
+            Offer::None => *offer = Offer::Made,
+            Offer::Wanted => *offer = Offer::Copied(copy()),
+            Offer::Made | Offer::Copied(_) => {}
+        }
     }
 
     /// Does a last round on this thread. The writer has closed, so a snapshot that is due can be of
@@ -84,8 +133,14 @@ fn run(
     while finished.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
         place.settle();
         let began = Instant::now();
+        let is_offered = matches!(std::mem::take(&mut *shared.offer()), Offer::Made);
         let failure = keep_house(partition, &watch, |block| {
-            take_snapshot(partition, block, &watch).map(drop)
+            let copy = if is_offered { shared.take_copy(partition, &watch) } else { Ok(None) };
+            *shared.offer() = Offer::None;
+            match copy? {
+                Some(copy) => copy.store(partition, &watch),
+                None => take_snapshot(partition, block, &watch).map(drop),
+            }
         })
         .err();
         *shared.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;

@@ -12,7 +12,7 @@ use crate::progress::Watch;
 use crate::reader::Selection;
 use crate::row::Shape;
 use crate::storage::{Prefetcher, TableState};
-use crate::{Position, ReaderOptions, Replica, Result, Timestamp};
+use crate::{Order, Position, ReaderOptions, Replica, Result, TableInfo, Timestamp};
 
 /// A frame ends after the row that takes it past this size.
 const FRAME_WORDS: usize = 32 << 10;
@@ -35,48 +35,125 @@ impl Image {
     }
 }
 
+/// A writer's rows at one block. Taking it is one pass over the slabs, and the rest of the work of a
+/// snapshot is left to whoever stores it.
+#[derive(Debug)]
+pub(crate) struct RowCopy {
+    pub(super) position: Position,
+    time: Timestamp,
+    contents: Vec<u64>,
+    /// Each table's rows as a frame has them, in no order.
+    tables: Vec<(Arc<TableInfo>, Vec<u64>)>,
+}
+
+impl RowCopy {
+    /// The tables are a writer's, and have no open block in them.
+    pub(crate) fn of(
+        position: Position,
+        time: Timestamp,
+        catalog: &Catalog,
+        tables: &[TableState],
+    ) -> Self {
+        let copy = |TableState { info, store, .. }: &TableState| {
+            let mut words = Vec::with_capacity(store.len() * info.layout.words);
+            for slot in store.slots.slab.in_use() {
+                push_row(&mut words, info, store.row(&info.layout, slot));
+            }
+            (Arc::clone(info), words)
+        };
+        let contents = contents(catalog, tables, |table| table.published_count);
+        Self { position, time, contents, tables: tables.iter().map(copy).collect() }
+    }
+
+    /// Stores it. Its position is durable.
+    pub(super) fn store(&self, partition: &Partition, watch: &Watch) -> Result<()> {
+        store_frames(partition, self.position, self.time, watch, |frame| {
+            frame(&self.contents)?;
+            for (info, words) in &self.tables {
+                let mut words = &words[..];
+                let mut rows: Vec<_> = std::iter::from_fn(|| take_row(&mut words, info)).collect();
+                if (&info.layout).is_orders() {
+                    rows.sort_unstable_by_key(|row| Order::of(row).queue_key());
+                }
+                write_rows(info, rows.into_iter(), frame)?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Takes each frame of a snapshot.
+type FrameSink<'a> = &'a mut dyn FnMut(&[u64]) -> Result<()>;
+
 /// Stores an image of every row, whose position is durable.
-pub(super) fn store(
+pub(super) fn store(partition: &Partition, image: &Image, watch: &Watch) -> Result<()> {
+    let Image { position, time, catalog, tables } = image;
+    store_frames(partition, *position, *time, watch, |frame| write(catalog, tables, frame))
+}
+
+fn store_frames(
     partition: &Partition,
-    Image { position, time, catalog, tables }: &Image,
+    position: Position,
+    time: Timestamp,
     watch: &Watch,
+    write: impl FnOnce(FrameSink<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut draft = partition.draft_snapshot()?;
-    write(catalog, tables, |frame| {
-        watch.report(*position, position.block())?;
+    write(&mut |frame| {
+        watch.report(position, position.block())?;
         Ok(draft.write(frame)?)
     })?;
-    Ok(draft.commit(*position, time.as_nanos())?)
+    Ok(draft.commit(position, time.as_nanos())?)
 }
 
 /// Gives `frame` each frame of a snapshot.
-pub(super) fn write(
-    catalog: &Catalog,
-    tables: &[TableState],
-    mut frame: impl FnMut(&[u64]) -> Result<()>,
-) -> Result<()> {
-    let mut contents = catalog.encode();
-    for table in tables {
-        contents.number(table.count).number(table.store.len() as u64);
-    }
-    frame(&contents.into_words())?;
-
-    let mut words = Vec::with_capacity(2 * FRAME_WORDS);
+pub(super) fn write(catalog: &Catalog, tables: &[TableState], frame: FrameSink<'_>) -> Result<()> {
+    frame(&contents(catalog, tables, |table| table.count))?;
     for TableState { info, store, .. } in tables {
-        let mut rows = store.rows_in_order(&info.layout).peekable();
-        while rows.peek().is_some() {
-            words.clear();
-            words.push(info.id.into());
-            while words.len() < FRAME_WORDS
-                && let Some(row) = rows.next()
-            {
-                words.extend(info.layout.variable.then_some(row.len() as u64));
-                words.extend_from_slice(row);
-            }
-            frame(&words)?;
-        }
+        write_rows(info, store.rows_in_order(&info.layout), frame)?;
     }
     Ok(())
+}
+
+/// The first frame.
+fn contents(catalog: &Catalog, tables: &[TableState], count: fn(&TableState) -> u64) -> Vec<u64> {
+    let mut contents = catalog.encode();
+    for table in tables {
+        contents.number(count(table)).number(table.store.len() as u64);
+    }
+    contents.into_words()
+}
+
+fn write_rows<'a>(
+    table: &TableInfo,
+    rows: impl Iterator<Item = &'a [u64]>,
+    frame: FrameSink<'_>,
+) -> Result<()> {
+    let (mut rows, mut words) = (rows.peekable(), Vec::new());
+    while rows.peek().is_some() {
+        words.clear();
+        words.push(table.id.into());
+        while words.len() < FRAME_WORDS
+            && let Some(row) = rows.next()
+        {
+            push_row(&mut words, table, row);
+        }
+        frame(&words)?;
+    }
+    Ok(())
+}
+
+#[inline]
+fn push_row(words: &mut Vec<u64>, table: &TableInfo, row: &[u64]) {
+    words.extend(table.layout.variable.then_some(row.len() as u64));
+    words.extend_from_slice(row);
+}
+
+#[inline]
+fn take_row<'a>(words: &mut &'a [u64], table: &TableInfo) -> Option<&'a [u64]> {
+    let layout = &table.layout;
+    let len = if layout.variable { *words.split_off_first()? as usize } else { layout.words };
+    words.split_off(..len).filter(|row| !row.is_empty())
 }
 
 /// Reads the rows that `options` select, and checks all of them.
@@ -139,9 +216,7 @@ fn read_rows(
     let (layout, mut prefetcher, mut batch) = (&info.layout, Prefetcher::default(), Vec::new());
     while !frame.is_empty() {
         while !frame.is_empty() && !prefetcher.is_full() {
-            let words =
-                if layout.variable { *frame.split_off_first()? as usize } else { layout.words };
-            let row = frame.split_off(..words).filter(|row| layout.fits(row))?;
+            let row = take_row(&mut frame, &info).filter(|row| layout.fits(row))?;
             expected[id] = expected[id].checked_sub(1)?;
             if selection.has(&info, row) {
                 // Orders come queue by queue, so their levels are at hand.

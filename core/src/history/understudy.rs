@@ -54,7 +54,7 @@ impl deltabus_journal::Understudy for Frames<'_> {
         let (Self(replica), mut frames) = (self, Vec::new());
         replica.reader.check().ok()?;
         take(&replica.reader.journal, replica.time().as_nanos()).then_some(())?;
-        let written = snapshot::write(&replica.reader.catalog, &replica.tables, |frame| {
+        let written = snapshot::write(&replica.reader.catalog, &replica.tables, &mut |frame| {
             frames.push(frame.to_vec());
             Ok(())
         });

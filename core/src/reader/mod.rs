@@ -274,7 +274,14 @@ impl Reader {
     /// Whether the next block may be seen, if it is there.
     #[inline(always)]
     pub(crate) fn may_advance(&mut self) -> Result<bool> {
-        if self.journal.block() < self.limit { Ok(true) } else { self.raise_limit() }
+        if self.journal.block() < self.limit {
+            return Ok(true);
+        }
+        if self.failure.is_none() && self.journal.is_at_bound() {
+            Ok(false)
+        } else {
+            self.raise_limit()
+        }
     }
 
     #[cold]
@@ -294,7 +301,7 @@ impl Reader {
         }
         let moved = self.journal.advance()?;
         if moved {
-            self.time = Timestamp::from_nanos(self.journal.current().time_ns);
+            self.time = Timestamp::from_nanos(self.journal.current_time_ns());
         } else if self.only.is_some() {
             self.limit = 0;
         }

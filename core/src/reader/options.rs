@@ -53,13 +53,12 @@ impl Safety {
 }
 
 impl ReaderOptions {
-    /// Sees a block only once it is durable. A poll that finds none makes system calls.
+    /// Sees a block only once it is durable.
     pub fn durable_only(self) -> Self {
         Self { only: Some(Safety::Durable), ..self }
     }
 
-    /// Sees a block only once it is replicated, so that no failover rewinds it. A poll that finds
-    /// none makes system calls.
+    /// Sees a block only once it is replicated, so that no failover rewinds it.
     pub fn replicated_only(self) -> Self {
         Self { only: Some(Safety::Replicated), ..self }
     }

@@ -39,11 +39,9 @@ impl Applier {
         tables: &mut [TableState],
         reader: &mut Reader,
     ) -> Result<(), Misfit> {
-        let payload = reader.journal.current().payload;
         // The commonest block by far is one order that comes or goes.
-        if let &[header, ref row @ ..] = payload
-            && let Ok(row) = <&[u64; 5]>::try_from(row)
-            && let Some(header) = OneRow::of(header, row.len())
+        if let Some([header, row @ ..]) = reader.journal.current_line()
+            && let Some(header) = OneRow::of(*header, row.len())
             && let Some(table) = tables.get_mut(header.table() as usize)
             && table.is_whole
             && (self.seen > 0 || !table.is_large())
@@ -62,7 +60,7 @@ impl Applier {
                 };
             return if fits { Ok(()) } else { Err(Misfit::OutOfTurn(header.table())) };
         }
-        self.apply_each(tables, reader, payload.len())
+        self.apply_each(tables, reader, reader.journal.current().payload.len())
     }
 
     /// Applies the last `left` words of the reader's block.
@@ -163,7 +161,15 @@ fn insert(store: &mut Store, shape: impl Shape, search: Search, row: &[u64]) -> 
 /// The slot that holds exactly `row`.
 #[inline(always)]
 fn find(store: &Store, shape: impl Shape, search: Search, row: &[u64]) -> Option<Found> {
-    store.slots.index.finish(search, |slot| same_words(store.row(shape, slot), row)).found()
+    store
+        .slots
+        .index
+        .finish(
+            search,
+            #[inline(always)]
+            |slot| same_words(store.row(shape, slot), row),
+        )
+        .found()
 }
 
 /// Word by word, since `==` would be a call, or wide loads of words that were only just stored.

@@ -17,7 +17,7 @@ pub(super) fn draw_seeds() {
 
 /// Folds a full product, which spreads every bit of both factors over the result.
 #[inline(always)]
-pub(crate) fn mix(a: u64, b: u64) -> u64 {
+fn mix(a: u64, b: u64) -> u64 {
     let product = u128::from(a) * u128::from(b);
     product as u64 ^ (product >> 64) as u64
 }

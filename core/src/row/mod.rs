@@ -13,7 +13,7 @@ mod value;
 
 pub use dynamic::{Dynamic, Record};
 
-pub(crate) use hash::{hash_pair, mix};
+pub(crate) use hash::hash_pair;
 pub(crate) use layout::Layout;
 pub use raw::{Raw, parts_of};
 pub(crate) use shape::{Exact, Shape};
@@ -48,6 +48,12 @@ pub trait RowType: sealed::Sealed + 'static {
     /// The bytes of the Rust struct, as words.
     #[doc(hidden)]
     fn words(row: Self::Input<'_>) -> Self::Words;
+
+    /// The Rust struct that has these bytes, if there is one.
+    #[doc(hidden)]
+    fn from_words<'a>(_words: Self::Words) -> Option<Self::Output<'a>> {
+        None
+    }
 
     /// Writes the row to `out`. The fields after the first `known` come from `old`, or are zero.
     #[doc(hidden)]

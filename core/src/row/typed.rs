@@ -108,6 +108,11 @@ impl<R: Row> RowType for R {
         words_of(&row)
     }
 
+    #[inline(always)]
+    fn from_words<'a>(words: R::Words) -> Option<Self::Output<'a>> {
+        Some(bytemuck::pod_read_unaligned(&bytes_of(&words)[..size_of::<R>()]))
+    }
+
     fn encode(
         row: R,
         layout: &Layout,

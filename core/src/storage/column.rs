@@ -8,6 +8,7 @@ use bytemuck::{Pod, cast_slice, from_bytes};
 use deltabus_journal::prefetch;
 
 use super::buffer::Buffer;
+use super::dirty::DirtyLines;
 use super::mirror::{self, Mirror};
 
 /// The buffer goes on for this many words after the last cell, so that an access of up to a cache
@@ -63,12 +64,12 @@ pub(crate) struct Column {
     buffer: Buffer,
     /// The words of all cells.
     len: usize,
-    /// The words that can be written without telling the mirror: all, or none if there is one. So
+    /// The words that can be written without a note of it: all, or none if there is a mirror. So
     /// one comparison checks both the bounds and whether the column has views.
     unmirrored: usize,
     stride: u32,
-    /// None until the first freeze.
-    mirror: Option<Box<Mirror>>,
+    /// None until the first freeze. The set is of lines in which a cell that was written starts.
+    views: Option<Box<(DirtyLines, Mirror)>>,
 }
 
 impl Column {
@@ -77,7 +78,7 @@ impl Column {
         let len = cells.checked_mul(stride)?;
         let (buffer, stride) =
             (Buffer::try_new(len.checked_add(SLACK_WORDS)?)?, stride.try_into().ok()?);
-        Some(Self { buffer, len, unmirrored: len, stride, mirror: None })
+        Some(Self { buffer, len, unmirrored: len, stride, views: None })
     }
 
     pub(crate) fn stride(&self) -> usize {
@@ -100,10 +101,14 @@ impl Column {
     #[inline(always)]
     pub(crate) fn words_mut(&mut self, at: At, words: usize) -> &mut [u64] {
         if at.word() >= self.unmirrored {
-            note(self.mirror.as_deref_mut().filter(|_| at.word() < self.len), at.cell);
+            assert!(at.word() < self.len);
+            if let Some((dirty, _)) = self.views.as_deref_mut() {
+                // SAFETY: the set was made for `len` words, and a column that grows is replaced whole.
+                unsafe { dirty.add(at.word()) }
+            }
         }
         assert!(self.has_room(at, words));
-        // SAFETY: the start is in the column, or `note` would have panicked, and the end has just
+        // SAFETY: the start is in the column, or that would have panicked above, and the end has just
         // been checked. The buffer is borrowed exclusively with `self`.
         unsafe { slice::from_raw_parts_mut(self.buffer.start().as_ptr().add(at.word()), words) }
     }
@@ -126,30 +131,39 @@ impl Column {
         prefetch::read(self.buffer.as_ptr().wrapping_add(self.at(cell).word()));
     }
 
+    /// Fetches a cell that is about to be written. Stores leave the processor in order, so without this
+    /// each that misses the cache waits for the one before.
+    #[inline(always)]
+    pub(crate) fn prefetch_for_writing(&self, at: At) {
+        prefetch::write(self.buffer.as_ptr().wrapping_add(at.word()));
+    }
+
+    /// Fetches the first `words` of a cell, which need not exist.
+    #[inline(always)]
+    pub(crate) fn prefetch_words(&self, cell: u32, words: usize) {
+        let start = self.buffer.as_ptr().wrapping_add(self.at(cell).word());
+        (0..words).step_by(8).for_each(|word| prefetch::read(start.wrapping_add(word)));
+    }
+
     /// An immutable copy. The first costs a copy of the column, and so does the first after it has
     /// grown. The others cost in proportion to the cells written since the last.
     pub(crate) fn freeze(&mut self) -> Frozen {
         let (stride, words) = (self.stride(), &self.buffer[..self.len]);
         self.unmirrored = 0;
-        self.mirror
-            .get_or_insert_with(|| Mirror::new(words.len() / stride, stride).into())
-            .freeze(words)
+        let new = || Box::new((DirtyLines::new(words.len()), Mirror::new(words, stride)));
+        let (dirty, mirror) = &mut **self.views.get_or_insert_with(new);
+        mirror.freeze(words, dirty.take())
     }
 
     /// Stops noting changes for the next freeze.
     pub(crate) fn thaw(&mut self) {
-        (self.mirror, self.unmirrored) = (None, self.len);
+        (self.views, self.unmirrored) = (None, self.len);
     }
 }
 
 const fn words_in<T>() -> usize {
     const { assert!(size_of::<T>().is_multiple_of(8) && align_of::<T>() <= 8) };
     size_of::<T>() / 8
-}
-
-#[cold]
-fn note(mirror: Option<&mut Mirror>, cell: u32) {
-    mirror.expect("the cell is in the column").touch(cell);
 }
 
 impl Cells for Column {

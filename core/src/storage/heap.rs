@@ -1,6 +1,6 @@
 //! Rows of varying length. Each lies whole in a slab of cells that are a power of two long.
 
-use super::{Cells, Column, Frozen, Slab, out_of_memory};
+use super::{Cells, Column, Frozen, Slab};
 
 /// A row's length in words above its cell, in one word.
 pub(super) type Address = u64;
@@ -39,10 +39,7 @@ impl Heap {
             self.classes.push(Slab::new(1 << self.classes.len()));
         }
         let slab = &mut self.classes[class(row.len())];
-        if let Some(capacity) = slab.next_capacity() {
-            slab.reserve(capacity).unwrap_or_else(|| out_of_memory());
-        }
-        let cell = slab.take(slab.cells.stride() as u32);
+        let cell = slab.take_or_grow();
         slab.cells.words_mut(slab.cells.at(cell), 1 + row.len())[1..].copy_from_slice(row);
         (row.len() as u64) << 32 | u64::from(cell)
     }

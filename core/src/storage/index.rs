@@ -12,43 +12,38 @@ use bytemuck::{Pod, Zeroable};
 use super::{Cells, Column, Frozen, PREFETCH_BATCH};
 
 const ENTRIES_PER_GROUP: usize = 2;
-/// The lowest bit of each tag, and the highest, which is set in every tag that is in use.
-const LOW_BITS: u64 = 0x0101_0101_0101_0000;
+/// The lowest bit of each tag's byte, and the highest, which no tag has.
+const LOW_BITS: u64 = 0x0000_0101_0101_0101;
 const HIGH_BITS: u64 = LOW_BITS << 7;
+/// One entry that has passed a group.
+const PASSED: u64 = 1 << 48;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Group {
-    /// The count of entries that have passed in two bytes, and above it six tags.
+    /// A tag for each of six *lanes*, 0 where there is no entry, and above them the count of entries that
+    /// have passed.
     control: u64,
     cells: [u32; 6],
 }
 
 const GROUP_WORDS: usize = size_of::<Group>() / 8;
 
-impl Group {
-    #[inline(always)]
-    fn cell(&self, lane: usize) -> u32 {
-        bytemuck::cast_ref::<_, [u32; 8]>(self)[lane]
-    }
-}
-
-/// The high bit of every tag that is that of `hash`, and rarely of another that is in use.
+/// The high bit of every lane that has this tag. No byte's subtraction borrows from the next.
 #[inline(always)]
-fn candidates(control: u64, hash: u32) -> u64 {
-    let differences = control ^ (tag(hash) * LOW_BITS);
-    differences.wrapping_sub(LOW_BITS) & !differences & HIGH_BITS
+fn lanes_with(control: u64, tag: u64) -> u64 {
+    HIGH_BITS.wrapping_sub(control ^ (tag * LOW_BITS)) & HIGH_BITS
 }
 
 #[inline(always)]
 fn tag(hash: u32) -> u64 {
-    u64::from(hash as u8 | 0x80)
+    u64::from(hash & 0x7f).max(1)
 }
 
-/// A lane numbers both a byte of the control word and four bytes of the group, so it is 2 to 7.
+/// The lowest of the lanes whose high bits are given.
 #[inline(always)]
-fn first_lane(high_bits: u64) -> usize {
-    high_bits.trailing_zeros() as usize / 8 % 8
+fn first_lane(lanes: u64) -> usize {
+    lanes.trailing_zeros() as usize / 8
 }
 
 #[derive(Debug)]
@@ -62,8 +57,16 @@ pub(crate) struct Index<C = Column> {
 pub(crate) struct Found {
     pub(crate) cell: u32,
     hash: u32,
+    home: u32,
     group: u32,
     lane: u32,
+}
+
+impl Found {
+    #[inline(always)]
+    pub(crate) fn hash(self) -> u32 {
+        self.hash
+    }
 }
 
 /// A search that has loaded its first word.
@@ -83,6 +86,11 @@ impl Vacant {
     #[inline(always)]
     pub(crate) fn of(hash: u32) -> Self {
         Self(hash)
+    }
+
+    #[inline(always)]
+    pub(crate) fn hash(self) -> u32 {
+        self.0
     }
 }
 
@@ -130,23 +138,42 @@ impl<C: Cells> Index<C> {
     #[inline(always)]
     pub(crate) fn finish(&self, search: Search, mut matches: impl FnMut(u32) -> bool) -> Probe {
         let Search { hash, home, mut control } = search;
-        let mut group = home;
-        loop {
-            let mut candidates = candidates(control, hash);
-            while candidates != 0 {
-                let lane = candidates.trailing_zeros() / 8;
-                let cell = self.groups.whole::<Group>(group).cell(lane as usize);
-                if matches(cell) {
-                    return Probe::Found(Found { cell, hash, group, lane });
-                }
-                candidates &= candidates - 1;
+        let mut lanes = lanes_with(control, tag(hash));
+        // Nearly every search ends here, which keeps the loop's state out of the registers.
+        if lanes != 0 {
+            let found = self.first_entry(search, home, lanes);
+            if matches(found.cell) {
+                return Probe::Found(found);
             }
-            if control as u16 == 0 || self.next(group) == home {
+        } else if control < PASSED {
+            return Probe::Vacant(Vacant(hash));
+        }
+        std::hint::cold_path();
+        let mut group = home;
+        lanes &= lanes.wrapping_sub(1);
+        loop {
+            while lanes != 0 {
+                let found = self.first_entry(search, group, lanes);
+                if matches(found.cell) {
+                    return Probe::Found(found);
+                }
+                lanes &= lanes - 1;
+            }
+            if control < PASSED || self.next(group) == home {
                 return Probe::Vacant(Vacant(hash));
             }
             group = self.next(group);
             control = self.groups.whole::<Group>(group).control;
+            lanes = lanes_with(control, tag(hash));
         }
+    }
+
+    /// The entry in the lowest of a group's `lanes`.
+    #[inline(always)]
+    fn first_entry(&self, Search { hash, home, .. }: Search, group: u32, lanes: u64) -> Found {
+        let lane = first_lane(lanes);
+        let cell = self.groups.whole::<Group>(group).cells[lane];
+        Found { cell, hash, home, group, lane: lane as u32 }
     }
 
     /// Finds the entry of a cell that is known to have one.
@@ -180,25 +207,27 @@ impl Index {
         let mut group = self.home(hash);
         loop {
             let entries = self.groups.whole_mut::<Group>(group);
-            let free = !entries.control & HIGH_BITS;
+            let free = lanes_with(entries.control, 0);
             if free != 0 {
                 let lane = first_lane(free);
                 entries.control |= tag(hash) << (8 * lane);
-                bytemuck::cast_mut::<_, [u32; 8]>(entries)[lane] = cell;
+                entries.cells[lane] = cell;
                 return;
             }
+            std::hint::cold_path();
             // Hashes are seeded at random, so 65,536 entries never pass one group.
-            entries.control += 1;
+            entries.control += PASSED;
             group = self.next(group);
         }
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, Found { hash, group, lane, .. }: Found) {
+    pub(super) fn remove(&mut self, Found { home, group, lane, .. }: Found) {
         self.groups.whole_mut::<Group>(group).control &= !(0xff << (8 * lane));
-        let mut passed = self.home(hash);
+        let mut passed = home;
         while passed != group {
-            self.groups.whole_mut::<Group>(passed).control -= 1;
+            std::hint::cold_path();
+            self.groups.whole_mut::<Group>(passed).control -= PASSED;
             passed = self.next(passed);
         }
     }
@@ -212,8 +241,10 @@ impl Index {
     #[inline(always)]
     pub(crate) fn guess(&self, hash: u32) -> u32 {
         let entries = self.groups.whole::<Group>(self.home(hash));
-        let candidates = candidates(entries.control, hash);
-        std::hint::select_unpredictable(candidates != 0, entries.cell(first_lane(candidates)), 0)
+        let lanes = lanes_with(entries.control, tag(hash));
+        // With no lane it reads the last.
+        let cell = entries.cells[first_lane(lanes).min(5)];
+        std::hint::select_unpredictable(lanes != 0, cell, 0)
     }
 
     pub(super) fn thaw(&mut self) {

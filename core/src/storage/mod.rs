@@ -6,6 +6,7 @@
 
 mod buffer;
 mod column;
+mod dirty;
 mod heap;
 mod index;
 mod map;

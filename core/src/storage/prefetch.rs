@@ -13,6 +13,8 @@ use crate::row::Shape;
 pub const PREFETCH_BATCH: usize = 32;
 /// A smaller table stays in the processor's own caches, and prefetching would only cost time.
 const LARGE_ROWS: usize = 1 << 13;
+/// With room for this many rows, even a few are spread over an index that does not.
+const LARGE_CAPACITY: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Hint {
@@ -32,7 +34,7 @@ pub(crate) struct Prefetcher {
 impl TableState {
     #[inline(always)]
     pub(crate) fn is_large(&self) -> bool {
-        self.store.len() >= LARGE_ROWS
+        self.store.len() >= LARGE_ROWS || self.store.slots.slab.capacity() >= LARGE_CAPACITY
     }
 }
 

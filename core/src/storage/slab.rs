@@ -1,7 +1,5 @@
 //! Cells that keep their number for as long as they are in use.
 
-use std::hint::select_unpredictable;
-
 use bytemuck::{Pod, Zeroable};
 
 use super::{At, Cells, Column, Frozen, out_of_memory};
@@ -92,13 +90,24 @@ impl Slab {
     #[inline(always)]
     pub(crate) fn take(&mut self, stride: u32) -> u32 {
         let is_fresh = self.free == NONE;
-        let cell = select_unpredictable(is_fresh, self.high_water, self.free);
-        let next =
-            std::mem::replace(&mut self.cells.get_mut::<Start>(At { cell, stride }).state, IN_USE);
-        self.free = select_unpredictable(is_fresh, NONE, next);
-        self.high_water += u32::from(is_fresh);
+        let cell = if is_fresh { self.high_water } else { self.free };
+        let start = self.cells.get_mut::<Start>(At { cell, stride });
+        if is_fresh {
+            self.high_water += 1;
+        } else {
+            self.free = start.state;
+        }
+        start.state = IN_USE;
         self.len += 1;
         cell
+    }
+
+    /// Takes a cell, and doubles the slab first if it is full.
+    pub(crate) fn take_or_grow(&mut self) -> u32 {
+        if let Some(capacity) = self.next_capacity() {
+            self.reserve(capacity).unwrap_or_else(|| out_of_memory());
+        }
+        self.take(self.cells.stride() as u32)
     }
 
     #[inline(always)]

@@ -91,7 +91,11 @@ impl<C: Cells> Store<C> {
     /// The same, after its first step.
     #[inline(always)]
     pub(crate) fn finish_probe(&self, shape: impl Shape, search: Search, row: &[u64]) -> Probe {
-        self.slots.index.finish(search, |slot| shape.same_key(self.row(shape, slot), row))
+        self.slots.index.finish(
+            search,
+            #[inline(always)]
+            |slot| shape.same_key(self.row(shape, slot), row),
+        )
     }
 }
 
@@ -104,14 +108,14 @@ impl Store {
         }
     }
 
-    /// Makes room for `rows`, and changes none. Orders that may grow get room for one level to
-    /// eight orders, or to one in a small table; other rows for a level each.
+    /// Makes room for `rows`, and changes none. In a large table that may grow, orders get room for a
+    /// level to every eight, and levels for a side of a book to every four. Otherwise each gets its own.
     pub(crate) fn reserve(&mut self, layout: &Layout, rows: usize, grows: bool) -> Option<()> {
-        let levels =
-            if grows && !layout.is_levels() { rows.min(1 << 12).max(rows / 8) } else { rows };
+        let share = |of: usize, part| if grows { of.min(1 << 12).max(of / part) } else { of };
+        let levels = if layout.is_levels() { rows } else { share(rows, 8) };
         self.slots
             .reserve(rows, |slots, slot| layout.hash(row(slots, &self.heap, layout, slot)))?;
-        self.ladders.as_mut().map_or(Some(()), |ladders| ladders.reserve(levels))
+        self.ladders.as_mut().map_or(Some(()), |ladders| ladders.reserve(levels, share(levels, 4)))
     }
 
     /// Adds a row whose key was just probed for. An order gives the priority that it has now.
@@ -252,9 +256,11 @@ impl Store {
 
     /// Freezes into the allocations of an earlier frozen store, if there is one.
     pub(crate) fn freeze(&mut self, reused: Option<Store<Frozen>>) -> Store<Frozen> {
+        // The rest of it is dropped first, so that its pages can serve again at once.
+        let heap = reused.map(|store| store.heap).unwrap_or_default();
         Store {
             slots: self.slots.freeze(),
-            heap: self.heap.freeze(reused.map(|store| store.heap).unwrap_or_default()),
+            heap: self.heap.freeze(heap),
             ladders: self.ladders.as_mut().map(Ladders::freeze),
         }
     }

@@ -18,6 +18,29 @@ const POWERS_OF_TEN: [i64; 16] = {
     powers
 };
 
+/// `units` divided by ten to the power of `ZEROS`, if that leaves no remainder. It takes one
+/// multiplication: a multiple, times the inverse of the power of five and rotated, is its quotient, and any
+/// other number gives more than any quotient.
+#[inline(always)]
+const fn divide_exactly<const ZEROS: u32>(units: u64) -> Option<u64> {
+    const INVERSE_OF_FIVE: u64 = 0xcccc_cccc_cccc_cccd;
+    let quotient =
+        units.wrapping_mul(const { INVERSE_OF_FIVE.wrapping_pow(ZEROS) }).rotate_right(ZEROS);
+    if quotient <= const { u64::MAX / 10u64.pow(ZEROS) } { Some(quotient) } else { None }
+}
+
+/// Takes `ZEROS` zeros off the end of a fraction, if it has so many. How many a price has cannot be
+/// predicted, so this is written to take no branch.
+#[inline(always)]
+const fn drop_zeros<const ZEROS: u32>((units, scale): (u64, u32)) -> (u64, u32) {
+    let (quotient, divides) = match divide_exactly::<ZEROS>(units) {
+        Some(quotient) => (quotient, true),
+        None => (units, false),
+    };
+    let mask = ((divides & (scale >= ZEROS)) as u64).wrapping_neg();
+    (units ^ (units ^ quotient) & mask, scale - (ZEROS & mask as u32))
+}
+
 /// An exact price or size in eight bytes: 17 digits, up to 15 of them after the point.
 ///
 /// It is a signed count of units with the place of its decimal point, so instruments with any tick
@@ -44,10 +67,15 @@ impl Decimal {
     pub const MAX_SCALE: u32 = 15;
 
     /// `units` divided by ten to the power of `scale`, if that fits.
-    #[inline]
+    #[inline(always)]
     pub const fn new(mut units: i64, mut scale: u32) -> Option<Self> {
-        while scale > 0 && units % 10 == 0 {
+        while scale > Self::MAX_SCALE && units % 10 == 0 {
             (units, scale) = (units / 10, if units == 0 { 0 } else { scale - 1 });
+        }
+        if scale > 0 {
+            let parts = (units.unsigned_abs(), scale);
+            let parts = drop_zeros::<1>(drop_zeros::<2>(drop_zeros::<4>(drop_zeros::<8>(parts))));
+            (units, scale) = ((parts.0 as i64).wrapping_mul(units.signum()), parts.1);
         }
         let fits = scale <= Self::MAX_SCALE && units << SCALE_BITS >> SCALE_BITS == units;
         if fits { Some(Self(units << SCALE_BITS | scale as i64)) } else { None }
@@ -62,7 +90,8 @@ impl Decimal {
     #[inline]
     pub(crate) const fn is_canonical(self) -> bool {
         let (units, scale) = self.parts();
-        (scale == 0) | (units % 10 != 0)
+        // Adding a multiple of ten makes it unsigned.
+        (scale == 0) | divide_exactly::<1>((units + (10 << 56)) as u64).is_none()
     }
 
     /// The number in units of the smallest scale, in which sums are exact.
@@ -203,6 +232,17 @@ mod tests {
     }
 
     proptest! {
+        #[test]
+        fn every_trailing_zero_is_dropped(digits: i64, shift in 0..64u32, zeros in 0..19u32, scale in 0..24u32) {
+            let units = (digits >> shift).saturating_mul(10i64.pow(zeros));
+            let (mut least, mut places) = (units, scale);
+            while places > 0 && least % 10 == 0 {
+                (least, places) = (least / 10, places - 1);
+            }
+            let fits = places <= 15 && (-1 << 59..1 << 59).contains(&least);
+            prop_assert_eq!(Decimal::new(units, scale).map(Decimal::parts), fits.then_some((least, places)));
+        }
+
         #[test]
         fn arithmetic_agrees_with_integers(a in -99_999i64..99_999, b in -99_999i64..99_999, p in 0..6u32, q in 0..6u32) {
             let (x, y) = (Decimal::new(a, p).unwrap(), Decimal::new(b, q).unwrap());

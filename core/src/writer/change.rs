@@ -1,10 +1,11 @@
 //! One change to one table, on words: what it demands, the delta that it gives, and its effect.
 
+use super::log::Log;
 use crate::book::Placement;
 use crate::entry::Entry;
 use crate::row::{Exact, Layout, Shape};
 use crate::storage::{Found, NONE, Probe, Store, TableState};
-use crate::{Decimal, Error, Order, OrderRow, PriceLevel, Result, RowType, TableInfo};
+use crate::{Decimal, Error, Order, PriceLevel, Result, Row, RowType, TableInfo};
 
 /// What a change demands of its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,61 +16,49 @@ pub enum Put {
     Update,
     /// Nothing.
     Upsert,
-}
-
-/// Where a delta goes: into the open block's log, or straight into the ring.
-pub(super) trait Sink {
-    /// For an order, `was_behind` is the slot that was ahead of it.
-    fn push(self, entry: Entry<'_>, was_behind: u32);
+    /// Nothing, but a row that has it stays as it is.
+    InsertIfAbsent,
 }
 
 /// An attempt that has been counted. It gives at most one delta, and if it fails it changes nothing.
-pub(super) struct Change<'a, H, S> {
+pub(super) struct Change<'a, H> {
     info: &'a TableInfo,
     shape: H,
     store: &'a mut Store,
     count: u64,
     limit: usize,
-    sink: S,
+    log: &'a mut Log,
 }
 
 impl TableState {
     /// Counts an attempt on rows of any kind.
     #[inline(always)]
-    pub(super) fn attempt<S>(&mut self, sink: S) -> Change<'_, &Layout, S> {
+    pub(super) fn attempt<'a>(&'a mut self, log: &'a mut Log) -> Change<'a, &'a Layout> {
         self.count += 1;
-        self.resume(sink)
+        self.resume(log)
     }
 
     /// Goes on with the last attempt.
     #[inline(always)]
-    pub(super) fn resume<S>(&mut self, sink: S) -> Change<'_, &Layout, S> {
+    pub(super) fn resume<'a>(&'a mut self, log: &'a mut Log) -> Change<'a, &'a Layout> {
         let &mut Self { ref info, count, limit, ref mut store, .. } = self;
-        Change { info, shape: &info.layout, store, count, limit, sink }
+        Change { info, shape: &info.layout, store, count, limit, log }
     }
 
-    /// Counts an attempt, unless the table's rows are more than an `R`. The sink is made from the
-    /// table's published count.
+    /// Counts an attempt, unless the table's rows are more than an `R`.
     #[inline(always)]
-    pub(super) fn attempt_exact<'a, R: RowType, S>(
+    pub(super) fn attempt_exact<'a, R: RowType>(
         &'a mut self,
-        sink: impl FnOnce(&'a mut u64) -> S,
-    ) -> Option<Change<'a, Exact<'a, R>, S>> {
-        let &mut Self {
-            ref info,
-            ref mut count,
-            ref mut published_count,
-            limit,
-            ref mut store,
-            ..
-        } = self;
+        log: &'a mut Log,
+    ) -> Option<Change<'a, Exact<'a, R>>> {
+        let &mut Self { ref info, ref mut count, limit, ref mut store, .. } = self;
         let shape = Exact::of(&info.layout)?;
         *count += 1;
-        Some(Change { info, shape, store, count: *count, limit, sink: sink(published_count) })
+        Some(Change { info, shape, store, count: *count, limit, log })
     }
 }
 
-impl<H: Shape, S: Sink> Change<'_, H, S> {
+impl<H: Shape> Change<'_, H> {
     pub(super) fn layout(&self) -> &Layout {
         &self.info.layout
     }
@@ -87,12 +76,14 @@ impl<H: Shape, S: Sink> Change<'_, H, S> {
 
     #[inline(always)]
     pub(super) fn emit(self, event: &[u64]) {
-        self.sink.push(Entry::change(self.info.id, self.count, &[], event), NONE);
+        // Events never coalesce, so each stands for a key of its own.
+        let key_hash = self.log.len() as u32;
+        self.log.push(Entry::change(self.info.id, self.count, &[], event), key_hash, NONE);
     }
 
-    /// An order in `new` is given its priority.
+    /// Tells whether the key was new. An order in `new` is given its priority.
     #[inline(always)]
-    pub(super) fn put(self, new: &mut [u64], put: Put) -> Result<()> {
+    pub(super) fn put(self, new: &mut [u64], put: Put) -> Result<bool> {
         let Self { info, shape, limit, .. } = self;
         if shape.is_orders() && !Order::of(new).is_valid() {
             return Err(invalid_order(info, *Order::of(new)));
@@ -104,21 +95,23 @@ impl<H: Shape, S: Sink> Change<'_, H, S> {
             Probe::Vacant(_) if put == Put::Update => return Err(missing_key(info, new.to_vec())),
             Probe::Found(_) if put == Put::Insert => return Err(duplicate_key(info, new.to_vec())),
             Probe::Vacant(_) if self.store.len() >= limit => return Err(table_full(info, limit)),
+            Probe::Found(_) if put == Put::InsertIfAbsent => {}
             Probe::Found(at) => self.replace(at, new),
             Probe::Vacant(at) => {
                 if let Some(priority) = self.store.insert(shape, at, new, Placement::Back) {
                     Order::of_mut(new).priority = priority;
                 }
-                self.emit(new);
+                self.log.push(Entry::change(info.id, self.count, &[], new), at.hash(), NONE);
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 
     /// Replaces a row by a valid one with the same key.
     #[inline(always)]
     fn replace(self, at: Found, new: &mut [u64]) {
-        let Self { info, shape, store, count, sink, .. } = self;
+        let Self { info, shape, store, count, log, .. } = self;
         let old = store.row(shape, at.cell);
         if shape.is_orders() {
             let (old, new) = (Order::of(old), Order::of_mut(new));
@@ -129,26 +122,21 @@ impl<H: Shape, S: Sink> Change<'_, H, S> {
             };
         }
         if old != new {
-            sink.push(Entry::change(info.id, count, old, new), store.ahead_of(shape, at.cell));
+            log.push(
+                Entry::change(info.id, count, old, new),
+                at.hash(),
+                store.ahead_of(shape, at.cell),
+            );
             store.replace(shape, at.cell, new, NONE);
         }
     }
 
     #[inline(always)]
     pub(super) fn remove(self, at: Found) {
-        let Self { info, shape, store, count, sink, .. } = self;
+        let Self { info, shape, store, count, log, .. } = self;
         let entry = Entry::change(info.id, count, store.row(shape, at.cell), &[]);
-        sink.push(entry, store.ahead_of(shape, at.cell));
+        log.push(entry, at.hash(), store.ahead_of(shape, at.cell));
         store.remove(shape, at);
-    }
-
-    /// Removes the row with `key`, and tells how many words it had, or 0.
-    #[inline(always)]
-    pub(super) fn delete<R: RowType>(self, key: &R::Key) -> Result<usize> {
-        let Some(at) = self.find(R::probe(key, self.layout())?.as_ref()) else { return Ok(0) };
-        let words = self.row(at).len();
-        self.remove(at);
-        Ok(words)
     }
 
     /// Takes `size` off the order at `at`, of whose row `copy` is a copy.
@@ -167,11 +155,10 @@ impl<H: Shape, S: Sink> Change<'_, H, S> {
     }
 }
 
-impl<R: OrderRow, S: Sink> Change<'_, Exact<'_, R>, S> {
-    /// Takes `size` off the order with `key`, and gives it as it was.
+impl<R: Row> Change<'_, Exact<'_, R>> {
+    /// Takes `size` off the order with the key in `copy`, and gives it as it was.
     #[inline(always)]
-    pub(super) fn reduce_exact(self, key: &(u32, u64), size: Decimal) -> Result<Option<R>> {
-        let mut copy = <R as crate::Row>::probe(key);
+    pub(super) fn reduce_exact(self, mut copy: R::Words, size: Decimal) -> Result<Option<R>> {
         let Some(at) = self.find(copy.as_ref()) else { return Ok(None) };
         copy.as_mut().copy_from_slice(self.row(at));
         let old = bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&copy)[..size_of::<R>()]);

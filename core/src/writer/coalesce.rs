@@ -35,9 +35,7 @@ impl Coalescer {
     /// The payload of the block in `log`.
     #[inline]
     pub(super) fn payload<'a>(&'a mut self, log: &'a Log, tables: &[TableState]) -> &'a [u64] {
-        // A row with its bookkeeping is the commonest block of several changes.
-        let is_apart = || log.len() == 2 && log.entry(0).table != log.entry(1).table;
-        if log.len() - log.events > 1 && !is_apart() && self.merge(log, tables) {
+        if !log.has_distinct_keys() && self.merge(log, tables) {
             self.rewrite(log)
         } else {
             log.words()

@@ -7,7 +7,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Writer;
-use super::change::Sink;
 use crate::catalog::Catalog;
 use crate::declaration::Declaration;
 use crate::entry::Entry;
@@ -226,13 +225,13 @@ impl Writer {
                 widened
             });
             if !info.declaration.dropped {
-                log.push(Entry { old: &old, new: &new, ..entry }, NONE);
+                log.push_unhashed(Entry { old: &old, new: &new, ..entry }, NONE);
             }
         });
         changes.undo(&mut draft.tables);
         if info.declaration.dropped && draft.tables[index].store.len() > 0 {
             table.count += 1;
-            draft.log.push(Entry::truncate(id, table.count), NONE);
+            draft.log.push_unhashed(Entry::truncate(id, table.count), NONE);
         }
         undeclared.tables.push(std::mem::replace(&mut draft.tables[index], table));
         Ok(&mut draft.tables[index])

@@ -7,7 +7,7 @@ use super::log::Log;
 use crate::row::{Exact, Shape};
 use crate::storage::{Found, TableState};
 use crate::table::Handle;
-use crate::{Decimal, Error, OrderRow, Result, RowType};
+use crate::{Decimal, Error, Result, Row, RowType};
 
 #[derive(Debug)]
 pub(super) struct Draft {
@@ -22,6 +22,17 @@ pub(super) struct Draft {
     pub(super) partition: PartitionName,
     pub(super) partition_tag: u64,
     scratch: Vec<u64>,
+}
+
+/// What a delete found.
+pub(super) enum Removed<R: RowType> {
+    Nothing,
+    /// A row that is exactly an `R`.
+    Exact(R::Words),
+    /// A row of so many words, which is last in the log.
+    Logged {
+        words: usize,
+    },
 }
 
 #[inline(always)]
@@ -57,11 +68,8 @@ impl Draft {
 
     #[inline(always)]
     #[track_caller]
-    fn attempt_exact<R: RowType>(
-        &mut self,
-        handle: Handle,
-    ) -> Option<Change<'_, Exact<'_, R>, &mut Log>> {
-        table_of(&mut self.tables, handle).attempt_exact(|_| &mut self.log)
+    fn attempt_exact<R: RowType>(&mut self, handle: Handle) -> Option<Change<'_, Exact<'_, R>>> {
+        table_of(&mut self.tables, handle).attempt_exact(&mut self.log)
     }
 
     #[inline(always)]
@@ -71,7 +79,7 @@ impl Draft {
         handle: Handle,
         row: R::Input<'_>,
         put: Put,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         match self.attempt_exact::<R>(handle) {
             Some(change) => change.put(R::words(row).as_mut(), put),
             None => self.put_inexact::<R>(handle, (row, put)),
@@ -85,7 +93,7 @@ impl Draft {
         &mut self,
         handle: Handle,
         (row, put): (R::Input<'_>, Put),
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let Self { tables, log, scratch: words, .. } = self;
         let table = &mut tables[handle.id as usize];
         table.count += 1;
@@ -136,47 +144,68 @@ impl Draft {
             table.resume(&mut *log).remove(at);
             (table.count, put) = (table.count + 1, Put::Insert);
         }
-        table.resume(log).put(words, put)
+        table.resume(log).put(words, put).map(drop)
     }
 
-    /// Removes the row with `key`, and tells how many words it had, or 0. It is then last in the log.
-    #[inline]
+    /// Removes the row with `key`, if there is one.
+    #[inline(always)]
     #[track_caller]
-    pub(super) fn delete<R: RowType>(&mut self, handle: Handle, key: &R::Key) -> Result<usize> {
-        match self.attempt_exact::<R>(handle) {
-            Some(change) => change.delete::<R>(key),
-            None => self.delete_inexact::<R>(handle, key),
-        }
+    pub(super) fn delete_key<R: RowType>(
+        &mut self,
+        handle: Handle,
+        key: &R::Key,
+    ) -> Result<Removed<R>> {
+        let table = self.table(handle);
+        let probe = R::probe(key, &table.info.layout).inspect_err(|_| table.count += 1)?;
+        Ok(self.delete::<R>(handle, probe))
+    }
+
+    /// Removes the row with the key in `probe`, as [`delete_key`](Self::delete_key) does.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn delete<R: RowType>(&mut self, handle: Handle, mut probe: R::Words) -> Removed<R> {
+        let Some(change) = self.attempt_exact::<R>(handle) else {
+            return self.delete_inexact(handle, probe);
+        };
+        let Some(at) = change.find(probe.as_ref()) else { return Removed::Nothing };
+        probe.as_mut().copy_from_slice(change.row(at));
+        change.remove(at);
+        Removed::Exact(probe)
     }
 
     #[inline(never)]
-    fn delete_inexact<R: RowType>(&mut self, handle: Handle, key: &R::Key) -> Result<usize> {
-        self.tables[handle.id as usize].attempt(&mut self.log).delete::<R>(key)
+    fn delete_inexact<R: RowType>(&mut self, handle: Handle, probe: R::Words) -> Removed<R> {
+        let change = self.tables[handle.id as usize].attempt(&mut self.log);
+        let Some(at) = change.find(probe.as_ref()) else { return Removed::Nothing };
+        let words = change.row(at).len();
+        change.remove(at);
+        Removed::Logged { words }
     }
 
+    /// Takes `size` off the order with the key in `probe`, and gives it as it was.
     #[inline]
     #[track_caller]
-    pub(super) fn reduce<R: OrderRow>(
+    pub(super) fn reduce<R: Row>(
         &mut self,
         handle: Handle,
-        key: &(u32, u64),
+        probe: R::Words,
         size: Decimal,
     ) -> Result<Option<R>> {
         match self.attempt_exact::<R>(handle) {
-            Some(change) => change.reduce_exact(key, size),
-            None => self.reduce_inexact(handle, key, size),
+            Some(change) => change.reduce_exact(probe, size),
+            None => self.reduce_inexact(handle, probe, size),
         }
     }
 
     #[inline(never)]
-    fn reduce_inexact<R: OrderRow>(
+    fn reduce_inexact<R: Row>(
         &mut self,
         handle: Handle,
-        key: &(u32, u64),
+        probe: R::Words,
         size: Decimal,
     ) -> Result<Option<R>> {
         let change = self.tables[handle.id as usize].attempt(&mut self.log);
-        let Some(at) = change.find(<R as crate::Row>::probe(key).as_ref()) else { return Ok(None) };
+        let Some(at) = change.find(probe.as_ref()) else { return Ok(None) };
         self.scratch.clear();
         self.scratch.extend_from_slice(change.row(at));
         let old = R::decode(&self.scratch, change.layout());
@@ -193,7 +222,6 @@ impl Draft {
             R::encode(row, change.layout(), handle.fields as usize, None, &mut self.scratch)?;
             change.emit(&self.scratch);
         }
-        self.log.events += 1;
         Ok(())
     }
 

@@ -3,40 +3,66 @@
 //! A change goes into its table at once, so the block reads its own writes. The log has its old and
 //! new rows, which is all it takes to undo it. When nothing coalesces, the log is the payload.
 
-use super::change::Sink;
 use crate::book::Placement;
 use crate::entry::{Entry, Kind};
 use crate::storage::{Probe, TableState};
 
+/// Up to this many changes, comparing the hashes of every pair is the quickest way to tell them apart.
+const FEW_CHANGES: usize = 32;
+
+/// What the log knows of a change beside its entry.
 #[derive(Clone, Copy, Debug)]
 struct Change {
     /// Where its entry starts.
     start: usize,
-    /// For an order, the slot that was ahead of it, so that undoing need not search a long queue.
+    /// See [`Log::push`].
+    key_hash: u32,
     was_behind: u32,
 }
 
 #[derive(Debug)]
 pub(super) struct Log {
+    /// The entries, and then room for more.
     words: Vec<u64>,
+    len: usize,
     changes: Vec<Change>,
-    /// How many of them are known to be events.
-    pub(super) events: usize,
-}
-
-impl Sink for &mut Log {
-    #[inline(always)]
-    fn push(self, entry: Entry<'_>, was_behind: u32) {
-        self.changes.push(Change { start: self.words.len(), was_behind });
-        entry.write(&mut self.words);
-    }
+    /// Whether changes may coalesce although their hashes differ.
+    has_unhashed: bool,
 }
 
 impl Log {
     pub(super) fn new() -> Self {
-        Self { words: Vec::with_capacity(1 << 12), changes: Vec::with_capacity(1 << 9), events: 0 }
+        let changes = Vec::with_capacity(1 << 9);
+        Self { words: vec![0; 1 << 12], len: 0, changes, has_unhashed: false }
     }
 
+    /// Adds a change to the key that has `key_hash`. For an order, `was_behind` is the slot that was
+    /// ahead of it, so that undoing need not search a long queue.
+    #[inline(always)]
+    pub(super) fn push(&mut self, entry: Entry<'_>, key_hash: u32, was_behind: u32) {
+        let start = self.len;
+        let room = match self.words.get_mut(start..) {
+            Some(room) if room.len() >= entry.most_words() => room,
+            _ => self.grow(start + entry.most_words()),
+        };
+        self.len = start + entry.write_into(&mut room[..entry.most_words()]);
+        self.changes.push(Change { start, key_hash, was_behind });
+    }
+
+    /// Adds a change that has no key, or whose hash is not at hand.
+    pub(super) fn push_unhashed(&mut self, entry: Entry<'_>, was_behind: u32) {
+        self.push(entry, 0, was_behind);
+        self.has_unhashed = true;
+    }
+
+    /// Makes room up to `end`, and gives it.
+    #[cold]
+    fn grow(&mut self, end: usize) -> &mut [u64] {
+        self.words.resize(end + end / 8, 0);
+        &mut self.words[self.len..end]
+    }
+
+    /// The number of changes.
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.changes.len()
@@ -44,24 +70,53 @@ impl Log {
 
     #[inline]
     pub(super) fn words(&self) -> &[u64] {
-        &self.words
+        &self.words[..self.len]
     }
 
     pub(super) fn entry(&self, index: usize) -> Entry<'_> {
-        Entry::take(&mut &self.words[self.changes[index].start..]).expect("this log wrote it")
+        Entry::take(&mut &self.words()[self.changes[index].start..]).expect("this log wrote it")
     }
 
     /// The last row of the last change, which has this many words.
     #[inline]
     pub(super) fn last_row(&self, words: usize) -> &[u64] {
-        &self.words[self.words.len() - words..]
+        &self.words()[self.len - words..]
+    }
+
+    /// Whether it is plain that no two changes concern one row.
+    #[inline(always)]
+    pub(super) fn has_distinct_keys(&self) -> bool {
+        self.len() <= 1 || self.has_distinct_hashes()
+    }
+
+    #[inline(never)]
+    fn has_distinct_hashes(&self) -> bool {
+        let is_apart = |(index, change): (usize, &Change)| {
+            self.changes[..index].iter().all(|earlier| earlier.key_hash != change.key_hash)
+        };
+        !self.has_unhashed
+            && self.len() <= FEW_CHANGES
+            && self.changes.iter().enumerate().all(is_apart)
+    }
+
+    /// Notes in the tables that every change has been published as it is.
+    #[inline(always)]
+    pub(super) fn note_published(&self, tables: &mut [TableState]) {
+        let mut note = |start: usize| {
+            let (table, count) = Entry::table_and_count(&self.words[start..]);
+            tables[table as usize].published_count = count;
+        };
+        match &self.changes[..] {
+            [_] => note(0),
+            changes => changes.iter().for_each(|change| note(change.start)),
+        }
     }
 
     #[inline]
     pub(super) fn clear(&mut self) {
-        self.words.clear();
+        self.len = 0;
         self.changes.clear();
-        self.events = 0;
+        self.has_unhashed = false;
     }
 
     /// Removes the changes to one table, and gives them as a log of their own. `substitute` may put
@@ -75,10 +130,10 @@ impl Log {
         for (index, change) in self.changes.iter().enumerate() {
             let entry = self.entry(index);
             if entry.table == table {
-                own.push(entry, change.was_behind);
+                own.push_unhashed(entry, change.was_behind);
                 substitute(&mut kept, entry);
             } else {
-                kept.push(entry, change.was_behind);
+                kept.push_unhashed(entry, change.was_behind);
             }
         }
         *self = kept;

@@ -1,6 +1,8 @@
 //! The one writer of a partition.
 
+mod batch;
 mod change;
+mod clock;
 mod coalesce;
 mod declare;
 mod draft;
@@ -19,7 +21,9 @@ use std::sync::Arc;
 
 use deltabus_journal::Partition;
 
+pub use self::batch::{BatchError, Edit};
 pub use self::change::Put;
+use self::clock::Clock;
 use self::coalesce::Coalescer;
 pub(crate) use self::declare::Relation;
 use self::declare::Undeclared;
@@ -34,7 +38,7 @@ pub use self::transaction::Transaction;
 use crate::catalog::Catalog;
 use crate::entry::entries;
 use crate::history::Housekeeper;
-use crate::history::snapshot::Image;
+use crate::history::snapshot::{Image, RowCopy};
 use crate::rows::Source;
 use crate::storage::Prefetcher;
 use crate::{Error, Position, Result, RowType, Rows, Table, TableInfo, Timestamp};
@@ -75,6 +79,7 @@ pub struct Writer {
     undeclared: Option<Undeclared>,
     /// The commit time to use instead of the host's clock.
     time: Option<Timestamp>,
+    clock: Clock,
     housekeeper: Option<Housekeeper>,
 }
 
@@ -94,7 +99,7 @@ impl Writer {
     /// If the closure fails or panics, or any change in it fails, all of it is undone. Changes to
     /// one key coalesce. If nothing is left of them, no block is published and the position is that
     /// of the last one.
-    #[inline]
+    #[inline(always)]
     pub fn block<T>(
         &mut self,
         changes: impl FnOnce(&mut OpenBlock<'_>) -> Result<T>,
@@ -103,26 +108,60 @@ impl Writer {
     }
 
     /// The same, for a closure with an error type of its own.
-    #[inline]
+    #[inline(always)]
     pub fn try_block<T, E: From<Error>>(
         &mut self,
         changes: impl FnOnce(&mut OpenBlock<'_>) -> Result<T, E>,
     ) -> Result<(Position, T), E> {
+        let value = self.run_block(changes)?;
+        Ok((self.position(), value))
+    }
+
+    /// The one way from a change to the ring.
+    #[inline(always)]
+    fn run_block<T, E: From<Error>>(
+        &mut self,
+        changes: impl FnOnce(&mut OpenBlock<'_>) -> Result<T, E>,
+    ) -> Result<T, E> {
         let block = Unpublished(self);
         let value = changes(&mut OpenBlock::new(&mut block.0.draft))?;
         block.0.commit()?;
         std::mem::forget(block);
-        Ok((self.position(), value))
+        Ok(value)
     }
 
-    #[inline]
+    /// Publishes the open block, which has no declarations. After a failure, roll it back.
+    #[inline(always)]
     fn commit(&mut self) -> Result<()> {
+        let Draft { log, preamble, failure, .. } = &self.draft;
+        let is_plain = failure.is_none() && self.listeners.is_empty() && preamble.is_empty();
+        if !is_plain || !log.has_distinct_keys() {
+            std::hint::cold_path();
+            return self.complete_and_publish();
+        }
+        // Nothing is added to the log or taken from it, so it is the payload.
+        if log.len() > 0 {
+            let time_ns = self.commit_time_ns();
+            let Draft { log, tables, .. } = &mut self.draft;
+            self.journal.append(time_ns, log.words())?;
+            log.note_published(tables);
+            log.clear();
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn complete_and_publish(&mut self) -> Result<()> {
         self.complete()?;
         self.publish()
     }
 
-    /// Lets the listeners add to the open block, unless it is doomed.
     #[inline(always)]
+    fn commit_time_ns(&mut self) -> i64 {
+        self.time.map_or_else(|| self.clock.now_ns(), Timestamp::as_nanos)
+    }
+
+    /// Lets the listeners add to the open block, unless it is doomed.
     fn complete(&mut self) -> Result<()> {
         let Self { journal, draft, coalescer, listeners, .. } = self;
         if let Some(failure) = &draft.failure {
@@ -136,9 +175,10 @@ impl Writer {
         Ok(())
     }
 
-    #[inline(always)]
+    /// Coalesces the open block, and publishes it after its needs and declarations.
     fn publish(&mut self) -> Result<()> {
-        let Self { journal, draft, coalescer, time, undeclared, .. } = self;
+        let time_ns = self.commit_time_ns();
+        let Self { journal, draft, coalescer, undeclared, .. } = self;
         let mut payload = coalescer.payload(&draft.log, &draft.tables);
         if !payload.is_empty() || undeclared.is_some() {
             let deltas = payload;
@@ -146,7 +186,7 @@ impl Writer {
                 draft.preamble.extend_from_slice(deltas);
                 payload = &draft.preamble;
             }
-            journal.append(time.unwrap_or_else(Timestamp::now).as_nanos(), payload)?;
+            journal.append(time_ns, payload)?;
             entries(deltas)
                 .for_each(|entry| draft.tables[entry.table as usize].published_count = entry.count);
         }
@@ -206,6 +246,36 @@ impl Writer {
     /// the disk does; the block stays published, and may be waited for again.
     pub fn wait_durable(&self, position: Position) -> Result<()> {
         Ok(self.journal.wait_durable(position)?)
+    }
+
+    /// The commit time of the last block that an earlier epoch has, such as that of a writer that died.
+    ///
+    /// # Errors
+    /// If the epoch has no block, or later ones have followed and it has been pruned.
+    pub fn last_time_of_epoch(&self, epoch: u64) -> Result<Timestamp> {
+        let partition = self.partition();
+        let last = partition.history()?.into_iter().rfind(|(name, _)| name.number == epoch);
+        let time_ns = match last {
+            Some((_, block)) if block == self.position().block() => Some(self.journal.time_ns()),
+            Some((_, block)) if partition.config().archive => partition.time_of(block)?,
+            _ => None,
+        };
+        time_ns.map(Timestamp::from_nanos).ok_or_else(|| {
+            Error::Invalid(format!(
+                "partition {} keeps no block of epoch {epoch}",
+                partition.name()
+            ))
+        })
+    }
+
+    /// Lets a snapshot that is due be made from the writer's own rows, which this then copies.
+    ///
+    /// Otherwise a background thread replays the archive for each, and under a long burst falls behind.
+    /// Call this every few milliseconds while throughput matters more than a pause, as when loading
+    /// history. It takes a lock, and a copy takes about 10 ms for each million rows.
+    pub fn offer_snapshot(&mut self) {
+        let copy = || RowCopy::of(self.position(), self.time(), &self.catalog, &self.draft.tables);
+        self.housekeeper.iter().for_each(|housekeeper| housekeeper.offer(copy));
     }
 
     /// Why the last automatic snapshot or pruning failed, if it did. No change is lost by that, and

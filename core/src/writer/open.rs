@@ -2,6 +2,7 @@
 
 use deltabus_journal::{Claim, Partition};
 
+use super::clock::Clock;
 use super::coalesce::Coalescer;
 use super::draft::Draft;
 use super::listeners::Listeners;
@@ -66,6 +67,7 @@ impl Writer {
             catalog,
             undeclared: None,
             time: None,
+            clock: Clock::default(),
         })
     }
 }

@@ -4,13 +4,14 @@ use std::marker::PhantomData;
 
 use deltabus_journal::Need;
 
-use super::change::{Put, Sink};
-use super::draft::{Draft, table_of};
+use super::change::Put;
+use super::draft::{Draft, Removed, table_of};
 use crate::entry::Entry;
 use crate::rows::Source;
 use crate::storage::{NONE, TableState};
 use crate::{
-    Decimal, Error, EventStream, OrderRow, Position, Result, Row, RowId, RowType, Rows, Table,
+    Decimal, Error, EventStream, Order, OrderRow, Position, Result, Row, RowId, RowType, Rows,
+    Table,
 };
 
 /// Where an [`OpenBlock`] is used: `()` in a block's own closure, or the row type of the table
@@ -107,6 +108,13 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         self.put(table, row, Put::Insert)
     }
 
+    /// Adds a row unless its key is taken, and tells whether it did. A key that is taken is no error.
+    #[inline(always)]
+    #[track_caller]
+    pub fn try_insert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<bool> {
+        self.put_new(table, row, Put::InsertIfAbsent)
+    }
+
     /// Replaces the row with the same key. It is an error if there is none.
     #[inline]
     #[track_caller]
@@ -154,15 +162,23 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// Removes the row that has `key`, and gives it. If there is none, that is no error.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub fn delete<R: RowType>(
         &mut self,
         table: Table<R>,
         key: &R::Key,
     ) -> Result<Option<R::Output<'_>>> {
-        let words = self.change(table, |draft| draft.delete::<R>(table.0, key))?;
-        Ok((words > 0).then(|| self.last_row(table, words)))
+        let removed = self.change(
+            table,
+            #[inline(always)]
+            |draft| draft.delete_key::<R>(table.0, key),
+        )?;
+        Ok(match removed {
+            Removed::Nothing => None,
+            Removed::Exact(words) => R::from_words(words),
+            Removed::Logged { words } => Some(self.last_row(table, words)),
+        })
     }
 
     /// Removes the row that has `key`, and gives it. It is an error if there is none.
@@ -214,7 +230,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         // The deletes are there to be undone. The truncate swallows them, and their counts.
         self.delete_where(table, |_| true)?;
         self.draft.table(table.0).count = count;
-        self.draft.log.push(Entry::truncate(table.0.id, count), NONE);
+        self.draft.log.push_unhashed(Entry::truncate(table.0.id, count), NONE);
         Ok(())
     }
 
@@ -228,7 +244,34 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         key: &(u32, u64),
         size: Decimal,
     ) -> Result<Option<R>> {
-        self.change(orders, |draft| draft.reduce(orders.0, key, size))
+        self.change(orders, |draft| draft.reduce(orders.0, <R as Row>::probe(key), size))
+    }
+
+    /// Removes the row that has the key in `probe`, if there is one.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn delete_by_words<R: Row>(
+        &mut self,
+        table: Table<R>,
+        probe: R::Words,
+    ) -> Result<()> {
+        self.change(
+            table,
+            #[inline(always)]
+            |draft| Ok(_ = draft.delete::<R>(table.0, probe)),
+        )
+    }
+
+    /// Takes the size in `probe` off the order that has its key, if there is one.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn reduce_by_words<R: Row>(
+        &mut self,
+        table: Table<R>,
+        probe: R::Words,
+    ) -> Result<()> {
+        let size = Order::of(probe.as_ref()).size;
+        self.change(table, |draft| draft.reduce::<R>(table.0, probe, size).map(drop))
     }
 
     /// Adds an event. Events never coalesce.
@@ -276,6 +319,18 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     #[inline(always)]
     #[track_caller]
     pub fn put<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>, put: Put) -> Result<()> {
+        self.put_new(table, row, put).map(drop)
+    }
+
+    /// Puts a row, and tells whether its key was new.
+    #[inline(always)]
+    #[track_caller]
+    fn put_new<R: RowType>(
+        &mut self,
+        table: Table<R>,
+        row: R::Input<'_>,
+        put: Put,
+    ) -> Result<bool> {
         // A call would take the row through memory, in pieces wider than it was stored in, which stalls.
         self.change(
             table,
@@ -285,7 +340,7 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// The row that was just removed.
-    #[inline(always)]
+    #[inline]
     fn last_row<R: RowType>(&self, table: Table<R>, words: usize) -> R::Output<'_> {
         R::decode(
             self.draft.log.last_row(words),

@@ -18,7 +18,8 @@ impl Writer {
     /// table that is larger than the processor's caches, that makes them several times as fast.
     ///
     /// It takes up to [`PREFETCH_BATCH`](crate::PREFETCH_BATCH) of them, changes nothing, and does
-    /// nothing for a small table.
+    /// nothing for a small table. [`apply`](Self::apply) does this by itself, so this is for blocks of
+    /// several changes, or for changes that depend on what the table holds.
     ///
     /// ```
     /// use deltabus::{Bus, Order, PREFETCH_BATCH, Side, Upcoming};
@@ -43,18 +44,31 @@ impl Writer {
         table: Table<R>,
         changes: impl IntoIterator<Item = Upcoming<R>>,
     ) {
+        let words = changes.into_iter().map(|change| match change {
+            Upcoming::Row(row) => (crate::row::words_of(&row), true),
+            Upcoming::Key(key) => (R::probe(&key), false),
+        });
+        self.prefetch_words(table, words);
+    }
+
+    /// Prefetches for rows that have at least their keys. The flag says that all of the row is given.
+    #[inline]
+    #[track_caller]
+    pub(super) fn prefetch_words<R: Row>(
+        &mut self,
+        table: Table<R>,
+        changes: impl Iterator<Item = (R::Words, bool)>,
+    ) {
         let table = &*table_of(&mut self.draft.tables, table.0);
         if !table.is_large() {
             return;
         }
         let (layout, prefetcher) = (&table.info.layout, &mut self.prefetcher);
-        for change in changes.into_iter().take(crate::PREFETCH_BATCH) {
-            let (words, joins) = match change {
-                // A row that is given has no row id, so there is nothing to look up.
-                Upcoming::Row(_) if layout.prefix > 0 => continue,
-                Upcoming::Row(row) => (crate::row::words_of(&row), true),
-                Upcoming::Key(key) => (R::probe(&key), false),
-            };
+        for (words, joins) in changes.take(crate::PREFETCH_BATCH) {
+            // A row that is given has no row id, so there is nothing to look up.
+            if joins && layout.prefix > 0 {
+                continue;
+            }
             match Exact::<R>::of(layout) {
                 Some(shape) => prefetcher.add(table, shape, words.as_ref(), joins),
                 None => prefetcher.add(table, layout, words.as_ref(), joins),

@@ -3,6 +3,7 @@
 mod as_of;
 #[cfg(feature = "async")]
 mod asynchronous;
+mod batches;
 mod blocks;
 mod books;
 mod damage;
@@ -12,6 +13,7 @@ mod dynamic;
 mod fields;
 mod fixture;
 mod history;
+mod idle;
 mod levels;
 mod listeners;
 mod model;

@@ -4,9 +4,9 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use deltabus::ChangeType::Insert;
-use deltabus::{Config, Error, TableOptions};
+use deltabus::{Config, Error, Field, Order, Schema, TableOptions, Type};
 
-use crate::fixture::{Fixture, Holding, at, holding, listed, read, standard};
+use crate::fixture::{Fixture, Holding, at, bid, holding, listed, read, standard, wait_until};
 
 const DAY: Duration = Duration::from_hours(24);
 
@@ -121,4 +121,36 @@ fn many_short_epochs_bring_a_snapshot_however_little_they_write() {
     }
     assert_eq!(bus.files("snapshots").len(), 1);
     bus.assert_sound();
+}
+
+#[test]
+fn a_snapshot_that_is_made_from_the_writers_own_rows_equals_the_archive() {
+    let config = Config::default().with(|config| config.snapshot_bytes = Some(64 << 10));
+    let bus = Fixture::with(config);
+    let mut writer = bus.writer();
+    let orders = writer.table::<Order>("orders").unwrap();
+    let schema = Schema::new([Field::new("name", Type::Text).key()]).unwrap();
+    let names = writer.dynamic_table("names", &schema, &TableOptions::default()).unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut offered_at = Vec::new();
+    wait_until(|| {
+        for _ in 0..200 {
+            let order = bid(random.u64(..500), random.i32(..).rem_euclid(9), random.i32(1..9));
+            writer.upsert(orders, order).unwrap();
+            writer.upsert(names, &["x".repeat(random.usize(..40)).as_str().into()]).unwrap();
+        }
+        // An attempt that gives no delta is not in the journal, and so not in a snapshot.
+        writer.delete(orders, &(1, 500)).unwrap();
+        writer.offer_snapshot();
+        offered_at.push(format!("{:020}", writer.position().block()));
+        // The archive's own snapshots would then end elsewhere.
+        writer.insert(orders, bid(501, 1, 1)).unwrap();
+        writer.delete(orders, &(1, 501)).unwrap();
+        let is_offered = |path: &std::path::PathBuf| {
+            offered_at.contains(&path.file_stem().unwrap().display().to_string())
+        };
+        bus.files("snapshots").iter().any(is_offered)
+    });
+    let damage = bus.bus.verify().unwrap().damage;
+    assert!(damage.is_empty(), "{damage:?}");
 }

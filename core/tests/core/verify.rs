@@ -44,9 +44,12 @@ fn any_flipped_byte_gives_an_error_or_the_right_rows() {
     let (path, sound) = (bus.bus.path(), bus.bus.verify().unwrap().digest);
     let folders = ["../..", ".", "segments", "snapshots", "readers"];
     for file in folders.into_iter().flat_map(|folder| bus.files(folder)).filter(|f| f.is_file()) {
-        // These hold a process id, a note that says nothing of a closed bus, and spare room.
-        let matters = !["lock", "durable", "gaps.spare"].iter().any(|name| file.ends_with(name));
-        for offset in 0..file.metadata().unwrap().len() as usize {
+        // These hold a process id, a note that says nothing of a closed bus, spare room, and tokens.
+        let matters =
+            !["lock", "durable", "gaps.spare", "changes"].iter().any(|name| file.ends_with(name));
+        for offset in
+            (0..file.metadata().unwrap().len() as usize).step_by(if matters { 1 } else { 61 })
+        {
             flip(&file, offset);
             if let Ok(accounts) = Bus::open_existing(path).and_then(|bus| accounts(&bus)) {
                 assert_eq!(accounts, Vec::from_iter(0..60), "{file:?} at {offset}");

@@ -1,12 +1,14 @@
 //! Moves lines from a ring into its epoch's segments. The archiver runs it while the writer lives,
 //! and the next writer finishes with it if that one died. Any call that fails can be made again.
 
+use std::time::{Duration, Instant};
+
 use super::chunk::{Builder, Mark, Progress};
-use super::durable;
+use super::durable::{self, Synced};
 use super::hints::Hints;
 use super::segment::Segment;
 use super::sources::Sources;
-use crate::Need;
+use super::syncer::Syncer;
 use crate::disk::DiskFile;
 use crate::error::Result;
 use crate::folder::Folder;
@@ -16,9 +18,12 @@ use crate::ring::consumer::Step;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::seat::ARCHIVER;
+use crate::{Need, changes};
 
 /// A sync comes early rather than keep more than this in memory.
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
+/// Appending stops for a sync that takes longer, so that a disk which stalls holds the writer up.
+const LONGEST_OVERLAP: Duration = Duration::from_millis(50);
 
 /// What is left in the ring after a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +36,17 @@ pub(crate) enum Left {
     Gap,
 }
 
+/// A sync that the [`Syncer`] has begun.
+#[derive(Debug)]
+struct Pending {
+    /// It covers the segment up to here, and may or may not cover what is written meanwhile.
+    end: Synced,
+    began: Instant,
+}
+
 #[derive(Debug)]
 pub(crate) struct Appender {
+    partition_folder: Folder,
     folder: Folder,
     epoch: Epoch,
     segment_bytes: u64,
@@ -47,6 +61,8 @@ pub(crate) struct Appender {
     in_doubt: bool,
     /// Whether there has been a change since the last sync.
     changed: bool,
+    syncer: Option<Syncer>,
+    pending: Option<Pending>,
     builder: Builder,
     note: DiskFile,
     hints: Hints,
@@ -64,6 +80,7 @@ impl Appender {
         let start = Progress::at(Mark { line: 0, block: epoch.base, time_ns });
         let base = segment.as_ref().map_or(epoch.base, |segment| segment.base);
         Ok(Self {
+            partition_folder: partition.folder().clone(),
             folder: partition.segments_folder(),
             epoch,
             segment_bytes: partition.config().segment_bytes,
@@ -73,11 +90,18 @@ impl Appender {
             in_doubt: false,
             changed: segment.is_some(),
             segment,
+            syncer: None,
+            pending: None,
             builder: Builder::new(),
             note: partition.folder().open_file(durable::FILE)?,
             hints: Hints::new(partition.hints_folder(), epoch.index, base),
             sources: Sources::new(partition),
         })
+    }
+
+    /// Lets [`begin_sync`](Self::begin_sync) overlap with appending.
+    pub(crate) fn with_syncer(self, syncer: Syncer) -> Self {
+        Self { syncer: Some(syncer), ..self }
     }
 
     pub(crate) fn epoch(&self) -> &Epoch {
@@ -94,14 +118,18 @@ impl Appender {
 
     /// Writes one chunk and frees its lines.
     pub(crate) fn append(&mut self, ring: &Ring) -> Result<Left> {
+        let is_late =
+            self.pending.as_ref().is_some_and(|sync| sync.began.elapsed() > LONGEST_OVERLAP);
+        self.end_sync(is_late)?;
         if self.in_doubt || self.unsynced.len() > MAX_UNSYNCED_BYTES {
             self.sync()?;
         }
         // The head is loaded first, so every line before it must show as written.
         let written = ring.head().load().line;
         let mut after = self.progress;
-        let step =
-            self.builder.gather(ring, &mut after, |need, line| self.sources.is_met(need, line));
+        let step = self
+            .builder
+            .gather(ring, written, &mut after, |need, line| self.sources.is_met(need, line));
         if after.line != self.progress.line {
             self.write_gathered(after)?;
             // The kernel has the lines now, so they survive this process.
@@ -171,6 +199,7 @@ impl Appender {
 
     /// Makes all that was appended durable.
     pub(crate) fn sync(&mut self) -> Result<()> {
+        self.end_sync(true)?;
         let Some(segment) = self.segment.as_ref().filter(|_| self.changed) else { return Ok(()) };
         // After a failed sync the kernel may hold pages as clean that never reached the disk, and a
         // second sync would pass without writing them. So they are written again, from this copy.
@@ -181,8 +210,47 @@ impl Appender {
         segment.file.sync()?;
         self.unsynced.clear();
         self.in_doubt = false;
-        durable::write(&self.note, &self.epoch, segment)?;
-        (self.durable, self.changed) = (self.progress.mark.block, false);
+        self.note_durable(Synced::end_of(segment))
+    }
+
+    /// Starts to make all that was appended durable, and tells whether it could: one sync runs at a time.
+    /// A later call of any kind reports its failure.
+    pub(crate) fn begin_sync(&mut self) -> Result<bool> {
+        match (&self.syncer, &self.segment) {
+            _ if self.pending.is_some() => return Ok(false),
+            (Some(syncer), Some(segment)) if self.changed && !self.in_doubt => {
+                syncer.begin(segment.file.duplicate()?);
+                self.pending =
+                    Some(Pending { end: Synced::end_of(segment), began: Instant::now() });
+            }
+            _ => self.sync()?,
+        }
+        Ok(true)
+    }
+
+    /// Takes the outcome of the pending sync, if there is one. Unless it `waits`, that must have ended.
+    fn end_sync(&mut self, waits: bool) -> Result<()> {
+        let (Some(&Pending { end, .. }), Some(syncer), Some(segment)) =
+            (self.pending.as_ref(), &self.syncer, &self.segment)
+        else {
+            return Ok(());
+        };
+        let Some(outcome) = (if waits { Some(syncer.wait()) } else { syncer.poll() }) else {
+            return Ok(());
+        };
+        self.pending = None;
+        // A failure may be of any page, so all that is unsynced is written again.
+        outcome.inspect_err(|_| self.in_doubt = true)?;
+        let written_since = (segment.offset - end.offset) as usize;
+        self.unsynced.drain(..self.unsynced.len() - written_since);
+        self.note_durable(end)
+    }
+
+    fn note_durable(&mut self, end: Synced) -> Result<()> {
+        durable::write(&self.note, &self.epoch, &end)?;
+        changes::announce(&self.partition_folder);
+        self.durable = end.progress.mark.block;
+        self.changed = end.progress != self.progress;
         Ok(())
     }
 }

@@ -113,7 +113,7 @@ impl Work {
         let (busy_lines, interval) =
             (self.ring.lines().len() as u64 / 8, self.partition.config().sync_interval);
         let (mut rest, mut synced_at, mut hurry) = (SHORTEST_REST, Instant::now(), false);
-        let mut resumed_at = 0;
+        let (mut resumed_at, mut synced_line) = (0, 0);
         loop {
             let began = Instant::now();
             let outcome = self.append().and_then(|left| {
@@ -123,9 +123,18 @@ impl Work {
                     hurry = true;
                 }
                 if hurry && left == Left::Nothing || synced_at.elapsed() >= interval {
-                    self.appender.sync()?;
-                    (synced_at, hurry) = (Instant::now(), left == Left::Held);
-                    place.settle();
+                    let line = self.appender.progress().line;
+                    // A writer that is slow enough for the ring learns sooner of a sync on this thread.
+                    let overlaps = !hurry && line - synced_line >= busy_lines;
+                    let is_begun = match overlaps {
+                        true => self.appender.begin_sync()?,
+                        false => self.appender.sync().map(|()| true)?,
+                    };
+                    if is_begun {
+                        (synced_at, synced_line) = (Instant::now(), line);
+                        hurry = left == Left::Held;
+                        place.settle();
+                    }
                 }
                 Ok(left)
             });

@@ -13,6 +13,11 @@ use crate::ring::line::{LINE_WORDS, lines_for};
 const TARGET_WORDS: usize = 16 << 10;
 const MAX_WORDS: usize = 2 * TARGET_WORDS + LINE_WORDS + 1;
 
+/// How far ahead of its reading the archiver fetches the ring.
+const LINES_AHEAD: u64 = 32;
+
+const ROOM_STEP_WORDS: usize = 1 << 7;
+
 const PACKED: u32 = 1 << 31;
 
 /// A place between two blocks.
@@ -116,6 +121,7 @@ fn may_have_more_needs(start: &[u64]) -> bool {
 pub(crate) struct Builder {
     words: Vec<u64>,
     fragments: u64,
+    tags: Vec<u8>,
     encoded: Vec<u8>,
 }
 
@@ -125,16 +131,19 @@ impl Builder {
         Self {
             words: Vec::with_capacity(MAX_WORDS + LINE_WORDS),
             fragments: 0,
+            tags: Vec::with_capacity(MAX_WORDS + LINE_WORDS),
             encoded: vec![0; encoded_bytes],
         }
     }
 
     /// Takes the lines that follow `progress` and moves it past them. It gives the step that ended
     /// the chunk: `Whole` or `Partial` if the chunk is full. Or it ends before a block, and gives a
-    /// need of that block which is not met. `is_met` also gets the block's first line.
+    /// need of that block which is not met. `is_met` also gets the block's first line. The lines before
+    /// `written` are known to be in the ring.
     pub(crate) fn gather(
         &mut self,
         ring: &impl Memory,
+        written: u64,
         progress: &mut Progress,
         is_met: impl Fn(Need, u64) -> bool,
     ) -> Result<Step, Need> {
@@ -142,6 +151,10 @@ impl Builder {
         self.words.clear();
         self.fragments = 0;
         loop {
+            self.gather_short(ring, written, &mut cursor, progress);
+            if self.words.len() >= TARGET_WORDS {
+                return Ok(Step::Whole);
+            }
             let (header, continued) = (self.words.len(), cursor.inside);
             self.words.push(0);
             let mut step = Step::Partial;
@@ -181,12 +194,51 @@ impl Builder {
         }
     }
 
+    /// Takes a run of short blocks without needs, as nearly all are, until the chunk is full.
+    #[inline]
+    fn gather_short(
+        &mut self,
+        ring: &impl Memory,
+        written: u64,
+        cursor: &mut Cursor,
+        progress: &mut Progress,
+    ) {
+        let (mut end, mut len) = (*cursor, self.words.len());
+        let (mut blocks, mut time_ns) = (0, 0);
+        // Records are read straight into their place. The room grows in steps, since it is zeroed.
+        while len < TARGET_WORDS {
+            let Some((header, record)) =
+                self.words[len..].split_first_mut().and_then(|(header, rest)| {
+                    Some((header, rest.first_chunk_mut::<{ 2 * LINE_WORDS }>()?))
+                })
+            else {
+                self.words.resize(len + ROOM_STEP_WORDS, 0);
+                continue;
+            };
+            let Some(words) = end.read_short(ring, record).filter(|_| record[1] != Need::MARK)
+            else {
+                break;
+            };
+            // A line that is not written yet would be taken from the writer.
+            ring.prefetch_for_reading((end.line + LINES_AHEAD).min(written.saturating_sub(1)));
+            *header = fragment_header(words, true);
+            len += 1 + words;
+            (*cursor, blocks, time_ns) = (end, blocks + 1, record[0] as i64);
+        }
+        self.words.truncate(len);
+        if blocks > 0 {
+            let block = progress.mark.block + blocks;
+            *progress = Progress::at(Mark { line: cursor.line, block, time_ns });
+            self.fragments += blocks;
+        }
+    }
+
     /// The bytes of the chunk that was just gathered.
     pub(crate) fn encode(&mut self, first_line: u64, after: Progress, key: u64) -> &[u8] {
         let (front, body) = self.encoded.split_at_mut(HEADER_BYTES);
         let words = self.words.len();
-        let packed =
-            packing::suits(words, self.fragments).then(|| packing::pack(&self.words, body));
+        let packed = packing::suits(words, self.fragments)
+            .then(|| packing::pack(&self.words, &mut self.tags, body));
         let packed = packed.filter(|&bytes| 3 * bytes <= 2 * 8 * words);
         let stored_bytes = packed.unwrap_or_else(|| {
             lz4_flex::block::compress_into(cast_slice(&self.words), body)

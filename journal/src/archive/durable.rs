@@ -23,12 +23,19 @@ pub(crate) struct Synced {
     pub(crate) progress: Progress,
 }
 
-pub(crate) fn write(note: &DiskFile, epoch: &Epoch, segment: &Segment) -> Result<()> {
+impl Synced {
+    /// The end of what has been written to `segment`.
+    pub(crate) fn end_of(segment: &Segment) -> Self {
+        Self { base: segment.base, offset: segment.offset, progress: segment.progress }
+    }
+}
+
+pub(crate) fn write(note: &DiskFile, epoch: &Epoch, synced: &Synced) -> Result<()> {
     let mut body = Encoder::default();
     body.number(epoch.key)
-        .number(segment.base)
-        .number(segment.offset)
-        .bytes(bytemuck::bytes_of(&segment.progress));
+        .number(synced.base)
+        .number(synced.offset)
+        .bytes(bytemuck::bytes_of(&synced.progress));
     note.write(0, &FORMAT.seal(&body.finish()))
 }
 

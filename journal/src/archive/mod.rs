@@ -14,3 +14,4 @@ mod packing;
 pub(crate) mod scanner;
 pub(crate) mod segment;
 pub(crate) mod sources;
+pub(crate) mod syncer;

@@ -3,7 +3,7 @@
 
 use crate::codec::Encoder;
 use crate::document::Format;
-use crate::{Partition, Result};
+use crate::{Partition, Result, changes};
 
 const FILE: &str = "replicated";
 const FORMAT: Format = Format { magic: b"dbus.rpl", version: 1 };
@@ -32,6 +32,8 @@ impl Partition {
         };
         let mut note = Encoder::default();
         note.number(epoch.name.id).number(block);
-        FORMAT.write_note(&self.folder().open_file(FILE)?, &note.finish())
+        FORMAT.write_note(&self.folder().open_file(FILE)?, &note.finish())?;
+        changes::announce(self.folder());
+        Ok(())
     }
 }

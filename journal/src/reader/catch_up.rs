@@ -1,14 +1,12 @@
 //! All but a reader's steady state: the archive, the end of an epoch, and errors.
 
-use std::os::unix::fs::MetadataExt;
-
 use super::Reader;
 use super::horizon::Horizon;
 use crate::archive::durable;
 use crate::archive::scanner::Scanner;
-use crate::disk::DiskFile;
+use crate::changes::Awaited;
 use crate::error::{Error, Result};
-use crate::manifest::{self, Epoch, Manifest};
+use crate::manifest::{Epoch, Manifest};
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
@@ -19,6 +17,7 @@ impl Reader {
     #[inline(never)]
     pub(super) fn advance_slowly(&mut self) -> Result<bool> {
         loop {
+            let token = self.changes.token();
             let unfinished =
                 self.epoch.is_some_and(|epoch| epoch.end.is_none_or(|e| self.block < e));
             match unfinished.then(|| self.read_epoch()) {
@@ -30,10 +29,21 @@ impl Reader {
                 Some(Ok(false)) | None => {}
             }
             let ring_is_live = self.on_ring && !self.is_dormant();
-            if ring_is_live || !self.follow_manifest_if_changed()? {
-                return self.presence.start_gating().map(|()| false);
+            if ring_is_live || !self.follow_manifest()? {
+                self.presence.start_gating()?;
+                if self.is_dormant() {
+                    self.changes.found_nothing(Awaited::Blocks, token);
+                }
+                return Ok(false);
             }
         }
+    }
+
+    /// Whether the last [`bound`](Self::bound) let the reader go no further, and still would. This
+    /// makes no system call.
+    #[inline(always)]
+    pub fn is_at_bound(&mut self) -> bool {
+        self.changes.is_in_vain(Awaited::Bound)
     }
 
     /// The last block that the reader may take, if it is to go no further than the one that `limit`
@@ -42,6 +52,15 @@ impl Reader {
     /// After a rewind, the reader's ring and segments still have the blocks that were dropped, under
     /// the numbers of others. So the limit counts only up to the end of the reader's epoch.
     pub fn bound(&mut self, limit: impl Fn(&Partition) -> Result<u64>) -> Result<u64> {
+        let token = self.changes.token();
+        let bound = self.find_bound(limit)?;
+        if bound <= self.block {
+            self.changes.found_nothing(Awaited::Bound, token);
+        }
+        Ok(bound)
+    }
+
+    fn find_bound(&mut self, limit: impl Fn(&Partition) -> Result<u64>) -> Result<u64> {
         loop {
             let (limit, known) = (limit(&self.partition)?, self.epoch);
             if self.put_back.is_some() {
@@ -163,29 +182,9 @@ impl Reader {
         Err(Error::Lapped { partition, first: block + 1, missed })
     }
 
-    /// A manifest is never changed but replaced, which one system call shows. That keeps a reader
-    /// cheap while it waits for a writer.
-    fn follow_manifest_if_changed(&mut self) -> Result<bool> {
-        let is_in_place = |(file, inode): &(DiskFile, u64)| {
-            file.path.metadata().is_ok_and(|now| now.ino() == *inode)
-        };
-        if self.stale_manifest.as_ref().is_some_and(is_in_place) {
-            return Ok(false);
-        }
-        self.stale_manifest = None;
-        let file = DiskFile::open(self.partition.folder().join(manifest::FILE))?;
-        let has_changed = self.follow_manifest()?;
-        if let Some(file) =
-            file.filter(|_| !has_changed && self.epoch.is_some_and(|epoch| epoch.end.is_some()))
-        {
-            let inode = file.metadata()?.ino();
-            self.stale_manifest = Some((file, inode));
-        }
-        Ok(has_changed)
-    }
-
     /// Looks whether the epoch has ended and whether another follows. It tells if anything changed.
     fn follow_manifest(&mut self) -> Result<bool> {
+        self.changes.reset();
         let (manifest, position) = (self.partition.manifest()?, self.position());
         let ended = |cause| Err(Error::HistoryEnded { position, cause });
         let next = match self.epoch {

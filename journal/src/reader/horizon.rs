@@ -32,6 +32,7 @@ impl Horizon {
     pub(super) fn pass(&mut self, ring: &Ring, line: u64, words: usize) {
         if line < self.clear_until {
             if words > LINE_WORDS {
+                std::hint::cold_path();
                 ring.prefetch_for_reading(line + LINES_AHEAD - 1);
             }
             ring.prefetch_for_reading(line + LINES_AHEAD);

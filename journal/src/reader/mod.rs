@@ -13,14 +13,14 @@ use self::horizon::Horizon;
 use self::presence::Presence;
 
 use crate::archive::scanner::Scanner;
-use crate::disk::DiskFile;
+use crate::changes::{Awaited, Watch};
 use crate::error::{Error, Result};
 use crate::history::named::Named;
 use crate::manifest::Epoch;
 use crate::ring::consumer::{Cursor, Short, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
-use crate::ring::line::lines_for;
+use crate::ring::line::{LINE_WORDS, lines_for};
 use crate::status::published_in;
 use crate::{MAX_RECORD_WORDS, Partition, Position, WriterState};
 
@@ -57,7 +57,7 @@ pub struct Reader {
     block: u64,
     cursor: Cursor,
     horizon: Horizon,
-    /// The last record and its length, if that is not 0.
+    /// The last record and its length, if that is not 0. It starts with the last commit time in any case.
     short: (Short, usize),
     /// Otherwise the record that is being put together, or the last whole one.
     record: Vec<u64>,
@@ -70,9 +70,7 @@ pub struct Reader {
     /// is false meanwhile so that the fast paths need not ask.
     put_back: Option<bool>,
     archive: Option<Scanner>,
-    /// The manifest, while it has nothing new for this reader, and its inode. It is kept open so
-    /// that no later one gets that inode.
-    stale_manifest: Option<(DiskFile, u64)>,
+    changes: Watch,
     thorough: bool,
     named: Option<Named>,
 }
@@ -94,7 +92,7 @@ impl Partition {
             on_ring: false,
             put_back: None,
             archive: None,
-            stale_manifest: None,
+            changes: Watch::new(self.folder()),
             thorough: options.thorough,
             named: options.resumes.then(|| Named::take(self, &options.name)).transpose()?,
         };
@@ -113,7 +111,9 @@ impl Reader {
     /// Moves to the next block, if one is published, for [`current`](Self::current) to give.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
-        if let Some(ring) = self.ring.as_ref().filter(|_| self.on_ring) {
+        if self.on_ring
+            && let Some(ring) = &self.ring
+        {
             if let Some(words) = self.cursor.read_short(ring, &mut self.short.0) {
                 (self.short.1, self.block) = (words, self.block + 1);
                 self.presence.pass(ring, self.cursor.line, self.block);
@@ -125,7 +125,7 @@ impl Reader {
                 return Ok(false);
             }
         }
-        self.advance_by_lines()
+        if self.changes.is_in_vain(Awaited::Blocks) { Ok(false) } else { self.advance_by_lines() }
     }
 
     #[inline(never)]
@@ -140,16 +140,27 @@ impl Reader {
         }
         if self.on_ring {
             match self.read_ring() {
-                Step::Whole => return Ok(true),
+                Step::Whole => return Ok(self.take_record()),
                 Step::Pending if !self.is_dormant() => return Ok(false),
                 _ => {}
             }
         }
         // Handing the result on whole would copy room for an error, and stall, for each archived block.
         match self.advance_slowly() {
-            Ok(true) => Ok(true),
+            Ok(true) => Ok(self.take_record()),
             other => other.inspect_err(|_| self.stop_gating()),
         }
+    }
+
+    /// Makes the record that has been put together the current block, and gives `true`.
+    #[inline(always)]
+    fn take_record(&mut self) -> bool {
+        self.short.0[0] = self.record[0];
+        if let Ok(line) = <&[u64; LINE_WORDS]>::try_from(&self.record[..]) {
+            self.short.0[..LINE_WORDS].copy_from_slice(line);
+            self.short.1 = LINE_WORDS;
+        }
+        true
     }
 
     /// The block that [`advance`](Self::advance) has just moved to. If it found none, this means
@@ -160,38 +171,16 @@ impl Reader {
         Block::of(self.block, record)
     }
 
-    /// Gives `each` the blocks that are published, up to `limit`, and tells how many there were. It
-    /// never waits. Over a backlog of small blocks it is several times as fast as reading each.
-    #[inline]
-    pub fn poll(&mut self, limit: usize, mut each: impl FnMut(Block<'_>)) -> Result<usize> {
-        let mut count = 0;
-        while count < limit {
-            if let Some(ring) = self.ring.as_ref().filter(|_| self.on_ring) {
-                // Copies stay in registers. If `each` panics, the run is read again.
-                let (mut cursor, mut horizon, mut record) = (self.cursor, self.horizon, [0; _]);
-                let (mut block, last) =
-                    (self.block, self.block.saturating_add((limit - count) as u64));
-                while block < last
-                    && let Some(words) = cursor.read_short(ring, &mut record)
-                {
-                    block += 1;
-                    horizon.pass(ring, cursor.line, words);
-                    each(Block::of(block, &record[..words]));
-                }
-                if block > self.block {
-                    count += (block - self.block) as usize;
-                    (self.cursor, self.horizon, self.block) = (cursor, horizon, block);
-                    self.presence.pass(ring, cursor.line, block);
-                    break;
-                }
-            }
-            if !self.advance()? {
-                break;
-            }
-            count += 1;
-            each(self.current());
-        }
-        Ok(count)
+    /// The commit time of the [current](Self::current) block.
+    #[inline(always)]
+    pub fn current_time_ns(&self) -> i64 {
+        self.short.0[0] as i64
+    }
+
+    /// The payload of the [current](Self::current) block, if that fills exactly one line of the ring.
+    #[inline(always)]
+    pub fn current_line(&self) -> Option<&[u64; LINE_WORDS - 1]> {
+        self.short.0[1..].first_chunk().filter(|_| self.short.1 == LINE_WORDS)
     }
 
     /// The position of the last block that was read.
@@ -241,7 +230,7 @@ impl Reader {
         &self.partition
     }
 
-    /// Whether the reader has no live ring, so that each read costs system calls.
+    /// Whether the reader has no live ring, and so learns of blocks from the partition's files.
     #[inline]
     pub fn is_dormant(&self) -> bool {
         self.ring.as_ref().is_none_or(Ring::has_ended)

@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -50,13 +51,13 @@ const _: () = assert!(size_of::<Header>() <= HEADER_BYTES);
 /// One mapping of a ring. Its clones share the mapping.
 #[derive(Clone, Debug)]
 pub(crate) struct Ring {
-    /// The start of the mapping and its count of lines, kept here to spare the hot path a load.
-    start: *const u8,
-    lines: usize,
+    /// The mapping's first line and the mask of a line's index, kept here to spare the hot path a load.
+    first_line: NonNull<Line>,
+    mask: usize,
     mapping: Arc<(MmapRaw, PathBuf)>,
 }
 
-// SAFETY: `start` points into `mapping`, which any thread may unmap, and is only ever viewed as
+// SAFETY: `first_line` points into `mapping`, which any thread may unmap, and is only ever viewed as
 // atomics, which any thread may use.
 unsafe impl Send for Ring {}
 // SAFETY: as for `Send`.
@@ -81,7 +82,7 @@ impl Ring {
         let identity = &ring.header().identity;
         identity.version.store(VERSION.into(), Ordering::Relaxed);
         identity.key.store(key, Ordering::Relaxed);
-        identity.lines.store(ring.lines as u64, Ordering::Relaxed);
+        identity.lines.store(ring.lines().len() as u64, Ordering::Relaxed);
         // Pairs with the load in `open`: whoever sees the magic number sees the rest.
         identity.magic.store(MAGIC, Ordering::Release);
         Ok(ring)
@@ -105,7 +106,7 @@ impl Ring {
         }
         let version = identity.version.load(Ordering::Relaxed).try_into().unwrap_or(u32::MAX);
         Error::check_version(ring.path(), version, VERSION)?;
-        if identity.lines.load(Ordering::Relaxed) != ring.lines as u64 {
+        if identity.lines.load(Ordering::Relaxed) != ring.lines().len() as u64 {
             return Err(Error::damaged(ring.path(), 24, "the size is not that of the file"));
         }
         Ok(Some(ring))
@@ -118,16 +119,17 @@ impl Ring {
             return Err(Error::damaged(&path, len as u64, "no ring has this size"));
         }
         let map = MmapOptions::new().len(len).populate().map_raw(file).context("map", &path)?;
-        let (start, lines) = (map.as_ptr(), bytes / size_of::<Line>());
-        Ok(Self { start, lines, mapping: Arc::new((map, path)) })
+        let first_line = NonNull::new(map.as_mut_ptr().wrapping_add(HEADER_BYTES).cast());
+        let first_line = first_line.expect("a mapping does not wrap around");
+        Ok(Self { first_line, mask: bytes / size_of::<Line>() - 1, mapping: Arc::new((map, path)) })
     }
 
     #[inline]
     fn header(&self) -> &Header {
-        // SAFETY: the mapping is page-aligned, lives as long as `self` and is longer than a
+        // SAFETY: the mapping is page-aligned, lives as long as `self` and starts with room for a
         // `Header`. That is all atomics, which are valid with any bits and under any other
         // process's writes.
-        unsafe { &*self.start.cast() }
+        unsafe { self.first_line.byte_sub(HEADER_BYTES).cast().as_ref() }
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -189,7 +191,7 @@ impl Ring {
 
     /// An error that points at `line`.
     pub(crate) fn damaged(&self, line: u64, cause: &str) -> Error {
-        let index = line as usize & (self.lines - 1);
+        let index = line as usize & self.mask;
         Error::damaged(self.path(), (HEADER_BYTES + index * size_of::<Line>()) as u64, cause)
     }
 }
@@ -199,13 +201,13 @@ impl Memory for Ring {
     fn lines(&self) -> &[Line] {
         // SAFETY: `map` checked that this many lines follow the header, whose size is a multiple
         // of their alignment. They are all atomics, as in `header`.
-        unsafe { std::slice::from_raw_parts(self.start.add(HEADER_BYTES).cast(), self.lines) }
+        unsafe { std::slice::from_raw_parts(self.first_line.as_ptr(), self.mask + 1) }
     }
 
     #[inline(always)]
     fn line(&self, number: u64) -> &Line {
-        // SAFETY: `map` checked that the count of lines is a power of two, so this is below it.
-        unsafe { self.lines().get_unchecked(number as usize & (self.lines - 1)) }
+        // SAFETY: the index is at most the mask, and there is one line more than that.
+        unsafe { self.lines().get_unchecked(number as usize & self.mask) }
     }
 
     #[inline(always)]

@@ -108,7 +108,10 @@ impl Line {
     #[inline(always)]
     pub(crate) fn read(&self, stamp: Stamp) -> Option<[u64; LINE_WORDS]> {
         // Relaxed: these loads and the last one are ordered by `stamp` and by the fence.
-        let words = std::array::from_fn(|i| self.words[i].load(Ordering::Relaxed));
+        let mut words = [0; LINE_WORDS];
+        for (word, cell) in words.iter_mut().zip(&self.words) {
+            *word = cell.load(Ordering::Relaxed);
+        }
         // If any word came from a rewrite, the stamp loaded next shows that rewrite.
         fence(paired("busy", Ordering::Acquire));
         (self.stamp.load(Ordering::Relaxed) == stamp.0).then_some(words)

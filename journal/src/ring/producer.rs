@@ -97,9 +97,12 @@ fn write_line(memory: &impl Memory, line: u64, index: usize, first: u64, rest: &
     let start = index * LINE_WORDS;
     let left = 1 + rest.len() - start;
     // Words past the end are never read. Repeating the last one takes no branch.
-    let last = rest.len().saturating_sub(1);
-    let word = |at: usize| at.checked_sub(1).and_then(|at| rest.get(at.min(last))).copied();
-    let words = std::array::from_fn(|i| word(start + i).unwrap_or(first));
+    let mut words = [first; LINE_WORDS];
+    if let Some(last) = rest.len().checked_sub(1) {
+        for (at, word) in (start..).zip(&mut words) {
+            *word = if at == 0 { first } else { rest[(at - 1).min(last)] };
+        }
+    }
     let stamp = Stamp::new(line, left.min(LINE_WORDS), index == 0, left <= LINE_WORDS);
     memory.line(line).write(stamp, words);
     LINES_AHEAD.into_iter().for_each(|ahead| memory.prefetch_for_writing(line + ahead));

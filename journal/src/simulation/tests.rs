@@ -1,14 +1,18 @@
 use std::io;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use fastrand::Rng;
 use tempfile::TempDir;
 
 use super::Disk;
+use crate::archive::appender::Appender;
+use crate::archive::syncer::Syncer;
 use crate::disk::Operation;
+use crate::manifest::{EpochName, Manifest};
+use crate::ring::producer::Producer;
 use crate::{
     Config, Directory, Error, Partition, ReaderOptions, Result, Start, Writer, WriterOptions,
 };
@@ -159,6 +163,62 @@ fn what_a_failed_sync_covered_is_written_again_before_it_counts() {
     broken.store(false, SeqCst);
     while writer.wait_durable(writer.position()).is_err() {}
     assert_eq!(rig.last_block_after_power_cut(), 1);
+}
+
+/// Tells of each sync that overlaps with appending, and holds it until it is sent whether it fails.
+fn control_overlapped_syncs(rig: &Rig) -> (mpsc::Receiver<()>, mpsc::Sender<bool>) {
+    let (begins, begun) = mpsc::channel();
+    let (verdicts, verdict) = mpsc::channel();
+    let verdict = Mutex::new(verdict);
+    rig.disk.set_fault(move |_, operation| {
+        let is_overlapped = matches!(operation, Operation::Sync(_))
+            && std::thread::current().name() == Some("deltabus-sync");
+        match is_overlapped && begins.send(()).is_ok() && verdict.lock().unwrap().recv() == Ok(true)
+        {
+            true => Err(io::Error::from_raw_os_error(libc::EIO)),
+            false => Ok(()),
+        }
+    });
+    (begun, verdicts)
+}
+
+#[test]
+fn a_sync_that_overlaps_with_appending_covers_only_what_came_before_it_and_may_fail() {
+    for fails in [false, true] {
+        let rig = Rig::new();
+        let roomy = rig.partition.config().clone().with(|config| config.segment_bytes = 1 << 20);
+        let directory = Directory::open_with(rig.partition.directory().path(), &roomy).unwrap();
+        let partition = directory.partition("p").unwrap();
+        rig.writer().close().unwrap();
+        let (begun, verdicts) = control_overlapped_syncs(&rig);
+
+        // This thread is the archiver, of an epoch that it adds to the manifest.
+        let mut manifest = Manifest::read(partition.folder()).unwrap();
+        let epoch = manifest.next(EpochName { number: 2, id: 2 }, false).unwrap();
+        manifest.epochs.push(epoch);
+        manifest.write(partition.folder()).unwrap();
+        let ring = partition.create_ring(&epoch, u64::MAX).unwrap();
+        let mut producer = Producer::new(ring.clone());
+        let appender = Appender::new(&partition, epoch, 0, None).unwrap();
+        let mut appender = appender.with_syncer(Syncer::start(&[]).unwrap());
+        let mut publish = |block: u64| producer.stream(block, &payload(block), |_| unreachable!());
+
+        publish(1);
+        appender.append(&ring).unwrap();
+        assert!(appender.begin_sync().unwrap());
+        begun.recv().unwrap();
+        publish(2);
+        verdicts.send(fails).unwrap();
+        let mut failures = 0;
+        while appender.durable() == 0 || appender.progress().mark.block < 2 {
+            failures += u32::from(appender.append(&ring).is_err());
+        }
+        assert_eq!(failures, u32::from(fails));
+        assert!(fails || appender.durable() == 1);
+        appender.sync().unwrap();
+        assert_eq!(appender.durable(), 2);
+        assert_eq!(rig.last_block_after_power_cut(), 2);
+    }
 }
 
 #[test]

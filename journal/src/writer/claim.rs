@@ -7,6 +7,7 @@ use super::{Writer, WriterOptions};
 use crate::archive::appender::Appender;
 use crate::archive::archiver::{Archiver, Work};
 use crate::archive::bridge::Understudy;
+use crate::archive::syncer::Syncer;
 use crate::codec::Encoder;
 use crate::error::{Error, Result};
 use crate::history::gaps;
@@ -16,7 +17,7 @@ use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::producer::Producer;
 use crate::ring::seat::{GATING, UNDERSTUDY};
-use crate::{Directory, Partition, Wait, Waiter, recovery};
+use crate::{Directory, Partition, Wait, Waiter, changes, recovery};
 
 /// Each term numbers its epochs from a multiple of this. An old leader may have opened epochs that its
 /// successor never heard of, and no position may mean two blocks.
@@ -67,6 +68,7 @@ impl Partition {
 
         // Whoever makes the bus a follower stores that first, and then looks for writers.
         check_role()?;
+        changes::create(partition.directory().folder());
         let mut manifest = Manifest::read(partition.folder())?;
         recovery::end_abandoned_epoch(&partition, &mut manifest, standby)?;
         partition.remove_rings(&manifest.ring_directory)?;
@@ -171,7 +173,8 @@ impl Claim {
         if partition.config().archive {
             partition.segments_folder().create()?;
             gaps::keep_spare(partition.folder());
-            let appender = Appender::new(partition, epoch, self.manifest.time_ns, None)?;
+            let appender = Appender::new(partition, epoch, self.manifest.time_ns, None)?
+                .with_syncer(Syncer::start(&options.background_cores)?);
             let understudy = self.understudy.take();
             let work =
                 Work { partition: partition.clone(), appender, ring: ring.clone(), understudy };

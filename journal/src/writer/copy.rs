@@ -35,6 +35,27 @@ impl Partition {
         }
         Ok(history)
     }
+
+    /// The commit time of `block`, if the tables can be had as of it.
+    pub fn time_of(&self, block: u64) -> Result<Option<i64>> {
+        let missing = self.gaps()?.into_iter().filter(|gap| gap.0 <= block).map(|gap| gap.1).max();
+        if let Some(missing) = missing {
+            let base =
+                self.snapshots()?.into_iter().rfind(|base| (missing..=block).contains(&base.block));
+            match base {
+                Some(base) if base.block == block => {
+                    return Ok(Some(self.open_snapshot(&base)?.time_ns()));
+                }
+                Some(_) => {}
+                None => return Ok(None),
+            }
+        }
+        if block == 0 {
+            return Ok(Some(0));
+        }
+        let start = Start::At(self.position_of(block)?);
+        Ok(self.reader(&ReaderOptions::default().start(start))?.read()?.map(|block| block.time_ns))
+    }
 }
 
 impl Claim {
@@ -45,7 +66,8 @@ impl Claim {
             return Ok(());
         }
         let _history = self.partition.lock_history()?;
-        let (kept, time_ns) = self.time_of(block)?.map_or((0, 0), |time_ns| (block, time_ns));
+        let (kept, time_ns) =
+            self.partition.time_of(block)?.map_or((0, 0), |time_ns| (block, time_ns));
         if kept < block {
             self.partition.directory().note_loss(Loss::Durable)?;
         }
@@ -55,34 +77,6 @@ impl Claim {
         manifest.write(self.partition.folder())?;
         self.manifest = manifest;
         self.remove_leftovers()
-    }
-
-    /// The commit time of `block`, if the tables can be had as of it.
-    fn time_of(&self, block: u64) -> Result<Option<i64>> {
-        let partition = &self.partition;
-        let missing =
-            partition.gaps()?.into_iter().filter(|gap| gap.0 <= block).map(|gap| gap.1).max();
-        if let Some(missing) = missing {
-            let base = partition
-                .snapshots()?
-                .into_iter()
-                .rfind(|base| (missing..=block).contains(&base.block));
-            match base {
-                Some(base) if base.block == block => {
-                    return Ok(Some(partition.open_snapshot(&base)?.time_ns()));
-                }
-                Some(_) => {}
-                None => return Ok(None),
-            }
-        }
-        if block == 0 {
-            return Ok(Some(0));
-        }
-        let start = Start::At(partition.position_of(block)?);
-        Ok(partition
-            .reader(&ReaderOptions::default().start(start))?
-            .read()?
-            .map(|block| block.time_ns))
     }
 
     /// Skips ahead to a snapshot at the end of `history`, whose commit time is `time_ns`. The blocks

@@ -20,8 +20,6 @@ use crate::ring::line::{LINE_WORDS, lines_for};
 use crate::ring::producer::Producer;
 use crate::{MAX_BLOCK_BYTES, Position, Wait, Waiter};
 
-const SMALLEST_RING_WORDS: usize = *RING_BYTES.start() as usize / 64 * LINE_WORDS;
-
 /// What a writer does when a gating reader, such as the archiver, is a whole ring behind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -129,17 +127,31 @@ impl Writer {
     /// If this fails, no reader ever sees the block.
     #[inline(always)]
     pub fn append(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
-        // The payload's address reaches no call, so a small one can stay in registers.
-        let words = payload.len();
-        if self.vacancy(words).is_none() {
-            self.reserve_slowly(words)?;
+        // A time, a header and one order fill a line, and that is the commonest block by far.
+        if let Ok(payload) = <&[u64; LINE_WORDS - 1]>::try_from(payload)
+            && self.has_room(payload.len())
+        {
+            self.publish(time_ns, payload);
+            return Ok(());
         }
-        if words < SMALLEST_RING_WORDS || self.producer.has_room(lines_for(1 + words)) {
-            Vacancy { writer: self, words }.append(time_ns, payload);
+        self.append_any(time_ns, payload)
+    }
+
+    #[inline(never)]
+    fn append_any(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
+        self.reserve(payload.len())?;
+        if self.producer.has_room(lines_for(1 + payload.len())) {
+            self.publish(time_ns, payload);
         } else {
             self.stream(time_ns, payload);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn publish(&mut self, time_ns: i64, payload: &[u64]) {
+        self.time_ns = time_ns.max(self.time_ns);
+        self.producer.publish(self.time_ns as u64, payload);
     }
 
     /// Publishes a block that is larger than the ring.
@@ -150,19 +162,18 @@ impl Writer {
         self.producer.stream(self.time_ns as u64, payload, stalled);
     }
 
-    /// Room for a payload of up to `words`, if a block would be taken at once.
+    /// Whether a payload of `words` would be taken at once.
     #[inline(always)]
-    pub fn vacancy(&mut self, words: usize) -> Option<Vacancy<'_>> {
-        let is_free = words <= MAX_BLOCK_BYTES / 8
+    fn has_room(&mut self, words: usize) -> bool {
+        words <= MAX_BLOCK_BYTES / 8
             && !self.room.is_refusing()
-            && self.producer.has_room(lines_for(1 + words));
-        is_free.then_some(Vacancy { writer: self, words })
+            && self.producer.has_room(lines_for(1 + words))
     }
 
     /// Makes room for a payload of `words`, waiting if so configured.
     #[inline]
     pub fn reserve(&mut self, words: usize) -> Result<()> {
-        if self.vacancy(words).is_some() { Ok(()) } else { self.reserve_slowly(words) }
+        if self.has_room(words) { Ok(()) } else { self.reserve_slowly(words) }
     }
 
     #[cold]
@@ -238,27 +249,6 @@ impl Writer {
         manifest.write(partition.folder())?;
         ring.remove();
         Ok(())
-    }
-}
-
-/// Room for one block, which can then be published without fail.
-#[derive(Debug)]
-pub struct Vacancy<'w> {
-    writer: &'w mut Writer,
-    words: usize,
-}
-
-impl Vacancy<'_> {
-    /// Publishes a block, as [`Writer::append`] does.
-    ///
-    /// # Panics
-    /// If the payload is longer than the room that was asked for.
-    #[inline(always)]
-    pub fn append(self, time_ns: i64, payload: &[u64]) {
-        let Self { writer, words } = self;
-        assert!(payload.len() <= words, "the payload is longer than its vacancy");
-        writer.time_ns = time_ns.max(writer.time_ns);
-        writer.producer.publish(writer.time_ns as u64, payload);
     }
 }
 

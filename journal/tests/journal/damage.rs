@@ -93,7 +93,7 @@ fn a_head_that_counts_too_many_blocks_is_an_error_and_never_an_endless_wait() {
     for records in [0x103, u64::MAX << 8 | 3] {
         ring.write_all_at(&records.to_le_bytes(), 128).unwrap();
         let mut reader = bus.reader();
-        assert_eq!(reader.poll(9, |_| {}).unwrap(), 3);
+        assert_eq!(std::iter::from_fn(|| reader.read().unwrap().map(drop)).count(), 3);
         assert!(matches!(reader.writer_state(), Err(Error::Damaged { .. })));
         assert_eq!(reader.published().unwrap(), 6, "no more blocks than lines");
     }

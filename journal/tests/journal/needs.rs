@@ -236,7 +236,7 @@ fn a_writer_opens_while_another_stands_in_for_its_archiver() {
         writer.close().unwrap();
         for name in ["a", "b"] {
             let mut reader = partition(&bus, name).reader(&ReaderOptions::default()).unwrap();
-            assert_eq!(reader.poll(99, |_| {}).unwrap(), 30);
+            assert_eq!(std::iter::from_fn(|| reader.read().unwrap().map(drop)).count(), 30);
         }
     }
 }

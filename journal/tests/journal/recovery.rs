@@ -150,7 +150,10 @@ fn a_chunk_that_counts_a_block_too_many_is_an_error() {
     bytes[at + 60..at + 64].copy_from_slice(&checksum.to_le_bytes());
     fs::write(&bus.segments()[0], bytes).unwrap();
 
-    let outcome = bus.reader().poll(9, |block| assert_eq!(block.payload, [9; 13]));
+    let mut reader = bus.reader();
+    let outcome = (0..9).try_for_each(|_| {
+        reader.read().map(|block| assert!(block.is_none_or(|block| block.payload == [9; 13])))
+    });
     // A header that counts more blocks than lines is a torn tail, and publishes nothing.
     assert!(outcome.is_err() || bus.partition.published_block().unwrap() == 0, "{outcome:?}");
 }

@@ -1,0 +1,153 @@
+//! Tells readers, without a system call, that a partition's files have not changed.
+//!
+//! A reader that waits for a writer, or for a block to become durable or replicated, learns of it from
+//! files. The bus's file `changes` spares it looking at them on every poll. It has a word for each
+//! partition, by the hash of its name, and every reader maps it.
+//!
+//! - **Who writes.** Whoever has changed a manifest or a note then writes a new random *token* to the
+//!   partition's word. Only system calls write to the file, so a full disk cannot fault anyone.
+//! - **Who reads.** A reader loads the token and then looks at the files. If it finds nothing, there is
+//!   nothing to find for as long as the token stays.
+//! - **Collisions.** A token that is torn, or is another partition's, costs a needless look.
+//! - **Failures.** A process may die before it writes its token, and a bus may be replaced whole. So a
+//!   reader looks now and then in any case, and always if it cannot map the file.
+#![allow(unsafe_code, reason = "views a shared mapping as atomics")]
+
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::time::{Duration, Instant};
+
+use memmap2::{MmapOptions, MmapRaw};
+
+use crate::folder::{Folder, read_write};
+
+const FILE: &str = "changes";
+const FILE_BYTES: usize = 4 << 10;
+/// A reader trusts an unchanged token for this long, and for this many polls between two readings of
+/// the clock.
+const TRUSTED_FOR: Duration = Duration::from_millis(10);
+const POLLS_PER_CLOCK_READING: u32 = 32;
+
+/// Makes the bus's file, unless it is there. Readers can do without it, so this cannot fail.
+pub(crate) fn create(bus: &Folder) {
+    if !bus.join(FILE).metadata().is_ok_and(|file| file.len() >= FILE_BYTES as u64) {
+        let _ = bus.open_file(FILE).and_then(|file| file.write(0, &[0; FILE_BYTES]));
+    }
+}
+
+/// Says that the manifest or a note in the partition's folder has just changed.
+pub(crate) fn announce(partition: &Folder) {
+    let (path, offset) = locate(partition);
+    let mut token = [0; 8];
+    if let Ok(file) = read_write().open(path)
+        && rustix::rand::getrandom(&mut token, rustix::rand::GetRandomFlags::empty()).is_ok()
+    {
+        let _ = file.write_all_at(&token, offset as u64);
+    }
+}
+
+/// The bus's file, and the offset of the partition's word in it.
+fn locate(partition: &Folder) -> (PathBuf, usize) {
+    let name = partition.path.file_name().unwrap_or_default();
+    let bus = partition.path.ancestors().nth(2).unwrap_or(&partition.path);
+    (bus.join(FILE), crc32fast::hash(name.as_bytes()) as usize * 8 % FILE_BYTES)
+}
+
+/// What a reader has found nothing of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Awaited {
+    /// Blocks in the archive or in a new epoch.
+    Blocks,
+    /// A later durable or replicated position.
+    Bound,
+}
+
+/// A partition's word, as it was before a look at the files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Token(u64);
+
+/// One reader's watch on its partition's word.
+#[derive(Debug)]
+pub(crate) struct Watch {
+    /// What the last look did not find, unless it is time for another.
+    awaited: Option<Awaited>,
+    token: Token,
+    polls: u32,
+    looked_at: Instant,
+    /// The file, once it is mapped, and its device and inode.
+    mapping: Option<(MmapRaw, (u64, u64))>,
+    path: PathBuf,
+    offset: usize,
+}
+
+impl Watch {
+    pub(crate) fn new(partition: &Folder) -> Self {
+        let (path, offset) = locate(partition);
+        let looked_at = Instant::now();
+        Self { awaited: None, token: Token(0), polls: 0, looked_at, mapping: None, path, offset }
+    }
+
+    /// The present token, if the file is mapped. Load it before looking at the files.
+    #[inline]
+    pub(crate) fn token(&self) -> Option<Token> {
+        let (mapping, _) = self.mapping.as_ref()?;
+        // SAFETY: the offset is a multiple of eight inside the mapping, which lives as long as `self`.
+        // Any bits are valid, and a relaxed load of one word is allowed from read-only memory.
+        let word = unsafe { &*mapping.as_ptr().add(self.offset).cast::<AtomicU64>() };
+        let token = word.load(Ordering::Relaxed);
+        // The files are read after this load, and so are no older than its token.
+        fence(Ordering::Acquire);
+        Some(Token(token))
+    }
+
+    /// Notes that a look which began at `token` has found nothing.
+    pub(crate) fn found_nothing(&mut self, awaited: Awaited, token: Option<Token>) {
+        let identity = self.path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        match token.filter(|_| identity == self.mapping.as_ref().map(|mapping| mapping.1)) {
+            Some(token) => {
+                self.awaited = Some(awaited);
+                self.token = token;
+                self.looked_at = Instant::now();
+            }
+            None => self.mapping = identity.and_then(|_| self.map()),
+        }
+    }
+
+    fn map(&self) -> Option<(MmapRaw, (u64, u64))> {
+        let file = File::open(&self.path).ok()?;
+        let metadata = file.metadata().ok().filter(|file| file.len() >= FILE_BYTES as u64)?;
+        let mapping =
+            MmapOptions::new().len(FILE_BYTES).populate().map_raw_read_only(&file).ok()?;
+        // A page that stays in memory is never read again from a disk that may have failed.
+        let _ = mapping.lock();
+        Some((mapping, (metadata.dev(), metadata.ino())))
+    }
+
+    /// Whether another look would find nothing of `awaited` either.
+    #[inline(always)]
+    pub(crate) fn is_in_vain(&mut self, awaited: Awaited) -> bool {
+        if self.awaited != Some(awaited) {
+            return false;
+        }
+        self.polls = self.polls.wrapping_add(1);
+        let is_trusted = !self.polls.is_multiple_of(POLLS_PER_CLOCK_READING) || self.is_recent();
+        if !is_trusted || self.token() != Some(self.token) {
+            self.reset();
+        }
+        self.awaited.is_some()
+    }
+
+    #[cold]
+    fn is_recent(&self) -> bool {
+        self.looked_at.elapsed() < TRUSTED_FOR
+    }
+
+    /// Has the next poll look at the files.
+    #[inline]
+    pub(crate) fn reset(&mut self) {
+        self.awaited = None;
+    }
+}
