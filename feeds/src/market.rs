@@ -1,8 +1,8 @@
 //! The tables that a feed writes, and what each message does to them.
 
 use deltabus::{
-    Decimal, EventStream, OpenBlock, Order, PriceLevel, Result, Side, Table, TableOptions,
-    Upcoming, Writer,
+    Decimal, EventStream, OpenBlock, Order, PREFETCH_BATCH, PriceLevel, Result, Side, Table,
+    TableOptions, Upcoming, Writer,
 };
 
 use crate::summary::Flaw;
@@ -35,12 +35,7 @@ impl Market {
     }
 
     /// [Prefetches](Writer::prefetch) for the next messages.
-    #[inline]
-    pub(crate) fn prefetch<'a>(
-        &self,
-        writer: &mut Writer,
-        messages: impl Iterator<Item = &'a Message> + Clone,
-    ) {
+    pub(crate) fn prefetch(&self, writer: &mut Writer, messages: &[Message]) {
         let order = |&Message { instrument, action, .. }: &Message| match action {
             Action::Add { id, side, price, size } | Action::Modify { id, side, price, size } => {
                 Some(Upcoming::Row(Order::new(instrument, id, side, price, size)))
@@ -55,23 +50,72 @@ impl Market {
             Action::Level { side, price, .. } => Some(Upcoming::Key((instrument, side, price))),
             _ => None,
         };
-        writer.prefetch(self.orders, messages.clone().filter_map(order));
-        writer.prefetch(self.levels, messages.filter_map(level));
+        writer.prefetch(self.orders, messages.iter().filter_map(order));
+        writer.prefetch(self.levels, messages.iter().filter_map(level));
+    }
+
+    /// Applies messages that have already arrived, and prefetches for them as [`Writer::apply`] does.
+    /// Those of one time are a block, whose commit time is the writer's.
+    ///
+    /// # Errors
+    /// It stops at the first block that the writer refuses, which changes nothing.
+    pub fn apply_all(
+        &self,
+        writer: &mut Writer,
+        messages: &[Message],
+        summary: &mut Summary,
+    ) -> Result<()> {
+        let (mut start, mut prefetched) = (0, 0);
+        for together in messages.chunk_by(|a, b| a.time == b.time) {
+            // A lone message has no other whose misses could overlap with its own.
+            if start + together.len() > prefetched && messages.len() > 1 {
+                prefetched = messages.len().min(start + PREFETCH_BATCH);
+                self.prefetch(writer, &messages[start..prefetched]);
+            }
+            writer
+                .block(|block| together.iter().try_for_each(|m| self.apply(block, m, summary)))?;
+            start += together.len();
+        }
+        Ok(())
     }
 
     /// Applies one message. Data that is imperfect, such as a cancel of an unknown order, is no
     /// error: it is counted in `summary`.
-    #[inline]
+    #[inline(always)]
     pub fn apply(
         &self,
         block: &mut OpenBlock<'_>,
         message: &Message,
         summary: &mut Summary,
     ) -> Result<()> {
-        summary.messages += u64::from(!message.action.is_implied());
-        if let Some(flaw) = self.change(block, message, summary)? {
-            summary.count(flaw, message);
-        }
+        let instrument = message.instrument;
+        summary.messages += 1;
+        // Nine in ten messages add or delete an order.
+        let flaw = match message.action {
+            Action::Add { id, side, price, size } => {
+                self.add(block, Order::new(instrument, id, side, price, size), summary)?
+            }
+            Action::Delete { id } => block
+                .delete(self.orders, &(instrument, id))?
+                .is_none()
+                .then_some(Flaw::UnknownOrder(id)),
+            _ => return self.apply_other(block, message, summary),
+        };
+        flaw.into_iter().for_each(|flaw| summary.count(flaw, message));
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn apply_other(
+        &self,
+        block: &mut OpenBlock<'_>,
+        message: &Message,
+        summary: &mut Summary,
+    ) -> Result<()> {
+        summary.messages -= u64::from(message.action.is_implied());
+        self.change(block, message, summary)?
+            .into_iter()
+            .for_each(|flaw| summary.count(flaw, message));
         Ok(())
     }
 
@@ -165,7 +209,7 @@ impl Market {
         block.update(self.instruments, row)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(
         &self,
         block: &mut OpenBlock<'_>,
@@ -174,15 +218,18 @@ impl Market {
     ) -> Result<Option<Flaw>> {
         if !order.size.is_positive() {
             summary.skip("orders of no size");
-            return Ok(None);
+        } else if !block.try_insert(self.orders, order)? {
+            self.supersede(block, order)?;
+            return Ok(Some(Flaw::DuplicateOrder(order.id)));
         }
-        let key = (order.instrument, order.id);
-        let is_duplicate = block.rows(self.orders).contains(&key);
-        if is_duplicate {
-            block.delete(self.orders, &key)?;
-        }
-        block.insert(self.orders, order)?;
-        Ok(is_duplicate.then_some(Flaw::DuplicateOrder(order.id)))
+        Ok(None)
+    }
+
+    /// Puts a new order in the place of one that has its id.
+    #[cold]
+    fn supersede(&self, block: &mut OpenBlock<'_>, order: Order) -> Result<()> {
+        block.delete(self.orders, &order.key())?;
+        block.insert(self.orders, order)
     }
 
     #[inline]

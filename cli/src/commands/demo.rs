@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -108,7 +109,8 @@ struct Source {
 }
 
 impl Source {
-    /// Writes a block every `interval` while the replica follows, and gives the time spent writing.
+    /// Writes a block every `interval` while the replica follows, and gives the time that writing and
+    /// applying took.
     fn run(
         &mut self,
         replica: &mut Replica,
@@ -118,18 +120,25 @@ impl Source {
     ) -> Result<Duration> {
         let [writer_core, replica_core] = placement();
         let wait = if writer_core == replica_core { Wait::Yield } else { Wait::Spin };
+        // The replica's last block. It is relaxed, since it only ends a measurement.
+        let reached = &AtomicU64::new(0);
         thread::scope(|scope| {
             let (done, is_done) = std::sync::mpsc::channel::<()>();
             let writing = scope.spawn(move || {
                 let _done = done;
                 cores::pin(writer_core)?;
-                self.write(length, interval, wait)
+                self.write(length, interval, wait, reached)
             });
             let following = scope.spawn(move || -> Result {
-                cores::pin(replica_core)?;
+                cores::pin(replica_core)
+                    .inspect_err(|_| reached.store(u64::MAX, Ordering::Relaxed))?;
                 let (mut waiter, mut applied) = (Waiter::new(wait), applied);
                 while is_done.try_recv() != Err(std::sync::mpsc::TryRecvError::Disconnected) {
-                    waiter.after(replica.poll(|block| applied(block.time()))?);
+                    let polled = replica.poll(|block| applied(block.time()));
+                    // Nobody waits for a replica that has failed.
+                    let block = if polled.is_ok() { replica.position().block() } else { u64::MAX };
+                    reached.store(block, Ordering::Relaxed);
+                    waiter.after(polled?);
                 }
                 Ok(replica.catch_up().map(drop)?)
             });
@@ -148,28 +157,36 @@ impl Source {
         })
     }
 
-    fn write(&mut self, length: Duration, interval: Duration, wait: Wait) -> Result<Duration> {
+    fn write(
+        &mut self,
+        length: Duration,
+        interval: Duration,
+        wait: Wait,
+        reached: &AtomicU64,
+    ) -> Result<Duration> {
+        let Self { writer, market, simulator, summary } = self;
         let (started, mut busy) = (Instant::now(), Duration::ZERO);
-        let (mut messages, mut ends, mut block) = (Vec::<Message>::new(), Vec::new(), Vec::new());
+        let (mut messages, mut block) = (Vec::<Message>::new(), Vec::new());
         let blocks = if interval.is_zero() { BATCH_BLOCKS } else { BATCH_BLOCKS / 16 };
         loop {
             messages.clear();
-            ends.clear();
             for _ in 0..blocks {
-                self.simulator.next_block(&mut block);
-                messages.extend_from_slice(&block);
-                ends.push(messages.len());
+                simulator.next_block(&mut block);
+                messages.append(&mut block);
             }
-            let (begun, mut start, mut waiter) = (Instant::now(), 0, Waiter::new(wait));
-            for (index, &end) in (0..).zip(&ends) {
-                while !interval.is_zero() && begun.elapsed() < interval * index {
-                    waiter.pause();
+            let (begun, mut waiter) = (Instant::now(), Waiter::new(wait));
+            if interval.is_zero() {
+                market.apply_all(writer, &messages, summary)?;
+            } else {
+                for (index, block) in (0..).zip(messages.chunk_by(|a, b| a.time == b.time)) {
+                    while begun.elapsed() < interval * index {
+                        waiter.pause();
+                    }
+                    market.apply_all(writer, block, summary)?;
                 }
-                let Self { writer, market, summary, .. } = self;
-                writer.block(|b| {
-                    messages[start..end].iter().try_for_each(|m| market.apply(b, m, summary))
-                })?;
-                start = end;
+            }
+            while reached.load(Ordering::Relaxed) < writer.position().block() {
+                waiter.pause();
             }
             busy += begun.elapsed();
             if started.elapsed() >= length || signal::received() {

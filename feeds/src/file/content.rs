@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, PoisonError};
 
 pub(super) const HEAD_BYTES: u64 = 4 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
@@ -18,6 +18,30 @@ pub(super) struct Content {
     /// How much of the file as it is stored has been read, and its size if it has one.
     pub(super) read: Counter,
     pub(super) stored_bytes: Option<u64>,
+    pub(super) before_waiting: Hook,
+}
+
+/// What to do before each read from a source that has no size, which may have to wait for more.
+#[derive(Clone, Default)]
+pub(super) struct Hook(Arc<Mutex<Option<Action>>>);
+
+type Action = Box<dyn FnMut() + Send>;
+
+impl Hook {
+    pub(super) fn set(&self, action: Action) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(action);
+    }
+}
+
+struct Hooked<R>(R, Hook);
+
+impl<R: Read> Read for Hooked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if let Some(action) = &mut *self.1.0.lock().unwrap_or_else(PoisonError::into_inner) {
+            action();
+        }
+        self.0.read(buffer)
+    }
 }
 
 /// A count of bytes. It is relaxed, since only the thread that reads them looks at it.
@@ -64,7 +88,8 @@ impl Content {
         stored_bytes: Option<u64>,
     ) -> io::Result<Self> {
         let read = Counter::default();
-        let (magic, stored) = peek(read.count(stored), 4)?;
+        let before_waiting = Hook::default();
+        let (magic, stored) = peek(read.count(Hooked(stored, before_waiting.clone())), 4)?;
         let plain: Box<dyn Read + Send> = match magic[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(stored)),
             [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => {
@@ -73,7 +98,7 @@ impl Content {
             _ => Box::new(stored),
         };
         let (head, plain) = peek(Counter::default().count(plain), HEAD_BYTES)?;
-        Ok(Self { head, bytes: buffered(plain), read, stored_bytes })
+        Ok(Self { head, bytes: buffered(plain), read, stored_bytes, before_waiting })
     }
 }
 

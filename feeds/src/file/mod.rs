@@ -15,7 +15,7 @@ use std::fmt;
 use std::io::{self, Read};
 use std::path::Path;
 
-use self::content::{Content, Counter};
+use self::content::{Content, Counter, Hook};
 pub use self::date::Date;
 use self::detect::Opened;
 pub use self::listings::Listing;
@@ -105,6 +105,7 @@ pub struct MarketFile {
     pub(crate) fingerprint: u64,
     read: Counter,
     stored_bytes: Option<u64>,
+    before_waiting: Hook,
 }
 
 impl MarketFile {
@@ -124,7 +125,7 @@ impl MarketFile {
 
     fn new(path: &Path, content: io::Result<Content>, options: &FileOptions) -> Result<Self> {
         let name = path.display().to_string();
-        let Content { head, bytes, read, stored_bytes } =
+        let Content { head, bytes, read, stored_bytes, before_waiting } =
             content.map_err(|cause| Error::Io { file: name.clone(), cause })?;
         let Some(encoding) = detect::detect(&head, options.format).filter(|_| !head.is_empty())
         else {
@@ -150,12 +151,13 @@ impl MarketFile {
             day,
             read,
             stored_bytes,
+            before_waiting,
         })
     }
 
     /// Replaces the content of `block` by the next block's messages. It gives `false` at the end.
     /// Instruments are numbered from 0 in the order that they appear.
-    #[inline]
+    #[inline(always)]
     pub fn next_block(&mut self, block: &mut Vec<Message>) -> Result<bool> {
         block.clear();
         self.parser
@@ -188,6 +190,19 @@ impl MarketFile {
     /// not a pipe.
     pub(crate) fn bytes(&self) -> (u64, Option<u64>) {
         (self.read.get(), self.stored_bytes)
+    }
+
+    /// Whether a read may have to wait for more to be written, as from a pipe.
+    #[inline]
+    pub(crate) fn may_wait(&self) -> bool {
+        self.stored_bytes.is_none()
+    }
+
+    /// Has `action` called before each read that [may wait](Self::may_wait).
+    pub(crate) fn before_waiting(&self, action: impl FnMut() + Send + 'static) {
+        if self.may_wait() {
+            self.before_waiting.set(Box::new(action));
+        }
     }
 
     /// The origin of a message, in words.

@@ -1,3 +1,7 @@
+//! A file, its next block, and which of that block's messages the bus lacks.
+
+use deltabus::Timestamp;
+
 use super::bookmark::Place;
 use crate::{Error, Instrument, MarketFile, Message, Result};
 
@@ -7,7 +11,11 @@ pub(super) struct Lane {
     pub(super) file: MarketFile,
     /// Empty at the end of the file.
     pub(super) block: Vec<Message>,
+    /// The place after the block.
     pub(super) place: Place,
+    /// The time of the file's first block, and the latest of any block so far.
+    pub(super) origin: Timestamp,
+    pub(super) clock: Timestamp,
     /// By the file's number of an instrument, plus one. The first is for messages about none. An
     /// instrument that is not selected has no route.
     pub(super) routes: Vec<Option<Route>>,
@@ -18,65 +26,82 @@ pub(super) struct Lane {
 pub(super) struct Route {
     pub(super) instrument: u32,
     pub(super) shard: usize,
-    pub(super) key: u64,
-    /// The place up to which the bus has this instrument's messages.
-    pub(super) applied: u64,
-    /// The instrument as this file lists it, until its first message is sent.
-    pub(super) opening: Option<Box<Instrument>>,
+    /// The bus has its messages up to this [`Place`], and those of blocks up to this time on the clock.
+    pub(super) applied_place: u64,
+    pub(super) applied_until: Option<Timestamp>,
+    /// The key of its bookmark, until its first message is sent.
+    pub(super) key: Option<u64>,
+    /// The instrument as this file lists it, if the bus has nothing of it from this file.
+    pub(super) listing: Option<Box<Instrument>>,
+}
+
+/// How many of a block's selected messages the bus has, and how many it lacks. Implied ones do not count.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    pub(super) already_applied: u64,
+    pub(super) new: u64,
+    /// The time of the last message that the bus lacks, if it lacks any.
+    pub(super) time: Option<Timestamp>,
 }
 
 impl Lane {
     pub(super) fn new(file: MarketFile) -> Result<Self> {
-        let mut lane =
-            Self { file, block: Vec::new(), place: Place::default(), routes: Vec::new() };
+        let start = Timestamp::from_nanos(i64::MIN);
+        let mut lane = Self {
+            file,
+            block: Vec::new(),
+            place: Place::default(),
+            origin: start,
+            clock: start,
+            routes: Vec::new(),
+        };
         lane.advance()?;
+        lane.origin = lane.clock;
         Ok(lane)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn advance(&mut self) -> Result<()> {
         self.file.next_block(&mut self.block)?;
         self.block.iter().for_each(|message| self.place.pass(message));
+        self.clock = self.block.last().map_or(self.clock, |last| last.time.max(self.clock));
         Ok(())
     }
 
-    /// The messages in the block that are the file's own.
-    #[inline]
-    pub(super) fn messages(&self) -> u64 {
-        self.block.iter().filter(|message| !message.action.is_implied()).count() as u64
+    /// Gives `lacking` each of the block's selected messages that the bus lacks, with its route, and
+    /// counts them. Every listing has its route.
+    #[inline(always)]
+    pub(super) fn sift(&mut self, mut lacking: impl FnMut(&Message, &mut Route)) -> Result<Tally> {
+        let (place, mut tally) = (self.place.word(), Tally::default());
+        let mut number = Place::messages_in(place) - self.block.len() as u64;
+        for message in &self.block {
+            number += 1;
+            let Some(route) = &mut self.routes[slot(message)] else { continue };
+            let counted = u64::from(!message.action.is_implied());
+            let applied = Place::messages_in(route.applied_place);
+            if number > applied && route.applied_until.is_none_or(|until| self.clock > until) {
+                (tally.new, tally.time) = (tally.new + counted, Some(message.time));
+                lacking(message, route);
+            } else if applied == Place::messages_in(place) && route.applied_place != place {
+                return Err(self.differs());
+            } else {
+                tally.already_applied += counted;
+            }
+        }
+        Ok(tally)
     }
 
-    /// Drops from the block what is not selected, and what the bus has, which it counts. Every
-    /// listing has its route.
-    #[inline]
-    pub(super) fn sift(&mut self) -> Result<u64> {
-        let place = self.place.word();
-        let mut number = Place::messages_in(place) - self.block.len() as u64;
-        let (mut already_applied, mut differs) = (0, false);
-        self.block.retain(|message| {
-            number += 1;
-            let Some(route) = &self.routes[slot(message)] else { return false };
-            let applied = Place::messages_in(route.applied);
-            differs |= applied == Place::messages_in(place) && route.applied != place;
-            already_applied += u64::from(number <= applied && !message.action.is_implied());
-            number > applied
-        });
-        if !differs {
-            return Ok(already_applied);
-        }
-        Err(Error::Invalid(format!(
+    #[cold]
+    fn differs(&self) -> Error {
+        Error::Invalid(format!(
             "{} starts like a file that this bus was fed, but goes on differently; use a new bus",
             self.file.name()
-        )))
-    }
-
-    pub(super) fn has_bookmark(&self, key: u64) -> bool {
-        self.routes.iter().flatten().any(|route| route.key == key)
+        ))
     }
 }
 
 /// Where a lane has the route of a message.
 #[inline]
-pub(super) fn slot(message: &Message) -> usize {
+fn slot(message: &Message) -> usize {
     message.instrument.wrapping_add(1) as usize
 }

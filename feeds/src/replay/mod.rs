@@ -2,6 +2,7 @@
 //! applies.
 
 mod applier;
+mod batch;
 mod bookmark;
 mod control;
 mod lane;
@@ -12,11 +13,11 @@ mod standby;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use deltabus::{Bus, PinnedOptions, Wait, cores};
+use deltabus::{Bus, PinnedOptions, Timestamp, Wait, cores};
 
 pub(crate) use self::bookmark::fold;
 use self::control::Control;
@@ -58,7 +59,7 @@ pub struct ReplayOptions {
 
 /// Files on their way into the partitions `feed-0`, `feed-1` and so on, merged by time.
 ///
-/// Each block records its place in its file. A file that was fed before, wholly or in part, goes on
+/// The journal tells each block's place in its file. A file that was fed before, wholly or in part, goes on
 /// from there, whatever it is now called and however it is compressed.
 ///
 /// ```
@@ -156,13 +157,23 @@ impl Replay {
         };
         let idle = writers.into_iter().map(Idle::new).collect::<Result<Vec<_>>>()?;
         let mut router = self.router(idle.len());
-        idle.iter().enumerate().for_each(|(index, shard)| shard.describe(index, &mut router));
+        idle.iter()
+            .enumerate()
+            .try_for_each(|(index, shard)| shard.describe(index, &mut router))?;
         let start = |(index, shard): (usize, Idle)| {
-            shard.start(&self.pinning(index), self.options.strict, control)
+            shard.start(self.pinning(index), self.options.strict, control)
         };
-        let mut shards = idle.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+        let shards = idle.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
 
-        let fed = self.feed(&mut router, &mut shards, control);
+        // No block waits in a batch while this thread waits for a pipe. The lock is never contended.
+        let shards = Arc::new(Mutex::new(shards));
+        for lane in &self.lanes {
+            let shards = Arc::clone(&shards);
+            lane.file.before_waiting(move || _ = Shard::flush_all(&mut lock(&shards)));
+        }
+        let fed = self.feed(&mut router, &shards, control);
+        let mut shards = std::mem::take(&mut *lock(&shards));
+        let fed = fed.and(Shard::flush_all(&mut shards));
         let closed: Vec<_> = shards.into_iter().map(|shard| self.close(shard)).collect();
         for (reason, count) in self.lanes.iter().flat_map(|lane| lane.file.ignored()) {
             *self.summary.skipped.entry(reason).or_default() += count;
@@ -173,8 +184,7 @@ impl Replay {
     fn close(&mut self, shard: Shard) -> Result<()> {
         let (outcome, report) = shard.finish();
         self.summary.add(&report.summary);
-        let lane =
-            self.lanes.iter().find(|lane| report.refused.is_some_and(|key| lane.has_bookmark(key)));
+        let lane = report.refused.map(|file| &self.lanes[file]);
         match lane.zip(report.summary.first_flaw) {
             Some((Lane { file, .. }, (flaw, origin))) => Err(Error::Imperfect {
                 file: file.name().into(),
@@ -217,54 +227,80 @@ impl Replay {
     }
 
     fn pinning(&self, shard: usize) -> PinnedOptions {
-        let options = PinnedOptions::default().inbox_capacity(1 << 15);
+        let options = PinnedOptions::default();
         match self.options.cores.iter().cycle().nth(shard) {
             Some(&core) => options.core(core),
             None => options.wait(Wait::Sleep),
         }
     }
 
-    fn feed(&mut self, router: &mut Router, shards: &mut [Shard], control: &Control) -> Result<()> {
-        let (mut pace, mut messages) = (Pace::new(self.options.rate, self.options.speed), 0);
-        for blocks in 0.. {
-            if control.is_stopped() || self.options.limit.is_some_and(|limit| messages >= limit) {
-                return Ok(());
-            }
-            if blocks % BLOCKS_PER_REPORT == 0 {
+    fn feed(
+        &mut self,
+        router: &mut Router,
+        all_shards: &Mutex<Vec<Shard>>,
+        control: &Control,
+    ) -> Result<()> {
+        let mut pace = Pace::new(self.options.rate, self.options.speed);
+        let limit = self.options.limit.unwrap_or(u64::MAX);
+        let mut shards = lock(all_shards);
+        let (mut messages, mut blocks) = (0, 0);
+        let mut is_report_due = true;
+        while let Some((index, turn_ends)) = self.next_turn() {
+            if std::mem::take(&mut is_report_due) {
                 self.report(messages, control);
             }
-            let times = self
-                .lanes
-                .iter()
-                .enumerate()
-                .filter_map(|(i, lane)| Some((lane.block.last()?.time, i)));
-            let Some((time, index)) = times.min() else { break };
-            self.summary.already_applied += router.sift(&mut self.lanes[index])?;
-            if !self.lanes[index].block.is_empty() {
-                while let wait = pace.wait(messages, time)
+            let lane = &mut self.lanes[index];
+            while !is_report_due {
+                blocks += 1;
+                is_report_due = blocks % BLOCKS_PER_REPORT == 0;
+                if control.is_stopped() || messages >= limit {
+                    return Ok(());
+                }
+                if let Some(pace) = &mut pace
+                    && let Some(time) = router.tally(lane)?.time
+                    && let wait = pace.wait(messages, time)
                     && !wait.is_zero()
                 {
-                    if control.is_stopped() {
-                        return Ok(());
-                    }
-                    self.report(messages, control);
+                    Shard::flush_all(&mut shards)?;
                     thread::sleep(wait.min(TICK));
+                    is_report_due = true;
+                    break;
                 }
-                router.send(&mut self.lanes[index], shards)?;
-                messages += self.lanes[index].messages();
-            }
-            if self.options.limit.is_none_or(|limit| messages < limit) {
-                self.lanes[index].advance()?;
+                let tally = router.send(lane, index, &mut shards)?;
+                self.summary.already_applied += tally.already_applied;
+                messages += tally.new;
+                if messages >= limit {
+                    return Ok(());
+                }
+                // The file flushes the shards before it waits.
+                let held = Some(shards).filter(|_| !lane.file.may_wait());
+                lane.advance()?;
+                shards = held.unwrap_or_else(|| lock(all_shards));
+                if lane.block.is_empty() {
+                    // That closes its runs. It may grow, by blocks with times that other files have passed.
+                    Shard::flush_all(&mut shards)?;
+                    break;
+                } else if lane.clock >= turn_ends {
+                    break;
+                }
             }
         }
         // A standby may have read past every block of the symbol before this router was made.
-        self.lanes.iter_mut().try_for_each(|lane| router.sift(lane).map(drop))?;
+        self.lanes.iter_mut().try_for_each(|lane| router.tally(lane).map(drop))?;
         match &self.options.symbol {
             Some(symbol) if !router.found_symbol => {
                 Err(Error::Invalid(format!("no file has the symbol {symbol}")))
             }
             _ => Ok(()),
         }
+    }
+
+    /// The lane whose block is next, and a time on its clock from which that may be another lane.
+    fn next_turn(&self) -> Option<(usize, Timestamp)> {
+        let unread = self.lanes.iter().enumerate().filter(|(_, lane)| !lane.block.is_empty());
+        let (index, _) = unread.clone().min_by_key(|(_, lane)| lane.clock)?;
+        let others = unread.filter(|&(other, _)| other != index).map(|(_, lane)| lane.clock);
+        Some((index, others.min().unwrap_or(Timestamp::from_nanos(i64::MAX))))
     }
 
     fn report(&self, messages: u64, control: &Control) {
@@ -274,4 +310,8 @@ impl Replay {
             progress.total_bytes = sizes().map(|size| size.1).sum();
         });
     }
+}
+
+fn lock(shards: &Mutex<Vec<Shard>>) -> MutexGuard<'_, Vec<Shard>> {
+    shards.lock().unwrap_or_else(PoisonError::into_inner)
 }

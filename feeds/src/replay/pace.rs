@@ -13,17 +13,14 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new(rate: Option<f64>, speed: Option<f64>) -> Self {
-        Self { rate, speed, origin: None }
+    /// Gives `None` for full speed.
+    pub(super) fn new(rate: Option<f64>, speed: Option<f64>) -> Option<Self> {
+        rate.or(speed).map(|_| Self { rate, speed, origin: None })
     }
 
     /// How long to wait before a block of `time` that follows so many messages. It is reckoned from
     /// the start, so that sleeping too long for one block does not slow the rest.
-    #[inline]
     pub(super) fn wait(&mut self, messages: u64, time: Timestamp) -> Duration {
-        if self.rate.is_none() && self.speed.is_none() {
-            return Duration::ZERO;
-        }
         let (started, first) = *self.origin.get_or_insert_with(|| (Instant::now(), time));
         let by_rate = self.rate.map_or(0.0, |rate| messages as f64 / rate);
         let passed_ns = time.as_nanos().saturating_sub(first.as_nanos());

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 
 use deltabus::{Rows, Shards, Timestamp};
 
-use super::bookmark::Bookmark;
-use super::lane::{Lane, Route, slot};
-use super::shard::{Shard, Work};
-use crate::{Action, Day, Format, Instrument, Listing, MarketFile, Message, Result};
+use super::batch::{Arrival, FileBlock};
+use super::bookmark::{Applied, Bookmark};
+use super::lane::{Lane, Route, Tally};
+use super::shard::Shard;
+use crate::{Action, Day, Format, Instrument, Listing, Message, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Router {
@@ -18,13 +19,11 @@ pub(super) struct Router {
     symbols: HashMap<(String, Option<Timestamp>, u32), String>,
     numbers: HashSet<u32>,
     lowest_free: u32,
-    bookmarks: HashMap<u64, u64>,
+    bookmarks: HashMap<u64, Applied>,
     shards: usize,
     symbol: Option<String>,
     /// Whether any file has had the symbol.
     pub(super) found_symbol: bool,
-    /// The shard and the bookmark's key of each instrument in the block at hand.
-    touched: Vec<(usize, u64)>,
 }
 
 impl Router {
@@ -37,13 +36,13 @@ impl Router {
         &mut self,
         shard: usize,
         instruments: Rows<'_, Instrument>,
-        bookmarks: Rows<'_, Bookmark>,
+        bookmarks: HashMap<u64, Applied>,
     ) {
         for row in instruments.iter() {
             self.numbers.insert(row.instrument);
             self.note(row, shard);
         }
-        self.bookmarks.extend(bookmarks.iter().map(|bookmark| (bookmark.key, bookmark.place)));
+        self.bookmarks.extend(bookmarks);
     }
 
     fn note(&mut self, row: Instrument, shard: usize) {
@@ -57,33 +56,38 @@ impl Router {
     /// Moves the lane past up to `blocks` that the bus has whole, and counts their messages. It also
     /// tells whether the lane has come to one that the bus has not, or to its end.
     pub(super) fn skip(&mut self, lane: &mut Lane, blocks: usize) -> Result<(u64, bool)> {
-        let (mut skipped, mut whole) = (0, Vec::new());
+        let mut skipped = 0;
         for _ in 0..blocks {
-            whole.clone_from(&lane.block);
-            let already_applied = self.sift(lane)?;
-            if whole.is_empty() || !lane.block.is_empty() {
-                lane.block = whole;
+            let tally = self.tally(lane)?;
+            if lane.block.is_empty() || tally.time.is_some() {
                 return Ok((skipped, true));
             }
-            skipped += already_applied;
+            skipped += tally.already_applied;
             lane.advance()?;
         }
         Ok((skipped, false))
     }
 
-    /// Routes the lane's new instruments, and [sifts](Lane::sift) its block.
-    #[inline]
-    pub(super) fn sift(&mut self, lane: &mut Lane) -> Result<u64> {
-        while lane.routes.len() <= lane.file.listings().len() {
-            let listing =
-                lane.routes.len().checked_sub(1).map(|number| &lane.file.listings()[number]);
-            let route = self.new_route(&lane.file, listing)?;
-            lane.routes.push(route);
-        }
-        lane.sift()
+    /// Counts what the bus has of the lane's block, and what it lacks.
+    pub(super) fn tally(&mut self, lane: &mut Lane) -> Result<Tally> {
+        self.add_routes(lane)?;
+        lane.sift(|_, _| {})
     }
 
-    fn new_route(&mut self, file: &MarketFile, listing: Option<&Listing>) -> Result<Option<Route>> {
+    /// Routes the lane's new instruments.
+    #[inline(always)]
+    fn add_routes(&mut self, lane: &mut Lane) -> Result<()> {
+        while lane.routes.len() <= lane.file.listings().len() {
+            let route = self.new_route(lane)?;
+            lane.routes.push(route);
+        }
+        Ok(())
+    }
+
+    /// The route of the lane's first instrument that has none.
+    #[cold]
+    fn new_route(&mut self, Lane { file, routes, origin, .. }: &Lane) -> Result<Option<Route>> {
+        let listing = routes.len().checked_sub(1).map(|number| &file.listings()[number]);
         let day = match file.day {
             Day::Known(date) => Some(Timestamp::from_nanos(date.midnight_ns())),
             Day::Continuous | Day::Unknown => None,
@@ -91,9 +95,10 @@ impl Router {
         let mut route = Route {
             instrument: Message::NO_INSTRUMENT,
             shard: 0,
-            key: 0,
-            applied: 0,
-            opening: None,
+            applied_place: 0,
+            applied_until: None,
+            key: None,
+            listing: None,
         };
         let mut stored_day = None;
         if let Some((listing, symbol)) =
@@ -113,14 +118,16 @@ impl Router {
             (row.code, row.day, stored_day) =
                 (listing.code, day.into(), stored.and_then(|(row, _)| row.day.get()));
             self.note(row, route.shard);
-            route.opening = Some(Box::new(row));
+            route.listing = Some(Box::new(row));
         }
         // The same content on another day is another file. A copy that has no date is the same.
         let keys = [day, if day.is_some() { None } else { stored_day }]
             .map(|day| Bookmark::key(file.fingerprint, day, route.instrument));
         let known = keys.into_iter().find_map(|key| Some((key, *self.bookmarks.get(&key)?)));
-        (route.key, route.applied) = known.unwrap_or((keys[0], 0));
-        route.opening.take_if(|_| known.is_some());
+        let (key, applied) = known.unwrap_or((keys[0], Applied::default()));
+        route.key = Some(key);
+        (route.applied_place, route.applied_until) = (applied.place, applied.until(*origin));
+        route.listing.take_if(|_| known.is_some());
         Ok(Some(route))
     }
 
@@ -137,39 +144,50 @@ impl Router {
         (self.lowest_free, Shards::index_of(self.lowest_free, self.shards))
     }
 
-    /// Sends the lane's block, which has been sifted and is not empty, as one block to each shard
-    /// that it concerns.
-    #[inline]
-    pub(super) fn send(&mut self, lane: &mut Lane, shards: &mut [Shard]) -> Result<()> {
-        let (place, time) = (lane.place.word(), lane.block[lane.block.len() - 1].time);
-        for message in &lane.block {
-            let route = lane.routes[slot(message)].as_mut().expect("the block was sifted");
-            let (shard, mut message) = (&mut shards[route.shard], *message);
-            if let Some(row) = route.opening.take() {
-                shard.send(Work::Open(row, lane.file.day))?;
+    /// Gives each shard what it lacks of the lane's block, as one block, and counts the messages. The lane
+    /// is the replay's file of that index.
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        lane: &mut Lane,
+        file: usize,
+        shards: &mut [Shard],
+    ) -> Result<Tally> {
+        self.add_routes(lane)?;
+        let (origin, day) = (lane.origin, lane.file.day);
+        let (mut lowest, mut highest) = (usize::MAX, 0);
+        let tally = lane.sift(
+            #[inline(always)]
+            |message, route| {
+                (lowest, highest) = (lowest.min(route.shard), highest.max(route.shard));
+                let batch = &mut shards[route.shard].batch;
+                if let Some(key) = route.key {
+                    std::hint::cold_path();
+                    let (block, listing) = (batch.blocks.len(), route.listing.take());
+                    batch.arrivals.push(Arrival { block, key, origin, listing, day });
+                    route.key = None;
+                }
+                let message = batch.messages.push_mut(*message);
+                message.instrument = route.instrument;
+                if route.instrument == Message::NO_INSTRUMENT {
+                    message.action = of_no_instrument(message.action);
+                }
+            },
+        )?;
+        let Some(time) = tally.time else { return Ok(tally) };
+        let (file, place, clock) = (file as u32, lane.place.word(), lane.clock);
+        let mut is_full = false;
+        for Shard { batch, .. } in &mut shards[lowest..highest + 1] {
+            if lowest == highest || batch.is_inside_block() {
+                let end = batch.messages.len() as u32;
+                batch.blocks.push(FileBlock { end, file, place, clock, time });
+                is_full |= batch.is_full();
             }
-            message.instrument = route.instrument;
-            if message.instrument == Message::NO_INSTRUMENT {
-                message.action = of_no_instrument(message.action);
-            }
-            let is_first = std::mem::replace(&mut route.applied, place) != place;
-            if lane.block.len() == 1 {
-                return shard.send(Work::Last(message, Bookmark { key: route.key, place }));
-            }
-            shard.send(Work::Apply(message))?;
-            self.touched.extend(is_first.then_some((route.shard, route.key)));
         }
-        self.touched.sort_unstable();
-        while let Some((shard, key)) = self.touched.pop() {
-            let last = self.touched.last().is_none_or(|&(next, _)| next != shard);
-            let bookmark = Bookmark { key, place };
-            shards[shard].send(if last {
-                Work::Commit(time, bookmark)
-            } else {
-                Work::Mark(bookmark)
-            })?;
+        if is_full {
+            shards.iter_mut().filter(|shard| shard.batch.is_full()).try_for_each(Shard::flush)?;
         }
-        Ok(())
+        Ok(tally)
     }
 }
 

@@ -3,82 +3,89 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use deltabus::{Inbox, PinnedOptions, PinnedWriter, Table, TableOptions, Timestamp, Writer};
+use deltabus::{Inbox, PinnedOptions, PinnedWriter, Writer};
 
 use super::applier::{Applier, Report};
-use super::bookmark::{self, Bookmark};
+use super::batch::Batch;
+use super::bookmark::{self, Applied, Tables};
 use super::control::Control;
 use super::router::Router;
-use crate::{Day, Error, Instrument, Market, Message, Result};
+use crate::{Error, Market, Result};
 
-/// The orders that a partition has room for before it first grows.
-const RESERVED_ORDERS: usize = 1 << 17;
-
-/// What the reading thread sends to a writer. Nothing is applied before its block has ended.
-#[derive(Debug)]
-pub(super) enum Work {
-    /// Comes before a file's first message about the instrument.
-    Open(Box<Instrument>, Day),
-    Apply(Message),
-    /// Another instrument's bookmark, in a block that has several.
-    Mark(Bookmark),
-    /// Ends a block.
-    Commit(Timestamp, Bookmark),
-    /// Ends a block that has this one message.
-    Last(Message, Bookmark),
-}
+/// The orders that a partition has room for before it first grows. The index of a table with room for
+/// far more than it holds would not stay in the processor's caches.
+const RESERVED_ORDERS: usize = 1 << 13;
+/// The batches that may wait for a writer.
+const INBOX_BATCHES: usize = 8;
 
 /// A partition whose tables are declared, and whose thread has not started.
 pub(super) struct Idle {
     writer: Writer,
     market: Market,
-    bookmarks: Table<Bookmark>,
+    places: Tables,
 }
 
 impl Idle {
     pub(super) fn new(mut writer: Writer) -> Result<Self> {
         bookmark::check_version(writer.tables())?;
         let market = Market::declare(&mut writer, RESERVED_ORDERS)?;
-        let bookmarks = writer.table_with(bookmark::TABLE, &TableOptions::default().sharded())?;
-        Ok(Self { writer, market, bookmarks })
+        let places = Tables::open(&mut writer)?;
+        Ok(Self { writer, market, places })
     }
 
-    pub(super) fn describe(&self, index: usize, router: &mut Router) {
-        router.learn(
-            index,
-            self.writer.rows(self.market.instruments),
-            self.writer.rows(self.bookmarks),
-        );
+    pub(super) fn describe(&self, index: usize, router: &mut Router) -> Result<()> {
+        let Self { writer, market, places } = self;
+        let applied = Applied::all(writer.rows(places.bookmarks), Some(writer.rows(places.runs)))?;
+        router.learn(index, writer.rows(market.instruments), applied);
+        Ok(())
     }
 
     pub(super) fn start(
         self,
-        options: &PinnedOptions,
+        options: PinnedOptions,
         strict: bool,
         control: &Arc<Control>,
     ) -> Result<Shard> {
-        let (sender, report) = mpsc::channel();
-        let mut applier =
-            Applier::new(self.market, self.bookmarks, strict, sender, Arc::clone(control));
+        let Self { writer, market, places } = self;
+        let (reporter, report) = mpsc::channel();
+        let (recycler, spares) = mpsc::channel();
+        let mut applier = Applier::new(&writer, market, places, strict, reporter, control);
+        let options = options.inbox_capacity(INBOX_BATCHES);
         let (thread, mut inboxes) =
-            PinnedWriter::adopt_batched(self.writer, options, move |writer, work| {
-                applier.take(writer, work)
+            PinnedWriter::adopt(writer, &options, move |writer, mut batch: Batch| {
+                applier.apply(writer, &batch)?;
+                batch.clear();
+                let _ = recycler.send(batch);
+                Ok(())
             })?;
-        Ok(Shard { inbox: inboxes.remove(0), thread, report })
+        Ok(Shard { batch: Batch::default(), spares, inbox: inboxes.remove(0), thread, report })
     }
 }
 
 pub(super) struct Shard {
-    inbox: Inbox<Work>,
+    /// The blocks that have not been sent yet.
+    pub(super) batch: Batch,
+    /// Batches that the writer is done with.
+    spares: Receiver<Batch>,
+    inbox: Inbox<Batch>,
     thread: PinnedWriter,
     report: Receiver<Report>,
 }
 
 impl Shard {
-    #[inline]
-    pub(super) fn send(&mut self, work: Work) -> Result<()> {
+    /// Sends the writer the blocks that it has not been sent.
+    pub(super) fn flush(&mut self) -> Result<()> {
+        if self.batch.blocks.is_empty() {
+            return Ok(());
+        }
+        let batch = std::mem::replace(&mut self.batch, self.spares.try_recv().unwrap_or_default());
         // `finish` has the reason, and its error is the one that is reported.
-        self.inbox.send(work).map_err(|stopped| Error::Invalid(stopped.to_string()))
+        self.inbox.send(batch).map_err(|stopped| Error::Invalid(stopped.to_string()))
+    }
+
+    /// Flushes each of `shards`, even if one has stopped.
+    pub(super) fn flush_all(shards: &mut [Self]) -> Result<()> {
+        shards.iter_mut().map(Self::flush).fold(Ok(()), Result::and)
     }
 
     /// Waits until all that was sent is durable.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Error, Standby, Table, Wait, Waiter, Writer, WriterOptions};
 
-use super::bookmark::{self, Bookmark};
+use super::bookmark::{self, Applied, Bookmark};
 use super::control::{Control, Waiting};
 use super::router::Router;
 use super::{Replay, TICK};
@@ -102,7 +102,13 @@ impl Replay {
                 };
             }
             if let Some((instruments, bookmarks)) = *tables {
-                router.learn(index, standby.rows(instruments), standby.rows(bookmarks));
+                // The other feed declares it last.
+                let runs = match standby.table(bookmark::RUNS_TABLE) {
+                    Err(Error::NoSuchTable { .. }) => None,
+                    runs => Some(standby.rows(runs?)),
+                };
+                let applied = Applied::all(standby.rows(bookmarks), runs)?;
+                router.learn(index, standby.rows(instruments), applied);
             }
         }
         Ok(router)

@@ -47,7 +47,7 @@ pub(crate) struct Fixture {
 
 impl Fixture {
     pub(crate) fn new() -> Self {
-        let scratch = TempDir::new().unwrap();
+        let scratch = TempDir::new_in("/dev/shm").unwrap();
         Self { bus: Bus::open(scratch.path()).unwrap(), _scratch: scratch }
     }
 
@@ -153,6 +153,12 @@ impl Itch {
         ]
         .concat();
         self.0.extend((message.len() as u16).to_be_bytes().into_iter().chain(message));
+        self
+    }
+
+    /// Gives the next message this time of day.
+    pub(crate) fn at(&mut self, nanos: u64) -> &mut Self {
+        self.1 = nanos - 1;
         self
     }
 

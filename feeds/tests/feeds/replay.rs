@@ -1,5 +1,8 @@
+use std::io::Write;
+use std::time::{Duration, Instant};
+
 use deltabus::ReaderOptions;
-use deltabus_feeds::{Error, ReplayOptions};
+use deltabus_feeds::{Error, FileOptions, MarketFile, ReplayOptions};
 
 use crate::fixture::{Fixture, Itch, file, limit};
 
@@ -100,4 +103,25 @@ fn files_are_merged_by_time_and_a_time_that_goes_back_is_raised_and_counted() {
         })
         .unwrap();
     assert_eq!(seconds, [1, 2, 4, 4, 5]);
+}
+
+#[test]
+fn what_a_pipe_has_given_is_published_while_the_feed_waits_for_more() {
+    let (bus, (pipe, mut sender)) = (Fixture::new(), std::io::pipe().unwrap());
+    let whole = day(1);
+    let (first, rest) = whole.split_at(whole.len() / 2);
+    sender.write_all(first).unwrap();
+    let file = MarketFile::from_reader("day", pipe, &FileOptions::default()).unwrap();
+    std::thread::scope(|scope| {
+        let feeding = scope.spawn(|| bus.feed(file).unwrap());
+        let mut reader = bus.bus.reader("feed-0", &ReaderOptions::default()).unwrap();
+        let (mut blocks, started) = (0, Instant::now());
+        while blocks < 300 && started.elapsed() < Duration::from_secs(120) {
+            reader.poll(|block| blocks += block.all_deltas().take(1).count()).unwrap();
+        }
+        sender.write_all(rest).unwrap();
+        drop(sender);
+        assert_eq!((blocks, feeding.join().unwrap().messages), (300, 600));
+    });
+    assert_eq!(bus.books(), undisturbed());
 }

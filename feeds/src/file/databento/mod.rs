@@ -52,7 +52,7 @@ impl Record {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Known {
     /// The day on which the id was last looked up. An id may mean another instrument the next.
     day: i64,
@@ -62,7 +62,7 @@ struct Known {
 
 /// A file's instruments, by publisher and id.
 #[derive(Default)]
-struct Instruments(HashMap<(u16, u32), Known>);
+struct Instruments(HashMap<(u16, u32), Known, foldhash::fast::RandomState>);
 
 impl Instruments {
     /// Adds a record to `block`, after what it implies.
@@ -87,7 +87,10 @@ impl Instruments {
             Known { day, number, is_in_snapshot: false }
         });
         let (is_in_snapshot, instrument) = (record.flags.is_snapshot(), known.number);
-        self.0.insert((publisher, id), Known { is_in_snapshot, ..known });
+        let known_now = Known { is_in_snapshot, ..known };
+        if earlier != Some(known_now) {
+            self.0.insert((publisher, id), known_now);
+        }
         // Older snapshots have no record that clears the book first.
         if is_in_snapshot && !known.is_in_snapshot {
             block.push(Message { time, instrument, action: Action::Restart, origin });

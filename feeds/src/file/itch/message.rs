@@ -3,6 +3,8 @@
 //! Every message starts with its type, a stock locate code, a tracking number and six bytes of
 //! nanoseconds since midnight. Numbers are big-endian.
 
+use std::hint::select_unpredictable;
+
 use deltabus::{Decimal, Side, Timestamp};
 
 use crate::file::listings::Listings;
@@ -13,9 +15,23 @@ const HEADER_BYTES: usize = 11;
 pub(super) const DAY_NS: u64 = 86_400_000_000_000;
 
 /// The length of each type of message.
-#[inline]
+#[inline(always)]
 pub(super) fn length_of(kind: u8) -> Option<usize> {
-    Some(match kind {
+    // A table takes no branch, and the next type cannot be predicted.
+    const LENGTHS: [u8; 256] = {
+        let (mut lengths, mut kind) = ([0; 256], 0);
+        while kind < lengths.len() {
+            lengths[kind] = specified_length(kind as u8);
+            kind += 1;
+        }
+        lengths
+    };
+    Some(LENGTHS[usize::from(kind)].into()).filter(|&length| length > 0)
+}
+
+/// The length that the specification gives a type, or 0.
+const fn specified_length(kind: u8) -> u8 {
+    match kind {
         b'S' | b'W' => 12,
         b'B' | b'D' => 19,
         b'N' | b'Y' => 20,
@@ -32,12 +48,12 @@ pub(super) fn length_of(kind: u8) -> Option<usize> {
         b'P' => 44,
         b'O' => 48,
         b'I' => 50,
-        _ => return None,
-    })
+        _ => 0,
+    }
 }
 
 /// Whether a message of this type can have this length. A later version of it may be longer.
-#[inline]
+#[inline(always)]
 pub(super) fn can_have(kind: u8, length: usize) -> bool {
     length >= length_of(kind).unwrap_or(1) && kind.is_ascii_graphic()
 }
@@ -74,7 +90,7 @@ impl Decoder {
     }
 
     /// Adds a message that [`can_have`] its length to `block`, after what it implies.
-    #[inline]
+    #[inline(always)]
     pub(super) fn decode(
         &mut self,
         message: &[u8],
@@ -146,13 +162,18 @@ impl Decoder {
     }
 }
 
+#[inline(always)]
+fn price_of(ten_thousandths: u32) -> Decimal {
+    Decimal::new(ten_thousandths.into(), 4).expect("32 bits fit")
+}
+
 /// What a message of a known length does, and where it names its stock.
-#[inline]
+#[inline(always)]
 fn action(message: &[u8]) -> (Action, Option<usize>) {
     let id = |at: usize| number(&message[at..at + 8]);
     let count = |at: usize| number(&message[at..at + 4]) as u32;
     let size = |at: usize| Decimal::from(count(at));
-    let price = |at: usize| Decimal::new(count(at).into(), 4).expect("32 bits fit");
+    let price = |at: usize| price_of(count(at));
     let aggressor = Side::NONE;
     let execute =
         |price| Action::Execute { id: id(11), size: size(19), price, aggressor, trade: id(23) };
@@ -166,12 +187,10 @@ fn action(message: &[u8]) -> (Action, Option<usize>) {
     };
     match message[0] {
         b'A' | b'F' => {
-            let add = |side| Action::Add { id: id(11), side, price: price(32), size: size(20) };
-            match message[19] {
-                b'B' => (add(Side::BID), Some(24)),
-                b'S' => (add(Side::ASK), Some(24)),
-                _ => (Action::Skip("orders on an unknown side"), Some(24)),
-            }
+            let side = select_unpredictable(message[19] == b'B', Side::BID, Side::ASK);
+            let add = Action::Add { id: id(11), side, price: price_of(count(32)), size: size(20) };
+            let is_known = message[19] == select_unpredictable(side == Side::BID, b'B', b'S');
+            (if is_known { add } else { Action::Skip("orders on an unknown side") }, Some(24))
         }
         b'E' => (execute(None), None),
         // An execution that is not printable is counted in a later cross trade.

@@ -39,6 +39,20 @@ impl Itch {
         Self { bytes, offset: 0, decoder: Decoder::new(midnight_ns), message: Vec::new() }
     }
 
+    /// Decodes a message that the buffer does not hold whole, unless the file ends.
+    #[cold]
+    fn decode_across_buffers(
+        &mut self,
+        block: &mut Vec<Message>,
+        listings: &mut Listings,
+    ) -> Result<(), Fault> {
+        if self.read()? {
+            self.decoder.decode(&self.message, self.offset, block, listings);
+            self.offset += 2 + self.message.len() as u64;
+        }
+        Ok(())
+    }
+
     /// Reads the next message into `self.message`, unless the file ends.
     #[cold]
     fn read(&mut self) -> Result<bool, Fault> {
@@ -67,7 +81,7 @@ impl Itch {
 }
 
 /// The length of a message, from its prefix and its type. Some tools write zeros for the prefix.
-#[inline]
+#[inline(always)]
 fn length([high, low, kind]: [u8; 3]) -> Option<usize> {
     match u16::from_be_bytes([high, low]).into() {
         0 => length_of(kind),
@@ -88,10 +102,8 @@ impl Parser for Itch {
             let taken = 2 + message.len();
             self.offset += taken as u64;
             self.bytes.consume(taken);
-        } else if self.read()? {
-            self.decoder.decode(&self.message, self.offset, block, listings);
-            self.offset += 2 + self.message.len() as u64;
+            return Ok(());
         }
-        Ok(())
+        self.decode_across_buffers(block, listings)
     }
 }

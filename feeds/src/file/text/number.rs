@@ -20,6 +20,10 @@ impl Notation {
         if let Ok(whole) = text.parse::<i64>() {
             return Ok(whole.into());
         }
+        if let Some(number) = with_plain_point(text) {
+            self.0.set(self.0.get().or(Some('.')));
+            return Ok(number);
+        }
         let text = text.replace('\u{2212}', "-");
         let (mantissa, exponent) = text.split_at(text.find(['e', 'E']).unwrap_or(text.len()));
         let (sign, digits) = mantissa.split_at(usize::from(mantissa.starts_with(['-', '+'])));
@@ -61,6 +65,20 @@ impl Notation {
             _ => Err("may be thousands or decimals; save the file without thousands separators"),
         }
     }
+}
+
+/// Digits around a point that cannot be a thousands separator, as nearly every fraction in a file is.
+fn with_plain_point(text: &str) -> Option<WideDecimal> {
+    let (whole, fraction) = text.as_bytes().split_at(text.bytes().position(|byte| byte == b'.')?);
+    let fraction = &fraction[1..];
+    if whole.is_empty() || fraction.is_empty() || fraction.len() == 3 && whole.len() <= 3 {
+        return None;
+    }
+    let append = |units: u64, digit: &u8| {
+        units.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into())
+    };
+    let units = fraction.iter().try_fold(whole.iter().try_fold(0, append)?, append)?;
+    WideDecimal::new(units.into(), fraction.len() as u32)
 }
 
 /// A whole number without its thousands separators, which must be in their places.

@@ -32,9 +32,13 @@ impl Row {
     /// Cuts the text into cells, less their quotes and the spaces around them.
     pub(super) fn split(&mut self, delimiter: char) -> Result<(), String> {
         let is_padding = |c: char| c.is_whitespace() && (c != delimiter || c == ' ');
+        self.cells.clear();
+        if self.split_bare(delimiter) {
+            return Ok(());
+        }
+        self.cells.clear();
         let end = self.text.len();
         let mut rest = self.text.as_str();
-        self.cells.clear();
         loop {
             rest = rest.trim_start_matches(is_padding);
             // A formula is how a spreadsheet is made to keep a long id.
@@ -57,6 +61,21 @@ impl Row {
                 None => return Err("text follows a closing quote".into()),
             }
         }
+    }
+
+    /// Cuts a line that has no quotes and no spaces, and tells whether it is one.
+    fn split_bare(&mut self, delimiter: char) -> bool {
+        let mut start = 0;
+        for (at, byte) in self.text.bytes().enumerate() {
+            if !byte.is_ascii_graphic() || matches!(byte, b'"' | b'\'') {
+                return false;
+            } else if char::from(byte) == delimiter {
+                self.cells.push(start..at);
+                start = at + 1;
+            }
+        }
+        self.cells.push(start..self.text.len());
+        true
     }
 
     /// The cells up to the last that is not empty.

@@ -1,0 +1,62 @@
+//! What the reading thread hands to a writer: many blocks at once, so that the hand-over costs nothing.
+
+use deltabus::Timestamp;
+
+use crate::{Day, Instrument, Message};
+
+/// A batch is sent once it has this many messages.
+const FULL_MESSAGES: usize = 1 << 11;
+
+/// Whole blocks for one partition, in the order of their files' clocks.
+#[derive(Debug, Default)]
+pub(super) struct Batch {
+    pub(super) messages: Vec<Message>,
+    pub(super) blocks: Vec<FileBlock>,
+    pub(super) arrivals: Vec<Arrival>,
+}
+
+/// The part of one block of a file that concerns the partition.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct FileBlock {
+    /// Where its messages end in the batch.
+    pub(super) end: u32,
+    /// Which of the replay's files it is from.
+    pub(super) file: u32,
+    /// The file's place after it, and its clock there.
+    pub(super) place: u64,
+    pub(super) clock: Timestamp,
+    pub(super) time: Timestamp,
+}
+
+/// Comes with the first block that this replay sends of one instrument of one file.
+#[derive(Debug)]
+pub(super) struct Arrival {
+    /// The index of that block in the batch.
+    pub(super) block: usize,
+    /// The key of the instrument's bookmark.
+    pub(super) key: u64,
+    /// The time of the file's first block.
+    pub(super) origin: Timestamp,
+    /// The instrument as the file lists it, if the bus has nothing of it from this file.
+    pub(super) listing: Option<Box<Instrument>>,
+    pub(super) day: Day,
+}
+
+impl Batch {
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.messages.len() >= FULL_MESSAGES
+    }
+
+    /// Whether it has messages of a block that has not ended.
+    #[inline]
+    pub(super) fn is_inside_block(&self) -> bool {
+        self.messages.len() > self.blocks.last().map_or(0, |block| block.end as usize)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.messages.clear();
+        self.blocks.clear();
+        self.arrivals.clear();
+    }
+}
