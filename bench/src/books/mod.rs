@@ -15,7 +15,7 @@ use deltabus::Side;
 use crate::tape::Step;
 pub use archived::Archived;
 pub use hftbacktest::Hftbacktest;
-pub use ours::{OurBook, OurReplica, Varied, levels};
+pub use ours::{Batched, OurBook, OurReplica, Varied, levels};
 pub use plain::PlainBook;
 pub use plain_replicated::replicated_plain_book;
 pub use referee::Referee;

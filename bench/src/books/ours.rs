@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, ensure};
 use deltabus::{
-    Decimal, Order, PREFETCH_BATCH, Rows, Side, Table, TableOptions, Timestamp, Upcoming, Wait,
-    Waiter, Writer,
+    Decimal, Edit, Order, PREFETCH_BATCH, Rows, Side, Table, TableOptions, Timestamp, Upcoming,
+    Wait, Waiter, Writer,
 };
 
 use super::{Book, Capacity, Depth, Level, Replica};
@@ -19,6 +19,9 @@ pub struct OurBook {
 
 /// A writer under conditions that are chosen at compile time, so that none pays for a switch.
 pub struct Varied<const PREFETCH: bool, const HOST_CLOCK: bool, const IN_BLOCK: bool>(pub OurBook);
+
+/// A writer that is given its changes through [`Writer::apply`], and so writes no prefetching.
+pub struct Batched(pub OurBook);
 
 pub struct OurReplica {
     pub replica: deltabus::Replica,
@@ -188,6 +191,36 @@ impl<const PREFETCH: bool, const HOST_CLOCK: bool, const IN_BLOCK: bool> Book
 
     fn replay(&mut self, inputs: &[Input]) -> Result<()> {
         self.0.steps::<PREFETCH, HOST_CLOCK, IN_BLOCK>(inputs)
+    }
+}
+
+impl Book for Batched {
+    type Input = Edit<Order>;
+
+    fn input(step: &Step) -> Edit<Order> {
+        let input = OurBook::input(step);
+        let edit = match input.kind {
+            Kind::Add => Edit::insert(input.order()),
+            Kind::Reduce => Edit::reduce(&input.key(), input.size),
+            Kind::Delete => Edit::delete(&input.key()),
+        };
+        edit.at(input.time)
+    }
+
+    fn apply(&mut self, input: &Edit<Order>) -> Result<()> {
+        self.replay(std::slice::from_ref(input))
+    }
+
+    #[inline(never)]
+    fn replay(&mut self, inputs: &[Edit<Order>]) -> Result<()> {
+        self.0.writer.apply(self.0.orders, inputs)?;
+        Ok(())
+    }
+}
+
+impl Depth for Batched {
+    fn levels(&self, instrument: u32) -> Result<Vec<Level>> {
+        self.0.levels(instrument)
     }
 }
 

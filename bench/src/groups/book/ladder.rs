@@ -8,13 +8,14 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::race::{Race, Script, time_alone};
 use crate::books::{
-    Archived, Capacity, Hftbacktest, OURS, OurBook, OurReplica, PLAIN, PLAIN_REPLICATED, PlainBook,
-    RING_BYTES, SortedBook, Varied, Viewed, replicated_plain_book,
+    Archived, Batched, Capacity, Hftbacktest, OURS, OurBook, OurReplica, PLAIN, PLAIN_REPLICATED,
+    PlainBook, RING_BYTES, SortedBook, Varied, Viewed, replicated_plain_book,
 };
 use crate::method::{Contender, Stage, Standing, interleave};
 
 pub const DEFAULTS: &str = "deltabus, with the README's defaults";
 pub const NO_PREFETCH: &str = "  but without prefetch";
+const BATCHED: &str = "  but through Writer::apply";
 pub const HOST_CLOCK: &str = "  but with the host's clock";
 pub const IN_BLOCK: &str = "  but inside block";
 pub const VIEW: &str = "  but with a view that nobody reads";
@@ -46,6 +47,7 @@ pub fn climb(stage: &Stage, script: &Script<'_>, rounds: usize) -> Result<Vec<St
     let defaults = stage.disk_bus()?;
     let conditions = in_memory()?;
     let no_prefetch = in_memory()?;
+    let batched = in_memory()?;
     let host_clock = in_memory()?;
     let in_block = in_memory()?;
     let view = in_memory()?;
@@ -69,6 +71,7 @@ pub fn climb(stage: &Stage, script: &Script<'_>, rounds: usize) -> Result<Vec<St
             Varied(open(&no_prefetch)?),
             attach(&no_prefetch)?,
         ),
+        race.replicated(BATCHED, Batched(open(&batched)?), attach(&batched)?),
         race.replicated::<WithHostClock, _>(
             HOST_CLOCK,
             Varied(open(&host_clock)?),
