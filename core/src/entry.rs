@@ -110,7 +110,7 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub(crate) fn table_and_count(words: &[u64]) -> (u32, u64) {
         let header = words[0];
-        if (header >> 3) as usize % SHORT_ROW_WORDS == 0 {
+        if ((header >> 3) as usize).is_multiple_of(SHORT_ROW_WORDS) {
             std::hint::cold_path();
             return ((header >> 32) as u32, words[1]);
         }

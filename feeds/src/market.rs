@@ -89,37 +89,20 @@ impl Market {
         summary: &mut Summary,
     ) -> Result<()> {
         let instrument = message.instrument;
-        summary.messages += 1;
-        // Nine in ten messages add or delete an order.
+        summary.messages += u64::from(!message.action.is_implied());
+        // Nine in ten messages add or delete an order, and only those two are inlined.
         let flaw = match message.action {
             Action::Add { id, side, price, size } => {
                 self.add(block, Order::new(instrument, id, side, price, size), summary)?
             }
-            Action::Delete { id } => block
-                .delete(self.orders, &(instrument, id))?
-                .is_none()
-                .then_some(Flaw::UnknownOrder(id)),
-            _ => return self.apply_other(block, message, summary),
+            Action::Delete { id } => self.delete(block, instrument, id)?,
+            _ => self.change(block, message, summary)?,
         };
         flaw.into_iter().for_each(|flaw| summary.count(flaw, message));
         Ok(())
     }
 
     #[inline(never)]
-    fn apply_other(
-        &self,
-        block: &mut OpenBlock<'_>,
-        message: &Message,
-        summary: &mut Summary,
-    ) -> Result<()> {
-        summary.messages -= u64::from(message.action.is_implied());
-        self.change(block, message, summary)?
-            .into_iter()
-            .for_each(|flaw| summary.count(flaw, message));
-        Ok(())
-    }
-
-    #[inline]
     fn change(
         &self,
         block: &mut OpenBlock<'_>,
@@ -137,7 +120,7 @@ impl Market {
                 return Ok(unknown(!is_known, id));
             }
             Action::Modify { id, .. } | Action::Delete { id } => {
-                return Ok(unknown(block.delete(self.orders, &(instrument, id))?.is_none(), id));
+                return self.delete(block, instrument, id);
             }
             Action::Reduce { id, size } => {
                 return Ok(misfit(block.reduce(self.orders, &(instrument, id), size)?, id, size));
@@ -223,6 +206,12 @@ impl Market {
             return Ok(Some(Flaw::DuplicateOrder(order.id)));
         }
         Ok(None)
+    }
+
+    #[inline(always)]
+    fn delete(&self, block: &mut OpenBlock<'_>, instrument: u32, id: u64) -> Result<Option<Flaw>> {
+        let is_unknown = block.delete(self.orders, &(instrument, id))?.is_none();
+        Ok(is_unknown.then_some(Flaw::UnknownOrder(id)))
     }
 
     /// Puts a new order in the place of one that has its id.

@@ -26,8 +26,8 @@ use crate::folder::{Folder, read_write};
 
 const FILE: &str = "changes";
 const FILE_BYTES: usize = 4 << 10;
-/// A reader trusts an unchanged token for this long, and for this many polls between two readings of
-/// the clock.
+/// A reader trusts an unchanged token for this long. It reads the clock ever less often after each look,
+/// so one that polls seldom reads it every time, and one that spins once in so many polls.
 const TRUSTED_FOR: Duration = Duration::from_millis(10);
 const POLLS_PER_CLOCK_READING: u32 = 32;
 
@@ -110,6 +110,7 @@ impl Watch {
             Some(token) => {
                 self.awaited = Some(awaited);
                 self.token = token;
+                self.polls = 0;
                 self.looked_at = Instant::now();
             }
             None => self.mapping = identity.and_then(|_| self.map()),
@@ -133,7 +134,9 @@ impl Watch {
             return false;
         }
         self.polls = self.polls.wrapping_add(1);
-        let is_trusted = !self.polls.is_multiple_of(POLLS_PER_CLOCK_READING) || self.is_recent();
+        let is_due = self.polls.is_multiple_of(POLLS_PER_CLOCK_READING)
+            || self.polls & self.polls.wrapping_sub(1) == 0;
+        let is_trusted = !is_due || self.is_recent();
         if !is_trusted || self.token() != Some(self.token) {
             self.reset();
         }

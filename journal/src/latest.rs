@@ -29,7 +29,7 @@ impl Sender {
     /// Replaces the value. It never waits.
     #[inline]
     pub fn store(&mut self, words: [u64; LINE_WORDS]) {
-        self.receiver.0.write(Stamp::new(self.stores, LINE_WORDS, true, true), words);
+        self.receiver.0.write(Stamp::new(self.stores, LINE_WORDS, true, true), &words, &[]);
         self.stores += 1;
     }
 

@@ -1,3 +1,4 @@
+use std::ops::RangeInclusive;
 use std::time::Duration;
 use std::{hint, thread};
 
@@ -29,12 +30,16 @@ pub enum Wait {
 pub struct Waiter {
     wait: Wait,
     idle_rounds: u32,
-    /// The work since the last pause.
+    /// The work since the last pause, and since two pauses last followed each other.
     run: usize,
+    stream: usize,
 }
 
 impl Waiter {
-    const MOST_SPINS_AFTER_RUN: usize = 32;
+    /// The longest pause after a run, in spins: in a short stream of work, and in a long one.
+    const SPINS_AFTER_RUN: RangeInclusive<usize> = 40..=256;
+    /// In between, it is a spin for so many items of the stream.
+    const ITEMS_PER_SPIN: usize = 32;
     const SPIN_ROUNDS: u32 = 64;
     const YIELD_ROUNDS: u32 = 8;
     const FIRST_SLEEP: Duration = Duration::from_micros(24);
@@ -42,23 +47,33 @@ impl Waiter {
 
     /// A waiter that has just done some work.
     pub fn new(wait: Wait) -> Self {
-        Self { wait, idle_rounds: 0, run: 0 }
+        Self { wait, idle_rounds: 0, run: 0, stream: 0 }
     }
 
     /// Call this after each poll with the amount of work that it did. It pauses if that is none.
     ///
-    /// After a run of work the pause is longer: two spins for each item but the first, up to about
-    /// 1 µs. A reader that looked again at once would take each cache line from its writer
-    /// just before that is written, and slow both to a fraction of their speed.
+    /// After a run of work the pause is longer, since a reader that looked again at once would take each
+    /// cache line from its writer just before that is written, and slow both to a fraction of their speed.
+    /// It lasts up to about 1 µs after a burst of a thousand items, and up to about 7 µs once many
+    /// thousands have come without a break.
     #[inline]
     pub fn after(&mut self, work: usize) {
         if work == 0 {
-            let spins = std::mem::take(&mut self.run).saturating_sub(1).saturating_mul(2);
-            (0..spins.min(Self::MOST_SPINS_AFTER_RUN)).for_each(|_| hint::spin_loop());
+            (0..self.end_run()).for_each(|_| hint::spin_loop());
             self.pause();
         } else {
             (self.idle_rounds, self.run) = (0, self.run.saturating_add(work));
         }
+    }
+
+    /// Gives the spins that are due after the run, which may have had no work.
+    #[inline]
+    fn end_run(&mut self) -> usize {
+        let run = std::mem::take(&mut self.run);
+        self.stream = if run == 0 { 0 } else { self.stream.saturating_add(run) };
+        let (least, most) = Self::SPINS_AFTER_RUN.into_inner();
+        let longest = (self.stream / Self::ITEMS_PER_SPIN).clamp(least, most);
+        run.saturating_sub(1).saturating_mul(2).min(longest)
     }
 
     /// Pauses, for longer the more pauses there have been since the last work.
@@ -74,5 +89,22 @@ impl Waiter {
             }
             _ => thread::yield_now(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_after_work_is_bounded_and_grows_only_in_an_unbroken_stream() {
+        let mut waiter = Waiter::new(Wait::Spin);
+        let mut spins_after = |work| {
+            waiter.run = work;
+            waiter.end_run()
+        };
+        assert_eq!([1, 0, 3, 0, 1_000, 0].map(&mut spins_after), [0, 0, 4, 0, 40, 0]);
+        assert_eq!([1_600, 1_600, 1 << 40, 1].map(&mut spins_after), [50, 100, 256, 0]);
+        assert_eq!([0, 1_000].map(&mut spins_after), [0, 40]);
     }
 }

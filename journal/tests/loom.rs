@@ -51,7 +51,7 @@ use loom::thread;
 use ring::consumer::{Cursor, Step};
 use ring::control::{Boundary, Gate, Head, Memory};
 use ring::line::Line;
-use ring::producer::Producer;
+use ring::producer::{Producer, short_lines};
 use sync::{AtomicU64, Ordering};
 
 #[derive(Clone)]
@@ -88,7 +88,10 @@ fn check(model: fn()) {
 fn try_publish(producer: &mut Producer<Model>, record: &[u64]) -> bool {
     let has_room = producer.has_room(record.len().div_ceil(7) as u64);
     if has_room {
-        producer.publish(record[0], &record[1..]);
+        match short_lines(&record[1..]) {
+            Some(_) => producer.publish_short(record[0], &record[1..]),
+            None => producer.publish(record[0], &record[1..]),
+        }
     }
     has_room
 }

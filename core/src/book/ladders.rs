@@ -16,9 +16,9 @@ const LADDER_WORDS: u32 = size_of::<LadderCell>() as u32 / 8;
 #[repr(C)]
 pub(super) struct LevelCell {
     _slab: u32,
-    ladder: u32,
+    pub(super) ladder: u32,
     /// See [`side_key`].
-    side_key: u64,
+    pub(super) side_key: u64,
     pub(super) price: Decimal,
     /// An `i128` in the smallest units of a decimal, in halves because cells are aligned to eight.
     total: [u64; 2],
@@ -27,7 +27,7 @@ pub(super) struct LevelCell {
     pub(super) head: u32,
     pub(super) tail: u32,
     /// The root of its ladder's tree, so that removing it need not wait for the ladder's line.
-    root: u32,
+    pub(super) root: u32,
     /// That of the last order, so that a new one need not wait for that order's line.
     pub(super) last_priority: u64,
 }
@@ -54,7 +54,7 @@ impl LevelCell {
 pub(super) struct LadderCell {
     _slab: u64,
     pub(super) side_key: u64,
-    root: u32,
+    pub(super) root: u32,
     best: u32,
     _reserved: u64,
 }
@@ -63,6 +63,16 @@ pub(super) struct LadderCell {
 #[inline]
 pub(super) fn side_key(instrument: u32, side: Side) -> u64 {
     u64::from(side.0) << 32 | u64::from(instrument)
+}
+
+#[inline]
+pub(super) fn side_of(side_key: u64) -> Side {
+    Side((side_key >> 32) as u8)
+}
+
+#[inline]
+pub(super) fn ladder_hash(side_key: u64) -> u32 {
+    hash_pair(side_key, 0)
 }
 
 /// Every side of every book in a table.
@@ -86,7 +96,7 @@ fn hash_of_level(levels: &Column, level: u32) -> u32 {
 }
 
 fn hash_of_ladder(ladders: &Column, ladder: u32) -> u32 {
-    hash_pair(ladders.whole::<LadderCell>(ladder).side_key, 0)
+    ladder_hash(ladders.whole::<LadderCell>(ladder).side_key)
 }
 
 impl<C: Cells> Ladders<C> {
@@ -106,7 +116,7 @@ impl<C: Cells> Ladders<C> {
     fn probe_ladder(&self, side_key: u64) -> Probe {
         let matches =
             |ladder| self.ladders.cells().whole::<LadderCell>(ladder).side_key == side_key;
-        self.ladders.index.probe(hash_pair(side_key, 0), matches)
+        self.ladders.index.probe(ladder_hash(side_key), matches)
     }
 
     pub(super) fn level(&self, instrument: u32, side: Side, price: Decimal) -> Option<u32> {
@@ -186,8 +196,8 @@ impl Ladders {
         let hash = level_hash(side_key, price);
         self.levels.index.prefetch(hash);
         let was_best = self.ladders.cells().whole::<LadderCell>(ladder).best == level;
-        if !self.trees.remove(root, Side((side_key >> 32) as u8), price) {
-            let at = self.ladders.index.locate(hash_pair(side_key, 0), ladder);
+        if !self.trees.remove(root, side_of(side_key), price) {
+            let at = self.ladders.index.locate(ladder_hash(side_key), ladder);
             self.ladders.release(at, LADDER_WORDS);
         } else if was_best {
             self.ladders.cells_mut().whole_mut::<LadderCell>(ladder).best = self.trees.best(root);

@@ -3,6 +3,7 @@
 mod consolidated;
 mod ladders;
 mod order;
+mod prefetch;
 mod price_level;
 mod query;
 mod queue;
@@ -11,6 +12,7 @@ mod tree;
 pub use consolidated::{Consolidated, ConsolidatedLevel};
 pub(crate) use ladders::Ladders;
 pub use order::{Order, OrderRow, Side};
+pub(crate) use prefetch::BookHint;
 pub use price_level::PriceLevel;
 pub use query::{Book, Level, Place};
 pub(crate) use queue::{Placement, QUEUE_WORDS, ahead_of};

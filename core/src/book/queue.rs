@@ -4,7 +4,7 @@ use std::hint::select_unpredictable;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::ladders::{Ladders, LevelCell, level_hash, side_key};
+use super::ladders::{Ladders, LevelCell, side_key};
 use super::{Order, PriceLevel};
 use crate::row::Shape;
 use crate::storage::{At, Cells, NONE, Probe, Slab, Vacant};
@@ -17,7 +17,7 @@ pub(crate) const QUEUE_WORDS: usize = 2;
 #[repr(C)]
 pub(super) struct OrderCell {
     _slab: u32,
-    level: u32,
+    pub(super) level: u32,
     pub(super) ahead: u32,
     pub(super) behind: u32,
     pub(super) order: Order,
@@ -178,34 +178,6 @@ impl Ladders {
             self.levels.cells_mut().whole_mut::<LevelCell>(*level).add(change);
         }
         stays
-    }
-
-    /// The first step in prefetching for an order that `joins` a queue. It gives the level's hash.
-    #[inline(always)]
-    pub(crate) fn prefetch_index(&self, order: &Order, joins: bool) -> u32 {
-        let hash = level_hash(side_key(order.instrument, order.side), order.price);
-        let hash = select_unpredictable(joins, hash, 0);
-        self.levels.index.prefetch(hash);
-        hash
-    }
-
-    /// The second step. It gives the level.
-    #[inline(always)]
-    pub(crate) fn prefetch_level(&self, hash: u32) -> u32 {
-        let level = self.levels.index.guess(hash);
-        self.levels.cells().prefetch(level);
-        level
-    }
-
-    /// The third step, for the order in `slot` and for one that joins `level`. Both have been used.
-    #[inline(always)]
-    pub(crate) fn prefetch_neighbours(&self, slots: &Slab, slot: u32, level: u32) {
-        let own = slots.cells.get::<OrderCell>(slots.cells.at(slot));
-        self.levels.cells().prefetch(own.level);
-        for neighbour in [own.ahead, own.behind, self.levels.cells().whole::<LevelCell>(level).tail]
-        {
-            slots.cells.prefetch(select_unpredictable(neighbour == NONE, 0, neighbour));
-        }
     }
 }
 

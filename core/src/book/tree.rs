@@ -147,6 +147,13 @@ impl Trees {
         self.nodes.cells.prefetch_words(cell, NODE_WORDS);
     }
 
+    /// Fetches the child that `price` belongs in, if the node has children. It need not be in use.
+    pub(super) fn prefetch_child(&self, cell: u32, side: Side, price: Decimal) {
+        if let node @ Node { height: 1.., len: 1.., .. } = self.node(cell) {
+            self.prefetch(node.cells[node.child_for(side, price)]);
+        }
+    }
+
     fn add_node(&mut self, height: u16, entries: impl Iterator<Item = Entry>) -> u32 {
         let cell = self.nodes.take_or_grow();
         let node = self.node_mut(cell);

@@ -7,10 +7,10 @@ use crate::entry::{Entry, Kind, OneRow};
 use crate::reader::is_sound;
 use crate::row::{Exact, Shape};
 use crate::storage::{Found, NONE, Prefetcher, Probe, Search, Store, TableState};
-use crate::{Order, PriceLevel, Reader};
+use crate::{Order, PREFETCH_BATCH, PriceLevel, Reader};
 
 /// A look ahead ends after this many deltas, however few of them were of large tables.
-const MAX_SEEN: usize = 128;
+const MAX_SEEN: usize = 4 * PREFETCH_BATCH;
 
 /// Why a block was not applied, or not all of it.
 pub(super) enum Misfit {
@@ -115,7 +115,9 @@ impl Applier {
                 {
                     let layout = &table.info.layout;
                     match Exact::<Order>::of(layout) {
-                        Some(shape) if shape.fits(row) => prefetcher.add(table, shape, row, joins),
+                        Some(shape) if row.len() == shape.words() => {
+                            prefetcher.add(table, shape, row, joins);
+                        }
                         _ if row.len() >= layout.words => prefetcher.add(table, layout, row, joins),
                         _ => {}
                     }

@@ -178,6 +178,7 @@ impl Replica {
 
     /// Applies every block that was published before the call.
     pub fn catch_up(&mut self) -> Result<usize> {
+        self.reader.journal.look_again();
         let behind = self.published()?.saturating_sub(self.position().block());
         // A block that is larger than the ring is not published until a gating replica has read most of it.
         self.poll_up_to(behind.max(1) as usize, |_| {})

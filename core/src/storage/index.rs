@@ -237,14 +237,15 @@ impl Index {
         self.groups.prefetch(self.home(hash));
     }
 
-    /// The cell that most likely has `hash`, found without reading any. It is 0 if none does.
+    /// The cell that most likely has `hash`, found without reading any, and whether there is one. If
+    /// not, it is 0.
     #[inline(always)]
-    pub(crate) fn guess(&self, hash: u32) -> u32 {
+    pub(crate) fn guess(&self, hash: u32) -> (u32, bool) {
         let entries = self.groups.whole::<Group>(self.home(hash));
         let lanes = lanes_with(entries.control, tag(hash));
         // With no lane it reads the last.
         let cell = entries.cells[first_lane(lanes).min(5)];
-        std::hint::select_unpredictable(lanes != 0, cell, 0)
+        (std::hint::select_unpredictable(lanes != 0, cell, 0), lanes != 0)
     }
 
     pub(super) fn thaw(&mut self) {

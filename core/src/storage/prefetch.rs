@@ -5,12 +5,13 @@
 //! fetched for the whole batch at once, so the misses overlap. It is only ever a hint: it reads no
 //! key, so it may fetch the wrong line, and it changes nothing.
 
-use super::TableState;
+use super::{Store, TableState};
 use crate::Order;
-use crate::row::Shape;
+use crate::book::BookHint;
+use crate::row::{Layout, Shape};
 
 /// The most changes that are prefetched at once. Their lines fit the first-level cache together.
-pub const PREFETCH_BATCH: usize = 32;
+pub const PREFETCH_BATCH: usize = 64;
 /// A smaller table stays in the processor's own caches, and prefetching would only cost time.
 const LARGE_ROWS: usize = 1 << 13;
 /// With room for this many rows, even a few are spread over an index that does not.
@@ -21,14 +22,19 @@ struct Hint {
     table: u32,
     /// The hash of the key, and then its slot.
     slot: u32,
-    /// For a new order, the hash of its level, and then that level.
-    level: u32,
+    book: BookHint,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Prefetcher {
     hints: [Hint; PREFETCH_BATCH],
     len: usize,
+}
+
+impl Default for Prefetcher {
+    fn default() -> Self {
+        Self { hints: [Hint::default(); PREFETCH_BATCH], len: 0 }
+    }
 }
 
 impl TableState {
@@ -49,11 +55,11 @@ impl Prefetcher {
     #[inline(always)]
     pub(crate) fn add(&mut self, table: &TableState, shape: impl Shape, row: &[u64], joins: bool) {
         let Some(hint) = self.hints.get_mut(self.len) else { return };
-        *hint = Hint { table: table.info.id, slot: shape.hash(row), level: 0 };
+        (hint.table, hint.slot) = (table.info.id, shape.hash(row));
         self.len += 1;
         table.store.slots.index.prefetch(hint.slot);
         if let Some(ladders) = table.store.ladders.as_ref().filter(|_| shape.is_orders()) {
-            hint.level = ladders.prefetch_index(Order::of(row), joins);
+            hint.book = ladders.prefetch_index(Order::of(row), joins);
         }
     }
 
@@ -61,19 +67,41 @@ impl Prefetcher {
     #[inline(never)]
     pub(crate) fn finish(&mut self, tables: &[TableState]) {
         let hints = &mut self.hints[..std::mem::take(&mut self.len)];
-        for hint in hints.iter_mut() {
-            let store = &tables[hint.table as usize].store;
-            hint.slot = store.slots.index.guess(hint.slot);
-            store.slots.cells().prefetch(hint.slot);
-            if let Some(ladders) = &store.ladders {
-                hint.level = ladders.prefetch_level(hint.level);
-            }
+        // Each table's chains are followed together.
+        if !hints.is_sorted_by_key(|hint| hint.table) {
+            hints.sort_unstable_by_key(|hint| hint.table);
         }
-        for hint in hints.iter() {
-            let TableState { info, store, .. } = &tables[hint.table as usize];
+        let same_table = |a: &Hint, b: &Hint| a.table == b.table;
+        for hints in hints.chunk_by_mut(same_table) {
+            let TableState { info, store, .. } = &tables[hints[0].table as usize];
             if store.len() > 0 {
-                store.prefetch_book(&info.layout, hint.slot, hint.level);
+                follow_chains(store, &info.layout, hints);
             }
         }
     }
+}
+
+#[inline(always)]
+fn follow_chains(store: &Store, layout: &Layout, hints: &mut [Hint]) {
+    let books = store.ladders.as_ref().filter(|_| layout.is_orders());
+    for hint in hints.iter_mut() {
+        (hint.slot, _) = store.slots.index.guess(hint.slot);
+        store.slots.cells().prefetch(hint.slot);
+        books.inspect(|books| books.prefetch_level(&mut hint.book));
+    }
+    if layout.is_levels() {
+        hints.iter().for_each(|hint| store.prefetch_price_level(layout, hint.slot));
+    }
+    let Some(books) = books else { return };
+    for hint in hints.iter_mut() {
+        books.prefetch_neighbours(&store.slots.slab, hint.slot, &mut hint.book);
+    }
+    let mut in_trees = 0;
+    for index in 0..hints.len() {
+        if books.prefetch_root(&mut hints[index].book) {
+            hints[in_trees] = hints[index];
+            in_trees += 1;
+        }
+    }
+    hints[..in_trees].iter().for_each(|hint| books.prefetch_leaf(&hint.book));
 }

@@ -207,18 +207,11 @@ impl Store {
         ladders.priority_at_back(&self.slots.slab, slot, new)
     }
 
-    /// Fetches what a change to the row in `slot`, which has been used, touches in its book.
+    /// Fetches the level of the row in `slot` of a table of price levels.
     #[inline(always)]
-    pub(super) fn prefetch_book(&self, layout: &Layout, slot: u32, joined_level: u32) {
-        match &self.ladders {
-            Some(ladders) if layout.is_orders() => {
-                ladders.prefetch_neighbours(&self.slots.slab, slot, joined_level);
-            }
-            Some(ladders) => {
-                ladders.prefetch_cell(self.slots.cells().get::<LevelSlot>(layout.slot(slot)).level);
-            }
-            None => {}
-        }
+    pub(super) fn prefetch_price_level(&self, layout: &Layout, slot: u32) {
+        let level = self.slots.cells().get::<LevelSlot>(layout.slot(slot)).level;
+        self.ladders.iter().for_each(|ladders| ladders.prefetch_cell(level));
     }
 
     /// Removes every row, and keeps the memory.

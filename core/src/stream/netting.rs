@@ -173,7 +173,7 @@ impl<'a> Netting<'a> {
     }
 
     fn prefetch_batch(&self) {
-        let likely = |delta: &Waiting| self.nets.get(self.by_key.guess(delta.hash) as usize);
+        let likely = |delta: &Waiting| self.nets.get(self.by_key.guess(delta.hash).0 as usize);
         for net in self.batch.iter().filter_map(likely) {
             // A net may lie across two cache lines.
             prefetch::read(net);

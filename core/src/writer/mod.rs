@@ -93,6 +93,12 @@ impl Drop for Unpublished<'_> {
     }
 }
 
+/// Keeps the code for payloads of any length out of every caller.
+#[inline(never)]
+fn append(journal: &mut deltabus_journal::Writer, time_ns: i64, payload: &[u64]) -> Result<()> {
+    Ok(journal.append(time_ns, payload)?)
+}
+
 impl Writer {
     /// Runs `changes` as one block, and gives its position and the closure's value.
     ///
@@ -143,7 +149,11 @@ impl Writer {
         if log.len() > 0 {
             let time_ns = self.commit_time_ns();
             let Draft { log, tables, .. } = &mut self.draft;
-            self.journal.append(time_ns, log.words())?;
+            // A header and one order are the commonest block by far, and with the time they fill a line.
+            match <&[u64; 6]>::try_from(log.words()) {
+                Ok(line) => self.journal.append(time_ns, line)?,
+                Err(_) => append(&mut self.journal, time_ns, log.words())?,
+            }
             log.note_published(tables);
             log.clear();
         }
@@ -186,7 +196,7 @@ impl Writer {
                 draft.preamble.extend_from_slice(deltas);
                 payload = &draft.preamble;
             }
-            journal.append(time_ns, payload)?;
+            append(journal, time_ns, payload)?;
             entries(deltas)
                 .for_each(|entry| draft.tables[entry.table as usize].published_count = entry.count);
         }
@@ -248,24 +258,20 @@ impl Writer {
         Ok(self.journal.wait_durable(position)?)
     }
 
-    /// The commit time of the last block that an earlier epoch has, such as that of a writer that died.
+    /// The commit time of the last block of an earlier epoch, such as that of a writer that died. It is
+    /// `None` if the epoch has no block, or that is no longer kept.
     ///
     /// # Errors
-    /// If the epoch has no block, or later ones have followed and it has been pruned.
-    pub fn last_time_of_epoch(&self, epoch: u64) -> Result<Timestamp> {
+    /// If the archive cannot be read.
+    pub fn last_time_of_epoch(&self, epoch: u64) -> Result<Option<Timestamp>> {
         let partition = self.partition();
         let last = partition.history()?.into_iter().rfind(|(name, _)| name.number == epoch);
-        let time_ns = match last {
-            Some((_, block)) if block == self.position().block() => Some(self.journal.time_ns()),
-            Some((_, block)) if partition.config().archive => partition.time_of(block)?,
-            _ => None,
-        };
-        time_ns.map(Timestamp::from_nanos).ok_or_else(|| {
-            Error::Invalid(format!(
-                "partition {} keeps no block of epoch {epoch}",
-                partition.name()
-            ))
-        })
+        let Some((_, block)) = last else { return Ok(None) };
+        if partition.config().archive {
+            // The writer's own time will not do: after a repair it may be that of a block that was dropped.
+            return Ok(partition.time_of(block)?.map(Timestamp::from_nanos));
+        }
+        Ok((block == self.position().block()).then(|| self.time()))
     }
 
     /// Lets a snapshot that is due be made from the writer's own rows, which this then copies.

@@ -74,7 +74,7 @@ fn a_reader_learns_of_a_writer_that_announces_nothing_and_of_a_bus_that_was_repl
     // The writer makes another, which this reader has not mapped.
     fs::remove_file(bus.bus.path().join("changes")).unwrap();
     bus.writer().table::<Holding>("holdings").unwrap();
-    wait_until(|| replica.poll(|_| {}).unwrap() == 1);
+    assert_eq!(replica.catch_up().unwrap(), 1);
 
     idle(&mut replica);
     fs::remove_dir_all(bus.bus.path()).unwrap();

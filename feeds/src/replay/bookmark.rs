@@ -100,23 +100,17 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// Declares them, and gives each run that a dead writer left open its end.
+    /// Declares them, and gives each run that a dead writer left open its end, if that is still known.
     pub(super) fn open(writer: &mut Writer) -> Result<Self> {
         let sharded = TableOptions::default().sharded();
         let versioned = sharded.clone().property(VERSION_PROPERTY, VERSION.to_string());
         let bookmarks = writer.table_with(TABLE, &versioned)?;
         let runs = writer.table_with::<Run>(RUNS_TABLE, &sharded)?;
-        let end = |run: Run| {
-            let until = writer.last_time_of_epoch(run.id >> FILE_BITS).map_err(|cause| {
-                let partition = writer.position().partition().to_owned();
-                Error::Invalid(format!(
-                    "cannot tell where the feed that was killed in partition {partition} stopped: {cause}"
-                ))
-            });
-            Ok(Run { until: until?, ..run })
-        };
-        let open = writer.rows(runs).iter().filter(|run| run.until == OPEN);
-        let ended = open.map(end).collect::<Result<Vec<_>>>()?;
+        let mut ended = Vec::new();
+        for run in writer.rows(runs).iter().filter(|run| run.until == OPEN) {
+            let until = writer.last_time_of_epoch(run.id >> FILE_BITS)?;
+            ended.extend(until.map(|until| Run { until, ..run }));
+        }
         writer.set_time(writer.time());
         writer.block(|block| ended.into_iter().try_for_each(|run| block.update(runs, run)))?;
         Ok(Self { bookmarks, runs })
@@ -130,6 +124,10 @@ pub(super) struct Applied {
     pub(super) place: u64,
     /// Also the blocks whose clock is up to so many nanoseconds after the file's first time.
     span_ns: Option<i64>,
+    /// Whether its run is open, so that the bus may have more.
+    pub(super) is_open: bool,
+    /// An earlier place, which serves only to check the file by.
+    pub(super) first_place: u64,
 }
 
 impl Applied {
@@ -147,13 +145,13 @@ impl Applied {
         let applied = |bookmark: Bookmark| {
             let Bookmark { key, place, run, origin } = bookmark;
             if run == 0 {
-                return Ok((key, Self { place, span_ns: None }));
+                return Ok((key, Self { place, ..Self::default() }));
             }
             let lost = || Error::Invalid(format!("a row of {RUNS_TABLE} has been removed"));
             let Run { place, until, .. } = runs.and_then(|runs| runs.get(&run)).ok_or_else(lost)?;
             let span_ns = (until != OPEN && until != CLOSED)
                 .then(|| until.as_nanos().wrapping_sub(origin.as_nanos()));
-            Ok((key, Self { place, span_ns }))
+            Ok((key, Self { place, span_ns, is_open: until == OPEN, first_place: bookmark.place }))
         };
         bookmarks.iter().map(applied).collect()
     }

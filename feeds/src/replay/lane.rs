@@ -1,5 +1,7 @@
 //! A file, its next block, and which of that block's messages the bus lacks.
 
+use std::collections::BTreeSet;
+
 use deltabus::Timestamp;
 
 use super::bookmark::Place;
@@ -19,6 +21,9 @@ pub(super) struct Lane {
     /// By the file's number of an instrument, plus one. The first is for messages about none. An
     /// instrument that is not selected has no route.
     pub(super) routes: Vec<Option<Route>>,
+    /// The places still to come that the bus has stored of this file, and the messages up to the first.
+    expected: BTreeSet<u64>,
+    next_check: u64,
 }
 
 /// Where the messages of one instrument of one file go.
@@ -26,8 +31,8 @@ pub(super) struct Lane {
 pub(super) struct Route {
     pub(super) instrument: u32,
     pub(super) shard: usize,
-    /// The bus has its messages up to this [`Place`], and those of blocks up to this time on the clock.
-    pub(super) applied_place: u64,
+    /// The bus has its messages up to this number, and those of blocks up to this time on the clock.
+    pub(super) applied_messages: u64,
     pub(super) applied_until: Option<Timestamp>,
     /// The key of its bookmark, until its first message is sent.
     pub(super) key: Option<u64>,
@@ -54,6 +59,8 @@ impl Lane {
             origin: start,
             clock: start,
             routes: Vec::new(),
+            expected: BTreeSet::new(),
+            next_check: u64::MAX,
         };
         lane.advance()?;
         lane.origin = lane.clock;
@@ -73,17 +80,19 @@ impl Lane {
     #[inline(always)]
     pub(super) fn sift(&mut self, mut lacking: impl FnMut(&Message, &mut Route)) -> Result<Tally> {
         let (place, mut tally) = (self.place.word(), Tally::default());
+        if Place::messages_in(place) >= self.next_check {
+            self.check_place()?;
+        }
         let mut number = Place::messages_in(place) - self.block.len() as u64;
         for message in &self.block {
             number += 1;
             let Some(route) = &mut self.routes[slot(message)] else { continue };
             let counted = u64::from(!message.action.is_implied());
-            let applied = Place::messages_in(route.applied_place);
-            if number > applied && route.applied_until.is_none_or(|until| self.clock > until) {
+            if number > route.applied_messages
+                && route.applied_until.is_none_or(|until| self.clock > until)
+            {
                 (tally.new, tally.time) = (tally.new + counted, Some(message.time));
                 lacking(message, route);
-            } else if applied == Place::messages_in(place) && route.applied_place != place {
-                return Err(self.differs());
             } else {
                 tally.already_applied += counted;
             }
@@ -91,12 +100,30 @@ impl Lane {
         Ok(tally)
     }
 
+    /// Notes a place that the bus has stored of this file.
+    pub(super) fn expect(&mut self, place: u64) {
+        self.expected.insert(place);
+        self.next_check = self.next_check.min(Place::messages_in(place));
+    }
+
+    /// Fails if the bus has had other messages up to the end of the block.
     #[cold]
-    fn differs(&self) -> Error {
-        Error::Invalid(format!(
-            "{} starts like a file that this bus was fed, but goes on differently; use a new bus",
-            self.file.name()
-        ))
+    fn check_place(&mut self) -> Result<()> {
+        let own = self.place.word();
+        while let Some(&place) = self.expected.first()
+            && Place::messages_in(place) <= Place::messages_in(own)
+        {
+            if Place::messages_in(place) == Place::messages_in(own) && place != own {
+                return Err(Error::Invalid(format!(
+                    "{} starts like a file that this bus was fed, but goes on differently; use a new bus",
+                    self.file.name()
+                )));
+            }
+            self.expected.pop_first();
+        }
+        self.next_check =
+            self.expected.first().map_or(u64::MAX, |&place| Place::messages_in(place));
+        Ok(())
     }
 }
 

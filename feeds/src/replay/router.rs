@@ -6,10 +6,10 @@ use std::collections::{HashMap, HashSet};
 use deltabus::{Rows, Shards, Timestamp};
 
 use super::batch::{Arrival, FileBlock};
-use super::bookmark::{Applied, Bookmark};
+use super::bookmark::{Applied, Bookmark, Place};
 use super::lane::{Lane, Route, Tally};
 use super::shard::Shard;
-use crate::{Action, Day, Format, Instrument, Listing, Message, Result};
+use crate::{Action, Day, Error, Format, Instrument, Listing, Message, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Router {
@@ -21,6 +21,8 @@ pub(super) struct Router {
     lowest_free: u32,
     bookmarks: HashMap<u64, Applied>,
     shards: usize,
+    /// Whether another feed may still be writing, so that runs may well be open.
+    pub(super) is_standby: bool,
     symbol: Option<String>,
     /// Whether any file has had the symbol.
     pub(super) found_symbol: bool,
@@ -86,7 +88,8 @@ impl Router {
 
     /// The route of the lane's first instrument that has none.
     #[cold]
-    fn new_route(&mut self, Lane { file, routes, origin, .. }: &Lane) -> Result<Option<Route>> {
+    fn new_route(&mut self, lane: &mut Lane) -> Result<Option<Route>> {
+        let Lane { file, routes, origin, .. } = &*lane;
         let listing = routes.len().checked_sub(1).map(|number| &file.listings()[number]);
         let day = match file.day {
             Day::Known(date) => Some(Timestamp::from_nanos(date.midnight_ns())),
@@ -95,7 +98,7 @@ impl Router {
         let mut route = Route {
             instrument: Message::NO_INSTRUMENT,
             shard: 0,
-            applied_place: 0,
+            applied_messages: 0,
             applied_until: None,
             key: None,
             listing: None,
@@ -125,9 +128,19 @@ impl Router {
             .map(|day| Bookmark::key(file.fingerprint, day, route.instrument));
         let known = keys.into_iter().find_map(|key| Some((key, *self.bookmarks.get(&key)?)));
         let (key, applied) = known.unwrap_or((keys[0], Applied::default()));
+        if applied.is_open && !self.is_standby {
+            return Err(Error::Invalid(format!(
+                "a feed of {} was killed, and the blocks that tell where it stopped have since been \
+                 pruned; use a new bus for this file",
+                file.name()
+            )));
+        }
         route.key = Some(key);
-        (route.applied_place, route.applied_until) = (applied.place, applied.until(*origin));
+        route.applied_messages = Place::messages_in(applied.place);
+        route.applied_until = applied.until(*origin);
         route.listing.take_if(|_| known.is_some());
+        lane.expect(applied.place);
+        lane.expect(applied.first_place);
         Ok(Some(route))
     }
 

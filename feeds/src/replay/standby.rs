@@ -91,6 +91,7 @@ impl Replay {
 
     fn survey(&mut self, shadows: &mut [Shadow]) -> Result<Router> {
         let mut router = self.router(shadows.len());
+        router.is_standby = true;
         for (index, Shadow { standby, tables }) in shadows.iter_mut().enumerate() {
             bookmark::check_version(standby.tables())?;
             if tables.is_none() {

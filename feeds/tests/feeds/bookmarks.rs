@@ -230,7 +230,11 @@ fn a_feed_that_cannot_learn_where_a_killed_one_stopped_says_so_and_applies_nothi
     write_something_else(&bus);
     assert!(bus.bus.prune("feed-0", Timestamp::from_nanos(i64::MAX)).unwrap() > 0);
     let error = bus.feed(orders()).unwrap_err().to_string();
-    assert!(error.contains("cannot tell where the feed that was killed"), "{error}");
+    assert!(
+        error.contains("the blocks that tell where it stopped have since been pruned"),
+        "{error}"
+    );
     let (replica, orders) = bus.replica("feed-0");
     assert!(replica.rows(orders).is_empty());
+    assert_eq!(bus.feed(day()).unwrap().messages, 2);
 }

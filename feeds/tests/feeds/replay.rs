@@ -78,6 +78,11 @@ fn a_file_that_only_starts_like_one_that_was_fed_is_refused() {
     bus.feed(file("day", day(1)).unwrap()).unwrap();
     let error = bus.feed(file("day", day(2)).unwrap()).unwrap_err();
     assert!(error.to_string().contains("goes on differently"), "{error}");
+    // The message that differs is of another stock, as is the last.
+    let mut options = ReplayOptions::default();
+    options.symbol = Some("S2".into());
+    let error = bus.feed_with(vec![file("day", day(2)).unwrap()], options).unwrap_err();
+    assert!(error.to_string().contains("goes on differently"), "{error}");
     let twice =
         bus.feed_with(vec![file("a", day(1)).unwrap(), file("b", day(1)).unwrap()], limit(1));
     assert!(twice.unwrap_err().to_string().contains("given twice"));

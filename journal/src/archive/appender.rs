@@ -250,7 +250,7 @@ impl Appender {
         durable::write(&self.note, &self.epoch, &end)?;
         changes::announce(&self.partition_folder);
         self.durable = end.progress.mark.block;
-        self.changed = end.progress != self.progress;
+        self.changed = self.in_doubt || end.progress != self.progress;
         Ok(())
     }
 }

@@ -208,6 +208,11 @@ impl Reader {
         self.named.as_ref().ok_or_else(unnamed)?.write(self.epoch, self.block)
     }
 
+    /// Has the next read look at the partition's files if it needs to, even if no change was announced.
+    pub fn look_again(&mut self) {
+        self.changes.reset();
+    }
+
     /// Lets the writer go on without this reader, which has failed and reads no more.
     pub fn stop_gating(&mut self) {
         self.presence.stop_gating(self.ring.as_ref());
@@ -250,6 +255,7 @@ impl Reader {
     ///
     /// It also finds what an idle reader cannot see: a ring that was damaged or removed under it.
     pub fn writer_state(&mut self) -> Result<WriterState> {
+        self.look_again();
         if let Some(ring) = self.ring.clone() {
             // These are loaded first, so every line and block before them must show as written.
             let written = ring.head().load().line;

@@ -32,8 +32,15 @@ impl Reader {
             return;
         };
         let mut cursor = self.cursor;
+        let mut short = [0; _];
         self.peeked.clear();
         loop {
+            if let Some(words) = cursor.read_short(ring, &mut short) {
+                match each(&short[1..words]) {
+                    ControlFlow::Continue(()) => continue,
+                    ControlFlow::Break(()) => return,
+                }
+            }
             match cursor.read_line(ring, &mut self.peeked) {
                 Step::Whole if each(&self.peeked[1..]).is_continue() => self.peeked.clear(),
                 Step::Partial if self.peeked.len() < MAX_WORDS => {}

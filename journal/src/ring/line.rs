@@ -78,14 +78,16 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    /// Replaces the line. Only one thread may write to it, each time with a later stamp.
+    /// Replaces the line by the words of `start` and then of `rest`, as far as they fit. Any words after
+    /// them stay as they were. Only one thread may write to it, each time with a later stamp.
     #[inline(always)]
-    pub(crate) fn write(&self, stamp: Stamp, words: [u64; LINE_WORDS]) {
+    pub(crate) fn write(&self, stamp: Stamp, start: &[u64], rest: &[u64]) {
         // Relaxed: the fence orders the busy mark, and the last store orders the words.
         self.stamp.store(stamp.0 & !Stamp::WORDS, Ordering::Relaxed);
         // Whoever sees any of the new words then sees the busy mark, or something later.
         fence(paired("busy", Ordering::Release));
-        for (cell, word) in self.words.iter().zip(words) {
+        for (at, cell) in self.words.iter().enumerate() {
+            let Some(&word) = start.get(at).or_else(|| rest.get(at - start.len())) else { break };
             cell.store(word, Ordering::Relaxed);
         }
         // Whoever sees the stamp then sees all of the words.

@@ -58,21 +58,32 @@ impl<M: Memory> Producer<M> {
         self.limit
     }
 
-    /// Publishes the record of `first` followed by `rest`, for which there is room. A caller whose
-    /// records have one length gets a straight run of stores.
-    #[inline(always)]
+    /// Publishes the record of `first` followed by `rest`, for which there is room.
     pub(crate) fn publish(&mut self, first: u64, rest: &[u64]) {
         let lines = lines_for(1 + rest.len());
         debug_assert!(self.line + lines <= self.limit);
-        let start = self.line;
-        write_line(&self.memory, start, 0, first, rest);
-        for index in 1..lines {
-            write_line(&self.memory, start + index, index as usize, first, rest);
+        for index in 0..lines {
+            write_line(&self.memory, self.line + index, index as usize, first, rest);
         }
-        self.end_record(start + lines);
+        self.end_record(self.line + lines);
     }
 
-    /// The same for a record of any size. It calls `stalled` for as long as a gate holds it up.
+    /// Publishes a record that has [`short_lines`], for which there is room. It takes no loop.
+    #[inline(always)]
+    pub(crate) fn publish_short(&mut self, first: u64, rest: &[u64]) {
+        debug_assert!(short_lines(rest).is_some_and(|lines| self.line + lines <= self.limit));
+        let line = self.line;
+        if rest.len() < LINE_WORDS {
+            write_line(&self.memory, line, 0, first, rest);
+            self.end_record(line + 1);
+        } else {
+            write_line(&self.memory, line, 0, first, rest);
+            write_line(&self.memory, line + 1, 1, first, rest);
+            self.end_record(line + 2);
+        }
+    }
+
+    /// Publishes a record of any size. It calls `stalled` for as long as a gate holds it up.
     pub(crate) fn stream(&mut self, first: u64, rest: &[u64], mut stalled: impl FnMut(&mut Self)) {
         for index in 0..lines_for(1 + rest.len()) as usize {
             while !self.has_room(1) {
@@ -91,19 +102,21 @@ impl<M: Memory> Producer<M> {
     }
 }
 
+/// The lines of a record of one word and `rest`, if they are one or two, as nearly all are.
+#[inline(always)]
+pub(crate) fn short_lines(rest: &[u64]) -> Option<u64> {
+    (rest.len() < 2 * LINE_WORDS).then(|| 1 + u64::from(rest.len() >= LINE_WORDS))
+}
+
 /// Writes the record's part of this index to `line`.
 #[inline(always)]
 fn write_line(memory: &impl Memory, line: u64, index: usize, first: u64, rest: &[u64]) {
     let start = index * LINE_WORDS;
     let left = 1 + rest.len() - start;
-    // Words past the end are never read. Repeating the last one takes no branch.
-    let mut words = [first; LINE_WORDS];
-    if let Some(last) = rest.len().checked_sub(1) {
-        for (at, word) in (start..).zip(&mut words) {
-            *word = if at == 0 { first } else { rest[(at - 1).min(last)] };
-        }
-    }
     let stamp = Stamp::new(line, left.min(LINE_WORDS), index == 0, left <= LINE_WORDS);
-    memory.line(line).write(stamp, words);
+    match index {
+        0 => memory.line(line).write(stamp, &[first], rest),
+        _ => memory.line(line).write(stamp, &[], &rest[start - 1..]),
+    }
     LINES_AHEAD.into_iter().for_each(|ahead| memory.prefetch_for_writing(line + ahead));
 }

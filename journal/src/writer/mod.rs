@@ -16,8 +16,8 @@ use crate::error::{Error, Result};
 use crate::manifest::Epoch;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
-use crate::ring::line::{LINE_WORDS, lines_for};
-use crate::ring::producer::Producer;
+use crate::ring::line::lines_for;
+use crate::ring::producer::{Producer, short_lines};
 use crate::{MAX_BLOCK_BYTES, Position, Wait, Waiter};
 
 /// What a writer does when a gating reader, such as the archiver, is a whole ring behind.
@@ -124,14 +124,16 @@ impl Writer {
     }
 
     /// Publishes a block. Its commit time is raised to the previous block's if that is later.
-    /// If this fails, no reader ever sees the block.
+    /// If this fails, no reader ever sees the block. A payload whose length is a constant becomes a
+    /// straight run of stores.
     #[inline(always)]
     pub fn append(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
-        // A time, a header and one order fill a line, and that is the commonest block by far.
-        if let Ok(payload) = <&[u64; LINE_WORDS - 1]>::try_from(payload)
-            && self.has_room(payload.len())
+        if let Some(lines) = short_lines(payload)
+            && !self.room.is_refusing()
+            && self.producer.has_room(lines)
         {
-            self.publish(time_ns, payload);
+            self.time_ns = time_ns.max(self.time_ns);
+            self.producer.publish_short(self.time_ns as u64, payload);
             return Ok(());
         }
         self.append_any(time_ns, payload)
@@ -141,17 +143,12 @@ impl Writer {
     fn append_any(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
         self.reserve(payload.len())?;
         if self.producer.has_room(lines_for(1 + payload.len())) {
-            self.publish(time_ns, payload);
+            self.time_ns = time_ns.max(self.time_ns);
+            self.producer.publish(self.time_ns as u64, payload);
         } else {
             self.stream(time_ns, payload);
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    fn publish(&mut self, time_ns: i64, payload: &[u64]) {
-        self.time_ns = time_ns.max(self.time_ns);
-        self.producer.publish(self.time_ns as u64, payload);
     }
 
     /// Publishes a block that is larger than the ring.
