@@ -67,8 +67,7 @@ impl Market {
     ) -> Result<()> {
         let (mut start, mut prefetched) = (0, 0);
         for together in messages.chunk_by(|a, b| a.time == b.time) {
-            // A lone message has no other whose misses could overlap with its own.
-            if start + together.len() > prefetched && messages.len() > 1 {
+            if start + together.len() > prefetched {
                 prefetched = messages.len().min(start + PREFETCH_BATCH);
                 self.prefetch(writer, &messages[start..prefetched]);
             }

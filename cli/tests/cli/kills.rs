@@ -32,10 +32,15 @@ impl Witness {
         }
     }
 
-    /// Counts are left out: a successor does not know of attempts that published nothing.
+    /// Counts are left out: a successor does not know of attempts that published nothing. So are
+    /// the feed's own notes, which it writes in other blocks after a kill.
     fn follow(&mut self) -> &[String] {
         while let Some(block) = self.reader.read().unwrap() {
-            let rows: Vec<_> = block.all_deltas().map(|delta| (delta.old(), delta.new())).collect();
+            let rows: Vec<_> = block
+                .all_deltas()
+                .filter(|delta| !delta.table().is_bookkeeping())
+                .map(|delta| (delta.old(), delta.new()))
+                .collect();
             self.blocks.push(format!("{:?} {rows:?}", block.time()));
             assert_eq!(block.position().block(), self.blocks.len() as u64);
         }

@@ -44,7 +44,7 @@ impl Applier {
             && let Some(header) = OneRow::of(*header, row.len())
             && let Some(table) = tables.get_mut(header.table() as usize)
             && table.is_whole
-            && (self.seen > 0 || !table.is_large())
+            && (self.seen > 0 || !self.is_behind || !table.is_large())
             && let Some(shape) = Exact::<Order>::of(&table.info.layout)
         {
             self.seen = self.seen.saturating_sub(1);

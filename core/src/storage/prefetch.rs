@@ -74,7 +74,8 @@ impl Prefetcher {
         let same_table = |a: &Hint, b: &Hint| a.table == b.table;
         for hints in hints.chunk_by_mut(same_table) {
             let TableState { info, store, .. } = &tables[hints[0].table as usize];
-            if store.len() > 0 {
+            // A lone change has no other whose misses could overlap with its own.
+            if store.len() > 0 && hints.len() > 1 {
                 follow_chains(store, &info.layout, hints);
             }
         }

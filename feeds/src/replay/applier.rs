@@ -42,7 +42,9 @@ struct State {
     epoch: u64,
     /// By file, the place after its last block, if its run is open.
     open: Vec<Option<u64>>,
-    /// Earlier runs that no bookmark names. They go with the first block.
+    /// What the first block does to earlier runs: it ends those that were left open, and removes those
+    /// that no bookmark names.
+    ended_runs: Vec<Run>,
     unused_runs: Vec<u64>,
 }
 
@@ -58,6 +60,7 @@ impl Applier {
         writer: &Writer,
         market: Market,
         places: Tables,
+        ended_runs: Vec<Run>,
         strict: bool,
         reporter: Sender<Report>,
         control: &Arc<Control>,
@@ -66,7 +69,8 @@ impl Applier {
         let runs = writer.rows(places.runs).iter().map(|run| run.id);
         let unused_runs = runs.filter(|id| !named.contains(id)).collect();
         let epoch = writer.position().epoch();
-        let state = State { market, places, strict, epoch, open: Vec::new(), unused_runs };
+        let state =
+            State { market, places, strict, epoch, open: Vec::new(), ended_runs, unused_runs };
         Self { state, report: Report::default(), reporter, control: Arc::clone(control) }
     }
 
@@ -197,6 +201,7 @@ impl State {
             }
             block.upsert(bookmarks, Bookmark { key, place, run, origin })?;
         }
+        self.ended_runs.iter().try_for_each(|&run| block.update(runs, run))?;
         self.unused_runs.iter().try_for_each(|id| block.delete(runs, id).map(drop))?;
         if work.is_identified {
             return block.upsert(runs, Run { id: run, place, until: OPEN });
@@ -213,6 +218,7 @@ impl State {
     fn pass(&mut self, work: &Work<'_>) {
         let file = work.block.file as usize;
         if !work.is_plain {
+            self.ended_runs.clear();
             self.unused_runs.clear();
             if !work.is_identified {
                 return self.open.clear();

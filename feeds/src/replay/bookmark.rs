@@ -8,7 +8,8 @@
 //! that it has had so far. While a run is *open*, the partition also has every block of the file whose
 //! clock is no later than the commit time of the run's last block. A block for which that would not hold
 //! writes its place and closes the run: one with the same time as the next, one whose time is raised, and
-//! the last of each batch. A feed that finds a run open, after a kill, stores that commit time in it.
+//! the last of each batch. A feed that finds a run open, after a kill, stores that commit time in it with
+//! its own first block. So the journal has the same blocks as without the kill.
 //!
 //! The property `feed.version` of the bookmarks' table has the format's version. Without it, that is 1.
 
@@ -16,7 +17,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::{Row, Rows, Table, TableInfo, TableOptions, Timestamp, Writer};
+use deltabus::{Row, Rows, Schema, Table, TableInfo, TableOptions, Timestamp, Writer};
 
 use crate::{Error, Message, Result};
 
@@ -100,20 +101,28 @@ pub(super) struct Tables {
 }
 
 impl Tables {
-    /// Declares them, and gives each run that a dead writer left open its end, if that is still known.
-    pub(super) fn open(writer: &mut Writer) -> Result<Self> {
+    /// Declares both in one block, so that no reader finds one without the other.
+    pub(super) fn declare(mut writer: Writer) -> Result<(Self, Writer)> {
         let sharded = TableOptions::default().sharded();
         let versioned = sharded.clone().property(VERSION_PROPERTY, VERSION.to_string());
-        let bookmarks = writer.table_with(TABLE, &versioned)?;
-        let runs = writer.table_with::<Run>(RUNS_TABLE, &sharded)?;
+        writer.set_time(writer.time());
+        let mut transaction = writer.begin();
+        transaction.dynamic_table(TABLE, &Schema::of::<Bookmark>()?, &versioned)?;
+        transaction.dynamic_table(RUNS_TABLE, &Schema::of::<Run>()?, &sharded)?;
+        transaction.commit()?;
+        let mut writer = transaction.end();
+        let tables = Self { bookmarks: writer.table(TABLE)?, runs: writer.table(RUNS_TABLE)? };
+        Ok((tables, writer))
+    }
+
+    /// Each run that a dead writer left open, with its end, if that is still known.
+    pub(super) fn ended_runs(self, writer: &Writer) -> Result<Vec<Run>> {
         let mut ended = Vec::new();
-        for run in writer.rows(runs).iter().filter(|run| run.until == OPEN) {
+        for run in writer.rows(self.runs).iter().filter(|run| run.until == OPEN) {
             let until = writer.last_time_of_epoch(run.id >> FILE_BITS)?;
             ended.extend(until.map(|until| Run { until, ..run }));
         }
-        writer.set_time(writer.time());
-        writer.block(|block| ended.into_iter().try_for_each(|run| block.update(runs, run)))?;
-        Ok(Self { bookmarks, runs })
+        Ok(ended)
     }
 }
 
@@ -140,7 +149,7 @@ impl Applied {
     /// By the key of each bookmark. Of a run that is open, it gives only what is certain.
     pub(super) fn all(
         bookmarks: Rows<'_, Bookmark>,
-        runs: Option<Rows<'_, Run>>,
+        run_by_id: impl Fn(u64) -> Option<Run>,
     ) -> Result<HashMap<u64, Self>> {
         let applied = |bookmark: Bookmark| {
             let Bookmark { key, place, run, origin } = bookmark;
@@ -148,7 +157,7 @@ impl Applied {
                 return Ok((key, Self { place, ..Self::default() }));
             }
             let lost = || Error::Invalid(format!("a row of {RUNS_TABLE} has been removed"));
-            let Run { place, until, .. } = runs.and_then(|runs| runs.get(&run)).ok_or_else(lost)?;
+            let Run { place, until, .. } = run_by_id(run).ok_or_else(lost)?;
             let span_ns = (until != OPEN && until != CLOSED)
                 .then(|| until.as_nanos().wrapping_sub(origin.as_nanos()));
             Ok((key, Self { place, span_ns, is_open: until == OPEN, first_place: bookmark.place }))

@@ -248,6 +248,10 @@ impl Replay {
         while let Some((index, turn_ends)) = self.next_turn() {
             if std::mem::take(&mut is_report_due) {
                 self.report(messages, control);
+                // A block that is due must not wait while many of other symbols are passed over.
+                if pace.is_some() {
+                    Shard::flush_all(&mut shards)?;
+                }
             }
             let lane = &mut self.lanes[index];
             while !is_report_due {

@@ -7,7 +7,7 @@ use deltabus::{Inbox, PinnedOptions, PinnedWriter, Writer};
 
 use super::applier::{Applier, Report};
 use super::batch::Batch;
-use super::bookmark::{self, Applied, Tables};
+use super::bookmark::{self, Applied, Run, Tables};
 use super::control::Control;
 use super::router::Router;
 use crate::{Error, Market, Result};
@@ -23,19 +23,23 @@ pub(super) struct Idle {
     writer: Writer,
     market: Market,
     places: Tables,
+    ended_runs: Vec<Run>,
 }
 
 impl Idle {
     pub(super) fn new(mut writer: Writer) -> Result<Self> {
         bookmark::check_version(writer.tables())?;
         let market = Market::declare(&mut writer, RESERVED_ORDERS)?;
-        let places = Tables::open(&mut writer)?;
-        Ok(Self { writer, market, places })
+        let (places, writer) = Tables::declare(writer)?;
+        let ended_runs = places.ended_runs(&writer)?;
+        Ok(Self { writer, market, places, ended_runs })
     }
 
     pub(super) fn describe(&self, index: usize, router: &mut Router) -> Result<()> {
-        let Self { writer, market, places } = self;
-        let applied = Applied::all(writer.rows(places.bookmarks), Some(writer.rows(places.runs)))?;
+        let Self { writer, market, places, ended_runs } = self;
+        let ended = |id| ended_runs.iter().find(|run| run.id == id).copied();
+        let run = |id| ended(id).or_else(|| writer.rows(places.runs).get(&id));
+        let applied = Applied::all(writer.rows(places.bookmarks), run)?;
         router.learn(index, writer.rows(market.instruments), applied);
         Ok(())
     }
@@ -46,10 +50,11 @@ impl Idle {
         strict: bool,
         control: &Arc<Control>,
     ) -> Result<Shard> {
-        let Self { writer, market, places } = self;
+        let Self { writer, market, places, ended_runs } = self;
         let (reporter, report) = mpsc::channel();
         let (recycler, spares) = mpsc::channel();
-        let mut applier = Applier::new(&writer, market, places, strict, reporter, control);
+        let mut applier =
+            Applier::new(&writer, market, places, ended_runs, strict, reporter, control);
         let options = options.inbox_capacity(INBOX_BATCHES);
         let (thread, mut inboxes) =
             PinnedWriter::adopt(writer, &options, move |writer, mut batch: Batch| {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Error, Standby, Table, Wait, Waiter, Writer, WriterOptions};
 
-use super::bookmark::{self, Applied, Bookmark};
+use super::bookmark::{self, Applied, Bookmark, Run};
 use super::control::{Control, Waiting};
 use super::router::Router;
 use super::{Replay, TICK};
@@ -103,12 +103,12 @@ impl Replay {
                 };
             }
             if let Some((instruments, bookmarks)) = *tables {
-                // The other feed declares it last.
-                let runs = match standby.table(bookmark::RUNS_TABLE) {
+                // Bookmarks of version 1 have no runs.
+                let runs = match standby.table::<Run>(bookmark::RUNS_TABLE) {
                     Err(Error::NoSuchTable { .. }) => None,
                     runs => Some(standby.rows(runs?)),
                 };
-                let applied = Applied::all(standby.rows(bookmarks), runs)?;
+                let applied = Applied::all(standby.rows(bookmarks), |id| runs?.get(&id))?;
                 router.learn(index, standby.rows(instruments), applied);
             }
         }
