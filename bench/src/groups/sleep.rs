@@ -33,7 +33,7 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     report.figures(
         "Polling with nothing to read",
         &["% of a core"],
-        [("an idle writer", vec![idle]), ("no writer, so each poll looks for one", vec![closed])],
+        [("an idle writer", vec![idle]), ("no writer", vec![closed])],
     );
     let (measure, reference) = ("a sleeping reader".into(), ("a fixed limit", 1.0));
     report.target(Target {
