@@ -1,4 +1,4 @@
-//! The host's clock for commit times, at a third of its cost.
+//! The host's clock for commit times, at a fraction of its cost.
 //!
 //! Reading the system's clock waits for every earlier instruction, and so for each of their cache misses.
 //! This reads it only every [`SPAN_NS`], and counts on from there with the processor's cycle counter.
@@ -41,15 +41,23 @@ impl Default for Host {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+#[allow(unsafe_code, reason = "the counter has no safe interface")]
+fn cycle_counter() -> Option<u64> {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    Some(unsafe { std::arch::x86_64::_rdtsc() })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn cycle_counter() -> Option<u64> {
+    None
+}
+
 impl Hardware for Host {
     #[inline(always)]
-    #[allow(unsafe_code, reason = "the counter has no safe interface")]
     fn ticks(&self) -> Option<u64> {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
-        return self.has_counter.then(|| unsafe { std::arch::x86_64::_rdtsc() });
-        #[cfg(not(target_arch = "x86_64"))]
-        return self.has_counter.then_some(0).and(None);
+        if self.has_counter { cycle_counter() } else { None }
     }
 
     #[inline]
