@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-CRATES = "journal core feeds format net sql connect cli bindings/c bindings/python".split()
+CRATES = "support journal core feeds format net sql connect cli bindings/c bindings/python".split()
 NO_CODE = re.compile(
     r"""//[^\n]*|'\\?"'|r\#".*?"\#|"(?:\\.|[^"\\])*"|\#\[cfg\(test\)\]\s*mod\ \w+\ \{.*""",
     re.DOTALL,

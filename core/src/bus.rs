@@ -51,6 +51,8 @@ impl Bus {
     }
 
     fn new(directory: Directory) -> Self {
+        // The program may yet pin this thread by other means.
+        crate::cores::available();
         Self { directory, watch: Watch::default() }
     }
 

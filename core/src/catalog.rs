@@ -9,7 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use deltabus_journal::Partition;
-use deltabus_journal::codec::{Decoder, Encoder};
+use deltabus_support::codec::{Decoder, Encoder};
 
 use crate::book::BookKind;
 use crate::declaration::Declaration;

@@ -1,8 +1,8 @@
 //! A follower's copy of a partition. It takes blocks as they are, and keeps no tables.
 
 use bytemuck::cast_slice;
-use deltabus_journal::codec::Decoder;
 use deltabus_journal::{Claim, EpochName, Partition, SnapshotWriter, Writer};
+use deltabus_support::codec::Decoder;
 
 use crate::catalog::Catalog;
 use crate::declaration::Declaration;
@@ -85,8 +85,10 @@ impl PartitionCopy {
     /// Makes `epoch` that of the blocks which follow.
     pub fn enter(&mut self, epoch: EpochName) -> Result<()> {
         if self.writer.as_ref().is_none_or(|writer| writer.epoch() != epoch) {
-            self.writer = Some(self.take_claim()?.begin_part(epoch, &self.options)?);
-            self.housekeeper = Some(Housekeeper::start(&self.partition, self.options.cores())?);
+            let claim = self.take_claim()?;
+            let housekeeper = Housekeeper::start(&self.partition, &self.options.background_cores)?;
+            self.writer = Some(claim.begin_part(epoch, &self.options.journal())?);
+            self.housekeeper = Some(housekeeper);
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use bytemuck::cast_slice;
-use deltabus_journal::codec::{Decoder, Encoder};
+use deltabus_support::codec::{Decoder, Encoder};
 
 use crate::entry::{Entry, Kind};
 use crate::{Schema, StreamMode, Timestamp};

@@ -52,6 +52,7 @@ mod book;
 mod bus;
 mod catalog;
 mod copy;
+pub mod cores;
 mod declaration;
 mod delta;
 mod entry;
@@ -81,8 +82,9 @@ pub use delta::{Delta, Operation};
 pub use deltabus_derive::Row;
 pub use deltabus_journal::{
     Config, Error as JournalError, MAX_BLOCK_BYTES, PartitionName, Position, ReaderStatus, Start,
-    Status, Timestamp, Wait, Waiter, WhenDiskFails, WhenFull, WriterOptions, WriterState, cores,
+    Status, Timestamp, Wait, Waiter, WhenDiskFails, WhenFull, WriterState,
 };
+pub use deltabus_support::worker::{Stop, Worker};
 pub use error::{Error, Result};
 pub use history::{Damage, Digest, Repaired, Verification};
 pub use progress::Progress;
@@ -102,7 +104,7 @@ pub use table_reader::TableReader;
 pub use types::{Decimal, Flag, Nullable, Text, WideDecimal};
 pub use writer::{
     BatchError, Edit, Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards,
-    Standby, Transaction, Upcoming, Writer,
+    Standby, Transaction, Upcoming, Writer, WriterOptions,
 };
 
 /// For the code that `#[derive(Row)]` writes, for the C API and for Arrow. None of it is a promise.

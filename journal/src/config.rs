@@ -3,9 +3,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::codec::{Decoder, Encoder};
 use crate::error::{Error, Result};
 use crate::ring::file as ring_file;
+use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 40;
 

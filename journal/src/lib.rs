@@ -24,17 +24,13 @@ compile_error!("deltabus runs on 64-bit little-endian Linux");
 
 mod archive;
 mod changes;
-#[doc(hidden)]
-pub mod codec;
 mod config;
-pub mod cores;
 mod directory;
 mod disk;
 mod document;
 mod error;
 mod folder;
 mod history;
-#[doc(hidden)]
 pub mod latest;
 mod lock;
 mod manifest;
@@ -42,8 +38,6 @@ mod membership;
 mod need;
 mod partition;
 mod position;
-#[doc(hidden)]
-pub mod prefetch;
 mod reader;
 mod recovery;
 mod ring;

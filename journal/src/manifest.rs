@@ -8,12 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::codec::{Decoder, Encoder};
 use crate::disk::DiskFile;
 use crate::document::Format;
 use crate::error::{Context, Result};
 use crate::folder::Folder;
 use crate::{Position, changes};
+use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const FILE: &str = "manifest";
 const FORMAT: Format = Format { magic: b"dbus.man", version: 1 };

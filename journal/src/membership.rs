@@ -1,10 +1,10 @@
 //! What a bus is among its copies on other hosts, and so who may write to it.
 
-use crate::codec::{Decoder, Encoder};
 use crate::document::Format;
 use crate::lock::{Locks, Role as Held};
 use crate::manifest::random_id;
 use crate::{Directory, Error, Result};
+use deltabus_support::codec::{Decoder, Encoder};
 
 const FILE: &str = "membership";
 const FORMAT: Format = Format { magic: b"dbus.mem", version: 1 };

@@ -5,13 +5,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::codec::{Decoder, Encoder};
 use crate::document::Format;
 use crate::error::{Context, Error, Result};
 use crate::folder::{FileLock, Folder};
 use crate::manifest::{self, Epoch, Manifest, ManifestCache};
 use crate::ring::file::Ring;
 use crate::{Config, Directory, PartitionName, Position};
+use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const CATALOG_FILE: &str = "catalog";
 pub(crate) const SEGMENTS_FOLDER: &str = "segments";

@@ -40,7 +40,6 @@ mod replication;
 mod security;
 mod status;
 mod wire;
-mod worker;
 
 pub use cluster::{Cluster, Event, Leadership, Node};
 pub use error::{Error, Result};

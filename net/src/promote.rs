@@ -44,7 +44,7 @@ pub fn promote(bus: &Bus) -> Result<u64> {
         match partition.claim() {
             // A standby has been quicker.
             Err(JournalError::WriterExists { .. }) => {}
-            claim => claim?.begin(&WriterOptions::default())?.close()?,
+            claim => claim?.begin(&Default::default())?.close()?,
         }
     }
     Ok(promoted.term)

@@ -1,8 +1,8 @@
 //! How a bus stands among its copies, seen from any process on its host.
 
 use deltabus::Bus;
-use deltabus_journal::codec::{Decoder, Encoder};
 use deltabus_journal::{Directory, Duty, Role};
+use deltabus_support::codec::{Decoder, Encoder};
 
 use crate::Result;
 

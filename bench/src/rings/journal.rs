@@ -27,9 +27,10 @@ pub fn open_archived(stage: &Stage) -> Result<Ring<Writer, Spinning>> {
 
 fn open_in(stage: &Stage, scratch: TempDir, config: &Config) -> Result<Ring<Writer, Spinning>> {
     let partition = Directory::open_with(scratch.path(), config)?.partition("ring")?;
+    let core = stage.cores[1];
     let options = WriterOptions::default()
         .when_full(WhenFull::Wait(Wait::Spin))
-        .background_cores([stage.cores[1]]);
+        .on_thread_start(move || deltabus::cores::pin(core).expect("the stage has this core"));
     let writer = partition.claim()?.begin(&options)?;
     let mut reader = partition.reader(&ReaderOptions::default().gating())?;
     // A reader gates once it has caught up.

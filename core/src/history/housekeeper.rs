@@ -2,20 +2,17 @@
 //! and so costs the writer nothing, unless that offers a copy of its rows.
 
 use std::ops::ControlFlow;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use deltabus_journal::cores::Background;
 use deltabus_journal::{Directory, Partition, SegmentInfo, SnapshotInfo};
+use deltabus_support::worker::{LastError, Stop, Worker, lock};
 
 use super::snapshot::{self, Image, RowCopy};
-use super::thread::Thread;
 use super::upkeep::{prune, take_snapshot};
 use crate::catalog::Catalog;
 use crate::progress::Watch;
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Result, cores};
 
 const SHORTEST_REST: Duration = Duration::from_millis(50);
 /// It rests this many times as long as it has worked. So large tables get fewer snapshots, and do
@@ -30,8 +27,7 @@ const LONGEST_WAIT_FOR_COPY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 struct Shared {
-    abandoned: AtomicBool,
-    failure: Mutex<Option<Error>>,
+    failure: LastError<Error>,
     offer: Mutex<Offer>,
 }
 
@@ -48,7 +44,7 @@ enum Offer {
 
 impl Shared {
     fn offer(&self) -> MutexGuard<'_, Offer> {
-        self.offer.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.offer)
     }
 
     /// Asks the writer for a copy of its rows, and gives that once it is durable, if both come soon.
@@ -74,22 +70,22 @@ impl Shared {
 /// Dropping it abandons the work in hand.
 #[derive(Debug)]
 pub(crate) struct Housekeeper {
-    _thread: Thread,
+    _worker: Worker,
     shared: Arc<Shared>,
 }
 
 impl Housekeeper {
     pub(crate) fn start(partition: &Partition, cores: &[usize]) -> Result<Self> {
         let shared = Arc::<Shared>::default();
-        let (partition, own) = (partition.clone(), Arc::clone(&shared));
-        let thread = Thread::start("deltabus-upkeep", cores, move |finished, place| {
-            run(&partition, &own, &finished, place);
-        })?;
-        Ok(Self { _thread: thread, shared })
+        let own = Arc::clone(&shared);
+        let partition = partition.clone();
+        let _span = tracing::warn_span!("housekeeper", partition = %partition.name()).entered();
+        let work = move |stop: &Stop| run(&partition, &own, stop);
+        Ok(Self { _worker: cores::spawn_worker("deltabus-upkeep", cores, work)?, shared })
     }
 
     pub(crate) fn failure(&self) -> Option<Error> {
-        self.shared.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.shared.failure.get()
     }
 
     /// Takes `copy` of the writer's rows if a snapshot is due.
@@ -111,27 +107,14 @@ impl Housekeeper {
     }
 }
 
-impl Drop for Housekeeper {
-    fn drop(&mut self) {
-        // Relaxed, here and in the load: the flag stands for no other data.
-        self.shared.abandoned.store(true, Ordering::Relaxed);
-    }
-}
-
-fn run(
-    partition: &Partition,
-    shared: &Arc<Shared>,
-    finished: &Receiver<()>,
-    mut place: Background,
-) {
-    let own = Arc::clone(shared);
-    let watch = Watch::new(move |_| match own.abandoned.load(Ordering::Relaxed) {
+fn run(partition: &Partition, shared: &Shared, stop: &Stop) {
+    let seen = stop.clone();
+    let watch = Watch::new(move |_| match seen.is_requested() {
         true => ControlFlow::Break(()),
         false => ControlFlow::Continue(()),
     });
     let mut rest = SHORTEST_REST;
-    while finished.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
-        place.settle();
+    while stop.sleep(rest) {
         let began = Instant::now();
         let is_offered = matches!(std::mem::take(&mut *shared.offer()), Offer::Made);
         let failure = keep_house(partition, &watch, |block| {
@@ -143,7 +126,7 @@ fn run(
             }
         })
         .err();
-        *shared.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
+        shared.failure.set("a snapshot or pruning", failure.filter(|_| !stop.is_requested()));
         rest = SHORTEST_REST.max(REST_PER_WORK * began.elapsed());
     }
 }

@@ -5,7 +5,6 @@ mod damage;
 mod digest;
 mod housekeeper;
 pub(crate) mod snapshot;
-mod thread;
 mod understudy;
 mod upkeep;
 mod verify;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use deltabus_journal::codec::Decoder;
 use deltabus_journal::{Partition, SnapshotInfo};
+use deltabus_support::codec::Decoder;
 
 use crate::catalog::Catalog;
 use crate::entry::MAX_COUNT;

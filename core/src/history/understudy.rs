@@ -1,19 +1,18 @@
 //! The replica that a writer keeps beside it if it may publish past a failing disk. When the disk is
 //! back, a snapshot of this replica bridges the gap in the archive.
 
-use std::sync::mpsc::TryRecvError;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use deltabus_journal::{Partition, Reader};
+use deltabus_support::worker::{Worker, lock};
 
 use super::snapshot;
-use super::thread::Thread;
 use crate::progress::Watch;
-use crate::{ReaderOptions, Replica, Result, Start, Wait, Waiter};
+use crate::{ReaderOptions, Replica, Result, Start, Wait, Waiter, cores};
 
 pub(crate) struct Understudy {
     replica: Arc<Mutex<Replica>>,
-    _thread: Thread,
+    _worker: Worker,
 }
 
 impl Understudy {
@@ -23,20 +22,15 @@ impl Understudy {
         let options = ReaderOptions { journal, watch: watch.clone(), ..ReaderOptions::default() };
         let replica = Arc::new(Mutex::new(Replica::attach(partition, &options.start(Start::Now))?));
         let own = Arc::clone(&replica);
-        let thread = Thread::start("deltabus-replica", cores, move |stopped, mut place| {
+        let _worker = cores::spawn_worker("deltabus-replica", cores, move |stop| {
             let mut waiter = Waiter::new(Wait::Sleep);
-            while stopped.try_recv() == Err(TryRecvError::Empty) {
+            while !stop.is_requested() {
                 // After an error it gates nobody, and tries again as if it were idle.
-                let polled = own.lock().unwrap_or_else(PoisonError::into_inner).poll(|_| {});
-                if polled.is_ok_and(|blocks| blocks > 0) {
-                    waiter.after(1);
-                } else {
-                    place.settle();
-                    waiter.pause();
-                }
+                let polled = lock(&own).poll(|_| {});
+                waiter.after(polled.unwrap_or(0).min(1));
             }
         })?;
-        Ok(Self { replica, _thread: thread })
+        Ok(Self { replica, _worker })
     }
 }
 

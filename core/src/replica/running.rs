@@ -1,25 +1,12 @@
 //! A replica that is polled by a thread of its own.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
-
 use super::Replica;
-use crate::cores::{self, Background};
-use crate::{Result, Wait, Waiter};
-
-/// How often an idle thread looks whether a writer has been pinned to its core.
-const SETTLE_INTERVAL: Duration = Duration::from_millis(100);
+use crate::{Result, Stop, Wait, Waiter, Worker, cores};
 
 /// Keeps a replica's views and quotes current, until it is stopped or dropped.
 #[derive(Debug)]
 #[must_use = "dropping it stops the replica"]
-pub struct RunningReplica {
-    is_stopping: Arc<AtomicBool>,
-    /// None once it has been joined.
-    thread: Option<JoinHandle<Result<Replica>>>,
-}
+pub struct RunningReplica(Worker<Result<Replica>>);
 
 impl Replica {
     /// Moves it to a background thread, which polls it and keeps off the cores of pinned threads. Ask
@@ -44,24 +31,14 @@ impl Replica {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn spawn(self, wait: Wait) -> Result<RunningReplica> {
-        let is_stopping = Arc::new(AtomicBool::new(false));
-        let seen = Arc::clone(&is_stopping);
-        let work = move |place| self.poll_until(&seen, wait, place);
-        let thread = cores::spawn_background("deltabus-replica", &[], work)?;
-        Ok(RunningReplica { is_stopping, thread: Some(thread) })
+        let work = move |stop: &Stop| self.poll_until(stop, wait);
+        cores::spawn_worker("deltabus-replica", &[], work).map(RunningReplica)
     }
 
-    fn poll_until(mut self, stops: &AtomicBool, wait: Wait, mut place: Background) -> Result<Self> {
-        let (mut waiter, mut settled_at) = (Waiter::new(wait), Instant::now());
-        // Relaxed, here and where it is set: the flag guards no data, and joining orders the rest.
-        while !stops.load(Ordering::Relaxed) {
-            let blocks = self.poll(|_| {})?;
-            // Settling takes a lock, which a replica that spins has promised not to.
-            if blocks == 0 && wait != Wait::Spin && settled_at.elapsed() >= SETTLE_INTERVAL {
-                place.settle();
-                settled_at = Instant::now();
-            }
-            waiter.after(blocks);
+    fn poll_until(mut self, stop: &Stop, wait: Wait) -> Result<Self> {
+        let mut waiter = Waiter::new(wait);
+        while !stop.is_requested() {
+            waiter.after(self.poll(|_| {})?);
         }
         Ok(self)
     }
@@ -70,23 +47,11 @@ impl Replica {
 impl RunningReplica {
     /// Whether an error has ended it, so that its views stand still. [`stop`](Self::stop) gives the error.
     pub fn has_failed(&self) -> bool {
-        self.thread.as_ref().is_some_and(JoinHandle::is_finished)
+        self.0.is_finished()
     }
 
     /// Gives the replica back, as far as it has got.
-    pub fn stop(mut self) -> Result<Replica> {
-        let ended = self.join().expect("only a drop joins it too");
-        ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    }
-
-    fn join(&mut self) -> Option<std::thread::Result<Result<Replica>>> {
-        self.is_stopping.store(true, Ordering::Relaxed);
-        self.thread.take().map(JoinHandle::join)
-    }
-}
-
-impl Drop for RunningReplica {
-    fn drop(&mut self) {
-        self.join();
+    pub fn stop(self) -> Result<Replica> {
+        self.0.join()
     }
 }

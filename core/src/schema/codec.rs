@@ -1,6 +1,6 @@
 //! A schema as the journal carries it.
 
-use deltabus_journal::codec::{Decoder, Encoder};
+use deltabus_support::codec::{Decoder, Encoder};
 
 use super::{Field, MAX_DEPTH, Schema, Type};
 

@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, from_bytes};
-use deltabus_journal::prefetch;
+use deltabus_support::prefetch;
 
 use super::buffer::Buffer;
 use super::dirty::DirtyLines;

@@ -25,7 +25,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64, fence};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use deltabus_journal::prefetch;
+use deltabus_support::prefetch;
 
 use super::buffer::Buffer;
 use super::dirty::LINE_WORDS;

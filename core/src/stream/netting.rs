@@ -6,7 +6,7 @@
 
 use std::mem::take;
 
-use deltabus_journal::prefetch;
+use deltabus_support::prefetch;
 
 use crate::Timestamp;
 use crate::row::{Layout, Shape};

@@ -52,14 +52,15 @@ impl Writer {
         if Catalog::load(&partition, u64::MAX).ok().as_ref() != Some(&catalog) {
             claim.store_catalog(catalog.encode())?;
         }
-        let (config, cores) = (partition.config(), options.cores());
+        let config = partition.config();
+        let cores = &options.background_cores;
         if config.archive && config.when_disk_fails == WhenDiskFails::Publish {
             claim.set_understudy(Box::new(Understudy::start(&partition, cores, watch)?));
         }
         let housekeeper = config.archive.then(|| Housekeeper::start(&partition, cores));
         Ok(Self {
             housekeeper: housekeeper.transpose()?,
-            journal: claim.begin(options)?,
+            journal: claim.begin(&options.journal())?,
             draft: Draft::new(tables, partition.name(), catalog.partition_tag),
             coalescer: Coalescer::new(),
             listeners: Listeners::default(),

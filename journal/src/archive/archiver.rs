@@ -1,16 +1,15 @@
 //! The thread that keeps a live writer's archive. It outlasts a failing disk by trying again.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_utils::CachePadded;
+use deltabus_support::worker::{LastError, Stop, Worker};
 
 use super::appender::{Appender, Left};
 use super::bridge::{Understudy, bridge};
-use crate::cores::{self, Background};
+use super::syncer::ThreadHook;
 use crate::error::{Error, Result};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
@@ -23,12 +22,14 @@ const SHORTEST_REST: Duration = Duration::from_micros(20);
 const LONGEST_REST: Duration = Duration::from_millis(2);
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(20);
 
-/// What the thread tells the writer.
+/// What the thread and the writer tell each other.
 #[derive(Debug, Default)]
 struct Report {
     /// The writer loads this for every block, so it has a line that is rarely written.
     failing: CachePadded<AtomicBool>,
-    failure: Mutex<Option<Error>>,
+    failure: LastError<Error>,
+    /// Whether the writer waits for a sync. Relaxed: it stands for no other data.
+    hurry: AtomicBool,
     durable: AtomicU64,
     /// When the thread last found a block held by its source, in nanoseconds after it was started.
     held_at_ns: AtomicU64,
@@ -36,9 +37,7 @@ struct Report {
 
 #[derive(Debug)]
 pub(crate) struct Archiver {
-    /// A message asks for a sync now. Dropping it tells the thread to finish.
-    hurry: SyncSender<()>,
-    thread: JoinHandle<Result<()>>,
+    worker: Worker<Result<()>>,
     report: Arc<Report>,
     started: Instant,
 }
@@ -51,17 +50,16 @@ pub(crate) struct Work {
 }
 
 impl Archiver {
-    /// Starts the thread on `cores`, or if there are none then away from pinned threads.
-    pub(crate) fn start(mut work: Work, cores: &[usize]) -> Result<Self> {
+    pub(crate) fn start(mut work: Work, hook: &ThreadHook) -> Result<Self> {
         work.ring.gates()[ARCHIVER].hold(0);
         let report =
             Arc::new(Report { durable: work.appender.durable().into(), ..Report::default() });
-        let ((hurry, asked), shared) = (mpsc::sync_channel(1), Arc::clone(&report));
+        let shared = Arc::clone(&report);
         let started = Instant::now();
-        let thread = cores::spawn_background("deltabus-archiver", cores, move |place| {
-            work.run(&asked, &shared, started, place)
-        })?;
-        Ok(Self { hurry, thread, report, started })
+        let _span = tracing::warn_span!("archiver", partition = %work.partition.name()).entered();
+        let worker =
+            hook.spawn("deltabus-archiver", move |stop| work.run(stop, &shared, started))?;
+        Ok(Self { worker, report, started })
     }
 
     #[inline]
@@ -72,7 +70,7 @@ impl Archiver {
 
     /// Why the last attempt failed, if it did.
     pub(crate) fn failure(&self) -> Option<Error> {
-        self.report.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.report.failure.get()
     }
 
     /// The last block that is durable.
@@ -91,25 +89,19 @@ impl Archiver {
     }
 
     pub(crate) fn hurry(&self) {
-        let _ = self.hurry.try_send(());
+        self.report.hurry.store(true, Ordering::Relaxed);
+        self.worker.wake();
     }
 
     /// Waits until all that is in the ring is durable, or one more attempt has failed, or a
     /// source has taken too long.
     pub(crate) fn finish(self) -> Result<()> {
-        drop(self.hurry);
-        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        self.worker.join()
     }
 }
 
 impl Work {
-    fn run(
-        &mut self,
-        asked: &Receiver<()>,
-        report: &Report,
-        started: Instant,
-        mut place: Background,
-    ) -> Result<()> {
+    fn run(&mut self, stop: &Stop, report: &Report, started: Instant) -> Result<()> {
         let (busy_lines, interval) =
             (self.ring.lines().len() as u64 / 8, self.partition.config().sync_interval);
         let (mut rest, mut synced_at, mut hurry) = (SHORTEST_REST, Instant::now(), false);
@@ -133,7 +125,6 @@ impl Work {
                     if is_begun {
                         (synced_at, synced_line) = (Instant::now(), line);
                         hurry = left == Left::Held;
-                        place.settle();
                     }
                 }
                 Ok(left)
@@ -142,8 +133,7 @@ impl Work {
             report.durable.store(self.appender.durable(), Ordering::Release);
             // Relaxed: this thread alone stores it, and the reason is behind the lock.
             if outcome.is_err() || report.failing.load(Ordering::Relaxed) {
-                *report.failure.lock().unwrap_or_else(PoisonError::into_inner) =
-                    outcome.clone().err();
+                report.failure.set("archiving", outcome.clone().err());
                 report.failing.store(outcome.is_err(), Ordering::Relaxed);
             }
             // The writer shows a stall, which is over now that this thread runs.
@@ -162,11 +152,12 @@ impl Work {
                 Err(_) => REST_AFTER_FAILURE.max(10 * began.elapsed()),
             };
             resumed_at = self.appender.progress().line;
-            match asked.recv_timeout(rest) {
-                Ok(()) => hurry = true,
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => break,
+            // Waiting for the sync thread may have used up the wake that came with a request.
+            let is_asked = report.hurry.load(Ordering::Relaxed);
+            if !stop.sleep(if is_asked { Duration::ZERO } else { rest }) {
+                break;
             }
+            hurry |= report.hurry.swap(false, Ordering::Relaxed);
         }
         let mut waiter = Waiter::new(Wait::Sleep);
         loop {

@@ -4,10 +4,10 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
 
 use super::packing;
 use crate::Need;
-use crate::codec::{Decoder, Encoder};
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::line::{LINE_WORDS, lines_for};
+use deltabus_support::codec::{Decoder, Encoder};
 
 /// A chunk ends at the first block boundary past this size, and at twice this size at the latest.
 const TARGET_WORDS: usize = 16 << 10;

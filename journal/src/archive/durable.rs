@@ -5,12 +5,12 @@
 
 use super::chunk::Progress;
 use super::segment::Segment;
-use crate::codec::{Decoder, Encoder};
 use crate::disk::DiskFile;
 use crate::document::Format;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::manifest::Epoch;
+use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const FILE: &str = "durable";
 const FORMAT: Format = Format { magic: b"dbus.dur", version: 1 };

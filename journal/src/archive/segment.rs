@@ -3,12 +3,12 @@
 use bytemuck::{Zeroable, bytes_of_mut};
 
 use super::chunk::{self, Body, Header, Mark, Progress};
-use crate::codec::Encoder;
 use crate::disk::DiskFile;
 use crate::document::{ENVELOPE_BYTES, Format};
 use crate::error::{Error, Result};
 use crate::folder::Folder;
 use crate::manifest::Epoch;
+use deltabus_support::codec::Encoder;
 
 const FORMAT: Format = Format { magic: b"dbus.seg", version: 1 };
 const HEADER_BYTES: usize = ENVELOPE_BYTES + 4 * 8;

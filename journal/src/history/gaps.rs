@@ -4,11 +4,11 @@
 //! A gap is recorded before its blocks go, so any other missing block is damage.
 
 use crate::archive::chunk::Mark;
-use crate::codec::Encoder;
 use crate::document::Format;
 use crate::error::{Error, Result};
 use crate::folder::Folder;
 use crate::{Partition, Position};
+use deltabus_support::codec::Encoder;
 
 pub(crate) const FILE: &str = "gaps";
 const SPARE: &str = "gaps.spare";

@@ -1,11 +1,11 @@
 //! The stored positions of named readers.
 
-use crate::codec::Encoder;
 use crate::document::Format;
 use crate::error::{Error, Result};
 use crate::folder::{FileLock, Folder};
 use crate::manifest::Epoch;
 use crate::{Partition, PartitionName, Position};
+use deltabus_support::codec::Encoder;
 
 pub(crate) const FOLDER: &str = "readers";
 const FORMAT: Format = Format { magic: b"dbus.rdr", version: 1 };

@@ -1,9 +1,9 @@
 //! How far a partition is known to be replicated. The note names its block's epoch, so it says
 //! nothing of other blocks that have since got the same numbers.
 
-use crate::codec::Encoder;
 use crate::document::Format;
 use crate::{Partition, Result, changes};
+use deltabus_support::codec::Encoder;
 
 const FILE: &str = "replicated";
 const FORMAT: Format = Format { magic: b"dbus.rpl", version: 1 };

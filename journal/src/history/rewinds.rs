@@ -3,11 +3,11 @@
 //!
 //! An entry names its partition's last part, and so lapses when another part begins.
 
-use crate::codec::Encoder;
 use crate::document::Format;
 use crate::error::Result;
 use crate::manifest::Manifest;
 use crate::{Directory, Partition};
+use deltabus_support::codec::Encoder;
 
 const FILE: &str = "rewinds";
 const FORMAT: Format = Format { magic: b"dbus.rwd", version: 1 };

@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
 
 use crate::archive::durable;
-use crate::codec::Encoder;
 use crate::disk::DiskFile;
 use crate::document::{ENVELOPE_BYTES, Format};
 use crate::error::{Error, Result};
 use crate::folder::{DRAFT_SUFFIX, FileLock, Folder};
 use crate::manifest::Epoch;
 use crate::{MAX_RECORD_WORDS, Partition, Position};
+use deltabus_support::codec::Encoder;
 
 pub(super) const FOLDER: &str = "snapshots";
 const FORMAT: Format = Format { magic: b"dbus.snp", version: 1 };

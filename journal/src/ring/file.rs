@@ -18,7 +18,7 @@ use super::seat::{ARCHIVER, GATING, Seat, WATCHING};
 use crate::disk::{self, DiskFile};
 use crate::error::{Context, Error, Result};
 use crate::folder::{Folder, free_bytes, read_write};
-use crate::prefetch;
+use deltabus_support::prefetch;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"dbus.rng");
 const VERSION: u32 = 1;

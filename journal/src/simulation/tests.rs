@@ -200,7 +200,7 @@ fn a_sync_that_overlaps_with_appending_covers_only_what_came_before_it_and_may_f
         let ring = partition.create_ring(&epoch, u64::MAX).unwrap();
         let mut producer = Producer::new(ring.clone());
         let appender = Appender::new(&partition, epoch, 0, None).unwrap();
-        let mut appender = appender.with_syncer(Syncer::start(&[]).unwrap());
+        let mut appender = appender.with_syncer(Syncer::start(&Default::default()).unwrap());
         let mut publish = |block: u64| producer.stream(block, &payload(block), |_| unreachable!());
 
         publish(1);

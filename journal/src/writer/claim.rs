@@ -8,7 +8,6 @@ use crate::archive::appender::Appender;
 use crate::archive::archiver::{Archiver, Work};
 use crate::archive::bridge::Understudy;
 use crate::archive::syncer::Syncer;
-use crate::codec::Encoder;
 use crate::error::{Error, Result};
 use crate::history::gaps;
 use crate::lock::{Locks, Role};
@@ -18,6 +17,7 @@ use crate::ring::file::Ring;
 use crate::ring::producer::Producer;
 use crate::ring::seat::{GATING, UNDERSTUDY};
 use crate::{Directory, Partition, Wait, Waiter, changes, recovery};
+use deltabus_support::codec::Encoder;
 
 /// Each term numbers its epochs from a multiple of this. An old leader may have opened epochs that its
 /// successor never heard of, and no position may mean two blocks.
@@ -174,11 +174,11 @@ impl Claim {
             partition.segments_folder().create()?;
             gaps::keep_spare(partition.folder());
             let appender = Appender::new(partition, epoch, self.manifest.time_ns, None)?
-                .with_syncer(Syncer::start(&options.background_cores)?);
+                .with_syncer(Syncer::start(&options.on_thread_start)?);
             let understudy = self.understudy.take();
             let work =
                 Work { partition: partition.clone(), appender, ring: ring.clone(), understudy };
-            archiver = Some(Archiver::start(work, &options.background_cores)?);
+            archiver = Some(Archiver::start(work, &options.on_thread_start)?);
         }
         self.manifest.epochs.push(epoch);
         self.manifest.ring_directory.clone_from(&partition.config().ring_directory);

@@ -11,6 +11,7 @@ use std::time::Instant;
 pub use self::claim::Claim;
 use self::room::{Interrupt, Room};
 use crate::archive::archiver::Archiver;
+use crate::archive::syncer::ThreadHook;
 use crate::config::RING_BYTES;
 use crate::error::{Error, Result};
 use crate::manifest::Epoch;
@@ -36,7 +37,7 @@ pub enum WhenFull {
 pub struct WriterOptions {
     when_full: WhenFull,
     interrupt: Option<Interrupt>,
-    background_cores: Vec<usize>,
+    pub(crate) on_thread_start: ThreadHook,
     most_ring_bytes: u64,
 }
 
@@ -45,7 +46,7 @@ impl Default for WriterOptions {
         Self {
             when_full: WhenFull::Wait(Wait::Sleep),
             interrupt: None,
-            background_cores: Vec::new(),
+            on_thread_start: ThreadHook::default(),
             most_ring_bytes: u64::MAX,
         }
     }
@@ -66,24 +67,17 @@ impl WriterOptions {
         Self { interrupt: Some(Interrupt(Arc::new(interrupt))), ..self }
     }
 
-    /// The cores of background threads. The default is all of the process's, less those of pinned threads.
-    pub fn background_cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
-        Self { background_cores: cores.into_iter().collect(), ..self }
+    /// Has each of the writer's background threads call `hook` when it starts, as to choose its cores.
+    pub fn on_thread_start(self, hook: impl Fn() + Send + Sync + 'static) -> Self {
+        Self { on_thread_start: ThreadHook(Some(Arc::new(hook))), ..self }
     }
 
     /// Keeps its ring to this size, rounded up to a power of two, if the bus's is larger.
-    #[doc(hidden)]
     pub fn ring_bytes_at_most(self, bytes: u32) -> Self {
         Self {
             most_ring_bytes: u64::from(bytes).next_power_of_two().max(*RING_BYTES.start()),
             ..self
         }
-    }
-
-    /// The cores that were given for background threads, if any.
-    #[doc(hidden)]
-    pub fn cores(&self) -> &[usize] {
-        &self.background_cores
     }
 }
 

@@ -5,9 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use deltabus_journal::{
-    Directory, Error, Partition, ReaderOptions, WriterOptions, WriterState, cores,
-};
+use deltabus_journal::{Directory, Error, Partition, ReaderOptions, WriterOptions, WriterState};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::fixture::{Fixture, drain, tiny, wait_until, write};
@@ -158,23 +156,4 @@ fn a_dead_gating_reader_frees_the_writer() {
         drop(reader);
         writing.join().unwrap();
     });
-}
-
-#[test]
-fn the_archiver_does_not_inherit_the_writers_core() {
-    let core = cores::available()[0];
-    other_process(|partition| {
-        cores::pin(core).unwrap();
-        begin(&partition)
-    });
-    let bus = Fixture::new(tiny());
-    let writer = Process::start(&bus);
-    let archiver = fs::read_dir(format!("/proc/{}/task", writer.0.id()))
-        .unwrap()
-        .map(|task| task.unwrap().path())
-        .find(|task| fs::read_to_string(task.join("comm")).unwrap().starts_with("deltabus-arch"))
-        .unwrap();
-    let id = archiver.file_name().unwrap().to_str().unwrap().parse().unwrap();
-    let allowed = rustix::thread::sched_getaffinity(Pid::from_raw(id)).unwrap();
-    assert_eq!(allowed.is_set(core), cores::available().len() == 1);
 }

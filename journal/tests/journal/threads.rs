@@ -1,22 +1,17 @@
+use std::sync::mpsc;
 use std::thread;
 
-use deltabus_journal::{Error, WriterOptions, WriterState, cores, latest};
+use deltabus_journal::{WriterOptions, latest};
 
 use crate::fixture::{Fixture, tiny};
 
 #[test]
-fn a_core_that_cannot_be_had_is_an_error() {
-    for core in [1_000, usize::MAX] {
-        assert!(matches!(cores::pin(core), Err(Error::CoreUnavailable { .. })));
-    }
-    assert_eq!(cores::current(), cores::available());
-
+fn each_background_thread_has_called_the_hook_once_the_writer_is_open() {
+    let (sender, names) = mpsc::channel();
+    let hook = move || sender.send(thread::current().name().unwrap().to_owned()).unwrap();
     let bus = Fixture::new(tiny());
-    let options = WriterOptions::default().background_cores([cores::available()[0], 1_000]);
-    let refused = bus.partition.claim().unwrap().begin(&options);
-    assert!(matches!(refused, Err(Error::CoreUnavailable { core: 1_000, .. })));
-    assert_eq!(bus.partition.writer_state().unwrap(), WriterState::Absent);
-    assert!(bus.ring_files().is_empty());
+    let _writer = bus.writer_with(&WriterOptions::default().on_thread_start(hook));
+    assert_eq!(names.try_iter().collect::<Vec<_>>(), ["deltabus-sync", "deltabus-archiver"]);
 }
 
 #[test]

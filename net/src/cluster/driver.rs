@@ -3,7 +3,6 @@
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
 
 use deltabus_journal::Role;
@@ -11,8 +10,8 @@ use deltabus_journal::Role;
 use super::etcd::Etcd;
 use crate::leader::{Hub, Term};
 use crate::protocol::{Request, Stance};
-use crate::worker::{Stop, lock};
 use crate::{Error, Follower, NodeStatus, Result, promote};
+use deltabus_support::worker::{Stop, lock};
 
 const TICK: Duration = Duration::from_millis(5);
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(50);
@@ -28,9 +27,9 @@ pub(super) struct Shared {
     refusal: Mutex<Option<Error>>,
 }
 
-pub(super) fn ask_etcd(hub: &Hub, shared: &Shared, mut etcd: Etcd, stop: &Stop) -> Result<()> {
+pub(super) fn ask_etcd(hub: &Hub, shared: &Shared, mut etcd: Etcd, stop: &Stop) {
     let mut is_failing = false;
-    while !stop.is_set() {
+    while !stop.is_requested() {
         let (request, asked) = {
             let (mut election, now) = hub.election();
             (election.request(now, shared.is_in_touch.load(Ordering::Relaxed)), now)
@@ -41,7 +40,7 @@ pub(super) fn ask_etcd(hub: &Hub, shared: &Shared, mut etcd: Etcd, stop: &Stop) 
         };
         let outcome = match request {
             None => {
-                thread::park_timeout(TICK);
+                stop.sleep(TICK);
                 continue;
             }
             Some(Request::Read) => etcd.read().map(see),
@@ -65,10 +64,9 @@ pub(super) fn ask_etcd(hub: &Hub, shared: &Shared, mut etcd: Etcd, stop: &Stop) 
             _ => {}
         }
         if is_failing {
-            thread::park_timeout(REST_AFTER_FAILURE);
+            stop.sleep(REST_AFTER_FAILURE);
         }
     }
-    Ok(())
 }
 
 /// What the node is doing.
@@ -81,7 +79,7 @@ enum Activity {
 pub(super) fn act(hub: &Hub, shared: &Shared, stop: &Stop) -> Result<()> {
     let mut activity = Activity::Idle;
     let mut outcome = Ok(());
-    while !stop.is_set() {
+    while !stop.is_requested() {
         match step(hub, shared, &mut activity) {
             Ok(()) => {}
             Err(refusal @ Error::Refused { .. }) => {
@@ -95,7 +93,7 @@ pub(super) fn act(hub: &Hub, shared: &Shared, stop: &Stop) -> Result<()> {
                 election.resign(now);
                 drop(election);
                 let _ = end(hub, shared, &mut activity);
-                thread::park_timeout(10 * REST_AFTER_FAILURE);
+                stop.sleep(10 * REST_AFTER_FAILURE);
             }
         }
     }

@@ -19,8 +19,8 @@ use self::etcd::Etcd;
 pub use self::settings::Cluster;
 use self::warm::Warm;
 use crate::leader::{Hub, Listener};
-use crate::worker::{Worker, lock};
 use crate::{Error, NodeStatus, Options, Replication, Result, promote};
+use deltabus_support::worker::{Worker, lock};
 
 /// One host's part in a cluster. It follows the leader, and takes over if that is lost. Writers open on
 /// the bus only while it leads.
@@ -56,7 +56,8 @@ pub struct Node {
     told: Option<u64>,
     /// The last term that it has been told is over.
     told_ended: u64,
-    actor: Worker,
+    /// None once it has been joined.
+    actor: Option<Worker<Result<()>>>,
     _threads: [Worker; 2],
     _duty: DutyLock,
 }
@@ -135,11 +136,11 @@ impl Node {
             .publish(&hub.directory, &mut None);
         let ([actor_hub, etcd_hub], [actor_shared, etcd_shared]) =
             ([(); 2].map(|()| Arc::clone(&hub)), [(); 2].map(|()| Arc::clone(&shared)));
-        let actor = Worker::start("deltabus-node", &options.cores, move |stop| {
+        let actor = deltabus::cores::spawn_worker("deltabus-node", &options.cores, move |stop| {
             driver::act(&actor_hub, &actor_shared, stop)
         })?;
-        let asker = Worker::start("deltabus-etcd", &options.cores, move |stop| {
-            driver::ask_etcd(&etcd_hub, &etcd_shared, etcd, stop)
+        let asker = deltabus::cores::spawn_worker("deltabus-etcd", &options.cores, move |stop| {
+            driver::ask_etcd(&etcd_hub, &etcd_shared, etcd, stop);
         })?;
         let _threads = [asker, listener.start(Arc::clone(&hub))?];
         Ok(Self {
@@ -151,7 +152,7 @@ impl Node {
             warm: Warm::default(),
             told: None,
             told_ended: 0,
-            actor,
+            actor: Some(actor),
             _threads,
             _duty: duty,
         })
@@ -167,8 +168,8 @@ impl Node {
     pub fn next_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
         let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
         loop {
-            if self.actor.is_finished() {
-                self.actor.finish()?;
+            if self.actor.as_ref().is_none_or(Worker::is_finished) {
+                self.stop()?;
                 return Err(Error::Invalid("the node has stopped".into()));
             }
             let ended = *lock(&self.shared.ended);
@@ -234,7 +235,11 @@ impl Node {
     pub fn close(mut self) -> Result<bool> {
         let is_level = self.hand_over()?;
         self.hub.wake();
-        self.actor.finish().map(|()| is_level)
+        self.stop().map(|()| is_level)
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        self.actor.take().map_or(Ok(()), Worker::join)
     }
 
     fn wait_until(&self, condition: impl Fn() -> bool) -> bool {
@@ -248,7 +253,7 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        let _ = self.actor.finish();
+        self.actor = None;
         self.wait_until(|| !self.hub.election().0.is_resigning());
     }
 }

@@ -4,7 +4,6 @@ mod copies;
 mod session;
 
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use deltabus::Bus;
@@ -13,8 +12,8 @@ use deltabus_journal::{Directory, Duty, DutyLock, Role};
 use self::copies::Copies;
 use self::session::Session;
 use crate::link::{self, Link};
-use crate::worker::{Stop, Worker, lock};
 use crate::{Error, NodeStatus, Options, Result};
+use deltabus_support::worker::{Stop, Worker, lock};
 
 const SHORTEST_REST: Duration = Duration::from_millis(5);
 
@@ -45,7 +44,7 @@ const SHORTEST_REST: Duration = Duration::from_millis(5);
 /// ```
 #[derive(Debug)]
 pub struct Follower {
-    worker: Worker,
+    worker: Worker<Result<()>>,
     standing: Arc<Mutex<Standing>>,
 }
 
@@ -115,10 +114,11 @@ impl Follower {
             standing: Arc::clone(&standing),
         };
         // The thread has the duty, so that a promotion need not wait for the owner to notice.
-        let worker = Worker::start("deltabus-follower", &options.cores, move |stop| {
-            let _duty = duty;
-            context.run(stop)
-        })?;
+        let worker =
+            deltabus::cores::spawn_worker("deltabus-follower", &options.cores, move |stop| {
+                let _duty = duty;
+                context.run(stop)
+            })?;
         Ok(Self { worker, standing })
     }
 
@@ -143,8 +143,8 @@ impl Follower {
     }
 
     /// Stops with every block durable. It fails if it had been refused.
-    pub fn close(mut self) -> Result<()> {
-        self.worker.finish()
+    pub fn close(self) -> Result<()> {
+        self.worker.join()
     }
 }
 
@@ -172,7 +172,7 @@ impl Context {
             } else {
                 (2 * rest).min(patience / 4)
             };
-            thread::park_timeout(rest);
+            stop.sleep(rest);
         }
         copies.close()
     }
@@ -210,6 +210,7 @@ impl Context {
     }
 
     fn should_stop(&self, stop: &Stop) -> bool {
-        stop.is_set() || !self.is_clustered && self.directory.has(Duty::Promoter).unwrap_or(false)
+        stop.is_requested()
+            || !self.is_clustered && self.directory.has(Duty::Promoter).unwrap_or(false)
     }
 }

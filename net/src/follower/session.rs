@@ -9,8 +9,8 @@ use super::{Context, Copies};
 use crate::link::{Link, nonsense};
 use crate::protocol::{check_leader, common_block};
 use crate::wire::{Assembler, Data, Hello, History, Message, Progress, Welcome};
-use crate::worker::{Stop, lock};
 use crate::{Acknowledge, Error, NodeStatus, Result};
+use deltabus_support::worker::{Stop, lock};
 
 const SILENCE: Duration = Duration::from_secs(3);
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -125,7 +125,7 @@ impl<'a> Session<'a> {
         let (wait, started) = (self.context.options.wait, Instant::now());
         let (mut waiter, mut told, mut told_at, mut noted_at) =
             (Waiter::new(wait), Vec::new(), started, started);
-        while !stop.is_set() {
+        while !stop.is_requested() {
             let (has_message, answer) = match link.receive()? {
                 Some(message) => (true, self.take(message)?),
                 None => (false, Vec::new()),
@@ -335,7 +335,7 @@ impl<'a> Session<'a> {
 
 /// The leader's answer to the hello.
 fn welcome(link: &mut Link, stop: &Stop) -> Result<Option<Welcome>> {
-    while !stop.is_set() {
+    while !stop.is_requested() {
         link.flush()?;
         match link.receive() {
             Ok(Some(Message::Welcome(welcome))) => return Ok(Some(welcome)),

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use deltabus_journal::{Directory, Membership, Role};
 
 use crate::protocol::{Election, Identity, Quorum, Settings, Time};
-use crate::worker::lock;
 use crate::{Acknowledge, Options};
+use deltabus_support::worker::lock;
 
 #[derive(Debug)]
 pub(crate) struct Hub {

@@ -10,7 +10,7 @@ use super::Hub;
 use super::order::{self, Order, Sent};
 use crate::Result;
 use crate::wire::{Data, Message, Outbox, Packer};
-use crate::worker::lock;
+use deltabus_support::worker::lock;
 
 /// A lane's turn ends after about this much, so that the others get theirs.
 const TURN_WORDS: usize = 1 << 14;

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use deltabus::cores::spawn_worker;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustls::ServerConfig;
 
 use super::{Hub, session};
 use crate::link::{self, Link};
-use crate::worker::{Stop, Worker};
 use crate::{Error, Options, Result};
+use deltabus_support::worker::{Stop, Worker};
 
 /// With more strangers than this, the oldest is dropped, so that idle ones keep no follower out.
 const MAX_STRANGERS: usize = 64;
@@ -40,16 +41,14 @@ impl Listener {
     }
 
     pub(crate) fn start(self, hub: Arc<Hub>) -> Result<Worker> {
-        Worker::start("deltabus-listener", &hub.options.cores.clone(), move |stop| {
-            self.run(&hub, stop);
-            Ok(())
-        })
+        let cores = hub.options.cores.clone();
+        Ok(spawn_worker("deltabus-listener", &cores, move |stop| self.run(&hub, stop))?)
     }
 
     fn run(&self, hub: &Arc<Hub>, stop: &Stop) {
         // Each with whether it has been admitted. Relaxed: a stale flag only drops or spares one more.
         let mut sessions = Vec::<(Worker, Arc<AtomicBool>)>::new();
-        while !stop.is_set() {
+        while !stop.is_requested() {
             sessions.retain(|(session, _)| !session.is_finished());
             let socket = match self.socket.accept() {
                 Ok((socket, _)) => socket,
@@ -62,7 +61,7 @@ impl Listener {
                 }
                 // It may be out of descriptors, and the socket then stays ready.
                 Err(_) => {
-                    std::thread::park_timeout(TICK);
+                    stop.sleep(TICK);
                     continue;
                 }
             };
@@ -75,13 +74,13 @@ impl Listener {
             let (own_hub, is_admitted) = (Arc::clone(hub), Arc::<AtomicBool>::default());
             let flag = Arc::clone(&is_admitted);
             let serve = move |stop: &Stop| {
-                session::run(&own_hub, link, stop, || flag.store(true, Ordering::Relaxed))
+                _ = session::run(&own_hub, link, stop, || flag.store(true, Ordering::Relaxed));
             };
             sessions.extend(
-                Worker::start("deltabus-shipper", &hub.options.cores, serve)
+                spawn_worker("deltabus-shipper", &hub.options.cores, serve)
                     .map(|session| (session, is_admitted)),
             );
         }
-        sessions.iter().for_each(|(session, _)| session.interrupt());
+        sessions.iter().for_each(|(session, _)| session.stop());
     }
 }

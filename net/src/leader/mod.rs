@@ -19,8 +19,8 @@ pub(crate) use self::hub::Hub;
 pub(crate) use self::listener::Listener;
 pub(crate) use self::term::Term;
 use crate::protocol::{Election, Member};
-use crate::worker::Worker;
 use crate::{Error, Options, Result};
+use deltabus_support::worker::Worker;
 
 /// How long the followers of the in-sync set have to connect before waits fail for lack of them.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -77,15 +77,14 @@ impl Server {
         );
         let hub = Arc::new(Hub::new(directory, options, election));
         let mut term = Term::begin(&hub, own.term)?;
-        let accountant = Worker::start("deltabus-leader", &options.cores, {
+        let accountant = deltabus::cores::spawn_worker("deltabus-leader", &options.cores, {
             let hub = Arc::clone(&hub);
             move |stop| {
-                while !stop.is_set() {
+                while !stop.is_requested() {
                     term.survey(&hub);
                     hub.rest(term.rest());
                 }
                 term.survey(&hub);
-                Ok(())
             }
         })?;
         Ok(Self { address, _listener: listener.start(hub)?, accountant, _duty: duty })
@@ -99,6 +98,6 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.accountant.interrupt();
+        self.accountant.stop();
     }
 }

@@ -11,8 +11,8 @@ use crate::link::{Link, nonsense};
 use crate::options::is_name;
 use crate::protocol::{Member, Stance};
 use crate::wire::{Hello, Message, Progress, VERSION, Welcome};
-use crate::worker::Stop;
 use crate::{Acknowledge, Error, Result};
+use deltabus_support::worker::Stop;
 
 const MAX_FOLLOWERS: usize = 32;
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);
@@ -69,7 +69,7 @@ pub(super) fn run(hub: &Hub, mut link: Link, stop: &Stop, admitted: impl FnOnce(
 
 /// The peer's hello, or the version of one that cannot be read.
 fn greeting(link: &mut Link, stop: &Stop) -> Result<Option<Result<Hello, u64>>> {
-    while !stop.is_set() {
+    while !stop.is_requested() {
         match link.receive()? {
             Some(Message::Hello(hello)) => return Ok(Some(Ok(hello))),
             Some(Message::OtherVersion(version)) => return Ok(Some(Err(version))),
@@ -121,7 +121,7 @@ impl Session<'_> {
     fn ship(mut self, stop: &Stop) -> Result<()> {
         let (mut waiter, mut listen_at, mut news_at) =
             (Waiter::new(self.hub.options.wait), Instant::now(), Instant::now());
-        while !stop.is_set() {
+        while !stop.is_requested() {
             let (mut work, now) = (0, Instant::now());
             if self.link.flush()? {
                 for (number, lane) in self.lanes.iter_mut().enumerate() {

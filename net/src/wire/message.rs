@@ -1,8 +1,8 @@
 //! The body of a frame is a kind and its fields. A *lane* is a partition, numbered as it is offered.
 
 use bytemuck::cast_slice;
-use deltabus_journal::codec::{Decoder, Encoder};
 use deltabus_journal::{EpochName, PartitionName};
+use deltabus_support::codec::{Decoder, Encoder};
 
 use super::Outbox;
 

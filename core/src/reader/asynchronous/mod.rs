@@ -9,7 +9,6 @@ mod queue;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use futures_core::{FusedStream, Stream};
@@ -17,8 +16,7 @@ use futures_core::{FusedStream, Stream};
 use self::owned::Copier;
 pub use self::owned::OwnedBlock;
 use self::queue::Queue;
-use crate::cores::{self, Background};
-use crate::{Reader, Result};
+use crate::{Reader, Result, Stop, Worker, cores};
 
 const FIRST_PAUSE: Duration = Duration::from_micros(24);
 const LONGEST_PAUSE: Duration = Duration::from_millis(3);
@@ -35,7 +33,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(3);
 pub struct BlockStream {
     queue: Arc<Queue>,
     /// None once the stream has ended.
-    pump: Option<JoinHandle<()>>,
+    pump: Option<Worker>,
 }
 
 impl Reader {
@@ -70,8 +68,7 @@ impl Reader {
     pub fn into_stream(self) -> Result<BlockStream> {
         let queue = Arc::new(Queue::default());
         let inlet = Inlet(Arc::clone(&queue));
-        let pump =
-            cores::spawn_background("deltabus-async", &[], move |place| pump(self, place, inlet))?;
+        let pump = cores::spawn_worker("deltabus-async", &[], move |stop| pump(self, stop, inlet))?;
         Ok(BlockStream { queue, pump: Some(pump) })
     }
 }
@@ -85,7 +82,7 @@ impl Drop for Inlet {
     }
 }
 
-fn pump(mut reader: Reader, mut place: Background, inlet: Inlet) {
+fn pump(mut reader: Reader, stop: &Stop, inlet: Inlet) {
     let queue = &inlet.0;
     let (mut copier, mut pause) = (Copier::new(&reader), FIRST_PAUSE);
     while queue.wait_for_room() {
@@ -95,8 +92,7 @@ fn pump(mut reader: Reader, mut place: Background, inlet: Inlet) {
                 pause = FIRST_PAUSE;
             }
             Ok(None) => {
-                place.settle();
-                queue.pause(pause);
+                stop.sleep(pause);
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
             Err(error) => return queue.push(Err(error)),
@@ -109,10 +105,9 @@ impl Stream for BlockStream {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let next = self.queue.poll_pop(context.waker());
-        if let Poll::Ready(None) = next
-            && let Some(Err(panic)) = self.join()
-        {
-            std::panic::resume_unwind(panic);
+        if let Poll::Ready(None) = next {
+            // A waker may poll its task where it is called, and the pump cannot wait for itself.
+            self.pump.take().filter(|pump| !pump.is_current()).map(Worker::join);
         }
         next
     }
@@ -124,18 +119,9 @@ impl FusedStream for BlockStream {
     }
 }
 
-impl BlockStream {
-    /// A waker may poll or drop its task where it is called, and the pump cannot wait for itself.
-    fn join(&mut self) -> Option<thread::Result<()>> {
-        let pump = self.pump.take()?;
-        (pump.thread().id() != thread::current().id()).then(|| pump.join())
-    }
-}
-
 impl Drop for BlockStream {
     fn drop(&mut self) {
+        // The pump leaves any wait at once, so dropping it next waits for one read at most.
         self.queue.abandon();
-        // The pump leaves any pause at once, so this waits for one read at most.
-        self.join();
     }
 }

@@ -4,7 +4,6 @@
 use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
-use std::time::Duration;
 
 use super::OwnedBlock;
 use crate::Result;
@@ -44,11 +43,6 @@ impl Queue {
     pub(super) fn wait_for_room(&self) -> bool {
         let state = self.changed.wait_while(self.lock(), |s| s.is_full && !s.is_abandoned);
         !state.unwrap_or_else(PoisonError::into_inner).is_abandoned
-    }
-
-    /// Sleeps, unless the stream is dropped meanwhile.
-    pub(super) fn pause(&self, time: Duration) {
-        drop(self.changed.wait_timeout_while(self.lock(), time, |state| !state.is_abandoned));
     }
 
     pub(super) fn push(&self, item: Result<OwnedBlock>) {

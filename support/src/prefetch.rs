@@ -32,6 +32,6 @@ pub fn write<T>(address: *const T) {
 
 /// Fetches the line at `address`, to be read once. It then displaces less from the caches.
 #[inline(always)]
-pub(crate) fn read_once<T>(address: *const T) {
+pub fn read_once<T>(address: *const T) {
     hint!(address, x86_64: "prefetchnta [{}]", aarch64: "prfm pldl1strm, [{}]");
 }

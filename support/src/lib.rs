@@ -1,0 +1,5 @@
+//! What the crates of deltabus share. Programs should use the `deltabus` crate.
+
+pub mod codec;
+pub mod prefetch;
+pub mod worker;
