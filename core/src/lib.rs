@@ -59,6 +59,7 @@ mod entry;
 mod error;
 mod history;
 mod progress;
+pub mod raw;
 mod reader;
 mod replica;
 mod row;

@@ -45,22 +45,23 @@ macro_rules! handles {
                 Self(handle, PhantomData)
             }
 
-            /// For a binding, which knows that rows of `S` stand for the same fields.
-            #[doc(hidden)]
+            /// The handle as that of a table with the row type `S`, such as [`Raw`](crate::raw::Raw).
+            ///
+            /// Nothing is checked. Unless it is of a table, and `S` stands for the same fields as `R`,
+            /// using the result can panic or write wrong rows.
             #[inline]
             pub fn as_table<S>(self) -> Table<S> {
                 Table::new(self.0)
             }
 
-            /// The same, if it is of an event stream.
-            #[doc(hidden)]
+            /// The handle as that of an event stream with the row type `S`. Like
+            /// [`as_table`](Self::as_table), this checks nothing.
             #[inline]
             pub fn as_event_stream<S>(self) -> EventStream<S> {
                 EventStream::new(self.0)
             }
 
-            /// See [`TableInfo::id`].
-            #[doc(hidden)]
+            /// The [id](crate::TableInfo::id) of the table or event stream in its partition.
             pub fn id(self) -> u32 {
                 self.0.id
             }

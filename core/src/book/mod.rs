@@ -29,11 +29,13 @@ mod sealed {
 }
 
 /// What a table's books are made of.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BookKind {
+    /// The table has no books.
     None,
+    /// Each row starts with an [`Order`](crate::Order).
     Orders,
+    /// Each row starts with a [`PriceLevel`](crate::PriceLevel).
     Levels,
 }
 

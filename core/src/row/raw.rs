@@ -6,14 +6,16 @@ use super::{Dynamic, Layout, Record, RowType};
 use crate::book::BookKind;
 use crate::{Error, Result};
 
-/// A row or a key in the form of `docs/formats.md`, and the row type of a table that takes such.
+/// A row or a key as bytes. A `Table<Raw>` takes these, and gives [`Record`]s.
 ///
-/// It is meant to be filled again and again, so that no change allocates.
+/// A key is a row of which only the key's fields count. Fill one `Raw` again and again, so that no
+/// change allocates.
 #[derive(Debug, Default)]
 pub struct Raw {
-    /// The fields that its holder knows. For a key of a table without one, the row id.
+    /// The fixed part, as far as the fields that the table's handle knows. To find a row in a table
+    /// without a key, put the row id here.
     pub fixed: Vec<u8>,
-    /// What their spans point into.
+    /// The contents of the text, binary and array fields, which the fixed part points into.
     pub tail: Vec<u8>,
 }
 
@@ -116,7 +118,7 @@ impl RowType for Raw {
     }
 }
 
-/// The fixed part of a row, padded to whole words and aligned as they are, and its tail.
+/// The fixed part of a row and its tail. Each is aligned to eight bytes, and padded to a multiple of eight.
 #[inline]
 pub fn parts_of<'a>(record: Record<'a>) -> (&'a [u8], &'a [u8]) {
     record.layout.parts(record.words)

@@ -58,19 +58,20 @@ pub trait Row: Pod {
     /// What finds a row.
     type Key;
 
-    #[doc(hidden)]
+    /// A `[u64; N]` that is just large enough for the struct.
     type Words: Pod + AsRef<[u64]> + AsMut<[u64]>;
 
-    #[doc(hidden)]
+    /// A name that no other row type has, by which the build stops a listener from touching its own
+    /// table. An empty name turns that check off.
     const IDENTITY: &'static str;
 
-    #[doc(hidden)]
+    /// Whether the struct starts with an order or a price level.
     const BOOK: BookKind;
 
     /// The fields, in order.
     fn fields() -> Vec<Field>;
 
-    #[doc(hidden)]
+    /// The words of a row that has `key`. Its other fields do not count.
     fn probe(key: &Self::Key) -> Self::Words;
 }
 
@@ -86,7 +87,10 @@ impl RowId {
     }
 }
 
-/// The bytes of `value`, padded with zeros to whole words.
+/// The bytes of `value`, padded with zeros to the size of `W`, which is an array of words.
+///
+/// # Panics
+/// If `value` is larger than a `W`.
 #[inline]
 pub fn words_of<T: Pod, W: Pod>(value: &T) -> W {
     let mut words = W::zeroed();

@@ -150,14 +150,13 @@ impl Field {
         self.max_length
     }
 
-    /// Whether it may be [part of a key](Self::key).
-    #[doc(hidden)]
+    /// Whether the field's type may be [part of a key](Self::key). An array of any length may not,
+    /// nor may a fixed array or a struct with members of varying length.
     pub fn can_be_key(&self) -> bool {
         !self.kind.is_variable() || matches!(self.kind, Type::Text | Type::Binary)
     }
 
-    /// What it reads as in a row from before it was added: null, or else zero.
-    #[doc(hidden)]
+    /// What the field reads as in a row from before it was added: null, or else zero.
     pub fn missing(&self) -> Value {
         match &self.kind {
             _ if self.nullable => Value::Null,
@@ -179,7 +178,6 @@ impl Field {
     }
 
     /// The size in the fixed part of a row, with the byte that says whether it is null.
-    #[doc(hidden)]
     pub fn bytes(&self) -> usize {
         self.kind.bytes().saturating_add(self.nullable.into())
     }

@@ -94,8 +94,7 @@ impl Decimal {
         (scale == 0) | divide_exactly::<1>((units + (10 << 56)) as u64).is_none()
     }
 
-    /// The number in units of the smallest scale, in which sums are exact.
-    #[doc(hidden)]
+    /// The number times ten to the power of [`MAX_SCALE`](Self::MAX_SCALE), which is always whole.
     #[inline]
     pub fn in_smallest_units(self) -> i128 {
         let (units, scale) = self.parts();

@@ -83,16 +83,14 @@ impl WideDecimal {
         }
     }
 
-    /// The same, if it also has no more than `precision` digits.
-    #[doc(hidden)]
+    /// The number times ten to the power of `scale`, if that is whole and has at most `precision` digits.
     #[inline]
     pub fn to_fixed(self, precision: u8, scale: u8) -> Option<i128> {
         let limit = POWERS_OF_TEN.get(usize::from(precision))?.unsigned_abs();
         self.to_units(scale.into()).filter(|units| units.unsigned_abs() < limit)
     }
 
-    /// Whether it has at most 38 digits. Sums and products can have a 39th.
-    #[doc(hidden)]
+    /// Whether the number has at most 38 digits. Sums and products can have a 39th.
     #[inline]
     pub fn fits_38_digits(self) -> bool {
         let fits = |units: i128| units.unsigned_abs() < POWERS_OF_TEN[38].unsigned_abs();
