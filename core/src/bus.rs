@@ -3,7 +3,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deltabus_journal::{Directory, Partition};
+use deltabus_journal::{Access, Directory, Partition};
 
 use crate::catalog::Catalog;
 use crate::progress::Watch;
@@ -159,20 +159,21 @@ impl Bus {
         }
     }
 
-    /// Fails if no writer may open here, because the bus is a copy or its node does not lead.
-    #[doc(hidden)]
+    /// Checks that a writer may open on this bus now.
+    ///
+    /// # Errors
+    /// If the bus is a follower's copy, or its node does not lead its cluster.
     pub fn check_writable(&self) -> Result<()> {
-        Ok(self.directory.check_writable()?)
+        Ok(self.directory.fence().check_open()?)
     }
 
-    /// Whether it is on a node of a cluster, where a block is safe only once it is replicated.
-    #[doc(hidden)]
+    /// Whether the bus is on a node of a cluster, where a block is safe only once it is replicated.
+    ///
+    /// # Errors
+    /// If the bus's files cannot be read.
     pub fn is_clustered(&self) -> Result<bool> {
-        use deltabus_journal::Role::{Founder, Member};
-        Ok(self
-            .directory
-            .membership()?
-            .is_some_and(|membership| matches!(membership.role, Member | Founder)))
+        let fence = self.directory.fence().state()?;
+        Ok(fence.is_some_and(|fence| matches!(fence.access, Access::WhileHeld { .. })))
     }
 
     pub(crate) fn partition(&self, name: &str) -> Result<Partition> {

@@ -153,7 +153,8 @@ impl Catalog {
 
     /// The stored copy, as of the end of `block`.
     pub(crate) fn load(partition: &Partition, block: u64) -> Result<Self> {
-        let catalog = partition.catalog(|input| Self::decode(partition, input, block))?;
+        let catalog =
+            partition.catalog(|bytes| Self::decode(partition, &mut Decoder::new(bytes), block))?;
         Ok(catalog.unwrap_or_else(|| Self::new(partition)))
     }
 

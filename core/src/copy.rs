@@ -9,7 +9,8 @@ use crate::declaration::Declaration;
 use crate::history::Housekeeper;
 use crate::{Error, Result, WriterOptions};
 
-/// For `deltabus-net`. After an error, open it again.
+/// Writes another bus's blocks into a partition, and keeps its catalog, snapshots and retention. A
+/// follower is built on this. After an error, open it again.
 #[derive(Debug)]
 pub struct PartitionCopy {
     partition: Partition,
@@ -39,8 +40,8 @@ impl PartitionCopy {
     /// The last block that is published.
     #[inline]
     pub fn published(&self) -> u64 {
-        let settled = self.claim.as_ref().map_or(0, Claim::last_block);
-        self.writer.as_ref().map_or(settled, |writer| writer.position().block())
+        let last_ended = self.claim.as_ref().map_or(0, Claim::last_block);
+        self.writer.as_ref().map_or(last_ended, |writer| writer.position().block())
     }
 
     /// The last block that is durable.
@@ -57,7 +58,7 @@ impl PartitionCopy {
         claim.rewind(block)?;
         self.catalog = Catalog::load(&self.partition, claim.last_block())?;
         if Catalog::load(&self.partition, u64::MAX)? != self.catalog {
-            claim.store_catalog(self.catalog.encode())?;
+            claim.store_catalog(&self.catalog.encode().finish())?;
         }
         self.claim = Some(claim);
         Ok(())
@@ -76,7 +77,7 @@ impl PartitionCopy {
         self.catalog =
             catalog.ok_or(Error::Invalid("the snapshot has a malformed list of tables".into()))?;
         let mut claim = self.take_claim()?;
-        claim.store_catalog(self.catalog.encode())?;
+        claim.store_catalog(&self.catalog.encode().finish())?;
         claim.install(snapshot, history, time_ns)?;
         self.claim = Some(claim);
         Ok(())
@@ -87,7 +88,7 @@ impl PartitionCopy {
         if self.writer.as_ref().is_none_or(|writer| writer.epoch() != epoch) {
             let claim = self.take_claim()?;
             let housekeeper = Housekeeper::start(&self.partition, &self.options.background_cores)?;
-            self.writer = Some(claim.begin_part(epoch, &self.options.journal())?);
+            self.writer = Some(claim.begin_as(epoch, &self.options.journal())?);
             self.housekeeper = Some(housekeeper);
         }
         Ok(())
@@ -106,23 +107,23 @@ impl PartitionCopy {
             for (id, declaration) in declarations {
                 self.catalog.declare(id, writer.position().block() + 1, declaration)?;
             }
-            writer.claim().store_catalog(self.catalog.encode())?;
+            writer.claim().store_catalog(&self.catalog.encode().finish())?;
         }
         Ok(writer.append(time_ns, payload)?)
     }
 
     /// Makes every block durable, and gives up the partition.
     pub fn close(mut self) -> Result<()> {
-        self.end_part()
+        self.close_writer()
     }
 
-    fn end_part(&mut self) -> Result<()> {
+    fn close_writer(&mut self) -> Result<()> {
         self.housekeeper = None;
         Ok(self.writer.take().map_or(Ok(()), Writer::close)?)
     }
 
     fn take_claim(&mut self) -> Result<Claim> {
-        self.end_part()?;
+        self.close_writer()?;
         Ok(self.claim.take().map_or_else(|| self.partition.claim_copy(), Ok)?)
     }
 }

@@ -1,4 +1,4 @@
-//! A block's payload is its [needs](Need), and then a run of entries, declarations first. An entry is
+//! A block's payload is its [needs](Dependency), and then a run of entries, declarations first. An entry is
 //! a header, then the old row, then the new.
 //!
 //! ```text
@@ -12,7 +12,7 @@
 //! The short form lets a commit time and one order share a line of the ring. Both forms carry their
 //! lengths, so a block can be walked without knowing its tables.
 
-use deltabus_journal::Need;
+use deltabus_journal::Dependency;
 
 /// What an entry records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,9 +141,9 @@ impl<'a> Entry<'a> {
 
     #[inline(never)]
     fn take_long(mut words: &'a [u64]) -> Option<(Self, &'a [u64])> {
-        if words[0] == Need::MARK {
-            while words.first() == Some(&Need::MARK) {
-                words = words.get(Need::WORDS..)?;
+        if words[0] == Dependency::MARK {
+            while words.first() == Some(&Dependency::MARK) {
+                words = words.get(Dependency::WORDS..)?;
             }
             return Self::take(&mut words).map(|entry| (entry, words));
         }

@@ -77,7 +77,6 @@ pub use book::{
 };
 pub use bus::Bus;
 pub use catalog::TableInfo;
-#[doc(hidden)]
 pub use copy::PartitionCopy;
 pub use delta::{Delta, Operation};
 pub use deltabus_derive::Row;

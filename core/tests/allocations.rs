@@ -151,11 +151,11 @@ fn a_snapshot_that_counts_rows_which_it_cannot_hold_reserves_nothing() {
     let position = bus.snapshot("p").unwrap();
 
     let partition = Directory::open_existing(scratch.path()).unwrap().partition("p").unwrap();
-    let mut sound = partition.open_snapshot(&partition.snapshots().unwrap()[0]).unwrap();
+    let mut sound = partition.snapshots().open(&partition.snapshots().list().unwrap()[0]).unwrap();
     let mut contents = sound.read().unwrap().unwrap().to_vec();
     // Both names have four bytes, so the count of rows is the whole last word.
     *contents.last_mut().unwrap() = 1_000;
-    let mut draft = partition.draft_snapshot().unwrap();
+    let mut draft = partition.snapshots().draft().unwrap();
     draft.write(&contents).unwrap();
     draft.commit(position, sound.time_ns()).unwrap();
     assert_eq!(mebibytes_in(|| _ = bus.replica("p").unwrap()), 0);

@@ -26,11 +26,11 @@ static SAMPLE: LazyLock<Sample> =
 libfuzzer_sys::fuzz_target!(|input: Input| {
     let scratch = SAMPLE.restore();
     let partition = scratch.partition();
-    let snapshot = partition.snapshots().unwrap().remove(0);
+    let snapshot = partition.snapshots().list().unwrap().remove(0);
     if !input.changes.is_empty() {
-        let mut sound = partition.open_snapshot(&snapshot).unwrap();
+        let mut sound = partition.snapshots().open(&snapshot).unwrap();
         let frames: Vec<_> = std::iter::from_fn(|| Some(sound.read().unwrap()?.to_vec())).collect();
-        let mut draft = partition.draft_snapshot().unwrap();
+        let mut draft = partition.snapshots().draft().unwrap();
         Change::apply_all(&input.changes, &frames).iter().for_each(|f| draft.write(f).unwrap());
         draft.commit(sound.position(), sound.time_ns()).unwrap();
     }

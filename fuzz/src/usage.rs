@@ -80,8 +80,8 @@ impl Origin {
             Self::Now => Start::Now,
             Self::Time(time_ns) => Start::Time(Timestamp::from_nanos(time_ns.into())),
             Self::After(block) => {
-                let block = (u64::from(block) + 1).min(partition.published_block()?);
-                Start::After(partition.position_of(block)?)
+                let block = (u64::from(block) + 1).min(partition.positions().published()?);
+                Start::After(partition.positions().of(block)?)
             }
         }))
     }

@@ -3,9 +3,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use deltabus_support::codec::{Decoder, Encoder};
+
 use crate::error::{Error, Result};
 use crate::ring::file as ring_file;
-use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const RING_BYTES: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 40;
 
@@ -17,8 +18,8 @@ pub enum WhenDiskFails {
     #[default]
     Refuse,
     /// Keeps publishing, with the durable position frozen. What leaves the ring meanwhile becomes a
-    /// gap in the archive, which a snapshot bridges once the disk is back. Until then it lives only
-    /// in memory. The writer's process keeps a replica for this, which doubles its tables' memory.
+    /// gap in the archive, which a snapshot covers once the disk is back. Until then it lives only
+    /// in memory. The writer keeps a shadow replica for this, which doubles its tables' memory.
     Publish,
 }
 
@@ -106,11 +107,18 @@ impl Config {
         self
     }
 
-    /// Checks the settings, and that shared memory has room for `rings` more rings now.
-    #[doc(hidden)]
+    /// Checks the settings, and that `rings` more rings fit in shared memory now.
+    ///
+    /// # Errors
+    /// [`Error::SharedMemory`] if they do not, and [`Error::Invalid`] for a setting that cannot work.
     pub fn check_room(&self, rings: usize) -> Result<()> {
         self.check()?;
-        ring_file::check_room(&self.ring_directory, self.ring_bytes, rings)
+        ring_file::check_free_memory(&self.ring_directory, self.ring_bytes, rings)
+    }
+
+    /// How long a sound disk may take to make a block durable.
+    pub(crate) fn longest_sync(&self) -> Duration {
+        self.sync_interval.saturating_add(self.stall_timeout)
     }
 
     pub(crate) fn check(&self) -> Result<()> {

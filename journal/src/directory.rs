@@ -1,12 +1,13 @@
-//! A bus on disk: its configuration and its partitions.
+//! A bus on disk: its configuration and the folder of its partitions.
 
 use std::fs;
 use std::path::{self, Path};
 
+use crate::changes;
+use crate::config::Config;
 use crate::document::Format;
 use crate::error::{Context, Error, Result};
 use crate::folder::{self, DRAFT_SUFFIX, FileLock, Folder};
-use crate::{Config, Partition, changes};
 
 const CONFIG_FILE: &str = "bus";
 const CONFIG_FORMAT: Format = Format { magic: b"dbus.cfg", version: 1 };
@@ -21,6 +22,9 @@ pub struct Directory {
 
 impl Directory {
     /// Opens the bus at `path`, or creates one with the default [`Config`].
+    ///
+    /// # Errors
+    /// [`Error::NotEmpty`] if other files are there, or [`Error::SharedMemory`] if no ring would fit.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         match Self::open_existing(&path) {
             Err(Error::NoBus { .. }) => Self::store(path.as_ref(), &Config::default(), false),
@@ -29,6 +33,9 @@ impl Directory {
     }
 
     /// Opens or creates the bus at `path`, and stores `config` for the writers that open from now.
+    ///
+    /// # Errors
+    /// If [`open`](Self::open) would fail, a setting cannot work, or one that is fixed would change.
     pub fn open_with(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
         match Self::open_existing(&path) {
             Ok(directory) if directory.config == *config => Ok(directory),
@@ -38,6 +45,9 @@ impl Directory {
     }
 
     /// Opens the bus at `path`. It creates and changes nothing.
+    ///
+    /// # Errors
+    /// [`Error::NoBus`] if there is none, or [`Error::NewerFormat`] if a later release made it.
     pub fn open_existing(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let no_bus = || Error::NoBus { path: path.to_owned() };
@@ -51,10 +61,11 @@ impl Directory {
     }
 
     fn store(path: &Path, config: &Config, replace: bool) -> Result<Self> {
-        // A bus that exists may have its rings in place, and need no room for another.
+        // A bus that exists may have its rings in place, and need no memory for another.
         config.check_room(usize::from(Self::open_existing(path).is_err()))?;
         let new = Self::unstored(path, config)?;
-        let (folder, _lock) = (new.folder.clone(), new.lock()?);
+        let folder = new.folder.clone();
+        let _lock = new.lock()?;
         match Self::open_existing(&folder.path) {
             Ok(existing) if !replace => return Ok(existing),
             Ok(Self { config: stored, .. }) => {
@@ -119,19 +130,10 @@ impl Directory {
         &self.config
     }
 
-    /// The partition of this name, whether or not a writer has opened it yet.
-    pub fn partition(&self, name: &str) -> Result<Partition> {
-        Ok(Partition::new(self.clone(), name.parse()?))
-    }
-
-    /// Every partition that has had a writer, by name.
-    pub fn partitions(&self) -> Result<Vec<Partition>> {
-        let names = self.partitions_folder().list()?;
-        let partitions = names.iter().filter_map(|name| self.partition(name).ok());
-        Ok(partitions.filter(Partition::exists).collect())
-    }
-
     /// Waits for the lock that orders changes which concern the whole bus.
+    ///
+    /// # Errors
+    /// If the directory cannot be opened.
     pub fn lock(&self) -> Result<FileLock> {
         self.folder.lock()
     }

@@ -108,7 +108,8 @@ impl DiskFile {
 
     /// Writes all of this file from `offset` on to the same place in `other`.
     pub(crate) fn copy_to(&self, other: &Self, mut offset: u64) -> Result<()> {
-        let (end, mut buffer) = (self.metadata()?.len(), vec![0; 1 << 20]);
+        let end = self.metadata()?.len();
+        let mut buffer = vec![0; 1 << 20];
         while offset < end
             && let len @ 1.. = self.read(offset, &mut buffer)?
         {

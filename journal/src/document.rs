@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::Path;
 
+use deltabus_support::codec::Decoder;
+
 use crate::disk::DiskFile;
 use crate::error::{Context, Error, Result};
-use deltabus_support::codec::Decoder;
 
 pub(crate) const ENVELOPE_BYTES: usize = 16;
 

@@ -1,8 +1,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::{MAX_BLOCK_BYTES, PartitionName, Position};
+use crate::MAX_BLOCK_BYTES;
+use crate::position::{PartitionName, Position};
 
 /// The result of a journal operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -50,7 +52,7 @@ pub enum Error {
     #[error("a block of {bytes} bytes is over the limit of {MAX_BLOCK_BYTES}; split it")]
     BlockTooLarge { bytes: usize },
 
-    /// Every place for a gating reader is taken.
+    /// Every slot for a gating reader is taken.
     #[error("partition {partition} already has {limit} gating readers; attach without gating")]
     TooManyGatingReaders { partition: PartitionName, limit: usize },
 
@@ -90,7 +92,7 @@ pub enum Error {
     )]
     DiskUnavailable { partition: PartitionName, cause: String },
 
-    /// A block cannot be archived, because a position that it [needs](crate::Need) is not durable.
+    /// A block cannot be archived, because a position that it [depends on](crate::Dependency) is not durable.
     #[error(
         "a block cannot be archived until {position} is durable, but {cause}; see to the writer \
          and the disk of partition {}, and archiving goes on",
@@ -124,7 +126,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether a file could not be written for lack of room, so that the same may work later.
+    /// Whether a file could not be written for lack of space, so that the same may work later.
     pub fn is_disk_full(&self) -> bool {
         use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
         matches!(self, Self::Io { cause, .. } if matches!(cause.kind(), StorageFull | QuotaExceeded | FileTooLarge))
@@ -134,6 +136,12 @@ impl Error {
     /// skipping to a snapshot. A new reader may then attach.
     pub fn is_history_changed(&self) -> bool {
         matches!(self, Self::Rewound { .. } | Self::Gone { .. } | Self::UnknownPosition { .. })
+    }
+
+    pub(crate) fn invalid_name(name: &str, of: &str) -> Self {
+        Self::Invalid(format!(
+            "{name:?} cannot name a {of}; use 1 to 47 letters, digits, '_', '-' or '.', and no dot first"
+        ))
     }
 
     pub(crate) fn damaged(path: &Path, offset: u64, cause: impl Into<String>) -> Self {
@@ -152,11 +160,29 @@ impl Error {
     }
 }
 
+impl FromStr for PartitionName {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Self::new(name).ok_or_else(|| Error::invalid_name(name, "partition"))
+    }
+}
+
+impl FromStr for Position {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text).ok_or_else(|| {
+            Error::Invalid(format!("{text:?} is not a position; write PARTITION:EPOCH:BLOCK"))
+        })
+    }
+}
+
 /// Adds the action and the path to an operating system error.
 pub(crate) trait Context<T>: Sized {
     fn context(self, action: &'static str, path: &Path) -> Result<T>;
 
-    /// The same, except that a missing file is `None`.
+    /// Gives `None` for a missing file, and adds the action and the path to any other error.
     fn context_if_found(self, action: &'static str, path: &Path) -> Result<Option<T>> {
         match self.context(action, path) {
             Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Ok(None),

@@ -30,7 +30,7 @@ impl Folder {
         Self { path, group, anchor: None }
     }
 
-    /// The same folder, refusing to make files once its path leads to another. Without this, a
+    /// A clone that refuses to make files once its path leads to another. Without this, a
     /// writer whose bus was deleted and made anew would write into the new one.
     pub(crate) fn anchored(&self) -> Result<Self> {
         Ok(Self { anchor: Some(Arc::new(self.open()?)), ..self.clone() })

@@ -1,8 +1,8 @@
-//! The bytes of a deltabus bus: a shared-memory ring and an archive for each partition.
+//! A fast, durable journal: a shared-memory ring and an archive for each partition of a bus.
 //!
-//! This crate moves numbered, timed blocks of 64-bit words from one `Writer` to any number of
-//! `Reader`s, in any process. It knows nothing of tables; the `deltabus` crate builds those on it.
-//! Programs should use that crate: of this one, only what it re-exports is promised to stay.
+//! This crate moves numbered, timed blocks of 64-bit words from one [`Writer`] to any number of
+//! [`Reader`]s, in any process. It knows nothing of tables, which the `deltabus` crate builds on it,
+//! and it can be used alone. `examples/counter.rs` also takes snapshots and prunes.
 //!
 //! ```
 //! use deltabus_journal::{Directory, ReaderOptions, WriterOptions};
@@ -18,60 +18,75 @@
 //! assert_eq!((block.number, block.time_ns, block.payload), (1, 1_000, &[1, 2, 3][..]));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A [`Directory`] has [`Partition`]s, and each gives out a handle for each role.
+//!
+//! | to | handle |
+//! | --- | --- |
+//! | append | [`Claim`], and then [`Writer`] |
+//! | read | [`Reader`], and [`NamedReaders`] for the positions that readers store |
+//! | see how far the journal has got | [`Positions`] |
+//! | list segments, or find a time | [`Archive`] |
+//! | store and load snapshots | [`Snapshots`] |
+//! | prune and repair | [`Maintenance`] |
+//! | keep partitions in order on disk | [`Dependency`], and [`Upstream`] |
+//! | keep writers off a copy | [`Fence`] |
 
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("deltabus runs on 64-bit little-endian Linux");
 
-mod archive;
-mod changes;
-mod config;
-mod directory;
-mod disk;
-mod document;
-mod error;
-mod folder;
-mod history;
-pub mod latest;
-mod lock;
-mod manifest;
-mod membership;
-mod need;
-mod partition;
-mod position;
-mod reader;
-mod recovery;
-mod ring;
-#[cfg(test)]
-mod simulation;
-mod status;
+// Each module uses only those before it.
 mod sync;
 mod timestamp;
 mod wait;
+mod position;
+mod dependency;
+mod error;
+mod disk;
+mod document;
+mod folder;
+mod changes;
+mod lock;
+mod ring;
+pub mod latest;
+mod config;
+mod manifest;
+mod directory;
+mod fence;
+mod partition;
+mod segment;
+mod history;
+mod reader;
+mod archive;
+mod archiver;
+mod recovery;
 mod writer;
+mod maintenance;
+mod status;
+mod handles;
+#[cfg(test)]
+mod simulation;
 
+pub use archive::{Archive, SegmentInfo};
+pub use archiver::ShadowReplica;
 pub use config::{Config, WhenDiskFails};
+pub use dependency::Dependency;
+pub use directory::Directory;
 pub use error::{Error, Result};
+pub use fence::{Access, Fence, FenceLock, FenceState};
+pub use folder::FileLock;
+pub use history::{
+    NamedReaders, Positions, SnapshotInfo, SnapshotReader, SnapshotWriter, Snapshots, Upstream,
+};
+pub use maintenance::{Maintenance, Repair};
+pub use manifest::{EpochName, random_id};
+pub use partition::{Partition, WriterState};
 pub use position::{PartitionName, Position};
-pub use reader::Start;
-pub use status::{ReaderStatus, Status, WriterState};
+pub use reader::{Block, Reader, ReaderOptions, Start};
+pub use status::{ReaderStatus, Status};
 pub use timestamp::Timestamp;
 pub use wait::{Wait, Waiter};
-pub use writer::{WhenFull, WriterOptions};
-
-// For the other crates of deltabus. None of it is a promise.
-#[doc(hidden)]
-pub use self::{
-    archive::bridge::Understudy,
-    directory::Directory,
-    folder::FileLock,
-    history::{Repair, SegmentInfo, SnapshotInfo, SnapshotReader, SnapshotWriter},
-    manifest::{EpochName, random_id},
-    membership::{Duty, DutyLock, Membership, Role},
-    need::Need,
-    partition::Partition,
-    reader::{Block, Reader, ReaderOptions},
-    writer::{Claim, Writer},
-};
+pub use writer::{Claim, WhenFull, Writer, WriterOptions};
 
 /// The largest payload of one block: 512 MiB, whatever the size of the ring.
 pub const MAX_BLOCK_BYTES: usize = 512 << 20;

@@ -18,14 +18,14 @@ const FILE: &str = "lock";
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Role {
     Writer,
-    /// The reader in this seat of the ring.
+    /// The reader in this slot of the ring.
     Reader(usize),
-    /// The same reader, for as long as the writer is to wait for it.
+    /// The reader in this slot, for as long as the writer is to wait for it.
     Gating(usize),
     /// Whoever archives a dead writer's ring without becoming the writer.
     StandIn,
-    /// These lie in the lock file of the whole bus.
-    Duty(crate::Duty),
+    /// One of the numbered locks of a [`Fence`](crate::Fence), in the lock file of the whole bus.
+    Numbered(u8),
 }
 
 /// One open description of a partition's lock file. Dropping it gives up its roles.
@@ -84,13 +84,14 @@ impl Locks {
     fn control(&self, command: i32, kind: i32, role: Option<Role>) -> io::Result<i32> {
         let (l_start, l_len) = match role {
             Some(Role::Writer) => (0, 1),
-            Some(Role::Reader(seat)) => (1 + seat as i64, 1),
-            Some(Role::Gating(seat)) => (1_024 + seat as i64, 1),
+            Some(Role::Reader(slot)) => (1 + slot as i64, 1),
+            Some(Role::Gating(slot)) => (1_024 + slot as i64, 1),
             Some(Role::StandIn) => (2_048, 1),
-            Some(Role::Duty(duty)) => (duty as i64, 1),
+            Some(Role::Numbered(number)) => (number.into(), 1),
             None => (0, 0),
         };
-        let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);
+        let l_type = kind as i16;
+        let l_whence = libc::SEEK_SET as i16;
         let mut lock = libc::flock { l_type, l_whence, l_start, l_len, l_pid: 0 };
         // SAFETY: the descriptor is open for as long as `self`, and both commands used here take a
         // pointer to one `flock`, which outlives the call.

@@ -8,12 +8,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use deltabus_support::codec::{Decoder, Encoder};
+
 use crate::disk::DiskFile;
 use crate::document::Format;
 use crate::error::{Context, Result};
 use crate::folder::Folder;
 use crate::{Position, changes};
-use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const FILE: &str = "manifest";
 const FORMAT: Format = Format { magic: b"dbus.man", version: 1 };
@@ -21,14 +22,14 @@ const FORMAT: Format = Format { magic: b"dbus.man", version: 1 };
 /// What an epoch is called, on every bus that has it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EpochName {
-    /// The number in its positions.
+    /// The number in the epoch's positions.
     pub number: u64,
     /// Random, so that two histories are never taken for one.
     pub id: u64,
 }
 
-/// One writer's term. A follower has a *part* of it for each time that it has begun to copy it, and
-/// each part has a ring and segments of its own.
+/// An entry of the manifest. An epoch that was written here has one. A copied epoch has one for each
+/// time that copying began, and each has a ring and segments of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Epoch {
     pub(crate) name: EpochName,
@@ -86,10 +87,14 @@ impl Manifest {
         let ring_directory = Path::new(OsStr::from_bytes(input.bytes()?)).into();
         let time_ns = input.number::<u64>()? as i64;
         let open = input.flag()?;
-        let (mut index, mut end) = (0, 0u64);
+        let mut index = 0;
+        let mut end = 0u64;
         let mut epochs = input.list(|input| {
             let name = EpochName { number: input.number()?, id: input.number()? };
-            let (key, fresh, rewound, base) = (input.number()?, input.flag()?, input.flag()?, end);
+            let key = input.number()?;
+            let fresh = input.flag()?;
+            let rewound = input.flag()?;
+            let base = end;
             index += 1;
             end = base.checked_add(input.number()?).filter(|&end| end < 1 << 63)?;
             Some(Epoch { name, index, key, base, end: Some(end), fresh, rewound })
@@ -100,21 +105,21 @@ impl Manifest {
         Some(Self { epochs, ring_directory, time_ns })
     }
 
-    pub(crate) fn part(&self, index: u64) -> Option<Epoch> {
+    pub(crate) fn entry(&self, index: u64) -> Option<Epoch> {
         self.epochs.get(usize::try_from(index.checked_sub(1)?).ok()?).copied()
     }
 
-    /// The part of the position's epoch that has its block, or else the last part of that epoch.
+    /// The entry of the position's epoch that has its block, or else the last entry of that epoch.
     pub(crate) fn find(&self, position: Position) -> Option<Epoch> {
-        let parts =
+        let entries =
             || self.epochs.iter().rev().filter(|epoch| epoch.name.number == position.epoch());
         let has_block = |epoch: &&Epoch| {
             (epoch.base..=epoch.end.unwrap_or(u64::MAX)).contains(&position.block())
         };
-        parts().find(has_block).or(parts().next()).copied()
+        entries().find(has_block).or(entries().next()).copied()
     }
 
-    /// The part that wrote `block`, or the first if that is 0.
+    /// The entry that wrote `block`, or the first if that is 0.
     pub(crate) fn writer_of(&self, block: u64) -> Option<Epoch> {
         self.epochs.iter().rfind(|epoch| epoch.base < block).or(self.epochs.first()).copied()
     }
@@ -124,9 +129,10 @@ impl Manifest {
         self.epochs.last().map_or(0, |epoch| epoch.name.number)
     }
 
-    /// The part that would follow the last, which has ended.
+    /// The entry that would follow the last, which has ended.
     pub(crate) fn next(&self, name: EpochName, fresh: bool) -> Result<Epoch> {
-        let (index, base) = (self.epochs.len() as u64 + 1, self.settled());
+        let index = self.epochs.len() as u64 + 1;
+        let base = self.last_ended();
         Ok(Epoch { name, index, key: random_id()?, base, end: None, fresh, rewound: false })
     }
 
@@ -136,15 +142,15 @@ impl Manifest {
     }
 
     /// The last block of the last epoch that ended.
-    pub(crate) fn settled(&self) -> u64 {
+    pub(crate) fn last_ended(&self) -> u64 {
         self.epochs.last().map_or(0, |epoch| epoch.end.unwrap_or(epoch.base))
     }
 
     /// Ends the history after `block`. Later epochs stay, empty, so that no position is used twice.
     pub(crate) fn cut_after(&mut self, block: u64, time_ns: i64) {
         for epoch in &mut self.epochs {
-            (epoch.base, epoch.end) =
-                (epoch.base.min(block), Some(epoch.end.map_or(block, |end| end.min(block))));
+            epoch.base = epoch.base.min(block);
+            epoch.end = Some(epoch.end.map_or(block, |end| end.min(block)));
         }
         self.time_ns = time_ns;
     }
@@ -190,6 +196,9 @@ impl ManifestCache {
 }
 
 /// A number that no other bus will draw.
+///
+/// # Errors
+/// If the kernel gives no random numbers.
 pub fn random_id() -> Result<u64> {
     let mut id = [0; 8];
     rustix::rand::getrandom(&mut id, rustix::rand::GetRandomFlags::empty())

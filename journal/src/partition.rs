@@ -5,26 +5,63 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::config::Config;
+use crate::directory::Directory;
 use crate::document::Format;
 use crate::error::{Context, Error, Result};
-use crate::folder::{FileLock, Folder};
+use crate::folder::Folder;
+use crate::lock::{Locks, Role};
 use crate::manifest::{self, Epoch, Manifest, ManifestCache};
+use crate::position::{PartitionName, Position};
 use crate::ring::file::Ring;
-use crate::{Config, Directory, PartitionName, Position};
-use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const CATALOG_FILE: &str = "catalog";
 pub(crate) const SEGMENTS_FOLDER: &str = "segments";
 pub(crate) const HINTS_FOLDER: &str = "hints";
-const CATALOG_FORMAT: Format = Format { magic: b"dbus.cat", version: 1 };
+pub(crate) const CATALOG_FORMAT: Format = Format { magic: b"dbus.cat", version: 1 };
 
-/// A named journal with one writer at a time.
+/// Whether a partition has a writer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WriterState {
+    /// None has opened the partition yet.
+    Absent,
+    /// One holds it, running or paused.
+    Live,
+    /// The last one closed it.
+    Closed,
+    /// The last one died. What it published can still be read.
+    Dead,
+}
+
+/// A named journal with one writer at a time. It hands out a handle for each role; the
+/// [crate's front page](crate) lists them.
 #[derive(Clone, Debug)]
 pub struct Partition {
     directory: Directory,
     name: PartitionName,
     folder: Folder,
     manifest: Arc<ManifestCache>,
+}
+
+impl Directory {
+    /// The partition of this name, whether or not a writer has opened it yet.
+    ///
+    /// # Errors
+    /// If the name is not a valid [`PartitionName`].
+    pub fn partition(&self, name: &str) -> Result<Partition> {
+        Ok(Partition::new(self.clone(), name.parse()?))
+    }
+
+    /// Every partition that has had a writer, by name.
+    ///
+    /// # Errors
+    /// If their folder cannot be listed.
+    pub fn partitions(&self) -> Result<Vec<Partition>> {
+        let names = self.partitions_folder().list()?;
+        let partitions = names.iter().filter_map(|name| self.partition(name).ok());
+        Ok(partitions.filter(Partition::exists).collect())
+    }
 }
 
 impl Partition {
@@ -53,17 +90,41 @@ impl Partition {
         self.folder.join(manifest::FILE).exists()
     }
 
-    /// Decodes the bytes last given to [`Claim::store_catalog`](crate::Claim::store_catalog).
-    pub fn catalog<T>(
-        &self,
-        decode: impl FnOnce(&mut Decoder<'_>) -> Option<T>,
-    ) -> Result<Option<T>> {
-        CATALOG_FORMAT.read(&self.folder.join(CATALOG_FILE), decode)
+    /// What has become of the last writer, by the kernel's own word.
+    ///
+    /// # Errors
+    /// If the manifest or the lock file cannot be read.
+    pub fn writer_state(&self) -> Result<WriterState> {
+        // A writer may open or close at any point of this. An epoch was abandoned only if it was
+        // open both before and after a moment when nobody held the lock.
+        loop {
+            let before = self.manifest()?.epochs.last().copied();
+            if self.has_writer()? {
+                return Ok(WriterState::Live);
+            }
+            match before {
+                None => return Ok(WriterState::Absent),
+                Some(Epoch { end: Some(_), .. }) => return Ok(WriterState::Closed),
+                open if open == self.manifest()?.open_epoch() => return Ok(WriterState::Dead),
+                _ => {}
+            }
+        }
     }
 
-    /// Replaces the catalog. Only a claim or a repair may.
-    pub(crate) fn store_catalog(&self, catalog: Encoder) -> Result<()> {
-        self.folder.replace_file(CATALOG_FILE, &CATALOG_FORMAT.seal(&catalog.finish())).map(drop)
+    /// Whether a writer holds the partition. It costs three system calls.
+    ///
+    /// # Errors
+    /// If the lock file cannot be read.
+    pub fn has_writer(&self) -> Result<bool> {
+        Locks::observe(self.folder())?.map_or(Ok(false), |locks| locks.is_held(Role::Writer))
+    }
+
+    /// Decodes the bytes that were last given to [`Claim::store_catalog`](crate::Claim::store_catalog).
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if their checksum is wrong, or `decode` gives `None`.
+    pub fn catalog<T>(&self, decode: impl FnOnce(&[u8]) -> Option<T>) -> Result<Option<T>> {
+        CATALOG_FORMAT.read(&self.folder.join(CATALOG_FILE), |input| decode(input.rest()))
     }
 
     #[inline]
@@ -88,24 +149,9 @@ impl Partition {
         self.folder.child(HINTS_FOLDER)
     }
 
-    /// The same partition, for a writer. See [`Folder::anchored`].
+    /// A clone for a writer. See [`Folder::anchored`].
     pub(crate) fn anchored(&self) -> Result<Self> {
         Ok(Self { folder: self.folder.anchored()?, ..self.clone() })
-    }
-
-    /// Waits until nobody else prunes, repairs, copies or verifies the partition, and keeps it so.
-    pub fn lock_history(&self) -> Result<FileLock> {
-        self.segments_folder().lock()
-    }
-
-    /// The same, if that takes no waiting.
-    pub fn try_lock_history(&self) -> Result<Option<FileLock>> {
-        FileLock::try_take(self.segments_folder().open()?)
-    }
-
-    /// Waits until nobody prunes or repairs the partition, and keeps it so.
-    pub fn share_history(&self) -> Result<FileLock> {
-        self.segments_folder().lock_shared()
     }
 
     pub(crate) fn create_folders(&self) -> Result<()> {
@@ -119,7 +165,8 @@ impl Partition {
 
     /// Makes the ring of a new epoch.
     pub(crate) fn create_ring(&self, epoch: &Epoch, most_bytes: u64) -> Result<Ring> {
-        let (config, name) = (self.config(), self.ring_name(epoch)?);
+        let config = self.config();
+        let name = self.ring_name(epoch)?;
         Ring::create(
             &self.rings(&config.ring_directory),
             &name,
@@ -144,7 +191,8 @@ impl Partition {
 
     /// Removes every ring of this partition from `directory`, also any that a crash left unused.
     pub(crate) fn remove_rings(&self, directory: &Path) -> Result<()> {
-        let (rings, prefix) = (self.rings(directory), self.ring_prefix()?);
+        let rings = self.rings(directory);
+        let prefix = self.ring_prefix()?;
         for name in rings.list()?.iter().filter(|name| name.starts_with(&prefix)) {
             // One that cannot be removed is another user's, and nothing will look for it.
             let _ = rings.remove_file(name);

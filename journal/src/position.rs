@@ -1,7 +1,4 @@
 use std::fmt;
-use std::str::FromStr;
-
-use crate::Error;
 
 /// A partition's name: 1 to 47 ASCII letters, digits, `_`, `-` or `.`, not starting with a dot.
 ///
@@ -19,24 +16,16 @@ impl PartitionName {
     pub fn as_str(&self) -> &str {
         str::from_utf8(&self.bytes[..self.len.into()]).expect("names are checked to be ASCII")
     }
-}
 
-impl FromStr for PartitionName {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
+    pub(crate) fn new(name: &str) -> Option<Self> {
         let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
         let fits = (1..=Self::MAX_BYTES).contains(&name.len());
         if !fits || name.starts_with('.') || !name.bytes().all(allowed) {
-            return Err(Error::Invalid(format!(
-                "{name:?} cannot name a partition; use 1 to {} letters, digits, '_', '-' or '.', \
-                 and no dot first",
-                Self::MAX_BYTES
-            )));
+            return None;
         }
         let mut bytes = [0; Self::MAX_BYTES];
         bytes[..name.len()].copy_from_slice(name.as_bytes());
-        Ok(Self { bytes, len: name.len() as u8 })
+        Some(Self { bytes, len: name.len() as u8 })
     }
 }
 
@@ -71,21 +60,19 @@ impl Position {
         self.partition.as_str()
     }
 
-    /// Whether it is a place in that partition's journal.
-    #[doc(hidden)]
+    /// Whether the position is in the journal of `partition`. That is faster than comparing texts.
     #[inline]
     pub fn is_in(&self, partition: &PartitionName) -> bool {
         self.partition == *partition
     }
 
     /// The partition's name, without the cost of checking that it is text.
-    #[doc(hidden)]
     #[inline]
     pub fn partition_bytes(&self) -> &[u8] {
         &self.partition.bytes[..self.partition.len.into()]
     }
 
-    /// The writer's term, counted from 1.
+    /// The number of the epoch, which is one writer's time in the partition. The first is 1.
     pub fn epoch(&self) -> u64 {
         self.epoch
     }
@@ -94,21 +81,13 @@ impl Position {
     pub fn block(&self) -> u64 {
         self.block
     }
-}
 
-impl FromStr for Position {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let mut parts = text.split(':');
-        let parsed = (|| {
-            let partition = parts.next()?.parse().ok()?;
-            let (epoch, block) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
-            parts.next().is_none().then_some(Self { partition, epoch, block })
-        })();
-        parsed.ok_or_else(|| {
-            Error::Invalid(format!("{text:?} is not a position; write PARTITION:EPOCH:BLOCK"))
-        })
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.split(':');
+        let partition = PartitionName::new(fields.next()?)?;
+        let epoch = fields.next()?.parse().ok()?;
+        let block = fields.next()?.parse().ok()?;
+        fields.next().is_none().then_some(Self { partition, epoch, block })
     }
 }
 

@@ -1,33 +1,11 @@
 //! How a partition stands, seen from outside. Looking changes nothing.
 
-use std::cmp::Ordering::Equal;
-use std::thread;
-use std::time::{Duration, Instant};
-
-use crate::Position;
-use crate::archive::durable;
-use crate::archive::scanner::Scanner;
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::history::{NamedReaders, Positions};
 use crate::lock::{Locks, Role};
-use crate::manifest::{Epoch, Manifest};
-use crate::partition::Partition;
-use crate::ring::control::Memory;
-use crate::ring::file::Ring;
-use crate::ring::seat::{GATING, WATCHING};
-
-/// Whether a partition has a writer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum WriterState {
-    /// None has opened the partition yet.
-    Absent,
-    /// One holds it, running or paused.
-    Live,
-    /// The last one closed it.
-    Closed,
-    /// The last one died. What it published can still be read.
-    Dead,
-}
+use crate::partition::{Partition, WriterState};
+use crate::position::Position;
+use crate::ring::slot::{GATING, WATCHING};
 
 /// A partition at one moment.
 #[derive(Clone, Debug)]
@@ -73,41 +51,25 @@ pub struct ReaderStatus {
     pub stalled: bool,
 }
 
-impl Partition {
-    /// Whether the partition has a writer, by the kernel's own word.
-    pub fn writer_state(&self) -> Result<WriterState> {
-        // A writer may open or close at any point of this. An epoch was abandoned only if it was
-        // open both before and after a moment when nobody held the lock.
-        loop {
-            let before = self.manifest()?.epochs.last().copied();
-            if self.has_writer()? {
-                return Ok(WriterState::Live);
-            }
-            match before {
-                None => return Ok(WriterState::Absent),
-                Some(Epoch { end: Some(_), .. }) => return Ok(WriterState::Closed),
-                open if open == self.manifest()?.open_epoch() => return Ok(WriterState::Dead),
-                _ => {}
-            }
-        }
-    }
+impl Status {
+    pub(crate) fn of(partition: &Partition) -> Result<Self> {
+        let positions = Positions(partition);
+        let writer = partition.writer_state()?;
+        let manifest = partition.manifest()?;
+        let ring = partition.open_ring(&manifest)?;
+        let durable = positions.durable()?;
+        let published = positions.published_with(&manifest, ring.as_ref())?;
 
-    /// The partition's positions, writer and readers.
-    pub fn status(&self) -> Result<Status> {
-        let writer = self.writer_state()?;
-        let manifest = self.manifest()?;
-        let ring = self.open_ring(&manifest)?;
-        let durable = self.durable()?;
-        let published = self.published(&manifest, ring.as_ref())?;
-
-        let (locks, mut readers) = (Locks::observe(self.folder())?, Vec::new());
+        let locks = Locks::observe(partition.folder())?;
+        let mut readers = Vec::new();
         if let (Some(ring), Some(locks)) = (&ring, &locks) {
-            for seat in GATING.chain(WATCHING) {
-                if let Some((name, pid, block)) = ring.seat(seat).occupant()
-                    && locks.is_held(Role::Reader(seat))?
+            for slot in GATING.chain(WATCHING) {
+                if let Some((name, pid, block)) = ring.slot(slot).occupant()
+                    && locks.is_held(Role::Reader(slot))?
                 {
-                    let (gating, lag) = (GATING.contains(&seat), published.saturating_sub(block));
-                    let stalled = ring.seat(seat).is_stalled();
+                    let gating = GATING.contains(&slot);
+                    let lag = published.saturating_sub(block);
+                    let stalled = ring.slot(slot).is_stalled();
                     readers.push(ReaderStatus { name, pid, gating, block, lag, stalled });
                 }
             }
@@ -116,93 +78,19 @@ impl Partition {
         let epoch = manifest.last_number();
         let disk_failing =
             writer == WriterState::Live && ring.is_some_and(|ring| ring.is_disk_failing());
-        let (named_readers, gaps) = (self.named_readers()?, self.gaps()?);
-        Ok(Status {
+        let named_readers = NamedReaders(partition).list()?;
+        let gaps = positions.gaps()?;
+        Ok(Self {
             epoch,
             writer,
             writer_pid,
             published,
             durable,
-            replicated: self.replicated()?,
+            replicated: positions.replicated()?,
             readers,
             named_readers,
             disk_failing,
             gaps,
         })
     }
-
-    /// Whether a writer holds the partition. It costs three system calls.
-    pub fn has_writer(&self) -> Result<bool> {
-        Locks::observe(self.folder())?.map_or(Ok(false), |locks| locks.is_held(Role::Writer))
-    }
-
-    /// The last block that readers can see.
-    pub fn published_block(&self) -> Result<u64> {
-        let manifest = self.manifest()?;
-        self.published(&manifest, self.open_ring(&manifest)?.as_ref())
-    }
-
-    /// The last block that readers could see without the ring.
-    pub fn archived_block(&self) -> Result<u64> {
-        self.published(self.manifest()?.as_ref(), None)
-    }
-
-    /// The last block that is synced to disk.
-    pub fn durable(&self) -> Result<u64> {
-        match self.manifest()?.epochs.last() {
-            Some(epoch) if self.config().archive => durable::block(self.folder(), epoch),
-            _ => Ok(0),
-        }
-    }
-
-    /// Waits until all that is published now is durable, unless its writer is dead, and gives the
-    /// last block that is durable then. It fails if the writer's disk does.
-    pub fn wait_until_durable(&self) -> Result<u64> {
-        let (published, started) = (self.status()?.published, Instant::now());
-        loop {
-            let status = self.status()?;
-            if status.durable >= published || status.writer != WriterState::Live {
-                return Ok(status.durable);
-            }
-            if status.disk_failing
-                || started.elapsed()
-                    > self.config().sync_interval.saturating_add(self.config().stall_timeout)
-            {
-                let cause = format!("block {published} has not become durable");
-                return Err(Error::DiskUnavailable { partition: self.name(), cause });
-            }
-            thread::sleep(Duration::from_millis(2));
-        }
-    }
-
-    /// The last block that readers can see. `ring` is that of the manifest's open epoch.
-    pub(crate) fn published(&self, manifest: &Manifest, ring: Option<&Ring>) -> Result<u64> {
-        match (manifest.open_epoch(), ring) {
-            (Some(epoch), Some(ring)) => Ok(published_in(ring, &epoch)),
-            (Some(epoch), None) if self.config().archive => {
-                let durable = durable::read(self.folder(), &epoch)?;
-                let progress = Scanner::new(self, epoch).scan_to_end(durable)?;
-                Ok(progress.map_or(epoch.base, |progress| progress.mark.block))
-            }
-            _ => Ok(manifest.settled()),
-        }
-    }
-}
-
-/// The last whole block in `ring`.
-pub(crate) fn published_in(ring: &Ring, epoch: &Epoch) -> u64 {
-    let head = ring.head().load().plausible();
-    // The head is stored after a record's last stamp, so it can be one record behind, and stays so
-    // if the writer dies in between. That record may be longer than the ring.
-    let ends_record = |index: u64| {
-        let stamp = ring.line(index).stamp();
-        let not_before_head =
-            head.line.checked_sub(1).is_none_or(|last| stamp.compare(last).is_gt());
-        stamp.is_last() && !stamp.is_busy() && not_before_head
-    };
-    let next = ring.line(head.line).stamp();
-    let begun = next.compare(head.line) >= Equal;
-    let lines = head.line..head.line + ring.lines().len() as u64;
-    let unannounced = begun && lines.into_iter().any(ends_record);
-    epoch.base.saturating_add(head.records).saturating_add(unannounced.into())
 }

@@ -62,7 +62,8 @@ impl Waiter {
             (0..self.end_run()).for_each(|_| hint::spin_loop());
             self.pause();
         } else {
-            (self.idle_rounds, self.run) = (0, self.run.saturating_add(work));
+            self.idle_rounds = 0;
+            self.run = self.run.saturating_add(work);
         }
     }
 

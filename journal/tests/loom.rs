@@ -86,18 +86,19 @@ fn check(model: fn()) {
 
 /// Publishes a record if there is room for it.
 fn try_publish(producer: &mut Producer<Model>, record: &[u64]) -> bool {
-    let has_room = producer.has_room(record.len().div_ceil(7) as u64);
-    if has_room {
+    let has_capacity = producer.has_capacity(record.len().div_ceil(7) as u64);
+    if has_capacity {
         match short_lines(&record[1..]) {
             Some(_) => producer.publish_short(record[0], &record[1..]),
             None => producer.publish(record[0], &record[1..]),
         }
     }
-    has_room
+    has_capacity
 }
 
 fn read_record(cursor: &mut Cursor, ring: &Model) -> Result<Vec<u64>, Step> {
-    let (mut record, mut short) = (Vec::new(), [0; _]);
+    let mut record = Vec::new();
+    let mut short = [0; _];
     if let Some(words) = cursor.read_short(ring, &mut short) {
         return Ok(short[..words].to_vec());
     }
@@ -115,7 +116,8 @@ fn race(
     write: impl FnOnce(&mut Producer<Model>) + 'static,
     read: impl FnOnce(Model) + 'static,
 ) {
-    let (mut producer, ring) = (Producer::new(ring.clone()), ring.clone());
+    let mut producer = Producer::new(ring.clone());
+    let ring = ring.clone();
     let threads = [thread::spawn(move || write(&mut producer)), thread::spawn(move || read(ring))];
     threads.into_iter().for_each(|thread| thread.join().unwrap());
 }
@@ -172,10 +174,12 @@ fn gated() {
 
 fn joining() {
     let ring = Model::new(1);
-    let (mut producer, joiner) = (Producer::new(ring.clone()), ring.clone());
+    let mut producer = Producer::new(ring.clone());
+    let joiner = ring.clone();
     let writer = thread::spawn(move || (1..=2).all(|word| try_publish(&mut producer, &[word])));
     let reader = thread::spawn(move || joiner.gates()[0].join(joiner.head()));
-    let (_, start) = (writer.join().unwrap(), reader.join().unwrap());
+    let _ = writer.join().unwrap();
+    let start = reader.join().unwrap();
     let outcome = read_record(&mut Cursor { line: start.line, inside: false }, &ring);
     assert!(outcome == Ok(vec![start.records + 1]) || outcome == Err(Step::Pending), "{outcome:?}");
 }

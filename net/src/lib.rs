@@ -33,6 +33,7 @@ mod error;
 mod follower;
 mod leader;
 mod link;
+mod membership;
 mod options;
 mod promote;
 mod protocol;

@@ -2,8 +2,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use deltabus::{Bus, Wait};
-use deltabus_journal::{Directory, Duty, DutyLock, Membership};
+use deltabus_journal::{Directory, FenceLock};
 
+use crate::membership::{Duty, Membership};
 use crate::protocol::Member;
 use crate::{Error, Result, Security};
 
@@ -95,7 +96,7 @@ impl Options {
     }
 
     /// Checks the options, and becomes the one process that does the networking of `bus`.
-    pub(crate) fn take_bus(&self, bus: &Bus) -> Result<(Directory, DutyLock)> {
+    pub(crate) fn take_bus(&self, bus: &Bus) -> Result<(Directory, FenceLock)> {
         if let Some(name) = self.name.iter().chain(&self.in_sync).find(|name| !is_name(name)) {
             return Err(Error::Invalid(format!(
                 "{name:?} cannot name a node; use 1 to {MAX_NAME_BYTES} letters, digits, '_', '-' or '.'"
@@ -112,7 +113,7 @@ impl Options {
                 "another process serves the bus at {path}, follows into it or is its node; stop that first"
             ))
         };
-        let duty = directory.try_take(Duty::Node)?.ok_or_else(busy)?;
+        let duty = Duty::Node.try_take(&directory)?.ok_or_else(busy)?;
         Ok((directory, duty))
     }
 

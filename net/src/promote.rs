@@ -2,8 +2,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use deltabus::{Bus, JournalError, PartitionCopy, WriterOptions};
-use deltabus_journal::{Directory, Duty, Role};
+use deltabus_journal::Directory;
 
+use crate::membership::{Duty, Membership, Role};
 use crate::{Error, Result};
 
 /// How long a follower gets to stop.
@@ -16,14 +17,14 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// can replicate nothing more if this follower was in its in-sync set.
 pub fn promote(bus: &Bus) -> Result<u64> {
     let (directory, path) = (Directory::open_existing(bus.path())?, bus.path().display());
-    let Some(role) = directory.membership()?.map(|membership| membership.role) else {
+    let Some(role) = Membership::of(&directory)?.map(|membership| membership.role) else {
         return Err(Error::Invalid(format!(
             "the bus at {path} is not a follower's copy, and is already writable"
         )));
     };
-    let (_asking, started) = (directory.try_take(Duty::Promoter)?, Instant::now());
+    let (_asking, started) = (Duty::Promoter.try_take(&directory)?, Instant::now());
     let _node = loop {
-        match directory.try_take(Duty::Node)? {
+        match Duty::Node.try_take(&directory)? {
             Some(duty) => break duty,
             None if role == Role::Follower && started.elapsed() < PATIENCE => {
                 thread::sleep(Duration::from_millis(2));
@@ -39,7 +40,7 @@ pub fn promote(bus: &Bus) -> Result<u64> {
         recover(&directory)?;
     }
     let promoted =
-        directory.change_membership(|own| (own.role, own.term) = (Role::Primary, own.term + 1))?;
+        Membership::change(&directory, |own| (own.role, own.term) = (Role::Primary, own.term + 1))?;
     for partition in directory.partitions()? {
         match partition.claim() {
             // A standby has been quicker.

@@ -1,8 +1,9 @@
 use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Position, Wait, Waiter};
-use deltabus_journal::{Directory, Duty};
+use deltabus_journal::Directory;
 
+use crate::membership::{Duty, Membership};
 use crate::{Error, NodeStatus, Result};
 
 /// Tells how far a leader's blocks are replicated, in any thread or process on its host. It holds for
@@ -37,7 +38,7 @@ impl Replication {
     pub fn of(bus: &Bus) -> Result<Self> {
         let directory = Directory::open_existing(bus.path())?;
         let replication =
-            Self { term: directory.membership()?.ok_or(Error::NotLeading)?.term, directory };
+            Self { term: Membership::of(&directory)?.ok_or(Error::NotLeading)?.term, directory };
         replication.check_leading().map(|()| replication)
     }
 
@@ -47,7 +48,7 @@ impl Replication {
 
     /// The last block of a partition that every in-sync node holds.
     pub fn block(&self, partition: &str) -> Result<u64> {
-        let block = self.directory.partition(partition)?.replicated()?;
+        let block = self.directory.partition(partition)?.positions().replicated()?;
         // The term is stored before anything is rewound, so the block is one of this leader's.
         self.check_leading().map(|()| block)
     }
@@ -59,7 +60,7 @@ impl Replication {
     pub fn wait(&self, position: Position, timeout: Duration) -> Result<()> {
         // Only a follower rewinds, so if the position is here now it stays for as long as the term.
         self.check_leading()?;
-        if !self.directory.partition(position.partition())?.has(position)? {
+        if !self.directory.partition(position.partition())?.positions().has(position)? {
             return Err(Error::Dropped { position });
         }
         let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
@@ -82,8 +83,8 @@ impl Replication {
     }
 
     fn check_leading(&self) -> Result<()> {
-        let leads = self.directory.has(Duty::Leader)?
-            && self.directory.membership()?.is_some_and(|own| own.term == self.term);
+        let leads = Duty::Leader.is_taken(&self.directory)?
+            && Membership::of(&self.directory)?.is_some_and(|own| own.term == self.term);
         if leads { Ok(()) } else { Err(Error::NotLeading) }
     }
 }

@@ -1,10 +1,11 @@
 //! How a bus stands among its copies, seen from any process on its host.
 
 use deltabus::Bus;
-use deltabus_journal::{Directory, Duty, Role};
+use deltabus_journal::Directory;
 use deltabus_support::codec::{Decoder, Encoder};
 
 use crate::Result;
+use crate::membership::{Duty, Membership, Role};
 
 /// What a bus is at the moment.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,11 +63,13 @@ impl NodeStatus {
     }
 
     pub(crate) fn read(directory: &Directory) -> Result<Option<Self>> {
-        let Some(membership) = directory.membership()? else { return Ok(None) };
-        let is_running = directory.has(Duty::Node)?;
-        let leads = membership.role == Role::Primary || directory.has(Duty::Leader)?;
+        let Some(membership) = Membership::of(directory)? else { return Ok(None) };
+        let is_running = Duty::Node.is_taken(directory)?;
+        let leads = membership.role == Role::Primary || Duty::Leader.is_taken(directory)?;
         let role = if leads { NodeRole::Leader } else { NodeRole::Follower };
-        let report = directory.report(Self::decode)?.filter(|_| is_running).unwrap_or_default();
+        let report = directory.fence().report()?.filter(|_| is_running);
+        let report =
+            report.and_then(|bytes| Self::decode(&mut Decoder::new(&bytes))).unwrap_or_default();
         Ok(Some(Self { role, term: membership.term, is_running, ..report }))
     }
 
@@ -88,7 +91,7 @@ impl NodeStatus {
         for FollowerStatus { name, is_connected, lag } in &self.followers {
             out.bytes(name.as_bytes()).number((*is_connected).into()).number(*lag);
         }
-        *last = directory.store_report(out).ok().map(|()| self);
+        *last = directory.fence().store_report(&out.finish()).ok().map(|()| self);
     }
 
     fn decode(input: &mut Decoder<'_>) -> Option<Self> {

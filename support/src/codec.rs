@@ -73,6 +73,11 @@ impl<'a> Decoder<'a> {
         str::from_utf8(self.bytes()?).ok()
     }
 
+    /// All that has not been read.
+    pub fn rest(&self) -> &'a [u8] {
+        self.0
+    }
+
     /// Reads a count, then that many items.
     pub fn list<T>(&mut self, mut item: impl FnMut(&mut Self) -> Option<T>) -> Option<Vec<T>> {
         (0..self.number::<u64>()?).map(|_| item(self)).collect()

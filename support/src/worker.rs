@@ -121,7 +121,7 @@ impl<E: Clone + Display> LastError<E> {
         let failed_before = std::mem::replace(&mut *lock(&self.0), error.clone()).is_some();
         match error {
             Some(cause) if !failed_before => {
-                tracing::warn!(%cause, "{job} has failed; trying again")
+                tracing::warn!(%cause, "{job} has failed; trying again");
             }
             None if failed_before => tracing::info!("{job} works again"),
             _ => {}

@@ -49,13 +49,14 @@ pub(crate) fn shards_as_of(shards: Vec<Shard>, time: Timestamp) -> Result<Vec<(S
 impl Shard {
     fn position_at(&self, time: Timestamp) -> Result<Option<Position>, JournalError> {
         let (position, declared) =
-            (self.partition.position_at(time.as_nanos())?, &self.table.declaration);
+            (self.partition.archive().position_at(time.as_nanos())?, &self.table.declaration);
         // A declaration may repeat the time of a block from long before, so the clock says when it
         // came. But a writer that replays history has times of its own, before the clock's.
-        let has_later_time = || match self.partition.position_at(declared.follows.as_nanos()) {
-            Err(JournalError::Gone { .. }) => Ok(true),
-            last => Ok(last?.block() < position.block()),
-        };
+        let has_later_time =
+            || match self.partition.archive().position_at(declared.follows.as_nanos()) {
+                Err(JournalError::Gone { .. }) => Ok(true),
+                last => last.map(|last| last.block() < position.block()),
+            };
         let exists =
             position.block() >= self.table.since && (declared.created <= time || has_later_time()?);
         Ok(exists.then_some(position))

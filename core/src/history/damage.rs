@@ -20,7 +20,7 @@ impl Damage {
     /// None yet.
     pub(super) fn of(partition: &Partition) -> Result<Self> {
         let mut repair = Repair::default();
-        repair.known_gaps = partition.gaps()?;
+        repair.known_gaps = partition.positions().gaps()?;
         Ok(Self {
             partition: partition.name().to_string(),
             errors: Vec::new(),
@@ -74,7 +74,7 @@ impl Bus {
         if !partition.has_writer()? && last_block(&partition)? != damage.published {
             return Err(Error::Invalid(format!("partition {name} has changed; verify it again")));
         }
-        let kept_in = partition.repair(&damage.repair)?;
+        let kept_in = partition.maintenance()?.repair(&damage.repair)?;
         // A writer restores the tables, and stores their catalog anew.
         let writer = self.writer(name)?;
         let lost = writer.position().block() + 1..=damage.published;
@@ -86,7 +86,8 @@ impl Bus {
 /// The last block that is published or, if damage hides that, archived or durable.
 fn last_block(partition: &Partition) -> Result<u64> {
     Ok(partition
-        .published_block()
-        .or_else(|_| partition.archived_block())
-        .or_else(|_| partition.durable())?)
+        .positions()
+        .published()
+        .or_else(|_| partition.positions().archived())
+        .or_else(|_| partition.positions().durable())?)
 }

@@ -53,8 +53,8 @@ impl Shared {
         let asked = Instant::now();
         let patience = LONGEST_WAIT_FOR_COPY + partition.config().sync_interval;
         while asked.elapsed() < patience {
-            let durable = partition.durable()?;
-            watch.report(partition.position_of(durable)?, durable)?;
+            let durable = partition.positions().durable()?;
+            watch.report(partition.positions().of(durable)?, durable)?;
             let mut offer = self.offer();
             match std::mem::take(&mut *offer) {
                 Offer::Copied(copy) if copy.position.block() <= durable => return Ok(Some(copy)),
@@ -138,18 +138,18 @@ fn keep_house(
     snapshot: impl FnOnce(u64) -> Result<()>,
 ) -> Result<()> {
     let config = Directory::open_existing(partition.directory().path())?.config().clone();
-    let (segments, snapshots) = (partition.segments()?, partition.snapshots()?);
+    let (segments, snapshots) = (partition.archive().segments()?, partition.snapshots().list()?);
     let mut pruned = Ok(0);
     // A backup or a check may hold the history for long, and closing the writer must not wait for it.
     if segments.first().is_some_and(|oldest| oldest.closed.is_some())
         && let age = retention_age(&config, &Catalog::load(partition, u64::MAX)?)
         && let Some(cut) = retention_cut(config.retention_bytes, age, &segments, &snapshots)
-        && let Some(history) = partition.try_lock_history()?
+        && let Some(maintenance) = partition.try_maintenance()?
     {
-        let read = partition.slowest_named_reader()?.map_or(u64::MAX, |(_, at)| at.block());
-        pruned = prune(partition, &history, cut.min(read), false, watch);
+        let read = partition.named_readers().slowest()?.map_or(u64::MAX, |(_, at)| at.block());
+        pruned = prune(partition, &maintenance, cut.min(read), false, watch);
     }
-    let (durable, newest) = (partition.durable()?, partition.snapshots()?.pop());
+    let (durable, newest) = (partition.positions().durable()?, partition.snapshots().list()?.pop());
     let (block, bytes) = newest.map_or((0, 0), |snapshot| (snapshot.block, snapshot.bytes));
     let opened = segments.iter().filter(|segment| segment.base >= block).count() as u64;
     let has_many_files = opened > MANY_SEGMENTS + bytes / BYTES_READ_PER_OPEN;

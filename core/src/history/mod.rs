@@ -5,7 +5,7 @@ mod damage;
 mod digest;
 mod housekeeper;
 pub(crate) mod snapshot;
-mod understudy;
+mod shadow;
 mod upkeep;
 mod verify;
 
@@ -13,5 +13,5 @@ pub(crate) use as_of::{Shard, shards, shards_as_of};
 pub use damage::{Damage, Repaired};
 pub use digest::Digest;
 pub(crate) use housekeeper::Housekeeper;
-pub(crate) use understudy::{Frames, Understudy};
+pub(crate) use shadow::{Frames, Shadow};
 pub use verify::Verification;

@@ -98,7 +98,7 @@ fn store_frames(
     watch: &Watch,
     write: impl FnOnce(FrameSink<'_>) -> Result<()>,
 ) -> Result<()> {
-    let mut draft = partition.draft_snapshot()?;
+    let mut draft = partition.snapshots().draft()?;
     write(&mut |frame| {
         watch.report(position, position.block())?;
         Ok(draft.write(frame)?)
@@ -162,7 +162,7 @@ pub(crate) fn read(
     snapshot: &SnapshotInfo,
     options: &ReaderOptions,
 ) -> Result<Image> {
-    let mut file = partition.open_snapshot(snapshot)?;
+    let mut file = partition.snapshots().open(snapshot)?;
     let contents = file.read()?.and_then(|frame| {
         let input = &mut Decoder::new(cast_slice(frame));
         let catalog = Catalog::decode(partition, input, u64::MAX)?;

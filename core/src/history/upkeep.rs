@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use deltabus_journal::{FileLock, Partition};
+use deltabus_journal::{Maintenance, Partition};
 
 use super::snapshot;
 use crate::progress::Watch;
@@ -13,7 +13,7 @@ impl Bus {
     /// published before the call, unless their writer has died and left them only in its ring.
     pub fn snapshot(&self, partition: &str) -> Result<Position> {
         let partition = self.archived(partition)?;
-        take_snapshot(&partition, partition.wait_until_durable()?, &self.watch)
+        take_snapshot(&partition, partition.positions().wait_until_durable()?, &self.watch)
     }
 
     /// Removes the closed segments of a partition whose blocks all have commit times before `time`,
@@ -31,25 +31,27 @@ impl Bus {
 
     fn prune_before(&self, partition: &str, time: Timestamp, force: bool) -> Result<u64> {
         let partition = self.archived(partition)?;
-        match partition.position_at(time.as_nanos().saturating_sub(1)) {
+        match partition.archive().position_at(time.as_nanos().saturating_sub(1)) {
             Err(JournalError::Gone { .. }) => Ok(0),
             position => {
-                prune(&partition, &partition.lock_history()?, position?.block(), force, &self.watch)
+                prune(&partition, &partition.maintenance()?, position?.block(), force, &self.watch)
             }
         }
     }
 
     /// Stores `position` under the name of a reader, so that the blocks after it are kept as they are
     /// for a [named](ReaderOptions::resume) one.
-    #[doc(hidden)]
+    ///
+    /// # Errors
+    /// If the name is not valid, or a reader of that name is attached.
     pub fn keep_for(&self, name: &str, position: Position) -> Result<()> {
-        Ok(self.partition(position.partition())?.keep_for(name, position)?)
+        Ok(self.partition(position.partition())?.named_readers().store(name, position)?)
     }
 
     /// Drops a named reader's position in a partition, so that no blocks are kept for it. It tells
     /// whether there was one.
     pub fn forget_reader(&self, partition: &str, name: &str) -> Result<bool> {
-        Ok(self.partition(partition)?.forget_reader(name)?)
+        Ok(self.partition(partition)?.named_readers().forget(name)?)
     }
 
     /// Makes the empty or new directory `path` an independent bus with at least every block that was
@@ -79,9 +81,9 @@ impl Bus {
 
 /// Sees to it that there is a sound snapshot at `block`, which is durable.
 pub(super) fn take_snapshot(partition: &Partition, block: u64, watch: &Watch) -> Result<Position> {
-    let (position, snapshots) = (partition.position_of(block)?, partition.snapshots()?);
+    let (position, snapshots) = (partition.positions().of(block)?, partition.snapshots().list()?);
     if block == 0
-        || snapshots.iter().any(|s| s.block == block && partition.check_snapshot(s).is_ok())
+        || snapshots.iter().any(|s| s.block == block && partition.snapshots().check(s).is_ok())
     {
         return Ok(position);
     }
@@ -94,24 +96,23 @@ pub(super) fn take_snapshot(partition: &Partition, block: u64, watch: &Watch) ->
 /// lies exactly at their end, so that the tables can still be had as of every block that is left.
 pub(super) fn prune(
     partition: &Partition,
-    history: &FileLock,
+    maintenance: &Maintenance<'_>,
     block: u64,
     force: bool,
     watch: &Watch,
 ) -> Result<u64> {
-    let ends = partition.segments()?.into_iter().filter_map(|segment| Some(segment.closed?.0));
+    let ends =
+        partition.archive().segments()?.into_iter().filter_map(|segment| Some(segment.closed?.0));
     let Some(cut) = ends.filter(|&end| end <= block).max() else { return Ok(0) };
     if !force {
-        partition.check_named_readers_are_past(cut)?;
+        partition.named_readers().check_are_past(cut)?;
     }
     match take_snapshot(partition, cut, watch) {
         // The disk may be full. Then the snapshots that there are must do.
         Err(error @ Error::Journal(JournalError::Io { .. })) => {
-            let newest = partition.snapshots()?.pop().map_or(0, |snapshot| snapshot.block);
-            Some(partition.prune(history, cut.min(newest), force)?)
-                .filter(|&bytes| bytes > 0)
-                .ok_or(error)
+            let newest = partition.snapshots().list()?.pop().map_or(0, |snapshot| snapshot.block);
+            Some(maintenance.prune(cut.min(newest), force)?).filter(|&bytes| bytes > 0).ok_or(error)
         }
-        taken => taken.and_then(|_| Ok(partition.prune(history, cut, force)?)),
+        taken => taken.and_then(|_| Ok(maintenance.prune(cut, force)?)),
     }
 }

@@ -36,9 +36,9 @@ impl Bus {
                 ReaderOptions { journal, watch: self.watch.clone(), ..Default::default() };
             let partition = self.archived(&name)?;
             // Without its folder of segments, a partition has nothing to prune.
-            let _unpruned = partition.share_history().ok();
+            let _unpruned = partition.archive().hold().ok();
             // In this order, so that the journal reaches every sound snapshot.
-            let (snapshots, damage) = (partition.snapshots()?, Damage::of(&partition)?);
+            let (snapshots, damage) = (partition.snapshots().list()?, Damage::of(&partition)?);
             let mut check =
                 Check { partition, options: options.frugal(), total: &mut total, damage };
             check.run(&snapshots)?;
@@ -74,8 +74,8 @@ enum Resumed {
 impl Check<'_> {
     fn run(&mut self, snapshots: &[SnapshotInfo]) -> Result<()> {
         let (partition, end) = (self.partition.clone(), self.damage.published);
-        self.note(partition.named_readers().map_err(Error::from))?;
-        self.note(partition.published_block().map_err(Error::from))?;
+        self.note(partition.named_readers().list().map_err(Error::from))?;
+        self.note(partition.positions().published().map_err(Error::from))?;
 
         let (mut next, mut last) = (Replica::empty(&partition, &self.options), None);
         let state = loop {
@@ -109,7 +109,10 @@ impl Check<'_> {
             }
         };
         for snapshot in snapshots.iter().filter(|snapshot| snapshot.block > end) {
-            self.note_snapshot(snapshot, partition.check_snapshot(snapshot).map_err(Error::from))?;
+            self.note_snapshot(
+                snapshot,
+                partition.snapshots().check(snapshot).map_err(Error::from),
+            )?;
         }
         state.map_or(Ok(()), |state| self.finish(&state))
     }
@@ -146,7 +149,7 @@ impl Check<'_> {
     fn resume_after(&mut self, block: u64) -> Result<Resumed> {
         let mut resumed = Resumed::Nowhere;
         // Listed anew, because the writer may have bridged a gap since.
-        for snapshot in self.partition.snapshots()?.iter().filter(|s| s.block > block) {
+        for snapshot in self.partition.snapshots().list()?.iter().filter(|s| s.block > block) {
             let image = snapshot::read(&self.partition, snapshot, &self.options);
             self.note_snapshot(snapshot, image.as_ref().map(drop).map_err(Error::clone))?;
             let Ok(image) = image else { continue };
@@ -170,10 +173,10 @@ impl Check<'_> {
     /// Whether the blocks between a recorded gap after `block` and `end` are sound, if there are any.
     fn can_read(&mut self, block: u64, end: u64) -> bool {
         let read = || -> Result<()> {
-            let gaps = self.partition.gaps()?;
+            let gaps = self.partition.positions().gaps()?;
             let gap_end = gaps.iter().map(|gap| gap.1).find(|&last| last > block).unwrap_or(block);
             if gap_end < end {
-                let start = Start::After(self.partition.position_of(gap_end)?);
+                let start = Start::After(self.partition.positions().of(gap_end)?);
                 let mut reader =
                     Reader::attach(&self.partition, &self.options.clone().start(start))?;
                 while reader.position().block() < end && reader.read()?.is_some() {}

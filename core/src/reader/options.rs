@@ -28,8 +28,8 @@ impl Safety {
     /// The last block that has got so far.
     pub(crate) fn limit(self, partition: &Partition) -> deltabus_journal::Result<u64> {
         match self {
-            Self::Durable => partition.durable(),
-            Self::Replicated => partition.replicated(),
+            Self::Durable => partition.positions().durable(),
+            Self::Replicated => partition.positions().replicated(),
         }
     }
 
@@ -42,13 +42,13 @@ impl Safety {
         let limit = self.limit(partition)?;
         if limit >= position.block() {
             return Ok(None);
-        } else if limit < partition.pruned()? {
+        } else if limit < partition.positions().pruned()? {
             let name = partition.name();
             return Err(Error::Invalid(format!(
                 "no block that partition {name} has is known to be safe yet; attach again later"
             )));
         }
-        Ok(Some(Start::After(partition.position_of(limit)?)))
+        Ok(Some(Start::After(partition.positions().of(limit)?)))
     }
 }
 

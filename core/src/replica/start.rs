@@ -29,11 +29,11 @@ impl Replica {
 
     /// The replica's own reader comes last, so that a gating one holds nobody up meanwhile.
     fn attach_at(partition: &Partition, options: &ReaderOptions, start: Start) -> Result<Self> {
-        let (pruned, snapshots) = (partition.pruned()?, partition.snapshots()?);
+        let (pruned, snapshots) = (partition.positions().pruned()?, partition.snapshots().list()?);
         // A full disk is pruned without a snapshot at the cut, and tables begin at the next.
         let start = match snapshots.iter().find(|snapshot| snapshot.block >= pruned) {
             Some(oldest) if start == Start::Oldest && pruned > 0 => {
-                Start::After(partition.position_of(oldest.block)?)
+                Start::After(partition.positions().of(oldest.block)?)
             }
             _ => start,
         };
@@ -72,7 +72,7 @@ impl Replica {
         if let Some(replica) = Self::without_rows(partition, options, block)? {
             return Ok(replica);
         }
-        let (snapshots, mut damage) = (partition.snapshots()?, None);
+        let (snapshots, mut damage) = (partition.snapshots().list()?, None);
         let earlier = snapshots.iter().rev().filter(|snapshot| snapshot.block <= block);
         let mut bases = earlier.map(|snapshot| Self::from_snapshot(partition, options, snapshot));
         let base = bases.find(|base| match base {
@@ -103,7 +103,7 @@ impl Replica {
     ) -> Result<Option<Self>> {
         let selection = &options.selection;
         if selection.is_everything()
-            || partition.gaps()?.iter().any(|&(_, last)| last >= block)
+            || partition.positions().gaps()?.iter().any(|&(_, last)| last >= block)
             || block < 2
         {
             return Ok(None);
@@ -113,7 +113,7 @@ impl Replica {
         if Catalog::load(partition, block)?.tables.iter().any(has_rows) {
             return Ok(None);
         }
-        let start = Start::After(partition.position_of(block - 1)?);
+        let start = Start::After(partition.positions().of(block - 1)?);
         let reader = Reader::attach(partition, &options.clone().start(start))?;
         let empty = |info: &Arc<TableInfo>| TableState::declared(None, Arc::clone(info));
         let tables = reader.catalog.tables.iter().map(empty).collect();
@@ -167,9 +167,9 @@ fn despite_pruning(
     attempt: impl Fn() -> Result<Replica>,
 ) -> Result<Replica> {
     loop {
-        let pruned = partition.pruned()?;
+        let pruned = partition.positions().pruned()?;
         match attempt() {
-            Err(Error::Journal(_)) if partition.pruned()? != pruned => {}
+            Err(Error::Journal(_)) if partition.positions().pruned()? != pruned => {}
             outcome => return outcome,
         }
     }

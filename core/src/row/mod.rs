@@ -12,7 +12,6 @@ mod typed;
 mod value;
 
 pub use dynamic::{Dynamic, Record};
-
 pub(crate) use hash::hash_pair;
 pub(crate) use layout::Layout;
 pub use raw::{Raw, parts_of};

@@ -109,8 +109,10 @@ impl Writer {
             Some(time) => shards_as_of(shards, time)?,
             None => {
                 let now = shards.into_iter().map(|shard| {
-                    let position =
-                        shard.partition.position_of(shard.partition.published_block()?)?;
+                    let position = shard
+                        .partition
+                        .positions()
+                        .of(shard.partition.positions().published()?)?;
                     Ok((shard, position))
                 });
                 now.collect::<Result<_>>()?

@@ -29,18 +29,18 @@ impl Place {
     pub(super) fn end(&self, until: Until) -> Result<Option<u64>> {
         let partition = &self.shard.partition;
         let end = match until {
-            Until::Durable => partition.durable()?,
-            Until::Published => partition.published_block()?,
-            Until::Time(time) => match partition.position_at(time.as_nanos()) {
+            Until::Durable => partition.positions().durable()?,
+            Until::Published => partition.positions().published()?,
+            Until::Time(time) => match partition.archive().position_at(time.as_nanos()) {
                 Err(JournalError::Gone { .. }) => return Ok(None),
-                position => position?.block().min(partition.durable()?),
+                position => position?.block().min(partition.positions().durable()?),
             },
             Until::Position(position) if position.partition() != self.from.partition() => {
                 return Ok(None);
             }
             Until::Position(position)
-                if partition.has(position)?
-                    && position.block() <= partition.published_block()? =>
+                if partition.positions().has(position)?
+                    && position.block() <= partition.positions().published()? =>
             {
                 position.block()
             }

@@ -131,14 +131,14 @@ impl TableStream {
             let Shard { partition, table } = &shard;
             let from = match stored {
                 Some(offset) => offset.position()?,
-                None => partition.position_of(table.since.saturating_sub(1))?,
+                None => partition.positions().of(table.since.saturating_sub(1))?,
             };
-            if !partition.has(from)? {
+            if !partition.positions().has(from)? {
                 return Err(self.stale(format!(
                     "its offset {from} is gone, since the partition has lost that block"
                 )));
             } else if let Some(&(_, last)) =
-                partition.gaps()?.iter().rfind(|gap| gap.1 > from.block())
+                partition.positions().gaps()?.iter().rfind(|gap| gap.1 > from.block())
             {
                 return Err(self.stale(format!(
                     "its offset {from} is gone, since the blocks up to {last} are no longer kept"

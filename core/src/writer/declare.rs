@@ -251,11 +251,11 @@ impl Writer {
         let (lock, block) = (self.partition().directory().lock()?, self.position().block() + 1);
         let mut declared = self.catalog.live().iter().filter(|table| table.block == block);
         declared.try_for_each(|table| self.check_name_is_free(&table.declaration))?;
-        let stored = self.journal.claim().store_catalog(self.catalog.encode());
+        let stored = self.journal.claim().store_catalog(&self.catalog.encode().finish());
         drop(lock);
         // The new copy may be in place even if it could not be synced.
         let published = stored.map_err(Error::from).and_then(|()| self.publish());
-        published.inspect_err(|_| _ = self.journal.claim().store_catalog(before))?;
+        published.inspect_err(|_| _ = self.journal.claim().store_catalog(&before.finish()))?;
         self.undeclared = None;
         Ok(())
     }
@@ -279,8 +279,8 @@ impl Writer {
                 // A table comes back if its drop is lost.
                 let is_lasting = || -> Result<bool> {
                     Ok(!own.config().archive
-                        || partition.durable()? >= other.block
-                        || partition.wait_until_durable()? >= other.block)
+                        || partition.positions().durable()? >= other.block
+                        || partition.positions().wait_until_durable()? >= other.block)
                 };
                 if other.declaration.dropped && is_lasting()? {
                     continue;

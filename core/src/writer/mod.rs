@@ -267,11 +267,12 @@ impl Writer {
     /// If the archive cannot be read.
     pub fn last_time_of_epoch(&self, epoch: u64) -> Result<Option<Timestamp>> {
         let partition = self.partition();
-        let last = partition.history()?.into_iter().rfind(|(name, _)| name.number == epoch);
+        let last =
+            partition.positions().epochs()?.into_iter().rfind(|(name, _)| name.number == epoch);
         let Some((_, block)) = last else { return Ok(None) };
         if partition.config().archive {
             // The writer's own time will not do: after a repair it may be that of a block that was dropped.
-            return Ok(partition.time_of(block)?.map(Timestamp::from_nanos));
+            return Ok(partition.archive().time_of(block)?.map(Timestamp::from_nanos));
         }
         Ok((block == self.position().block()).then(|| self.time()))
     }

@@ -7,7 +7,7 @@ use super::coalesce::Coalescer;
 use super::draft::Draft;
 use super::listeners::Listeners;
 use crate::catalog::Catalog;
-use crate::history::{Housekeeper, Understudy};
+use crate::history::{Housekeeper, Shadow};
 use crate::progress::Watch;
 use crate::storage::{MAX_CELLS, Prefetcher};
 use crate::{JournalError, ReaderOptions, Replica, Result, WhenDiskFails, Writer, WriterOptions};
@@ -50,12 +50,12 @@ impl Writer {
         }
         // The stored copy is ahead if a writer died before it could publish a declaration.
         if Catalog::load(&partition, u64::MAX).ok().as_ref() != Some(&catalog) {
-            claim.store_catalog(catalog.encode())?;
+            claim.store_catalog(&catalog.encode().finish())?;
         }
         let config = partition.config();
         let cores = &options.background_cores;
         if config.archive && config.when_disk_fails == WhenDiskFails::Publish {
-            claim.set_understudy(Box::new(Understudy::start(&partition, cores, watch)?));
+            claim.set_shadow(Box::new(Shadow::start(&partition, cores, watch)?));
         }
         let housekeeper = config.archive.then(|| Housekeeper::start(&partition, cores));
         Ok(Self {

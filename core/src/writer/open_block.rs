@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use deltabus_journal::Need;
+use deltabus_journal::Dependency;
 
 use super::change::Put;
 use super::draft::{Draft, Removed, table_of};
@@ -300,8 +300,8 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     #[inline]
     pub fn depend_on(&mut self, position: Position) {
         if !position.is_in(&self.draft.partition) {
-            self.draft.preamble.extend(Need::of(position).words());
-            self.draft.preamble.rotate_right(Need::WORDS);
+            self.draft.preamble.extend(Dependency::of(position).words());
+            self.draft.preamble.rotate_right(Dependency::WORDS);
         }
     }
 

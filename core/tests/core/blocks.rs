@@ -242,7 +242,7 @@ fn a_block_starts_with_its_needs_unless_they_are_of_its_own_partition() {
     let needs = bus
         .payloads()
         .into_iter()
-        .map(|words| words.starts_with(&deltabus_journal::Need::of(other).words()));
+        .map(|words| words.starts_with(&deltabus_journal::Dependency::of(other).words()));
     assert!(needs.eq([false, true, false, true]));
     assert_eq!(bus.replica().rows(table).len(), 2);
     assert_eq!(bus.blocks(table).len(), 2);

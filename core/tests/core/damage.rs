@@ -1,7 +1,7 @@
 //! A journal that is sound as bytes can still hold blocks that no writer of tables would publish.
 
 use deltabus::{Error, Field, Order, Row, Schema, TableOptions, Type, Value};
-use deltabus_journal::{Directory, Need, WriterOptions};
+use deltabus_journal::{Dependency, Directory, WriterOptions};
 
 use crate::fixture::{Fixture, Holding, bid, holding, standard};
 
@@ -137,7 +137,7 @@ fn altered_declarations_needs_and_offsets_never_cause_a_panic() {
     transaction.block().insert(table, holding(3, 3)).unwrap();
     transaction.commit().unwrap();
     let (sound, catalog) = (bus.payloads(), "partitions/p/catalog");
-    let need = Need::of(transaction.position()).words();
+    let need = Dependency::of(transaction.position()).words();
 
     let (mut random, mut read) = (fastrand::Rng::with_seed(11), 0);
     for _ in 0..600 {

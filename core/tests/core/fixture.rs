@@ -107,7 +107,7 @@ impl Fixture {
     pub(crate) fn kill(&self, writer: Writer) -> PathBuf {
         let partition =
             deltabus_journal::Directory::open(self.bus.path()).unwrap().partition("p").unwrap();
-        wait_until(|| partition.archived_block().unwrap() == writer.position().block());
+        wait_until(|| partition.positions().archived().unwrap() == writer.position().block());
         let ring = self.files("../../..").into_iter().find(|path| path.is_file()).unwrap();
         let paths =
             [ring.clone(), partition.path().join("manifest"), partition.path().join("durable")];

@@ -318,7 +318,7 @@ fn closing_a_writer_does_not_wait_for_a_backup() {
     let bus = Fixture::with(small_segments().with(|config| config.retention_bytes = Some(1)));
     let (mut writer, table) = bus.holdings();
     let directory = deltabus_journal::Directory::open(bus.bus.path()).unwrap();
-    let _copying = directory.partition("p").unwrap().share_history().unwrap();
+    let _copying = directory.partition("p").unwrap().archive().hold().unwrap();
     step(&mut writer, table, 1..=500);
     writer.close().unwrap();
     assert_eq!(as_of(&bus, 1).unwrap(), after_step(1));

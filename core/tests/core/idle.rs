@@ -50,7 +50,7 @@ fn the_very_next_poll_sees_a_block_that_has_become_durable_or_replicated() {
         writer.wait_durable(position).unwrap();
         durable.poll(|_| {}).unwrap();
         idle(&mut replicated);
-        partition.store_replicated(position.block()).unwrap();
+        partition.positions().store_replicated(position.block()).unwrap();
         replicated.poll(|_| {}).unwrap();
         assert_eq!([durable.position(), replicated.position()], [position; 2]);
         idle(&mut durable);

@@ -128,12 +128,12 @@ fn a_sound_snapshot_of_other_rows_is_found() {
     let bus = history();
     let partition = deltabus_journal::Directory::open_existing(bus.bus.path()).unwrap();
     let partition = partition.partition("p").unwrap();
-    let mut older = partition.open_snapshot(&partition.snapshots().unwrap()[0]).unwrap();
-    let mut forged = partition.draft_snapshot().unwrap();
+    let mut older = partition.snapshots().open(&partition.snapshots().list().unwrap()[0]).unwrap();
+    let mut forged = partition.snapshots().draft().unwrap();
     while let Some(frame) = older.read().unwrap() {
         forged.write(frame).unwrap();
     }
-    forged.commit(partition.position_of(22).unwrap(), older.time_ns()).unwrap();
+    forged.commit(partition.positions().of(22).unwrap(), older.time_ns()).unwrap();
     assert_eq!(bus.bus.verify().unwrap().damage[0].dropped_snapshots(), [22]);
 }
 

@@ -1,14 +1,14 @@
 //! The runs of blocks that the archive is known not to hold: pruned, published past a failing disk,
-//! or given up in a repair. A snapshot at or after the end of each stands for it.
+//! or given up in a repair. A snapshot at or after the end of each covers it.
 //!
 //! A gap is recorded before its blocks go, so any other missing block is damage.
 
-use crate::archive::chunk::Mark;
-use crate::document::Format;
-use crate::error::{Error, Result};
-use crate::folder::Folder;
-use crate::{Partition, Position};
 use deltabus_support::codec::Encoder;
+
+use crate::document::Format;
+use crate::error::Result;
+use crate::folder::Folder;
+use crate::segment::chunk::Mark;
 
 pub(crate) const FILE: &str = "gaps";
 const SPARE: &str = "gaps.spare";
@@ -71,43 +71,9 @@ pub(crate) fn change(partition: &Folder, change: impl FnOnce(&mut Vec<Gap>)) -> 
     })
 }
 
-/// Sets room aside for the next change, so that a disk can be pruned when it is full.
+/// Sets space aside for the next change, so that a disk can be pruned when it is full.
 pub(crate) fn keep_spare(partition: &Folder) {
     if !partition.join(SPARE).metadata().is_ok_and(|spare| spare.len() > 0) {
         let _ = partition.lock().and_then(|_lock| partition.open_file(SPARE)?.write(0, &[0; 64]));
-    }
-}
-
-impl Partition {
-    /// The first and the last block of each run that the archive does not hold, in order.
-    pub fn gaps(&self) -> Result<Vec<(u64, u64)>> {
-        Ok(read(self.folder())?.iter().map(|gap| (gap.first, gap.end.block)).collect())
-    }
-
-    /// The last block that has been pruned, or 0.
-    pub fn pruned(&self) -> Result<u64> {
-        Ok(self.gaps()?.first().filter(|gap| gap.0 == 1).map_or(0, |gap| gap.1))
-    }
-
-    /// The position of a block, by the epoch that wrote it.
-    pub fn position_of(&self, block: u64) -> Result<Position> {
-        Ok(self.position(
-            self.manifest()?.writer_of(block).map_or(0, |epoch| epoch.name.number),
-            block,
-        ))
-    }
-
-    /// Whether a position that was once published is still in the partition's history.
-    pub fn has(&self, position: Position) -> Result<bool> {
-        let reaches = |end: Option<u64>| end.is_none_or(|end| position.block() <= end);
-        Ok(self.manifest()?.find(position).is_some_and(|epoch| reaches(epoch.end)))
-    }
-
-    /// Fails if `block` lies in a gap.
-    pub(crate) fn check_kept(&self, block: u64) -> Result<()> {
-        match self.gaps()?.into_iter().find(|&(first, last)| (first..=last).contains(&block)) {
-            Some((_, last)) => Err(Error::Gone { block, oldest: self.position_of(last + 1)? }),
-            None => Ok(()),
-        }
     }
 }

@@ -1,15 +1,13 @@
-//! What is kept of a partition's past, and how it is found, trimmed, copied and mended.
+//! What a partition's files say of its past: positions, gaps, snapshots and named readers.
 
-mod backup;
 pub(crate) mod gaps;
+pub(crate) mod positions;
+pub(crate) mod snapshot;
 pub(crate) mod named;
-mod repair;
-mod replicated;
-mod rewinds;
-mod segments;
-mod snapshot;
-mod sources;
+pub(crate) mod upstream;
+pub(crate) mod rewinds;
 
-pub use repair::Repair;
-pub use segments::SegmentInfo;
-pub use snapshot::{SnapshotInfo, SnapshotReader, SnapshotWriter};
+pub use named::NamedReaders;
+pub use positions::Positions;
+pub use snapshot::{SnapshotInfo, SnapshotReader, SnapshotWriter, Snapshots};
+pub use upstream::Upstream;

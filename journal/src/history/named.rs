@@ -1,11 +1,13 @@
 //! The stored positions of named readers.
 
+use deltabus_support::codec::Encoder;
+
+use super::Positions;
 use crate::document::Format;
 use crate::error::{Error, Result};
 use crate::folder::{FileLock, Folder};
 use crate::manifest::Epoch;
 use crate::{Partition, PartitionName, Position};
-use deltabus_support::codec::Encoder;
 
 pub(crate) const FOLDER: &str = "readers";
 const FORMAT: Format = Format { magic: b"dbus.rdr", version: 1 };
@@ -19,7 +21,7 @@ pub(crate) struct Named {
     _lock: FileLock,
 }
 
-/// The index and the key of an epoch's part, and a block.
+/// The index and the key of a manifest entry, and a block.
 pub(crate) type Stored = (u64, u64, u64);
 
 fn read(folder: &Folder, file: &str) -> Result<Option<Stored>> {
@@ -29,11 +31,7 @@ fn read(folder: &Folder, file: &str) -> Result<Option<Stored>> {
 
 impl Named {
     pub(crate) fn take(partition: &Partition, name: &str) -> Result<Self> {
-        if name.parse::<PartitionName>().is_err() {
-            return Err(Error::Invalid(format!(
-                "{name:?} cannot name a reader; use 1 to 47 letters, digits, '_', '-' or '.', and no dot first"
-            )));
-        }
+        PartitionName::new(name).ok_or_else(|| Error::invalid_name(name, "reader"))?;
         let folder = partition.folder().child(FOLDER);
         partition.create_folders()?;
         folder.create()?;
@@ -65,16 +63,24 @@ pub(crate) fn files(partition: &Folder) -> Result<Vec<String>> {
     Ok(files)
 }
 
-impl Partition {
+/// The stored positions of a partition's named readers. Pruning keeps the blocks after each.
+#[derive(Clone, Copy, Debug)]
+pub struct NamedReaders<'p>(pub(crate) &'p Partition);
+
+impl NamedReaders<'_> {
     /// Each named reader, with the position that it last stored.
-    pub fn named_readers(&self) -> Result<Vec<(String, Position)>> {
-        let (folder, manifest, mut readers) =
-            (self.folder().child(FOLDER), self.manifest()?, Vec::new());
-        for file in files(self.folder())? {
+    ///
+    /// # Errors
+    /// If a position's file is damaged.
+    pub fn list(self) -> Result<Vec<(String, Position)>> {
+        let folder = self.0.folder().child(FOLDER);
+        let manifest = self.0.manifest()?;
+        let mut readers = Vec::new();
+        for file in files(self.0.folder())? {
             if let Some((index, _, block)) = read(&folder, &file)? {
-                let epoch = manifest.part(index);
+                let epoch = manifest.entry(index);
                 let block = epoch.and_then(|epoch| epoch.end).map_or(block, |end| end.min(block));
-                let position = self.position(epoch.map_or(0, |epoch| epoch.name.number), block);
+                let position = self.0.position(epoch.map_or(0, |epoch| epoch.name.number), block);
                 readers.push((file[..file.len() - SUFFIX.len()].to_owned(), position));
             }
         }
@@ -82,17 +88,42 @@ impl Partition {
     }
 
     /// Stores `position` for the reader of this name, so that the blocks after it are kept.
-    pub fn keep_for(&self, name: &str, position: Position) -> Result<()> {
-        Named::take(self, name)?.write(self.manifest()?.find(position), position.block())
+    ///
+    /// # Errors
+    /// If the name is not valid, or a reader of that name is attached.
+    pub fn store(self, name: &str, position: Position) -> Result<()> {
+        Named::take(self.0, name)?.write(self.0.manifest()?.find(position), position.block())
     }
 
     /// Drops a named reader's position, so that it keeps no blocks. It tells whether there was one.
-    pub fn forget_reader(&self, name: &str) -> Result<bool> {
-        if !files(self.folder())?.contains(&format!("{name}{SUFFIX}")) {
+    ///
+    /// # Errors
+    /// If the reader is attached.
+    pub fn forget(self, name: &str) -> Result<bool> {
+        if !files(self.0.folder())?.contains(&format!("{name}{SUFFIX}")) {
             return Ok(false);
         }
-        let named = Named::take(self, name)?;
+        let named = Named::take(self.0, name)?;
         named.folder.remove_file(&named.file)?;
         named.folder.sync().map(|()| true)
+    }
+
+    /// The named reader that is furthest behind, of those whose next block has not been pruned.
+    ///
+    /// # Errors
+    /// If a position's file is damaged.
+    pub fn slowest(self) -> Result<Option<(String, Position)>> {
+        let pruned = Positions(self.0).pruned()?;
+        let readers = self.list()?.into_iter().filter(|(_, position)| position.block() >= pruned);
+        Ok(readers.min_by_key(|(_, position)| position.block()))
+    }
+
+    /// Checks that every named reader has read `block`.
+    ///
+    /// # Errors
+    /// [`Error::ReaderBehind`] if one has not.
+    pub fn check_are_past(self, block: u64) -> Result<()> {
+        let behind = self.slowest()?.filter(|(_, at)| at.block() < block);
+        behind.map_or(Ok(()), |(reader, position)| Err(Error::ReaderBehind { reader, position }))
     }
 }

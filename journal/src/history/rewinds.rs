@@ -1,13 +1,14 @@
 //! A follower's decision to rewind several partitions. One file holds it, so that no crash leaves a
-//! source rewound and the blocks that need it in place.
+//! partition rewound and the blocks that depend on it in place.
 //!
-//! An entry names its partition's last part, and so lapses when another part begins.
+//! It names each partition by the key of its last manifest entry, and so lapses when another is added.
+
+use deltabus_support::codec::Encoder;
 
 use crate::document::Format;
 use crate::error::Result;
 use crate::manifest::Manifest;
 use crate::{Directory, Partition};
-use deltabus_support::codec::Encoder;
 
 const FILE: &str = "rewinds";
 const FORMAT: Format = Format { magic: b"dbus.rwd", version: 1 };
@@ -16,11 +17,14 @@ impl Directory {
     /// Decides, durably, that each partition is to end with the block beside it.
     /// [`Partition::claim_copy`] carries that out. The caller has claimed every partition since the
     /// last decision, and appends to none of these before claiming it again.
+    ///
+    /// # Errors
+    /// If the decision cannot be stored.
     pub fn decide_rewinds(&self, rewinds: &[(Partition, u64)]) -> Result<()> {
         let mut out = Encoder::default();
         out.number(rewinds.len() as u64);
         for (partition, block) in rewinds {
-            let key = partition.manifest()?.epochs.last().map_or(0, |part| part.key);
+            let key = partition.manifest()?.epochs.last().map_or(0, |epoch| epoch.key);
             out.number(key).number(*block);
         }
         self.folder().replace_file(FILE, &FORMAT.seal(&out.finish())).map(drop)
@@ -31,7 +35,7 @@ impl Directory {
         let rewinds = FORMAT.read(&self.folder().join(FILE), |input| {
             input.list(|input| Some((input.number::<u64>()?, input.number::<u64>()?)))
         })?;
-        let last = manifest.epochs.last().map(|part| part.key);
+        let last = manifest.epochs.last().map(|epoch| epoch.key);
         Ok(rewinds
             .into_iter()
             .flatten()

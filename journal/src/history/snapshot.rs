@@ -3,17 +3,17 @@
 use std::path::PathBuf;
 
 use bytemuck::{bytes_of, cast_slice, cast_slice_mut};
+use deltabus_support::codec::Encoder;
 
-use crate::archive::durable;
 use crate::disk::DiskFile;
 use crate::document::{ENVELOPE_BYTES, Format};
 use crate::error::{Error, Result};
 use crate::folder::{DRAFT_SUFFIX, FileLock, Folder};
 use crate::manifest::Epoch;
+use crate::segment::durable;
 use crate::{MAX_RECORD_WORDS, Partition, Position};
-use deltabus_support::codec::Encoder;
 
-pub(super) const FOLDER: &str = "snapshots";
+pub(crate) const FOLDER: &str = "snapshots";
 const FORMAT: Format = Format { magic: b"dbus.snp", version: 1 };
 const HEADER_BYTES: usize = ENVELOPE_BYTES + 5 * 8;
 const SUFFIX: &str = ".snapshot";
@@ -26,47 +26,60 @@ const MAX_RATIO: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SnapshotInfo {
-    /// The last block in it.
+    /// The last block that the snapshot covers.
     pub block: u64,
-    /// Where it is.
+    /// The file's path.
     pub path: PathBuf,
-    /// Its size.
+    /// The file's size.
     pub bytes: u64,
 }
 
-pub(super) fn name(block: u64) -> String {
+pub(crate) fn name(block: u64) -> String {
     format!("{block:020}{SUFFIX}")
 }
 
 /// The checksum of a frame covers its offset, so frames cannot change places.
 fn checksum(offset: u64, words: u32, stored: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new();
-    [bytes_of(&offset), bytes_of(&words), stored].into_iter().for_each(|part| hasher.update(part));
+    [bytes_of(&offset), bytes_of(&words), stored]
+        .into_iter()
+        .for_each(|bytes| hasher.update(bytes));
     hasher.finalize()
 }
 
-impl Partition {
+/// A partition's store of snapshots. Each holds the caller's state as of a block, as opaque frames.
+#[derive(Clone, Copy, Debug)]
+pub struct Snapshots<'p>(pub(crate) &'p Partition);
+
+impl Snapshots<'_> {
     /// The snapshots, oldest first. They are not checked.
-    pub fn snapshots(&self) -> Result<Vec<SnapshotInfo>> {
-        let folder = self.folder().child(FOLDER);
+    ///
+    /// # Errors
+    /// If their folder cannot be listed.
+    pub fn list(self) -> Result<Vec<SnapshotInfo>> {
+        let folder = self.0.folder().child(FOLDER);
         let describe = |file: &String| {
-            let (block, path) = (file.strip_suffix(SUFFIX)?.parse().ok()?, folder.join(file));
+            let block = file.strip_suffix(SUFFIX)?.parse().ok()?;
+            let path = folder.join(file);
             Some(SnapshotInfo { block, bytes: path.metadata().ok()?.len(), path })
         };
         Ok(folder.list()?.iter().filter_map(describe).collect())
     }
 
-    pub(crate) fn remove_snapshots_after(&self, block: u64) -> Result<()> {
-        let folder = self.folder().child(FOLDER);
-        let mut later = self.snapshots()?.into_iter().filter(|snapshot| snapshot.block > block);
+    pub(crate) fn remove_after(self, block: u64) -> Result<()> {
+        let folder = self.0.folder().child(FOLDER);
+        let mut later = self.list()?.into_iter().filter(|snapshot| snapshot.block > block);
         later.try_for_each(|later| {
             folder.remove_file(&name(later.block)).and_then(|()| folder.sync())
         })
     }
 
     /// Starts a snapshot. Any number may be under way at once, in any process.
-    pub fn draft_snapshot(&self) -> Result<SnapshotWriter> {
-        let folder = self.folder().child(FOLDER);
+    ///
+    /// # Errors
+    /// If its file cannot be made.
+    pub fn draft(self) -> Result<SnapshotWriter> {
+        let folder = self.0.folder().child(FOLDER);
         folder.create()?;
         let _lock = folder.lock()?;
         // A draft that nobody has locked was left by a process that died.
@@ -85,12 +98,16 @@ impl Partition {
         let file = folder.create_file(&free.expect("not every number is taken"))?;
         let lock =
             DiskFile::open(file.path.clone())?.map(FileLock::try_take).transpose()?.flatten();
-        let (partition, offset) = (self.clone(), HEADER_BYTES as u64);
+        let partition = self.0.clone();
+        let offset = HEADER_BYTES as u64;
         Ok(SnapshotWriter { partition, folder, file, lock, offset, stored: Vec::new() })
     }
 
     /// Opens a snapshot, and checks that it belongs to this history.
-    pub fn open_snapshot(&self, snapshot: &SnapshotInfo) -> Result<SnapshotReader> {
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if it does not, or its header is unsound.
+    pub fn open(self, snapshot: &SnapshotInfo) -> Result<SnapshotReader> {
         let missing = || Error::damaged(&snapshot.path, 0, "the snapshot has gone");
         let file = DiskFile::open(snapshot.path.clone())?.ok_or_else(missing)?;
         let mut header = [0; HEADER_BYTES];
@@ -109,8 +126,9 @@ impl Partition {
             epoch.key == key && epoch.base <= block && epoch.end.is_none_or(|end| block <= end)
         };
         let Some(epoch) = self
+            .0
             .manifest()?
-            .part(index)
+            .entry(index)
             .filter(|epoch| block == snapshot.block && has_block(epoch))
         else {
             return Err(Error::damaged(&file.path, 0, "the snapshot belongs to another history"));
@@ -122,7 +140,8 @@ impl Partition {
                 "the size is wrong",
             ));
         }
-        let (position, offset) = (self.position(epoch.name.number, block), HEADER_BYTES as u64);
+        let position = self.0.position(epoch.name.number, block);
+        let offset = HEADER_BYTES as u64;
         Ok(SnapshotReader {
             file,
             position,
@@ -132,6 +151,16 @@ impl Partition {
             stored: Vec::new(),
             frame: Vec::new(),
         })
+    }
+
+    /// Checks every checksum of a snapshot.
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if the snapshot is unsound.
+    pub fn check(self, snapshot: &SnapshotInfo) -> Result<()> {
+        let mut reader = self.open(snapshot)?;
+        while reader.read()?.is_some() {}
+        Ok(())
     }
 }
 
@@ -149,6 +178,9 @@ pub struct SnapshotWriter {
 
 impl SnapshotWriter {
     /// Adds a frame.
+    ///
+    /// # Errors
+    /// If the frame is over 1 GiB, or the disk fails.
     pub fn write(&mut self, frame: &[u64]) -> Result<()> {
         if frame.len() > MAX_FRAME_WORDS {
             return Err(Error::BlockTooLarge { bytes: frame.len() * 8 });
@@ -156,7 +188,7 @@ impl SnapshotWriter {
         self.stored.resize(12 + lz4_flex::block::get_maximum_output_size(frame.len() * 8), 0);
         let (header, body) = self.stored.split_at_mut(12);
         let len = lz4_flex::block::compress_into(cast_slice(frame), body)
-            .expect("there is room for the worst case");
+            .expect("the buffer fits the worst case");
         let words = frame.len() as u32;
         header.copy_from_slice(bytes_of(&[
             words,
@@ -170,6 +202,9 @@ impl SnapshotWriter {
 
     /// Makes it the snapshot at `position`, whose commit time is `time_ns`. The position must be
     /// durable, so that a snapshot never holds what the journal may yet lose.
+    ///
+    /// # Errors
+    /// [`Error::UnknownPosition`] if the position is not durable.
     pub fn commit(self, position: Position, time_ns: i64) -> Result<()> {
         let epoch = self.partition.manifest()?.find(position);
         match epoch {
@@ -215,24 +250,28 @@ pub struct SnapshotReader {
 }
 
 impl SnapshotReader {
-    /// The position of the last block in it.
+    /// The position of the last block that the snapshot covers.
     pub fn position(&self) -> Position {
         self.position
     }
 
-    /// That block's commit time.
+    /// The commit time of the last block that the snapshot covers.
     pub fn time_ns(&self) -> i64 {
         self.time_ns
     }
 
     /// The next frame, or `None` after the last.
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if the frame is unsound.
     pub fn read(&mut self) -> Result<Option<&[u64]>> {
         if self.offset == self.end {
             return Ok(None);
         }
         let mut header = [0u32; 3];
         self.file.read(self.offset, cast_slice_mut(&mut header))?;
-        let (words, len) = (header[0] as usize, header[1] as usize);
+        let words = header[0] as usize;
+        let len = header[1] as usize;
         if self.offset + 12 + len as u64 > self.end
             || words > MAX_FRAME_WORDS.min(len * MAX_RATIO / 8)
         {

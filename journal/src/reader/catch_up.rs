@@ -2,15 +2,16 @@
 
 use super::Reader;
 use super::horizon::Horizon;
-use crate::archive::durable;
-use crate::archive::scanner::Scanner;
 use crate::changes::Awaited;
 use crate::error::{Error, Result};
+use crate::history::Positions;
+use crate::history::positions::published_in;
 use crate::manifest::{Epoch, Manifest};
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
-use crate::status::published_in;
+use crate::segment::durable;
+use crate::segment::scanner::Scanner;
 use crate::{MAX_RECORD_WORDS, Partition};
 
 impl Reader {
@@ -51,6 +52,9 @@ impl Reader {
     ///
     /// After a rewind, the reader's ring and segments still have the blocks that were dropped, under
     /// the numbers of others. So the limit counts only up to the end of the reader's epoch.
+    ///
+    /// # Errors
+    /// If `limit` fails, or the history that the reader has seen has ended.
     pub fn bound(&mut self, limit: impl Fn(&Partition) -> Result<u64>) -> Result<u64> {
         let token = self.changes.token();
         let bound = self.find_bound(limit)?;
@@ -62,10 +66,11 @@ impl Reader {
 
     fn find_bound(&mut self, limit: impl Fn(&Partition) -> Result<u64>) -> Result<u64> {
         loop {
-            let (limit, known) = (limit(&self.partition)?, self.epoch);
+            let limit = limit(&self.partition)?;
+            let known = self.epoch;
             if self.put_back.is_some() {
                 let end =
-                    known.and_then(|known| self.partition.manifest().ok()?.part(known.index)?.end);
+                    known.and_then(|known| self.partition.manifest().ok()?.entry(known.index)?.end);
                 if end.is_none_or(|end| end > self.block) {
                     return Ok(limit.min(self.block + 1));
                 }
@@ -84,10 +89,12 @@ impl Reader {
         let now = self
             .partition
             .manifest()?
-            .part(known.index)
+            .entry(known.index)
             .filter(|now| now.rewound && now.key == known.key);
         if now.is_some() {
-            (self.epoch, self.ring, self.on_ring) = (now, None, false);
+            self.epoch = now;
+            self.ring = None;
+            self.on_ring = false;
         }
         Ok(now.is_some_and(|now| now.end <= Some(self.block)))
     }
@@ -163,7 +170,7 @@ impl Reader {
         match archive.load(self.cursor.line) {
             Ok(true) => return Ok(true),
             Ok(false) if may_end && archive.base() >= last_base => return Ok(false),
-            _ => self.partition.check_kept(self.block + 1)?,
+            _ => Positions(&self.partition).check_kept(self.block + 1)?,
         }
         match archive.load(self.cursor.line)? {
             true => Ok(true),
@@ -178,17 +185,19 @@ impl Reader {
     pub(super) fn lapped(&self, epoch: &Epoch, block: u64) -> Result<bool> {
         let published = epoch.end.or(self.ring.as_ref().map(|ring| published_in(ring, epoch)));
         let Some(published) = published else { return Ok(false) };
-        let (partition, missed) = (self.partition.name(), published.saturating_sub(block).max(1));
+        let partition = self.partition.name();
+        let missed = published.saturating_sub(block).max(1);
         Err(Error::Lapped { partition, first: block + 1, missed })
     }
 
     /// Looks whether the epoch has ended and whether another follows. It tells if anything changed.
     fn follow_manifest(&mut self) -> Result<bool> {
         self.changes.reset();
-        let (manifest, position) = (self.partition.manifest()?, self.position());
+        let manifest = self.partition.manifest()?;
+        let position = self.position();
         let ended = |cause| Err(Error::HistoryEnded { position, cause });
         let next = match self.epoch {
-            None if self.partition.config().archive => manifest.part(1),
+            None if self.partition.config().archive => manifest.entry(1),
             None => {
                 let next = manifest
                     .epochs
@@ -198,7 +207,7 @@ impl Reader {
                     .transpose()?
             }
             Some(known) => {
-                let Some(epoch) = manifest.part(known.index).filter(|e| e.key == known.key) else {
+                let Some(epoch) = manifest.entry(known.index).filter(|e| e.key == known.key) else {
                     return ended("the partition was replaced");
                 };
                 match epoch.end {
@@ -213,7 +222,7 @@ impl Reader {
                     }
                     Some(_) => self.leave(epoch),
                 }
-                let next = manifest.part(known.index + 1);
+                let next = manifest.entry(known.index + 1);
                 if next.is_some_and(|next| next.fresh)
                     && self.block > history_base(&manifest, &epoch)
                 {
@@ -243,8 +252,12 @@ impl Reader {
 
     /// Lets go of an epoch that has ended, and of its unfinished block.
     fn leave(&mut self, ended: Epoch) {
-        (self.epoch, self.ring, self.on_ring, self.archive) = (Some(ended), None, false, None);
-        (self.cursor, self.horizon) = (Cursor::default(), Horizon::at(0));
+        self.epoch = Some(ended);
+        self.ring = None;
+        self.on_ring = false;
+        self.archive = None;
+        self.cursor = Cursor::default();
+        self.horizon = Horizon::at(0);
         self.record.clear();
     }
 
@@ -255,7 +268,8 @@ impl Reader {
             Err(Error::Damaged { .. }) if self.thorough => None,
             ring => ring?,
         };
-        (self.epoch, self.block) = (Some(epoch), epoch.base);
+        self.epoch = Some(epoch);
+        self.block = epoch.base;
         let scanner = || Scanner::new(&self.partition, epoch);
         self.archive = self.partition.config().archive.then(scanner);
         self.on_ring = self.ring.is_some() && !self.thorough;

@@ -1,36 +1,40 @@
 //! Follows a partition through its epochs, from the ring when it can and the archive when it must.
 
-mod catch_up;
-mod horizon;
 mod options;
-mod peek;
+mod horizon;
 mod presence;
+mod catch_up;
 mod start;
+mod peek;
+mod time;
 
 pub use options::{ReaderOptions, Start};
 
 use self::horizon::Horizon;
 use self::presence::Presence;
-
-use crate::archive::scanner::Scanner;
 use crate::changes::{Awaited, Watch};
 use crate::error::{Error, Result};
+use crate::history::Positions;
 use crate::history::named::Named;
+use crate::history::positions::published_in;
 use crate::manifest::Epoch;
 use crate::ring::consumer::{Cursor, Short, Step};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::line::{LINE_WORDS, lines_for};
-use crate::status::published_in;
+use crate::segment::scanner::Scanner;
 use crate::{MAX_RECORD_WORDS, Partition, Position, WriterState};
+
+/// A longer block ends a peek into the ring. It is long enough to be looked through by itself.
+const MAX_PEEKED_WORDS: usize = 256;
 
 /// One block, whole.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Block<'a> {
-    /// Its number in the partition.
+    /// The block's number in the partition.
     pub number: u64,
-    /// Its commit time, in UTC nanoseconds.
+    /// The block's commit time, in UTC nanoseconds.
     pub time_ns: i64,
     /// What the writer appended.
     pub payload: &'a [u64],
@@ -75,47 +79,52 @@ pub struct Reader {
     named: Option<Named>,
 }
 
-impl Partition {
-    /// Attaches a reader. If the partition has had no writer yet, the reader waits for the first.
-    pub fn reader(&self, options: &ReaderOptions) -> Result<Reader> {
-        let mut reader = Reader {
-            partition: self.clone(),
-            presence: Presence::new(self, options)?,
+impl Reader {
+    pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
+        let mut reader = Self {
+            partition: partition.clone(),
+            presence: Presence::new(partition, options)?,
             epoch: None,
             block: 0,
             cursor: Cursor::default(),
             horizon: Horizon::at(0),
             short: ([0; _], 0),
             record: Vec::with_capacity(1 << 10),
-            peeked: Vec::with_capacity(peek::MAX_WORDS + 8),
+            peeked: Vec::with_capacity(MAX_PEEKED_WORDS + 8),
             ring: None,
             on_ring: false,
             put_back: None,
             archive: None,
-            changes: Watch::new(self.folder()),
+            changes: Watch::new(partition.folder()),
             thorough: options.thorough,
-            named: options.resumes.then(|| Named::take(self, &options.name)).transpose()?,
+            named: options.resumes.then(|| Named::take(partition, &options.name)).transpose()?,
         };
         reader.start_or_resume(options.start)?;
         Ok(reader)
     }
-}
 
-impl Reader {
     /// The next block, if one is published. It never waits.
+    ///
+    /// # Errors
+    /// If the reader has missed blocks that no archive has ([`Error::Lapped`], [`Error::Gone`]), the
+    /// history that it read has changed ([`Error::HistoryEnded`], [`Error::Rewound`]), or a file is damaged.
     #[inline]
     pub fn read(&mut self) -> Result<Option<Block<'_>>> {
         Ok(self.advance()?.then(|| self.current()))
     }
 
     /// Moves to the next block, if one is published, for [`current`](Self::current) to give.
+    ///
+    /// # Errors
+    /// Whenever [`read`](Self::read) would fail.
     #[inline(always)]
     pub fn advance(&mut self) -> Result<bool> {
         if self.on_ring
             && let Some(ring) = &self.ring
         {
             if let Some(words) = self.cursor.read_short(ring, &mut self.short.0) {
-                (self.short.1, self.block) = (words, self.block + 1);
+                self.short.1 = words;
+                self.block += 1;
                 self.presence.pass(ring, self.cursor.line, self.block);
                 self.horizon.pass(ring, self.cursor.line, words);
                 return Ok(true);
@@ -131,7 +140,8 @@ impl Reader {
     #[inline(never)]
     fn advance_by_lines(&mut self) -> Result<bool> {
         if let Some(on_ring) = self.put_back.take() {
-            (self.on_ring, self.block) = (on_ring, self.block + 1);
+            self.on_ring = on_ring;
+            self.block += 1;
             return Ok(true);
         }
         self.short.1 = 0;
@@ -145,7 +155,7 @@ impl Reader {
                 _ => {}
             }
         }
-        // Handing the result on whole would copy room for an error, and stall, for each archived block.
+        // Handing the result on whole would copy the space of an error, and stall, for each archived block.
         match self.advance_slowly() {
             Ok(true) => Ok(self.take_record()),
             other => other.inspect_err(|_| self.stop_gating()),
@@ -202,6 +212,9 @@ impl Reader {
     }
 
     /// Stores the position of a [named](ReaderOptions::resume) reader, durably.
+    ///
+    /// # Errors
+    /// If the reader does not resume by name, or the disk fails.
     pub fn store_position(&self) -> Result<()> {
         let unnamed =
             || Error::Invalid("only a reader that resumes by name can store its position".into());
@@ -242,18 +255,24 @@ impl Reader {
     }
 
     /// The last block that is published now.
+    ///
+    /// # Errors
+    /// If the reader has no live ring, and the partition's files cannot be read.
     pub fn published(&self) -> Result<u64> {
         if let (Some(ring), Some(epoch)) = (&self.ring, &self.epoch)
             && !ring.has_ended()
         {
             return Ok(published_in(ring, epoch));
         }
-        self.partition.published_block()
+        Positions(&self.partition).published()
     }
 
     /// Whether the partition has a writer. This makes system calls, so ask now and then.
     ///
     /// It also finds what an idle reader cannot see: a ring that was damaged or removed under it.
+    ///
+    /// # Errors
+    /// [`Error::Damaged`] if the ring has been damaged.
     pub fn writer_state(&mut self) -> Result<WriterState> {
         self.look_again();
         if let Some(ring) = self.ring.clone() {

@@ -29,7 +29,7 @@ pub struct ReaderOptions {
     pub(super) gating: bool,
     pub(super) name: String,
     pub(super) resumes: bool,
-    pub(super) understudy: bool,
+    pub(super) shadow: bool,
     pub(super) thorough: bool,
 }
 
@@ -57,19 +57,19 @@ impl ReaderOptions {
         Self { resumes: true, ..self.name(name) }
     }
 
-    /// The same, but not gating: for a reader that only finds out where this one would begin.
+    /// A copy that does not gate, for a reader that only finds out where this one would begin.
     pub fn scout(&self) -> Self {
-        Self { gating: false, understudy: false, ..self.clone() }
+        Self { gating: false, shadow: false, ..self.clone() }
     }
 
-    /// Whether it is a named reader.
+    /// Whether the options are those of a named reader.
     pub fn resumes(&self) -> bool {
         self.resumes
     }
 
-    /// Makes it the gating reader of the writer's own [`Understudy`](crate::Understudy).
-    pub fn understudy(self) -> Self {
-        Self { understudy: true, ..self.gating() }
+    /// Makes it the gating reader of the writer's own [`ShadowReplica`](crate::ShadowReplica).
+    pub fn shadow(self) -> Self {
+        Self { shadow: true, ..self.gating() }
     }
 
     /// Reads from the archive all that is durable, even what the ring still has, and does

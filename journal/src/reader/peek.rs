@@ -2,20 +2,21 @@
 
 use std::ops::ControlFlow;
 
-use super::Reader;
+use super::{MAX_PEEKED_WORDS, Reader};
 use crate::ring::consumer::Step;
-
-/// A longer block ends a peek into the ring. It is long enough to be looked through by itself.
-pub(super) const MAX_WORDS: usize = 256;
 
 impl Reader {
     /// The commit time of the next block, if one is published, without moving.
+    ///
+    /// # Errors
+    /// Whenever [`read`](Self::read) would fail.
     pub fn next_time_ns(&mut self) -> crate::Result<Option<i64>> {
         if self.put_back.is_none() {
             if !self.advance()? {
                 return Ok(None);
             }
-            (self.put_back, self.block) = (Some(std::mem::take(&mut self.on_ring)), self.block - 1);
+            self.put_back = Some(std::mem::take(&mut self.on_ring));
+            self.block -= 1;
         }
         Ok(Some(self.current().time_ns))
     }
@@ -43,7 +44,7 @@ impl Reader {
             }
             match cursor.read_line(ring, &mut self.peeked) {
                 Step::Whole if each(&self.peeked[1..]).is_continue() => self.peeked.clear(),
-                Step::Partial if self.peeked.len() < MAX_WORDS => {}
+                Step::Partial if self.peeked.len() < MAX_PEEKED_WORDS => {}
                 _ => return,
             }
         }

@@ -1,4 +1,4 @@
-//! A reader's seat: what it shows of itself and, if it is gating, what it holds back.
+//! A reader's slot: what it shows of itself and, if it is gating, what it holds back.
 
 use super::ReaderOptions;
 use crate::error::{Error, Result};
@@ -6,7 +6,7 @@ use crate::lock::{Locks, Role};
 use crate::partition::Partition;
 use crate::ring::control::{Gate, Memory};
 use crate::ring::file::Ring;
-use crate::ring::seat::{GATING, Seat, UNDERSTUDY, WATCHING};
+use crate::ring::slot::{GATING, SHADOW, Slot, WATCHING};
 
 const NO_GATE: u8 = u8::MAX;
 const _: () = assert!(GATING.end <= NO_GATE as usize && WATCHING.end <= 1 << 8);
@@ -14,47 +14,47 @@ const _: () = assert!(GATING.end <= NO_GATE as usize && WATCHING.end <= 1 << 8);
 #[derive(Debug)]
 pub(super) struct Presence {
     name: String,
-    /// The reader's seat, and what holds it.
-    seat: Option<u8>,
+    /// The reader's slot, and what holds it.
+    slot: Option<u8>,
     locks: Option<Locks>,
-    /// The same seat while the writer waits for this reader, or else one that has no gate.
+    /// The reader's slot while the writer waits for this reader, or else one that has no gate.
     gate: u8,
 }
 
 impl Presence {
     pub(super) fn new(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
         let name = options.name.clone();
-        if name.len() > Seat::MAX_NAME_BYTES {
-            let limit = Seat::MAX_NAME_BYTES;
+        if name.len() > Slot::MAX_NAME_BYTES {
+            let limit = Slot::MAX_NAME_BYTES;
             return Err(Error::Invalid(format!("the reader name {name:?} is over {limit} bytes")));
         }
-        let mut seat = None;
+        let mut slot = None;
         if options.gating {
             partition.create_folders()?;
             let full =
                 Error::TooManyGatingReaders { partition: partition.name(), limit: GATING.len() };
-            let seats = if options.understudy { UNDERSTUDY..UNDERSTUDY + 1 } else { GATING };
-            seat = Some(take_seat(partition, seats)?.ok_or(full)?);
+            let slots = if options.shadow { SHADOW..SHADOW + 1 } else { GATING };
+            slot = Some(take_slot(partition, slots)?.ok_or(full)?);
         }
-        let (seat, locks) = seat.unzip();
-        Ok(Self { name, seat, locks, gate: NO_GATE })
+        let (slot, locks) = slot.unzip();
+        Ok(Self { name, slot, locks, gate: NO_GATE })
     }
 
     /// Shows the reader in a ring that it has just mapped.
     pub(super) fn enter(&mut self, partition: &Partition, ring: &Ring, block: u64) {
-        if self.seat.is_none() {
+        if self.slot.is_none() {
             // Being seen is a courtesy. Read-only storage or a full house must not stop a reader.
-            (self.seat, self.locks) = take_seat(partition, WATCHING).ok().flatten().unzip();
+            (self.slot, self.locks) = take_slot(partition, WATCHING).ok().flatten().unzip();
         }
-        if let Some(seat) = self.seat {
-            ring.seat(seat.into()).occupy(&self.name, block);
+        if let Some(slot) = self.slot {
+            ring.slot(slot.into()).occupy(&self.name, block);
         }
     }
 
     #[inline]
     pub(super) fn advance(&self, ring: &Ring, block: u64) {
-        if let Some(seat) = self.seat {
-            ring.seat(seat.into()).advance(block);
+        if let Some(slot) = self.slot {
+            ring.slot(slot.into()).advance(block);
         }
     }
 
@@ -73,14 +73,14 @@ impl Presence {
 
     /// Has the writer, and the next, wait for a gating reader. It has caught up, so that is brief.
     pub(super) fn start_gating(&mut self) -> Result<()> {
-        if let (Some(seat), Some(locks), NO_GATE) = (self.seat, &self.locks, self.gate)
-            && usize::from(seat) < GATING.end
+        if let (Some(slot), Some(locks), NO_GATE) = (self.slot, &self.locks, self.gate)
+            && usize::from(slot) < GATING.end
         {
             // The writer holds the role for a moment when it opens the gate of a dead reader.
-            while !locks.try_take(Role::Gating(seat.into()))? {
+            while !locks.try_take(Role::Gating(slot.into()))? {
                 std::thread::yield_now();
             }
-            self.gate = seat;
+            self.gate = slot;
         }
         Ok(())
     }
@@ -94,11 +94,11 @@ impl Presence {
     }
 }
 
-fn take_seat(partition: &Partition, seats: std::ops::Range<usize>) -> Result<Option<(u8, Locks)>> {
+fn take_slot(partition: &Partition, slots: std::ops::Range<usize>) -> Result<Option<(u8, Locks)>> {
     let locks = Locks::open(partition.folder())?;
-    for seat in seats {
-        if locks.try_take(Role::Reader(seat))? {
-            return Ok(Some((seat as u8, locks)));
+    for slot in slots {
+        if locks.try_take(Role::Reader(slot))? {
+            return Ok(Some((slot as u8, locks)));
         }
     }
     Ok(None)

@@ -4,6 +4,7 @@ use super::{Reader, Start};
 use crate::Position;
 use crate::error::{Error, Result};
 use crate::history::named::Named;
+use crate::history::{Positions, Snapshots};
 use crate::manifest::{Epoch, Manifest};
 use crate::ring::control::Memory;
 
@@ -19,14 +20,14 @@ impl Reader {
             self.store_position()?;
         }
         let manifest = self.partition.manifest()?;
-        if manifest.open_epoch().is_none() && self.block == manifest.settled() {
+        if manifest.open_epoch().is_none() && self.block == manifest.last_ended() {
             self.presence.start_gating()?;
         }
         Ok(())
     }
 
     fn resume(&mut self, index: u64, key: u64, stored: u64) -> Result<()> {
-        let epoch = self.partition.manifest()?.part(index);
+        let epoch = self.partition.manifest()?.entry(index);
         let position = self.partition.position(epoch.map_or(0, |epoch| epoch.name.number), stored);
         let Some(epoch) = epoch.filter(|epoch| epoch.key == key) else {
             return Err(Error::UnknownPosition {
@@ -45,28 +46,29 @@ impl Reader {
     }
 
     fn start(&mut self, start: Start) -> Result<()> {
-        let (partition, manifest) = (&self.partition, self.partition.manifest()?);
+        let partition = &self.partition;
+        let manifest = self.partition.manifest()?;
         let after = |block| {
             if block == 0 {
                 Ok(Start::Beginning)
             } else {
-                partition.position_of(block).map(Start::After)
+                Positions(partition).of(block).map(Start::After)
             }
         };
         let (position, block) = match start {
             Start::Beginning if partition.config().archive => {
-                partition.check_kept(1)?;
-                return manifest.part(1).map_or(Ok(()), |first| self.enter(&manifest, first));
+                Positions(partition).check_kept(1)?;
+                return manifest.entry(1).map_or(Ok(()), |first| self.enter(&manifest, first));
             }
             Start::Beginning | Start::Now => return self.start_in_last_epoch(&manifest, start),
-            Start::Oldest => return self.start(after(partition.pruned()?)?),
+            Start::Oldest => return self.start(after(Positions(partition).pruned()?)?),
             Start::Snapshot => {
-                let snapshots = partition.snapshots()?;
-                let newest = snapshots.iter().rev().find_map(|s| partition.open_snapshot(s).ok());
+                let snapshots = Snapshots(partition).list()?;
+                let newest = snapshots.iter().rev().find_map(|s| Snapshots(partition).open(s).ok());
                 return self.start(newest.map_or(Start::Oldest, |s| Start::After(s.position())));
             }
             Start::Time(time) => {
-                let before = partition.position_at(time.as_nanos().saturating_sub(1))?;
+                let before = Self::position_at(partition, time.as_nanos().saturating_sub(1))?;
                 return self.start(if before.epoch() == 0 {
                     Start::Beginning
                 } else {
@@ -77,7 +79,7 @@ impl Reader {
             Start::After(position) => (position, position.block()),
         };
         let epoch = self.check(&manifest, position)?;
-        self.partition.check_kept(block + 1)?;
+        Positions(&self.partition).check_kept(block + 1)?;
         // `At` may name the last block of an earlier epoch by the epoch that it is the base of.
         let earlier = &manifest.epochs[..epoch.index as usize];
         self.enter(
@@ -100,15 +102,15 @@ impl Reader {
                 let head = gate
                     .map_or_else(|| ring.head().load(), |gate| gate.join(ring.head()))
                     .plausible();
-                (self.cursor.line, self.block) =
-                    (head.line, epoch.base.saturating_add(head.records));
+                self.cursor.line = head.line;
+                self.block = epoch.base.saturating_add(head.records);
                 self.presence.advance(&ring, self.block);
             }
             None if self.archive.is_some() => {
-                self.skip_to(self.partition.published(manifest, None)?)?;
+                self.skip_to(Positions(&self.partition).published_with(manifest, None)?)?;
             }
             // What a memory-only partition held has gone with its ring. Wait for the next writer.
-            None => (self.epoch, self.block) = (None, manifest.settled()),
+            None => (self.epoch, self.block) = (None, manifest.last_ended()),
         }
         Ok(())
     }
@@ -132,7 +134,7 @@ impl Reader {
 
     fn last_block_of(&self, epoch: &Epoch) -> Result<u64> {
         match epoch.end.map_or_else(|| self.published(), Ok) {
-            Err(Error::Damaged { .. }) if self.thorough => self.partition.archived_block(),
+            Err(Error::Damaged { .. }) if self.thorough => Positions(&self.partition).archived(),
             last => last,
         }
     }
@@ -145,7 +147,9 @@ impl Reader {
         } else if let Some(archive) = &mut self.archive {
             let mark = archive.seek_block(block)?;
             // The slow path finds out where that line is, and moves the gate to it.
-            (self.cursor.line, self.block, self.on_ring) = (mark.line, mark.block, false);
+            self.cursor.line = mark.line;
+            self.block = mark.block;
+            self.on_ring = false;
         } else if let Some(line) = self.find_in_ring(block - epoch.base) {
             (self.cursor.line, self.block) = line;
             self.hold_gate()?;

@@ -37,7 +37,8 @@ impl Cursor {
     /// Otherwise it stays where it is, and [`read_line`](Self::read_line) finds out why.
     #[inline(always)]
     pub(crate) fn read_short(&mut self, ring: &impl Memory, out: &mut Short) -> Option<usize> {
-        let ((front, back), number) = (out.split_at_mut(LINE_WORDS), self.line);
+        let (front, back) = out.split_at_mut(LINE_WORDS);
+        let number = self.line;
         if self.inside {
             return None;
         }

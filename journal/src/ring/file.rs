@@ -8,17 +8,17 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use deltabus_support::prefetch;
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, fallocate, statfs};
 use rustix::io::Errno;
 
 use super::control::{Gate, Head, Memory};
 use super::line::Line;
-use super::seat::{ARCHIVER, GATING, Seat, WATCHING};
+use super::slot::{ARCHIVER, GATING, Slot, WATCHING};
 use crate::disk::{self, DiskFile};
 use crate::error::{Context, Error, Result};
 use crate::folder::{Folder, free_bytes, read_write};
-use deltabus_support::prefetch;
 
 const MAGIC: u64 = u64::from_le_bytes(*b"dbus.rng");
 const VERSION: u32 = 1;
@@ -41,7 +41,7 @@ struct Header {
     identity: Identity,
     head: Head,
     gates: [Gate; GATING.end],
-    seats: [Seat; WATCHING.end],
+    slots: [Slot; WATCHING.end],
 }
 
 const _: () = assert!(size_of::<Line>() == 64);
@@ -66,7 +66,7 @@ unsafe impl Sync for Ring {}
 impl Ring {
     /// Makes a ring with all of its memory allocated and mapped, so that no use of it can fault.
     pub(crate) fn create(folder: &Folder, name: &str, bytes: u64, key: u64) -> Result<Self> {
-        check_room(&folder.path, bytes, 1)?;
+        check_free_memory(&folder.path, bytes, 1)?;
         let DiskFile { file, path } = folder.create_file(name)?;
         let len = HEADER_BYTES as u64 + bytes;
         let allocated =
@@ -126,7 +126,7 @@ impl Ring {
 
     #[inline]
     fn header(&self) -> &Header {
-        // SAFETY: the mapping is page-aligned, lives as long as `self` and starts with room for a
+        // SAFETY: the mapping is page-aligned, lives as long as `self` and starts with space for a
         // `Header`. That is all atomics, which are valid with any bits and under any other
         // process's writes.
         unsafe { self.first_line.byte_sub(HEADER_BYTES).cast().as_ref() }
@@ -142,8 +142,8 @@ impl Ring {
     }
 
     #[inline]
-    pub(crate) fn seat(&self, seat: usize) -> &Seat {
-        &self.header().seats[seat]
+    pub(crate) fn slot(&self, slot: usize) -> &Slot {
+        &self.header().slots[slot]
     }
 
     /// Tells readers that no more lines will come, and that the manifest says what follows.
@@ -231,8 +231,8 @@ impl Memory for Ring {
     }
 }
 
-/// Checks that `directory` is on tmpfs and has room for `rings` of `bytes` each.
-pub(crate) fn check_room(directory: &Path, bytes: u64, rings: usize) -> Result<()> {
+/// Checks that `directory` is on tmpfs and that `rings` of `bytes` each fit there.
+pub(crate) fn check_free_memory(directory: &Path, bytes: u64, rings: usize) -> Result<()> {
     let kind = statfs(directory).context("examine the ring directory", directory)?.f_type;
     if i128::from(kind) != i128::from(libc::TMPFS_MAGIC) {
         return Err(Error::Invalid(format!(

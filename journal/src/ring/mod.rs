@@ -17,9 +17,9 @@
 //! `line`, `control`, `producer` and `consumer` are the protocol, and `tests/loom.rs` checks them.
 //! `file` maps it into shared memory.
 
-pub(crate) mod consumer;
-pub(crate) mod control;
-pub(crate) mod file;
 pub(crate) mod line;
+pub(crate) mod control;
 pub(crate) mod producer;
-pub(crate) mod seat;
+pub(crate) mod consumer;
+pub(crate) mod slot;
+pub(crate) mod file;

@@ -37,7 +37,7 @@ impl<M: Memory> Producer<M> {
 
     /// Whether `lines` more can be written without passing a gate.
     #[inline]
-    pub(crate) fn has_room(&mut self, lines: u64) -> bool {
+    pub(crate) fn has_capacity(&mut self, lines: u64) -> bool {
         self.line + lines <= self.limit || self.line + lines <= self.look_at_gates()
     }
 
@@ -86,7 +86,7 @@ impl<M: Memory> Producer<M> {
     /// Publishes a record of any size. It calls `stalled` for as long as a gate holds it up.
     pub(crate) fn stream(&mut self, first: u64, rest: &[u64], mut stalled: impl FnMut(&mut Self)) {
         for index in 0..lines_for(1 + rest.len()) as usize {
-            while !self.has_room(1) {
+            while !self.has_capacity(1) {
                 stalled(self);
             }
             write_line(&self.memory, self.line, index, first, rest);
@@ -97,7 +97,8 @@ impl<M: Memory> Producer<M> {
 
     #[inline(always)]
     fn end_record(&mut self, line: u64) {
-        (self.line, self.records) = (line, self.records + 1);
+        self.line = line;
+        self.records += 1;
         self.memory.head().store(Boundary { line, records: self.records });
     }
 }

@@ -170,7 +170,8 @@ struct Disk {
 impl Disk {
     fn under(root: &Path) -> Self {
         let mut model = Model::default();
-        let (root_inode, model) = (model.adopt(root), Arc::new(Mutex::new(model)));
+        let root_inode = model.adopt(root);
+        let model = Arc::new(Mutex::new(model));
         DISKS.lock().unwrap().push((root.to_owned(), Arc::clone(&model)));
         Self { root: root.to_owned(), root_inode, model }
     }

@@ -8,8 +8,8 @@ use fastrand::Rng;
 use tempfile::TempDir;
 
 use super::Disk;
-use crate::archive::appender::Appender;
-use crate::archive::syncer::Syncer;
+use crate::archiver::appender::Appender;
+use crate::archiver::syncer::Syncer;
 use crate::disk::Operation;
 use crate::manifest::{EpochName, Manifest};
 use crate::ring::producer::Producer;
@@ -28,20 +28,22 @@ fn append(writer: &mut Writer) -> Result<()> {
 
 fn open(disk: &Path, rings: &Path) -> Partition {
     let config = Config::default().ring_bytes(4 << 10).with(|config| {
-        (config.ring_directory, config.segment_bytes) = (rings.into(), 400);
-        (config.sync_interval, config.stall_timeout) =
-            (Duration::from_micros(300), Duration::from_secs(60));
+        config.ring_directory = rings.into();
+        config.segment_bytes = 400;
+        config.sync_interval = Duration::from_micros(300);
+        config.stall_timeout = Duration::from_secs(60);
     });
     Directory::open_with(disk.join("bus"), &config).unwrap().partition("p").unwrap()
 }
 
 /// Checks every snapshot and every block that is kept, and gives the last block.
 fn check(partition: &Partition) -> u64 {
-    let (snapshots, pruned) = (partition.snapshots().unwrap(), partition.pruned().unwrap());
+    let snapshots = partition.snapshots().list().unwrap();
+    let pruned = partition.positions().pruned().unwrap();
     assert!(pruned == 0 || snapshots.iter().any(|snapshot| snapshot.block >= pruned));
     for snapshot in &snapshots {
         assert_eq!(
-            partition.open_snapshot(snapshot).unwrap().read().unwrap(),
+            partition.snapshots().open(snapshot).unwrap().read().unwrap(),
             Some(&[snapshot.block][..])
         );
     }
@@ -71,12 +73,10 @@ fn work(disk: &Disk, partition: &Partition, random: &mut Rng) -> u64 {
                 promised = durable;
             }
             if random.u8(..6) == 0 {
-                let mut snapshot = partition.draft_snapshot().unwrap();
+                let mut snapshot = partition.snapshots().draft().unwrap();
                 snapshot.write(&[durable]).unwrap();
-                snapshot.commit(partition.position_of(durable).unwrap(), 0).unwrap();
-                partition
-                    .prune(&partition.lock_history().unwrap(), random.u64(..=durable), false)
-                    .unwrap();
+                snapshot.commit(partition.positions().of(durable).unwrap(), 0).unwrap();
+                partition.maintenance().unwrap().prune(random.u64(..=durable), false).unwrap();
             }
         }
         let last = writer.position().block();
@@ -93,7 +93,8 @@ fn work(disk: &Disk, partition: &Partition, random: &mut Rng) -> u64 {
 fn power_cuts_never_lose_a_durable_block() {
     let mut cuts_after_a_promise = 0;
     for seed in 0..10_000 {
-        let (scratch, mut random) = (TempDir::new_in("/dev/shm").unwrap(), Rng::with_seed(seed));
+        let scratch = TempDir::new_in("/dev/shm").unwrap();
+        let mut random = Rng::with_seed(seed);
         let mut root = scratch.path().join("0");
         std::fs::create_dir(&root).unwrap();
         let mut promised = 0;
@@ -154,7 +155,8 @@ impl Rig {
 #[test]
 fn what_a_failed_sync_covered_is_written_again_before_it_counts() {
     let rig = Rig::new();
-    let (mut writer, broken) = (rig.writer(), rig.break_syncs());
+    let mut writer = rig.writer();
+    let broken = rig.break_syncs();
     append(&mut writer).unwrap();
     assert!(matches!(writer.wait_durable(writer.position()), Err(Error::DiskUnavailable { .. })));
     assert!(matches!(append(&mut writer), Err(Error::DiskUnavailable { .. })));
@@ -186,8 +188,8 @@ fn control_overlapped_syncs(rig: &Rig) -> (mpsc::Receiver<()>, mpsc::Sender<bool
 fn a_sync_that_overlaps_with_appending_covers_only_what_came_before_it_and_may_fail() {
     for fails in [false, true] {
         let rig = Rig::new();
-        let roomy = rig.partition.config().clone().with(|config| config.segment_bytes = 1 << 20);
-        let directory = Directory::open_with(rig.partition.directory().path(), &roomy).unwrap();
+        let large = rig.partition.config().clone().with(|config| config.segment_bytes = 1 << 20);
+        let directory = Directory::open_with(rig.partition.directory().path(), &large).unwrap();
         let partition = directory.partition("p").unwrap();
         rig.writer().close().unwrap();
         let (begun, verdicts) = control_overlapped_syncs(&rig);
@@ -204,14 +206,14 @@ fn a_sync_that_overlaps_with_appending_covers_only_what_came_before_it_and_may_f
         let mut publish = |block: u64| producer.stream(block, &payload(block), |_| unreachable!());
 
         publish(1);
-        appender.append(&ring).unwrap();
+        appender.append(&ring, |_, _| true).unwrap();
         assert!(appender.begin_sync().unwrap());
         begun.recv().unwrap();
         publish(2);
         verdicts.send(fails).unwrap();
         let mut failures = 0;
         while appender.durable() == 0 || appender.progress().mark.block < 2 {
-            failures += u32::from(appender.append(&ring).is_err());
+            failures += u32::from(appender.append(&ring, |_, _| true).is_err());
         }
         assert_eq!(failures, u32::from(fails));
         assert!(fails || appender.durable() == 1);
@@ -224,7 +226,8 @@ fn a_sync_that_overlaps_with_appending_covers_only_what_came_before_it_and_may_f
 #[test]
 fn the_next_writer_does_not_trust_a_sync_that_failed_before_it() {
     let rig = Rig::new();
-    let (mut writer, broken) = (rig.writer(), rig.break_syncs());
+    let mut writer = rig.writer();
+    let broken = rig.break_syncs();
     append(&mut writer).unwrap();
     assert!(writer.close().is_err());
 
@@ -242,8 +245,10 @@ fn a_stalled_disk_refuses_changes_until_it_moves_again() {
         .clone()
         .with(|config| config.stall_timeout = Duration::from_millis(200));
     Directory::open_with(rig.partition.directory().path(), &impatient).unwrap();
-    let (mut writer, stall) = (rig.writer(), Arc::new(Mutex::new(())));
-    let (stalled, waits) = (stall.lock().unwrap(), Arc::clone(&stall));
+    let mut writer = rig.writer();
+    let stall = Arc::new(Mutex::new(()));
+    let stalled = stall.lock().unwrap();
+    let waits = Arc::clone(&stall);
     rig.disk.set_fault(move |_, _| waits.lock().map(drop).map_err(|_| io::ErrorKind::Other.into()));
 
     let refusal = std::iter::repeat_with(|| append(&mut writer)).find_map(Result::err).unwrap();

@@ -1,23 +1,19 @@
-//! Taking a partition, and beginning an epoch in it.
+//! Taking a partition for a writer.
 
 use std::time::Instant;
 
-use super::room::Room;
-use super::{Writer, WriterOptions};
-use crate::archive::appender::Appender;
-use crate::archive::archiver::{Archiver, Work};
-use crate::archive::bridge::Understudy;
-use crate::archive::syncer::Syncer;
+use super::options::WriterOptions;
+use crate::archiver::{Archiver, ShadowReplica, outage};
+use crate::directory::Directory;
 use crate::error::{Error, Result};
+use crate::fence::Fence;
 use crate::history::gaps;
 use crate::lock::{Locks, Role};
 use crate::manifest::{Epoch, EpochName, Manifest, random_id};
-use crate::ring::control::Memory;
+use crate::partition::{CATALOG_FILE, CATALOG_FORMAT, Partition};
 use crate::ring::file::Ring;
-use crate::ring::producer::Producer;
-use crate::ring::seat::{GATING, UNDERSTUDY};
-use crate::{Directory, Partition, Wait, Waiter, changes, recovery};
-use deltabus_support::codec::Encoder;
+use crate::wait::{Wait, Waiter};
+use crate::{changes, recovery};
 
 /// Each term numbers its epochs from a multiple of this. An old leader may have opened epochs that its
 /// successor never heard of, and no position may mean two blocks.
@@ -30,80 +26,51 @@ pub struct Claim {
     pub(super) manifest: Manifest,
     pub(super) locks: Locks,
     /// Whether the new epoch starts with no tables.
-    fresh: bool,
-    /// The bus's term when it was taken.
+    pub(super) fresh: bool,
+    /// The fence's term when it was taken.
     term: u64,
-    /// Whether a follower has it.
-    pub(super) is_copy: bool,
-    understudy: Option<Box<dyn Understudy + Send>>,
+    pub(super) shadow: Option<Box<dyn ShadowReplica + Send>>,
 }
 
-impl Partition {
-    /// Takes the partition, creating it if need be, and ends the epoch of a writer that died.
-    pub fn claim(&self) -> Result<Claim> {
-        self.claim_with(None, false)
-    }
-
-    /// The same for a standby that has read every block. What only it still has is not lost: a ring
-    /// that has been removed, or the state after a gap in the archive.
-    pub fn claim_as(&self, standby: &dyn Understudy) -> Result<Claim> {
-        self.claim_with(Some(standby), false)
-    }
-
-    pub(super) fn claim_with(
-        &self,
-        standby: Option<&dyn Understudy>,
+impl Claim {
+    /// Takes the partition, creating it if need be, and ends the epoch of a writer that died. The claim
+    /// of a copy ignores the fence.
+    pub(crate) fn take(
+        partition: &Partition,
+        standby: Option<&dyn ShadowReplica>,
         is_copy: bool,
-    ) -> Result<Claim> {
-        let term = self.directory().membership()?.map_or(0, |membership| membership.term);
-        let check_role = || if is_copy { Ok(()) } else { self.directory().check_writable() };
-        check_role()?;
+    ) -> Result<Self> {
+        let fence = Fence(partition.directory());
+        let term = fence.state()?.map_or(0, |state| state.term);
+        let check_fence = || if is_copy { Ok(()) } else { fence.check_open() };
+        check_fence()?;
         // The stored configuration may have changed since the bus was opened.
-        let partition = Self::new(Directory::open_existing(self.directory().path())?, self.name());
+        let directory = Directory::open_existing(partition.directory().path())?;
+        let partition = Partition::new(directory, partition.name());
         if !partition.exists() {
             partition.config().check_room(1)?;
         }
         partition.create_folders()?;
-        let (locks, partition) = (partition.lock_writer()?, partition.anchored()?);
+        let locks = lock_writer(&partition)?;
+        let partition = partition.anchored()?;
 
-        // Whoever makes the bus a follower stores that first, and then looks for writers.
-        check_role()?;
+        // Whoever closes the fence stores that first, and then looks for writers.
+        check_fence()?;
         changes::create(partition.directory().folder());
         let mut manifest = Manifest::read(partition.folder())?;
         recovery::end_abandoned_epoch(&partition, &mut manifest, standby)?;
         partition.remove_rings(&manifest.ring_directory)?;
         partition.remove_rings(&partition.config().ring_directory)?;
-        Ok(Claim {
+        Ok(Self {
             fresh: !partition.config().archive,
             partition,
             manifest,
             locks,
             term,
-            is_copy,
-            understudy: None,
+            shadow: None,
         })
     }
 
-    pub(crate) fn lock_writer(&self) -> Result<Locks> {
-        let locks = Locks::open(self.folder())?;
-        if !locks.try_take(Role::Writer)? {
-            return Err(Error::WriterExists { partition: self.name(), pid: locks.signature() });
-        }
-        locks.sign();
-        // A stand-in looks for a writer after taking its role, so none starts from here on.
-        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
-        while locks.is_held(Role::StandIn)? {
-            if started.elapsed() > self.config().stall_timeout {
-                let cause = "another process is stuck in archiving the last writer's ring".into();
-                return Err(Error::DiskUnavailable { partition: self.name(), cause });
-            }
-            waiter.pause();
-        }
-        Ok(locks)
-    }
-}
-
-impl Claim {
     /// The partition that is claimed.
     pub fn partition(&self) -> &Partition {
         &self.partition
@@ -111,80 +78,79 @@ impl Claim {
 
     /// The last block of the earlier epochs.
     pub fn last_block(&self) -> u64 {
-        self.manifest.settled()
+        self.manifest.last_ended()
     }
 
     /// Stores, durably, what a reader must know before it can read from the middle of the journal.
-    pub fn store_catalog(&self, catalog: Encoder) -> Result<()> {
-        self.partition.store_catalog(catalog)
+    /// [`Partition::catalog`] reads it.
+    ///
+    /// # Errors
+    /// If the disk fails. The catalog is then the old one or the new.
+    pub fn store_catalog(&self, catalog: &[u8]) -> Result<()> {
+        self.partition.folder().replace_file(CATALOG_FILE, &CATALOG_FORMAT.seal(catalog)).map(drop)
     }
 
     /// Says that the claimant holds the state after the last block, whose commit time is `time_ns`.
     /// On a memory-only bus, that lets the history go on instead of starting afresh.
     pub fn continue_history(&mut self, time_ns: i64) {
-        (self.fresh, self.manifest.time_ns) = (false, time_ns.max(self.manifest.time_ns));
+        self.fresh = false;
+        self.manifest.time_ns = time_ns.max(self.manifest.time_ns);
     }
 
-    /// Gives the archiver the means to bridge a gap.
-    pub fn set_understudy(&mut self, understudy: Box<dyn Understudy + Send>) {
-        self.understudy = Some(understudy);
+    /// Lets the writer go on while its disk fails, if the bus's [`WhenDiskFails`](crate::WhenDiskFails)
+    /// allows that. Without a shadow replica, it refuses blocks meanwhile.
+    pub fn set_shadow(&mut self, shadow: Box<dyn ShadowReplica + Send>) {
+        self.shadow = outage::is_allowed(&self.partition).then_some(shadow);
     }
 
-    /// Begins a new epoch.
-    pub fn begin(self, options: &WriterOptions) -> Result<Writer> {
+    pub(super) fn next_epoch(&self) -> Result<EpochName> {
         let last = self.manifest.epochs.iter().map(|epoch| epoch.name.number).max().unwrap_or(0);
         let floor = self.term.saturating_sub(1).saturating_mul(EPOCHS_PER_TERM);
-        self.begin_part(
-            EpochName { number: last.max(floor).saturating_add(1), id: random_id()? },
-            options,
-        )
-    }
-
-    /// Begins or goes on with the copy of an epoch of another bus.
-    pub fn begin_part(mut self, name: EpochName, options: &WriterOptions) -> Result<Writer> {
-        let epoch = self.manifest.next(name, self.fresh)?;
-        let ring = self.partition.create_ring(&epoch, options.most_ring_bytes)?;
-        let archiver = self.announce(epoch, &ring, options).inspect_err(|_| ring.remove())?;
-        let writer = Writer {
-            producer: Producer::new(ring),
-            epoch,
-            time_ns: self.manifest.time_ns,
-            room: Room::new(self, archiver, options),
-            closed: false,
-        };
-        // Gating readers of the previous epoch gate this one from its first line. One that starts
-        // to gate after this look finds the ring, because the manifest is already written.
-        for seat in [UNDERSTUDY].into_iter().chain(GATING) {
-            if writer.claim().locks.is_held(Role::Gating(seat))? {
-                writer.producer.memory().gates()[seat].hold(0);
-            }
-        }
-        Ok(writer)
+        Ok(EpochName { number: last.max(floor).saturating_add(1), id: random_id()? })
     }
 
     /// Starts the archiver, then makes the epoch known, durably.
-    fn announce(
+    pub(super) fn announce(
         &mut self,
         epoch: Epoch,
         ring: &Ring,
         options: &WriterOptions,
     ) -> Result<Option<Archiver>> {
-        let (partition, mut archiver) = (&self.partition, None);
+        let partition = &self.partition;
+        let mut archiver = None;
         if partition.config().archive {
             partition.segments_folder().create()?;
             gaps::keep_spare(partition.folder());
-            let appender = Appender::new(partition, epoch, self.manifest.time_ns, None)?
-                .with_syncer(Syncer::start(&options.on_thread_start)?);
-            let understudy = self.understudy.take();
-            let work =
-                Work { partition: partition.clone(), appender, ring: ring.clone(), understudy };
-            archiver = Some(Archiver::start(work, &options.on_thread_start)?);
+            let shadow = self.shadow.take();
+            let time_ns = self.manifest.time_ns;
+            let hook = &options.on_thread_start;
+            archiver = Some(Archiver::start(partition, epoch, time_ns, ring, shadow, hook)?);
         }
         self.manifest.epochs.push(epoch);
         self.manifest.ring_directory.clone_from(&partition.config().ring_directory);
         self.manifest.write(partition.folder())?;
         Ok(archiver)
     }
+}
+
+/// Takes the writer's lock, and waits until nobody else archives the last writer's ring.
+pub(crate) fn lock_writer(partition: &Partition) -> Result<Locks> {
+    let locks = Locks::open(partition.folder())?;
+    if !locks.try_take(Role::Writer)? {
+        return Err(Error::WriterExists { partition: partition.name(), pid: locks.signature() });
+    }
+    locks.sign();
+    // A stand-in looks for a writer after taking its role, so none starts from here on.
+    let started = Instant::now();
+    let mut waiter = Waiter::new(Wait::Sleep);
+    while locks.is_held(Role::StandIn)? {
+        if started.elapsed() > partition.config().stall_timeout {
+            let cause = "another process is stuck in archiving the last writer's ring".into();
+            return Err(Error::DiskUnavailable { partition: partition.name(), cause });
+        }
+        waiter.pause();
+    }
+    Ok(locks)
 }
 
 impl std::fmt::Debug for Claim {

@@ -24,10 +24,12 @@ fn a_reader_that_starts_after_the_writer_has_gone_misses_nothing() {
 #[test]
 fn a_lapped_reader_carries_on_from_the_archive_and_rejoins_the_ring() {
     let bus = Fixture::new(tiny().with(|config| config.segment_bytes = 4 << 10));
-    let (mut writer, mut reader) = (bus.writer(), bus.reader());
+    let mut writer = bus.writer();
+    let mut reader = bus.reader();
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..100 {
-        let (first, count) = (writer.position().block() + 1, random.u64(..30));
+        let first = writer.position().block() + 1;
+        let count = random.u64(..30);
         write(&mut writer, count);
         assert_eq!(drain(&mut reader), first..first + count);
     }
@@ -54,7 +56,8 @@ fn readers_that_race_a_writer_through_epochs_see_every_block_once() {
 #[test]
 fn a_block_larger_than_the_ring_is_joined_from_the_archive_and_the_ring() {
     let bus = Fixture::new(tiny().ring_bytes(16 << 10).with(|config| config.segment_bytes = 1));
-    let (mut writer, mut reader) = (bus.writer(), bus.reader());
+    let mut writer = bus.writer();
+    let mut reader = bus.reader();
     let large: Vec<u64> = (0..300_001).collect();
     (0..2).for_each(|_| writer.append(0, &large).unwrap());
     (0..2).for_each(|_| assert_eq!(reader.read().unwrap().unwrap().payload, large));
@@ -65,7 +68,8 @@ fn a_block_larger_than_the_ring_is_joined_from_the_archive_and_the_ring() {
 fn a_reader_starts_at_any_position() {
     let bus =
         Fixture::new(tiny().ring_bytes(4 << 10).with(|config| config.segment_bytes = 4 << 10));
-    let (mut positions, mut writer) = (Vec::new(), None);
+    let mut positions = Vec::new();
+    let mut writer = None;
     for blocks in [70, 0, 1, 90] {
         drop(writer.take());
         let writer = writer.insert(bus.writer());

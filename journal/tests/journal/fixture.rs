@@ -22,7 +22,8 @@ pub(crate) struct Fixture {
 
 impl Fixture {
     pub(crate) fn new(config: Config) -> Self {
-        let (scratch, rings) = (TempDir::new().unwrap(), TempDir::new_in("/dev/shm").unwrap());
+        let scratch = TempDir::new().unwrap();
+        let rings = TempDir::new_in("/dev/shm").unwrap();
         let config = config.with(|config| config.ring_directory = rings.path().into());
         let directory = Directory::open_with(scratch.path().join("bus"), &config).unwrap();
         Self { partition: directory.partition("p").unwrap(), rings, scratch }

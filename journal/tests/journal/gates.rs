@@ -29,7 +29,8 @@ fn a_reader_that_is_still_in_the_archive_does_not_inherit_a_gate() {
 #[test]
 fn a_reader_whose_history_has_ended_gates_no_more() {
     let bus = Fixture::new(tiny().memory_only());
-    let (mut writer, mut reader) = (bus.writer(), bus.gating_reader());
+    let mut writer = bus.writer();
+    let mut reader = bus.gating_reader();
     write(&mut writer, 1);
     drop(writer);
     let mut writer = refusing(&bus);

@@ -4,7 +4,7 @@ mod archive;
 mod damage;
 mod fixture;
 mod gates;
-mod needs;
+mod dependencies;
 mod opening;
 mod processes;
 mod recovery;

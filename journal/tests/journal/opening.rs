@@ -112,7 +112,8 @@ fn a_copy_of_a_live_bus_is_independent() {
 #[test]
 fn the_writer_of_a_deleted_bus_leaves_a_new_one_at_its_path_alone() {
     let bus = Fixture::new(tiny());
-    let (path, config) = (bus.partition.directory().path(), bus.partition.config());
+    let path = bus.partition.directory().path();
+    let config = bus.partition.config();
     let mut orphan = bus.writer();
     write(&mut orphan, 5);
     orphan.wait_durable(orphan.position()).unwrap();

@@ -120,7 +120,8 @@ fn a_writer_that_is_stopped_in_mid_block_for_a_minute_corrupts_nothing() {
     let bus = Fixture::new(tiny());
     // It reads nothing yet, so the writer can get only part of its large block out.
     let mut gate = bus.gating_reader();
-    let (writer, mut reader) = (Process::start(&bus), bus.reader());
+    let writer = Process::start(&bus);
+    let mut reader = bus.reader();
     wait_until(|| bus.partition.status().unwrap().published == 1);
     thread::sleep(Duration::from_millis(200));
     writer.signal(Signal::STOP);

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use deltabus_journal::{
-    Config, Error, Reader, ReaderOptions, Start, Understudy, WhenDiskFails, Writer, WriterOptions,
+    Config, Error, Reader, ReaderOptions, ShadowReplica, Start, WhenDiskFails, Writer,
+    WriterOptions,
 };
 
 use crate::fixture::{Fixture, drain, files, tiny, try_drain, wait_until, write};
@@ -67,7 +68,8 @@ fn recovers_to(bus: &Fixture, last: u64) {
 /// Checks that recovery names the segment, and changes nothing.
 fn is_refused(bus: &Fixture) {
     let state = || Remains::of([bus.segments(), bus.ring_files()].concat()).0;
-    let (before, error) = (state(), bus.partition.claim().unwrap_err());
+    let before = state();
+    let error = bus.partition.claim().unwrap_err();
     assert!(matches!(&error, Error::Damaged { path, .. } if *path == bus.segments()[0]), "{error}");
     assert!(state() == before);
 }
@@ -99,9 +101,10 @@ fn a_standby_saves_a_ring_that_has_vanished() {
 fn an_archive_that_ends_before_a_snapshot_is_an_error_even_without_the_note() {
     let bus = crashed(tiny(), 0);
     bus.partition
-        .draft_snapshot()
+        .snapshots()
+        .draft()
         .unwrap()
-        .commit(bus.partition.position_of(5).unwrap(), 5)
+        .commit(bus.partition.positions().of(5).unwrap(), 5)
         .unwrap();
     lose_ring(&bus);
     fs::remove_file(bus.partition.path().join("durable")).unwrap();
@@ -155,7 +158,7 @@ fn a_chunk_that_counts_a_block_too_many_is_an_error() {
         reader.read().map(|block| assert!(block.is_none_or(|block| block.payload == [9; 13])))
     });
     // A header that counts more blocks than lines is a torn tail, and publishes nothing.
-    assert!(outcome.is_err() || bus.partition.published_block().unwrap() == 0, "{outcome:?}");
+    assert!(outcome.is_err() || bus.partition.positions().published().unwrap() == 0, "{outcome:?}");
 }
 
 #[test]
@@ -192,7 +195,7 @@ fn an_archive_that_ends_before_the_rings_oldest_line_is_an_error() {
 /// Stands in for a replica: its snapshot is the number of its last block.
 struct Counter(Arc<Mutex<Reader>>);
 
-impl Understudy for Counter {
+impl ShadowReplica for Counter {
     fn snapshot(&self, take: &mut dyn FnMut(&Reader, i64) -> bool) -> Option<Vec<Vec<u64>>> {
         let reader = self.0.lock().unwrap();
         take(&reader, reader.position().block() as i64)
@@ -204,18 +207,19 @@ impl Understudy for Counter {
 /// mend the disk. Until then a file lies where the snapshots belong, so the gap cannot be bridged.
 fn past_a_failed_disk() -> (Fixture, Writer, impl FnOnce()) {
     let bus = Fixture::new(tiny().ring_bytes(4 << 10).with(|config| {
-        (config.when_disk_fails, config.segment_bytes) = (WhenDiskFails::Publish, 1);
+        config.when_disk_fails = WhenDiskFails::Publish;
+        config.segment_bytes = 1;
     }));
     let mut claim = bus.partition.claim().unwrap();
-    let reader = bus.partition.reader(&ReaderOptions::default().understudy()).unwrap();
+    let reader = bus.partition.reader(&ReaderOptions::default().shadow()).unwrap();
     let reader = Arc::new(Mutex::new(reader));
-    claim.set_understudy(Box::new(Counter(Arc::clone(&reader))));
+    claim.set_shadow(Box::new(Counter(Arc::clone(&reader))));
     let mut writer = claim.begin(&WriterOptions::default()).unwrap();
     write(&mut writer, 5);
     make_durable(&writer);
 
-    let (segments, aside) =
-        (bus.partition.path().join("segments"), bus.scratch.path().join("aside"));
+    let segments = bus.partition.path().join("segments");
+    let aside = bus.scratch.path().join("aside");
     let snapshots = bus.partition.path().join("snapshots");
     drain(&mut reader.lock().unwrap());
     fs::rename(&segments, &aside).unwrap();
@@ -248,8 +252,8 @@ fn a_standby_bridges_the_gap_of_a_writer_that_died_past_a_failed_disk() {
     mend();
     let standby = Counter(Arc::new(bus.reader_from(Start::Now).into()));
     assert_eq!(bus.partition.claim_as(&standby).unwrap().last_block(), 105);
-    assert_eq!(bus.partition.gaps().unwrap(), [(6, 105)]);
-    assert_eq!(bus.partition.snapshots().unwrap()[0].block, 105);
+    assert_eq!(bus.partition.positions().gaps().unwrap(), [(6, 105)]);
+    assert_eq!(bus.partition.snapshots().list().unwrap()[0].block, 105);
 }
 
 #[test]
@@ -262,19 +266,20 @@ fn a_snapshot_whose_gap_was_never_recorded_is_removed() {
     disk.0.extend(Remains::of(files(&bus.partition.path().join("snapshots"))).0);
     die(&bus, writer, &disk);
     recovers_to(&bus, 5);
-    assert!(bus.partition.snapshots().unwrap().is_empty());
+    assert!(bus.partition.snapshots().list().unwrap().is_empty());
 }
 
 #[test]
 fn a_named_reader_that_read_blocks_which_were_lost_goes_on_after_the_rest() {
-    let (bus, named) = (crashed(tiny(), 4), ReaderOptions::default().resume("audit"));
+    let bus = crashed(tiny(), 4);
+    let named = ReaderOptions::default().resume("audit");
     let mut reader = bus.partition.reader(&named).unwrap();
     assert_eq!(drain(&mut reader), 1..10);
     reader.store_position().unwrap();
     drop(reader);
     lose_ring(&bus);
     recovers_to(&bus, 5);
-    assert_eq!(bus.partition.named_readers().unwrap()[0].1.to_string(), "p:1:5");
+    assert_eq!(bus.partition.named_readers().list().unwrap()[0].1.to_string(), "p:1:5");
     assert_eq!(drain(&mut bus.partition.reader(&named).unwrap()), 6..8);
 }
 
@@ -283,7 +288,7 @@ fn a_recorded_gap_gets_the_segment_that_follows_it() {
     let (bus, mut writer, mend) = past_a_failed_disk();
     mend();
     make_durable(&writer);
-    assert_eq!(bus.partition.gaps().unwrap(), [(6, 105)]);
+    assert_eq!(bus.partition.positions().gaps().unwrap(), [(6, 105)]);
     let mut disk = Remains::of(files(bus.partition.path()));
     let unwritten = [bus.segments().pop().unwrap(), bus.partition.path().join("durable")];
     disk.0.retain(|(path, _)| !unwritten.contains(path));

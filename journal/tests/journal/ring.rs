@@ -14,7 +14,8 @@ fn failing() -> WriterOptions {
 fn each_reader_has_its_own_cursor() {
     let bus = Fixture::new(tiny().ring_bytes(1 << 16).memory_only());
     let mut writer = bus.writer();
-    let (mut early, mut late) = (bus.reader(), bus.reader());
+    let mut early = bus.reader();
+    let mut late = bus.reader();
     write(&mut writer, 10);
     assert_eq!(drain(&mut early), 1..11);
     let mut joined = bus.reader_from(Start::Now);
@@ -37,7 +38,8 @@ fn a_commit_time_never_goes_back() {
 #[test]
 fn a_lapped_reader_of_a_memory_only_bus_learns_the_size_of_the_gap() {
     let bus = Fixture::new(tiny().memory_only());
-    let (mut writer, mut reader) = (bus.writer(), bus.reader());
+    let mut writer = bus.writer();
+    let mut reader = bus.reader();
     write(&mut writer, 2);
     assert_eq!(drain(&mut reader), 1..3);
     write(&mut writer, 100);
@@ -59,7 +61,8 @@ fn a_memory_only_reader_is_told_of_a_writer_that_came_and_went_unseen() {
 #[test]
 fn a_memory_only_history_ends_with_its_writer() {
     let bus = Fixture::new(tiny().memory_only());
-    let (mut writer, mut reader) = (bus.writer(), bus.reader());
+    let mut writer = bus.writer();
+    let mut reader = bus.reader();
     write(&mut writer, 2);
     drop(writer);
     assert_eq!(drain(&mut reader), 1..3);
@@ -76,7 +79,8 @@ fn a_memory_only_history_ends_with_its_writer() {
 #[test]
 fn a_full_ring_refuses_a_block_until_the_gating_reader_moves() {
     let bus = Fixture::new(tiny().memory_only());
-    let (mut writer, mut reader) = (bus.writer_with(&failing()), bus.gating_reader());
+    let mut writer = bus.writer_with(&failing());
+    let mut reader = bus.gating_reader();
     (0..15).for_each(|i| writer.append(0, &[i]).unwrap());
     assert!(matches!(writer.append(0, &[7; 10]), Err(Error::RingFull { .. })));
     assert_eq!(writer.position().block(), 15);
@@ -101,7 +105,8 @@ fn a_gating_reader_gates_a_writer_that_opens_after_it() {
 #[test]
 fn a_block_larger_than_the_ring_waits_even_if_the_writer_fails_when_full() {
     let bus = Fixture::new(tiny().memory_only());
-    let (mut writer, mut reader) = (bus.writer_with(&failing()), bus.gating_reader());
+    let mut writer = bus.writer_with(&failing());
+    let mut reader = bus.gating_reader();
     let large: Vec<u64> = (0..20_000).collect();
     thread::scope(|scope| {
         scope.spawn(|| writer.append(0, &large).unwrap());

@@ -37,7 +37,7 @@ fn reads(work: impl FnOnce()) -> [u64; 2] {
 }
 
 fn finds(bus: &Fixture, block: u64) {
-    let position = bus.partition.position_at(block as i64).unwrap();
+    let position = bus.partition.archive().position_at(block as i64).unwrap();
     assert_eq!(position.block(), block);
     assert_eq!(
         bus.reader_from(Start::At(position)).read().unwrap().unwrap().payload,
@@ -56,7 +56,8 @@ fn a_block_or_a_time_is_found_without_walking_its_segment() {
 
 #[test]
 fn hints_that_are_wrong_or_missing_change_no_result() {
-    let (bus, mut random) = (chunks(100, 8 << 10), fastrand::Rng::with_seed(3));
+    let bus = chunks(100, 8 << 10);
+    let mut random = fastrand::Rng::with_seed(3);
     let sound: Vec<_> =
         hints(&bus).into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect();
     assert!(sound.len() > 1);
@@ -80,15 +81,16 @@ fn hints_that_are_wrong_or_missing_change_no_result() {
 #[test]
 fn hints_go_where_their_segments_go() {
     let bus = chunks(200, 8 << 10);
-    let (before, copy) = (hints(&bus), bus.scratch.path().join("copy"));
+    let before = hints(&bus);
+    let copy = bus.scratch.path().join("copy");
     bus.partition.directory().backup(&copy).unwrap();
     let copy = Directory::open_existing(copy).unwrap().partition("p").unwrap();
     assert_eq!(files(&copy.path().join("hints")).len(), before.len());
 
-    let mut snapshot = bus.partition.draft_snapshot().unwrap();
+    let mut snapshot = bus.partition.snapshots().draft().unwrap();
     snapshot.write(&[0]).unwrap();
-    snapshot.commit(bus.partition.position_of(100).unwrap(), 100).unwrap();
-    bus.partition.prune(&bus.partition.lock_history().unwrap(), 100, false).unwrap();
+    snapshot.commit(bus.partition.positions().of(100).unwrap(), 100).unwrap();
+    bus.partition.maintenance().unwrap().prune(100, false).unwrap();
     bus.partition.claim_copy().unwrap().rewind(120).unwrap();
     let stems = |paths: Vec<PathBuf>| -> Vec<_> {
         paths.iter().map(|path| path.file_stem().unwrap().to_owned()).collect()

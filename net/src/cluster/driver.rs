@@ -5,13 +5,13 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use deltabus_journal::Role;
+use deltabus_support::worker::{Stop, lock};
 
 use super::etcd::Etcd;
 use crate::leader::{Hub, Term};
+use crate::membership::{Membership, Role};
 use crate::protocol::{Request, Stance};
 use crate::{Error, Follower, NodeStatus, Result, promote};
-use deltabus_support::worker::{Stop, lock};
 
 const TICK: Duration = Duration::from_millis(5);
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(50);
@@ -141,7 +141,7 @@ fn step(hub: &Hub, shared: &Shared, activity: &mut Activity) -> Result<()> {
             );
         }
         (Stance::Leading { bus, term }, Activity::Idle) => {
-            hub.directory.change_membership(|own| {
+            Membership::change(&hub.directory, |own| {
                 (own.bus, own.term, own.role) = (Some(bus), term, Role::Member);
             })?;
             *activity = Activity::Leading(Term::begin(hub, term)?);

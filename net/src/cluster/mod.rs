@@ -12,15 +12,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Wait, Waiter, Writer};
-use deltabus_journal::{DutyLock, Role, random_id};
+use deltabus_journal::{FenceLock, random_id};
+use deltabus_support::worker::{Worker, lock};
 
 use self::driver::Shared;
 use self::etcd::Etcd;
 pub use self::settings::Cluster;
 use self::warm::Warm;
 use crate::leader::{Hub, Listener};
+use crate::membership::{Membership, Role};
 use crate::{Error, NodeStatus, Options, Replication, Result, promote};
-use deltabus_support::worker::{Worker, lock};
 
 /// One host's part in a cluster. It follows the leader, and takes over if that is lost. Writers open on
 /// the bus only while it leads.
@@ -59,7 +60,7 @@ pub struct Node {
     /// None once it has been joined.
     actor: Option<Worker<Result<()>>>,
     _threads: [Worker; 2],
-    _duty: DutyLock,
+    _duty: FenceLock,
 }
 
 /// A change of a node's role.
@@ -115,7 +116,7 @@ impl Node {
                 written.name()
             )));
         }
-        directory.change_membership(|own| {
+        Membership::change(&directory, |own| {
             own.bus = own.bus.or((!partitions.is_empty()).then_some(new_id));
             own.role = if matches!(own.role, Role::Primary | Role::Founder) {
                 Role::Founder
@@ -125,7 +126,7 @@ impl Node {
         })?;
         promote::recover(&directory)?;
         let (own, advertised) = (
-            directory.change_membership(|_| {})?,
+            Membership::change(&directory, |_| {})?,
             cluster.advertise.clone().unwrap_or(address.to_string()),
         );
         let (hub, shared) = (
@@ -216,7 +217,7 @@ impl Node {
     pub fn hand_over(&mut self) -> Result<bool> {
         let Some(term) = *lock(&self.shared.term) else { return Ok(true) };
         let published = |partition: &deltabus_journal::Partition| {
-            Ok((partition.name().to_string(), partition.published_block()?))
+            Ok((partition.name().to_string(), partition.positions().published()?))
         };
         let goal = self.hub.directory.partitions()?.iter().map(published).collect::<Result<_>>()?;
         let is_level = || {

@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use deltabus::Bus;
-use deltabus_journal::{Directory, Duty, DutyLock, Role};
+use deltabus_journal::{Directory, FenceLock};
+use deltabus_support::worker::{Stop, Worker, lock};
 
 use self::copies::Copies;
 use self::session::Session;
 use crate::link::{self, Link};
+use crate::membership::{Duty, Membership, Role};
 use crate::{Error, NodeStatus, Options, Result};
-use deltabus_support::worker::{Stop, Worker, lock};
 
 const SHORTEST_REST: Duration = Duration::from_millis(5);
 
@@ -72,14 +73,14 @@ impl Follower {
     pub fn start(bus: &Bus, address: &str, options: &Options) -> Result<Self> {
         Self::check(address, options)?;
         let (directory, duty) = options.take_bus(bus)?;
-        if directory.membership()?.is_none() {
+        if Membership::of(&directory)?.is_none() {
             if !directory.partitions()?.is_empty() {
                 let path = bus.path().display();
                 return Err(Error::Invalid(format!(
                     "the bus at {path} is a different bus, with partitions of its own; follow into a new directory"
                 )));
             }
-            directory.change_membership(|own| own.role = Role::Follower)?;
+            Membership::change(&directory, |own| own.role = Role::Follower)?;
         }
         Self::spawn(directory, address, options, Some(duty))
     }
@@ -103,7 +104,7 @@ impl Follower {
         directory: Directory,
         address: &str,
         options: &Options,
-        duty: Option<DutyLock>,
+        duty: Option<FenceLock>,
     ) -> Result<Self> {
         let (standing, is_clustered) = (Arc::<Mutex<Standing>>::default(), duty.is_none());
         let context = Context {
@@ -203,14 +204,13 @@ impl Context {
         Ok(self.options.member(&self.directory, &self.membership()?, self.options.acknowledge).name)
     }
 
-    fn membership(&self) -> Result<deltabus_journal::Membership> {
-        self.directory
-            .membership()?
+    fn membership(&self) -> Result<Membership> {
+        Membership::of(&self.directory)?
             .ok_or(Error::Invalid("the bus's file `membership` has gone".into()))
     }
 
     fn should_stop(&self, stop: &Stop) -> bool {
         stop.is_requested()
-            || !self.is_clustered && self.directory.has(Duty::Promoter).unwrap_or(false)
+            || !self.is_clustered && Duty::Promoter.is_taken(&self.directory).unwrap_or(false)
     }
 }

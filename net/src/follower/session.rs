@@ -3,14 +3,15 @@
 use std::time::{Duration, Instant};
 
 use deltabus::{PartitionCopy, Wait, Waiter};
-use deltabus_journal::{Membership, Role, SnapshotWriter};
+use deltabus_journal::SnapshotWriter;
+use deltabus_support::worker::{Stop, lock};
 
 use super::{Context, Copies};
 use crate::link::{Link, nonsense};
+use crate::membership::{Membership, Role};
 use crate::protocol::{check_leader, common_block};
 use crate::wire::{Assembler, Data, Hello, History, Message, Progress, Welcome};
 use crate::{Acknowledge, Error, NodeStatus, Result};
-use deltabus_support::worker::{Stop, lock};
 
 const SILENCE: Duration = Duration::from_secs(3);
 const HEARTBEAT: Duration = Duration::from_millis(100);
@@ -92,16 +93,16 @@ impl<'a> Session<'a> {
     fn submit(&mut self) -> Result<()> {
         let (directory, Welcome { bus, term, .. }) = (&self.context.directory, self.welcome);
         let role = if self.context.is_clustered { Role::Member } else { Role::Follower };
-        directory.change_membership(|own| own.role = role)?;
+        Membership::change(directory, |own| own.role = role)?;
         if let Err(error) = self.copies.open_all() {
-            directory.change_membership(|own| own.role = self.own.role)?;
+            Membership::change(directory, |own| own.role = self.own.role)?;
             return Err(if self.own.role == Role::Primary {
                 Error::Invalid(error.to_string())
             } else {
                 error
             });
         }
-        directory.change_membership(|own| (own.bus, own.term) = (Some(bus), term))?;
+        Membership::change(directory, |own| (own.bus, own.term) = (Some(bus), term))?;
         self.check_incarnation()
     }
 
@@ -186,7 +187,7 @@ impl<'a> Session<'a> {
             let copy = &self.copies.open[lane.copy];
             let block = replicated.min(copy.published());
             if std::mem::replace(&mut lane.noted, block) != block {
-                copy.partition().store_replicated(block)?;
+                copy.partition().positions().store_replicated(block)?;
             }
         }
         let lag = |of: &Progress| {
@@ -229,7 +230,7 @@ impl<'a> Session<'a> {
                         (Data::Snapshot, _) => {
                             let begin = || {
                                 Ok::<_, Error>((
-                                    copy.partition().draft_snapshot()?,
+                                    copy.partition().snapshots().draft()?,
                                     record.to_vec(),
                                     0,
                                 ))
@@ -251,7 +252,9 @@ impl<'a> Session<'a> {
                     .take()
                     .ok_or_else(|| malformed("a snapshot is empty"))?;
                 let copy = &mut self.copies.open[self.lanes[lane].copy];
-                sources.into_iter().try_for_each(|source| copy.partition().add_source(source))?;
+                sources
+                    .into_iter()
+                    .try_for_each(|source| copy.partition().upstream().insert(source))?;
                 copy.install(draft, &contents, &history, time_ns)?;
             }
             Message::Offer { partition, history }
@@ -318,8 +321,8 @@ impl<'a> Session<'a> {
     fn common_block(&self, copy: usize, history: &History) -> Result<u64> {
         let copy = &self.copies.open[copy];
         let (common, replicated) = (
-            common_block(&copy.partition().history()?, history),
-            copy.partition().replicated()?.min(copy.published()),
+            common_block(&copy.partition().positions().epochs()?, history),
+            copy.partition().positions().replicated()?.min(copy.published()),
         );
         if common < replicated {
             let cause = format!(

@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use deltabus_journal::{Directory, Membership, Role};
+use deltabus_journal::Directory;
+use deltabus_support::worker::lock;
 
+use crate::membership::{Membership, Role};
 use crate::protocol::{Election, Identity, Quorum, Settings, Time};
 use crate::{Acknowledge, Options};
-use deltabus_support::worker::lock;
 
 #[derive(Debug)]
 pub(crate) struct Hub {
@@ -67,9 +68,7 @@ impl Hub {
 
     /// What the bus's own files say now.
     pub(crate) fn identity(&self) -> crate::Result<Identity> {
-        let own = self
-            .directory
-            .membership()?
+        let own = Membership::of(&self.directory)?
             .ok_or(crate::Error::Invalid("the bus's file `membership` has gone".into()))?;
         Ok(identity(&self.directory, &self.options, &own))
     }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use deltabus::JournalError;
 use deltabus_journal::{EpochName, Partition, Reader, ReaderOptions, SnapshotReader, Start};
+use deltabus_support::worker::lock;
 
 use super::Hub;
 use super::order::{self, Order, Sent};
 use crate::Result;
 use crate::wire::{Data, Message, Outbox, Packer};
-use deltabus_support::worker::lock;
 
 /// A lane's turn ends after about this much, so that the others get theirs.
 const TURN_WORDS: usize = 1 << 14;
@@ -58,7 +58,7 @@ struct Blocks {
 
 impl Lane {
     pub(super) fn offer(partition: Partition, number: usize, outbox: &mut Outbox) -> Result<Self> {
-        let (name, history) = (partition.name().to_string(), partition.history()?);
+        let (name, history) = (partition.name().to_string(), partition.positions().epochs()?);
         let offered = history.last().map_or(0, |&(_, last)| last);
         Message::Offer { partition: name.clone(), history }.write(outbox);
         Ok(Self { name, partition, number, offered, sent: 0, source: Source::Awaited })
@@ -66,7 +66,7 @@ impl Lane {
 
     /// Its entry in [`Sent`].
     pub(super) fn progress(&self) -> (u64, u64) {
-        (self.partition.name().need_hash(), self.sent)
+        (self.partition.name().stable_hash(), self.sent)
     }
 
     pub(super) fn can_resume(&self, block: u64) -> bool {
@@ -77,15 +77,16 @@ impl Lane {
     pub(super) fn resume(&mut self, hub: &Hub, block: u64) -> Result<()> {
         self.sent = block;
         // Partitions that need each other can only be kept in order block by block.
-        let needs_snapshot = block == 0 && !self.partition.depends_on(self.partition.name())?
-            || self.partition.gaps()?.iter().any(|&(_, last)| last > block);
-        let (snapshots, unsound) = (self.partition.snapshots()?, lock(&hub.unsound).clone());
+        let needs_snapshot = block == 0
+            && !self.partition.upstream().reaches(self.partition.name())?
+            || self.partition.positions().gaps()?.iter().any(|&(_, last)| last > block);
+        let (snapshots, unsound) = (self.partition.snapshots().list()?, lock(&hub.unsound).clone());
         let usable = snapshots
             .into_iter()
             .rev()
             .filter(|s| needs_snapshot && s.block > block && !unsound.contains(&s.path));
         let mut opened = usable.filter_map(|snapshot| {
-            Some((self.partition.open_snapshot(&snapshot).ok()?, snapshot.path))
+            Some((self.partition.snapshots().open(&snapshot).ok()?, snapshot.path))
         });
         match opened.next() {
             Some((file, path)) => {
@@ -101,7 +102,7 @@ impl Lane {
         let start = if self.sent == 0 {
             Start::Beginning
         } else {
-            Start::After(self.partition.position_of(self.sent)?)
+            Start::After(self.partition.positions().of(self.sent)?)
         };
         let (reader, now) = (
             self.partition.reader(&ReaderOptions::default().name("shipper").start(start))?,
@@ -151,10 +152,11 @@ impl Lane {
                 if !goals.iter().all(|&(hash, block)| sent.has(hash, block)) {
                     return Ok(0);
                 }
-                let (block, mut history) = (file.position().block(), self.partition.history()?);
+                let (block, mut history) =
+                    (file.position().block(), self.partition.positions().epochs()?);
                 history.truncate(history.partition_point(|&(_, last)| last < block) + 1);
                 history.iter_mut().for_each(|(_, last)| *last = block.min(*last));
-                let sources = self.partition.sources()?;
+                let sources = self.partition.upstream().names()?;
                 Message::Install { lane: self.number, time_ns: file.time_ns(), history, sources }
                     .write(outbox);
                 self.sent = block;

@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use deltabus::cores::spawn_worker;
+use deltabus_support::worker::{Stop, Worker};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustls::ServerConfig;
 
 use super::{Hub, session};
 use crate::link::{self, Link};
 use crate::{Error, Options, Result};
-use deltabus_support::worker::{Stop, Worker};
 
 /// With more strangers than this, the oldest is dropped, so that idle ones keep no follower out.
 const MAX_STRANGERS: usize = 64;

@@ -13,14 +13,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use deltabus::Bus;
-use deltabus_journal::{DutyLock, Role, random_id};
+use deltabus_journal::{FenceLock, random_id};
+use deltabus_support::worker::Worker;
 
 pub(crate) use self::hub::Hub;
 pub(crate) use self::listener::Listener;
 pub(crate) use self::term::Term;
+use crate::membership::{Membership, Role};
 use crate::protocol::{Election, Member};
 use crate::{Error, Options, Result};
-use deltabus_support::worker::Worker;
 
 /// How long the followers of the in-sync set have to connect before waits fail for lack of them.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -44,21 +45,21 @@ pub struct Server {
     address: SocketAddr,
     _listener: Worker,
     accountant: Worker,
-    _duty: DutyLock,
+    _duty: FenceLock,
 }
 
 impl Server {
     /// Listens at `HOST:PORT`, or at a port on loopback. Writers may be in this process or in others.
     pub fn start(bus: &Bus, address: &str, options: &Options) -> Result<Self> {
         let (directory, duty) = options.take_bus(bus)?;
-        if directory.membership()?.is_some_and(|own| own.role != Role::Primary) {
+        if Membership::of(&directory)?.is_some_and(|own| own.role != Role::Primary) {
             let path = bus.path().display();
             return Err(Error::Invalid(format!(
                 "the bus at {path} is a follower's copy or in a cluster; run `deltabus promote` on it to serve it"
             )));
         }
         let (listener, new_id) = (Listener::bind(address, options)?, random_id()?);
-        let own = directory.change_membership(|own| {
+        let own = Membership::change(&directory, |own| {
             (own.bus, own.term) = (own.bus.or(Some(new_id)), own.term.max(1));
         })?;
         let (me, bus_id, address) =

@@ -3,11 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use deltabus_journal::{Need, Partition};
+use deltabus_journal::{Dependency, Partition};
 
 use crate::Result;
 
-/// A need is nearly always sent within a round, so only one that is not gets looked up on disk.
+/// A dependency is nearly always sent within a round, so only one that is not gets looked up on disk.
 const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// For each lane, the hash of its name and the last block that the follower has or has been sent.
@@ -25,7 +25,7 @@ impl Sent {
 pub(super) struct Order {
     partition: Partition,
     own_hash: u64,
-    /// The block that is held back, and when to look whether its need is lost.
+    /// The block that is held back, and when to look whether its dependency is lost.
     held: Option<(u64, Instant)>,
     /// Lost needs come in runs, so after one the next is looked up at once.
     was_lost: bool,
@@ -33,11 +33,11 @@ pub(super) struct Order {
 
 impl Order {
     pub(super) fn new(partition: &Partition) -> Self {
-        let own_hash = partition.name().need_hash();
+        let own_hash = partition.name().stable_hash();
         Self { partition: partition.clone(), own_hash, held: None, was_lost: false }
     }
 
-    /// Whether each need of `block` has been sent, or never can be.
+    /// Whether each dependency of `block` has been sent, or never can be.
     #[inline]
     pub(super) fn allows(
         &mut self,
@@ -47,8 +47,9 @@ impl Order {
         now: Instant,
     ) -> Result<bool> {
         let own_hash = self.own_hash;
-        let mut unsent = Need::all_in(payload).filter(|need| {
-            !sent.has(need.partition_hash(), need.block()) && need.partition_hash() != own_hash
+        let mut unsent = Dependency::all_in(payload).filter(|dependency| {
+            !sent.has(dependency.partition_hash(), dependency.block())
+                && dependency.partition_hash() != own_hash
         });
         match unsent.next() {
             None => Ok(true),
@@ -59,7 +60,7 @@ impl Order {
     fn are_lost(
         &mut self,
         block: u64,
-        needs: impl Iterator<Item = Need>,
+        needs: impl Iterator<Item = Dependency>,
         now: Instant,
     ) -> Result<bool> {
         let held = self.held.filter(|held| held.0 == block);
@@ -69,8 +70,8 @@ impl Order {
             return Ok(false);
         }
         self.held = Some((block, now + LOOK_INTERVAL));
-        for need in needs {
-            if !need.is_lost(self.partition.directory())? {
+        for dependency in needs {
+            if !dependency.is_lost(self.partition.directory())? {
                 return Ok(false);
             }
         }
@@ -82,10 +83,12 @@ impl Order {
 /// What must be sent before a snapshot of `partition`, which has been opened: for each partition
 /// upstream, the hash of its name and a block. A snapshot's needs are durable, so that bounds them.
 pub(super) fn before_snapshot(partition: &Partition) -> Result<Vec<(u64, u64)>> {
-    let durable = |source: &Partition| Ok((source.name().need_hash(), source.durable()?));
-    let mut goals: Vec<_> = partition.upstream()?.iter().map(durable).collect::<Result<_>>()?;
-    // One may have come to need this partition meanwhile, and then each would wait for the other.
-    let upstream = partition.upstream()?;
-    goals.retain(|goal| upstream.iter().any(|source| source.name().need_hash() == goal.0));
+    let durable =
+        |source: &Partition| Ok((source.name().stable_hash(), source.positions().durable()?));
+    let mut goals: Vec<_> =
+        partition.upstream().acyclic()?.iter().map(durable).collect::<Result<_>>()?;
+    // One may have come to dependency this partition meanwhile, and then each would wait for the other.
+    let upstream = partition.upstream().acyclic()?;
+    goals.retain(|goal| upstream.iter().any(|source| source.name().stable_hash() == goal.0));
     Ok(goals)
 }

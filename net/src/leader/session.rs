@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use deltabus::Waiter;
+use deltabus_support::worker::Stop;
 
 use super::Hub;
 use super::lane::Lane;
@@ -12,7 +13,6 @@ use crate::options::is_name;
 use crate::protocol::{Member, Stance};
 use crate::wire::{Hello, Message, Progress, VERSION, Welcome};
 use crate::{Acknowledge, Error, Result};
-use deltabus_support::worker::Stop;
 
 const MAX_FOLLOWERS: usize = 32;
 const GREETING_PATIENCE: Duration = Duration::from_secs(5);

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use deltabus_journal::{Duty, DutyLock};
+use deltabus_journal::FenceLock;
 
 use super::Hub;
+use crate::membership::Duty;
 use crate::protocol::Positions;
 use crate::{Acknowledge, Error, FollowerStatus, NodeStatus, Result};
 
@@ -18,7 +19,7 @@ pub(crate) struct Term {
     /// Whether a follower may hold a block that only this node's own disk keeps from being replicated.
     awaits_disk: bool,
     failure: Option<String>,
-    _duty: Option<DutyLock>,
+    _duty: Option<FenceLock>,
 }
 
 impl Term {
@@ -36,8 +37,8 @@ impl Term {
         };
         term.try_survey(hub)?;
         term._duty = Some(
-            hub.directory
-                .try_take(Duty::Leader)?
+            Duty::Leader
+                .try_take(&hub.directory)?
                 .ok_or(Error::Invalid("the bus has another leader".into()))?,
         );
         Ok(term)
@@ -60,8 +61,8 @@ impl Term {
         let (partitions, mut published, mut held) =
             (hub.directory.partitions()?, Positions::new(), Positions::new());
         for partition in &partitions {
-            let durable = partition.durable()?;
-            let last = partition.published_block()?;
+            let durable = partition.positions().durable()?;
+            let last = partition.positions().published()?;
             held.insert(
                 partition.name().to_string(),
                 if hub.options.acknowledge == Acknowledge::Ring { last } else { durable },
@@ -95,7 +96,7 @@ impl Term {
             if let Some(&block) =
                 replicated.get(&name).filter(|&block| Some(block) != self.stored.get(&name))
             {
-                partition.store_replicated(block)?;
+                partition.positions().store_replicated(block)?;
                 self.stored.insert(name, block);
             }
         }

@@ -1,7 +1,8 @@
 //! Whether a bus may follow a leader, and from where.
 
-use deltabus_journal::{EpochName, Membership, Role};
+use deltabus_journal::EpochName;
 
+use crate::membership::{Membership, Role};
 use crate::wire::Welcome;
 
 /// The last block that two histories share. Those that have one epoch agree on all before it.

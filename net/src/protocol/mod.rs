@@ -21,11 +21,10 @@ mod simulation;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use election::{Election, Identity, Request, Seen, Settings, Stance};
 pub(crate) use lineage::{check_leader, common_block};
 pub(crate) use quorum::Quorum;
+use serde::{Deserialize, Serialize};
 
 /// The time since some start, on one node's clock.
 pub(crate) type Time = std::time::Duration;

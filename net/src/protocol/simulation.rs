@@ -7,10 +7,11 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use deltabus_journal::{EpochName, Membership, Role};
+use deltabus_journal::EpochName;
 use fastrand::Rng;
 
 use super::*;
+use crate::membership::{Membership, Role};
 use crate::wire::Welcome;
 
 const STEP: Time = Time::from_millis(20);

@@ -6,5 +6,5 @@ mod failover;
 mod fixture;
 mod following;
 mod gateway;
-mod needs;
+mod dependencies;
 mod security;

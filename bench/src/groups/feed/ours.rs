@@ -60,7 +60,7 @@ fn segment_bytes(bus: &Bus) -> Result<u64> {
     let directory = Directory::open_existing(bus.path())?;
     let mut bytes = 0;
     for name in bus.partitions()? {
-        let segments = directory.partition(&name)?.segments()?;
+        let segments = directory.partition(&name)?.archive().segments()?;
         bytes += segments.iter().map(|segment| segment.bytes).sum::<u64>();
     }
     Ok(bytes)

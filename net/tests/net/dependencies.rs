@@ -1,7 +1,7 @@
 //! A follower never has a block without the positions that it needs.
 
 use deltabus::{Bus, Position};
-use deltabus_journal::{Directory, Need, Partition, Writer, WriterOptions};
+use deltabus_journal::{Dependency, Directory, Partition, Writer, WriterOptions};
 use deltabus_net::promote;
 
 use crate::fixture::*;
@@ -15,11 +15,11 @@ fn open(bus: &Bus, name: &str) -> Writer {
 }
 
 fn derive(writer: &mut Writer, from: Position) {
-    writer.append(0, &Need::of(from).words()).unwrap();
+    writer.append(0, &Dependency::of(from).words()).unwrap();
 }
 
 fn published(bus: &Bus, name: &str) -> u64 {
-    partition(bus, name).published_block().unwrap()
+    partition(bus, name).positions().published().unwrap()
 }
 
 /// A source that takes many turns to send.
@@ -33,32 +33,32 @@ fn backlog(bus: &Bus) -> Position {
 fn a_block_is_sent_only_after_its_need() {
     let hosts = Hosts::new();
     let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
-    let need = backlog(&bus);
-    derive(&mut open(&bus, "p"), need);
+    let dependency = backlog(&bus);
+    derive(&mut open(&bus, "p"), dependency);
     let server = serve(&bus, &[]);
     let _follower = follow(&copy, &server, "b");
     wait_until(|| published(&copy, "p") == 1);
-    assert_eq!(published(&copy, "s"), need.block());
-    wait_until(|| partition(&copy, "p").durable().unwrap() == 1);
-    assert_eq!(partition(&copy, "s").durable().unwrap(), need.block());
+    assert_eq!(published(&copy, "s"), dependency.block());
+    wait_until(|| partition(&copy, "p").positions().durable().unwrap() == 1);
+    assert_eq!(partition(&copy, "s").positions().durable().unwrap(), dependency.block());
 }
 
 #[test]
 fn a_snapshot_is_installed_only_after_its_sources() {
     let hosts = Hosts::new();
     let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
-    let need = backlog(&bus);
+    let dependency = backlog(&bus);
     let last = add(&mut bus.writer("p").unwrap(), 0..10).block();
     bus.snapshot("p").unwrap();
     let source = "s".parse().unwrap();
-    partition(&bus, "p").add_source(source).unwrap();
+    partition(&bus, "p").upstream().insert(source).unwrap();
     let server = serve(&bus, &[]);
     let _follower = follow(&copy, &server, "b");
     wait_until(|| published(&copy, "p") == last);
-    assert_eq!(partition(&copy, "s").durable().unwrap(), need.block());
+    assert_eq!(partition(&copy, "s").positions().durable().unwrap(), dependency.block());
     let copied = partition(&copy, "p");
     assert_eq!(
-        (copied.gaps().unwrap(), copied.sources().unwrap()),
+        (copied.positions().gaps().unwrap(), copied.upstream().names().unwrap()),
         (vec![(1, last)], vec![source])
     );
 }
@@ -83,7 +83,10 @@ fn needs_that_are_mutual_or_lost_stop_no_follower() {
         dependent == 103
     });
     follower.close().unwrap();
-    assert_eq!(["p", "q"].map(|name| partition(&copy, name).durable().unwrap()), [103, 100]);
+    assert_eq!(
+        ["p", "q"].map(|name| partition(&copy, name).positions().durable().unwrap()),
+        [103, 100]
+    );
 }
 
 #[test]
@@ -107,9 +110,9 @@ fn a_source_is_rewound_together_with_the_blocks_that_need_it() {
     catch_up(&old, &serve(&new, &[]));
     for name in ["s", "p"] {
         assert_eq!(
-            partition(&old, name).history().unwrap(),
-            partition(&new, name).history().unwrap()
+            partition(&old, name).positions().epochs().unwrap(),
+            partition(&new, name).positions().epochs().unwrap()
         );
-        assert_eq!(partition(&old, name).durable().unwrap(), 7);
+        assert_eq!(partition(&old, name).positions().durable().unwrap(), 7);
     }
 }

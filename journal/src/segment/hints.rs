@@ -4,7 +4,7 @@
 //! there. Without them, a search walks the segment's headers from its start.
 
 use super::chunk::Mark;
-use super::segment::{self, Segment};
+use super::file::{self as segment, Segment};
 use crate::disk::DiskFile;
 use crate::error::Result;
 use crate::folder::Folder;
@@ -33,7 +33,9 @@ impl Hints {
 
     /// Goes on with the segment that follows block `base`.
     pub(crate) fn turn_to(&mut self, epoch: u64, base: u64) {
-        (self.name, self.file, self.chunks) = (name(epoch, base), None, 0);
+        self.name = name(epoch, base);
+        self.file = None;
+        self.chunks = 0;
     }
 
     /// Takes note of a chunk that has been written at `offset`.
@@ -74,12 +76,14 @@ pub(crate) fn skip(
     let Ok(Some(file)) = DiskFile::open(folder.join(&name(epoch, segment.base))) else { return };
     let (mut low, mut high) = (0, file.metadata().map_or(0, |metadata| metadata.len() / 8));
     while low < high {
-        let (middle, mut hint) = (low + (high - low) / 2, [0; 8]);
+        let middle = low + (high - low) / 2;
+        let mut hint = [0; 8];
         let offset = file.read(8 * middle, &mut hint).map_or(0, |_| u64::from_le_bytes(hint));
         match segment.entrance_at(offset).filter(|before| is_early(&before.mark)) {
             Some(before) => {
                 if offset > segment.offset {
-                    (segment.offset, segment.progress) = (offset, before);
+                    segment.offset = offset;
+                    segment.progress = before;
                 }
                 low = middle + 1;
             }

@@ -1,13 +1,13 @@
 //! A run of lines as it lies in a segment (see `docs/formats.md`).
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice, cast_slice_mut};
+use deltabus_support::codec::{Decoder, Encoder};
 
 use super::packing;
-use crate::Need;
+use crate::Dependency;
 use crate::ring::consumer::{Cursor, Step};
 use crate::ring::control::Memory;
 use crate::ring::line::{LINE_WORDS, lines_for};
-use deltabus_support::codec::{Decoder, Encoder};
 
 /// A chunk ends at the first block boundary past this size, and at twice this size at the latest.
 const TARGET_WORDS: usize = 16 << 10;
@@ -111,9 +111,9 @@ fn fragment_header(words: usize, ends_record: bool) -> u64 {
     (words as u64) << 1 | u64::from(ends_record)
 }
 
-/// Whether the start of a payload ends among its needs.
-fn may_have_more_needs(start: &[u64]) -> bool {
-    start.iter().step_by(Need::WORDS).all(|&word| word == Need::MARK)
+/// Whether the start of a payload ends among its dependencies.
+fn may_have_more_dependencies(start: &[u64]) -> bool {
+    start.iter().step_by(Dependency::WORDS).all(|&word| word == Dependency::MARK)
 }
 
 /// Gathers lines into chunks.
@@ -138,15 +138,15 @@ impl Builder {
 
     /// Takes the lines that follow `progress` and moves it past them. It gives the step that ended
     /// the chunk: `Whole` or `Partial` if the chunk is full. Or it ends before a block, and gives a
-    /// need of that block which is not met. `is_met` also gets the block's first line. The lines before
+    /// dependency of that block which is not met. `is_met` also gets the block's first line. The lines before
     /// `written` are known to be in the ring.
     pub(crate) fn gather(
         &mut self,
         ring: &impl Memory,
         written: u64,
         progress: &mut Progress,
-        is_met: impl Fn(Need, u64) -> bool,
-    ) -> Result<Step, Need> {
+        is_met: impl Fn(Dependency, u64) -> bool,
+    ) -> Result<Step, Dependency> {
         let mut cursor = Cursor { line: progress.line, inside: progress.is_inside_block() };
         self.words.clear();
         self.fragments = 0;
@@ -155,7 +155,8 @@ impl Builder {
             if self.words.len() >= TARGET_WORDS {
                 return Ok(Step::Whole);
             }
-            let (header, continued) = (self.words.len(), cursor.inside);
+            let header = self.words.len();
+            let continued = cursor.inside;
             self.words.push(0);
             let mut step = Step::Partial;
             while step == Step::Partial && self.words.len() < 2 * TARGET_WORDS {
@@ -166,26 +167,29 @@ impl Builder {
                 self.words.pop();
                 return Ok(step);
             }
-            if !continued && self.words.get(header + 2) == Some(&Need::MARK) {
+            if !continued && self.words.get(header + 2) == Some(&Dependency::MARK) {
                 let payload = &self.words[header + 2..];
-                let unmet = Need::all_in(payload).find(|&need| !is_met(need, progress.line));
-                // Only a block's first fragment is looked at, so that must have all of its needs.
+                let unmet = Dependency::all_in(payload)
+                    .find(|&dependency| !is_met(dependency, progress.line));
+                // Only a block's first fragment is looked at, so that must have all of its dependencies.
                 let is_early = step != Step::Whole
                     && step != Step::Partial
                     && words < ring.lines().len() * LINE_WORDS
-                    && may_have_more_needs(payload);
+                    && may_have_more_dependencies(payload);
                 if unmet.is_some() || is_early {
                     self.words.truncate(header);
                     return unmet.map_or(Ok(step), Err);
                 }
             }
             self.words[header] = fragment_header(words, step == Step::Whole);
-            (progress.line, self.fragments) = (cursor.line, self.fragments + 1);
+            progress.line = cursor.line;
+            self.fragments += 1;
             if !continued {
                 progress.begun_time_ns = self.words[header + 1] as i64;
             }
             if step == Step::Whole {
-                let (block, time_ns) = (progress.mark.block + 1, progress.begun_time_ns);
+                let block = progress.mark.block + 1;
+                let time_ns = progress.begun_time_ns;
                 progress.mark = Mark { line: cursor.line, block, time_ns };
             }
             if step != Step::Whole || self.words.len() >= TARGET_WORDS {
@@ -194,7 +198,7 @@ impl Builder {
         }
     }
 
-    /// Takes a run of short blocks without needs, as nearly all are, until the chunk is full.
+    /// Takes a run of short blocks without dependencies, as nearly all are, until the chunk is full.
     #[inline]
     fn gather_short(
         &mut self,
@@ -203,8 +207,10 @@ impl Builder {
         cursor: &mut Cursor,
         progress: &mut Progress,
     ) {
-        let (mut end, mut len) = (*cursor, self.words.len());
-        let (mut blocks, mut time_ns) = (0, 0);
+        let mut end = *cursor;
+        let mut len = self.words.len();
+        let mut blocks = 0;
+        let mut time_ns = 0;
         // Records are read straight into their place. The room grows in steps, since it is zeroed.
         while len < TARGET_WORDS {
             let Some((header, record)) =
@@ -215,7 +221,8 @@ impl Builder {
                 self.words.resize(len + ROOM_STEP_WORDS, 0);
                 continue;
             };
-            let Some(words) = end.read_short(ring, record).filter(|_| record[1] != Need::MARK)
+            let Some(words) =
+                end.read_short(ring, record).filter(|_| record[1] != Dependency::MARK)
             else {
                 break;
             };
@@ -223,7 +230,9 @@ impl Builder {
             ring.prefetch_for_reading((end.line + LINES_AHEAD).min(written.saturating_sub(1)));
             *header = fragment_header(words, true);
             len += 1 + words;
-            (*cursor, blocks, time_ns) = (end, blocks + 1, record[0] as i64);
+            *cursor = end;
+            blocks += 1;
+            time_ns = record[0] as i64;
         }
         self.words.truncate(len);
         if blocks > 0 {
@@ -271,7 +280,8 @@ impl Body {
     /// Decodes `stored`, which follows `header`. If that is not sound, the body is left empty.
     pub(crate) fn decode(&mut self, header: &Header, stored: &[u8]) -> bool {
         self.words.resize((header.words & !PACKED) as usize, 0);
-        (self.next, self.line) = (0, header.first_line);
+        self.next = 0;
+        self.line = header.first_line;
         let sound = crc32fast::hash(stored) == header.body_checksum
             && match header.words & PACKED {
                 0 => lz4_flex::block::decompress_into(stored, cast_slice_mut(&mut self.words))
@@ -286,7 +296,8 @@ impl Body {
     }
 
     fn count_lines(&self) -> Option<u64> {
-        let (mut rest, mut lines) = (&self.words[..], 0);
+        let mut rest = &self.words[..];
+        let mut lines = 0;
         while let Some(&header) = rest.split_off_first() {
             let words = rest.split_off(..(header >> 1) as usize)?.len();
             if words == 0 || header & 1 == 0 && words % LINE_WORDS != 0 {

@@ -2,8 +2,8 @@
 
 use super::chunk::{Body, Header, Mark, Progress};
 use super::durable::Synced;
+use super::file::{self as segment, Next, Segment};
 use super::hints;
-use super::segment::{self, Next, Segment};
 use crate::Partition;
 use crate::error::{Error, Result};
 use crate::folder::Folder;
@@ -22,7 +22,8 @@ pub(crate) struct Scanner {
 
 impl Scanner {
     pub(crate) fn new(partition: &Partition, epoch: Epoch) -> Self {
-        let (folder, hints) = (partition.segments_folder(), partition.hints_folder());
+        let folder = partition.segments_folder();
+        let hints = partition.hints_folder();
         Self { folder, hints, epoch, segment: None, stored: Vec::new(), body: Body::default() }
     }
 
@@ -68,7 +69,7 @@ impl Scanner {
         self.search(is_early).map(|(mark, _)| mark)
     }
 
-    /// The same in the segment at hand. It also tells whether that has a later mark.
+    /// Gives the last mark that `is_early` in the segment at hand, and whether that has a later mark.
     fn search(&mut self, is_early: impl Fn(&Mark) -> bool) -> Result<(Mark, bool)> {
         let Some(segment) = &mut self.segment else {
             return Ok((Mark { block: self.epoch.base, ..Mark::default() }, false));
@@ -183,7 +184,8 @@ impl Scanner {
             && segment.base == synced.base
             && segment.file.metadata()?.len() >= synced.offset
         {
-            (segment.offset, segment.progress) = (synced.offset, synced.progress);
+            segment.offset = synced.offset;
+            segment.progress = synced.progress;
         }
         let durable = synced.map_or(0, |synced| synced.progress.mark.block);
         let progress = |scanner: &Self| scanner.segment.as_ref().map(|segment| segment.progress);

@@ -1,16 +1,16 @@
-//! Where readers show themselves. A reader has the same seat in every epoch's ring, and holds it by
+//! Where readers show themselves. A reader has the same slot in every epoch's ring, and holds it by
 //! a lock in the partition's directory, which outlives the rings.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// The archiver's seat. It lives in the writer's process and needs no lock.
+/// The archiver's slot. It lives in the writer's process and needs no lock.
 pub(crate) const ARCHIVER: usize = 0;
-/// The seat of the writer's own replica, if it has one. That is never evicted.
-pub(crate) const UNDERSTUDY: usize = 1;
-/// The other seats that have a gate.
+/// The slot of the writer's shadow replica, if it has one. That is never evicted.
+pub(crate) const SHADOW: usize = 1;
+/// The other slots that have a gate.
 pub(crate) const GATING: Range<usize> = 2..32;
-/// The seats that have none. A reader that finds them all taken reads without a seat.
+/// The slots that have none. A reader that finds them all taken reads without a slot.
 pub(crate) const WATCHING: Range<usize> = 32..256;
 
 const NAME_WORDS: usize = 8;
@@ -18,7 +18,7 @@ const NAME_WORDS: usize = 8;
 /// What `status` shows of a reader. Every access is relaxed, because nothing is decided by it.
 #[derive(Debug)]
 #[repr(C, align(128))]
-pub(crate) struct Seat {
+pub(crate) struct Slot {
     block: AtomicU64,
     pid: AtomicU64,
     /// The block at which the writer last found the reader stalled, plus one.
@@ -26,7 +26,7 @@ pub(crate) struct Seat {
     name: [AtomicU64; NAME_WORDS],
 }
 
-impl Seat {
+impl Slot {
     pub(crate) const MAX_NAME_BYTES: usize = NAME_WORDS * 8;
 
     pub(crate) fn occupy(&self, name: &str, block: u64) {
@@ -54,7 +54,7 @@ impl Seat {
         self.block.store(block, Relaxed);
     }
 
-    /// The name, the process id and the last block, unless no reader has sat here.
+    /// The name, the process id and the last block, unless no reader has had the slot.
     pub(crate) fn occupant(&self) -> Option<(String, u32, u64)> {
         let pid = u32::try_from(self.pid.load(Relaxed)).ok().filter(|&pid| pid != 0)?;
         let words = self.name.each_ref().map(|cell| cell.load(Relaxed));

@@ -3,14 +3,15 @@
 //! The archiver rewrites this note after each sync and does not sync the note itself, so it is a
 //! lower bound. It is what tells damage, before it, from a torn tail, after it.
 
+use deltabus_support::codec::{Decoder, Encoder};
+
 use super::chunk::Progress;
-use super::segment::Segment;
+use super::file::Segment;
 use crate::disk::DiskFile;
 use crate::document::Format;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::manifest::Epoch;
-use deltabus_support::codec::{Decoder, Encoder};
 
 pub(crate) const FILE: &str = "durable";
 const FORMAT: Format = Format { magic: b"dbus.dur", version: 1 };
@@ -42,7 +43,9 @@ pub(crate) fn write(note: &DiskFile, epoch: &Epoch, synced: &Synced) -> Result<(
 /// What the note says of `epoch`, if anything.
 pub(crate) fn read(partition: &Folder, epoch: &Epoch) -> Result<Option<Synced>> {
     let decode = |input: &mut Decoder<'_>| {
-        let (id, base, offset) = (input.number::<u64>()?, input.number()?, input.number()?);
+        let id = input.number::<u64>()?;
+        let base = input.number()?;
+        let offset = input.number()?;
         let progress = bytemuck::try_pod_read_unaligned(input.bytes()?).ok()?;
         Some((id == epoch.key).then_some(Synced { base, offset, progress }))
     };

@@ -2,14 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use super::gaps::{self, Gap};
-use super::{named, snapshot};
-use crate::archive::{durable, segment};
+use super::Maintenance;
+use crate::archive::Archive;
 use crate::error::{Error, Result};
+use crate::fence::{Fence, Loss};
 use crate::folder::Folder;
+use crate::history::gaps::{self, Gap};
+use crate::history::{Positions, Snapshots, named, snapshot};
 use crate::manifest::Manifest;
-use crate::membership::Loss;
-use crate::{Partition, recovery};
+use crate::recovery;
+use crate::segment::{self, durable};
+use crate::writer::lock_writer;
 
 const FOLDER: &str = "damaged";
 
@@ -20,7 +23,7 @@ pub struct Repair {
     /// The blocks of snapshots that cannot be used.
     pub snapshots: Vec<u64>,
     /// The first and the last of each run of blocks that cannot be read, and that a later snapshot
-    /// stands for.
+    /// covers.
     pub gaps: Vec<(u64, u64)>,
     /// The last block that can be read and its commit time, if later ones cannot.
     pub end: Option<(u64, i64)>,
@@ -30,19 +33,22 @@ pub struct Repair {
     pub known_gaps: Vec<(u64, u64)>,
 }
 
-impl Partition {
-    /// Carries out a repair, and gives the folder that keeps every file that it touched. It fails if
-    /// the partition has a writer.
+impl Maintenance<'_> {
+    /// Carries out a repair, and gives the folder that keeps every file that it touched.
+    ///
+    /// # Errors
+    /// If the partition has a writer, or has been pruned since the repair was worked out.
     pub fn repair(&self, repair: &Repair) -> Result<PathBuf> {
-        let (_writer, _history) = (self.lock_writer()?, self.lock_history()?);
-        if self.gaps()? != repair.known_gaps {
+        let partition = self.partition;
+        let _writer = lock_writer(partition)?;
+        if Positions(partition).gaps()? != repair.known_gaps {
             return Err(Error::Invalid(format!(
                 "partition {} has been pruned; verify it again",
-                self.name()
+                partition.name()
             )));
         }
-        self.folder().child(FOLDER).create()?;
-        let kept = self.folder().child(FOLDER);
+        partition.folder().child(FOLDER).create()?;
+        let kept = partition.folder().child(FOLDER);
         let kept = kept.child(&(kept.list()?.len() + 1).to_string());
         kept.create()?;
         let name =
@@ -56,55 +62,57 @@ impl Partition {
         };
 
         // A named reader whose position is damaged starts anew.
-        let readers = self.folder().child(named::FOLDER);
+        let readers = partition.folder().child(named::FOLDER);
         for path in repair.files.iter().filter(|path| path.starts_with(&readers.path)) {
             readers.remove_file(&name(path))?;
         }
 
-        self.directory().note_loss(Loss::Durable)?;
-        let mut manifest = Manifest::read(self.folder())?;
-        gaps::change(self.folder(), |gaps| {
+        Fence(partition.directory()).note_loss(Loss::Durable)?;
+        let mut manifest = Manifest::read(partition.folder())?;
+        gaps::change(partition.folder(), |gaps| {
             gaps.extend(repair.gaps.iter().map(|&(first, last)| Gap::of(first, last)));
         })?;
         let mut end = repair.end;
-        let mut ended = recovery::end_abandoned_epoch(self, &mut manifest, None);
+        let mut ended = recovery::end_abandoned_epoch(partition, &mut manifest, None);
         if let Err(Error::Damaged { .. }) = ended {
             // The ring is damaged, or cannot follow the archive. What could be saved of it has been.
-            if let Ok(Some(ring)) = self.open_ring(&manifest) {
+            if let Ok(Some(ring)) = partition.open_ring(&manifest) {
                 ring.end();
             }
-            self.remove_rings(&manifest.ring_directory)?;
-            ended = recovery::end_abandoned_epoch(self, &mut manifest, None);
+            partition.remove_rings(&manifest.ring_directory)?;
+            ended = recovery::end_abandoned_epoch(partition, &mut manifest, None);
         }
         match (ended, manifest.open_epoch()) {
             // The archive ends before its durable position.
             (Err(Error::Damaged { .. }), Some(epoch)) => {
-                let durable = durable::block(self.folder(), &epoch)?;
-                let bridged = repair.gaps.last().map_or(0, |gap| gap.1);
-                let last = durable.max(bridged);
+                let durable = durable::block(partition.folder(), &epoch)?;
+                let covered = repair.gaps.last().map_or(0, |gap| gap.1);
+                let last = durable.max(covered);
                 end = end.filter(|&(block, _)| block <= last).or(Some((last, manifest.time_ns)));
             }
             (ended, _) => ended?,
         }
         if let Some((block, time_ns)) = end {
-            self.folder().copy_file(crate::manifest::FILE, &kept)?;
+            partition.folder().copy_file(crate::manifest::FILE, &kept)?;
             manifest.cut_after(block, time_ns);
-            manifest.write(self.folder())?;
-            gaps::change(self.folder(), |gaps| gaps.retain(|gap| gap.end.block <= block))?;
-            for (epoch, base) in segment::list(&self.segments_folder())?
+            manifest.write(partition.folder())?;
+            gaps::change(partition.folder(), |gaps| gaps.retain(|gap| gap.end.block <= block))?;
+            for (epoch, base) in segment::list(&partition.segments_folder())?
                 .into_iter()
                 .filter(|&(_, base)| base >= block)
             {
-                self.segments_folder().copy_file(&segment::name(epoch, base), &kept)?;
-                self.remove_segment(epoch, base)?;
+                partition.segments_folder().copy_file(&segment::name(epoch, base), &kept)?;
+                Archive(partition).remove_segment(epoch, base)?;
             }
         }
-        for snapshot in self.snapshots()? {
-            if repair.snapshots.contains(&snapshot.block) || snapshot.block > manifest.settled() {
-                set_aside(&self.folder().child(snapshot::FOLDER), &name(&snapshot.path))?;
+        for snapshot in Snapshots(partition).list()? {
+            if repair.snapshots.contains(&snapshot.block) || snapshot.block > manifest.last_ended()
+            {
+                set_aside(&partition.folder().child(snapshot::FOLDER), &name(&snapshot.path))?;
             }
         }
-        self.remove_rings(&manifest.ring_directory)?;
+        partition.remove_rings(&manifest.ring_directory)?;
+        tracing::info!(partition = %partition.name(), kept_in = ?kept.path, "repaired the archive");
         Ok(kept.path)
     }
 }

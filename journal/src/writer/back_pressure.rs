@@ -1,19 +1,17 @@
 //! What a writer does when its ring is full: wait, refuse, or stop waiting for someone.
 
-use std::fmt;
-use std::ops::ControlFlow;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Claim, WhenFull, WriterOptions};
-use crate::archive::archiver::Archiver;
+use super::claim::Claim;
+use super::options::{Interrupt, WhenFull, WriterOptions};
+use crate::archiver::{Archiver, outage};
 use crate::error::{Error, Result};
 use crate::lock::Role;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::producer::Producer;
-use crate::ring::seat::{ARCHIVER, GATING, UNDERSTUDY};
-use crate::{Wait, Waiter, WhenDiskFails};
+use crate::ring::slot::{ARCHIVER, GATING, SHADOW};
+use crate::wait::{Wait, Waiter};
 
 /// A live reader frees lines within microseconds, so the kernel is asked only after a while.
 const ROUNDS_PER_PROBE: u32 = 72;
@@ -21,19 +19,9 @@ const MAX_SPINS_PER_LOOK: usize = 128;
 /// `status` calls a reader stalled once it has held the writer up for this long.
 const STALLED_AFTER: Duration = Duration::from_millis(100);
 
-/// Is asked whether to go on waiting.
-#[derive(Clone)]
-pub(super) struct Interrupt(pub(super) Arc<dyn Fn() -> ControlFlow<()> + Send + Sync>);
-
-impl fmt::Debug for Interrupt {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Interrupt").finish_non_exhaustive()
-    }
-}
-
-/// All that the writer holds apart from its ring.
+/// Whatever can hold a writer up: its archiver, and the gates that its claim lets it open.
 #[derive(Debug)]
-pub(super) struct Room {
+pub(super) struct BackPressure {
     pub(super) when_full: WhenFull,
     interrupt: Option<Interrupt>,
     /// Whether changes are refused while the disk fails.
@@ -44,12 +32,15 @@ pub(super) struct Room {
     held: [Option<(u64, Instant)>; GATING.end],
 }
 
-impl Room {
-    pub(super) fn new(claim: Claim, archiver: Option<Archiver>, options: &WriterOptions) -> Self {
-        // A follower loses nothing by refusing: it asks for the blocks again.
-        let refuses =
-            claim.is_copy || claim.partition.config().when_disk_fails == WhenDiskFails::Refuse;
-        let (when_full, interrupt) = (options.when_full, options.interrupt.clone());
+impl BackPressure {
+    pub(super) fn new(
+        claim: Claim,
+        archiver: Option<Archiver>,
+        refuses: bool,
+        options: &WriterOptions,
+    ) -> Self {
+        let when_full = options.when_full;
+        let interrupt = options.interrupt.clone();
         Self { when_full, interrupt, refuses, archiver, claim, held: [None; GATING.end] }
     }
 
@@ -75,14 +66,14 @@ impl Room {
         Error::DiskUnavailable { partition: self.claim.partition.name(), cause }
     }
 
-    /// Makes room for a block that has not begun, or fails.
-    pub(super) fn make(&mut self, producer: &mut Producer<Ring>, lines: u64) -> Result<()> {
+    /// Frees `lines` for a block that has not begun, or fails.
+    pub(super) fn free(&mut self, producer: &mut Producer<Ring>, lines: u64) -> Result<()> {
         if let WhenFull::Wait(wait) = self.when_full {
             return self.wait(producer, lines, wait);
         }
         self.probe(producer, lines)?;
         let partition = self.claim.partition.name();
-        if producer.has_room(lines) { Ok(()) } else { Err(Error::RingFull { partition }) }
+        if producer.has_capacity(lines) { Ok(()) } else { Err(Error::RingFull { partition }) }
     }
 
     /// Waits for the next line of a block that is larger than the ring. Part of it is out, so it
@@ -102,7 +93,7 @@ impl Room {
         // reader has a whole ring to get through, so nothing is lost by looking seldom.
         let spins = (producer.memory().lines().len() / 64).min(MAX_SPINS_PER_LOOK);
         for round in 1u32.. {
-            if producer.has_room(lines) {
+            if producer.has_capacity(lines) {
                 break;
             }
             (0..spins).for_each(|_| std::hint::spin_loop());
@@ -119,13 +110,15 @@ impl Room {
 
     /// Opens each gate in the way whose holder is dead or has used up its time.
     fn probe(&mut self, producer: &Producer<Ring>, lines: u64) -> Result<()> {
-        let (ring, now) = (producer.memory(), Instant::now());
-        for (seat, line) in producer.gates_in_the_way(lines) {
-            let since = self.held[seat].filter(|held| held.0 == line).map_or(now, |held| held.1);
-            self.held[seat] = Some((line, since));
-            let (waited, gate) = (now - since, &ring.gates()[seat]);
+        let ring = producer.memory();
+        let now = Instant::now();
+        for (slot, line) in producer.gates_in_the_way(lines) {
+            let since = self.held[slot].filter(|held| held.0 == line).map_or(now, |held| held.1);
+            self.held[slot] = Some((line, since));
+            let waited = now - since;
+            let gate = &ring.gates()[slot];
             let Claim { partition, locks, .. } = &self.claim;
-            if seat == ARCHIVER {
+            if slot == ARCHIVER {
                 let waited = self.archiver.as_ref().map_or(waited, |a| a.stalled_for(since));
                 let mut health = self.check_disk();
                 if health.is_ok() && waited >= partition.config().stall_timeout {
@@ -134,22 +127,23 @@ impl Room {
                         self.disk_unavailable(format!("it has taken nothing for {waited:.1?}"))
                     );
                 }
-                if health.is_err() && !self.refuses {
-                    ring.pass_archiver();
-                    continue;
+                match health {
+                    Err(cause) if !self.refuses => outage::overtake_archiver(ring, &cause),
+                    health => health?,
                 }
-                health?;
             // Holding the role meanwhile keeps a new reader from closing the gate that is opened
             // here. A lock that cannot be examined counts as held: waiting loses nothing.
-            } else if locks.try_take(Role::Gating(seat)).unwrap_or(false) {
+            } else if locks.try_take(Role::Gating(slot)).unwrap_or(false) {
                 gate.open();
-                let _ = locks.release(Role::Gating(seat));
-            } else if seat != UNDERSTUDY {
+                let _ = locks.release(Role::Gating(slot));
+            } else if slot != SHADOW {
                 let evicted = partition.config().evict_after.is_some_and(|limit| waited >= limit);
                 if evicted || waited >= STALLED_AFTER {
-                    ring.seat(seat).show_stalled();
+                    ring.slot(slot).show_stalled();
                 }
                 if evicted {
+                    let reader = ring.slot(slot).occupant().unwrap_or_default().0;
+                    tracing::warn!(partition = %partition.name(), reader, ?waited, "evicted a reader");
                     gate.open();
                 }
             }

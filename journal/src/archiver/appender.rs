@@ -3,11 +3,6 @@
 
 use std::time::{Duration, Instant};
 
-use super::chunk::{Builder, Mark, Progress};
-use super::durable::{self, Synced};
-use super::hints::Hints;
-use super::segment::Segment;
-use super::sources::Sources;
 use super::syncer::Syncer;
 use crate::disk::DiskFile;
 use crate::error::Result;
@@ -17,8 +12,12 @@ use crate::partition::Partition;
 use crate::ring::consumer::Step;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
-use crate::ring::seat::ARCHIVER;
-use crate::{Need, changes};
+use crate::ring::slot::ARCHIVER;
+use crate::segment::Segment;
+use crate::segment::chunk::{Builder, Mark, Progress};
+use crate::segment::durable::{self, Synced};
+use crate::segment::hints::Hints;
+use crate::{Dependency, changes};
 
 /// A sync comes early rather than keep more than this in memory.
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
@@ -30,8 +29,8 @@ const LONGEST_OVERLAP: Duration = Duration::from_millis(50);
 pub(crate) enum Left {
     More,
     Nothing,
-    /// A block whose need is not durable yet. All before it is synced.
-    Held,
+    /// A block with a dependency that is not known to be durable.
+    Held(Dependency),
     /// The next line has been overwritten, because the writer stopped waiting for the disk.
     Gap,
 }
@@ -66,7 +65,6 @@ pub(crate) struct Appender {
     builder: Builder,
     note: DiskFile,
     hints: Hints,
-    sources: Sources,
 }
 
 impl Appender {
@@ -95,7 +93,6 @@ impl Appender {
             builder: Builder::new(),
             note: partition.folder().open_file(durable::FILE)?,
             hints: Hints::new(partition.hints_folder(), epoch.index, base),
-            sources: Sources::new(partition),
         })
     }
 
@@ -116,8 +113,12 @@ impl Appender {
         self.durable
     }
 
-    /// Writes one chunk and frees its lines.
-    pub(crate) fn append(&mut self, ring: &Ring) -> Result<Left> {
+    /// Writes one chunk and frees its lines. `is_met` gets each dependency, with its block's first line.
+    pub(crate) fn append(
+        &mut self,
+        ring: &Ring,
+        is_met: impl Fn(Dependency, u64) -> bool,
+    ) -> Result<Left> {
         let is_late =
             self.pending.as_ref().is_some_and(|sync| sync.began.elapsed() > LONGEST_OVERLAP);
         self.end_sync(is_late)?;
@@ -127,9 +128,7 @@ impl Appender {
         // The head is loaded first, so every line before it must show as written.
         let written = ring.head().load().line;
         let mut after = self.progress;
-        let step = self
-            .builder
-            .gather(ring, written, &mut after, |need, line| self.sources.is_met(need, line));
+        let step = self.builder.gather(ring, written, &mut after, is_met);
         if after.line != self.progress.line {
             self.write_gathered(after)?;
             // The kernel has the lines now, so they survive this process.
@@ -137,7 +136,7 @@ impl Appender {
         }
         let step = match step {
             Ok(step) => step,
-            Err(need) => return self.look_for(need, written),
+            Err(dependency) => return Ok(Left::Held(dependency)),
         };
         match step {
             Step::Whole | Step::Partial => Ok(Left::More),
@@ -148,17 +147,6 @@ impl Appender {
             }
             Step::Pending | Step::Malformed => Err(ring.damaged(after.line, "malformed stamp")),
         }
-    }
-
-    /// Finds out whether the next block can stop waiting for `need`.
-    fn look_for(&mut self, need: Need, written: u64) -> Result<Left> {
-        let line = self.progress.line;
-        if self.sources.glance(need, line)? {
-            return Ok(Left::More);
-        }
-        // The source may in turn be waiting for the blocks before this one.
-        self.sync()?;
-        Ok(if self.sources.probe(need, line, written)? { Left::More } else { Left::Held })
     }
 
     fn write_gathered(&mut self, after: Progress) -> Result<()> {
@@ -176,7 +164,8 @@ impl Appender {
         self.unsynced.extend_from_slice(chunk);
         self.hints.count(segment.offset, after.mark != mark);
         segment.offset += chunk.len() as u64;
-        (segment.progress, self.progress) = (after, after);
+        segment.progress = after;
+        self.progress = after;
         Ok(())
     }
 
@@ -186,7 +175,8 @@ impl Appender {
         self.close_segment()?;
         self.segment = Some(Segment::create(&self.folder, &self.epoch, start)?);
         self.hints.turn_to(self.epoch.index, start.block);
-        (self.progress, self.changed) = (Progress::at(start), true);
+        self.progress = Progress::at(start);
+        self.changed = true;
         Ok(())
     }
 

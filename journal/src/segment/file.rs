@@ -1,6 +1,7 @@
 //! One file of chunks: its name, its header, and the walk from chunk to chunk.
 
 use bytemuck::{Zeroable, bytes_of_mut};
+use deltabus_support::codec::Encoder;
 
 use super::chunk::{self, Body, Header, Mark, Progress};
 use crate::disk::DiskFile;
@@ -8,7 +9,6 @@ use crate::document::{ENVELOPE_BYTES, Format};
 use crate::error::{Error, Result};
 use crate::folder::Folder;
 use crate::manifest::Epoch;
-use deltabus_support::codec::Encoder;
 
 const FORMAT: Format = Format { magic: b"dbus.seg", version: 1 };
 const HEADER_BYTES: usize = ENVELOPE_BYTES + 4 * 8;
@@ -47,7 +47,8 @@ pub(super) fn stem(epoch: u64, base: u64) -> String {
 pub(crate) fn list(folder: &Folder) -> Result<Vec<(u64, u64)>> {
     let parse = |file: &String| {
         let (epoch, first) = file.strip_suffix(SUFFIX)?.split_once('-')?;
-        let (epoch, base) = (epoch.parse().ok()?, first.parse::<u64>().ok()?.checked_sub(1)?);
+        let epoch = epoch.parse().ok()?;
+        let base = first.parse::<u64>().ok()?.checked_sub(1)?;
         (*file == name(epoch, base)).then_some((epoch, base))
     };
     Ok(folder.list()?.iter().filter_map(parse).collect())
@@ -86,7 +87,8 @@ impl Segment {
     }
 
     fn at_start(file: DiskFile, epoch: &Epoch, start: Mark) -> Self {
-        let (offset, progress) = (HEADER_BYTES as u64, Progress::at(start));
+        let offset = HEADER_BYTES as u64;
+        let progress = Progress::at(start);
         Self { file, key: epoch.key, base: start.block, offset, progress }
     }
 
@@ -111,7 +113,8 @@ impl Segment {
         &mut self,
         is_early: impl Fn(&Mark) -> bool,
     ) -> Result<Option<Header>> {
-        let (mut window, mut offset) = (vec![0; 1 << 16], self.offset + 1);
+        let mut window = vec![0; 1 << 16];
+        let mut offset = self.offset + 1;
         while let len @ chunk::HEADER_BYTES.. = self.file.read(offset, &mut window)? {
             for bytes in window[..len].windows(chunk::HEADER_BYTES) {
                 let header: Header = bytemuck::pod_read_unaligned(bytes);
@@ -121,7 +124,8 @@ impl Segment {
                     if !is_early(&before.mark) {
                         return Ok(None);
                     }
-                    (self.offset, self.progress) = (offset, before);
+                    self.offset = offset;
+                    self.progress = before;
                     return Ok(Some(header));
                 }
                 offset += 1;

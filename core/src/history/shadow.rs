@@ -10,15 +10,15 @@ use super::snapshot;
 use crate::progress::Watch;
 use crate::{ReaderOptions, Replica, Result, Start, Wait, Waiter, cores};
 
-pub(crate) struct Understudy {
+pub(crate) struct Shadow {
     replica: Arc<Mutex<Replica>>,
     _worker: Worker,
 }
 
-impl Understudy {
+impl Shadow {
     /// The partition is claimed, and its new epoch has not begun.
     pub(crate) fn start(partition: &Partition, cores: &[usize], watch: &Watch) -> Result<Self> {
-        let journal = deltabus_journal::ReaderOptions::default().understudy();
+        let journal = deltabus_journal::ReaderOptions::default().shadow();
         let options = ReaderOptions { journal, watch: watch.clone(), ..ReaderOptions::default() };
         let replica = Arc::new(Mutex::new(Replica::attach(partition, &options.start(Start::Now))?));
         let own = Arc::clone(&replica);
@@ -34,7 +34,7 @@ impl Understudy {
     }
 }
 
-impl deltabus_journal::Understudy for Understudy {
+impl deltabus_journal::ShadowReplica for Shadow {
     fn snapshot(&self, take: &mut dyn FnMut(&Reader, i64) -> bool) -> Option<Vec<Vec<u64>>> {
         Frames(&*self.replica.lock().ok()?).snapshot(take)
     }
@@ -43,7 +43,7 @@ impl deltabus_journal::Understudy for Understudy {
 /// Any replica of all rows can serve.
 pub(crate) struct Frames<'a>(pub(crate) &'a Replica);
 
-impl deltabus_journal::Understudy for Frames<'_> {
+impl deltabus_journal::ShadowReplica for Frames<'_> {
     fn snapshot(&self, take: &mut dyn FnMut(&Reader, i64) -> bool) -> Option<Vec<Vec<u64>>> {
         let (Self(replica), mut frames) = (self, Vec::new());
         replica.reader.check().ok()?;

@@ -62,7 +62,8 @@ pub(super) fn pack(words: &[u64], tags: &mut Vec<u8>, out: &mut [u8]) -> usize {
     tags.clear();
     tags.resize(2 * pairs.len(), 0);
     let mut last = [0; PLACES];
-    let (mut start, mut at) = (0, 0);
+    let mut start = 0;
+    let mut at = 0;
     while let Some(&header) = words.get(start) {
         let count = fragment_words(header, words.len() - start);
         if count == LINE_FRAGMENT_WORDS {
@@ -93,7 +94,8 @@ pub(super) fn pack(words: &[u64], tags: &mut Vec<u8>, out: &mut [u8]) -> usize {
 pub(super) fn unpack(stored: &[u8], words: &mut [u64]) -> Option<()> {
     /// By tag: the bits of the difference. A repeat has none.
     const MASKS: [u64; 16] = {
-        let (mut masks, mut len) = ([0; 16], 1);
+        let mut masks = [0; 16];
+        let mut len = 1;
         while len <= 8 {
             masks[len] = u64::MAX >> (64 - 8 * len);
             len += 1;
@@ -103,8 +105,10 @@ pub(super) fn unpack(stored: &[u8], words: &mut [u64]) -> Option<()> {
     const LENGTHS: [u8; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 0, 0, 0, 0, 0, 0, 0];
 
     let (tags, bytes) = stored.split_at_checked(words.len().div_ceil(2))?;
-    let (mut last, mut recent) = ([0; PLACES], [0; 2]);
-    let (mut at, mut highest_tag) = (0, 0);
+    let mut last = [0; PLACES];
+    let mut recent = [0; 2];
+    let mut at = 0;
+    let mut highest_tag = 0;
     let mut next = |index: usize, place: usize| {
         let tag = tags[index / 2] >> (4 * (index % 2)) & 15;
         let loaded = match bytes.get(at..at + 8) {
@@ -113,7 +117,8 @@ pub(super) fn unpack(stored: &[u8], words: &mut [u64]) -> Option<()> {
         };
         let changed = loaded & MASKS[usize::from(tag)] ^ last[place % PLACES];
         let word = select_unpredictable(tag == REPEAT, recent[0], changed);
-        (last[place % PLACES], recent) = (word, [recent[1], word]);
+        last[place % PLACES] = word;
+        recent = [recent[1], word];
         at += usize::from(LENGTHS[usize::from(tag)]);
         highest_tag = highest_tag.max(tag);
         word
@@ -160,7 +165,8 @@ mod tests {
                 .map(|_| random.u64(..) >> random.u32(..64) >> random.u32(..64))
                 .map(|word| if word % 3 == 0 { 2 * LINE_WORDS as u64 + 1 } else { word })
                 .collect();
-            let (mut stored, mut again) = (packed(&words), vec![0; count]);
+            let mut stored = packed(&words);
+            let mut again = vec![0; count];
             assert!(unpack(&stored, &mut again).is_some() && again == words);
             assert!(count == 0 || unpack(&stored[..stored.len() - 1], &mut again).is_none());
             stored.push(0);

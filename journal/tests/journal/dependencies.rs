@@ -5,8 +5,8 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use deltabus_journal::{
-    Config, Directory, Error, Need, Partition, Position, ReaderOptions, Writer, WriterOptions,
-    WriterState,
+    Config, Dependency, Directory, Error, Partition, Position, ReaderOptions, Writer,
+    WriterOptions, WriterState,
 };
 
 use crate::fixture::{Fixture, files, tiny, wait_until, write};
@@ -36,7 +36,7 @@ fn open_lazy(bus: &Fixture, name: &str, patience: Duration) -> Writer {
 }
 
 fn derive(writer: &mut Writer, from: Position) {
-    writer.append(0, &Need::of(from).words()).unwrap();
+    writer.append(0, &Dependency::of(from).words()).unwrap();
 }
 
 fn sync(writer: &Writer) {
@@ -76,25 +76,25 @@ fn a_block_is_archived_only_once_its_source_is_durable() {
     assert_waits_for(&writer.wait_durable(writer.position()).unwrap_err(), source.position());
     let status = bus.partition.status().unwrap();
     assert_eq!(
-        (status.published, status.durable, bus.partition.archived_block().unwrap()),
+        (status.published, status.durable, bus.partition.positions().archived().unwrap()),
         (2, 1, 1)
     );
 
     sync(&source);
     sync(&writer);
-    assert_eq!(bus.partition.durable().unwrap(), 2);
+    assert_eq!(bus.partition.positions().durable().unwrap(), 2);
 }
 
 #[test]
 fn every_need_of_a_block_counts_even_if_the_block_is_larger_than_the_ring() {
     let bus = Fixture::new(tiny());
-    let (mut ready, mut source) =
-        (open(&bus, "r"), open_lazy(&bus, "s", Duration::from_millis(50)));
+    let mut ready = open(&bus, "r");
+    let mut source = open_lazy(&bus, "s", Duration::from_millis(50));
     let mut writer = bus.writer();
     write(&mut ready, 1);
     write(&mut source, 1);
-    let mut payload = Need::of(ready.position()).words().repeat(20);
-    payload.extend(Need::of(source.position()).words().into_iter().chain(0..1_000));
+    let mut payload = Dependency::of(ready.position()).words().repeat(20);
+    payload.extend(Dependency::of(source.position()).words().into_iter().chain(0..1_000));
     thread::scope(|scope| {
         scope.spawn(|| writer.append(0, &payload).unwrap());
         wait_until(|| bus.partition.status().unwrap().disk_failing);
@@ -116,14 +116,14 @@ fn a_writer_waits_for_room_while_its_source_is_merely_slow_to_sync() {
     let position = source.position();
     thread::scope(|scope| {
         scope.spawn(|| (0..100).for_each(|_| derive(&mut writer, position)));
-        wait_until(|| bus.partition.published_block().unwrap() == 16);
+        wait_until(|| bus.partition.positions().published().unwrap() == 16);
         thread::sleep(3 * stall);
         let status = bus.partition.status().unwrap();
         assert_eq!((status.published, status.disk_failing), (16, false));
         sync(&source);
     });
     writer.close().unwrap();
-    assert_eq!(bus.partition.durable().unwrap(), 100);
+    assert_eq!(bus.partition.positions().durable().unwrap(), 100);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn closing_and_recovery_give_up_on_a_stuck_source_and_leave_the_ring() {
     derive(&mut writer, source.position());
     assert_waits_for(&writer.close().unwrap_err(), source.position());
     assert_waits_for(&bus.partition.claim().unwrap_err(), source.position());
-    assert_eq!(bus.partition.archived_block().unwrap(), 0);
+    assert_eq!(bus.partition.positions().archived().unwrap(), 0);
 
     sync(&source);
     assert_eq!(bus.writer().durable(), 1);
@@ -146,7 +146,8 @@ fn a_need_that_is_lost_or_its_own_holds_nothing_up() {
     let bus = Fixture::new(tiny());
     write(&mut open(&bus, "closed"), 2);
     write(&mut open(&bus, "live"), 2);
-    let (mut live, mut writer) = (open_lazy(&bus, "live", NEVER), bus.writer());
+    let mut live = open_lazy(&bus, "live", NEVER);
+    let mut writer = bus.writer();
     write(&mut live, 1);
     for lost in ["removed:1:1", "closed:1:3", "closed:7:9", "live:1:3", "live:2:99", "p:1:5"] {
         derive(&mut writer, lost.parse().unwrap());
@@ -158,17 +159,21 @@ fn a_need_that_is_lost_or_its_own_holds_nothing_up() {
 #[test]
 fn partitions_that_need_each_other_do_not_deadlock() {
     let bus = Fixture::new(tiny());
-    let (mut one, mut other) = (open(&bus, "a"), open(&bus, "b"));
+    let mut one = open(&bus, "a");
+    let mut other = open(&bus, "b");
     for _ in 0..200 {
         derive(&mut one, other.position());
         derive(&mut other, one.position());
         // Block n of `b` needs block n of `a`, which needs block n - 1 of `b`.
-        assert!(other.durable() <= partition(&bus, "a").durable().unwrap());
-        assert!(one.durable() <= partition(&bus, "b").durable().unwrap() + 1);
+        assert!(other.durable() <= partition(&bus, "a").positions().durable().unwrap());
+        assert!(one.durable() <= partition(&bus, "b").positions().durable().unwrap() + 1);
     }
     other.close().unwrap();
     one.close().unwrap();
-    assert_eq!(["a", "b"].map(|name| partition(&bus, name).durable().unwrap()), [200; 2]);
+    assert_eq!(
+        ["a", "b"].map(|name| partition(&bus, name).positions().durable().unwrap()),
+        [200; 2]
+    );
 }
 
 #[test]
@@ -177,13 +182,14 @@ fn a_dead_sources_ring_is_archived_and_its_epoch_left_open() {
         let bus = Fixture::new(tiny().ring_bytes(4 << 10));
         let mut source = open_lazy(&bus, "s", NEVER);
         write(&mut source, 5);
-        let (position, dead) = (source.position(), partition(&bus, "s"));
-        wait_until(|| dead.archived_block().unwrap() == 5);
+        let position = source.position();
+        let dead = partition(&bus, "s");
+        wait_until(|| dead.positions().archived().unwrap() == 5);
         kill(&bus, [source]);
         if !has_ring {
             fs::remove_file(&bus.ring_files()[0]).unwrap();
         }
-        assert_eq!(dead.durable().unwrap(), 0);
+        assert_eq!(dead.positions().durable().unwrap(), 0);
 
         let mut writer = bus.writer();
         derive(&mut writer, position);
@@ -198,7 +204,8 @@ fn a_dead_sources_ring_is_archived_and_its_epoch_left_open() {
 fn dead_pair() -> Fixture {
     let bus = Fixture::new(tiny().ring_bytes(4 << 10));
     let mut first = open_lazy(&bus, "s", NEVER);
-    let (mut one, mut other) = (open(&bus, "a"), open(&bus, "b"));
+    let mut one = open(&bus, "a");
+    let mut other = open(&bus, "b");
     write(&mut first, 1);
     let mut last = first.position();
     for _ in 0..30 {
@@ -213,7 +220,8 @@ fn dead_pair() -> Fixture {
 #[test]
 fn recovery_archives_the_dead_sources_that_it_needs() {
     let bus = dead_pair();
-    let durable = || ["s", "a", "b"].map(|name| partition(&bus, name).durable().unwrap());
+    let durable =
+        || ["s", "a", "b"].map(|name| partition(&bus, name).positions().durable().unwrap());
     assert_eq!(durable(), [0; 3]);
     assert_eq!(partition(&bus, "b").claim().unwrap().last_block(), 30);
     assert_eq!(durable(), [1, 30, 30]);
@@ -226,7 +234,7 @@ fn a_writer_opens_while_another_stands_in_for_its_archiver() {
         let bus = dead_pair();
         let mut writer = bus.writer();
         derive(&mut writer, "b:1:30".parse().unwrap());
-        wait_until(|| partition(&bus, "a").durable().unwrap() >= head_start);
+        wait_until(|| partition(&bus, "a").positions().durable().unwrap() >= head_start);
         thread::scope(|scope| {
             for name in ["a", "b"] {
                 let dead = partition(&bus, name);
@@ -245,7 +253,9 @@ fn a_writer_opens_while_another_stands_in_for_its_archiver() {
 fn a_backup_holds_no_block_without_its_need() {
     let bus = Fixture::new(tiny().ring_bytes(1 << 16));
     // The source is copied first, so it is the one that falls behind.
-    let (mut source, mut writer, done) = (open(&bus, "a"), bus.writer(), AtomicBool::new(false));
+    let mut source = open(&bus, "a");
+    let mut writer = bus.writer();
+    let done = AtomicBool::new(false);
     let backups = thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(SeqCst) {
@@ -255,8 +265,8 @@ fn a_backup_holds_no_block_without_its_need() {
             }
         });
         let back_up = |round: u32| {
-            let (path, before) =
-                (bus.scratch.path().join(round.to_string()), bus.partition.published_block()?);
+            let path = bus.scratch.path().join(round.to_string());
+            let before = bus.partition.positions().published()?;
             bus.partition.directory().backup(&path).map(|ends| (path, before, ends))
         };
         let backups: Result<Vec<_>, _> = (0..8).map(back_up).collect();
@@ -267,9 +277,13 @@ fn a_backup_holds_no_block_without_its_need() {
         assert!((before..=ends[0].block()).contains(&ends[1].block()), "{before}, {ends:?}");
         let copy = Directory::open_existing(path).unwrap().partition("p").unwrap();
         derive(&mut copy.claim().unwrap().begin(&WriterOptions::default()).unwrap(), ends[0]);
-        let (mut reader, mut count) = (copy.reader(&ReaderOptions::default()).unwrap(), 0);
+        let mut reader = copy.reader(&ReaderOptions::default()).unwrap();
+        let mut count = 0;
         while let Some(block) = reader.read().unwrap() {
-            assert!(Need::all_in(block.payload).all(|need| need.block() <= ends[0].block()));
+            assert!(
+                Dependency::all_in(block.payload)
+                    .all(|dependency| dependency.block() <= ends[0].block())
+            );
             count += 1;
         }
         assert_eq!(count, ends[1].block() + 1);
@@ -296,13 +310,13 @@ fn a_snapshot_is_installed_only_once_its_sources_are_durable() {
     let mut source = open_lazy(&bus, "s", Duration::from_millis(50));
     write(&mut source, 3);
     let mut claim = bus.partition.claim_copy().unwrap();
-    bus.partition.add_source("s".parse().unwrap()).unwrap();
+    bus.partition.upstream().insert("s".parse().unwrap()).unwrap();
     let history = [(source.epoch(), 9)];
-    let mut install = || claim.install(bus.partition.draft_snapshot().unwrap(), &history, 0);
+    let mut install = || claim.install(bus.partition.snapshots().draft().unwrap(), &history, 0);
     assert_waits_for(&install().unwrap_err(), source.position());
-    assert!(bus.partition.snapshots().unwrap().is_empty());
+    assert!(bus.partition.snapshots().list().unwrap().is_empty());
 
     sync(&source);
     install().unwrap();
-    assert_eq!(bus.partition.durable().unwrap(), 9);
+    assert_eq!(bus.partition.positions().durable().unwrap(), 9);
 }

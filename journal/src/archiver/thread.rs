@@ -8,13 +8,15 @@ use crossbeam_utils::CachePadded;
 use deltabus_support::worker::{LastError, Stop, Worker};
 
 use super::appender::{Appender, Left};
-use super::bridge::{Understudy, bridge};
-use super::syncer::ThreadHook;
+use super::drain::Drain;
+use super::outage::ShadowReplica;
+use super::syncer::{Syncer, ThreadHook};
 use crate::error::{Error, Result};
+use crate::manifest::Epoch;
+use crate::partition::Partition;
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
-use crate::ring::seat::ARCHIVER;
-use crate::{Partition, Wait, Waiter};
+use crate::ring::slot::ARCHIVER;
 
 /// The archiver rests between rounds, so that chunks are large and it stays off the lines that the
 /// writer is working on. The rest is short enough that the ring does not fill meanwhile.
@@ -31,7 +33,7 @@ struct Report {
     /// Whether the writer waits for a sync. Relaxed: it stands for no other data.
     hurry: AtomicBool,
     durable: AtomicU64,
-    /// When the thread last found a block held by its source, in nanoseconds after it was started.
+    /// When the thread last found a block held by a dependency, in nanoseconds after it was started.
     held_at_ns: AtomicU64,
 }
 
@@ -42,21 +44,30 @@ pub(crate) struct Archiver {
     started: Instant,
 }
 
-pub(crate) struct Work {
-    pub(crate) partition: Partition,
-    pub(crate) appender: Appender,
-    pub(crate) ring: Ring,
-    pub(crate) understudy: Option<Box<dyn Understudy + Send>>,
+struct Work {
+    drain: Drain,
+    ring: Ring,
+    shadow: Option<Box<dyn ShadowReplica + Send>>,
 }
 
 impl Archiver {
-    pub(crate) fn start(mut work: Work, hook: &ThreadHook) -> Result<Self> {
+    /// Starts to archive a new epoch, whose base has the commit time `time_ns`.
+    pub(crate) fn start(
+        partition: &Partition,
+        epoch: Epoch,
+        time_ns: i64,
+        ring: &Ring,
+        shadow: Option<Box<dyn ShadowReplica + Send>>,
+        hook: &ThreadHook,
+    ) -> Result<Self> {
+        let appender = Appender::new(partition, epoch, time_ns, None)?;
+        let drain = Drain::new(partition, appender.with_syncer(Syncer::start(hook)?));
+        let mut work = Work { drain, ring: ring.clone(), shadow };
         work.ring.gates()[ARCHIVER].hold(0);
-        let report =
-            Arc::new(Report { durable: work.appender.durable().into(), ..Report::default() });
+        let report = Arc::new(Report { durable: epoch.base.into(), ..Report::default() });
         let shared = Arc::clone(&report);
         let started = Instant::now();
-        let _span = tracing::warn_span!("archiver", partition = %work.partition.name()).entered();
+        let _span = tracing::warn_span!("archiver", partition = %partition.name()).entered();
         let worker =
             hook.spawn("deltabus-archiver", move |stop| work.run(stop, &shared, started))?;
         Ok(Self { worker, report, started })
@@ -80,7 +91,7 @@ impl Archiver {
         self.report.durable.load(Ordering::Acquire)
     }
 
-    /// How much of the time from `since` on counts against the disk. Waiting for a source does not:
+    /// How much of the time from `since` on counts against the disk. Waiting for a dependency does not:
     /// the thread has its own limit for that.
     pub(crate) fn stalled_for(&self, since: Instant) -> Duration {
         // Relaxed, here and in the store: it stands for no other data.
@@ -94,7 +105,7 @@ impl Archiver {
     }
 
     /// Waits until all that is in the ring is durable, or one more attempt has failed, or a
-    /// source has taken too long.
+    /// dependency has taken too long.
     pub(crate) fn finish(self) -> Result<()> {
         self.worker.join()
     }
@@ -102,35 +113,41 @@ impl Archiver {
 
 impl Work {
     fn run(&mut self, stop: &Stop, report: &Report, started: Instant) -> Result<()> {
-        let (busy_lines, interval) =
-            (self.ring.lines().len() as u64 / 8, self.partition.config().sync_interval);
-        let (mut rest, mut synced_at, mut hurry) = (SHORTEST_REST, Instant::now(), false);
-        let (mut resumed_at, mut synced_line) = (0, 0);
+        let busy_lines = self.ring.lines().len() as u64 / 8;
+        let interval = self.drain.partition.config().sync_interval;
+        let mut rest = SHORTEST_REST;
+        let mut synced_at = Instant::now();
+        let mut hurry = false;
+        let mut resumed_at = 0;
+        let mut synced_line = 0;
+        let shadow = self.shadow.as_deref().map(|shadow| shadow as _);
         loop {
             let began = Instant::now();
-            let outcome = self.append().and_then(|left| {
-                if left == Left::Held {
+            let outcome = self.drain.step(&self.ring, shadow).and_then(|left| {
+                let is_held = matches!(left, Left::Held(_));
+                if is_held {
                     report.held_at_ns.store(started.elapsed().as_nanos() as u64, Ordering::Relaxed);
-                    // A block that has waited for its source's sync does not wait for another.
+                    // A block that has waited for another partition's sync does not wait for a second.
                     hurry = true;
                 }
                 if hurry && left == Left::Nothing || synced_at.elapsed() >= interval {
-                    let line = self.appender.progress().line;
+                    let line = self.drain.appender.progress().line;
                     // A writer that is slow enough for the ring learns sooner of a sync on this thread.
                     let overlaps = !hurry && line - synced_line >= busy_lines;
                     let is_begun = match overlaps {
-                        true => self.appender.begin_sync()?,
-                        false => self.appender.sync().map(|()| true)?,
+                        true => self.drain.appender.begin_sync()?,
+                        false => self.drain.appender.sync().map(|()| true)?,
                     };
                     if is_begun {
-                        (synced_at, synced_line) = (Instant::now(), line);
-                        hurry = left == Left::Held;
+                        synced_at = Instant::now();
+                        synced_line = line;
+                        hurry = is_held;
                     }
                 }
                 Ok(left)
             });
             // Pairs with the load in `Archiver::durable`.
-            report.durable.store(self.appender.durable(), Ordering::Release);
+            report.durable.store(self.drain.appender.durable(), Ordering::Release);
             // Relaxed: this thread alone stores it, and the reason is behind the lock.
             if outcome.is_err() || report.failing.load(Ordering::Relaxed) {
                 report.failure.set("archiving", outcome.clone().err());
@@ -142,16 +159,18 @@ impl Work {
             }
             rest = match outcome {
                 Ok(Left::More) => continue,
-                // Partitions that need each other take turns, as fast as they look.
-                Ok(Left::Held) if self.appender.progress().line != resumed_at => SHORTEST_REST,
-                Ok(_) if self.appender.progress().line - resumed_at >= busy_lines => {
+                // Partitions that depend on each other take turns, as fast as they look.
+                Ok(Left::Held(_)) if self.drain.appender.progress().line != resumed_at => {
+                    SHORTEST_REST
+                }
+                Ok(_) if self.drain.appender.progress().line - resumed_at >= busy_lines => {
                     (rest / 4).max(SHORTEST_REST)
                 }
                 Ok(_) => (rest * 2).min(LONGEST_REST),
-                // An attempt to bridge a gap can hold the writer up, so it must be rare.
+                // An attempt to cover a gap can hold the writer up, so it must be rare.
                 Err(_) => REST_AFTER_FAILURE.max(10 * began.elapsed()),
             };
-            resumed_at = self.appender.progress().line;
+            resumed_at = self.drain.appender.progress().line;
             // Waiting for the sync thread may have used up the wake that came with a request.
             let is_asked = report.hurry.load(Ordering::Relaxed);
             if !stop.sleep(if is_asked { Duration::ZERO } else { rest }) {
@@ -159,21 +178,6 @@ impl Work {
             }
             hurry |= report.hurry.swap(false, Ordering::Relaxed);
         }
-        let mut waiter = Waiter::new(Wait::Sleep);
-        loop {
-            match self.append()? {
-                left @ (Left::More | Left::Held) => waiter.after((left == Left::More).into()),
-                Left::Nothing | Left::Gap => return self.appender.close_segment(),
-            }
-        }
-    }
-
-    fn append(&mut self) -> Result<Left> {
-        let understudy = self.understudy.as_deref().map(|understudy| understudy as _);
-        match self.appender.append(&self.ring)? {
-            Left::Gap => bridge(&self.partition, &mut self.appender, &self.ring, understudy)
-                .map(|()| Left::More),
-            left => Ok(left),
-        }
+        self.drain.finish(Some(&self.ring), shadow)
     }
 }

@@ -1,0 +1,197 @@
+//! Finds out whether a block's dependencies are durable, so that it may be archived.
+//!
+//! A dependency was published on this bus before its block was; on a follower the shipper sees to that.
+//! So one that its partition has not published is lost for good, and holds nothing up.
+
+use std::ops::RangeInclusive;
+use std::time::{Duration, Instant};
+
+use crate::dependency::Dependency;
+use crate::error::{Error, Result};
+use crate::history::{Positions, Upstream};
+use crate::manifest::Epoch;
+use crate::partition::Partition;
+use crate::segment::durable;
+
+/// While a dependency is not met, this is how often its partition's manifest and writer are looked at.
+const PROBE_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Archives the ring of an epoch if its writer is dead, and tells whether all of it is durable then.
+type StandIn = fn(&Partition, Epoch) -> Result<bool>;
+
+/// What one partition knows of those that it depends on.
+#[derive(Debug)]
+pub(crate) struct Tracker {
+    partition: Partition,
+    own_hash: u64,
+    known: Vec<Tracked>,
+    waivers: Vec<Waiver>,
+    /// The line of the last block that had to wait, and since when.
+    waiting: Option<(u64, Instant)>,
+}
+
+#[derive(Debug)]
+struct Tracked {
+    hash: u64,
+    /// An epoch and its last durable block. Earlier epochs have ended, so they hold nothing up.
+    durable: (u64, u64),
+    partition: Partition,
+    open: Option<Epoch>,
+    /// A block that the open epoch is known to have published.
+    published: u64,
+    probe_at: Option<Instant>,
+}
+
+/// Dependencies that hold nothing up, although [`Tracked::durable`] does not cover them.
+#[derive(Debug)]
+struct Waiver {
+    hash: u64,
+    epoch: u64,
+    blocks: RangeInclusive<u64>,
+    /// It is for the blocks before this line, which were published before their partition was looked at.
+    until_line: u64,
+}
+
+impl Tracker {
+    pub(crate) fn new(partition: &Partition) -> Self {
+        Self {
+            partition: partition.clone(),
+            own_hash: partition.name().stable_hash(),
+            known: Vec::new(),
+            waivers: Vec::new(),
+            waiting: None,
+        }
+    }
+
+    /// Whether the block at `line` is known not to wait for `dependency`. It makes no system call.
+    #[inline]
+    pub(crate) fn is_met(&self, dependency: Dependency, line: u64) -> bool {
+        let hash = dependency.partition_hash();
+        let at = (dependency.epoch(), dependency.block());
+        let waives = |waiver: &Waiver| {
+            (waiver.hash, waiver.epoch) == (hash, at.0)
+                && waiver.blocks.contains(&at.1)
+                && line < waiver.until_line
+        };
+        self.known.iter().any(|tracked| tracked.hash == hash && at <= tracked.durable)
+            || hash == self.own_hash
+            || self.waivers.iter().any(waives)
+    }
+
+    /// Reads the upstream partition's note, and tells whether the dependency is met then.
+    pub(crate) fn refresh(&mut self, dependency: Dependency, line: u64) -> Result<bool> {
+        if let Some(tracked) = self.known.iter_mut().find(|s| s.hash == dependency.partition_hash())
+            && tracked.read_note()?
+            && dependency.block() <= tracked.durable.1
+        {
+            tracked.probe_at = Some(Instant::now() + PROBE_INTERVAL);
+        }
+        Ok(self.is_met(dependency, line))
+    }
+
+    /// Takes a full look if one is due, and tells whether the dependency is met then. If the upstream
+    /// writer is dead, `stand_in` finishes its archive.
+    ///
+    /// `written` is where the ring's head was before the call. It fails once the block has
+    /// waited for longer than a sound disk can take.
+    pub(crate) fn probe(
+        &mut self,
+        dependency: Dependency,
+        line: u64,
+        written: u64,
+        stand_in: StandIn,
+    ) -> Result<bool> {
+        let hash = dependency.partition_hash();
+        let now = Instant::now();
+        self.waivers.retain(|waiver| line < waiver.until_line);
+        let until_line = written.max(line + 1);
+        let waiver = |blocks| Waiver { hash, epoch: dependency.epoch(), blocks, until_line };
+        let Some(index) = self.find(dependency)? else {
+            self.waivers.push(waiver(0..=u64::MAX));
+            return Ok(true);
+        };
+        let tracked = &mut self.known[index];
+        let position = tracked.partition.position(dependency.epoch(), dependency.block());
+        let behind = |cause| Error::SourceBehind { position, cause };
+        if tracked.probe_at.is_none_or(|at| now >= at) {
+            let waived =
+                tracked.probe(dependency, stand_in).map_err(|error| behind(error.to_string()))?;
+            self.waivers.extend(waived.map(waiver));
+        }
+        if self.is_met(dependency, line) {
+            return Ok(true);
+        }
+        let since =
+            self.waiting.filter(|waiting| waiting.0 == line).map_or(now, |waiting| waiting.1);
+        self.waiting = Some((line, since));
+        if now - since > self.partition.config().longest_sync() {
+            return Err(behind(format!("it has not been synced in {:.1?}", now - since)));
+        }
+        Ok(false)
+    }
+
+    /// Where the dependency's partition is among the known ones, unless the bus has no such partition.
+    fn find(&mut self, dependency: Dependency) -> Result<Option<usize>> {
+        let hash = dependency.partition_hash();
+        if let Some(index) = self.known.iter().position(|tracked| tracked.hash == hash) {
+            return Ok(Some(index));
+        }
+        let Some(partition) = dependency.partition(self.partition.directory())? else {
+            return Ok(None);
+        };
+        Upstream(&self.partition).insert(partition.name())?;
+        let durable = (0, 0);
+        let probe_at = None;
+        self.known.push(Tracked { hash, durable, partition, open: None, published: 0, probe_at });
+        Ok(Some(self.known.len() - 1))
+    }
+}
+
+impl Tracked {
+    /// Tells whether more is durable than before.
+    fn read_note(&mut self) -> Result<bool> {
+        let Some(epoch) = self.open else { return Ok(false) };
+        let before = self.durable;
+        self.durable =
+            before.max((epoch.name.number, durable::block(self.partition.folder(), &epoch)?));
+        Ok(self.durable > before)
+    }
+
+    /// Gives the blocks of the dependency's epoch that are to be waived, if any.
+    fn probe(
+        &mut self,
+        dependency: Dependency,
+        stand_in: StandIn,
+    ) -> Result<Option<RangeInclusive<u64>>> {
+        let manifest = self.partition.manifest()?;
+        let lost = dependency.block()..=u64::MAX;
+        if self.open != manifest.open_epoch() || self.open.is_none() {
+            self.open = manifest.open_epoch();
+            self.published = 0;
+            self.durable = (manifest.last_number(), manifest.last_ended());
+        }
+        self.read_note()?;
+        if (dependency.epoch(), dependency.block()) <= self.durable {
+            return Ok(None);
+        } else if dependency.block() <= self.durable.1 {
+            // A follower can have the block before it hears of the empty epoch that names it.
+            return Ok(Some(0..=self.durable.1));
+        }
+        let Some(epoch) = self.open else { return Ok(Some(lost)) };
+        if self.partition.has_writer()? {
+            if dependency.block() > self.published {
+                self.published = Positions(&self.partition).published()?;
+            }
+            if dependency.block() > self.published {
+                return Ok(Some(lost));
+            }
+        } else {
+            let is_finished = stand_in(&self.partition, epoch)?;
+            if self.read_note()? || is_finished {
+                return Ok((is_finished && dependency.block() > self.durable.1).then_some(lost));
+            }
+        }
+        self.probe_at = Some(Instant::now() + PROBE_INTERVAL);
+        Ok(None)
+    }
+}

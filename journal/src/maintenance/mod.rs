@@ -1,0 +1,8 @@
+//! What removes, mends and copies a partition's files.
+
+mod prune;
+mod repair;
+mod backup;
+
+pub use prune::Maintenance;
+pub use repair::Repair;

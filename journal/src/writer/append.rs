@@ -1,0 +1,240 @@
+//! Begins an epoch, appends blocks to it, and closes it.
+
+use std::time::Instant;
+
+use super::back_pressure::BackPressure;
+use super::claim::Claim;
+use super::options::WriterOptions;
+use crate::MAX_BLOCK_BYTES;
+use crate::archiver::Archiver;
+use crate::error::{Error, Result};
+use crate::lock::Role;
+use crate::manifest::{Epoch, EpochName};
+use crate::position::Position;
+use crate::ring::control::Memory;
+use crate::ring::file::Ring;
+use crate::ring::line::lines_for;
+use crate::ring::producer::{Producer, short_lines};
+use crate::ring::slot::{GATING, SHADOW};
+use crate::wait::{Wait, Waiter};
+
+/// The one writer of a partition. Dropping it closes it, but only [`close`](Self::close) can
+/// report a failure.
+#[derive(Debug)]
+pub struct Writer {
+    producer: Producer<Ring>,
+    epoch: Epoch,
+    time_ns: i64,
+    back_pressure: BackPressure,
+    closed: bool,
+}
+
+impl Claim {
+    /// Begins a new epoch.
+    ///
+    /// # Errors
+    /// [`Error::SharedMemory`] if its ring does not fit, or any failure of the disk.
+    pub fn begin(self, options: &WriterOptions) -> Result<Writer> {
+        let name = self.next_epoch()?;
+        self.begin_as(name, options)
+    }
+
+    /// Begins, or goes on with, the copy of an epoch that was written on another bus.
+    ///
+    /// # Errors
+    /// [`Error::SharedMemory`] if its ring does not fit, or any failure of the disk.
+    pub fn begin_as(mut self, name: EpochName, options: &WriterOptions) -> Result<Writer> {
+        let epoch = self.manifest.next(name, self.fresh)?;
+        let ring = self.partition.create_ring(&epoch, options.most_ring_bytes)?;
+        let refuses = self.shadow.is_none();
+        let archiver = self.announce(epoch, &ring, options).inspect_err(|_| ring.remove())?;
+        let writer = Writer {
+            producer: Producer::new(ring),
+            epoch,
+            time_ns: self.manifest.time_ns,
+            back_pressure: BackPressure::new(self, archiver, refuses, options),
+            closed: false,
+        };
+        // Gating readers of the previous epoch gate this one from its first line. One that starts
+        // to gate after this look finds the ring, because the manifest is already written.
+        for slot in [SHADOW].into_iter().chain(GATING) {
+            if writer.claim().locks.is_held(Role::Gating(slot))? {
+                writer.producer.memory().gates()[slot].hold(0);
+            }
+        }
+        tracing::debug!(position = %writer.position(), "began an epoch");
+        Ok(writer)
+    }
+}
+
+impl Writer {
+    /// The claim that the writer holds.
+    pub fn claim(&self) -> &Claim {
+        &self.back_pressure.claim
+    }
+
+    /// The position of the last block that was published.
+    #[inline]
+    pub fn position(&self) -> Position {
+        self.claim()
+            .partition
+            .position(self.epoch.name.number, self.epoch.base + self.producer.records())
+    }
+
+    /// The epoch that is being written.
+    pub fn epoch(&self) -> EpochName {
+        self.epoch.name
+    }
+
+    /// The commit time of the last block, in UTC nanoseconds.
+    #[inline]
+    pub fn time_ns(&self) -> i64 {
+        self.time_ns
+    }
+
+    /// Publishes a block. Its commit time is raised to the previous block's if that is later.
+    /// A payload whose length is a constant becomes a straight run of stores.
+    ///
+    /// # Errors
+    /// If [`reserve`](Self::reserve) would fail. No reader ever sees the block then.
+    #[inline(always)]
+    pub fn append(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
+        if let Some(lines) = short_lines(payload)
+            && !self.back_pressure.is_refusing()
+            && self.producer.has_capacity(lines)
+        {
+            self.time_ns = time_ns.max(self.time_ns);
+            self.producer.publish_short(self.time_ns as u64, payload);
+            return Ok(());
+        }
+        self.append_any(time_ns, payload)
+    }
+
+    #[inline(never)]
+    fn append_any(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
+        self.reserve(payload.len())?;
+        if self.producer.has_capacity(lines_for(1 + payload.len())) {
+            self.time_ns = time_ns.max(self.time_ns);
+            self.producer.publish(self.time_ns as u64, payload);
+        } else {
+            self.stream(time_ns, payload);
+        }
+        Ok(())
+    }
+
+    /// Publishes a block that is larger than the ring.
+    #[cold]
+    fn stream(&mut self, time_ns: i64, payload: &[u64]) {
+        self.time_ns = time_ns.max(self.time_ns);
+        let stalled = |producer: &mut _| self.back_pressure.wait_inside_block(producer);
+        self.producer.stream(self.time_ns as u64, payload, stalled);
+    }
+
+    /// Whether a payload of `words` would be taken at once.
+    #[inline(always)]
+    fn has_capacity(&mut self, words: usize) -> bool {
+        words <= MAX_BLOCK_BYTES / 8
+            && !self.back_pressure.is_refusing()
+            && self.producer.has_capacity(lines_for(1 + words))
+    }
+
+    /// Frees enough of the ring for a payload of `words`, waiting if so configured.
+    ///
+    /// # Errors
+    /// [`Error::BlockTooLarge`], [`Error::DiskUnavailable`] while the disk fails, or, as the
+    /// [`WriterOptions`] say, [`Error::RingFull`] or [`Error::Interrupted`].
+    #[inline]
+    pub fn reserve(&mut self, words: usize) -> Result<()> {
+        if self.has_capacity(words) { Ok(()) } else { self.reserve_slowly(words) }
+    }
+
+    #[cold]
+    fn reserve_slowly(&mut self, words: usize) -> Result<()> {
+        if words > MAX_BLOCK_BYTES / 8 {
+            return Err(Error::BlockTooLarge { bytes: words * 8 });
+        }
+        if self.back_pressure.refuses {
+            self.back_pressure.check_disk()?;
+        }
+        let lines = lines_for(1 + words);
+        let fits = lines <= self.producer.memory().lines().len() as u64;
+        if fits { self.back_pressure.free(&mut self.producer, lines) } else { Ok(()) }
+    }
+
+    /// The number of the last block that is synced to disk. On a memory-only bus it is 0.
+    #[inline]
+    pub fn durable(&self) -> u64 {
+        self.back_pressure.archiver.as_ref().map_or(0, Archiver::durable)
+    }
+
+    /// Waits until `position` is durable, and has the archiver sync at once for it. A block with
+    /// [dependencies](crate::Dependency) first waits for the syncs of their partitions.
+    ///
+    /// # Errors
+    /// [`Error::DiskUnavailable`] while the disk fails, or once it has stalled. The block stays
+    /// published, and may be waited for again. It also fails on a memory-only bus.
+    pub fn wait_durable(&self, position: Position) -> Result<()> {
+        let Some(archiver) = &self.back_pressure.archiver else {
+            return Err(Error::Invalid("nothing becomes durable on a memory-only bus".into()));
+        };
+        let own = self.position();
+        if position.partition() != own.partition() || position.block() > own.block() {
+            return Err(Error::UnknownPosition {
+                position,
+                cause: format!("the writer is at {own}"),
+            });
+        }
+        let started = Instant::now();
+        let mut waiter = Waiter::new(Wait::Sleep);
+        archiver.hurry();
+        while archiver.durable() < position.block() {
+            self.back_pressure.check_disk()?;
+            if archiver.stalled_for(started) >= self.claim().partition.config().stall_timeout {
+                return Err(self
+                    .back_pressure
+                    .disk_unavailable(format!("no sync has come in {:.1?}", started.elapsed())));
+            }
+            waiter.pause();
+        }
+        Ok(())
+    }
+
+    /// Makes every block durable, ends the epoch and removes the ring.
+    ///
+    /// # Errors
+    /// If the archive cannot be finished. The ring then stays for the next writer to recover.
+    pub fn close(mut self) -> Result<()> {
+        self.finish()
+    }
+
+    fn finish(&mut self) -> Result<()> {
+        if std::mem::replace(&mut self.closed, true) {
+            return Ok(());
+        }
+        let archived = self.back_pressure.archiver.take().map_or(Ok(()), Archiver::finish);
+        let block = self.position().block();
+        let ring = self.producer.memory();
+        let folder = self.claim().partition.folder();
+        if folder.is_deleted() {
+            // No next writer will come to remove the ring.
+            ring.end();
+            ring.remove();
+        }
+        folder.check_anchor()?;
+        archived.map_err(|cause| self.back_pressure.archiver_failed(cause))?;
+        let Claim { partition, manifest, .. } = &mut self.back_pressure.claim;
+        ring.end();
+        manifest.end_epoch(block, self.time_ns);
+        manifest.write(partition.folder())?;
+        ring.remove();
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        if let Err(cause) = self.finish() {
+            tracing::warn!(position = %self.position(), %cause, "a dropped writer could not close");
+        }
+    }
+}
