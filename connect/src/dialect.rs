@@ -2,12 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use deltabus_sql::{Connector, Creation, Feed, Form, Link, Result};
+use deltabus_sql::Result;
 
-use crate::error;
-
-/// What a connection to a database may have as its `TYPE`.
-const CONNECTIONS: [&str; 6] = ["cdc", "jdbc", "postgres", "postgresql", "mysql", "mariadb"];
+use crate::error::error;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dialect {
@@ -16,7 +13,7 @@ pub(crate) enum Dialect {
 }
 
 impl Dialect {
-    /// With the URL, less any `jdbc:` before it.
+    /// Reads the option `url`, and gives the dialect and the URL without any `jdbc:` before it.
     pub(crate) fn of(options: &BTreeMap<String, String>) -> Result<(Self, &str)> {
         let url = options
             .get("url")
@@ -36,63 +33,6 @@ impl Dialect {
             _ => Err(error!(
                 "that 'url' is not supported; write postgresql://host:port/database or mysql://host:port/database"
             )),
-        }
-    }
-
-    fn connector(self) -> &'static dyn Connector {
-        match self {
-            #[cfg(feature = "postgres")]
-            Self::Postgres => &crate::capture::ChangeCapture::<crate::postgres::Postgres>::NEW,
-            #[cfg(not(feature = "postgres"))]
-            Self::Postgres => &crate::left_out::LeftOut::POSTGRES,
-            #[cfg(feature = "mysql")]
-            Self::Mysql => &crate::capture::ChangeCapture::<crate::mysql::Mysql>::NEW,
-            #[cfg(not(feature = "mysql"))]
-            Self::Mysql => &crate::left_out::LeftOut::MYSQL,
-        }
-    }
-}
-
-/// Hands a source to the connector of its database.
-pub(crate) struct ByUrl;
-
-fn connector_of(options: &BTreeMap<String, String>) -> Result<&'static dyn Connector> {
-    Ok(Dialect::of(options)?.0.connector())
-}
-
-fn connector_to_create(source: &Link) -> Result<&'static dyn Connector> {
-    if source.form() != Form::Source {
-        return Err(error!("a database is only captured, with CREATE SOURCE"));
-    }
-    connector_of(&source.options())
-}
-
-impl Connector for ByUrl {
-    fn create(&self, source: &Link) -> Result<Creation> {
-        connector_to_create(source)?.create(source)
-    }
-
-    fn check(&self, source: &Link) -> Result<()> {
-        connector_to_create(source)?.check(source)
-    }
-
-    fn claim(&self, source: &Link) -> Option<String> {
-        connector_of(&source.options()).ok()?.claim(source)
-    }
-
-    fn receive(&self, source: &Link, feed: &mut Feed) -> Result<()> {
-        connector_of(&source.options())?.receive(source, feed)
-    }
-
-    fn remove(&self, source: &Link) -> Result<()> {
-        connector_of(&source.options())?.remove(source)
-    }
-
-    fn takes_connection(&self, kind: &str, options: &BTreeMap<String, String>) -> Result<bool> {
-        if CONNECTIONS.contains(&kind) {
-            connector_of(options)?.takes_connection(kind, options).map(|_| true)
-        } else {
-            Ok(false)
         }
     }
 }

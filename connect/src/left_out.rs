@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use deltabus_sql::{Connector, Creation, Error, Feed, Link, Outbox, Result};
 
-use crate::error;
+use crate::error::error;
 
 pub(crate) struct LeftOut {
     name: &'static str,

@@ -18,37 +18,27 @@
 //! ```
 #![forbid(unsafe_code)]
 
-#[cfg(any(feature = "postgres", feature = "mysql"))]
-mod capture;
-mod dialect;
-#[cfg(feature = "kafka")]
-mod kafka;
-mod left_out;
-#[cfg(feature = "mysql")]
-mod mysql;
+// Each module uses only those that are declared before it.
+mod error;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka", feature = "volume"))]
 mod options;
-#[cfg(feature = "postgres")]
-mod postgres;
 #[cfg(any(feature = "postgres", feature = "volume"))]
 mod tls;
+mod left_out;
+mod dialect;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
+mod capture;
+#[cfg(feature = "postgres")]
+mod postgres;
+#[cfg(feature = "mysql")]
+mod mysql;
+mod cdc;
+#[cfg(feature = "kafka")]
+mod kafka;
 #[cfg(feature = "volume")]
 mod volume;
 
 use deltabus_sql::Connectors;
-
-/// The note that `SHOW` lists as how far a source or a sink has got.
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
-const POSITION: &str = "position";
-/// What Debezium puts in an event for a large value that the log leaves out as unchanged.
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
-const UNAVAILABLE: &str = "__debezium_unavailable_value";
-
-/// An error with a formatted message, which trying again would not mend.
-macro_rules! error {
-    ($($message:tt)*) => { deltabus_sql::Error::new(format!($($message)*)) };
-}
-pub(crate) use error;
 
 /// Every connector. One that was left out of the build says which cargo feature adds it.
 pub fn connectors() -> Connectors {
@@ -60,5 +50,5 @@ pub fn connectors() -> Connectors {
     let kafka = kafka::Kafka;
     #[cfg(not(feature = "kafka"))]
     let kafka = left_out::LeftOut::KAFKA;
-    Connectors::default().with("cdc", dialect::ByUrl).with("kafka", kafka).with("volume", volumes)
+    Connectors::default().with("cdc", cdc::Cdc).with("kafka", kafka).with("volume", volumes)
 }

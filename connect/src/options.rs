@@ -7,7 +7,15 @@ use std::{env, fs};
 
 use deltabus_sql::{Error, Result};
 
-use crate::error;
+use crate::error::error;
+
+/// The note that `SHOW` lists as how far a source or a sink has got.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
+pub(crate) const POSITION: &str = "position";
+/// The default of Debezium's `unavailable.value.placeholder`, which stands in an event for a large value
+/// that the log leaves out as unchanged.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
+pub(crate) const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 /// The options that nothing has taken yet.
 pub(crate) struct Options(pub(crate) BTreeMap<String, String>);
@@ -17,7 +25,7 @@ impl Options {
         self.0.remove(key)
     }
 
-    /// It ignores case. `what` says what the value must be.
+    /// Takes and parses an option, in any case. `what` says what the value must be.
     pub(crate) fn parsed<T: FromStr>(
         &mut self,
         key: &str,
@@ -33,6 +41,11 @@ impl Options {
                 .ok_or_else(|| error!("'{key}' is {what}, and not '{text}'"))
         };
         self.take(key).map(parse).transpose()
+    }
+
+    #[cfg(feature = "volume")]
+    pub(crate) fn flag(&mut self, key: &str) -> Result<Option<bool>> {
+        self.parsed(key, "TRUE or FALSE", |_| true)
     }
 
     pub(crate) fn password(&mut self) -> Result<Option<Password>> {
@@ -63,7 +76,7 @@ pub(crate) enum Password {
 }
 
 impl Password {
-    /// It is read for each connection, so that it can be changed while a link runs.
+    /// Reads the password. Each connection does so, which lets it be changed while a connector runs.
     pub(crate) fn read(&self) -> Result<String> {
         match self {
             Self::Variable(name) => env::var(name).map_err(|_| {

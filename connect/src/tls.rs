@@ -8,7 +8,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::error;
+use crate::error::{error, fail};
 
 #[allow(
     deprecated,
@@ -18,7 +18,7 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// Those in the PEM `file` that `option` has named, or else the system's.
+/// The authorities in the PEM `file` that `option` has named, or else the system's.
 pub(crate) fn authorities(
     file: Option<&Path>,
     option: &str,
@@ -28,7 +28,7 @@ pub(crate) fn authorities(
         .and_then(Iterator::collect)
         .map_err(|cause| error!("cannot read {}, which {option} names: {cause}", path.display()))?;
     if certificates.is_empty() {
-        return Err(error!("{}, which {option} names, has no certificate in PEM", path.display()));
+        fail!("{}, which {option} names, has no certificate in PEM", path.display());
     }
     Ok(certificates)
 }

@@ -4,7 +4,7 @@
 #[path = "../src/market.rs"]
 mod market;
 
-/// Its session, its sequence number, and each message's type and first bytes.
+/// A packet's session, its sequence number, and each message's type and first bytes.
 type Packet<'a> = (bool, u8, Vec<(u8, &'a [u8])>);
 
 fn frame((session, sequence, messages): &Packet<'_>) -> Vec<u8> {

@@ -43,7 +43,8 @@ fn is_cheap(statement: &Statement) -> bool {
 }
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let (whole, piecemeal) = (statements([text]), statements(text.split_inclusive(|_| true)));
+    let whole = statements([text]);
+    let piecemeal = statements(text.split_inclusive(|_| true));
     assert!(whole.iter().map(Statement::text).eq(piecemeal.iter().map(Statement::text)));
     for statement in &whole {
         if statement.only_reads().unwrap_or(false)

@@ -16,7 +16,8 @@ const OPEN_MS: i64 = 1_580_394_600_000;
 /// Three minutes of a simulated market.
 fn trade(mut writer: Writer, market: Market) -> Result<()> {
     let mut simulator = Simulator::new(7, SYMBOLS.len() as u32);
-    let (mut messages, mut summary) = (Vec::new(), Summary::default());
+    let mut messages = Vec::new();
+    let mut summary = Summary::default();
     for time_ms in (OPEN_MS..OPEN_MS + 180_000).step_by(20) {
         simulator.next_block(&mut messages);
         writer.set_time(Timestamp::from_nanos(time_ms * 1_000_000));

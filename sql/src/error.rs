@@ -10,9 +10,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Place {
-    /// Its line.
+    /// The line in the script.
     pub line: u64,
-    /// Its column.
+    /// The column in the line.
     pub column: u64,
 }
 

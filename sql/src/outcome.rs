@@ -5,6 +5,15 @@ use deltabus::{Field, Type, Value};
 
 use crate::value::types::{nullable, storable};
 
+/// The types of the columns that `SHOW`, `DESC` and `EXPLAIN` give.
+pub(crate) const TEXT: Type = Type::Text;
+pub(crate) const COUNT: Type = Type::Int(8);
+
+/// One cell that lists `items`, with commas between them.
+pub(crate) fn joined(items: impl IntoIterator<Item = impl ToString>) -> Value {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ").into()
+}
+
 /// What a statement gives.
 #[derive(Clone, Debug, Default)]
 pub struct Outcome {
@@ -57,7 +66,7 @@ impl Outcome {
         &self.rows
     }
 
-    /// The same, to keep.
+    /// Takes the result's rows.
     pub fn into_rows(self) -> Vec<Vec<Value>> {
         self.rows
     }

@@ -35,7 +35,7 @@ pub(crate) mod property {
     pub(crate) const SOURCE: &str = "sql.source";
     /// On a table stream of an external table: the condition that its rows meet.
     pub(crate) const ROWS_WHERE: &str = "sql.where";
-    /// Each of these is followed by a name: of a column, of a column, of a type that a column has, and
+    /// Prefixes of keys. A name follows each: of a column, of a column, of a type that a column has, and
     /// of a table whose delta stream it is made from.
     pub(crate) const DEFAULT_OF: &str = "sql.default.";
     pub(crate) const COMMENT_OF: &str = "sql.comment.";
@@ -49,10 +49,10 @@ pub(crate) type Properties = BTreeMap<String, String>;
 pub(crate) struct Relation {
     pub(crate) name: String,
     pub(crate) kind: Kind,
-    /// Those of the shard that has the most.
+    /// The fields of the shard that has the most.
     pub(crate) fields: Vec<Field>,
     pub(crate) properties: Properties,
-    /// None while it is only planned.
+    /// The relation's shards. It has none while it is only planned.
     pub(crate) shards: Vec<Shard>,
 }
 
@@ -81,17 +81,18 @@ impl Relation {
                     .unwrap_or(Kind::Table),
             ),
         };
-        let (name, fields, properties) =
-            (name.into(), info.schema().fields().into(), info.properties().clone());
+        let name = name.into();
+        let fields = info.schema().fields().into();
+        let properties = info.properties().clone();
         Self { name, kind, fields, properties, shards }
     }
 
-    /// Its first shard's declaration. It must be on the bus.
+    /// The declaration of the first shard. The relation must be on the bus.
     pub(crate) fn info(&self) -> &TableInfo {
         &self.shards[0].info
     }
 
-    /// Its name in the journal.
+    /// The relation's name in the journal.
     pub(crate) fn stored_name(&self) -> String {
         format!("{}{}", if self.kind == Kind::Type { TYPE_PREFIX } else { "" }, self.name)
     }

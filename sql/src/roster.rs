@@ -38,7 +38,7 @@ pub struct Roster {
 pub struct Standing {
     /// `application`, `source` or `sink`.
     pub kind: String,
-    /// Its name, which is unique within its kind.
+    /// The name, which is unique within the kind.
     pub name: String,
     /// `ready`, `running`, `retrying`, `stopped`, `failed` or `dropping`. A later release may have more.
     pub state: &'static str,
@@ -51,19 +51,21 @@ pub struct Standing {
 }
 
 impl Standing {
-    /// Every state that there is.
-    // For the metrics of `deltabus-cli`.
-    #[doc(hidden)]
+    /// Every value that [`state`](Self::state) can have in this release.
     pub const STATES: &[&str] = &STATES;
 }
 
 impl Roster {
-    /// It attaches to nothing before it is read.
+    /// Makes a roster, which attaches to nothing before it is read.
     pub fn new(bus: &Bus) -> Self {
         Self { bus: bus.clone(), definitions: None, own: HashMap::new() }
     }
 
-    /// All of them as they are now: applications, then sinks, then sources, each by name.
+    /// Lists the applications, then the sinks, then the sources, each by name and as they are now.
+    ///
+    /// # Errors
+    ///
+    /// Fails if a partition cannot be read, or a definition is damaged or of a newer format.
     pub fn read(&mut self) -> Result<Vec<Standing>> {
         let watch = match &mut self.definitions {
             Some(watch) => watch,

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use deltabus::{Bus, JournalError};
 
-use crate::application::SURVEY_INTERVAL;
+use crate::application::HOUSEKEEPING_INTERVAL;
 use crate::definition::{Definition, Wanted, Watch, report};
 use crate::link::Worker;
 use crate::syntax::Kind;
@@ -18,15 +18,15 @@ const LONGEST_RETRY: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
-    /// It has started.
+    /// An application, a source or a sink has started.
     Started(&'a str),
-    /// It was stopped, restarted or dropped.
+    /// An application, a source or a sink has ended, because it was stopped, restarted or dropped.
     Stopped(&'a str),
-    /// It has just failed, and stays so until it is restarted.
+    /// Something has just failed, and stays so until it is restarted.
     Failed(&'a Error),
-    /// It is left alone: it had failed before, or needs an operator or a connector that this runner lacks.
+    /// Something is left alone: it had failed before, or needs an operator or a connector that this runner lacks.
     Skipped(&'a Error),
-    /// It cannot run for now, as when another runner has it or its server is down. It is tried again and again.
+    /// Something cannot run for now, as when another runner has it or its server is down. The runner retries.
     Delayed(&'a Error),
 }
 
@@ -63,11 +63,11 @@ pub struct Runner {
     workers: Vec<Worker>,
     /// How often the links have been found caught up.
     rounds: u64,
-    /// Those that are not to be tried again as they are defined now.
+    /// The definitions that are not to be tried again until they change.
     given_up: Vec<Definition>,
     /// By partition.
     delayed: HashMap<String, Delay>,
-    surveyed_at: Option<Instant>,
+    checked_at: Option<Instant>,
 }
 
 #[derive(Debug)]
@@ -78,20 +78,23 @@ struct Delay {
 }
 
 impl Runner {
-    /// It starts nothing until it is polled.
+    /// Makes a runner, which starts nothing until it is polled.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the partition `sql` cannot be read.
     pub fn new(bus: &Bus, operators: Operators) -> Result<Self> {
-        let (bus, definitions) = (bus.clone(), Watch::attach(bus)?);
         Ok(Self {
-            bus,
+            bus: bus.clone(),
             operators,
-            definitions,
+            definitions: Watch::attach(bus)?,
             jobs: Vec::new(),
             connectors: Connectors::default(),
             workers: Vec::new(),
             rounds: 0,
             given_up: Vec::new(),
             delayed: HashMap::new(),
-            surveyed_at: None,
+            checked_at: None,
         })
     }
 
@@ -101,9 +104,13 @@ impl Runner {
     }
 
     /// Polls each job, and tells how many input blocks there were in all.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the definitions cannot be read. The failure of what it runs is an [`Event`], not an error.
     pub fn poll(&mut self, mut tell: impl FnMut(Event<'_>)) -> Result<usize> {
-        if self.surveyed_at.is_none_or(|at| at.elapsed() >= SURVEY_INTERVAL) {
-            self.survey(&mut tell)?;
+        if self.checked_at.is_none_or(|at| at.elapsed() >= HOUSEKEEPING_INTERVAL) {
+            self.housekeep(&mut tell)?;
         }
         let mut count = 0;
         self.each_job(&mut tell, |job| job.poll().map(|blocks| count += blocks));
@@ -113,10 +120,14 @@ impl Runner {
     /// Whether every source has what the outside had when it started, every job has taken every block that
     /// is published, and every sink has sent them. What is [delayed](Self::longest_delay) does not count.
     /// This makes system calls.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the definitions cannot be read.
     pub fn is_caught_up(&mut self, mut tell: impl FnMut(Event<'_>)) -> Result<bool> {
         // A job that starts, or finds a new shard, may publish what an earlier one reads.
         self.each_job(&mut tell, |job| job.is_caught_up().map(drop));
-        self.survey(&mut tell)?;
+        self.housekeep(&mut tell)?;
         let mut is_caught_up = self.have_caught_up(Kind::Source);
         self.each_job(&mut tell, |job| job.is_caught_up().map(|own| is_caught_up &= own));
         is_caught_up = is_caught_up && self.have_caught_up(Kind::Sink);
@@ -142,7 +153,11 @@ impl Runner {
             .max()
     }
 
-    /// Closes every job and link, and gives the first error.
+    /// Closes every job and link.
+    ///
+    /// # Errors
+    ///
+    /// Gives the first error that any of them ends with. The others are closed all the same.
     pub fn close(mut self) -> Result<()> {
         self.workers.iter().for_each(Worker::ask_to_stop);
         self.jobs
@@ -170,7 +185,7 @@ impl Runner {
         }
     }
 
-    fn survey(&mut self, tell: &mut impl FnMut(Event<'_>)) -> Result<()> {
+    fn housekeep(&mut self, tell: &mut impl FnMut(Event<'_>)) -> Result<()> {
         let mut wanted = self.definitions.read()?;
         wanted.retain(|definition| definition.wanted == Wanted::Running);
         self.given_up.retain(|definition| wanted.contains(definition));
@@ -203,7 +218,7 @@ impl Runner {
                 Err(error) => self.set_aside(definition, &error, had_failed, tell),
             }
         }
-        self.surveyed_at = Some(Instant::now());
+        self.checked_at = Some(Instant::now());
         Ok(())
     }
 

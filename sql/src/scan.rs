@@ -1,4 +1,4 @@
-//! How a relation's rows and deltas become the rows of a query's source.
+//! How a relation's rows and deltas become the rows of a query's leaves.
 
 use deltabus::{
     Block, Change, Delta, Dynamic, Field, Record, Replica, RowId, Timestamp, Type, Value,
@@ -9,24 +9,24 @@ use crate::relation::{DELTA_PREFIX, Relation};
 use crate::value::types::nullable;
 use crate::value::{Tuple, compare};
 
-/// One of a query's sources.
-pub(crate) struct Source {
+/// A step of a query's graph that has no input, and what fills it.
+pub(crate) struct Leaf {
     pub(crate) step: Step,
-    pub(crate) rows: SourceRows,
+    pub(crate) rows: LeafRows,
 }
 
-pub(crate) enum SourceRows {
+pub(crate) enum LeafRows {
     Values(Vec<Tuple>),
     Scan(Box<Scan>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Reading {
-    /// Its rows. A continuous query gets every change to them, and an event stream has no other.
+    /// The relation's rows. A continuous query gets every change to them, and an event stream has no other.
     Rows,
     /// Every change to its rows, even in a one-off query.
     History,
-    /// Its delta stream.
+    /// The relation's delta stream.
     Deltas,
     /// The changes that this table stream on it yields.
     Changes,
@@ -59,7 +59,7 @@ impl Scan {
         format!("{prefix}{}", self.stream.as_ref().unwrap_or(&self.relation).name)
     }
 
-    /// Its columns. Those that SQL does not show are marked as padding.
+    /// The scan's columns. Any that SQL does not show are marked as padding.
     pub(crate) fn fields(&self) -> Vec<Field> {
         let own = self.relation.fields.iter().cloned();
         match self.reading {

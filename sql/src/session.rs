@@ -64,13 +64,13 @@ impl Session {
         self
     }
 
-    /// Has it tell `patience`, again and again, what it is waiting for and for how long it has. If that
+    /// Has it tell `on_wait`, again and again, what it is waiting for and for how long it has. If that
     /// breaks, the statement fails. By default it waits for a minute.
     pub fn with_patience(
         mut self,
-        patience: impl Fn(&str, Duration) -> ControlFlow<()> + Send + Sync + 'static,
+        on_wait: impl Fn(&str, Duration) -> ControlFlow<()> + Send + Sync + 'static,
     ) -> Self {
-        self.database.patience = Arc::new(patience);
+        self.database.on_wait = Arc::new(on_wait);
         self
     }
 
@@ -86,6 +86,10 @@ impl Session {
 
     /// Runs statements up to the first that fails, and gives the outcome of the last. Then it
     /// [releases](Self::release) the partition.
+    ///
+    /// # Errors
+    ///
+    /// Gives the error of the statement that fails, or else that of the release. Earlier statements stand.
     pub fn execute(&mut self, text: &str) -> Result<Outcome> {
         let mut script = Script::default();
         script.push(text);
@@ -97,6 +101,10 @@ impl Session {
 
     /// Runs one statement, and keeps the partition for the next. What it writes is published when it
     /// returns, or with its transaction. If it fails, it changes nothing, and nor does its transaction.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the statement is wrong or refused, a wait is given up, or the bus cannot be read or written.
     pub fn run(&mut self, statement: &Statement) -> Result<Outcome> {
         let outcome = statement.parse().and_then(|parsed| {
             self.run_parsed(&parsed, statement).map_err(|error| error.at(parsed.at))
@@ -151,7 +159,7 @@ impl Session {
         self.transaction != Transaction::None
     }
 
-    /// As `ROLLBACK`, except that there need be no transaction.
+    /// Undoes the open transaction as `ROLLBACK` does, except that there need be none.
     pub fn roll_back(&mut self) {
         self.database.roll_back();
         self.transaction = Transaction::None;
@@ -159,6 +167,10 @@ impl Session {
 
     /// Makes what it has committed durable, and lets other sessions write. Inside a transaction that has
     /// written, it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// Fails if what was committed cannot be made durable.
     pub fn release(&mut self) -> Result<()> {
         self.database.release()
     }

@@ -7,7 +7,7 @@ use crate::row_ids::RowIds;
 
 pub(crate) enum Target {
     Events(EventStream<Dynamic>),
-    /// With the indexes of its key's fields.
+    /// A table with a key, and the indexes of the key's fields.
     Keyed(Table<Dynamic>, Vec<usize>),
     Keyless(Table<Dynamic>, RowIds),
 }

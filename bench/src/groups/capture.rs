@@ -40,8 +40,9 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 
 /// In each round both drain the same log from a slot of their own, and connect and sync inside the time.
 fn paces(stage: &Stage, rows: usize, each: usize) -> Result<[f64; 2]> {
-    let (server, scratch, folder) =
-        (Postgres::start(&["autovacuum=off"]), stage.disk_bus()?, stage.scratch_on_disk()?);
+    let server = Postgres::start(&["autovacuum=off"]);
+    let scratch = stage.disk_bus()?;
+    let folder = stage.scratch_on_disk()?;
     server.sql(&format!(
         "CREATE TABLE accounts (id int PRIMARY KEY, owner text, balance bigint, cap numeric(12, 2), at timestamptz) WITH (fillfactor = 50);
          INSERT INTO accounts SELECT n, 'owner ' || n, 0, 1000.5, now() FROM generate_series(0, {ACCOUNTS} - 1) n"
@@ -54,7 +55,8 @@ fn paces(stage: &Stage, rows: usize, each: usize) -> Result<[f64; 2]> {
     capture(&scratch.bus)?;
     server.sql("SELECT pg_create_logical_replication_slot('peer', 'pgoutput')");
 
-    let (rounds, mut paces) = (stage.scale(3, 7), [const { Vec::new() }; 2]);
+    let rounds = stage.scale(3, 7);
+    let mut paces = [const { Vec::new() }; 2];
     for round in 0..rounds {
         server.sql(&format!(
             "DO $$ BEGIN FOR n IN 0 .. {rows} - 1 LOOP
@@ -62,10 +64,8 @@ fn paces(stage: &Stage, rows: usize, each: usize) -> Result<[f64; 2]> {
                IF (n + 1) % {each} = 0 THEN COMMIT; END IF;
              END LOOP; END $$"
         ));
-        let (end, file) = (
-            server.sql("SELECT pg_current_wal_flush_lsn()").remove(0),
-            folder.path().join(round.to_string()),
-        );
+        let end = server.sql("SELECT pg_current_wal_flush_lsn()").remove(0);
+        let file = folder.path().join(round.to_string());
         for contender in [round % 2, 1 - round % 2] {
             let start = Instant::now();
             if contender == 0 {

@@ -22,10 +22,11 @@ const BLOCK_ROWS: [u64; 2] = [1, 1_000];
 /// The sink's own.
 const LONGEST_TRANSACTION: Duration = Duration::from_millis(250);
 const PAUSE: Duration = Duration::from_micros(250);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let (broker, rows) = (Kafka::start(), stage.scale(200_000, 1_500_000));
+    let broker = Kafka::start();
+    let rows = stage.scale(200_000, 1_500_000);
     let paces: Vec<_> =
         BLOCK_ROWS.iter().map(|&each| paces(stage, &broker, rows, each)).collect::<Result<_>>()?;
     let of = |contender: usize| paces.iter().map(|pace| pace[contender]).collect();
@@ -65,9 +66,11 @@ fn history(stage: &Stage, rows: u64, each: u64) -> Result<ScratchBus> {
 /// In each round both fill a new topic, and connect inside the time. A first round warms the broker, and
 /// gives the peer its records.
 fn paces(stage: &Stage, broker: &Kafka, rows: u64, each: u64) -> Result<[f64; 2]> {
-    let (scratch, client) = (history(stage, rows, each)?, broker.client());
+    let scratch = history(stage, rows, each)?;
+    let client = broker.client();
     let mut session = Session::new(&scratch.bus).with_connectors(connectors());
-    let (mut records, mut paces) = (Vec::new(), [const { Vec::new() }; 2]);
+    let mut records = Vec::new();
+    let mut paces = [const { Vec::new() }; 2];
     for round in 0..=stage.scale(3, 7) {
         for contender in [round % 2, 1 - round % 2] {
             let topic = format!("holdings-{each}-{round}-{contender}");
@@ -123,7 +126,7 @@ fn bare(broker: &Kafka, topic: &str, records: &[KafkaRecord]) -> Result<Duration
         .create()?;
     // As in the sink, asking again and again saves half a second.
     while let Err(cause) = producer.init_transactions(Duration::from_millis(20)) {
-        ensure!(start.elapsed() < PATIENCE, cause);
+        ensure!(start.elapsed() < TIMEOUT, cause);
     }
     let pause = || {
         thread::sleep(PAUSE);
@@ -134,7 +137,8 @@ fn bare(broker: &Kafka, topic: &str, records: &[KafkaRecord]) -> Result<Duration
         let begun = producer.begin_transaction().map(|()| Instant::now())?;
         while let Some(chunk) = chunks.next_if(|_| begun.elapsed() < LONGEST_TRANSACTION) {
             for KafkaRecord { key, value, .. } in chunk {
-                let (key, payload) = (key.as_deref(), value.as_deref());
+                let key = key.as_deref();
+                let payload = value.as_deref();
                 let record = || BaseRecord { key, payload, ..BaseRecord::to(topic) };
                 while let Err((cause, _)) = producer.send(record()) {
                     ensure!(cause.rdkafka_error_code() == Some(RDKafkaErrorCode::QueueFull), cause);
@@ -146,7 +150,7 @@ fn bare(broker: &Kafka, topic: &str, records: &[KafkaRecord]) -> Result<Duration
         while producer.in_flight_count() > 0 {
             pause();
         }
-        producer.commit_transaction(PATIENCE)?;
+        producer.commit_transaction(TIMEOUT)?;
     }
     Ok(start.elapsed())
 }

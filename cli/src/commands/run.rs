@@ -33,10 +33,9 @@ pub(crate) fn run(args: &Args) -> Result {
     }
     args.core.map(cores::pin).transpose()?;
     let mut waiter = Waiter::new(if args.core.is_some() { Wait::Spin } else { Wait::Sleep });
-    let (mut runner, mut failures) = (
-        Runner::new(&bus, Operators::default())?.with_connectors(deltabus_connect::connectors()),
-        0,
-    );
+    let mut runner =
+        Runner::new(&bus, Operators::default())?.with_connectors(deltabus_connect::connectors());
+    let mut failures = 0;
     let mut tell = |event: Event<'_>| match event {
         Event::Started(name) if !args.until_idle => {
             output::note(format!("{name} is running"));

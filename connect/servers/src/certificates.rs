@@ -22,10 +22,8 @@ impl Certificates {
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "deltabus test authority");
         let issuer = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let (server, key) = (
-            CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap(),
-            KeyPair::generate().unwrap(),
-        );
+        let server = CertificateParams::new(["localhost".into(), "127.0.0.1".into()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         let write = |name: &str, pem: String| {
             let path = folder.join(name);
             fs::write(&path, pem).unwrap();

@@ -74,19 +74,23 @@ fn java(class: &str) -> Command {
 impl Kafka {
     /// The one user that SASL knows.
     pub const USER: &str = "desk";
-    /// That user's password.
+    /// The password of the broker's only SASL user.
     pub const PASSWORD: &str = "correct-horse-battery";
 
     /// Starts one.
     pub fn start() -> Self {
-        let (folder, user, password) = (tempfile::tempdir().unwrap(), Self::USER, Self::PASSWORD);
-        let (certificates, path) = (Certificates::new(folder.path()), folder.path().display());
+        let folder = tempfile::tempdir().unwrap();
+        let user = Self::USER;
+        let password = Self::PASSWORD;
+        let certificates = Certificates::new(folder.path());
+        let path = folder.path().display();
         let pems =
             [&certificates.key, &certificates.certificate].map(|file| fs::read(file).unwrap());
         fs::write(folder.path().join("keys.pem"), pems.concat()).unwrap();
         let [address, tls_address, sasl_address, controller] =
             [(); 4].map(|()| format!("127.0.0.1:{}", free_port()));
-        let (sasl, module) = ("listener.name.sasl_ssl", "org.apache.kafka.common.security");
+        let sasl = "listener.name.sasl_ssl";
+        let module = "org.apache.kafka.common.security";
         let settings = format!(
             "{SETTINGS}
             listeners=PLAINTEXT://{address},SSL://{tls_address},SASL_SSL://{sasl_address},CONTROLLER://{controller}
@@ -124,7 +128,8 @@ impl Kafka {
         static SHARED: OnceLock<(Kafka, Child)> = OnceLock::new();
         let start = || {
             // A static is never dropped. This reads a pipe that closes however the process ends.
-            let (broker, mut sweeper) = (Self::start(), Command::new("sh"));
+            let broker = Self::start();
+            let mut sweeper = Command::new("sh");
             sweeper.args([
                 "-c",
                 r#"trap '' INT TERM; read -r _; kill -9 "$1"; sleep 1; rm -rf "$2""#,
@@ -141,7 +146,8 @@ impl Kafka {
 
     /// Starts it again, after it has been stopped.
     pub fn resume(&mut self) {
-        let (mut command, client) = (java("kafka.Kafka"), self.client());
+        let mut command = java("kafka.Kafka");
+        let client = self.client();
         command.arg(self.folder.path().join("settings"));
         let log = self.folder.path().join("log");
         self.process =

@@ -14,7 +14,7 @@ use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::wait_until;
 
-/// It only turns a hang into a failure.
+/// A time-out that only turns a hang into a failure.
 const LONG: Duration = Duration::from_secs(120);
 const BRIEF: Duration = Duration::from_secs(1);
 
@@ -28,18 +28,19 @@ pub struct KafkaClient {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KafkaRecord {
-    /// Its partition.
+    /// The record's partition.
     pub partition: i32,
-    /// Its offset there.
+    /// The record's offset in its partition.
     pub offset: i64,
-    /// Its key, with what is not UTF-8 replaced.
+    /// The record's key, with what is not UTF-8 replaced.
     pub key: Option<String>,
-    /// Its value, likewise.
+    /// The record's value, with what is not UTF-8 replaced.
     pub value: Option<String>,
 }
 
 fn finish<T>(request: impl Future<Output = T>) -> T {
-    let (mut request, mut answer) = (pin!(request), Poll::Pending);
+    let mut request = pin!(request);
+    let mut answer = Poll::Pending;
     wait_until("the broker answers", || {
         answer = request.as_mut().poll(&mut Context::from_waker(Waker::noop()));
         answer.is_ready()
@@ -93,7 +94,8 @@ impl KafkaClient {
 
     /// Gives a topic this many partitions in all.
     pub fn widen(&self, topic: &str, partitions: usize) {
-        let (admin, new) = (self.admin(), NewPartitions::new(topic, partitions));
+        let admin = self.admin();
+        let new = NewPartitions::new(topic, partitions);
         finish(admin.create_partitions([&new], &AdminOptions::new())).unwrap().remove(0).unwrap();
         wait_until("the partitions are there", || self.partitions(topic) == partitions);
     }
@@ -117,7 +119,8 @@ impl KafkaClient {
 
     /// One of a topic's settings.
     pub fn setting(&self, topic: &str, key: &str) -> String {
-        let (admin, topic) = (self.admin(), ResourceSpecifier::Topic(topic));
+        let admin = self.admin();
+        let topic = ResourceSpecifier::Topic(topic);
         let found =
             finish(admin.describe_configs([&topic], &AdminOptions::new())).unwrap().remove(0);
         found.unwrap().get(key).unwrap().value.clone().unwrap()
@@ -146,7 +149,7 @@ impl KafkaClient {
 
     /// Waits until a topic has no open transaction, and gives each partition's end. A commit returns
     /// before its markers are written.
-    pub fn settle(&self, topic: &str) -> Vec<i64> {
+    pub fn stable_ends(&self, topic: &str) -> Vec<i64> {
         let mut ends = Vec::new();
         wait_until("the transactions have ended", || {
             ends = self.ends(topic, "read_committed");
@@ -155,9 +158,10 @@ impl KafkaClient {
         ends
     }
 
-    /// All committed records, by partition and then in order, once the topic has [settled](Self::settle).
+    /// All committed records, by partition and then in order, once the topic has [no open transaction](Self::stable_ends).
     pub fn read(&self, topic: &str) -> Vec<KafkaRecord> {
-        let (mut unread, mut list) = (self.settle(topic).len(), TopicPartitionList::new());
+        let mut unread = self.stable_ends(topic).len();
+        let mut list = TopicPartitionList::new();
         let consumer: BaseConsumer = self.open(&[
             ("group.id", "tests"),
             ("enable.auto.commit", "false"),
@@ -193,7 +197,7 @@ impl KafkaClient {
         producer.flush();
     }
 
-    /// One that repeats no record, with further `settings`. With a `transactional.id`, it can
+    /// An idempotent producer with further `settings`. With a `transactional.id`, it can
     /// [begin](KafkaProducer::begin).
     pub fn producer(&self, settings: &[(&str, &str)]) -> KafkaProducer {
         let mut config = self.config(settings);

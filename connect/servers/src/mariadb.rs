@@ -17,13 +17,13 @@ pub struct Mariadb {
     folder: TempDir,
     /// What it is started with, each as `name=value` or `name`. A later one beats an earlier one.
     pub settings: Vec<String>,
-    /// Its port on 127.0.0.1.
+    /// The server's port on 127.0.0.1.
     pub port: u16,
     /// What it proves itself with.
     pub certificates: Certificates,
 }
 
-/// It reads no file of options, which might name another server.
+/// A MariaDB program, set to read no file of options, which might name another server.
 fn program(mariadb: &str, mysql: &str) -> Command {
     // Debian keeps the server off most users' path.
     let usual = Some(Path::new("/usr/sbin").join(mariadb)).filter(|path| path.exists());
@@ -44,7 +44,8 @@ impl Mariadb {
     /// Starts one, with further `settings` such as `binlog_format=MIXED`.
     pub fn start(settings: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (certificates, port) = (Certificates::new(folder.path()), free_port());
+        let certificates = Certificates::new(folder.path());
+        let port = free_port();
         [folder.path(), &certificates.key].into_iter().for_each(give_away);
         let file = |setting: &str, path: &Path| format!("{setting}={}", path.display());
         let mut all = vec![
@@ -115,7 +116,7 @@ impl Mariadb {
         self.process = None;
     }
 
-    /// Its client, set to connect as `root` and to print bare values with tabs between them.
+    /// The command-line client, set to connect as `root` and to print bare values with tabs between them.
     pub fn client(&self) -> Command {
         let mut command = program("mariadb", "mysql");
         command.args([

@@ -16,7 +16,7 @@ pub struct Postgres {
     process: Option<Process>,
     folder: TempDir,
     settings: Vec<String>,
-    /// Its port on 127.0.0.1.
+    /// The server's port on 127.0.0.1.
     pub port: u16,
     /// What it proves itself with.
     pub certificates: Certificates,
@@ -36,7 +36,8 @@ impl Postgres {
     /// Starts one, with further `settings` such as `wal_level=replica`.
     pub fn start(settings: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (certificates, data) = (Certificates::new(folder.path()), folder.path().join("data"));
+        let certificates = Certificates::new(folder.path());
+        let data = folder.path().join("data");
         [folder.path(), &certificates.key].into_iter().for_each(give_away);
         run(unprivileged(&mut Command::new(program("initdb")))
             .args(["--no-sync", "--no-locale", "-E", "UTF8", "-U", "admin"])
@@ -46,8 +47,8 @@ impl Postgres {
             "host all admin 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
         )
         .unwrap();
-        let (port, file) =
-            (free_port(), |setting: &str, path: &Path| format!("{setting}={}", path.display()));
+        let port = free_port();
+        let file = |setting: &str, path: &Path| format!("{setting}={}", path.display());
         let mut all = vec![
             format!("port={port}"),
             file("ssl_cert_file", &certificates.certificate),

@@ -20,7 +20,7 @@ pub struct S3 {
     folder: TempDir,
     agent: Agent,
     address: String,
-    /// Its URL, on 127.0.0.1.
+    /// The server's URL, on 127.0.0.1.
     pub endpoint: String,
     /// What it proves itself with, if it has TLS.
     pub certificates: Certificates,
@@ -47,7 +47,7 @@ fn escaped(path: &str) -> String {
 impl S3 {
     /// The id of the access key that may do anything.
     pub const KEY_ID: &str = "deltabus-admin";
-    /// That key's secret.
+    /// The secret of the server's only access key.
     pub const SECRET: &str = "wR7/quince+Lantern42";
     /// The only region that it takes in a signature.
     pub const REGION: &str = "test-north-1";
@@ -65,7 +65,8 @@ impl S3 {
     #[allow(deprecated, reason = "ring is the provider that the rest of the workspace builds")]
     fn start_as(scheme: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let (certificates, own) = (Certificates::new(folder.path()), folder.path().join("certs"));
+        let certificates = Certificates::new(folder.path());
+        let own = folder.path().join("certs");
         fs::create_dir(&own).unwrap();
         if scheme == "https" {
             fs::copy(&certificates.certificate, own.join("public.crt")).unwrap();
@@ -93,7 +94,8 @@ impl S3 {
 
     /// Starts it again, after a crash.
     pub fn resume(&mut self) {
-        let (mut command, folder) = (Command::new(program()), self.folder.path());
+        let mut command = Command::new(program());
+        let folder = self.folder.path();
         command.args(["server", "--address", &self.address, "--certs-dir"]);
         command.args([folder.join("certs"), folder.join("data")]);
         // Whatever else the environment tells MinIO could make it contact something.
@@ -147,7 +149,8 @@ impl S3 {
         let hash = |bytes: &[u8]| hex(digest::digest(&digest::SHA256, bytes));
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
         let scope = format!("{}/{}/s3/aws4_request", &time[..8], Self::REGION);
-        let (path, content) = (escaped(path), hash(body));
+        let path = escaped(path);
+        let content = hash(body);
         let canonical = format!(
             "{method}\n/{path}\n{query}\nhost:{}\nx-amz-content-sha256:{content}\nx-amz-date:{time}\n\n{HEADERS}\n{content}",
             self.address

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::dialect::Dialect;
-use crate::error;
+use crate::error::{error, fail};
 use crate::options::{Options, Password};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,9 +15,9 @@ pub(crate) enum Tls {
     Off,
     /// If the server has it, with any certificate.
     Preferred,
-    /// With any certificate.
+    /// TLS with any certificate.
     Required,
-    /// With a certificate that a trusted authority has signed for the host.
+    /// TLS with a certificate that a trusted authority has signed for the host.
     Verified,
 }
 
@@ -40,9 +40,7 @@ fn tls_of(mode: &str) -> Result<Tls> {
         "require" | "required" | "trust" | "true" => Tls::Required,
         "verify-ca" | "verify-full" | "verify-identity" => Tls::Verified,
         _ => {
-            return Err(error!(
-                "{mode} is no mode of TLS; write disable, prefer, require or verify-full"
-            ));
+            fail!("{mode} is no mode of TLS; write disable, prefer, require or verify-full");
         }
     })
 }
@@ -60,7 +58,9 @@ impl Endpoint {
             Some(percent_decode_str(text).decode_utf8_lossy().into_owned())
                 .filter(|text| !text.is_empty())
         };
-        let (mut user, mut mode, mut authority) = (decoded(url.username()), None, None);
+        let mut user = decoded(url.username());
+        let mut mode = None;
+        let mut authority = None;
         for (key, value) in url.query_pairs() {
             match key.to_lowercase().replace(['-', '_'], "").as_str() {
                 "user" => user = Some(value.into()),
@@ -77,9 +77,9 @@ impl Endpoint {
                         || other.contains("tls")
                         || other == "channelbinding" =>
                 {
-                    return Err(error!(
+                    fail!(
                         "the URL's parameter {key} is not supported; use sslmode and sslrootcert"
-                    ));
+                    );
                 }
                 _ => warnings.push(format!("the URL's parameter {key} has no use here")),
             }

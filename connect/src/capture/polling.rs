@@ -6,76 +6,23 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use croner::Cron;
-use croner::parser::{CronParser, Seconds, Year};
 use deltabus::{Timestamp, Type, Value};
 use deltabus_format::format_time;
 use deltabus_sql::{Creation, Result};
-use jiff::tz::TimeZone;
 
+use super::schedule::Polling;
 use super::table::find;
 use super::{Column, Database, Settings, Table, format_value, parse_value};
-use crate::options::Options;
-use crate::{POSITION, error};
+use crate::error::{error, fail};
+use crate::options::POSITION;
 
 /// The note that lists the last polls.
 const POLLS: &str = "polls";
-const MAX_HISTORY: usize = 1_000;
-
-pub(crate) struct Polling {
-    column: String,
-    interval: Duration,
-    cron: Option<Cron>,
-    /// How long a missing number holds up the rows after it.
-    patience: Option<Duration>,
-    history: usize,
-}
 
 /// A number that is missing, and since when.
 type Gap = Option<(i128, Instant)>;
 
 impl Polling {
-    pub(super) fn of(options: &mut Options) -> Result<Self> {
-        let quartz = CronParser::builder()
-            .seconds(Seconds::Required)
-            .year(Year::Optional)
-            .alternative_weekdays(true)
-            .sloppy_ranges(true)
-            .build();
-        let cron = options.take("cron.expression").map(|text| {
-            quartz
-                .parse(&text)
-                .map_err(|cause| error!("'cron.expression' is not one of Quartz: {cause}"))
-        });
-        let seconds = options.parsed("polling.interval", "a number of seconds", |seconds| {
-            (0.0..=1e9).contains(seconds)
-        })?;
-        let waits =
-            options.parsed("wait.on.missed.record", "true or false", |_| true)?.unwrap_or(false);
-        let timeout = options.parsed::<i32>(
-            "missed.record.waiting.timeout",
-            "a number of seconds, or -1",
-            |&seconds| seconds >= -1,
-        )?;
-        Ok(Self {
-            column: options
-                .take("polling.column")
-                .ok_or_else(|| error!("a polling source needs 'polling.column'"))?,
-            interval: Duration::from_secs_f64(seconds.unwrap_or(1.0)),
-            cron: cron.transpose()?,
-            patience: waits.then(|| {
-                timeout
-                    .and_then(|seconds| seconds.try_into().ok())
-                    .map_or(Duration::MAX, Duration::from_secs)
-            }),
-            history: options
-                .parsed("polling.history.size", "a count up to 1000", |&count| {
-                    count <= MAX_HISTORY
-                })?
-                .unwrap_or(10),
-        })
-    }
-
     pub(super) fn check(
         &self,
         settings: &Settings,
@@ -88,12 +35,12 @@ impl Polling {
         if !settings.columns.is_empty()
             && !settings.columns.iter().any(|(own, _)| find(columns, own) == Some(index))
         {
-            return Err(error!("the list of columns must have {name}, which is polled"));
+            fail!("the list of columns must have {name}, which is polled");
         }
         match &columns[index].kind {
             Ok(Type::Int(_) | Type::UInt(_)) => {}
-            _ if self.patience.is_some() => {
-                return Err(error!("'wait.on.missed.record' needs a 'polling.column' of integers"));
+            _ if self.gap_timeout.is_some() => {
+                fail!("'wait.on.missed.record' needs a 'polling.column' of integers");
             }
             Ok(
                 Type::Timestamp
@@ -104,9 +51,7 @@ impl Polling {
                 | Type::Text,
             ) => {}
             _ => {
-                return Err(error!(
-                    "the 'polling.column' {name} must be a timestamp, a number or text"
-                ));
+                fail!("the 'polling.column' {name} must be a timestamp, a number or text");
             }
         }
         if !columns.iter().any(|column| column.is_key) {
@@ -116,15 +61,6 @@ impl Polling {
             ));
         }
         self.pause().map(drop)
-    }
-
-    fn pause(&self) -> Result<Duration> {
-        let Some(cron) = &self.cron else { return Ok(self.interval) };
-        let now = jiff::Timestamp::now().to_zoned_datetime(TimeZone::UTC).datetime();
-        let next = cron
-            .find_next_occurrence(&now, false)
-            .map_err(|cause| error!("'cron.expression' has no next time: {cause}"))?;
-        Ok(next.duration_since(now).try_into().unwrap_or_default())
     }
 
     pub(super) fn run<D: Database>(
@@ -140,7 +76,7 @@ impl Polling {
             if std::mem::replace(&mut is_due, true) {
                 let database = match &mut database {
                     Some(database) => database,
-                    none => none.insert(D::connect(settings, Some(table.feed))?),
+                    none => none.insert(D::connect(settings, table.feed.stop())?),
                 };
                 self.poll(database, table, &mut gap)?;
             }
@@ -159,7 +95,8 @@ impl Polling {
         table: &mut Table<'_>,
         gap: &mut Gap,
     ) -> Result<()> {
-        let (started, columns) = (Timestamp::now(), database.columns()?);
+        let started = Timestamp::now();
+        let columns = database.columns()?;
         let slots = table.adopt_present(&columns)?;
         let found = find(&columns, &self.column)
             .and_then(|index| Some((&columns[index].name, slots[index]?)));
@@ -168,7 +105,8 @@ impl Polling {
         })?;
         let kind = table.kind(slot).clone();
         let from = table.feed.note(POSITION).and_then(|text| parse_value(text, &kind));
-        let (mut last, mut rows) = (from.clone(), 0);
+        let mut last = from.clone();
+        let mut rows = 0;
         database.read(table, Some((name, from.as_ref())), &mut |table, row| {
             // Numbers that are missing at the first poll are of rows that were deleted long ago.
             if table.feed.is_stopping()
@@ -196,8 +134,8 @@ impl Polling {
     }
 
     fn must_wait(&self, last: Option<&Value>, next: &Value, gap: &mut Gap) -> bool {
-        let (Some(patience), Some(&Value::Int(last)), &Value::Int(next)) =
-            (self.patience, last, next)
+        let (Some(gap_timeout), Some(&Value::Int(last)), &Value::Int(next)) =
+            (self.gap_timeout, last, next)
         else {
             return false;
         };
@@ -205,6 +143,6 @@ impl Polling {
             return false;
         }
         *gap = gap.filter(|(missing, _)| *missing == last + 1).or(Some((last + 1, Instant::now())));
-        gap.is_some_and(|(_, since)| since.elapsed() < patience)
+        gap.is_some_and(|(_, since)| since.elapsed() < gap_timeout)
     }
 }

@@ -3,9 +3,9 @@
 use deltabus_sql::{Link, Result};
 
 use super::Endpoint;
-use super::polling::Polling;
+use super::schedule::Polling;
 use crate::dialect::Dialect;
-use crate::error;
+use crate::error::{error, fail};
 use crate::options::Options;
 
 /// The keys of `connector.properties` that stand for an option, and beat it.
@@ -20,7 +20,7 @@ const CONNECTOR_PROPERTIES: [(&str, &str); 8] = [
     ("database.sslrootcert", "ssl.ca"),
 ];
 
-/// These are known, and have a use only in some modes and databases, or in none.
+/// Options that are known, but have a use only in some modes and databases, or in none.
 const OFTEN_UNUSED: [&str; 13] = [
     "jdbc.driver.name",
     "pool.properties",
@@ -87,8 +87,9 @@ pub(crate) struct Settings {
 impl Settings {
     pub(super) fn of(source: &Link) -> Result<Self> {
         let all = source.options();
-        let ((dialect, url), mut options, mut warnings) =
-            (Dialect::of(&all)?, Options(all.clone()), Vec::new());
+        let (dialect, url) = Dialect::of(&all)?;
+        let mut options = Options(all.clone());
+        let mut warnings = Vec::new();
         options.take("url");
         for property in options
             .take("connector.properties")
@@ -108,7 +109,7 @@ impl Settings {
         }
         let endpoint = Endpoint::of(url, dialect, &mut options, &mut warnings)?;
         if endpoint.user.is_empty() {
-            return Err(error!("a cdc source needs 'username'"));
+            fail!("a cdc source needs 'username'");
         }
         let (schema, table) = split_table(
             &options.take("table.name").ok_or_else(|| error!("a cdc source needs 'table.name'"))?,
@@ -153,9 +154,9 @@ impl Settings {
         if let Some(plugin) =
             options.take("plugin.name").filter(|plugin| !plugin.eq_ignore_ascii_case("pgoutput"))
         {
-            return Err(error!(
+            fail!(
                 "the plugin {plugin} is not supported; leave 'plugin.name' out, or make it pgoutput"
-            ));
+            );
         }
         let is_slot = |name: &String| {
             (1..=MAX_SLOT_BYTES).contains(&name.len()) && name.chars().all(is_slot_char)
@@ -168,7 +169,7 @@ impl Settings {
         Ok(())
     }
 
-    /// With fewer than all operations, the rows could not be kept as a table.
+    /// Whether the source is an event stream. With fewer than all operations, it could not keep a table.
     pub(crate) fn is_stream(&self) -> bool {
         !Operation::ALL.iter().all(|operation| self.operations.contains(operation))
     }
@@ -187,11 +188,12 @@ fn default_slot(source: &str) -> String {
 
 /// `table` or `schema.table`. A part in double quotes or backticks may have dots, and doubled quotes.
 fn split_table(name: &str) -> (Option<String>, String) {
-    let (mut parts, mut quote, mut chars) =
-        (vec![String::new()], None, name.trim().chars().peekable());
+    let mut parts = vec![String::new()];
+    let mut quote = None;
+    let mut chars = name.trim().chars().peekable();
     while let Some(c) = chars.next() {
-        let (is_first, part) =
-            (parts.len() == 1, parts.last_mut().expect("there is one from the start"));
+        let is_first = parts.len() == 1;
+        let part = parts.last_mut().expect("there is one from the start");
         match (quote, c) {
             (None, '"' | '`') if part.is_empty() => quote = Some(c),
             (None, '.') if is_first => parts.push(String::new()),

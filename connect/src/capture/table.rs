@@ -6,11 +6,21 @@
 use deltabus::{Field, Type, Value};
 use deltabus_sql::{Creation, Feed, Result};
 
-use super::{Column, Operation, Settings};
-use crate::{UNAVAILABLE, error};
+use super::{Operation, Settings};
+use crate::error::{error, fail};
+use crate::options::UNAVAILABLE;
 
 const SNAPSHOT: &str = "snapshot";
 const DUE: &str = "due";
+
+/// A column of the database's table.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    /// The bus's type for it, or the database's name of one that the bus lacks.
+    pub(crate) kind: Result<Type, String>,
+    pub(crate) is_key: bool,
+}
 
 /// A row by slot. A value is `None` where the log leaves it out as unchanged.
 pub(crate) type Image = Vec<Option<Value>>;
@@ -30,7 +40,8 @@ pub(super) fn find(columns: &[Column], name: &str) -> Option<usize> {
 
 pub(super) fn creation(settings: &Settings) -> Creation {
     let mut creation = Creation::default();
-    (creation.is_stream, creation.warnings) = (settings.is_stream(), settings.warnings.clone());
+    creation.is_stream = settings.is_stream();
+    creation.warnings = settings.warnings.clone();
     creation.notes.extend((!settings.is_stream()).then(|| (SNAPSHOT.into(), DUE.into())));
     creation
 }
@@ -59,15 +70,12 @@ pub(super) fn fields(settings: &Settings, columns: &[Column]) -> Result<Vec<Fiel
     let times_chosen =
         |column: &Column| chosen.iter().filter(|(other, _)| *other == column).count();
     if let Some(twice) = columns.iter().find(|column| times_chosen(column) > 1) {
-        return Err(error!("the column {} is listed twice", twice.name));
+        fail!("the column {} is listed twice", twice.name);
     } else if let Some(key) = columns
         .iter()
         .find(|column| column.is_key && times_chosen(column) == 0 && !settings.is_stream())
     {
-        return Err(error!(
-            "the list of columns must have {}, which is in the key of {table}",
-            key.name
-        ));
+        fail!("the list of columns must have {}, which is in the key of {table}", key.name);
     }
     let mut fields =
         Vec::from_iter(settings.is_stream().then(|| Field::new("operation", Type::Text)));
@@ -114,9 +122,9 @@ impl<'a> Table<'a> {
             match find(columns, name) {
                 Some(index) => slots[index] = Some(slot),
                 None if self.field(slot).is_some_and(Field::is_key) => {
-                    return Err(error!(
+                    fail!(
                         "the key's column {name} was renamed or dropped; drop the source and create it again"
-                    ));
+                    );
                 }
                 None => {}
             }
@@ -137,7 +145,7 @@ impl<'a> Table<'a> {
         Ok(slots)
     }
 
-    /// The same for the columns that the table has now, whose key must be the one that the bus has.
+    /// Calls [`adopt`](Self::adopt) with the table's present columns, and fails if their key is not the bus's.
     pub(crate) fn adopt_present(&mut self, columns: &[Column]) -> Result<Vec<Option<usize>>> {
         let slots = self.adopt(columns)?;
         let is_key = |slot: &Option<usize>| {
@@ -147,10 +155,10 @@ impl<'a> Table<'a> {
             && self.feed.has_key()
             && columns.iter().zip(&slots).any(|(column, slot)| column.is_key != is_key(slot))
         {
-            return Err(error!(
+            fail!(
                 "the key of {} has changed; drop the source and create it again",
                 self.settings.table
-            ));
+            );
         }
         Ok(slots)
     }
@@ -231,10 +239,10 @@ impl<'a> Table<'a> {
                 (None, Type::Text) => UNAVAILABLE.into(),
                 (None, Type::Binary) => Value::Binary(UNAVAILABLE.into()),
                 _ => {
-                    return Err(error!(
+                    fail!(
                         "the log lacks a value of {}; set REPLICA IDENTITY FULL, and create the source again",
                         self.names[slot]
-                    ));
+                    );
                 }
             };
             event.extend([new, old.unwrap_or(Value::Null)]);
@@ -244,11 +252,9 @@ impl<'a> Table<'a> {
 
     /// The error for a value that its slot cannot hold.
     pub(crate) fn misfit(&self, slot: usize, value: impl std::fmt::Display) -> deltabus_sql::Error {
-        let (name, kind, value) = (
-            &self.names[slot],
-            self.kind(slot),
-            value.to_string().chars().take(60).collect::<String>(),
-        );
+        let name = &self.names[slot];
+        let kind = self.kind(slot);
+        let value = value.to_string().chars().take(60).collect::<String>();
         error!(
             "the column {name} has the value {value}, which a {kind} cannot hold; create the source again, without that column if need be"
         )

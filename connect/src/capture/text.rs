@@ -3,7 +3,7 @@
 use deltabus::{Timestamp, Type, Value, WideDecimal};
 use deltabus_format::{parse_date, parse_time_or_utc, value_to_text};
 
-/// None if `kind` cannot hold it exactly. The infinities become the ends of the bus's ranges.
+/// Parses a value, unless `kind` cannot hold it exactly. The infinities become the ends of the bus's ranges.
 pub(crate) fn parse_value(text: &str, kind: &Type) -> Option<Value> {
     Some(match (kind, text) {
         (Type::Text, _) => text.into(),

@@ -5,22 +5,22 @@ use rdkafka::ClientConfig;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::BaseConsumer;
 
-use super::news::{ID_LOG, News};
-use crate::error;
+use super::events::{ClientEvents, ID_LOG};
+use crate::error::{error, fail};
 use crate::options::{Options, Password};
 
 const PROTOCOLS: [&str; 4] = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
 const MECHANISMS: [&str; 3] = ["plain", "scram-sha-256", "scram-sha-512"];
 const TLS_FILES: [&str; 3] = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location"];
 
-pub(super) struct Access {
+pub(super) struct ClientSettings {
     servers: String,
     /// All but the password.
     config: ClientConfig,
     password: Option<Password>,
 }
 
-impl Access {
+impl ClientSettings {
     pub(super) fn take(options: &mut Options) -> Result<Self> {
         let servers = options.take("bootstrap.servers").filter(|list| !list.trim().is_empty());
         let servers = servers.ok_or_else(|| {
@@ -32,7 +32,8 @@ impl Access {
         };
         let protocol = one_of("security.protocol", &PROTOCOLS)?.unwrap_or(PROTOCOLS[0].into());
         let mechanism = one_of("sasl.mechanism", &MECHANISMS)?;
-        let (user, password) = (options.take("sasl.username"), options.password()?);
+        let user = options.take("sasl.username");
+        let password = options.password()?;
 
         let mut config = ClientConfig::new();
         config
@@ -51,21 +52,19 @@ impl Access {
                 config.set("sasl.mechanism", mechanism).set("sasl.username", user);
             }
             (true, ..) => {
-                return Err(error!(
-                    "SASL needs 'sasl.username', and 'password.env' or 'password.file'"
-                ));
+                fail!("SASL needs 'sasl.username', and 'password.env' or 'password.file'");
             }
             (false, None, None) if mechanism.is_none() => {}
             (false, ..) => {
-                return Err(error!(
+                fail!(
                     "a user and a password need 'security.protocol' = 'SASL_SSL' or 'SASL_PLAINTEXT'"
-                ));
+                );
             }
         }
         for (key, path) in TLS_FILES.iter().filter_map(|&key| Some((key, options.take(key)?))) {
             // Whoever names a certificate believes that the connection is encrypted.
             if !protocol.ends_with("ssl") {
-                return Err(error!("'{key}' needs 'security.protocol' = 'SSL' or 'SASL_SSL'"));
+                fail!("'{key}' needs 'security.protocol' = 'SSL' or 'SASL_SSL'");
             }
             config.set(key, path);
         }
@@ -73,15 +72,15 @@ impl Access {
     }
 
     /// A client with further `settings`. It connects when it is first used.
-    pub(super) fn client<T: FromClientConfigAndContext<News>>(
+    pub(super) fn client<T: FromClientConfigAndContext<ClientEvents>>(
         &self,
         settings: &[(&str, &str)],
     ) -> Result<T> {
         self.open(self.config.clone(), settings)
     }
 
-    /// One that joins no group, stores no offsets by itself and never moves them, and learns topics' ids.
-    pub(super) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<News>> {
+    /// A consumer that joins no group, never stores or resets offsets by itself, and learns topics' ids.
+    pub(super) fn consumer(&self, settings: &[(&str, &str)]) -> Result<BaseConsumer<ClientEvents>> {
         let mut config = self.config.clone();
         config
             .set("isolation.level", "read_committed")
@@ -96,7 +95,7 @@ impl Access {
         self.open(config, settings)
     }
 
-    fn open<T: FromClientConfigAndContext<News>>(
+    fn open<T: FromClientConfigAndContext<ClientEvents>>(
         &self,
         mut config: ClientConfig,
         settings: &[(&str, &str)],
@@ -109,7 +108,7 @@ impl Access {
         }
         // A certificate's file may yet appear.
         config
-            .create_with_context(News::new(&self.servers))
+            .create_with_context(ClientEvents::new(&self.servers))
             .map_err(|cause| Error::transient(format!("cannot make a Kafka client: {cause}")))
     }
 }

@@ -7,11 +7,11 @@ use deltabus_sql::Result;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
-use super::access::Access;
+use super::access::ClientSettings;
 use super::cluster::Cluster;
-use super::news::News;
+use super::events::ClientEvents;
 use super::topic::Topic;
-use crate::error;
+use crate::error::error;
 
 /// Asks for the brokers' default.
 const DEFAULT: i32 = -1;
@@ -25,7 +25,7 @@ fn finish<T>(
     let mut request = pin!(request);
     cluster.wait_for(what, || {
         match request.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-            Poll::Ready(Err(cause)) => Err(cluster.news().trouble(format!("{what}: {cause}"))),
+            Poll::Ready(Err(cause)) => Err(cluster.events().transient(format!("{what}: {cause}"))),
             Poll::Ready(Ok(answer)) => Ok(Some(answer)),
             Poll::Pending => Ok(None),
         }
@@ -33,16 +33,16 @@ fn finish<T>(
 }
 
 /// Creates the topic if it is missing, and gives how many partitions it has.
-pub(super) fn ensure(access: &Access, cluster: &Cluster, topic: &Topic) -> Result<usize> {
+pub(super) fn ensure(access: &ClientSettings, cluster: &Cluster, topic: &Topic) -> Result<usize> {
     let Topic { name, partitions, replicas, settings } = topic;
-    if let Some(layout) = cluster.find(name)? {
-        return Ok(layout.partitions);
+    if let Some(metadata) = cluster.find(name)? {
+        return Ok(metadata.partitions);
     }
     let replicas = TopicReplication::Fixed(replicas.unwrap_or(DEFAULT));
     let new = NewTopic::new(name, partitions.unwrap_or(DEFAULT), replicas);
     let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
-    let (admin, what) =
-        (access.client::<AdminClient<News>>(&[])?, format!("creating topic {name}"));
+    let admin = access.client::<AdminClient<ClientEvents>>(&[])?;
+    let what = format!("creating topic {name}");
     let outcome = finish(cluster, &what, admin.create_topics([&new], &AdminOptions::new()))?;
     let hint = match outcome.into_iter().find_map(|outcome| outcome.err()) {
         None | Some((_, Code::TopicAlreadyExists)) => {
@@ -57,12 +57,12 @@ pub(super) fn ensure(access: &Access, cluster: &Cluster, topic: &Topic) -> Resul
 
 /// One of a topic's settings, unless the brokers keep it to themselves.
 pub(super) fn setting(
-    access: &Access,
+    access: &ClientSettings,
     cluster: &Cluster,
     topic: &str,
     key: &str,
 ) -> Result<Option<String>> {
-    let admin = access.client::<AdminClient<News>>(&[])?;
+    let admin = access.client::<AdminClient<ClientEvents>>(&[])?;
     let resource = ResourceSpecifier::Topic(topic);
     let request = admin.describe_configs([&resource], &AdminOptions::new());
     let found = finish(cluster, &format!("reading the settings of topic {topic}"), request)?;

@@ -8,36 +8,36 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::access::Access;
-use super::news::News;
-use super::patience::Patience;
+use super::access::ClientSettings;
+use super::deadline::Deadline;
+use super::events::ClientEvents;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Cluster {
-    client: BaseConsumer<News>,
+    client: BaseConsumer<ClientEvents>,
     stop: Stop,
 }
 
 /// A topic as it is now.
-pub(super) struct Layout {
+pub(super) struct TopicMetadata {
     pub(super) partitions: usize,
     /// Brokers before version 2.8 give none.
     pub(super) id: Option<String>,
 }
 
 impl Cluster {
-    /// For it, a partition ends where its first open transaction starts.
-    pub(super) fn new(access: &Access, stop: Stop) -> Result<Self> {
+    /// A client for which a partition ends where its first open transaction starts.
+    pub(super) fn new(access: &ClientSettings, stop: Stop) -> Result<Self> {
         Ok(Self { client: access.consumer(&[])?, stop })
     }
 
-    /// For it, a partition ends after its last record, committed or not.
-    pub(super) fn with_uncommitted(access: &Access, stop: Stop) -> Result<Self> {
+    /// A client for which a partition ends after its last record, committed or not.
+    pub(super) fn with_uncommitted(access: &ClientSettings, stop: Stop) -> Result<Self> {
         Ok(Self { client: access.consumer(&[("isolation.level", "read_uncommitted")])?, stop })
     }
 
-    pub(super) fn news(&self) -> &News {
+    pub(super) fn events(&self) -> &ClientEvents {
         self.client.context()
     }
 
@@ -51,38 +51,40 @@ impl Cluster {
         what: &str,
         mut done: impl FnMut() -> Result<Option<T>>,
     ) -> Result<T> {
-        let patience = Patience::new(self.news(), &self.stop);
+        let deadline = Deadline::new(self.events(), &self.stop);
         loop {
             match done()? {
                 Some(answer) => return Ok(answer),
-                None => patience.check(what).map(|()| thread::sleep(RETRY_PAUSE))?,
+                None => deadline.check(what).map(|()| thread::sleep(RETRY_PAUSE))?,
             }
         }
     }
 
     fn ask<T>(&self, topic: &str, question: impl Fn(Duration) -> KafkaResult<T>) -> Result<T> {
-        self.hear();
-        let patience = Patience::new(self.news(), &self.stop);
+        self.poll_events();
+        let deadline = Deadline::new(self.events(), &self.stop);
         loop {
-            let answer = question(patience.slice());
-            self.hear();
+            let answer = question(deadline.slice());
+            self.poll_events();
             match answer {
                 Ok(answer) => return Ok(answer),
                 Err(cause)
                     if cause.rdkafka_error_code() == Some(Code::TopicAuthorizationFailed) =>
                 {
-                    return Err(self.news().trouble(format!("it denies access to topic {topic}")));
+                    return Err(self
+                        .events()
+                        .transient(format!("it denies access to topic {topic}")));
                 }
-                Err(cause) => patience.check(format_args!("topic {topic}: {cause}"))?,
+                Err(cause) => deadline.check(format_args!("topic {topic}: {cause}"))?,
             }
             thread::sleep(RETRY_PAUSE);
         }
     }
 
-    fn hear(&self) {
+    fn poll_events(&self) {
         loop {
-            let lines = self.news().lines();
-            if self.client.poll(Duration::ZERO).is_none() && self.news().lines() == lines {
+            let lines = self.events().log_lines();
+            if self.client.poll(Duration::ZERO).is_none() && self.events().log_lines() == lines {
                 return;
             }
         }
@@ -92,8 +94,8 @@ impl Cluster {
         self.ask(topic, |time| Ok(self.client.fetch_metadata(Some(topic), time)?.brokers().len()))
     }
 
-    /// It gives none if there is no such topic.
-    pub(super) fn find(&self, topic: &str) -> Result<Option<Layout>> {
+    /// Fetches a topic's metadata, or gives `None` if there is no such topic.
+    pub(super) fn find(&self, topic: &str) -> Result<Option<TopicMetadata>> {
         let partitions = self.ask(topic, |time| {
             let metadata = self.client.fetch_metadata(Some(topic), time)?;
             let Some(found) = metadata.topics().first() else { return Ok(None) };
@@ -103,17 +105,17 @@ impl Cluster {
                 Some(code) => Err(KafkaError::MetadataFetch(code)),
             }
         })?;
-        let id = self.news().heard().topic_ids.get(topic).cloned();
-        Ok(partitions.map(|partitions| Layout { partitions, id }))
+        let id = self.events().observed().topic_ids.get(topic).cloned();
+        Ok(partitions.map(|partitions| TopicMetadata { partitions, id }))
     }
 
     /// A missing topic is transient, since brokers learn of a new one at different times.
-    pub(super) fn layout(&self, topic: &str) -> Result<Layout> {
+    pub(super) fn metadata(&self, topic: &str) -> Result<TopicMetadata> {
         self.find(topic)?.ok_or_else(|| self.missing(topic))
     }
 
     pub(super) fn missing(&self, topic: &str) -> Error {
-        self.news().trouble(format!("there is no topic {topic}"))
+        self.events().transient(format!("there is no topic {topic}"))
     }
 
     /// Each partition's offset at its `Beginning` or its `End`.

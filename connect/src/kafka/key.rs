@@ -3,7 +3,7 @@
 use deltabus::{Field, Type, Value};
 use deltabus_sql::Result;
 
-use crate::error;
+use crate::error::{error, fail};
 use crate::options::Options;
 
 /// Members of a key that are no columns: the row's id in a table without a key, and a shard's partition.
@@ -63,7 +63,7 @@ impl Key {
             };
             if columns.as_ref().is_some_and(differs) {
                 let known = if is_stream { "'key.columns'" } else { "the PRIMARY KEY" };
-                return Err(error!("'{option}' must name the same columns as {known}"));
+                fail!("'{option}' must name the same columns as {known}");
             }
             columns = Some(named);
         }
@@ -72,9 +72,7 @@ impl Key {
         let is_plain =
             |kind: &Type| matches!(kind, Type::Text | Type::Binary | Type::Int(2 | 4 | 8));
         if is_primitive && !matches!(columns[..], [only] if is_plain(only.kind())) {
-            return Err(error!(
-                "a primitive key is one column: text, binary, SMALLINT, INTEGER or BIGINT"
-            ));
+            fail!("a primitive key is one column: text, binary, SMALLINT, INTEGER or BIGINT");
         }
         Ok(Self {
             columns: columns.iter().map(|field| field.name().into()).collect(),

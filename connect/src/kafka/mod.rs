@@ -1,52 +1,27 @@
 //! Kafka, in and out, through librdkafka. `docs/kafka.md` has the options and the records.
 
-mod access;
-mod admin;
-mod cluster;
+mod format;
 mod key;
-mod news;
-mod patience;
+mod topic;
+mod events;
+mod deadline;
+mod access;
+mod cluster;
+mod admin;
 mod sink;
 mod source;
-mod topic;
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use deltabus::Timestamp;
 use deltabus_sql::{Connector, Creation, Feed, Link, Outbox, Result};
 
-use self::access::Access;
+use self::access::ClientSettings;
 use self::sink::Sink;
 use self::source::Source;
 use crate::options::Options;
 
 pub(crate) struct Kafka;
-
-/// What the value of a record is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Format {
-    Json,
-    Debezium,
-}
-
-impl FromStr for Format {
-    type Err = ();
-
-    fn from_str(name: &str) -> Result<Self, ()> {
-        match name {
-            "json" => Ok(Self::Json),
-            "debezium-json" => Ok(Self::Debezium),
-            _ => Err(()),
-        }
-    }
-}
-
-impl Format {
-    fn take(options: &mut Options) -> Result<Option<Self>> {
-        options.parsed("value.format", "'json' or 'debezium-json'", |_| true)
-    }
-}
 
 impl Connector for Kafka {
     fn check(&self, link: &Link) -> Result<()> {
@@ -74,7 +49,7 @@ impl Connector for Kafka {
             return Ok(false);
         }
         let mut options = Options(options.clone());
-        Access::take(&mut options)?;
+        ClientSettings::take(&mut options)?;
         options.finish("a Kafka connection").map(|()| true)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use deltabus_sql::Result;
 
-use crate::error;
+use crate::error::fail;
 use crate::options::Options;
 
 /// Before the name of one of a topic's own settings, it makes that of an option.
@@ -13,7 +13,7 @@ pub(super) const CLEANUP: &str = "cleanup.policy";
 
 pub(super) struct Topic {
     pub(super) name: String,
-    /// Without these, the brokers choose.
+    /// The counts of partitions and replicas. The brokers choose any that is not given.
     pub(super) partitions: Option<i32>,
     pub(super) replicas: Option<i32>,
     pub(super) settings: BTreeMap<String, String>,
@@ -24,9 +24,7 @@ impl Topic {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
         let fits = (1..=249).contains(&name.len()) && ![".", ".."].contains(&name);
         if !fits || !name.bytes().all(is_allowed) {
-            return Err(error!(
-                "{name:?} cannot name a topic; use 1 to 249 letters, digits, '.', '_' or '-'"
-            ));
+            fail!("{name:?} cannot name a topic; use 1 to 249 letters, digits, '.', '_' or '-'");
         }
         Ok(Self { name: name.into(), partitions: None, replicas: None, settings: BTreeMap::new() })
     }
@@ -35,7 +33,8 @@ impl Topic {
     pub(super) fn take(options: &mut Options, relation: &str) -> Result<Self> {
         let topic = Self::named(options.take("topic").as_deref().unwrap_or(relation))?;
         let mut count = |key| options.parsed(key, "a count from 1", |count: &i32| *count > 0);
-        let (partitions, replicas) = (count("topic.partitions")?, count("topic.replicas")?);
+        let partitions = count("topic.partitions")?;
+        let replicas = count("topic.replicas")?;
         let settings = options.0.extract_if(.., |key, _| key.starts_with(SETTING));
         let settings = settings.map(|(key, value)| (key[SETTING.len()..].into(), value)).collect();
         Ok(Self { partitions, replicas, settings, ..topic })

@@ -1,7 +1,7 @@
 //! Following the binary log: a snapshot if one is due, and then each transaction as one block.
 //!
-//! The log's rows need not name their columns, so the [layout](Layout) at the source's place is stored with
-//! that place. A statement that may change the columns ends it. A table then takes a snapshot, which brings
+//! The log's rows need not name their columns, so the [layout](Layout) at the source's position is stored with
+//! that position. A statement that may change the columns ends it. A table then takes a snapshot, which brings
 //! the next one. An event stream has to read the rows that follow, and takes the first of these that it can:
 //!
 //! 1. the table's columns as they are now, if the rest of the log does not alter them again;
@@ -16,16 +16,18 @@ use mysql::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
 use mysql_common::io::ParseBuf;
 
 use super::Mysql;
-use super::dump::{Dump, effect_of, unreadable};
-use super::layout::{LAYOUT, Layout, Map};
+use super::connection::unreadable;
+use super::dump::{Dump, effect_of};
+use super::layout::{LAYOUT, Layout, TableMap};
 use super::logged::Decoder;
-use super::place::Place;
+use super::position::BinlogPosition;
 use super::server::{FILE_MARK, ORIGIN};
 use super::statement::{Effect, Name};
 use crate::capture::{Database, Image, Operation, Settings, Table};
-use crate::{POSITION, error};
+use crate::error::fail;
+use crate::options::POSITION;
 
-/// While the table is idle, the place in the log is still stored this often.
+/// While the table is idle, the position in the log is still stored this often.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// MariaDB's own kinds of event. The first stands for `BEGIN`, unless one statement follows alone.
@@ -36,19 +38,21 @@ const COMPRESSED_STATEMENT: u8 = 165;
 const COMPRESSED_ROWS: std::ops::RangeInclusive<u8> = 166..=171;
 
 pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
-    let database = Mysql::connect(settings, Some(table.feed))?;
-    let (origin, name, end) = (database.check_settings()?, database.name.clone(), database.end()?);
-    let place: Place = table.feed.note(POSITION).unwrap_or_default().parse()?;
-    let is_lost = table.feed.note(ORIGIN) != Some(&origin) || !database.has_log_at(&place)?;
+    let database = Mysql::open(settings, table.feed.stop())?;
+    let origin = database.check_settings()?;
+    let name = database.name.clone();
+    let end = database.end()?;
+    let position: BinlogPosition = table.feed.note(POSITION).unwrap_or_default().parse()?;
+    let is_lost = table.feed.note(ORIGIN) != Some(&origin) || !database.has_log_at(&position)?;
     if is_lost && settings.is_stream() {
-        return Err(error!(
-            "the log after {place} is gone, or the server is another; raise binlog_expire_logs_seconds, and create the source again"
-        ));
+        fail!(
+            "the log after {position} is gone, or the server is another; raise binlog_expire_logs_seconds, and create the source again"
+        );
     }
     let dump = if is_lost || table.is_snapshot_due() {
-        take_snapshot(settings, database, Some(&place).filter(|_| !is_lost), &origin, table)?
+        take_snapshot(settings, database, Some(&position).filter(|_| !is_lost), &origin, table)?
     } else {
-        database.into_dump(settings.server_id, &place)?
+        database.into_dump(settings.server_id, &position)?
     };
     if table.feed.note(FILE_MARK).is_some_and(|mark| dump.contradicts(mark)) {
         table.feed.set_note(ORIGIN, "");
@@ -70,7 +74,7 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
         if log.open.is_none() {
             if table.is_snapshot_due() {
                 return log.store(table);
-            } else if log.dump.place.has_reached(&end) {
+            } else if log.dump.position.has_reached(&end) {
                 table.feed.set_caught_up()?;
             }
         }
@@ -80,23 +84,23 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     }
 }
 
-/// It gives the log from there on. That is opened first, which keeps the server from purging it meanwhile.
+/// Takes a snapshot, and gives the log after it. The log is opened first, so that the server cannot purge it.
 fn take_snapshot(
     settings: &Settings,
     mut database: Mysql,
-    earliest: Option<&Place>,
+    earliest: Option<&BinlogPosition>,
     origin: &str,
     table: &mut Table<'_>,
 ) -> Result<Dump> {
     table.set_snapshot_due(true);
-    let connect = || Mysql::connect(settings, Some(table.feed));
-    let (place, layout) = database.begin_snapshot(earliest, &connect)?;
-    let dump = connect()?.into_dump(settings.server_id, &place)?;
+    let connect = || Mysql::open(settings, table.feed.stop());
+    let (position, layout) = database.begin_snapshot(earliest, &connect)?;
+    let dump = connect()?.into_dump(settings.server_id, &position)?;
     database.copy(table)?;
     table.feed.set_note(ORIGIN, origin);
     table.feed.set_note(FILE_MARK, &dump.file_mark());
     table.feed.set_note(LAYOUT, &layout.to_note());
-    table.feed.set_note(POSITION, &place.to_string());
+    table.feed.set_note(POSITION, &position.to_string());
     table.feed.commit().map(|_| dump)
 }
 
@@ -104,7 +108,7 @@ type Change = (Operation, Option<Image>, Option<Image>);
 
 /// A transaction that has begun in the log.
 #[derive(Default)]
-struct Open {
+struct OpenTransaction {
     has_rows: bool,
     /// The log has the rows that were rolled back to a savepoint if a table without transactions was also
     /// changed. So those after the first are held back, and each knows how many came before it.
@@ -117,13 +121,13 @@ struct Log<'a> {
     settings: &'a Settings,
     name: Name,
     dump: Dump,
-    /// The one at the dump's place if that is known, and the one before it.
+    /// The one at the dump's position if that is known, and the one before it.
     layout: Option<Layout>,
     former: Option<Layout>,
     decoder: Option<Decoder>,
     /// What the rows of the statement that is being read call the table.
     table_id: Option<u64>,
-    open: Option<Open>,
+    open: Option<OpenTransaction>,
     /// The XA transactions that are prepared, and have left the table alone.
     harmless: HashSet<String>,
     stored_at: Instant,
@@ -134,7 +138,8 @@ impl Log<'_> {
         if let Some(effect) = effect_of(event, &self.name)? {
             return self.take_statement(effect, table);
         }
-        let (kind, data) = (event.header().event_type_raw(), event.data());
+        let kind = event.header().event_type_raw();
+        let data = event.data();
         match event.read_data().map_err(unreadable)? {
             Some(EventData::TableMapEvent(map)) => self.take_map(map, table)?,
             Some(EventData::RowsEvent(rows)) if self.table_id == Some(rows.table_id()) => self.take_rows(&rows, table)?,
@@ -153,7 +158,7 @@ impl Log<'_> {
                 table,
             )?,
             None if kind == GTID && data.get(GTID_FLAGS_AT).is_some_and(|flags| flags & GTID_STANDS_ALONE == 0) => {
-                self.open = Some(Open::default());
+                self.open = Some(OpenTransaction::default());
             }
             None if kind == COMPRESSED_STATEMENT
                 || COMPRESSED_ROWS.contains(&kind) && self.table_id.is_some_and(|id| data.starts_with(&id.to_le_bytes()[..6])) =>
@@ -168,7 +173,7 @@ impl Log<'_> {
     /// The log does not say what has happened to the rows.
     fn miss(&self, why: &str, table: &mut Table<'_>) -> Result<()> {
         if self.settings.is_stream() {
-            return Err(error!("{why}, and create the source again"));
+            fail!("{why}, and create the source again");
         }
         table.set_snapshot_due(true);
         Ok(())
@@ -184,14 +189,14 @@ impl Log<'_> {
     }
 
     fn store(&mut self, table: &mut Table<'_>) -> Result<()> {
-        table.feed.set_note(POSITION, &self.dump.place.to_string());
+        table.feed.set_note(POSITION, &self.dump.position.to_string());
         table.feed.set_note(FILE_MARK, &self.dump.file_mark());
         self.stored_at = Instant::now();
         table.feed.commit().map(drop)
     }
 
     fn commit(&mut self, table: &mut Table<'_>) -> Result<()> {
-        let Open { has_rows, held, .. } = self.open.take().unwrap_or_default();
+        let OpenTransaction { has_rows, held, .. } = self.open.take().unwrap_or_default();
         for (operation, old, new) in held {
             table.change(operation, old, new)?;
         }
@@ -210,14 +215,14 @@ impl Log<'_> {
         }
     }
 
-    /// It may yet be rolled back. If it is committed, a snapshot brings its rows.
+    /// Drops a prepared XA transaction, which may yet be rolled back. If it commits, a snapshot brings its rows.
     fn prepare_xa(&mut self, table: &mut Table<'_>) -> Result<()> {
         match &self.open {
             Some(open) if !open.has_rows => _ = self.harmless.insert(open.xid.clone()),
             Some(_) if self.settings.is_stream() => {
-                return Err(error!(
+                fail!(
                     "an XA transaction has changed the table, which a source of events does not support"
-                ));
+                );
             }
             _ => {}
         }
@@ -259,7 +264,7 @@ impl Log<'_> {
                 self.decoder = None;
                 table.feed.set_note(LAYOUT, "");
                 table.set_snapshot_due(true);
-                // The note must not be stored with an earlier place.
+                // The note must not be stored with an earlier position.
                 match open {
                     Some(open) => open.has_rows = true,
                     None => return self.store(table),
@@ -281,7 +286,7 @@ impl Log<'_> {
         if self.decoder.is_some() {
             return Ok(());
         }
-        let map = Map::of(event.into_owned())?;
+        let map = TableMap::of(event.into_owned())?;
         let layout = match self.layout.take() {
             Some(layout) if layout.fits(&map) => layout,
             // It was altered, though perhaps with `sql_log_bin` off.
@@ -295,25 +300,26 @@ impl Log<'_> {
         Ok(())
     }
 
-    fn find_layout(&self, map: &Map, table: &mut Table<'_>) -> Result<Layout> {
-        let connect = || Mysql::connect(self.settings, Some(table.feed));
+    fn find_layout(&self, map: &TableMap, table: &mut Table<'_>) -> Result<Layout> {
+        let connect = || Mysql::open(self.settings, table.feed.stop());
         let database = connect()?;
-        let (present, end) = (database.layout()?, database.end()?);
+        let present = database.layout()?;
+        let end = database.end()?;
         let layout = match &present {
             Some(present)
                 if present.fits(map)
                     && !connect()?
-                        .into_dump(None, &self.dump.place)?
+                        .into_dump(None, &self.dump.position)?
                         .alters_before(&end, &self.name)? =>
             {
                 present.clone()
             }
             _ if map.names.is_empty() => {
-                return Err(error!(
+                fail!(
                     "the table was altered again before its rows at {} were read, and the log does not name their columns; \
                      set binlog_row_metadata = 'FULL', and create the source again",
-                    self.dump.place
-                ));
+                    self.dump.position
+                );
             }
             _ => {
                 return database

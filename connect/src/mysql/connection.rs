@@ -13,6 +13,7 @@ use mysql::prelude::Queryable;
 use mysql::{BinlogRequest, Conn, DriverError, OptsBuilder, SslOpts, Value as Raw};
 
 use crate::capture::{Endpoint, Tls};
+use crate::error::error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The log has heartbeats far more often.
@@ -51,7 +52,7 @@ fn failure(error: mysql::Error) -> Error {
     }
 }
 
-/// Without the name of the variant, which the driver prints around it.
+/// The error's message, without the name of the variant that the driver prints around it.
 fn cause_of(error: mysql::Error) -> String {
     match error {
         mysql::Error::IoError(cause) => cause.to_string(),
@@ -62,6 +63,25 @@ fn cause_of(error: mysql::Error) -> String {
         mysql::Error::DriverError(cause) => cause.to_string(),
         other => other.to_string(),
     }
+}
+
+pub(super) fn is_denial(error: &Error) -> bool {
+    error.to_string().contains("denied")
+}
+
+/// Says what to grant, which the server's own message may not.
+pub(super) fn needing(privilege: &str) -> impl Fn(Error) -> Error {
+    move |error| {
+        if is_denial(&error) {
+            Error::transient(format!("{error}; GRANT {privilege} to the user"))
+        } else {
+            error
+        }
+    }
+}
+
+pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
+    error!("cannot read an event of the binary log: {cause}")
 }
 
 fn closed() -> mysql::Error {
@@ -108,7 +128,8 @@ impl Connection {
                 ))
             })?;
         }
-        let (mode, is_unverified) = (endpoint.tls, endpoint.tls != Tls::Verified);
+        let mode = endpoint.tls;
+        let is_unverified = endpoint.tls != Tls::Verified;
         let tls = SslOpts::default()
             .with_root_cert_path(endpoint.authority.clone())
             .with_danger_accept_invalid_certs(is_unverified)
@@ -158,7 +179,8 @@ impl Connection {
 
     /// A small result's values, as text. Nulls are empty.
     pub(super) fn rows(&self, sql: &str, parameters: &[&str]) -> Result<Vec<Vec<String>>> {
-        let (sql, parameters) = (sql.to_owned(), Vec::from_iter(parameters.iter().map(Raw::from)));
+        let sql = sql.to_owned();
+        let parameters = Vec::from_iter(parameters.iter().map(Raw::from));
         let replies = self.ask(move |connection, reply| {
             let connection = connection.as_mut().ok_or_else(closed)?;
             let rows: Vec<mysql::Row> = if parameters.is_empty() {

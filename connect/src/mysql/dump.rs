@@ -9,28 +9,22 @@ use mysql::binlog::EventType;
 use mysql::binlog::events::{Event, ExecuteLoadQueryEvent, QueryEvent, RotateEvent};
 
 use super::Mysql;
-use super::connection::Replies;
-use super::place::Place;
-use super::server::needing;
+use super::connection::{Replies, needing, unreadable};
+use super::position::BinlogPosition;
 use super::statement::{Effect, Name};
-use crate::error;
 
 const SERVER_IDS: RangeInclusive<u32> = 5_400..=6_400;
 /// The server speaks this often while it has nothing to say, which is when it finds that a replica has gone.
 const HEARTBEAT_NS: u64 = 100_000_000;
 /// Long enough for it to find that, and so to free the id that the same source had a moment ago.
-const ID_PATIENCE_SECONDS: u32 = 2;
+const ID_TIMEOUT_SECONDS: u32 = 2;
 
 pub(super) struct Dump {
     events: Replies<Event>,
     /// After the last event.
-    pub(super) place: Place,
+    pub(super) position: BinlogPosition,
     /// The last file whose beginning was seen, and the second when the server began it.
     begun: (String, u32),
-}
-
-pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
-    error!("cannot read an event of the binary log: {cause}")
 }
 
 /// What the event does if it is a statement.
@@ -55,7 +49,7 @@ fn lock_of(id: u32) -> String {
 }
 
 impl Mysql {
-    /// Those of the server and, if the user may list them, of its replicas.
+    /// The ids of the server and, if the user may list them, of its replicas.
     fn ids_in_use(&self) -> Vec<u32> {
         let replicas = self.rows("SHOW SLAVE HOSTS").or_else(|_| self.rows("SHOW REPLICAS"));
         let rows = [replicas, self.rows("SELECT @@server_id")].into_iter().flatten().flatten();
@@ -74,18 +68,18 @@ impl Mysql {
     }
 
     fn claim_any(&self) -> Option<u32> {
-        let (used, skipped) =
-            (self.ids_in_use(), RandomState::new().hash_one(0) as usize % SERVER_IDS.count());
+        let used = self.ids_in_use();
+        let skipped = RandomState::new().hash_one(0) as usize % SERVER_IDS.count();
         SERVER_IDS
             .skip(skipped)
             .chain(SERVER_IDS)
             .find(|id| !used.contains(id) && self.claim(*id, 0))
     }
 
-    /// Follows the log from `place`, as the replica `id` or else as any that is free.
-    pub(super) fn into_dump(self, id: Option<u32>, place: &Place) -> Result<Dump> {
+    /// Follows the log from `position`, as the replica `id` or else as any that is free.
+    pub(super) fn into_dump(self, id: Option<u32>, position: &BinlogPosition) -> Result<Dump> {
         let id = match id {
-            Some(id) if self.claim(id, ID_PATIENCE_SECONDS) => id,
+            Some(id) if self.claim(id, ID_TIMEOUT_SECONDS) => id,
             Some(id) => {
                 return Err(Error::transient(format!(
                     "'database.server.id' is {id}, which another source has; give each its own"
@@ -101,11 +95,11 @@ impl Mysql {
              @source_binlog_checksum = @@global.binlog_checksum, @mariadb_slave_capability = 4"
         ))?;
         let request = BinlogRequest::new(id)
-            .with_filename(place.file.clone().into_bytes())
-            .with_pos(place.offset);
+            .with_filename(position.file.clone().into_bytes())
+            .with_pos(position.offset);
         let mut dump = Dump {
             events: self.connection.into_log(request),
-            place: place.clone(),
+            position: position.clone(),
             begun: Default::default(),
         };
         while dump.begun.0.is_empty() {
@@ -127,21 +121,22 @@ impl Dump {
             Ok(EventType::ROTATE_EVENT) => {
                 let next: RotateEvent<'_> = event.read_event().map_err(unreadable)?;
                 // A rotation is followed by its echo, which has the next file's kind of checksum.
-                if self.begun.0 == self.place.file {
-                    self.place = Place { file: next.name().into(), offset: next.position() };
+                if self.begun.0 == self.position.file {
+                    self.position =
+                        BinlogPosition { file: next.name().into(), offset: next.position() };
                 }
             }
             kind => {
                 if kind == Ok(EventType::FORMAT_DESCRIPTION_EVENT) {
-                    self.begun = (self.place.file.clone(), header.timestamp());
+                    self.begun = (self.position.file.clone(), header.timestamp());
                 }
-                self.place.offset = self.place.offset.max(header.log_pos().into());
+                self.position.offset = self.position.offset.max(header.log_pos().into());
             }
         }
         Ok(event)
     }
 
-    /// It starts with the file's name.
+    /// The name of the current file and the second when it was begun, which tell it from a namesake.
     pub(super) fn file_mark(&self) -> String {
         format!("{} {}", self.begun.0, self.begun.1)
     }
@@ -153,8 +148,8 @@ impl Dump {
     }
 
     /// Reads on to `end`, and tells whether the table's columns may change on the way.
-    pub(super) fn alters_before(mut self, end: &Place, name: &Name) -> Result<bool> {
-        while !self.place.has_reached(end) {
+    pub(super) fn alters_before(mut self, end: &BinlogPosition, name: &Name) -> Result<bool> {
+        while !self.position.has_reached(end) {
             if effect_of(&self.next()?, name)? == Some(Effect::ChangesColumns) {
                 return Ok(true);
             }

@@ -7,12 +7,12 @@ use mysql::binlog::events::{OptionalMetaExtractor, OptionalMetadataField, TableM
 use mysql::consts::ColumnType;
 
 use super::Mysql;
-use super::dump::unreadable;
-use super::types::{Declared, Described, Form, GEOMETRIES};
+use super::connection::unreadable;
+use super::types::{Declared, Described, GEOMETRIES, Representation};
 use crate::capture::Column;
-use crate::error;
+use crate::error::error;
 
-/// The note with the layout at the source's place in the log, if that is known.
+/// The note with the layout at the source's position in the log, if that is known.
 pub(super) const LAYOUT: &str = "layout";
 
 /// Each column's name, type, full type, character set and kind of key, as `information_schema` has them.
@@ -57,7 +57,7 @@ fn kinds_of(logged: ColumnType) -> &'static str {
 }
 
 /// What the log says of a table before its rows.
-pub(super) struct Map {
+pub(super) struct TableMap {
     event: TableMapEvent<'static>,
     /// Each column's type, and its sizes.
     pub(super) types: Vec<(ColumnType, Vec<u8>)>,
@@ -65,7 +65,7 @@ pub(super) struct Map {
     pub(super) names: Vec<String>,
 }
 
-impl Map {
+impl TableMap {
     pub(super) fn of(event: TableMapEvent<'static>) -> Result<Self> {
         let kind = |index| match event.get_column_type(index) {
             Ok(Some(kind)) if !kinds_of(kind).is_empty() => {
@@ -92,7 +92,8 @@ impl Map {
 
     /// Gives the `ENUM` and `SET` columns the log's own labels, if it has them.
     pub(super) fn label(&self, described: &mut [Described]) -> Result<()> {
-        let (mut enums, mut sets) = (Vec::new(), Vec::new());
+        let mut enums = Vec::new();
+        let mut sets = Vec::new();
         for field in self.event.iter_optional_meta() {
             match field.map_err(unreadable)? {
                 OptionalMetadataField::EnumStrValue(columns) => {
@@ -114,15 +115,18 @@ impl Map {
                 _ => {}
             }
         }
-        let (mut enums, mut sets) = (enums.into_iter(), sets.into_iter());
-        for Described { kind, form, .. } in described {
+        let mut enums = enums.into_iter();
+        let mut sets = sets.into_iter();
+        for Described { kind, representation, .. } in described {
             let logged = match kind.as_str() {
                 "enum" => enums.next(),
                 "set" => sets.next(),
                 _ => None,
             };
-            if let (Some(logged), Form::Enum(labels, charset) | Form::Set(labels, charset)) =
-                (logged, form)
+            if let (
+                Some(logged),
+                Representation::Enum(labels, charset) | Representation::Set(labels, charset),
+            ) = (logged, representation)
             {
                 let decoded: Option<_> = logged.iter().map(|label| charset.decode(label)).collect();
                 *labels =
@@ -163,7 +167,7 @@ impl Layout {
     }
 
     /// Whether nothing that the log says speaks against it.
-    pub(super) fn fits(&self, map: &Map) -> bool {
+    pub(super) fn fits(&self, map: &TableMap) -> bool {
         let count = self.described.len();
         let has_type = |(described, (logged, _)): (&Described, &(ColumnType, _))| {
             described.column.kind.is_err()
@@ -180,7 +184,7 @@ impl Layout {
 }
 
 impl Mysql {
-    /// As it is now. None if the table is gone.
+    /// The table's present layout, or `None` if the table is gone.
     pub(super) fn layout(&self) -> Result<Option<Layout>> {
         let rows = self.about_table(
             "SELECT column_name, data_type, column_type, character_set_name, column_key FROM information_schema.columns \
@@ -208,14 +212,16 @@ impl Mysql {
     }
 
     /// The layout that a map with names gives. `known` tells a UUID or an address from other bytes.
-    pub(super) fn layout_from(&self, map: &Map, known: &[&Layout]) -> Result<Layout> {
-        let (charsets, is_mariadb) =
-            (self.charsets()?, self.value("SELECT VERSION()")?.contains("MariaDB"));
+    pub(super) fn layout_from(&self, map: &TableMap, known: &[&Layout]) -> Result<Layout> {
+        let charsets = self.charsets()?;
+        let is_mariadb = self.value("SELECT VERSION()")?.contains("MariaDB");
         let extra =
             OptionalMetaExtractor::new(map.event.iter_optional_meta()).map_err(unreadable)?;
-        let (mut signs, mut of_texts, mut of_labels) =
-            (extra.iter_signedness(), extra.iter_charset(), extra.iter_enum_and_set_charset());
-        let (mut rows, mut hidden) = (Rows::new(), 0);
+        let mut signs = extra.iter_signedness();
+        let mut of_texts = extra.iter_charset();
+        let mut of_labels = extra.iter_enum_and_set_charset();
+        let mut rows = Rows::new();
+        let mut hidden = 0;
         for (name, (logged, sizes)) in map.names.iter().zip(&map.types) {
             if is_mariadb && name.starts_with("DB_ROW_HASH_") {
                 hidden += 1;

@@ -14,16 +14,16 @@ use mysql::consts::ColumnType;
 use mysql_common::binlog::misc::time_from_packed;
 use mysql_common::io::ParseBuf;
 
-use super::dump::unreadable;
-use super::layout::{Layout, Map};
-use super::types::{Form, big_endian, canonical, value_of};
+use super::connection::unreadable;
+use super::layout::{Layout, TableMap};
+use super::types::{Representation, big_endian, canonical, value_of};
 use crate::capture::{Image, Table, parse_value};
 
 /// Reads the rows that follow one map.
 pub(super) struct Decoder {
-    pub(super) map: Map,
-    /// The slot and the form of each column that is captured.
-    slots: Vec<Option<(usize, Form)>>,
+    pub(super) map: TableMap,
+    /// The slot and the representation of each column that is captured.
+    slots: Vec<Option<(usize, Representation)>>,
 }
 
 fn take<'a>(bytes: &mut ParseBuf<'a>, count: usize) -> Result<&'a [u8]> {
@@ -35,13 +35,13 @@ fn has_bit(bits: &[u8], index: usize) -> bool {
 }
 
 impl Decoder {
-    pub(super) fn new(map: Map, layout: &Layout, table: &mut Table<'_>) -> Result<Self> {
+    pub(super) fn new(map: TableMap, layout: &Layout, table: &mut Table<'_>) -> Result<Self> {
         let mut described = layout.described.clone();
         map.label(&mut described)?;
         let slots = table.adopt(&layout.columns())?.into_iter().zip(described);
         Ok(Self {
             map,
-            slots: slots.map(|(slot, described)| Some((slot?, described.form))).collect(),
+            slots: slots.map(|(slot, described)| Some((slot?, described.representation))).collect(),
         })
     }
 
@@ -51,18 +51,20 @@ impl Decoder {
         bytes: &mut ParseBuf<'a>,
         table: &Table<'_>,
     ) -> Result<Image> {
-        let (nulls, mut image) = (take(bytes, self.map.types.len().div_ceil(8))?, table.blank());
+        let nulls = take(bytes, self.map.types.len().div_ceil(8))?;
+        let mut image = table.blank();
         for (index, (logged, sizes)) in self.map.types.iter().enumerate() {
             if has_bit(nulls, index) {
                 continue;
             }
             let slot = self.slots.get(index).and_then(Option::as_ref);
-            let is_unsigned = slot.is_some_and(|(_, form)| *form == Form::Unsigned);
+            let is_unsigned =
+                slot.is_some_and(|(_, representation)| *representation == Representation::Unsigned);
             let value = take_value(bytes, *logged, sizes, is_unsigned)?;
-            let Some((slot, form)) = slot else { continue };
+            let Some((slot, representation)) = slot else { continue };
             let kind = table.kind(*slot);
             image[*slot] = Some(match value {
-                BinlogValue::Value(raw) => logged_value(&raw, *logged, kind, form)
+                BinlogValue::Value(raw) => logged_value(&raw, *logged, kind, representation)
                     .ok_or_else(|| table.misfit(*slot, raw.as_sql(true)))?,
                 BinlogValue::Jsonb(json) if *kind == Type::Text => {
                     canonical(json_of(json.parse().map_err(unreadable)?))
@@ -91,8 +93,8 @@ fn take_value<'a>(
             let fraction_bits = 8 * u32::from(digits.div_ceil(2));
             let biased = big_endian(take(bytes, 3 + fraction_bits as usize / 8)?);
             let signed = biased as i64 - (1 << (23 + fraction_bits));
-            let (whole, fraction) =
-                (signed.abs() >> fraction_bits, signed.abs() % (1 << fraction_bits));
+            let whole = signed.abs() >> fraction_bits;
+            let fraction = signed.abs() % (1 << fraction_bits);
             time_from_packed(signed.signum() * ((whole << 24) + fraction * micros_per_unit(digits)))
         }
         (ColumnType::MYSQL_TYPE_TIMESTAMP2, &[digits @ ..=6]) => {
@@ -130,37 +132,46 @@ fn padded<const BYTES: usize>(bytes: &[u8]) -> [u8; BYTES] {
     std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0))
 }
 
-/// None if `kind` cannot hold it.
-fn logged_value(raw: &Raw, logged: ColumnType, kind: &Type, form: &Form) -> Option<Value> {
-    let text = match (raw, form) {
+/// Converts a value from the log, unless `kind` cannot hold it.
+fn logged_value(
+    raw: &Raw,
+    logged: ColumnType,
+    kind: &Type,
+    representation: &Representation,
+) -> Option<Value> {
+    let text = match (raw, representation) {
         // The first moment of 1970 stands for none.
         (&Raw::Int(micros), _) if logged == ColumnType::MYSQL_TYPE_TIMESTAMP2 => {
             let time = (micros != 0).then(|| Timestamp::from_nanos(micros * 1_000));
             return (*kind == Type::Timestamp).then(|| time.into());
         }
-        (Raw::Bytes(bytes), Form::Padded(length)) => {
+        (Raw::Bytes(bytes), Representation::Padded(length)) => {
             let mut bytes = bytes.clone();
             bytes.resize(bytes.len().max(*length), 0);
-            return value_of(&Raw::Bytes(bytes), kind, form);
+            return value_of(&Raw::Bytes(bytes), kind, representation);
         }
-        (Raw::Int(0), Form::Enum(..)) => String::new(),
-        (Raw::Int(number), Form::Enum(labels, _)) => {
+        (Raw::Int(0), Representation::Enum(..)) => String::new(),
+        (Raw::Int(number), Representation::Enum(labels, _)) => {
             labels.get(usize::try_from(number - 1).ok()?)?.clone()
         }
-        (Raw::Bytes(bits), Form::Set(labels, _)) => {
+        (Raw::Bytes(bits), Representation::Set(labels, _)) => {
             let members = labels.iter().enumerate().filter(|(index, _)| has_bit(bits, *index));
             members.map(|(_, label)| label.as_str()).collect::<Vec<_>>().join(",")
         }
         // The year 0000 is stored as zero years after 1900, which is itself no YEAR.
-        (Raw::Bytes(year), Form::Year) if year == b"1900" => "0".into(),
-        (Raw::Bytes(bytes), Form::Text(charset)) => charset.decode(bytes)?,
-        (Raw::Bytes(bytes), Form::Uuid) => {
+        (Raw::Bytes(year), Representation::Year) if year == b"1900" => "0".into(),
+        (Raw::Bytes(bytes), Representation::Text(charset)) => charset.decode(bytes)?,
+        (Raw::Bytes(bytes), Representation::Uuid) => {
             let hex = format!("{:032x}", u128::from_be_bytes(padded(bytes)));
             [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
         }
-        (Raw::Bytes(bytes), Form::Inet4) => Ipv4Addr::from(padded::<4>(bytes)).to_string(),
-        (Raw::Bytes(bytes), Form::Inet6) => Ipv6Addr::from(padded::<16>(bytes)).to_string(),
-        _ => return value_of(raw, kind, form),
+        (Raw::Bytes(bytes), Representation::Inet4) => {
+            Ipv4Addr::from(padded::<4>(bytes)).to_string()
+        }
+        (Raw::Bytes(bytes), Representation::Inet6) => {
+            Ipv6Addr::from(padded::<16>(bytes)).to_string()
+        }
+        _ => return value_of(raw, kind, representation),
     };
     match kind {
         Type::Text => Some(text.into()),

@@ -2,15 +2,17 @@
 
 use std::collections::HashMap;
 
-use deltabus_sql::{Creation, Error, Result};
+use deltabus_sql::{Creation, Error, Result, Stop};
 
 use super::Mysql;
+use super::connection::{is_denial, needing};
 use super::layout::{LAYOUT, Layout};
-use super::place::Place;
-use crate::capture::{Database, Settings};
-use crate::{POSITION, error};
+use super::position::BinlogPosition;
+use crate::capture::Settings;
+use crate::error::{error, fail};
+use crate::options::POSITION;
 
-/// The note that tells the server from another, whose log has other places.
+/// The note that tells the server from another, whose log has other positions.
 pub(super) const ORIGIN: &str = "origin";
 /// The note that tells the log's file from another of the same name, as after `RESET MASTER`.
 pub(super) const FILE_MARK: &str = "file mark";
@@ -18,7 +20,7 @@ pub(super) const FILE_MARK: &str = "file mark";
 /// How often a snapshot is begun again, for a transaction that is in the log to be committed.
 const COMMIT_TRIES: u32 = 20;
 /// Writers queue behind a lock that is waited for.
-const LOCK_PATIENCE_SECONDS: u32 = 3;
+const LOCK_TIMEOUT_SECONDS: u32 = 3;
 
 /// Each with the value that it must have, if the server has such a setting.
 const SETTINGS: [(&str, &str); 6] = [
@@ -29,21 +31,6 @@ const SETTINGS: [(&str, &str); 6] = [
     ("log_bin_compress", "OFF"),
     ("binlog_transaction_compression", "OFF"),
 ];
-
-fn is_denial(error: &Error) -> bool {
-    error.to_string().contains("denied")
-}
-
-/// Says what to grant, which the server's own message may not.
-pub(super) fn needing(privilege: &str) -> impl Fn(Error) -> Error {
-    move |error| {
-        if is_denial(&error) {
-            Error::transient(format!("{error}; GRANT {privilege} to the user"))
-        } else {
-            error
-        }
-    }
-}
 
 impl Mysql {
     fn pairs(&self, sql: &str) -> Result<HashMap<String, String>> {
@@ -66,7 +53,7 @@ impl Mysql {
     }
 
     /// Where the log ends now.
-    pub(super) fn end(&self) -> Result<Place> {
+    pub(super) fn end(&self) -> Result<BinlogPosition> {
         // MySQL 8.4 knows only the second spelling.
         let status = match self.rows("SHOW MASTER STATUS") {
             Err(error) if error.to_string().contains("MASTER STATUS") => {
@@ -78,10 +65,10 @@ impl Mysql {
             Some([file, offset, only, ignored, ..]) => {
                 let has_schema = |list: &str| list.split(',').any(|schema| self.name.is_in(schema));
                 if !only.is_empty() && !has_schema(only) || has_schema(ignored) {
-                    return Err(error!(
+                    fail!(
                         "the server does not log {}; change binlog_do_db or binlog_ignore_db",
                         self.name.schema
-                    ));
+                    );
                 }
                 format!("{file}:{offset}").parse()
             }
@@ -89,37 +76,38 @@ impl Mysql {
         }
     }
 
-    pub(super) fn has_log_at(&self, place: &Place) -> Result<bool> {
+    pub(super) fn has_log_at(&self, position: &BinlogPosition) -> Result<bool> {
         let files = self.rows("SHOW BINARY LOGS").map_err(needing("REPLICATION CLIENT ON *.*"))?;
         Ok(files.iter().any(|file| {
-            file[0] == place.file && file[1].parse().is_ok_and(|bytes: u64| bytes >= place.offset)
+            file[0] == position.file
+                && file[1].parse().is_ok_and(|bytes: u64| bytes >= position.offset)
         }))
     }
 
-    /// Starts a transaction, and gives the place in the log that its rows are those of.
-    fn begin(&self, connect: &dyn Fn() -> Result<Self>) -> Result<Place> {
+    /// Starts a transaction, and gives the position in the log that its rows are those of.
+    fn begin(&self, connect: &dyn Fn() -> Result<Self>) -> Result<BinlogPosition> {
         const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
         self.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         self.rows(BEGIN)?;
         let ask = || -> Result<_> {
             let status = self.pairs("SHOW STATUS LIKE 'binlog_snapshot_%'")?;
-            let place =
+            let position =
                 status.get("binlog_snapshot_file").zip(status.get("binlog_snapshot_position"));
-            Ok(place.map(|(file, offset)| format!("{file}:{offset}")))
+            Ok(position.map(|(file, offset)| format!("{file}:{offset}")))
         };
         // MariaDB passes the answer through variables that all clients share, so it must come twice.
         let mut answer = ask()?;
-        while let Some(place) = answer {
+        while let Some(position) = answer {
             answer = ask()?;
-            if answer.as_ref() == Some(&place) {
-                return place.parse();
+            if answer.as_ref() == Some(&position) {
+                return position.parse();
             }
         }
         // MySQL does not say, so the table's writers are held up for as long as it takes to ask. The other
         // lock holds up every writer, and waits for every query.
         self.rows("COMMIT")?;
         let locker = connect()?;
-        locker.rows(&format!("SET lock_wait_timeout = {LOCK_PATIENCE_SECONDS}"))?;
+        locker.rows(&format!("SET lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}"))?;
         match locker.rows(&format!("LOCK TABLES {} READ", self.quoted_name())) {
             Err(error) if is_denial(&error) => locker.rows("FLUSH TABLES WITH READ LOCK"),
             locked => locked,
@@ -127,20 +115,24 @@ impl Mysql {
         .map_err(needing("LOCK TABLES"))
         .map_err(|error| error.within("cannot lock the table to begin its snapshot"))?;
         self.rows(BEGIN)?;
-        let place = self.end()?;
+        let position = self.end()?;
         // It also shows that the lock has lasted.
-        locker.rows("UNLOCK TABLES").map(|_| place)
+        locker.rows("UNLOCK TABLES").map(|_| position)
     }
 
-    /// The place that `find` gives, and the columns that the table has there.
-    fn with_layout(&self, find: impl Fn() -> Result<Place>) -> Result<(Place, Layout)> {
+    /// The position that `find` gives, and the columns that the table has there.
+    fn with_layout(
+        &self,
+        find: impl Fn() -> Result<BinlogPosition>,
+    ) -> Result<(BinlogPosition, Layout)> {
         loop {
-            let (before, place) = (self.layout()?.ok_or_else(|| self.missing_table())?, find()?);
+            let before = self.layout()?.ok_or_else(|| self.missing_table())?;
+            let position = find()?;
             // In a transaction, this keeps the table from being altered. It also fails if the user may not
             // see some columns, without which the log's could not be counted.
             self.rows(&format!("SELECT * FROM {} LIMIT 0", self.quoted_name()))?;
             if self.layout()?.as_ref() == Some(&before) {
-                return Ok((place, before));
+                return Ok((position, before));
             }
             self.rows("COMMIT")?;
         }
@@ -150,9 +142,9 @@ impl Mysql {
     /// to `earliest`. It waits for that moment, but not for a log that will never get there.
     pub(super) fn begin_snapshot(
         &self,
-        earliest: Option<&Place>,
+        earliest: Option<&BinlogPosition>,
         connect: &dyn Fn() -> Result<Self>,
-    ) -> Result<(Place, Layout)> {
+    ) -> Result<(BinlogPosition, Layout)> {
         let mut begun = self.with_layout(|| self.begin(connect))?;
         for _ in 0..COMMIT_TRIES {
             if earliest.is_none_or(|earliest| begun.0.has_reached(earliest)) {
@@ -166,12 +158,10 @@ impl Mysql {
     }
 
     fn check_table(&self, settings: &Settings) -> Result<()> {
-        let (name, found) = (
-            self.quoted_name(),
-            self.about_table(
+        let name = self.quoted_name();
+        let found = self.about_table(
                 "SELECT table_type, engine FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
-            )?,
-        );
+            )?;
         match found.first().map(Vec::as_slice) {
             Some([kind, _]) if kind != "BASE TABLE" => Err(error!(
                 "{name} is of the type {kind}, which the log does not show as it is; use 'mode' = 'polling'"
@@ -206,8 +196,10 @@ impl Mysql {
             warnings.extend(settings.is_stream().then(|| {
                 "without binlog_row_metadata = 'FULL', the source fails if the columns are altered twice before it has read the rows between".into()
             }));
-            let unsure =
-                layout.described.iter().filter(|described| described.form.may_have_lost_labels());
+            let unsure = layout
+                .described
+                .iter()
+                .filter(|described| described.representation.may_have_lost_labels());
             warnings.extend(unsure.map(|described| {
                 format!(
                     "a label of {} has a ?, which may stand for a character that the server cannot show; if so, set binlog_row_metadata = 'FULL'",
@@ -226,20 +218,20 @@ pub(super) fn prepare(
 ) -> Result<()> {
     let origin = database.check_settings()?;
     if settings.server_id.is_some_and(|id| id.to_string() == origin) {
-        return Err(error!(
+        fail!(
             "'database.server.id' is {origin}, which is the server's own server_id; choose another"
-        ));
+        );
     }
     database.check_table(settings)?;
-    let connect = || Mysql::connect(settings, None);
+    let connect = || Mysql::open(settings, Stop::default());
     // All that the source will do is tried, so that a missing privilege shows now.
     database.has_log_at(&database.end()?)?;
-    let (place, layout) = database.with_layout(|| {
+    let (position, layout) = database.with_layout(|| {
         if settings.is_stream() { database.end() } else { database.begin(&connect) }
     })?;
     database.rows("COMMIT")?;
     layout.check_is_logged_plainly()?;
-    let dump = connect()?.into_dump(None, &place)?;
+    let dump = connect()?.into_dump(None, &position)?;
     if let Some(id) = settings.server_id.filter(|&id| database.is_id_taken(id)) {
         creation.warnings.push(format!(
             "'database.server.id' is {id}, which another replica has now; the source waits until it is free"
@@ -247,7 +239,7 @@ pub(super) fn prepare(
     }
     creation.warnings.extend(database.warnings(settings, &layout)?);
     creation.notes.extend([
-        (POSITION.into(), place.to_string()),
+        (POSITION.into(), position.to_string()),
         (LAYOUT.into(), layout.to_note()),
         (FILE_MARK.into(), dump.file_mark()),
         (ORIGIN.into(), origin),

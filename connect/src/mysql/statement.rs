@@ -7,7 +7,7 @@ use super::words::{Word, after, before, past, words};
 pub(super) struct Name {
     pub(super) schema: String,
     pub(super) table: String,
-    /// As the server does with `lower_case_table_names`.
+    /// Whether names match in any case, as they do on a server with `lower_case_table_names`.
     pub(super) ignores_case: bool,
 }
 
@@ -31,15 +31,15 @@ pub(super) enum Effect {
     Begins,
     Commits,
     RollsBack,
-    /// With the savepoint's name in lower case.
+    /// Sets the savepoint that has this name, in lower case.
     Saves(String),
     RollsBackTo(String),
-    /// With the id of the XA transaction.
+    /// Ends the statements of the XA transaction that has this id.
     EndsXa(String),
     CommitsXa(String),
     RollsBackXa(String),
     Truncates,
-    /// It changes rows, and the log does not have them.
+    /// Changes rows, which the log does not have.
     Writes,
     /// The columns stay, but the key or the rows may not, as when a partition is dropped.
     Reorganizes,

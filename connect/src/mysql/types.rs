@@ -16,7 +16,7 @@ pub(super) enum Charset {
 }
 
 impl Charset {
-    /// None for those that the server and the Encoding Standard read differently.
+    /// Finds a character set, unless the server and the Encoding Standard read it differently.
     fn named(name: &str) -> Option<Self> {
         Some(Self::Other(match name {
             "utf32" => return Some(Self::Utf32),
@@ -50,7 +50,7 @@ impl Charset {
 
 /// How a column's values are to be read, beyond their type.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) enum Form {
+pub(super) enum Representation {
     #[default]
     Plain,
     Unsigned,
@@ -68,7 +68,7 @@ pub(super) enum Form {
     Set(Vec<String>, Charset),
 }
 
-impl Form {
+impl Representation {
     /// `information_schema` shows a character of four bytes as a question mark.
     pub(super) fn may_have_lost_labels(&self) -> bool {
         matches!(self, Self::Enum(labels, _) | Self::Set(labels, _) if labels.iter().any(|label| label.contains('?')))
@@ -79,14 +79,14 @@ impl Form {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Described {
     pub(super) column: Column,
-    pub(super) form: Form,
-    /// Its type's name, such as `int`.
+    pub(super) representation: Representation,
+    /// The name of the column's type, such as `int`.
     pub(super) kind: String,
 }
 
 /// A column's type, as `information_schema.columns` has it.
 pub(super) struct Declared<'a> {
-    /// Such as `int`, and `int(10) unsigned`.
+    /// The bare type, such as `int`, where `full` has `int(10) unsigned`.
     pub(super) kind: &'a str,
     pub(super) full: &'a str,
     pub(super) charset: &'a str,
@@ -96,11 +96,11 @@ pub(super) const GEOMETRIES: &str = "geometry point linestring polygon multipoin
 
 impl Declared<'_> {
     pub(super) fn describe(&self, name: &str, is_key: bool) -> Described {
-        let (kind, form) = self.reading().unzip();
+        let (kind, representation) = self.reading().unzip();
         let kind = kind.ok_or_else(|| format!("{} {}", self.full, self.charset).trim().to_owned());
         Described {
             column: Column { name: name.into(), kind, is_key },
-            form: form.unwrap_or_default(),
+            representation: representation.unwrap_or_default(),
             kind: self.kind.into(),
         }
     }
@@ -112,7 +112,8 @@ impl Declared<'_> {
 
     /// The labels in `enum('a','b''c')`.
     fn labels(&self) -> Vec<String> {
-        let (mut chars, mut labels) = (self.full.chars().peekable(), Vec::new());
+        let mut chars = self.full.chars().peekable();
+        let mut labels = Vec::new();
         while chars.any(|c| c == '\'') {
             let mut label = String::new();
             while let Some(c) =
@@ -134,16 +135,17 @@ impl Declared<'_> {
         labels
     }
 
-    /// None if the bus lacks the type.
-    fn reading(&self) -> Option<(Type, Form)> {
+    /// The bus's type for the column and how to read its values, or `None` if the bus lacks the type.
+    fn reading(&self) -> Option<(Type, Representation)> {
         let integer = |bytes| {
             if self.full.contains("unsigned") {
-                (Type::UInt(bytes), Form::Unsigned)
+                (Type::UInt(bytes), Representation::Unsigned)
             } else {
-                (Type::Int(bytes), Form::Plain)
+                (Type::Int(bytes), Representation::Plain)
             }
         };
-        let (plain, charset) = (|kind| (kind, Form::Plain), Charset::named(self.charset));
+        let plain = |kind| (kind, Representation::Plain);
+        let charset = Charset::named(self.charset);
         Some(match (self.kind, &self.sizes()[..]) {
             ("tinyint", _) => integer(1),
             ("smallint", _) => integer(2),
@@ -164,17 +166,17 @@ impl Declared<'_> {
             (kind, _) if GEOMETRIES.split(' ').any(|geometry| geometry == kind) => {
                 plain(Type::Binary)
             }
-            ("binary", &[bytes]) => (Type::Binary, Form::Padded(bytes)),
-            ("year", _) => (Type::Int(2), Form::Year),
-            ("bit", _) => (Type::UInt(8), Form::Bits),
-            ("json", _) => (Type::Text, Form::Json),
-            ("uuid", _) => (Type::Text, Form::Uuid),
-            ("inet4", _) => (Type::Text, Form::Inet4),
-            ("inet6", _) => (Type::Text, Form::Inet6),
-            ("enum", _) => (Type::Text, Form::Enum(self.labels(), charset?)),
-            ("set", _) => (Type::Text, Form::Set(self.labels(), charset?)),
+            ("binary", &[bytes]) => (Type::Binary, Representation::Padded(bytes)),
+            ("year", _) => (Type::Int(2), Representation::Year),
+            ("bit", _) => (Type::UInt(8), Representation::Bits),
+            ("json", _) => (Type::Text, Representation::Json),
+            ("uuid", _) => (Type::Text, Representation::Uuid),
+            ("inet4", _) => (Type::Text, Representation::Inet4),
+            ("inet6", _) => (Type::Text, Representation::Inet6),
+            ("enum", _) => (Type::Text, Representation::Enum(self.labels(), charset?)),
+            ("set", _) => (Type::Text, Representation::Set(self.labels(), charset?)),
             ("char" | "varchar" | "tinytext" | "text" | "mediumtext" | "longtext", _) => {
-                (Type::Text, Form::Text(charset?))
+                (Type::Text, Representation::Text(charset?))
             }
             _ => return None,
         })
@@ -182,7 +184,7 @@ impl Declared<'_> {
 }
 
 /// A value from a query's row. None if `kind` cannot hold it.
-pub(super) fn value_of(raw: &Raw, kind: &Type, form: &Form) -> Option<Value> {
+pub(super) fn value_of(raw: &Raw, kind: &Type, representation: &Representation) -> Option<Value> {
     Some(match (raw, kind) {
         // A date with a zero for its month or its day stands for none.
         (Raw::NULL | Raw::Date(_, 0, ..) | Raw::Date(_, _, 0, ..), _) => Value::Null,
@@ -201,18 +203,21 @@ pub(super) fn value_of(raw: &Raw, kind: &Type, form: &Form) -> Option<Value> {
             parse_value(&format!("{date} {hour:02}:{minute:02}:{second:02}.{micros:06}"), kind)?
         }
         (&Raw::Time(is_negative, days, hours, minutes, seconds, micros), Type::Text) => {
-            let (sign, hours) = (if is_negative { "-" } else { "" }, days * 24 + u32::from(hours));
+            let sign = if is_negative { "-" } else { "" };
+            let hours = days * 24 + u32::from(hours);
             let fraction = if micros > 0 { format!(".{micros:06}") } else { String::new() };
             format!("{sign}{hours:02}:{minutes:02}:{seconds:02}{fraction}").into()
         }
-        (Raw::Bytes(bytes), Type::Int(_) | Type::UInt(_)) if *form == Form::Bits => {
+        (Raw::Bytes(bytes), Type::Int(_) | Type::UInt(_))
+            if *representation == Representation::Bits =>
+        {
             big_endian(bytes).into()
         }
-        (Raw::Bytes(bytes), Type::Text) if *form == Form::Json => {
+        (Raw::Bytes(bytes), Type::Text) if *representation == Representation::Json => {
             canonical(serde_json::from_slice(bytes).ok()?)
         }
         // The server shortens an address in a way of its own.
-        (Raw::Bytes(bytes), Type::Text) if *form == Form::Inet6 => {
+        (Raw::Bytes(bytes), Type::Text) if *representation == Representation::Inet6 => {
             str::from_utf8(bytes).ok()?.parse::<Ipv6Addr>().ok()?.to_string().into()
         }
         (Raw::Bytes(bytes), Type::Binary) => Value::Binary(bytes.clone()),

@@ -47,8 +47,8 @@ fn quoted_bytes(text: &str, quote: char) -> usize {
 
 /// A statement's words. Strings are left out, and so are comments, but for those that the server runs.
 pub(super) fn words(mut statement: &str) -> Vec<Word> {
-    let (mut words, is_in_word) =
-        (Vec::new(), |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii());
+    let mut words = Vec::new();
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii();
     let through = |text: &str, end: &str| text.find(end).map_or(text.len(), |at| at + end.len());
     while let Some(first) = statement.chars().next() {
         let rest = &statement[first.len_utf8()..];

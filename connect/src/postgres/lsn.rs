@@ -1,4 +1,4 @@
-//! Places in the write-ahead log.
+//! Positions in the write-ahead log.
 
 use std::fmt;
 use std::str::FromStr;

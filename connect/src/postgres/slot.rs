@@ -9,7 +9,8 @@ use super::Postgres;
 use super::lsn::Lsn;
 use super::wire::Wire;
 use crate::capture::{Database, Operation, Settings, Table};
-use crate::{POSITION, error};
+use crate::error::{error, fail};
+use crate::options::POSITION;
 
 /// The note that lists what the source has made, and so drops.
 const MADE: &str = "made";
@@ -52,7 +53,8 @@ fn operations(settings: &Settings) -> Vec<&'static str> {
 
 /// Whether the publication has the table, if there is one. It is an error if it has only part of it.
 fn publishes(database: &mut Postgres, settings: &Settings) -> Result<Option<bool>> {
-    let (name, operations) = (&settings.slot.0, operations(settings));
+    let name = &settings.slot.0;
+    let operations = operations(settings);
     let [publication, id] = [name, &database.id].map(|text| escape_literal(text));
     let found = database.wire.rows(&format!(
         "SELECT EXISTS (SELECT FROM pg_publication_tables t WHERE t.pubname = p.pubname AND format('%I.%I', schemaname, tablename)::regclass = {id}::oid), pub{}, \
@@ -80,25 +82,20 @@ fn check_server(database: &mut Postgres, user: &str) -> Result<()> {
          FROM pg_roles WHERE rolname = current_user",
     )?;
     if version.parse().is_ok_and(|version: u32| version < OLDEST_VERSION) {
-        return Err(error!("listening needs PostgreSQL 13 or later; use 'mode' = 'polling'"));
+        fail!("listening needs PostgreSQL 13 or later; use 'mode' = 'polling'");
     } else if level != "logical" {
-        return Err(error!(
-            "the server has wal_level = {level}; set wal_level = logical and restart it"
-        ));
+        fail!("the server has wal_level = {level}; set wal_level = logical and restart it");
     } else if senders == "0" {
-        return Err(error!(
+        fail!(
             "the server has max_wal_senders = 0; raise it by one for each source, and restart it"
-        ));
+        );
     } else if !database.is_logged {
-        return Err(error!(
-            "{} is not a table whose changes are logged; use 'mode' = 'polling'",
-            database.name
-        ));
+        fail!("{} is not a table whose changes are logged; use 'mode' = 'polling'", database.name);
     } else if may_replicate != "t" {
-        return Err(error!(
+        fail!(
             "the role {user} lacks REPLICATION; use ALTER ROLE {} REPLICATION",
             escape_identifier(user)
-        ));
+        );
     }
     Ok(())
 }
@@ -116,10 +113,10 @@ fn check_identity(
     {
         return Ok(());
     } else if !has_key || database.identity == "n" {
-        return Err(error!(
+        fail!(
             "the log cannot say which row of {} changes; give it a primary key, or {advice}",
             database.name
-        ));
+        );
     } else if settings.is_stream() {
         warnings.push(format!(
             "the before_ columns will have no more than the key; for whole rows, {advice}"
@@ -138,20 +135,19 @@ pub(super) fn prepare(
     check_identity(database, settings, has_key, &mut creation.warnings)?;
     database.wire.execute(&format!("SELECT FROM {} LIMIT 0", database.name))?;
 
-    let ((slot, is_named), mut made) = (&settings.slot, Vec::new());
+    let (slot, is_named) = &settings.slot;
+    let mut made = Vec::new();
     let found = acknowledged(&mut database.wire, slot)?;
     if found.is_some() && !is_named {
-        return Err(error!(
-            "the slot {slot} exists, and may be another bus's; drop it, or give a 'slot.name'"
-        ));
+        fail!("the slot {slot} exists, and may be another bus's; drop it, or give a 'slot.name'");
     }
     match publishes(database, settings)? {
         Some(true) => {}
         Some(false) => {
-            return Err(error!(
+            fail!(
                 "the publication {slot} exists, without the table {}; give another 'slot.name'",
                 database.name
-            ));
+            );
         }
         None => {
             database.wire.execute(&format!(
@@ -193,7 +189,8 @@ pub(super) fn remove(settings: &Settings, source: &Link) -> Result<()> {
 
 fn remove_made(settings: &Settings, made: &str) -> Result<()> {
     const TRIES: usize = 100;
-    let (mut wire, slot) = (Wire::connect(settings, false, Stop::default())?, &settings.slot.0);
+    let mut wire = Wire::connect(settings, false, Stop::default())?;
+    let slot = &settings.slot.0;
     if made.contains("slot") {
         // The server may take a moment to see that the source's connection has ended.
         let is_active = format!(
@@ -226,18 +223,18 @@ pub(super) fn check(
 ) -> Result<()> {
     let slot = &settings.slot.0;
     if publishes(database, settings)? != Some(true) {
-        return Err(error!(
+        fail!(
             "the publication {slot} no longer has the table {}; drop the source and create it again",
             database.name
-        ));
+        );
     }
     let found = acknowledged(&mut database.wire, slot)?;
     if found.is_some_and(|acknowledged| acknowledged <= position) && position <= end {
         return Ok(());
     } else if settings.is_stream() {
-        return Err(error!(
+        fail!(
             "the slot {slot} is gone or has moved, so changes after {position} are lost; drop the source and create it again"
-        ));
+        );
     }
     // A new slot must not be taken for the old one after a crash.
     table.set_snapshot_due(true);

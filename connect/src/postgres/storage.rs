@@ -18,7 +18,7 @@ pub(super) struct Storage {
 }
 
 impl Storage {
-    /// It takes no lock, so it never waits for an `ALTER TABLE`.
+    /// Looks at the table's files. This takes no lock, so it never waits for an `ALTER TABLE`.
     pub(super) fn of(database: &mut Postgres) -> Result<Self> {
         let [is_same_table, files, key, end] = database.wire.row(&format!(
             "WITH RECURSIVE tree(id) AS (SELECT {id}::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = id JOIN pg_class c ON c.oid = inhrelid WHERE relispartition) \

@@ -10,13 +10,14 @@ use deltabus::{Timestamp, Value};
 use deltabus_sql::Result;
 use postgres_protocol::escape::escape_identifier;
 
+use super::database::{Postgres, signature, value_in};
 use super::fields::{Fields, malformed};
 use super::lsn::Lsn;
+use super::slot;
 use super::storage::Storage;
 use super::types::kind_of;
-use super::{Postgres, signature, slot, value_in};
-use crate::POSITION;
 use crate::capture::{Column, Database, Image, Operation, Settings, Table};
+use crate::options::POSITION;
 
 /// The note with the [`signature`] of the columns at the last snapshot.
 const COLUMNS: &str = "columns";
@@ -24,7 +25,7 @@ const REPORT_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// The clock is read once for this many messages.
-const MESSAGES_PER_LOOK: u32 = 256;
+const MESSAGES_PER_BATCH: u32 = 256;
 
 fn stored_position(table: &Table<'_>) -> Result<Lsn> {
     table.feed.note(POSITION).unwrap_or_default().parse()
@@ -42,7 +43,8 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     let storage = Storage::of(&mut database)?;
     storage.check(table);
 
-    let (position, slot) = (stored_position(table)?, &settings.slot.0);
+    let position = stored_position(table)?;
+    let slot = &settings.slot.0;
     let start = format!(
         "START_REPLICATION SLOT {} LOGICAL {position} (proto_version '1', publication_names '{slot}')",
         escape_identifier(slot)
@@ -52,7 +54,7 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     let mut stream = Stream {
         id: database.id.parse().map_err(|_| malformed())?,
         database,
-        lookout: Postgres::open(settings, false, table.feed.stop())?,
+        monitor: Postgres::open(settings, false, table.feed.stop())?,
         slots: Vec::new(),
         is_in_transaction: false,
         seen: position,
@@ -63,7 +65,7 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
         heard_at: now,
         reported_at: now,
         stored_at: now,
-        looked_at: now,
+        checked_at: now,
     };
     stream.follow(table)?;
     stream.finish(table)
@@ -72,11 +74,11 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
 /// A slot that lasts as long as the connection gives a place in the log, and the rows exactly there.
 fn take_snapshot(database: &mut Postgres, table: &mut Table<'_>) -> Result<()> {
     let [process] = database.wire.row("SELECT pg_backend_pid()")?;
-    let scout = escape_identifier(&format!("deltabus_snapshot_{process}"));
+    let temporary = escape_identifier(&format!("deltabus_snapshot_{process}"));
     database.wire.execute("BEGIN READ ONLY ISOLATION LEVEL REPEATABLE READ")?;
-    let [_, position] = database
-        .wire
-        .row(&format!("CREATE_REPLICATION_SLOT {scout} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"))?;
+    let [_, position] = database.wire.row(&format!(
+        "CREATE_REPLICATION_SLOT {temporary} TEMPORARY LOGICAL pgoutput USE_SNAPSHOT"
+    ))?;
     database.wire.execute(&format!("LOCK TABLE {} IN ACCESS SHARE MODE", database.name))?;
     // A table that was rewritten before the lock looks empty to an earlier snapshot.
     let [is_as_it_was] = database.wire.row(&format!(
@@ -95,7 +97,7 @@ fn take_snapshot(database: &mut Postgres, table: &mut Table<'_>) -> Result<()> {
     table.feed.set_note(POSITION, &position);
     table.feed.commit()?;
     database.wire.execute("COMMIT")?;
-    database.wire.execute(&format!("DROP_REPLICATION_SLOT {scout}"))
+    database.wire.execute(&format!("DROP_REPLICATION_SLOT {temporary}"))
 }
 
 /// The log has no rows for what `ALTER TABLE` does to them, such as giving them a default.
@@ -108,7 +110,7 @@ fn note_columns(table: &mut Table<'_>, signature: &str) {
 struct Stream {
     database: Postgres,
     /// A connection that streams takes no queries, so this one watches the table's [`Storage`].
-    lookout: Postgres,
+    monitor: Postgres,
     id: u32,
     /// The slot of each column that the log's rows have now.
     slots: Vec<Option<usize>>,
@@ -124,7 +126,7 @@ struct Stream {
     heard_at: Instant,
     reported_at: Instant,
     stored_at: Instant,
-    looked_at: Instant,
+    checked_at: Instant,
 }
 
 impl Stream {
@@ -132,7 +134,7 @@ impl Stream {
         self.report(table)?;
         while !table.feed.is_stopping() {
             let mut is_idle = false;
-            for count in 0..MESSAGES_PER_LOOK {
+            for count in 0..MESSAGES_PER_BATCH {
                 match self.database.wire.try_receive()? {
                     Some((b'd', message)) => self.take(Fields(&message), table)?,
                     Some(_) => return Err(self.database.wire.lost("it has ended the stream")),
@@ -155,22 +157,22 @@ impl Stream {
             if self.reported_at.elapsed() >= REPORT_INTERVAL || is_idle && self.seen < self.end {
                 self.report(table)?;
             }
-            if self.looked_at.elapsed() >= IDLE_INTERVAL && !self.is_in_transaction {
-                self.look_out(table)?;
+            if self.checked_at.elapsed() >= IDLE_INTERVAL && !self.is_in_transaction {
+                self.check_storage(table)?;
             }
         }
         Ok(())
     }
 
-    fn look_out(&mut self, table: &mut Table<'_>) -> Result<()> {
+    fn check_storage(&mut self, table: &mut Table<'_>) -> Result<()> {
         if !table.is_snapshot_due() {
-            let storage = Storage::of(&mut self.lookout)?;
+            let storage = Storage::of(&mut self.monitor)?;
             storage.check(table);
             if table.is_snapshot_due() {
                 self.end = storage.end;
             }
         }
-        self.looked_at = Instant::now();
+        self.checked_at = Instant::now();
         Ok(())
     }
 
@@ -187,13 +189,17 @@ impl Stream {
         match message.u8()? {
             b'B' => self.is_in_transaction = true,
             b'C' => {
-                let (_flags, _start, end) = (message.u8()?, message.u64()?, message.u64()?);
-                (self.is_in_transaction, self.seen) = (false, self.seen.max(Lsn(end)));
+                let _flags = message.u8()?;
+                let _start = message.u64()?;
+                let end = message.u64()?;
+                self.is_in_transaction = false;
+                self.seen = self.seen.max(Lsn(end));
                 self.store(table)?;
             }
             b'R' if message.u32()? == self.id => self.describe(message, table)?,
             kind @ (b'I' | b'U' | b'D') if message.u32()? == self.id => {
-                let (mut old, mut new) = (None, None);
+                let mut old = None;
+                let mut new = None;
                 while !message.0.is_empty() {
                     let image = if message.u8()? == b'N' { &mut new } else { &mut old };
                     *image = Some(self.image(&mut message, table)?);
@@ -206,7 +212,8 @@ impl Stream {
                 table.change(operation, old, new)?;
             }
             b'T' => {
-                let (count, _options) = (message.u32()?, message.u8()?);
+                let count = message.u32()?;
+                let _options = message.u8()?;
                 if (0..count).map(|_| message.u32()).collect::<Result<Vec<_>>>()?.contains(&self.id)
                 {
                     table.truncate()?;
@@ -218,11 +225,16 @@ impl Stream {
     }
 
     fn describe(&mut self, mut message: Fields<'_>, table: &mut Table<'_>) -> Result<()> {
-        let (_schema, _name, identity) = (message.name()?, message.name()?, message.u8()?);
-        let (mut columns, mut typed) = (Vec::new(), Vec::new());
+        let _schema = message.name()?;
+        let _name = message.name()?;
+        let identity = message.u8()?;
+        let mut columns = Vec::new();
+        let mut typed = Vec::new();
         for _ in 0..message.u16()? {
-            let (is_key, name) = (message.u8()? & 1 != 0, message.name()?);
-            let (id, modifier) = (message.u32()?, message.u32()? as i32);
+            let is_key = message.u8()? & 1 != 0;
+            let name = message.name()?;
+            let id = message.u32()?;
+            let modifier = message.u32()? as i32;
             columns.push(Column { name: name.into(), kind: Ok(kind_of(id, modifier)), is_key });
             typed.push((name, id, modifier));
         }
@@ -276,10 +288,8 @@ impl Stream {
             self.acknowledged = position;
         }
         const MICROS_TO_2000: i64 = 946_684_800_000_000;
-        let (position, time) = (
-            self.acknowledged.0.to_be_bytes(),
-            Timestamp::now().as_nanos() / 1_000 - MICROS_TO_2000,
-        );
+        let position = self.acknowledged.0.to_be_bytes();
+        let time = Timestamp::now().as_nanos() / 1_000 - MICROS_TO_2000;
         let wants_answer = self.seen < self.end || self.heard_at.elapsed() >= IDLE_INTERVAL;
         self.reported_at = Instant::now();
         self.database.wire.send_copy(

@@ -52,7 +52,7 @@ pub(super) fn kind_of(id: u32, modifier: i32) -> Type {
     }
 }
 
-/// None if `kind` cannot hold it.
+/// Parses a value, unless `kind` cannot hold it.
 pub(super) fn value_of(text: &str, kind: &Type) -> Option<Value> {
     match kind {
         Type::Binary => hex::decode(text.strip_prefix("\\x")?).ok().map(Value::Binary),
@@ -68,8 +68,8 @@ pub(super) fn value_of(text: &str, kind: &Type) -> Option<Value> {
 
 /// The elements of an array that has one dimension and starts at 1.
 fn elements(text: &str) -> Option<Vec<Option<String>>> {
-    let (mut chars, mut all) =
-        (text.strip_prefix('{')?.strip_suffix('}')?.chars().peekable(), Vec::new());
+    let mut chars = text.strip_prefix('{')?.strip_suffix('}')?.chars().peekable();
+    let mut all = Vec::new();
     while let Some(first) = chars.next() {
         let mut element = String::new();
         match first {

@@ -67,7 +67,9 @@ fn open(endpoint: &Endpoint) -> Result<Box<dyn Stream>> {
             .and(tcp.set_write_timeout(Some(CONNECT_TIMEOUT)))
             .and(tcp.set_read_timeout(Some(wait)))
     };
-    let (mut request, mut answer, mut client) = (BytesMut::new(), [0], None);
+    let mut request = BytesMut::new();
+    let mut answer = [0];
+    let mut client = None;
     if endpoint.tls != Tls::Off {
         frontend::ssl_request(&mut request);
         set_up(&tcp, CONNECT_TIMEOUT)
@@ -89,7 +91,8 @@ fn open(endpoint: &Endpoint) -> Result<Box<dyn Stream>> {
 
 /// Faults of the connection, of credentials, of resources and of timing may pass.
 fn server_error(mut fields: Fields<'_>) -> Error {
-    let (mut code, mut message) = ("", String::from("PostgreSQL says"));
+    let mut code = "";
+    let mut message = String::from("PostgreSQL says");
     while let (Ok(kind @ 1..), Ok(text)) = (fields.u8(), fields.name()) {
         match kind {
             b'C' => code = text,
@@ -113,8 +116,8 @@ impl Wire {
     /// A connection that `replicates` takes replication commands as well as queries.
     pub(super) fn connect(settings: &Settings, replicates: bool, stop: Stop) -> Result<Self> {
         let endpoint = &settings.endpoint;
-        let (address, chunk) =
-            (format!("{}:{}", endpoint.host, endpoint.port), vec![0; READ_BYTES].into());
+        let address = format!("{}:{}", endpoint.host, endpoint.port);
+        let chunk = vec![0; READ_BYTES].into();
         let mut wire =
             Self { stream: open(endpoint)?, address, stop, input: BytesMut::new(), chunk };
         let own = [
@@ -286,13 +289,13 @@ impl Wire {
 
     /// Ends the replication stream, once the server has taken all that was sent and let the slot go.
     pub(super) fn end_copy(mut self) -> Result<()> {
-        const PATIENCE: Duration = Duration::from_secs(2);
+        const TIMEOUT: Duration = Duration::from_secs(2);
         self.send(|out| {
             frontend::copy_done(out);
             Ok(())
         })?;
         let started = Instant::now();
-        while started.elapsed() < PATIENCE && !matches!(self.try_receive()?, Some((b'Z', _))) {}
+        while started.elapsed() < TIMEOUT && !matches!(self.try_receive()?, Some((b'Z', _))) {}
         Ok(())
     }
 }

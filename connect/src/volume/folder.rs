@@ -21,9 +21,9 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::listing::{Listing, check_is_wanted};
+use super::listing::{Listing, check_not_stopped};
 use super::location::escaped;
-use crate::error;
+use crate::error::{error, fail};
 
 const AS_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 /// The kinds of anchor: a place where all files vanish, and none is deleted, when a disk is taken away.
@@ -34,7 +34,7 @@ const LINK: &str = "link";
 pub(super) fn list(root: &Path, is_recursive: bool, anchors: &str, stop: &Stop) -> Result<Listing> {
     let mut walk = Walk::start(root, is_recursive, anchors)?;
     while walk.step()? {
-        check_is_wanted(stop)?;
+        check_not_stopped(stop)?;
     }
     walk.finish()
 }
@@ -79,7 +79,8 @@ fn is_mount(handle: &OwnedFd, status: &Stat) -> bool {
 }
 
 fn names_in(handle: &OwnedFd, before: &Stat) -> Result<BTreeSet<CString>, Errno> {
-    let (mut names, mut entries) = (BTreeSet::<CString>::new(), Dir::read_from(handle)?);
+    let mut names = BTreeSet::<CString>::new();
+    let mut entries = Dir::read_from(handle)?;
     let mut read = |entries: &mut Dir| {
         entries.try_for_each(|entry| entry.map(|entry| _ = names.insert(entry.file_name().into())))
     };
@@ -187,7 +188,7 @@ impl<'a> Walk<'a> {
 
     fn finish(mut self) -> Result<Listing> {
         if !is_same(&stat(self.root).map_err(|cause| error!("{cause}"))?, &self.levels[0].status) {
-            return Err(error!("it was replaced while it was being listed"));
+            fail!("it was replaced while it was being listed");
         }
         self.listing.anchors = self.anchors.join("\n");
         Ok(self.listing)
@@ -203,7 +204,7 @@ mod tests {
 
     use super::*;
 
-    /// It has the folder `root`, with these files.
+    /// A scratch directory that has the folder `root`, with these files.
     fn scratch(files: &[&str]) -> (TempDir, std::path::PathBuf) {
         let scratch = TempDir::new().unwrap();
         let root = scratch.path().join("root");

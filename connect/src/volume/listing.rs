@@ -6,7 +6,7 @@ use deltabus::{Field, Timestamp, Type, Value};
 use deltabus_sql::{Result, Stop};
 
 use super::location::escaped;
-use crate::error;
+use crate::error::error;
 
 pub(super) fn fields() -> Vec<Field> {
     vec![
@@ -18,7 +18,7 @@ pub(super) fn fields() -> Vec<Field> {
 }
 
 /// A listing that is cut short must end as an error, so that it cannot pass for a whole one.
-pub(super) fn check_is_wanted(stop: &Stop) -> Result<()> {
+pub(super) fn check_not_stopped(stop: &Stop) -> Result<()> {
     if stop.is_asked() { Err(error!("the volume is being stopped")) } else { Ok(()) }
 }
 

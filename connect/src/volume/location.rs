@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use deltabus_sql::Result;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 
-use crate::error;
+use crate::error::{error, fail};
 
 /// All but what means nothing special anywhere in a URL.
 pub(super) const RESERVED: &AsciiSet =
@@ -43,7 +43,7 @@ impl Location {
             "s3" => {
                 let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
                 if !host.starts_with(char::is_alphanumeric) || !host.chars().all(is_plain) {
-                    return Err(error!("'{text}' names no bucket; write 's3://bucket/prefix'"));
+                    fail!("'{text}' names no bucket; write 's3://bucket/prefix'");
                 }
                 let mut prefix = String::from_utf8(path.get(1..).unwrap_or_default().into())
                     .map_err(|_| error!("the prefix of '{text}' is not UTF-8"))?;

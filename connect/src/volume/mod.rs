@@ -3,9 +3,9 @@
 //! A refresh first gets a whole listing, and only then touches the table. So one that fails half way
 //! changes nothing, and there is no place to resume from: the table itself is what was last seen.
 
-mod folder;
-mod listing;
 mod location;
+mod listing;
+mod folder;
 mod s3;
 mod settings;
 
@@ -18,19 +18,20 @@ use deltabus_sql::{Connector, Creation, Error, Feed, Link, Result, Stop};
 
 use self::listing::Listing;
 use self::settings::{Settings, Store};
-use crate::error;
+use crate::error::fail;
 use crate::options::Options;
 
 /// The note with a listing's [`anchors`](Listing::anchors).
 const ANCHORS: &str = "anchors";
 /// How often a link that waits for a listing looks whether it is to stop.
-const GLANCE: Duration = Duration::from_millis(20);
+const STOP_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Volumes;
 
 impl Connector for Volumes {
     fn create(&self, link: &Link) -> Result<Creation> {
-        let (settings, mut creation) = (Settings::of(link)?, Creation::default());
+        let settings = Settings::of(link)?;
+        let mut creation = Creation::default();
         creation.fields = listing::fields();
         if settings.has_directory {
             let listing = list(&settings, "", &Stop::default())?;
@@ -84,27 +85,28 @@ fn list(settings: &Settings, anchors: &str, stop: &Stop) -> Result<Listing> {
 /// holds nothing of the bus, and ends as soon as it is unblocked.
 fn list_until_stopped(settings: &Settings, feed: &Feed) -> Result<Listing> {
     let (sender, listed) = mpsc::channel();
-    let (settings, stop) = (settings.clone(), feed.stop());
+    let settings = settings.clone();
+    let stop = feed.stop();
     let anchors = feed.note(ANCHORS).unwrap_or_default().to_owned();
     thread::Builder::new()
         .name("deltabus-list".into())
         .spawn(move || _ = sender.send(list(&settings, &anchors, &stop)))
         .map_err(Error::transient)?;
     loop {
-        match listed.recv_timeout(GLANCE) {
+        match listed.recv_timeout(STOP_INTERVAL) {
             Ok(listing) => return listing,
-            Err(RecvTimeoutError::Timeout) => listing::check_is_wanted(&feed.stop())?,
-            Err(RecvTimeoutError::Disconnected) => return Err(error!("the listing has panicked")),
+            Err(RecvTimeoutError::Timeout) => listing::check_not_stopped(&feed.stop())?,
+            Err(RecvTimeoutError::Disconnected) => fail!("the listing has panicked"),
         }
     }
 }
 
-/// It leaves the block open.
+/// Makes the table equal to a new listing, and leaves the block open.
 fn refresh(settings: &Settings, feed: &mut Feed) -> Result<()> {
     let listing = list_until_stopped(settings, feed)?;
     feed.set_note(ANCHORS, &listing.anchors);
     for row in listing.into_rows() {
-        listing::check_is_wanted(&feed.stop())?;
+        listing::check_not_stopped(&feed.stop())?;
         feed.restate(&row)?;
         feed.commit_if_large()?;
     }

@@ -7,7 +7,7 @@ use deltabus_sql::{Form, Link, Result};
 
 use super::location::Location;
 use super::s3::{Bucket, Server};
-use crate::error;
+use crate::error::{error, fail};
 use crate::options::Options;
 
 const DEFAULT_INTERVAL_S: f64 = 60.0;
@@ -20,7 +20,7 @@ pub(super) enum Store {
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
-    /// As it was written.
+    /// The `LOCATION`, as it was written.
     pub(super) location: String,
     pub(super) store: Store,
     pub(super) has_directory: bool,
@@ -29,20 +29,16 @@ pub(super) struct Settings {
     pub(super) interval: Option<Duration>,
 }
 
-pub(super) fn flag(options: &mut Options, key: &str) -> Result<Option<bool>> {
-    options.parsed(key, "TRUE or FALSE", |_| true)
-}
-
 impl Settings {
     pub(super) fn of(link: &Link) -> Result<Self> {
         if link.form() != Form::Volume {
-            return Err(error!("a folder or a bucket is declared with CREATE EXTERNAL VOLUME"));
+            fail!("a folder or a bucket is declared with CREATE EXTERNAL VOLUME");
         }
         let mut options = Options(link.options());
         let location =
             options.take("location").ok_or_else(|| error!("a volume needs a LOCATION"))?;
-        let has_directory = flag(&mut options, "directory.enable")?.unwrap_or(false);
-        let is_recursive = flag(&mut options, "recursive")?.unwrap_or(false);
+        let has_directory = options.flag("directory.enable")?.unwrap_or(false);
+        let is_recursive = options.flag("recursive")?.unwrap_or(false);
         let interval = interval(&mut options)?;
         let store = match Location::parse(&location)? {
             Location::Folder(root) => {
@@ -61,13 +57,13 @@ impl Settings {
 }
 
 fn interval(options: &mut Options) -> Result<Option<Duration>> {
-    let is_automatic = flag(options, "directory.auto.refresh")?.unwrap_or(true);
+    let is_automatic = options.flag("directory.auto.refresh")?.unwrap_or(true);
     let seconds =
         options.parsed("refresh.interval", "a number of seconds above 0", |&seconds| {
             Duration::try_from_secs_f64(seconds).is_ok_and(|interval| !interval.is_zero())
         })?;
     if !is_automatic && seconds.is_some() {
-        return Err(error!("a volume with AUTO_REFRESH = FALSE has no REFRESH_INTERVAL"));
+        fail!("a volume with AUTO_REFRESH = FALSE has no REFRESH_INTERVAL");
     }
     Ok(is_automatic.then(|| Duration::from_secs_f64(seconds.unwrap_or(DEFAULT_INTERVAL_S))))
 }

@@ -3,24 +3,29 @@
 use sqlparser::ast::Insert;
 use sqlparser::tokenizer::Location;
 
-use super::blueprint::{Blueprint, is_continuous, lateness_in};
 use super::lineage::{self, Flow};
+use super::spec::{ApplicationSpec, is_continuous};
+use crate::definition::{Definition, Work};
 use crate::error::{error, fail};
 use crate::operator::{EventTime, Graph, Step};
-use crate::plan::{Local, Plan, Planner, event_time_column};
+use crate::plan::{Local, Plan, Planner, event_time_column, parse_lateness};
 use crate::relation::{Relation, property, refit};
-use crate::scan::{Scan, SourceRows};
-use crate::shape::insert_parts;
-use crate::syntax::{Command, Create, IfTaken, Kind, Parsed, is_named};
+use crate::scan::{LeafRows, Scan};
+use crate::shape::{check_keys, insert_parts};
+use crate::syntax::{Command, Create, IfTaken, Kind, Parsed, Property, Statement, is_named};
 use crate::value::time::Interval;
 use crate::{Error, Result};
+
+const DEFAULT_LATENESS_NS: i64 = 10_000_000_000;
+const CHECKPOINT_ROWS: &str = "checkpoint_rows";
+const DEFAULT_CHECKPOINT_ROWS: u64 = 1 << 20;
 
 pub(crate) struct Compiled {
     pub(crate) graph: Graph,
     pub(super) scans: Vec<(Step, Scan)>,
     /// The relations that it writes, each with the step that has its rows.
     pub(crate) outputs: Vec<(Relation, Step)>,
-    /// Those that it declares for the partition `sql`.
+    /// The relations that the application declares for the partition `sql`.
     pub(super) declared: Vec<Relation>,
     /// The relations and named types that it reads, less its own outputs.
     pub(super) used: Vec<Relation>,
@@ -30,7 +35,7 @@ pub(crate) struct Compiled {
 
 struct Compiler<'p, 'a> {
     planner: &'p mut Planner<'a>,
-    blueprint: &'p Blueprint<'a>,
+    spec: &'p ApplicationSpec<'a>,
     outputs: Vec<Output>,
     flows: Vec<Flow>,
 }
@@ -44,23 +49,61 @@ struct Output {
     lateness_ns: Option<i64>,
 }
 
-pub(super) fn compile<'a>(
-    planner: &mut Planner<'a>,
-    blueprint: &Blueprint<'a>,
-    checkpoint_rows: u64,
-) -> Result<Compiled> {
-    let mut compiler = Compiler { planner, blueprint, outputs: Vec::new(), flows: Vec::new() };
-    for Parsed { command, at } in blueprint.statements {
-        let compiled = match command {
-            Command::Create(create) => compiler.create(create, *at),
-            Command::Insert(insert) => compiler.insert(insert, *at),
-            _ => Err(error!(
-                "an application takes only CREATE and INSERT INTO ... SELECT, and this is not supported in one"
-            )),
-        };
-        compiled.map_err(|error| error.at(*at))?;
+impl<'a> ApplicationSpec<'a> {
+    pub(crate) fn compile(&self, planner: &mut Planner<'a>) -> Result<Compiled> {
+        check_keys(
+            self.properties,
+            &[property::LATENESS, CHECKPOINT_ROWS, property::COMMENT],
+            Kind::Application,
+        )?;
+        planner.default_lateness_ns = lateness_in(self.properties)?.unwrap_or(DEFAULT_LATENESS_NS);
+        let checkpoint_rows = checkpoint_rows_in(self.properties)?;
+        planner.graph.is_continuous = true;
+        let mut compiler = Compiler { planner, spec: self, outputs: Vec::new(), flows: Vec::new() };
+        for Parsed { command, at } in self.statements {
+            let compiled = match command {
+                Command::Create(create) => compiler.create(create, *at),
+                Command::Insert(insert) => compiler.insert(insert, *at),
+                _ => Err(error!(
+                    "an application takes only CREATE and INSERT INTO ... SELECT, and this is not supported in one"
+                )),
+            };
+            compiled.map_err(|error| error.at(*at))?;
+        }
+        compiler.finish(checkpoint_rows)
     }
-    compiler.finish(checkpoint_rows)
+}
+
+impl Definition {
+    /// Plans an application again, as it was planned when it was created.
+    pub(crate) fn compile(&self, planner: &mut Planner<'_>) -> Result<Compiled> {
+        let Work::Application { text, .. } = &self.work else { fail!("{self} is no application") };
+        let relations = planner.database.relations()?;
+        let parsed = Statement::new(text).parse()?;
+        let Some(spec) = ApplicationSpec::of(&parsed) else {
+            fail!("the definition of {self} is damaged")
+        };
+        let mut planner = planner.aside();
+        planner.frozen =
+            Some(self.inputs.iter().map(|input| input.among(&relations)).collect::<Result<_>>()?);
+        spec.compile(&mut planner)
+    }
+}
+
+fn lateness_in(properties: &[Property]) -> Result<Option<i64>> {
+    let given = properties.iter().find(|property| property.key == property::LATENESS);
+    given
+        .map(|property| parse_lateness(&property.value).map_err(|error| error.at(property.at)))
+        .transpose()
+}
+
+fn checkpoint_rows_in(properties: &[Property]) -> Result<u64> {
+    let given = properties.iter().find(|property| property.key == CHECKPOINT_ROWS);
+    let Some(Property { value, at, .. }) = given else { return Ok(DEFAULT_CHECKPOINT_ROWS) };
+    match value.parse() {
+        Ok(rows @ 1..) => Ok(rows),
+        _ => fail!(at * at, "'{CHECKPOINT_ROWS}' is a count from 1, and not {value}"),
+    }
 }
 
 fn check_is_of_events(query: &Plan, relation: &Relation) -> Result<()> {
@@ -76,7 +119,7 @@ fn check_is_of_events(query: &Plan, relation: &Relation) -> Result<()> {
 impl<'a> Compiler<'_, 'a> {
     fn create(&mut self, create: &'a Create, at: Location) -> Result<()> {
         let Create { name, kind, is_virtual, .. } = create;
-        let is_alone = self.blueprint.alone.is_some();
+        let is_alone = self.spec.alone.is_some();
         if create.if_taken == IfTaken::Replace && !is_alone {
             return Err(Error::unsupported("OR REPLACE inside an application"));
         } else if *is_virtual
@@ -99,8 +142,7 @@ impl<'a> Compiler<'_, 'a> {
         {
             fail!(at name.span.start, "this application has already created {}", name.value);
         }
-        let has_inserts =
-            !is_virtual && *kind != Kind::Type && self.blueprint.inserts_into(&name.value);
+        let has_inserts = !is_virtual && *kind != Kind::Type && self.spec.inserts_into(&name.value);
         if !has_inserts && create.query.is_none() {
             return self.declare(create);
         } else if !is_virtual && !is_alone && self.planner.frozen.is_none() {
@@ -140,7 +182,7 @@ impl<'a> Compiler<'_, 'a> {
         Ok(())
     }
 
-    /// Its readers share one step, which also has the query's event time and identity.
+    /// Plans a virtual relation. Its readers share one step, which has the query's event time and identity.
     fn virtual_relation(&mut self, mut plan: Plan, relation: &Relation) -> Result<Plan> {
         if !relation.key().is_empty() {
             plan = self.planner.upsert(plan, relation.key());
@@ -148,11 +190,12 @@ impl<'a> Compiler<'_, 'a> {
         if let Some(name) = relation.property(property::TIMESTAMP) {
             plan.time = Some(EventTime::Column(event_time_column(&relation.fields, name)?));
         }
-        self.planner.settle(&mut plan);
+        self.planner.materialize(&mut plan);
         plan.lateness_ns = self.planner.lateness_ns.or(plan.lateness_ns);
         plan.is_changelog = relation.kind == Kind::Changelog;
         if plan.is_changelog {
-            (plan.is_stream, plan.time) = (false, plan.time.filter(|time| time.column().is_some()));
+            plan.is_stream = false;
+            plan.time = plan.time.filter(|time| time.column().is_some());
         }
         Ok(plan)
     }
@@ -165,8 +208,8 @@ impl<'a> Compiler<'_, 'a> {
         relation: &mut Relation,
         has_inserts: bool,
     ) -> Result<Plan> {
-        let (mut needs_upsert, mut inputs) =
-            (has_inserts || !relation.key().is_empty(), Vec::new());
+        let mut needs_upsert = has_inserts || !relation.key().is_empty();
+        let mut inputs = Vec::new();
         if let Some(query) = query {
             let mut plan = self.planner.fit(query, relation, &relation.columns([])?)?;
             for (field, column) in relation.fields.iter_mut().zip(&plan.columns) {
@@ -195,7 +238,7 @@ impl<'a> Compiler<'_, 'a> {
                     relation.properties.entry(property::LATENESS.into()).or_insert(lateness);
                 }
             }
-            inputs.push(self.planner.settle(&mut plan));
+            inputs.push(self.planner.materialize(&mut plan));
         }
         needs_upsert &= !relation.key().is_empty();
         let union = self.planner.graph.union(&inputs, relation.fields.len());
@@ -203,14 +246,15 @@ impl<'a> Compiler<'_, 'a> {
         if needs_upsert {
             rows = self.planner.upsert(rows, relation.key());
         }
-        let step = self.planner.settle(&mut rows);
+        let step = self.planner.materialize(&mut rows);
         let lateness_ns = self.planner.lateness_ns;
         self.outputs.push(Output { relation: relation.clone(), union, step, lateness_ns });
         Plan::of_relation(step, relation, relation.fields.clone())
     }
 
     fn insert(&mut self, insert: &'a Insert, at: Location) -> Result<()> {
-        let ((name, query), reads) = (insert_parts(insert)?, self.planner.reads.len());
+        let (name, query) = insert_parts(insert)?;
+        let reads = self.planner.reads.len();
         let output = self.outputs.iter().find(|output| is_named(name, &output.relation.name));
         self.planner.lateness_ns = output.and_then(|output| output.lateness_ns);
         let query = self.planner.query(query)?;
@@ -232,13 +276,13 @@ impl<'a> Compiler<'_, 'a> {
         };
         check_is_of_events(&query, &relation)?;
         let mut plan = self.planner.fit(query, &relation, &relation.columns(&insert.columns)?)?;
-        let step = self.planner.settle(&mut plan);
+        let step = self.planner.materialize(&mut plan);
         self.planner.graph.unite(output.union, step);
         Ok(())
     }
 
     fn finish(self, checkpoint_rows: u64) -> Result<Compiled> {
-        let Self { planner, blueprint, outputs, flows } = self;
+        let Self { planner, spec, outputs, flows } = self;
         let downstream = lineage::check(&flows)?;
         let is_output = |name: &str| outputs.iter().any(|output| output.relation.name == name);
         flows.iter().try_for_each(|flow| flow.check_reads(is_output))?;
@@ -258,20 +302,19 @@ impl<'a> Compiler<'_, 'a> {
                 upstream
                     .map(|table| (format!("{}{table}", property::DOWNSTREAM_OF), String::new())),
             );
-            relation.properties.insert(property::APPLICATION.into(), blueprint.name.value.clone());
+            relation.properties.insert(property::APPLICATION.into(), spec.name.value.clone());
         }
         let mut graph = std::mem::take(&mut planner.graph);
         graph.prepare(outputs.iter_mut().map(|(_, step)| step));
-        let scans = planner
-            .sources
-            .drain(..)
-            .filter(|source| graph.sources().contains(&source.step))
-            .filter_map(|source| match source.rows {
-                SourceRows::Scan(scan) => {
-                    Some((source.step, Scan { wanted: graph.wanted(source.step), ..*scan }))
-                }
-                SourceRows::Values(_) => None,
-            });
+        let scans =
+            planner.leaves.drain(..).filter(|leaf| graph.leaves().contains(&leaf.step)).filter_map(
+                |leaf| match leaf.rows {
+                    LeafRows::Scan(scan) => {
+                        Some((leaf.step, Scan { wanted: graph.wanted(leaf.step), ..*scan }))
+                    }
+                    LeafRows::Values(_) => None,
+                },
+            );
         Ok(Compiled {
             scans: scans.collect(),
             graph,

@@ -1,6 +1,6 @@
 //! Creating an application.
 
-use super::{Blueprint, Compiled};
+use super::{ApplicationSpec, Compiled};
 use crate::definition::{Definition, Launch, Stored, Work, drop_whole, drop_writer_of};
 use crate::error::fail;
 use crate::plan::Planner;
@@ -10,31 +10,31 @@ use crate::{Result, link};
 
 pub(crate) fn create<'a>(
     mut planner: Planner<'a>,
-    blueprint: &Blueprint<'a>,
+    spec: &ApplicationSpec<'a>,
     text: &str,
 ) -> Result<()> {
-    let if_taken = blueprint.alone.map_or(IfTaken::Fail, |create| create.if_taken);
-    let old = blueprint.alone.map(|create| planner.taken(&create.name, create.kind, if_taken));
+    let if_taken = spec.alone.map_or(IfTaken::Fail, |create| create.if_taken);
+    let old = spec.alone.map(|create| planner.taken(&create.name, create.kind, if_taken));
     let old = old.transpose()?.flatten();
     // This is asked as well as the relation, since a crash can leave a definition without its outputs.
     let namesake =
-        Definition::find(Definition::all(planner.database)?, Kind::Application, blueprint.name)?;
+        Definition::find(Definition::all(planner.database)?, Kind::Application, spec.name)?;
     let is_old = |other: &Definition| match &old {
         Some(old) => old.property(property::APPLICATION) == Some(&other.name),
         None => {
             if_taken != IfTaken::Fail
-                && matches!(&other.outputs[..], [only] if is_named(blueprint.name, only))
+                && matches!(&other.outputs[..], [only] if is_named(spec.name, only))
         }
     };
     match (&namesake, if_taken) {
         (Some(other), IfTaken::Keep) if is_old(other) => return other.check_is_whole(),
         (_, IfTaken::Keep) if old.is_some() => return Ok(()),
         (Some(other), _) if !is_old(other) => {
-            fail!(at blueprint.name.span.start, "application {} already exists; drop it first", other.name)
+            fail!(at spec.name.span.start, "application {} already exists; drop it first", other.name)
         }
         _ => {}
     }
-    let Compiled { outputs, declared, used, closures, .. } = blueprint.compile(&mut planner)?;
+    let Compiled { outputs, declared, used, closures, .. } = spec.compile(&mut planner)?;
     let database = planner.database;
     outputs.iter().try_for_each(|(output, _)| link::check_output(database, output, if_taken))?;
     match (old, namesake) {
@@ -47,7 +47,8 @@ pub(crate) fn create<'a>(
     }
     database.commit()?;
 
-    let (mut launch, mut fed_from_stores) = (Launch::new(database), Vec::new());
+    let mut launch = Launch::new(database);
+    let mut fed_from_stores = Vec::new();
     for relation in declared {
         match relation.property(property::STORE) {
             Some(_) => fed_from_stores.push(link::add_from_store(database, &mut launch, relation)?),
@@ -64,11 +65,9 @@ pub(crate) fn create<'a>(
         let planned = used.iter().filter(|source| source.stored_name() == relation.stored_name());
         relation.fields.truncate(planned.map(|source| source.fields.len()).min().unwrap_or(0));
     }
-    let (work, outputs) = (
-        Work::Application { text: text.into(), closures },
-        outputs.into_iter().map(|(relation, _)| relation),
-    );
-    for output in launch.add(database, &blueprint.name.value, work, &sources, outputs.collect())? {
+    let work = Work::Application { text: text.into(), closures };
+    let outputs = outputs.into_iter().map(|(relation, _)| relation);
+    for output in launch.add(database, &spec.name.value, work, &sources, outputs.collect())? {
         if output.property(property::STORE).is_some() {
             link::add_to_store(database, &mut launch, output)?;
         }

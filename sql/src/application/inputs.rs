@@ -14,7 +14,7 @@ pub(super) struct Inputs {
     scans: Vec<(Step, Scan)>,
     replicas: ReplicaSet,
     /// For each replica and each scan, the id of the table that it reads there, once that is declared.
-    taps: Vec<Vec<Option<u32>>>,
+    table_ids: Vec<Vec<Option<u32>>>,
 }
 
 impl Inputs {
@@ -24,7 +24,7 @@ impl Inputs {
             reader: reader.into(),
             scans,
             replicas: ReplicaSet::default(),
-            taps: Vec::new(),
+            table_ids: Vec::new(),
         }
     }
 
@@ -63,17 +63,17 @@ impl Inputs {
         let tables = self.scans.iter().map(|(_, scan)| &scan.relation.name);
         let options =
             ReaderOptions::default().name(&self.reader).tables(tables).start(start).frugal();
-        let (replica, mut taps) =
-            (self.bus.replica_with(partition, &options)?, vec![None; self.scans.len()]);
-        tap(&self.scans, &replica, &mut taps)?;
-        self.taps.push(taps);
+        let replica = self.bus.replica_with(partition, &options)?;
+        let mut table_ids = vec![None; self.scans.len()];
+        find_tables(&self.scans, &replica, &mut table_ids)?;
+        self.table_ids.push(table_ids);
         Ok(self.replicas.push(replica))
     }
 
     /// Gives the graph the rows that an input's tables have, and gives their time.
-    pub(super) fn feed_tables(&self, input: usize, graph: &mut Graph) -> Timestamp {
-        graph.clear_sources();
-        for ((step, scan), id) in self.scans.iter().zip(&self.taps[input]) {
+    pub(super) fn push_tables(&self, input: usize, graph: &mut Graph) -> Timestamp {
+        graph.clear_leaves();
+        for ((step, scan), id) in self.scans.iter().zip(&self.table_ids[input]) {
             id.iter().for_each(|&id| {
                 scan.push_table(graph.batch_mut(*step), Sign::Insert, id, &self.replicas[input]);
             });
@@ -102,34 +102,39 @@ impl Inputs {
 
     /// Gives the graph an input's next block, and gives its time and how many rows it made.
     #[inline]
-    pub(super) fn feed_block(
+    pub(super) fn push_block(
         &mut self,
         input: usize,
         graph: &mut Graph,
     ) -> Result<Option<(Timestamp, usize)>> {
-        let (scans, taps) = (&self.scans, &mut self.taps[input]);
-        graph.clear_sources();
-        let fed = self.replicas[input].preview_and_apply(|block, before| {
+        let scans = &self.scans;
+        let table_ids = &mut self.table_ids[input];
+        graph.clear_leaves();
+        let pushed = self.replicas[input].preview_and_apply(|block, before| {
             if block.declared().next().is_some() {
-                tap(scans, before, taps)?;
+                find_tables(scans, before, table_ids)?;
             }
             let mut rows = 0;
-            for ((step, scan), id) in scans.iter().zip(&*taps) {
+            for ((step, scan), id) in scans.iter().zip(&*table_ids) {
                 let batch = graph.batch_mut(*step);
                 id.iter().for_each(|&id| scan.push_block(batch, id, block, before));
                 rows += batch.len();
             }
             Ok((block.time(), rows))
         });
-        fed?.transpose()
+        pushed?.transpose()
     }
 }
 
 /// Finds the scans' tables in the replica's partition, as far as it has read.
 #[cold]
-fn tap(scans: &[(Step, Scan)], replica: &Replica, taps: &mut [Option<u32>]) -> Result<()> {
+fn find_tables(
+    scans: &[(Step, Scan)],
+    replica: &Replica,
+    table_ids: &mut [Option<u32>],
+) -> Result<()> {
     let position = replica.position();
-    for ((_, Scan { relation, .. }), tap) in scans.iter().zip(taps) {
+    for ((_, Scan { relation, .. }), known) in scans.iter().zip(table_ids) {
         let id = match relation.shards.iter().find(|shard| shard.partition == position.partition())
         {
             Some(shard) => replica.table_by_id(shard.info.id()),
@@ -138,10 +143,10 @@ fn tap(scans: &[(Step, Scan)], replica: &Replica, taps: &mut [Option<u32>]) -> R
             }),
         }
         .map(|table| table.id());
-        if tap.is_some() && *tap != id {
+        if known.is_some() && *known != id {
             fail!("its source {} was dropped or replaced, in block {position}", relation.name);
         }
-        *tap = id;
+        *known = id;
     }
     Ok(())
 }

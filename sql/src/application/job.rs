@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 use deltabus::{Bus, Writer, WriterOptions};
 use sqlparser::ast::Ident;
 
-use super::ledger::Ledger;
+use super::checkpoint::CheckpointStore;
 use super::run::Run;
 use crate::database::Database;
 use crate::definition::{Definition, REPEATED_TIME, Watch, Work, fail_with};
@@ -16,7 +16,7 @@ use crate::{Operators, Result};
 /// The most blocks that one `poll` takes, so that its caller gets a turn under any load.
 const POLL_LIMIT: usize = 256;
 /// How often it looks at its definition, and for new shards.
-pub(crate) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
+pub(crate) const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Keeps one application's relations current, on the thread that polls it.
 ///
@@ -44,19 +44,27 @@ pub(crate) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
 pub struct Job {
     definition: Definition,
     definitions: Watch,
-    /// None once it has stopped.
+    /// The running application and its partition's writer, until the job stops.
     work: Option<(Run, Writer)>,
-    surveyed_at: Instant,
+    checked_at: Instant,
 }
 
 impl Job {
-    /// Takes the application of this name where its last job left it. It fails if the application is
-    /// stopped or has failed, or another job has it.
+    /// Takes the application of this name where its last job left it.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the application is missing, stopped or failed, needs a closure that `operators` lacks, or
+    /// cannot be recovered. The error is [transient](crate::Error::is_transient) if another job has it.
     pub fn open(bus: &Bus, application: &str, operators: &Operators) -> Result<Self> {
         Self::open_with(bus, application, operators, &WriterOptions::default())
     }
 
-    /// The same, with options for the writer of its partition.
+    /// Opens a job as [`open`](Self::open) does, with options for the writer of its partition.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`open`](Self::open) does.
     pub fn open_with(
         bus: &Bus,
         application: &str,
@@ -74,7 +82,7 @@ impl Job {
             );
         }
         let mut writer = definitions.claim(&definition, options)?;
-        let ledger = Ledger::open(&mut writer)?;
+        let store = CheckpointStore::open(&mut writer)?;
 
         writer.set_time(REPEATED_TIME);
         let mut own = writer.begin();
@@ -86,12 +94,12 @@ impl Job {
                 Ok(own.commit().map(|_| compiled)?)
             });
         let mut writer = own.end();
-        match compiled.and_then(|compiled| Run::open(bus, &mut writer, ledger, compiled)) {
+        match compiled.and_then(|compiled| Run::open(bus, &mut writer, store, compiled)) {
             Ok(run) => Ok(Self {
                 definition,
                 definitions,
                 work: Some((run, writer)),
-                surveyed_at: Instant::now(),
+                checked_at: Instant::now(),
             }),
             Err(error) => Err(fail_with(&definition, writer, error)),
         }
@@ -100,8 +108,10 @@ impl Job {
     /// Takes the input blocks that are there, up to 256, and tells how many there were. Ten times a
     /// second it also makes system calls, to see whether it is to stop.
     ///
-    /// After an error it has stopped. If the data was at fault and not the host, the application has
-    /// failed, and stays so until it is restarted.
+    /// # Errors
+    ///
+    /// Fails if a block cannot be read, computed or written, and the job has then stopped. Unless the error
+    /// is [transient](crate::Error::is_transient), the application stays failed until it is restarted.
     pub fn poll(&mut self) -> Result<usize> {
         let count = self.attempt(|run, writer| {
             let mut count = 0;
@@ -110,15 +120,19 @@ impl Job {
             }
             Ok(count)
         })?;
-        if self.surveyed_at.elapsed() >= SURVEY_INTERVAL {
-            self.survey()?;
+        if self.checked_at.elapsed() >= HOUSEKEEPING_INTERVAL {
+            self.housekeep()?;
         }
         Ok(count)
     }
 
     /// Whether it has taken every block that is published, in every shard. This makes system calls.
+    ///
+    /// # Errors
+    ///
+    /// Fails as [`poll`](Self::poll) does.
     pub fn is_caught_up(&mut self) -> Result<bool> {
-        self.survey()?;
+        self.housekeep()?;
         Ok(!self.attempt(|run, _| run.has_input())?)
     }
 
@@ -133,6 +147,10 @@ impl Job {
     }
 
     /// Takes a checkpoint, makes everything durable and gives up the partition.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the checkpoint cannot be written or made durable.
     pub fn close(mut self) -> Result<()> {
         self.stop()
     }
@@ -147,13 +165,13 @@ impl Job {
         Ok(writer.close()?)
     }
 
-    fn survey(&mut self) -> Result<()> {
-        self.surveyed_at = Instant::now();
+    fn housekeep(&mut self) -> Result<()> {
+        self.checked_at = Instant::now();
         if self.is_stopped() {
             return Ok(());
         }
         match self.definitions.read() {
-            Ok(all) if all.contains(&self.definition) => self.attempt(Run::tend),
+            Ok(all) if all.contains(&self.definition) => self.attempt(Run::maintain),
             other => self.stop().and(other.map(drop)),
         }
     }

@@ -70,7 +70,8 @@ impl Upstream {
 /// Refuses any cycle, and any access to a table downstream of its own delta stream. It gives, for each
 /// relation that is written, the tables whose delta streams lie upstream.
 pub(super) fn check(flows: &[Flow]) -> Result<BTreeMap<Name, BTreeSet<String>>> {
-    let (mut known, mut before) = (BTreeMap::<&Name, Upstream>::new(), None);
+    let mut known = BTreeMap::<&Name, Upstream>::new();
+    let mut before = None;
     // A later statement can write to an earlier one's source, so this repeats until nothing is added.
     while before.as_ref() != Some(&known) {
         before = Some(known.clone());

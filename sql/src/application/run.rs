@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 use deltabus::{Bus, OpenBlock, Position, Start, Timestamp, Writer};
 
 use super::Compiled;
+use super::checkpoint::{Checkpoint, CheckpointStore, InputSpan};
 use super::inputs::Inputs;
-use super::ledger::{Checkpoint, Ledger, Stretch};
-use super::outlet::Outlet;
+use super::output::OutputWriter;
 use crate::Result;
 use crate::definition::{REPEATED_TIME, Status};
 use crate::error::fail;
@@ -24,8 +24,8 @@ pub(super) struct Run {
     bus: Bus,
     graph: Graph,
     inputs: Inputs,
-    outlets: Vec<Outlet>,
-    ledger: Ledger,
+    outputs: Vec<OutputWriter>,
+    store: CheckpointStore,
     status: Status,
     /// The inputs that have moved since the last block that was published.
     moved: Vec<usize>,
@@ -35,7 +35,7 @@ pub(super) struct Run {
     due_work: u64,
     checkpointed_at: Instant,
     /// Each checkpoint's block and input positions, until the sources know that it is durable.
-    unkept: Vec<(u64, Vec<Position>)>,
+    pending: Vec<(u64, Vec<Position>)>,
 }
 
 /// Writes the turn's rows, and says which positions they were made from.
@@ -43,12 +43,12 @@ pub(super) struct Run {
 fn write_outputs(
     block: &mut OpenBlock<'_>,
     graph: &Graph,
-    outlets: &mut [Outlet],
+    outputs: &mut [OutputWriter],
     inputs: &Inputs,
     moved: &mut Vec<usize>,
 ) -> Result<()> {
     moved.drain(..).for_each(|input| block.depend_on(inputs.position(input)));
-    outlets.iter_mut().try_for_each(|outlet| outlet.write(graph, block))
+    outputs.iter_mut().try_for_each(|output| output.write(graph, block))
 }
 
 impl Run {
@@ -56,7 +56,7 @@ impl Run {
     pub(super) fn open(
         bus: &Bus,
         writer: &mut Writer,
-        ledger: Ledger,
+        store: CheckpointStore,
         compiled: Compiled,
     ) -> Result<Self> {
         let Compiled { graph, scans, outputs, checkpoint_rows, .. } = compiled;
@@ -64,20 +64,20 @@ impl Run {
             bus: bus.clone(),
             graph,
             inputs: Inputs::new(bus, writer.position().partition(), scans),
-            outlets: outputs
+            outputs: outputs
                 .iter()
-                .map(|(relation, step)| Outlet::new(writer, relation, *step))
+                .map(|(relation, step)| OutputWriter::new(writer, relation, *step))
                 .collect(),
-            status: ledger.status.read(writer),
-            ledger,
+            status: store.status.read(writer),
+            store,
             moved: Vec::new(),
             work: 0,
             least_work: checkpoint_rows,
             due_work: checkpoint_rows,
             checkpointed_at: Instant::now(),
-            unkept: Vec::new(),
+            pending: Vec::new(),
         };
-        match run.ledger.load(writer)? {
+        match run.store.load(writer)? {
             Some((checkpoint, order)) => run.recover(writer, &checkpoint, &order)?,
             None => {
                 run.graph.turn(writer.time().as_nanos(), true)?;
@@ -92,7 +92,7 @@ impl Run {
         &mut self,
         writer: &Writer,
         checkpoint: &Checkpoint,
-        order: &[Stretch],
+        order: &[InputSpan],
     ) -> Result<()> {
         self.graph.restore(&checkpoint.states)?;
         for position in &checkpoint.positions {
@@ -100,25 +100,23 @@ impl Run {
             self.inputs.attach(position.partition(), Start::After(position))?;
         }
         // The last job may have ended before it told the sources, or have run on another host.
-        self.unkept.push((writer.position().block(), self.inputs.positions().collect()));
-        for stretch in order {
-            let input = stretch.input as usize;
+        self.pending.push((writer.position().block(), self.inputs.positions().collect()));
+        for span in order {
+            let input = span.input as usize;
             if input >= checkpoint.positions.len() {
                 fail!("its journal names an input that its checkpoint lacks");
             }
-            while self.inputs.position(input).block() < stretch.block && self.take(input)?.is_some()
-            {
-            }
+            while self.inputs.position(input).block() < span.block && self.take(input)?.is_some() {}
             let position = self.inputs.position(input);
-            if (position.epoch(), position.block()) != (stretch.epoch, stretch.block) {
+            if (position.epoch(), position.block()) != (span.epoch, span.block) {
                 fail!(
                     "it had read block {} of epoch {}, and its source's history has {position} instead",
-                    stretch.block,
-                    stretch.epoch
+                    span.block,
+                    span.epoch
                 );
             }
         }
-        self.reckon_next_checkpoint();
+        self.schedule_next_checkpoint();
         Ok(())
     }
 
@@ -127,10 +125,10 @@ impl Run {
         for partition in self.inputs.missing()? {
             let input = self.inputs.attach(&partition, Start::Oldest)?;
             self.bus.keep_for(writer.position().partition(), self.inputs.position(input))?;
-            let time = self.inputs.feed_tables(input, &mut self.graph);
+            let time = self.inputs.push_tables(input, &mut self.graph);
             self.graph.turn(time.as_nanos(), false)?;
             self.moved.push(input);
-            let has_output = self.outlets.iter().any(|outlet| outlet.has_rows(&self.graph));
+            let has_output = self.outputs.iter().any(|output| output.has_rows(&self.graph));
             self.checkpoint(writer, has_output.then_some(time))?;
         }
         Ok(())
@@ -139,7 +137,7 @@ impl Run {
     /// Passes an input's next block through the graph. It gives the block's time and whether it had rows.
     #[inline]
     fn take(&mut self, input: usize) -> Result<Option<(Timestamp, bool)>> {
-        let Some((time, rows)) = self.inputs.feed_block(input, &mut self.graph)? else {
+        let Some((time, rows)) = self.inputs.push_block(input, &mut self.graph)? else {
             return Ok(None);
         };
         if rows > 0 {
@@ -156,9 +154,9 @@ impl Run {
         let taken = self.take(input).and_then(|taken| {
             taken.map(|(time, had_rows)| self.publish(writer, input, time, had_rows)).transpose()
         });
-        let place =
+        let locate =
             |error: crate::Error| error.within(format!("at {}", self.inputs.position(input)));
-        Ok(taken.map_err(place)?.is_some())
+        Ok(taken.map_err(locate)?.is_some())
     }
 
     #[inline]
@@ -169,16 +167,16 @@ impl Run {
         time: Timestamp,
         had_rows: bool,
     ) -> Result<()> {
-        let Self { graph, inputs, outlets, ledger, moved, .. } = self;
-        ledger.advance(input, inputs.position(input));
+        let Self { graph, inputs, outputs, store, moved, .. } = self;
+        store.advance(input, inputs.position(input));
         if !moved.contains(&input) {
             moved.push(input);
         }
-        if had_rows && outlets.iter().any(|outlet| outlet.has_rows(graph)) {
+        if had_rows && outputs.iter().any(|output| output.has_rows(graph)) {
             writer.set_time(time);
             writer.try_block(|block| {
-                write_outputs(block, graph, outlets, inputs, moved)
-                    .and_then(|()| ledger.write_order(block))
+                write_outputs(block, graph, outputs, inputs, moved)
+                    .and_then(|()| store.write_order(block))
             })?;
         }
         if self.work >= self.due_work { self.checkpoint(writer, None) } else { Ok(()) }
@@ -187,7 +185,7 @@ impl Run {
     /// If there is a time for them, the last turn's outputs go in the block that seals it.
     #[cold]
     fn checkpoint(&mut self, writer: &mut Writer, output_time: Option<Timestamp>) -> Result<()> {
-        let Self { graph, inputs, outlets, ledger, moved, status, .. } = self;
+        let Self { graph, inputs, outputs, store, moved, status, .. } = self;
         let positions: Vec<_> = inputs.positions().collect();
         let checkpoint = Checkpoint {
             positions: positions.iter().map(Position::to_string).collect(),
@@ -195,49 +193,50 @@ impl Run {
         };
         status.late = graph.late();
         writer.set_time(output_time.unwrap_or(REPEATED_TIME));
-        ledger.save(writer, &checkpoint, |ledger, block| {
+        store.save(writer, &checkpoint, |store, block| {
             write_outputs(
                 block,
                 graph,
-                if output_time.is_some() { outlets } else { &mut [] },
+                if output_time.is_some() { outputs } else { &mut [] },
                 inputs,
                 moved,
             )?;
-            ledger.status.write(block, status)
+            store.status.write(block, status)
         })?;
-        (self.work, self.checkpointed_at) = (0, Instant::now());
-        self.unkept.push((writer.position().block(), positions));
-        self.reckon_next_checkpoint();
+        self.work = 0;
+        self.checkpointed_at = Instant::now();
+        self.pending.push((writer.position().block(), positions));
+        self.schedule_next_checkpoint();
         Ok(())
     }
 
-    fn reckon_next_checkpoint(&mut self) {
+    fn schedule_next_checkpoint(&mut self) {
         self.due_work = self.least_work.max(ROWS_PER_REMEMBERED * self.graph.remembered() as u64);
     }
 
     /// What need not be done for each block. It makes system calls.
-    pub(super) fn tend(&mut self, writer: &mut Writer) -> Result<()> {
+    pub(super) fn maintain(&mut self, writer: &mut Writer) -> Result<()> {
         self.inputs.look_for_new_writers()?;
         self.attach_new_inputs(writer)?;
         if self.work > 0 && self.checkpointed_at.elapsed() >= LONGEST_WITHOUT_CHECKPOINT {
             self.checkpoint(writer, None)?;
         }
         if self.status.late != self.graph.late() {
-            let Self { graph, inputs, ledger, moved, status, .. } = self;
+            let Self { graph, inputs, store, moved, status, .. } = self;
             status.late = graph.late();
             writer.set_time(REPEATED_TIME);
             writer.try_block(|block| {
                 write_outputs(block, graph, &mut [], inputs, moved)?;
-                ledger.write_order(block).and_then(|()| ledger.status.write(block, status))
+                store.write_order(block).and_then(|()| store.status.write(block, status))
             })?;
         }
-        self.let_sources_go(writer)
+        self.release_inputs(writer)
     }
 
     /// The sources keep their blocks for this application from its last durable checkpoint on.
-    fn let_sources_go(&mut self, writer: &Writer) -> Result<()> {
-        let durable = self.unkept.partition_point(|(block, _)| *block <= writer.durable());
-        let (_, positions) = self.unkept.drain(..durable).next_back().unwrap_or_default();
+    fn release_inputs(&mut self, writer: &Writer) -> Result<()> {
+        let durable = self.pending.partition_point(|(block, _)| *block <= writer.durable());
+        let (_, positions) = self.pending.drain(..durable).next_back().unwrap_or_default();
         let own = writer.position();
         Ok(positions
             .into_iter()
@@ -258,6 +257,6 @@ impl Run {
             self.checkpoint(writer, None)?;
         }
         writer.wait_durable(writer.position())?;
-        self.let_sources_go(writer)
+        self.release_inputs(writer)
     }
 }

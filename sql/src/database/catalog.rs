@@ -27,8 +27,8 @@ impl Database {
 
     /// Every relation and named type on the bus, by name.
     pub(crate) fn relations(&mut self) -> Result<Vec<Relation>> {
-        let (own, mut by_name) =
-            (self.own_tables()?.map(<[_]>::to_vec), BTreeMap::<_, Vec<_>>::new());
+        let own = self.own_tables()?.map(<[_]>::to_vec);
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
         for partition in self.bus.partitions()? {
             let tables = own
                 .clone()
@@ -69,7 +69,7 @@ impl Database {
         }
     }
 
-    /// The same, which must be there.
+    /// The relation of this name, or the named type if `is_type`. It is an error if there is none.
     pub(crate) fn get(&mut self, name: &Ident, is_type: bool) -> Result<Relation> {
         const MOST_LISTED: usize = 12;
         if let Some(relation) = self.find(name, is_type)? {
@@ -79,8 +79,8 @@ impl Database {
         known.retain(|relation| {
             (relation.kind == Kind::Type) == is_type && !relation.name.starts_with('_')
         });
-        let (noun, names) =
-            (if is_type { "type" } else { "table" }, known.iter().map(|known| known.name.as_str()));
+        let noun = if is_type { "type" } else { "table" };
+        let names = known.iter().map(|known| known.name.as_str());
         let advice = match known.len() {
             0 => "the bus has none".into(),
             1..=MOST_LISTED => format!("the bus has {}", names.collect::<Vec<_>>().join(", ")),
@@ -131,7 +131,9 @@ impl Database {
 impl Relation {
     /// Fails unless it is in the partition `sql`.
     pub(crate) fn check_own(&self, verb: &str) -> Result<()> {
-        let (kind, name, partitions) = (self.kind, &self.name, self.partitions());
+        let kind = self.kind;
+        let name = &self.name;
+        let partitions = self.partitions();
         match self.writer() {
             Some((owner, owner_name)) => fail!(
                 "cannot {verb} {kind} {name}: it belongs to {owner} {owner_name}, in partition {partitions}"

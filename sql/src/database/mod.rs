@@ -19,7 +19,7 @@ use crate::relation::OWN_PARTITION;
 use crate::{Connectors, Result};
 
 /// Is told what a session waits for and for how long it has. If it breaks, the statement fails.
-pub(crate) type Patience = dyn Fn(&str, Duration) -> ControlFlow<()> + Send + Sync;
+pub(crate) type OnWait = dyn Fn(&str, Duration) -> ControlFlow<()> + Send + Sync;
 /// Is asked between the turns of a query, and while the ring is full. If it breaks, the statement fails.
 pub(crate) type Interrupt = dyn Fn() -> ControlFlow<()> + Send + Sync;
 
@@ -34,7 +34,7 @@ enum Own {
 
 pub(crate) struct Database {
     pub(crate) bus: Bus,
-    pub(crate) patience: Arc<Patience>,
+    pub(crate) on_wait: Arc<OnWait>,
     pub(crate) interrupt: Arc<Interrupt>,
     pub(crate) connectors: Connectors,
     /// For the outcome of the statement at hand.
@@ -61,12 +61,12 @@ struct Reads {
 impl Database {
     pub(crate) fn new(bus: &Bus) -> Self {
         const LONGEST_WAIT: Duration = Duration::from_secs(60);
-        let patience = Arc::new(|_: &str, waited| {
+        let on_wait = Arc::new(|_: &str, waited| {
             if waited < LONGEST_WAIT { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         Self {
             bus: bus.clone(),
-            patience,
+            on_wait,
             interrupt: Arc::new(|| ControlFlow::Continue(())),
             connectors: Connectors::default(),
             warnings: Vec::new(),
@@ -76,17 +76,18 @@ impl Database {
         }
     }
 
-    /// Tries until `attempt` gives something, or patience ends.
+    /// Tries until `attempt` gives something, or the session gives up waiting.
     pub(crate) fn wait_for<T>(
         &mut self,
         what: &str,
         mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<T> {
-        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
+        let started = Instant::now();
+        let mut waiter = Waiter::new(Wait::Sleep);
         loop {
             if let Some(outcome) = attempt(self)? {
                 return Ok(outcome);
-            } else if (self.patience)(what, started.elapsed()).is_break() {
+            } else if (self.on_wait)(what, started.elapsed()).is_break() {
                 fail!("gave up waiting for {what}");
             }
             waiter.pause();
@@ -113,7 +114,8 @@ impl Database {
         }
         self.bus.check_writable()?;
         self.pin(OWN_PARTITION)?;
-        let (tables, mut changed) = (std::mem::take(&mut self.reads.tables), None);
+        let tables = std::mem::take(&mut self.reads.tables);
+        let mut changed = None;
         let mut watch = |block: deltabus::AppliedBlock<'_>| {
             let mut names =
                 block.declared().chain(block.all_deltas().map(|delta| delta.table().name()));

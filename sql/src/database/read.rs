@@ -1,4 +1,4 @@
-//! Running a one-off query: feeding its graph a snapshot of each source.
+//! Running a one-off query: feeding its graph a snapshot of each leaf.
 
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use crate::Result;
 use crate::error::fail;
 use crate::operator::{Batch, Graph, Sign, Step};
 use crate::relation::{OWN_PARTITION, Relation, Shard};
-use crate::scan::{Reading, Scan, Source, SourceRows};
+use crate::scan::{Leaf, LeafRows, Reading, Scan};
 use crate::syntax::Kind;
 
 /// The most rows of a table in one turn.
@@ -20,10 +20,10 @@ const TURN_ROWS: usize = 1 << 10;
 /// How long a table stream waits for what is published to become durable, before it does without.
 const LONGEST_SYNC: Duration = Duration::from_millis(500);
 
-/// Passes one source's rows through a graph, and collects the result.
-struct Feed<'a> {
+/// Passes one leaf's rows through a graph, and collects the result.
+struct Execution<'a> {
     graph: &'a mut Graph,
-    source: Step,
+    leaf: Step,
     result: Step,
     rows: &'a mut Vec<Vec<Value>>,
     /// The commit time of the rows at hand, if they are events.
@@ -31,12 +31,12 @@ struct Feed<'a> {
     interrupt: &'a Interrupt,
 }
 
-impl Feed<'_> {
+impl Execution<'_> {
     fn batch(&mut self) -> &mut Batch {
-        self.graph.batch_mut(self.source)
+        self.graph.batch_mut(self.leaf)
     }
 
-    /// It breaks once the query has all that it needs.
+    /// Runs the graph on the rows at hand, and breaks once the query has all that it needs.
     fn turn(&mut self) -> Result<ControlFlow<()>> {
         if (self.interrupt)().is_break() {
             return Err(deltabus::Error::Interrupted.into());
@@ -79,57 +79,57 @@ impl Database {
     pub(crate) fn run(
         &mut self,
         mut graph: Graph,
-        mut sources: Vec<Source>,
+        mut leaves: Vec<Leaf>,
         mut result: Step,
         writes: bool,
     ) -> Result<Vec<Vec<Value>>> {
         graph.prepare([&mut result].into_iter());
-        let (mut rows, interrupt) = (Vec::new(), self.interrupt.clone());
-        for step in graph.sources().to_vec() {
-            let source = sources
-                .iter_mut()
-                .find(|source| source.step == step)
-                .expect("every source is planned");
+        let mut rows = Vec::new();
+        let interrupt = self.interrupt.clone();
+        for step in graph.leaves().to_vec() {
+            let leaf =
+                leaves.iter_mut().find(|leaf| leaf.step == step).expect("every leaf is planned");
             let wanted = graph.wanted(step);
-            let mut feed = Feed {
+            let mut execution = Execution {
                 graph: &mut graph,
-                source: step,
+                leaf: step,
                 result,
                 rows: &mut rows,
                 time_ns: 0,
                 interrupt: &*interrupt,
             };
-            match &mut source.rows {
-                SourceRows::Values(values) => {
-                    feed.push_all(&*values, |batch, row| batch.push_row(Sign::Insert, row))?;
+            match &mut leaf.rows {
+                LeafRows::Values(values) => {
+                    execution.push_all(&*values, |batch, row| batch.push_row(Sign::Insert, row))?;
                 }
-                SourceRows::Scan(scan) => {
+                LeafRows::Scan(scan) => {
                     scan.wanted = wanted;
-                    self.scan(scan, writes, &mut feed)?;
+                    self.scan(scan, writes, &mut execution)?;
                 }
             }
-            feed.graph.end(step);
-            let _ = feed.turn()?;
+            execution.graph.end(step);
+            let _ = execution.turn()?;
         }
         Ok(rows)
     }
 
-    fn scan(&mut self, scan: &Scan, writes: bool, feed: &mut Feed<'_>) -> Result<()> {
+    fn scan(&mut self, scan: &Scan, writes: bool, execution: &mut Execution<'_>) -> Result<()> {
         if let Some(stream) = &scan.stream {
             let changes = self.changes(stream, &scan.relation, writes)?;
-            return feed
+            return execution
                 .push_all(changes.records(), |batch, change| scan.push_change(batch, &change));
         }
         let ends = self.ends(scan)?;
         if scan.reading != Reading::Rows || scan.relation.kind == Kind::Stream {
-            return self.replay(scan, &ends, feed);
+            return self.replay(scan, &ends, execution);
         }
         for (shard, position) in ends {
             match scan.as_of {
-                None => self.with_rows(shard, |rows| feed.push_rows(scan, rows))?,
+                None => self.with_rows(shard, |rows| execution.push_rows(scan, rows))?,
                 Some(_) => {
                     let replica = self.attach(shard, Start::After(position))?;
-                    rows_in(&replica, shard).map_or(Ok(()), |rows| feed.push_rows(scan, rows))?;
+                    rows_in(&replica, shard)
+                        .map_or(Ok(()), |rows| execution.push_rows(scan, rows))?;
                 }
             }
         }
@@ -195,15 +195,20 @@ impl Database {
     }
 
     /// Feeds the history that is kept of each shard, a block at a time and in the order of commit times.
-    fn replay(&self, scan: &Scan, ends: &[(&Shard, Position)], feed: &mut Feed<'_>) -> Result<()> {
+    fn replay(
+        &self,
+        scan: &Scan,
+        ends: &[(&Shard, Position)],
+        execution: &mut Execution<'_>,
+    ) -> Result<()> {
         let mut replicas: ReplicaSet = ends
             .iter()
             .map(|(shard, _)| self.attach(shard, Start::Oldest))
             .collect::<Result<_>>()?;
         for (replica, (shard, _)) in replicas.iter().zip(ends) {
-            scan.push_table(feed.batch(), Sign::Insert, shard.info.id(), replica);
-            feed.time_ns = replica.time().as_nanos();
-            let _ = feed.turn()?;
+            scan.push_table(execution.batch(), Sign::Insert, shard.info.id(), replica);
+            execution.time_ns = replica.time().as_nanos();
+            let _ = execution.turn()?;
         }
         loop {
             let mut earliest = None;
@@ -214,15 +219,16 @@ impl Database {
                 }
             }
             let Some((_, index)) = earliest else { return Ok(()) };
-            let (replica, (shard, end)) = (&mut replicas[index], ends[index]);
+            let replica = &mut replicas[index];
+            let (shard, end) = ends[index];
             let pushed = replica.preview_and_apply(|block, before| {
-                scan.push_block(feed.batch(), shard.info.id(), block, before);
+                scan.push_block(execution.batch(), shard.info.id(), block, before);
             })?;
             if pushed.is_none() {
                 fail!("the history of {} ends before {end}", shard.partition);
             }
-            feed.time_ns = replica.time().as_nanos();
-            if !feed.batch().is_empty() && feed.turn()?.is_break() {
+            execution.time_ns = replica.time().as_nanos();
+            if !execution.batch().is_empty() && execution.turn()?.is_break() {
                 return Ok(());
             }
         }
@@ -251,8 +257,9 @@ impl Database {
         {
             return Ok(transaction.wait_durable(transaction.position())?);
         }
-        let (mut status, started, mut waiter) =
-            (self.bus.status(partition)?, Instant::now(), Waiter::new(Wait::Sleep));
+        let mut status = self.bus.status(partition)?;
+        let started = Instant::now();
+        let mut waiter = Waiter::new(Wait::Sleep);
         let published = status.published;
         while status.durable < published
             && status.writer == WriterState::Live
@@ -265,7 +272,7 @@ impl Database {
     }
 }
 
-/// None if the shard is yet to come at the replica's position.
+/// A shard's rows in a replica, or `None` if the shard is yet to come at the replica's position.
 fn rows_in<'a>(replica: &'a Replica, shard: &Shard) -> Option<Rows<'a, Dynamic>> {
     Some(replica.rows(replica.table_by_id(shard.info.id())?.table()?))
 }

@@ -31,7 +31,7 @@ impl Bookkeeping {
         Ok(self.replica.catch_up().map(drop)?)
     }
 
-    /// The same, but it also looks for a new writer, and attaches again if it cannot go on.
+    /// Looks for a new writer, applies what is published, and attaches again if it cannot go on.
     pub(crate) fn refresh(&mut self) -> Result<()> {
         // Its next blocks may have been pruned.
         if self.replica.writer_state().and_then(|_| self.replica.catch_up()).is_err() {
@@ -41,7 +41,7 @@ impl Bookkeeping {
         Ok(())
     }
 
-    /// None if the table is not there yet.
+    /// A table's rows, or `None` if the table is not there yet.
     pub(crate) fn rows(&self, table: &str) -> Option<Rows<'_, Dynamic>> {
         let info = self.replica.tables().iter().find(|info| info.name() == table)?;
         Some(self.replica.rows(info.table()?))

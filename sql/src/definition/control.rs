@@ -68,7 +68,7 @@ pub(crate) fn check_is_unread(
     Ok(())
 }
 
-/// It returns once the work has stopped, so nothing that is written later reaches the outputs.
+/// Runs `STOP`, and returns once the work has stopped, so that nothing written later reaches the outputs.
 pub(crate) fn stop(database: &mut Database, kind: Kind, name: &Ident) -> Result<()> {
     let mut definition = Definition::named(database, kind, name)?;
     definition.want(database, Wanted::Stopped)?;
@@ -128,8 +128,8 @@ pub(crate) fn drop_writer_of(database: &mut Database, relation: &Relation) -> Re
 
 pub(crate) fn drop_whole(database: &mut Database, mut definition: Definition) -> Result<()> {
     // After a crash an output can be gone, and its name be another relation's.
-    let (mut outputs, stored) =
-        (definition.outputs.clone(), database.bus.tables(&definition.partition)?);
+    let mut outputs = definition.outputs.clone();
+    let stored = database.bus.tables(&definition.partition)?;
     outputs.retain(|output| stored.iter().any(|table| table.name() == output));
     check_is_unread(database, &outputs, Some(&definition.partition))?;
     let connector = definition.link().map(|link| database.connectors.of(link)).transpose()?;

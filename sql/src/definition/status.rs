@@ -18,7 +18,7 @@ pub(crate) const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Status {
     pub(crate) late: u64,
-    /// With the definition's count of restarts then.
+    /// The definition's count of restarts at the last failure, and that failure's message.
     pub(crate) failure: Option<(u64, String)>,
 }
 

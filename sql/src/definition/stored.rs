@@ -10,7 +10,7 @@ use crate::database::Database;
 use crate::error::fail;
 use crate::versioned::{decode, encode};
 
-/// That of definitions and of connections alike, since a link's definition has a copy of its connection.
+/// The version of definitions and connections alike, since a definition has a copy of its connection.
 const VERSION: u32 = 1;
 
 fn read<T: Stored>(record: Record<'_>) -> Result<T> {

@@ -18,7 +18,7 @@ impl Watch {
         Ok(Self { bus: bus.clone(), table })
     }
 
-    /// All of them, as they are now.
+    /// Every definition, as it is now.
     pub(crate) fn read(&mut self) -> Result<Vec<Definition>> {
         self.table.refresh()?;
         self.table.rows(Definition::TABLE).map_or(Ok(Vec::new()), Definition::read_all)

@@ -39,7 +39,7 @@ enum Returns {
     Timestamp,
     /// The widest type of the first argument's family, with its scale.
     Widened,
-    /// The same, with as many digits as a decimal turns out to need.
+    /// The widest type of the first argument's family, with as many digits as a decimal turns out to need.
     Rounded,
     Like(usize),
     Element,
@@ -54,7 +54,7 @@ pub(crate) struct Function {
     body: fn(&Args<'_>) -> Result<Value>,
 }
 
-/// Those that were left out are null.
+/// A call's arguments. Any that were left out are null.
 struct Args<'a>([Cow<'a, Value>; MAX_ARGS]);
 
 impl Args<'_> {
@@ -238,7 +238,8 @@ fn float(name: &str, args: &Args<'_>, function: impl Fn(f64) -> f64) -> Result<V
 
 /// Characters count from 1, or back from the end if the start is negative.
 fn substring(args: &Args<'_>) -> Result<Value> {
-    let (text, start) = (args.text(0), args.integer(1).unwrap_or(1));
+    let text = args.text(0);
+    let start = args.integer(1).unwrap_or(1);
     let first = if start < 0 { text.chars().count() as i128 + start } else { start - 1 };
     let end = match args.integer(2) {
         Some(length @ ..0) => fail!("substring cannot take {length} characters"),
@@ -249,7 +250,9 @@ fn substring(args: &Args<'_>) -> Result<Value> {
 }
 
 fn replace(args: &Args<'_>) -> Result<Value> {
-    let (text, from, to) = (args.text(0), args.text(1), args.text(2));
+    let text = args.text(0);
+    let from = args.text(1);
+    let to = args.text(2);
     if from.is_empty() {
         return Ok(text.into());
     }

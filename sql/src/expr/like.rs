@@ -10,10 +10,12 @@ enum Piece {
     AnyText,
 }
 
-/// It goes back only to the last `%`, so the work is at most the product of the two lengths.
+/// Matches `LIKE`. It backtracks only to the last `%`, so the work is at most the product of the two lengths.
 pub(super) fn like(text: &str, pattern: &str, escape: Option<&str>) -> Result<bool> {
     let pieces = pieces(pattern, escape)?;
-    let (mut rest, mut next, mut retry) = (text.chars(), 0, None);
+    let mut rest = text.chars();
+    let mut next = 0;
+    let mut retry = None;
     loop {
         if pieces.get(next) == Some(&Piece::AnyText) {
             next += 1;
@@ -27,7 +29,8 @@ pub(super) fn like(text: &str, pattern: &str, escape: Option<&str>) -> Result<bo
             _ => match &mut retry {
                 Some((after, skipped)) if !skipped.as_str().is_empty() => {
                     skipped.next();
-                    (next, rest) = (*after, skipped.clone());
+                    next = *after;
+                    rest = skipped.clone();
                 }
                 _ => return Ok(false),
             },
@@ -39,8 +42,9 @@ fn pieces(pattern: &str, escape: Option<&str>) -> Result<Vec<Piece>> {
     if escape.is_some_and(|escape| escape.chars().count() != 1) {
         fail!("the ESCAPE of a LIKE must be one character");
     }
-    let (escape, mut chars, mut pieces) =
-        (escape.and_then(|text| text.chars().next()), pattern.chars(), Vec::new());
+    let escape = escape.and_then(|text| text.chars().next());
+    let mut chars = pattern.chars();
+    let mut pieces = Vec::new();
     while let Some(c) = chars.next() {
         pieces.push(match c {
             _ if Some(c) == escape => match chars.next() {

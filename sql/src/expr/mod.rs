@@ -1,7 +1,7 @@
-//! Expressions whose names and types are settled, and their values for a row.
+//! Expressions whose names and types are resolved, and their values for a row.
 
-pub(crate) mod function;
 mod like;
+pub(crate) mod function;
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -57,7 +57,7 @@ pub(crate) enum Op {
     Shift(Interval),
     /// Pairs of a condition and a result, and then the result otherwise.
     Case,
-    /// The same after an operand, with values for conditions.
+    /// An operand, pairs of a value and a result, and then the result otherwise.
     Switch,
     Coalesce,
     NullIf,
@@ -73,7 +73,7 @@ pub(crate) enum Op {
 type Evaluated<'a> = Result<Cow<'a, Value>>;
 
 impl Expr {
-    /// It is worked out at once if its arguments are literals. An error waits until a row needs it.
+    /// Makes an expression, evaluated at once if its arguments are literals. An error waits until a row needs it.
     pub(crate) fn new(op: Op, args: impl IntoIterator<Item = Self>) -> Self {
         let expr = Self { op, args: args.into_iter().collect() };
         let is_leaf = matches!(expr.op, Op::Column(_) | Op::Aggregate(_) | Op::Literal(_));
@@ -94,7 +94,7 @@ impl Expr {
         Self { op: Op::Literal(value.into()), args: Vec::new() }
     }
 
-    /// All of `conditions`, unless there are none.
+    /// The conjunction of `conditions`, unless there are none.
     pub(crate) fn all(mut conditions: Vec<Self>) -> Option<Self> {
         if conditions.len() < 2 { conditions.pop() } else { Some(Self::new(Op::And, conditions)) }
     }
@@ -122,7 +122,7 @@ impl Expr {
         self.args.iter().for_each(|arg| arg.columns(visit));
     }
 
-    /// The same expression, with each column where `moved` says.
+    /// Renumbers the expression's columns as `moved` says.
     pub(crate) fn with_columns(mut self, moved: &dyn Fn(usize) -> usize) -> Self {
         let mut unseen = vec![&mut self];
         while let Some(Self { op, args }) = unseen.pop() {
@@ -134,7 +134,7 @@ impl Expr {
         self
     }
 
-    /// Its value, if that is there to be borrowed.
+    /// The expression's value, if that is there to be borrowed.
     #[inline(always)]
     pub(crate) fn leaf<'a>(&'a self, row: &'a [Value]) -> Option<&'a Value> {
         match &self.op {
@@ -182,7 +182,7 @@ impl Expr {
         Ok(self.truth(row)? == Some(true))
     }
 
-    /// Its value as a condition, where null is `None`.
+    /// Evaluates the expression as a condition, where null is `None`.
     #[inline(always)]
     fn truth(&self, row: &[Value]) -> Result<Option<bool>> {
         match self.op {
@@ -204,7 +204,9 @@ impl Expr {
             Op::Not => self.args[0].truth(row)?.map(|truth| !truth),
             Op::Same => Some(compare(&*arg(0)?, &*arg(1)?).is_eq()),
             Op::Between => {
-                let (value, low, high) = (arg(0)?, arg(1)?, arg(2)?);
+                let value = arg(0)?;
+                let low = arg(1)?;
+                let high = arg(2)?;
                 let bounds =
                     [Comparison::AT_LEAST.of(&value, &low), Comparison::AT_LEAST.of(&high, &value)];
                 decide(false, bounds.into_iter().map(Ok))?

@@ -55,8 +55,8 @@ impl Connection {
 
 /// Links that use a connection which is replaced go on with the new one.
 pub(crate) fn create_connection(database: &mut Database, create: &CreateLink) -> Result<()> {
-    let (mut options, old) =
-        (options_of(&create.properties)?, Connection::find(database, &create.name)?);
+    let mut options = options_of(&create.properties)?;
+    let old = Connection::find(database, &create.name)?;
     match (&old, create.if_taken) {
         (Some(old), IfTaken::Fail) => {
             fail!(at create.name.span.start, "connection {} already exists", old.name)

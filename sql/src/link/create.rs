@@ -120,7 +120,8 @@ fn clear_name(
 
 /// `CREATE SOURCE`, `EXTERNAL TABLE`, `EXTERNAL VOLUME` or `SINK`.
 pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Result<()> {
-    let (mut options, name) = (options_of(&create.properties)?, &create.name);
+    let mut options = options_of(&create.properties)?;
+    let name = &create.name;
     if create.kind == Kind::Sink {
         let table = create.table.clone().or(options.remove("table.name").map(Ident::new));
         let table = table
@@ -130,7 +131,8 @@ pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Re
             fail!("a sink sends a table or a stream, and {} is bookkeeping", relation.name);
         }
         options.remove(COMMENT);
-        let (mut launch, database) = (Launch::new(planner.database), planner.database);
+        let mut launch = Launch::new(planner.database);
+        let database = planner.database;
         let link = Link::new(database, &name.value, Form::Sink, options, &relation)?;
         check_replacement(database, &link, create.if_taken)?;
         if clear_name(database, Kind::Sink, name, create.if_taken)? {
@@ -279,8 +281,8 @@ fn add_source(
     if creation.sets_aside {
         let mut rejects =
             Relation::planned(&Ident::new(format!("{}{REJECTS}", link.name)), Kind::Stream)?;
-        let (text, bytes) =
-            (|name| Field::new(name, Type::Text), |name| Field::new(name, Type::Binary).nullable());
+        let text = |name| Field::new(name, Type::Text);
+        let bytes = |name| Field::new(name, Type::Binary).nullable();
         rejects.fields = vec![text("place"), bytes("key"), bytes("value"), text("error")];
         outputs.push(check_is_free(database, &rejects.name).map(|()| rejects)?);
     }

@@ -17,7 +17,7 @@ use crate::error::fail;
 /// How many blocks a shard gives before the next has its turn.
 const TURN_BLOCKS: usize = 256;
 /// How often it looks for new shards and writers, and lets blocks go.
-const SURVEY_INTERVAL: Duration = Duration::from_millis(500);
+const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
 
 /// What a sink is to send next, and never in parts.
 #[derive(Clone, Copy)]
@@ -96,7 +96,7 @@ pub struct Outbox {
     has_unstored: bool,
     /// The runner's last question, and each shard's last block when that was seen.
     question: Option<(u64, Vec<u64>)>,
-    surveyed_at: Instant,
+    checked_at: Instant,
     waiter: Waiter,
 }
 
@@ -123,7 +123,7 @@ impl Outbox {
             kept: Vec::new(),
             has_unstored: false,
             question: None,
-            surveyed_at: Instant::now(),
+            checked_at: Instant::now(),
             waiter: Waiter::new(Wait::Sleep),
         }
     }
@@ -134,17 +134,20 @@ impl Outbox {
 
     /// Starts after these positions. A shard that has none starts with the history that is kept.
     pub fn resume(&mut self, positions: &[Position]) -> Result<()> {
-        (self.shards, self.turn, self.has_unstored, self.question) =
-            (Vec::new(), (0, 0), false, None);
+        self.shards = Vec::new();
+        self.turn = (0, 0);
+        self.has_unstored = false;
+        self.question = None;
         positions
             .iter()
             .try_for_each(|&position| self.attach(position.partition(), Start::After(position)))?;
         self.stored = positions.into();
-        self.survey()
+        self.housekeep()
     }
 
     fn attach(&mut self, partition: &str, start: Start) -> Result<()> {
-        let (own, is_new) = (self.task.own.position(), start == Start::Oldest);
+        let own = self.task.own.position();
+        let is_new = start == Start::Oldest;
         let options = ReaderOptions::default()
             .name(own.partition())
             .tables([&self.input.name])
@@ -174,8 +177,8 @@ impl Outbox {
         Ok(())
     }
 
-    fn survey(&mut self) -> Result<()> {
-        self.surveyed_at = Instant::now();
+    fn housekeep(&mut self) -> Result<()> {
+        self.checked_at = Instant::now();
         let mut partitions: Vec<_> =
             self.input.shards.iter().map(|(partition, _)| partition.clone()).collect();
         if self
@@ -234,7 +237,8 @@ impl Outbox {
         index: usize,
         send: &mut Option<impl FnOnce(Parcel<'_>) -> Result<()>>,
     ) -> Result<bool> {
-        let (input, Shard { replica, is_new, has_table }) = (&self.input, &mut self.shards[index]);
+        let input = &self.input;
+        let Shard { replica, is_new, has_table } = &mut self.shards[index];
         let mut show = |replica: &Replica, block: Option<Block<'_>>| {
             let (position, time) = block.map_or((replica.position(), replica.time()), |block| {
                 (block.position(), block.time())
@@ -286,7 +290,8 @@ impl Outbox {
 
     /// Says that the outside has all that was taken, and the [`positions`](Self::positions).
     pub fn acknowledge(&mut self) -> Result<()> {
-        (self.stored, self.has_unstored) = (self.positions(), false);
+        self.stored = self.positions();
+        self.has_unstored = false;
         self.tend()
     }
 
@@ -302,8 +307,8 @@ impl Outbox {
         self.task.clear_trouble();
         let asked = self.task.line.signals().asked;
         let is_new = asked > 0 && self.question.as_ref().is_none_or(|(seen, _)| *seen != asked);
-        if is_new || self.surveyed_at.elapsed() >= SURVEY_INTERVAL {
-            self.survey()?;
+        if is_new || self.checked_at.elapsed() >= HOUSEKEEPING_INTERVAL {
+            self.housekeep()?;
         }
         if is_new {
             self.question = Some((
@@ -335,7 +340,7 @@ impl Outbox {
 
     /// Shows and holds the last positions.
     pub(super) fn close(&mut self) -> Result<()> {
-        if self.shards.is_empty() { Ok(()) } else { self.survey() }
+        if self.shards.is_empty() { Ok(()) } else { self.housekeep() }
     }
 }
 

@@ -126,7 +126,8 @@ impl Task {
     /// Forgets all that is not committed.
     pub(super) fn reset(&mut self) {
         self.own.roll_back();
-        (self.notes, self.has_rows) = (self.first_notes.clone(), false);
+        self.notes = self.first_notes.clone();
+        self.has_rows = false;
         self.notes.extend(read(self.own.rows(self.table)));
         self.unstored.clear();
     }
@@ -170,7 +171,8 @@ impl Task {
     /// The last block that is durable, and in a cluster replicated too. The outside may be told of that
     /// and no later one.
     pub fn safe_block(&self) -> Result<u64> {
-        let (durable, position) = (self.own.durable(), self.own.position());
+        let durable = self.own.durable();
+        let position = self.own.position();
         Ok(if self.is_clustered {
             self.bus.status(position.partition())?.replicated.min(durable)
         } else {

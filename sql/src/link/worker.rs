@@ -46,9 +46,11 @@ impl Worker {
                 own.block().depend_on(definitions.position());
             }
         }
-        let (line, stop) = (Line::default(), Stop::default());
+        let line = Line::default();
+        let stop = Stop::default();
         let task = Task::new(bus, own, link.notes.clone(), line.clone(), stop.clone())?;
-        let (own_definition, link) = (definition.clone(), link.clone());
+        let own_definition = definition.clone();
+        let link = link.clone();
         let thread = cores::spawn_background("deltabus-link", &[], move |_| {
             work(&own_definition, &link, &*connector, task)
         })?;

@@ -50,7 +50,7 @@ pub(super) enum Accumulator {
     /// Where no row is retracted, only the best so far is kept: its value, or its rank and then that.
     Extreme(#[serde(with = "stored")] Value),
     Ranked(Vec<Ranked>),
-    /// Otherwise every one is, with how often it is there.
+    /// Where rows can be retracted, every value is kept, with how often it is there.
     All(BTreeMap<Vec<Ranked>, i64>),
     Distinct(BTreeMap<Ranked, i64>, Box<Accumulator>),
 }

@@ -51,8 +51,8 @@ impl Aggregate {
         retracts: bool,
         window: Option<(usize, Window)>,
     ) -> Self {
-        let (key, results) =
-            (vec![Value::Null; keys.len()], Tuple(vec![Value::Null; calls.len()].into()));
+        let key = vec![Value::Null; keys.len()];
+        let results = Tuple(vec![Value::Null; calls.len()].into());
         Self {
             filter,
             keys,
@@ -97,11 +97,11 @@ impl Aggregate {
             .try_for_each(|(call, accumulator)| call.add(accumulator, sign, row))
     }
 
-    fn settle(&mut self, out: &mut Batch) -> Result<()> {
+    fn materialize(&mut self, out: &mut Batch) -> Result<()> {
         let mut emptied = Vec::new();
         for (end, index) in self.touched.drain(..) {
             let found = self.groups.get_mut(&end).and_then(|groups| groups.get_index_mut(index));
-            let (key, group) = found.expect("groups go only after they are settled");
+            let (key, group) = found.expect("groups go only after they are emitted");
             group.is_touched = false;
             if group.rows == 0 && !self.keys.is_empty() {
                 group.shown.iter().for_each(|shown| _ = out.push_joined(Sign::Retract, key, shown));
@@ -156,8 +156,8 @@ impl Operator for Aggregate {
                 self.touch(Some((sign, row)))?;
             }
         }
-        if turn.settles() {
-            self.settle(out)?;
+        if turn.must_emit() {
+            self.materialize(out)?;
         }
         while let Some(oldest) = self.groups.first_entry()
             && Some(*oldest.key()) <= turn.inputs[0].closed_ns

@@ -19,7 +19,7 @@ impl EventTime {
         if let Self::Column(index) = self { Some(index) } else { None }
     }
 
-    /// None if the column is null.
+    /// A row's event time, or `None` if its column is null.
     #[inline]
     pub(super) fn of(self, row: &[Value], turn: &Turn<'_>) -> Result<Option<i64>> {
         self.column().map_or(Ok(Some(turn.time_ns)), |index| event_time_ns(&row[index]))

@@ -97,6 +97,10 @@ impl<'a> Input<'a> {
     }
 
     /// The value of the column of this name, in any case.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the input has no such column.
     pub fn get(&self, column: &str) -> Result<&'a Value> {
         match self.columns.iter().position(|field| field.name().eq_ignore_ascii_case(column)) {
             Some(index) => Ok(&self.values[index]),
@@ -109,7 +113,7 @@ impl<'a> Input<'a> {
         self.sign == Sign::Retract
     }
 
-    /// Its event time, unless that is null.
+    /// The row's event time, unless that is null.
     pub fn time(&self) -> Option<Timestamp> {
         self.time
     }
@@ -117,6 +121,10 @@ impl<'a> Input<'a> {
 
 impl Output<'_> {
     /// Adds a row, with a value for each field.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the count of values is wrong, or one does not fit its field.
     pub fn emit(&mut self, row: &[Value]) -> Result<()> {
         if row.len() != self.fields.len() {
             fail!(

@@ -48,7 +48,9 @@ impl FloatSum {
             [false, true, false] => return f64::NEG_INFINITY,
             _ => return f64::NAN,
         }
-        let (mut parts, mut sum, mut lost) = (self.parts.iter().rev(), 0.0, 0.0);
+        let mut parts = self.parts.iter().rev();
+        let mut sum = 0.0;
+        let mut lost = 0.0;
         while lost == 0.0
             && let Some(part) = parts.next()
         {

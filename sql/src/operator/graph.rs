@@ -4,13 +4,13 @@ use super::{Batch, Operator, Turn};
 use crate::Result;
 use crate::error::fail;
 
-/// One of a graph's sources, unions or operators.
+/// One of a graph's leaves, unions or operators.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Step(usize);
 
 enum Work {
     /// The graph's owner fills its batch.
-    Source(String),
+    Leaf(String),
     Union,
     Operator(Box<dyn Operator>),
 }
@@ -29,7 +29,7 @@ pub(crate) struct Graph {
     batches: Vec<Batch>,
     /// The steps that lead to a result, each after its inputs, and a second input before the first.
     order: Vec<Step>,
-    sources: Vec<Step>,
+    leaves: Vec<Step>,
     pub(crate) is_continuous: bool,
 }
 
@@ -45,8 +45,8 @@ impl Graph {
         Step(self.nodes.len() - 1)
     }
 
-    pub(crate) fn source(&mut self, description: String, width: usize) -> Step {
-        self.add(Work::Source(description), &[], width)
+    pub(crate) fn leaf(&mut self, description: String, width: usize) -> Step {
+        self.add(Work::Leaf(description), &[], width)
     }
 
     pub(crate) fn operator(
@@ -76,10 +76,10 @@ impl Graph {
         }
         for step in self.order.iter().rev() {
             let Node { work, inputs, wanted, .. } = &self.nodes[step.0];
-            let (mut reads, first_width) =
-                (Vec::new(), inputs.first().map_or(0, |input| self.batches[input.0].width()));
+            let mut reads = Vec::new();
+            let first_width = inputs.first().map_or(0, |input| self.batches[input.0].width());
             match work {
-                Work::Source(_) => self.sources.insert(0, *step),
+                Work::Leaf(_) => self.leaves.insert(0, *step),
                 Work::Union => reads.extend(
                     (0..wanted.len())
                         .filter(|&column| wanted[column])
@@ -114,14 +114,14 @@ impl Graph {
         step
     }
 
-    /// The sources that it reads. In this order, a join has its second input before its first.
-    pub(crate) fn sources(&self) -> &[Step] {
-        &self.sources
+    /// The leaves that it reads. In this order, a join has its second input before its first.
+    pub(crate) fn leaves(&self) -> &[Step] {
+        &self.leaves
     }
 
-    /// The columns of a source that anything reads.
-    pub(crate) fn wanted(&self, source: Step) -> Vec<usize> {
-        let wanted = &self.nodes[source.0].wanted;
+    /// The columns of a leaf that anything reads.
+    pub(crate) fn wanted(&self, leaf: Step) -> Vec<usize> {
+        let wanted = &self.nodes[leaf.0].wanted;
         (0..wanted.len()).filter(|&column| wanted[column]).collect()
     }
 
@@ -136,16 +136,16 @@ impl Graph {
     }
 
     #[inline]
-    pub(crate) fn clear_sources(&mut self) {
-        self.sources.iter().for_each(|source| self.batches[source.0].clear());
+    pub(crate) fn clear_leaves(&mut self) {
+        self.leaves.iter().for_each(|leaf| self.batches[leaf.0].clear());
     }
 
-    /// Says that a source has no rows after those in its batch.
-    pub(crate) fn end(&mut self, source: Step) {
-        self.nodes[source.0].has_ended = true;
+    /// Says that a leaf has no rows after those in its batch.
+    pub(crate) fn end(&mut self, leaf: Step) {
+        self.nodes[leaf.0].has_ended = true;
     }
 
-    /// Passes the sources' rows through. Unless it is the `first`, only operators with news run.
+    /// Passes the leaves' rows through. Unless it is the `first`, only operators with new input run.
     pub(crate) fn turn(&mut self, time_ns: i64, first: bool) -> Result<()> {
         let Self { nodes, batches, order, is_continuous, .. } = self;
         for &Step(index) in &*order {
@@ -160,10 +160,8 @@ impl Graph {
             if !(first || ends || inputs.iter().any(|input| !batches[input.0].is_empty())) {
                 continue;
             }
-            let (ended, mut out) = (
-                [left, right].map(|input| nodes[input].has_ended),
-                std::mem::take(&mut batches[index]),
-            );
+            let ended = [left, right].map(|input| nodes[input].has_ended);
+            let mut out = std::mem::take(&mut batches[index]);
             out.closed_ns = batches[left].closed_ns;
             let node = &mut nodes[index];
             node.has_ended |= ends;
@@ -243,7 +241,7 @@ impl Graph {
         let explain = |step: Step| {
             let Node { work, inputs, .. } = &self.nodes[step.0];
             let description = match work {
-                Work::Source(description) => description.clone(),
+                Work::Leaf(description) => description.clone(),
                 Work::Union => "union".into(),
                 Work::Operator(operator) => operator.describe(),
             };

@@ -118,7 +118,8 @@ impl Join {
         remembers: bool,
         out: &mut Batch,
     ) -> Result<()> {
-        let (matcher, mut matches) = (&mut self.matcher, 0);
+        let matcher = &mut self.matcher;
+        let mut matches = 0;
         let can_match = matcher.key(input, row, &mut self.key)?;
         let others = self.rows[1 - input].get_mut(&TupleRef(&self.key)).filter(|_| can_match);
         for (other, tally) in others.into_iter().flatten() {
@@ -126,7 +127,8 @@ impl Join {
                 continue;
             }
             let was_alone = tally.matches == 0;
-            (tally.matches, matches) = (tally.matches + sign.count(), matches + tally.copies);
+            tally.matches += sign.count();
+            matches += tally.copies;
             for _ in 0..tally.copies {
                 if matcher.keeps[1 - input] && (was_alone || tally.matches == 0) {
                     matcher.emit(
@@ -176,7 +178,7 @@ impl Operator for Join {
                 self.take(input, row, remembers, if is_final { &mut *out } else { &mut held })?;
             }
         }
-        if turn.settles() {
+        if turn.must_emit() {
             out.extend_netted(&held);
             held.clear();
         }

@@ -4,20 +4,20 @@
 //! and then an insertion. A [`Graph`] runs its operators in *turns*. A continuous query has one for each
 //! input block. A one-off query is fed a snapshot in several, and is then told that no more will come.
 
+mod batch;
+mod graph;
+mod clock;
+mod float_sum;
 mod accumulator;
 mod aggregate;
-mod batch;
-mod clock;
-mod custom;
-mod float_sum;
-mod graph;
-mod join;
 mod project;
 mod sort;
-mod temporal;
-mod tumble;
 mod upsert;
+mod tumble;
+mod join;
+mod temporal;
 mod within;
+mod custom;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -53,7 +53,7 @@ pub(crate) struct Turn<'a> {
 impl Turn<'_> {
     /// Whether the operator's output must now be up to date.
     #[inline]
-    pub(crate) fn settles(&self) -> bool {
+    pub(crate) fn must_emit(&self) -> bool {
         self.is_continuous || self.ended == [true; 2]
     }
 }

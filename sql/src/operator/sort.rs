@@ -38,10 +38,10 @@ impl Sort {
 impl Operator for Sort {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         self.rows.extend(turn.inputs[0].rows().map(|(_, row)| row.into()));
-        if turn.settles() || self.rows.len() / 2 > self.end.max(512) {
+        if turn.must_emit() || self.rows.len() / 2 > self.end.max(512) {
             self.keep_best();
         }
-        if turn.settles() {
+        if turn.must_emit() {
             self.rows.drain(..).skip(self.offset).for_each(|row| out.push_row(Sign::Insert, &row));
         }
         Ok(())

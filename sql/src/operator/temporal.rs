@@ -104,8 +104,8 @@ impl TemporalJoin {
     }
 
     fn take_changes(&mut self, turn: &Turn<'_>) -> Result<()> {
-        let (History { clock, count, versions, ended }, changes) =
-            (&mut self.state, turn.inputs[1]);
+        let History { clock, count, versions, ended } = &mut self.state;
+        let changes = turn.inputs[1];
         let own_time = |row: Option<&[Value]>| match (self.times[1], row) {
             (EventTime::Commit, _) => Ok(Some(turn.time_ns)),
             (time, row) => row.map_or(Ok(None), |row| time.of(row, turn)),
@@ -132,7 +132,8 @@ impl TemporalJoin {
             let Some(at) = kept.iter().rposition(is_it) else { continue };
             let own = own_time(next)?;
             if own.is_none() && !turn.is_continuous {
-                let (committed_ns, latest_ns) = (turn.time_ns, clock.latest_ns());
+                let committed_ns = turn.time_ns;
+                let latest_ns = clock.latest_ns();
                 self.undated.push_back(Undated { committed_ns, latest_ns, place: (key, at) });
                 kept[at].until_ns = Some(i64::MAX);
                 continue;

@@ -9,7 +9,7 @@ use crate::value::{Map, Tuple, TupleRef, same_values, set};
 pub(crate) struct Upsert {
     key_columns: Vec<usize>,
     rows: Map<Tuple>,
-    /// For each key that has been touched since the output was settled, its row before.
+    /// For each key that has been touched since the output was last emitted, its row before.
     before: Map<Option<Tuple>>,
     key: Vec<Value>,
 }
@@ -44,7 +44,7 @@ impl Operator for Upsert {
                 self.before.insert(key.0.into(), old);
             }
         }
-        if turn.settles() {
+        if turn.must_emit() {
             for (key, old) in self.before.drain(..) {
                 let new = self.rows.get(&key);
                 if old.as_ref() != new {

@@ -33,7 +33,7 @@ struct Waiting {
 #[derive(Serialize, Deserialize)]
 struct Event {
     row: Tuple,
-    /// None if it has a null.
+    /// The event's join key, unless that has a null.
     key: Option<Tuple>,
     has_matched: bool,
 }
@@ -70,7 +70,8 @@ impl WithinJoin {
             let other =
                 events[1 - input].get_mut(place).expect("an event leaves both maps at once");
             if self.matcher.matches(input, row, &other.row)? {
-                (other.has_matched, has_matched) = (true, true);
+                other.has_matched = true;
+                has_matched = true;
                 stamp(
                     self.matcher.emit(out, Sign::Insert, input, row, Some(&other.row)),
                     time.max(place.0),

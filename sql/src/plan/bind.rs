@@ -1,8 +1,9 @@
-//! From the syntax of an expression to one whose names and types are settled.
+//! From the syntax of an expression to one whose names and types are resolved.
 
 use deltabus::{Field, Timestamp, Type, Value};
 use sqlparser::ast::{
-    self, AccessExpr, BinaryOperator, CastKind, InTarget, Subscript, UnaryOperator,
+    self, AccessExpr, BinaryOperator, CastKind, FunctionArg, FunctionArgExpr, InTarget, Subscript,
+    UnaryOperator,
 };
 use sqlparser::tokenizer::Location;
 
@@ -48,6 +49,14 @@ pub(super) fn start_of(mut expr: &ast::Expr) -> Location {
     }
 }
 
+/// An argument that has no name and is no `*`.
+pub(super) fn plain_arg(arg: &FunctionArg) -> Result<&ast::Expr> {
+    match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
+        other => Err(Error::unsupported(format!("the argument {other}"))),
+    }
+}
+
 fn negated_if(negated: bool, condition: Typed) -> Typed {
     if negated { Typed::of(Op::Not, [condition], Type::Bool) } else { condition }
 }
@@ -59,7 +68,8 @@ fn boolean(value: Typed, what: &str) -> Result<Typed> {
 pub(super) fn arithmetic(op: Arithmetic, a: Typed, b: Typed) -> Result<Typed> {
     let operand =
         |value: Typed| value.expect(&format!("the operator {op}"), "numbers", Family::is_number);
-    let (a, b) = (operand(a)?, operand(b)?);
+    let a = operand(a)?;
+    let b = operand(b)?;
     let kind = op.result(&a.kind, &b.kind);
     Ok(Typed::of(Op::Arithmetic(op), [a, b], kind))
 }
@@ -82,7 +92,8 @@ pub(super) fn case(
             conditions.into_iter().map(|when| boolean(when, "WHEN")).collect::<Result<_>>()?,
         ),
     };
-    let (operand, otherwise) = ((op == Op::Switch).then(|| conditions.remove(0)), results.pop());
+    let operand = (op == Op::Switch).then(|| conditions.remove(0));
+    let otherwise = results.pop();
     let arms = conditions.into_iter().zip(results).flat_map(<[_; 2]>::from);
     Ok(Typed::of(op, operand.into_iter().chain(arms).chain(otherwise), kind))
 }
@@ -92,7 +103,7 @@ impl<'a> Planner<'a> {
         Ok(self.bind_named(expr, scope)?.value)
     }
 
-    /// The same, with the name of the column or the member that it is, or else none.
+    /// Binds an expression, and gives it the name of the column or the member that it is, if any.
     #[recursive::recursive]
     pub(super) fn bind_named(
         &mut self,
@@ -139,7 +150,7 @@ impl<'a> Planner<'a> {
         self.bind(expr, scope)?.assigned_to(column).map_err(|error| error.at(start_of(expr)))
     }
 
-    /// The same for an expression that reads no row.
+    /// Evaluates an expression that reads no row, as `column` holds it.
     pub(crate) fn constant(&mut self, expr: &'a ast::Expr, column: &Field) -> Result<Value> {
         let typed = self.assignment(expr, column, &mut Scope::default())?;
         Ok(typed.expr.eval(&[]).map_err(|error| error.at(start_of(expr)))?.into_owned())
@@ -348,7 +359,8 @@ impl<'a> Planner<'a> {
             _ => None,
         };
         if let Some((time, by)) = shift {
-            let (time, by) = (self.bind(time, scope)?.adapted_to(&Type::Timestamp)?, by?);
+            let time = self.bind(time, scope)?.adapted_to(&Type::Timestamp)?;
+            let by = by?;
             let time = time.expect("an interval", "a DATE or a TIMESTAMP", Family::is_instant)?;
             let kind = if time.kind == Type::Date && by.is_whole_days() {
                 Type::Date
@@ -357,7 +369,8 @@ impl<'a> Planner<'a> {
             };
             return Ok(Typed::of(Op::Shift(by), [time], kind));
         }
-        let (a, b) = (self.bind(left, scope)?, self.bind(right, scope)?);
+        let a = self.bind(left, scope)?;
+        let b = self.bind(right, scope)?;
         match op {
             B::Plus => arithmetic(Arithmetic::Add, a, b),
             B::Minus => arithmetic(Arithmetic::Subtract, a, b),
@@ -375,7 +388,8 @@ impl<'a> Planner<'a> {
             }
             B::And | B::Or => {
                 let (name, op) = if *op == B::And { ("AND", Op::And) } else { ("OR", Op::Or) };
-                let (a, b) = (boolean(a, name)?.expr, boolean(b, name)?.expr);
+                let a = boolean(a, name)?.expr;
+                let b = boolean(b, name)?.expr;
                 // A chain is one list, which is evaluated without recursion.
                 let earlier = if a.op == op { a.args } else { vec![a] };
                 Ok(Typed::new(Expr::new(op, earlier.into_iter().chain([b])), Type::Bool))

@@ -3,12 +3,9 @@
 use std::cmp::Ordering;
 
 use deltabus::{Type, Value};
-use sqlparser::ast::{
-    self, CeilFloorKind, DateTimeField, FunctionArg, FunctionArgExpr, FunctionArguments,
-    TrimWhereField,
-};
+use sqlparser::ast::{self, CeilFloorKind, DateTimeField, FunctionArguments, TrimWhereField};
 
-use super::bind::{arithmetic, case};
+use super::bind::{arithmetic, case, plain_arg};
 use super::coerce::{reconcile, unify};
 use super::group::fold_named;
 use super::literal::{array, structure};
@@ -20,14 +17,6 @@ use crate::value::arithmetic::Arithmetic;
 use crate::value::cast::Mode;
 use crate::value::types::{Family, UNKNOWN, element_of, nullable};
 use crate::{Error, Result};
-
-/// An argument that has no name and is no `*`.
-pub(super) fn plain_arg(arg: &FunctionArg) -> Result<&ast::Expr> {
-    match arg {
-        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
-        other => Err(Error::unsupported(format!("the argument {other}"))),
-    }
-}
 
 fn exactly<const N: usize>(name: &str, args: Vec<Typed>) -> Result<[Typed; N]> {
     args.try_into().or_else(|args: Vec<_>| fail!("{name} takes {N} arguments, not {}", args.len()))
@@ -132,7 +121,8 @@ impl<'a> Planner<'a> {
         };
         match name {
             "current_timestamp" | "now" | "current_date" => {
-                let ([], ()) = (exactly(name, args)?, self.check_is_one_off(name)?);
+                let [] = exactly(name, args)?;
+                let () = self.check_is_one_off(name)?;
                 let kind = if name == "current_date" { Type::Date } else { Type::Timestamp };
                 Typed::new(Expr::literal(self.now), Type::Timestamp)
                     .cast(&nullable("", kind), Mode::Explicit)
@@ -150,8 +140,10 @@ impl<'a> Planner<'a> {
             "mod" => exactly(name, args).and_then(|[a, b]| arithmetic(Arithmetic::Remainder, a, b)),
             // In halves, so that a long list makes no deep tree.
             "concat" if args.len() > 1 => {
-                let (later, earlier) = (args.split_off(args.len() / 2), args);
-                let (a, b) = (self.apply(name, earlier)?, self.apply(name, later)?);
+                let later = args.split_off(args.len() / 2);
+                let earlier = args;
+                let a = self.apply(name, earlier)?;
+                let b = self.apply(name, later)?;
                 self.concatenation(a, b)
             }
             "concat" => self.concatenation(args.pop().unwrap_or(text("")), text("")),
@@ -173,7 +165,8 @@ impl<'a> Planner<'a> {
 fn checked_call(name: &str, args: Vec<Typed>) -> Result<Typed> {
     let function =
         Function::named(name).ok_or_else(|| Error::unsupported(format!("the function {name}")))?;
-    let (most, given) = (function.params.len(), args.len());
+    let most = function.params.len();
+    let given = args.len();
     if !(most - function.optional..=most).contains(&given) {
         let least = if function.optional > 0 {
             format!("{} to ", most - function.optional)

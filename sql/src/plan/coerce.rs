@@ -5,8 +5,8 @@ use deltabus::{Field, Type, Value};
 use crate::Result;
 use crate::error::fail;
 use crate::expr::{Comparison, Expr, Op};
-use crate::value::cast::{Mode, converts};
-use crate::value::types::{Family, UNKNOWN, common, field_type_name, nullable, type_name};
+use crate::value::cast::{Mode, common, converts};
+use crate::value::types::{Family, UNKNOWN, field_type_name, nullable, type_name};
 
 /// An expression and the type of its values.
 #[derive(Clone, Debug)]
@@ -64,12 +64,12 @@ impl Typed {
         Ok(Self::new(cast, to.kind().clone()))
     }
 
-    /// Its values as `column` holds them.
+    /// Converts the expression to the type of `column`.
     pub(crate) fn assigned_to(self, column: &Field) -> Result<Self> {
         self.cast(column, Mode::Implicit)
     }
 
-    /// Its values as a type that holds them all.
+    /// Converts the expression to a type that holds all its values.
     pub(super) fn widened(self, to: &Type) -> Result<Self> {
         if self.family() == Family::of(to)
             && !matches!(self.family(), Family::Array | Family::Struct)
@@ -128,7 +128,7 @@ pub(super) fn reconcile(values: Vec<Typed>) -> Result<(Vec<Typed>, Type)> {
     Ok((values, kind))
 }
 
-/// The same, with each of them of that type.
+/// Converts each of `values` to one type that holds them all, and gives that type too.
 pub(super) fn unify(values: Vec<Typed>) -> Result<(Vec<Typed>, Type)> {
     let (values, kind) = reconcile(values)?;
     Ok((values.into_iter().map(|value| value.widened(&kind)).collect::<Result<_>>()?, kind))

@@ -9,7 +9,7 @@ use super::{Column, Plan, Planner, Read, Scope};
 use crate::error::{error, fail, refuse};
 use crate::operator::{EventTime, Step};
 use crate::relation::{Relation, delta_stream_of, property, refit};
-use crate::scan::{Reading, Scan, Source, SourceRows};
+use crate::scan::{Leaf, LeafRows, Reading, Scan};
 use crate::syntax::{Kind, Statement, pick, split_name};
 use crate::value::time::Interval;
 use crate::value::types::{Family, type_name};
@@ -235,19 +235,20 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn scan(&mut self, scan: Scan) -> Result<Plan> {
-        let (name, fields, is_delta) =
-            (scan.name(), scan.fields(), scan.reading == Reading::Deltas);
+        let name = scan.name();
+        let fields = scan.fields();
+        let is_delta = scan.reading == Reading::Deltas;
         self.note_read(Read { relation: scan.relation.clone(), is_virtual: false, is_delta })?;
         // An application reads each relation once, however many of its queries name it.
-        let is_same = |source: &&Source| matches!(&source.rows, SourceRows::Scan(other) if other.name() == name);
+        let is_same =
+            |leaf: &&Leaf| matches!(&leaf.rows, LeafRows::Scan(other) if other.name() == name);
         let shared = self
-            .sources
+            .leaves
             .iter()
             .find(is_same)
             .filter(|_| self.graph.is_continuous)
-            .map(|source| source.step);
-        let step =
-            shared.unwrap_or_else(|| self.graph.source(format!("read {name}"), fields.len()));
+            .map(|leaf| leaf.step);
+        let step = shared.unwrap_or_else(|| self.graph.leaf(format!("read {name}"), fields.len()));
         let mut plan = match scan.reading {
             Reading::Deltas | Reading::Changes => Plan {
                 is_stream: is_delta,
@@ -257,10 +258,9 @@ impl<'a> Planner<'a> {
             _ => Plan::of_relation(step, &scan.relation, fields)?,
         };
         plan.is_changelog &= scan.as_of.is_none();
-        plan.source = (!self.graph.is_continuous).then_some(self.sources.len());
-        self.sources.extend(
-            shared.is_none().then_some(Source { step, rows: SourceRows::Scan(scan.into()) }),
-        );
+        plan.leaf = (!self.graph.is_continuous).then_some(self.leaves.len());
+        self.leaves
+            .extend(shared.is_none().then_some(Leaf { step, rows: LeafRows::Scan(scan.into()) }));
         Ok(plan.called(&name))
     }
 }

@@ -8,7 +8,7 @@ use sqlparser::ast::{
     FunctionArgumentList,
 };
 
-use super::call::plain_arg;
+use super::bind::plain_arg;
 use super::query::direction;
 use super::scope::Aggregates;
 use super::{Column, Plan, Planner, Scope, Typed, check_width};
@@ -114,8 +114,8 @@ impl<'a> Planner<'a> {
             _ => value.kind,
         };
         let filter = filter.map(|filter| self.condition(filter, "FILTER", row)).transpose()?;
-        let (call, calls) =
-            (Call { fold, value: value.expr, filter, distinct, order }, &mut aggregates.calls);
+        let call = Call { fold, value: value.expr, filter, distinct, order };
+        let calls = &mut aggregates.calls;
         let index = calls.iter().position(|earlier| *earlier == call).unwrap_or(calls.len());
         calls.extend((index == calls.len()).then_some(call));
         check_width(calls.len(), "aggregates")?;
@@ -125,7 +125,7 @@ impl<'a> Planner<'a> {
     /// A row for each group: its keys, and then its aggregates.
     pub(super) fn group(&mut self, mut input: Plan, keys: &[Typed], calls: Vec<Call>) -> Plan {
         if input.projection.is_some() {
-            self.settle(&mut input);
+            self.materialize(&mut input);
         }
         let key_column = |key: &Typed| match key.expr.as_column() {
             Some(index) => input.columns[index].clone(),
@@ -139,10 +139,8 @@ impl<'a> Planner<'a> {
         let columns: Vec<_> = keys.iter().map(key_column).chain(aggregates).collect();
         let window =
             columns.iter().enumerate().find_map(|(index, column)| Some((index, column.window?)));
-        let (exprs, retracts) = (
-            keys.iter().map(|key| key.expr.clone()).collect(),
-            self.graph.is_continuous && !input.is_stream,
-        );
+        let exprs = keys.iter().map(|key| key.expr.clone()).collect();
+        let retracts = self.graph.is_continuous && !input.is_stream;
         let step = self.graph.operator(
             Aggregate::new(input.filter, exprs, calls, retracts, window),
             &[input.step],

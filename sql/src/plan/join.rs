@@ -10,7 +10,7 @@ use crate::error::{fail, refuse};
 use crate::expr::{Comparison, Expr, Op};
 use crate::operator::{Clock, EventTime, Join, Matcher, TemporalJoin, WithinJoin};
 use crate::relation::refit;
-use crate::scan::{Reading, Scan, SourceRows};
+use crate::scan::{LeafRows, Reading, Scan};
 use crate::syntax::{Kind, plain_name, split_within};
 use crate::value::Tuple;
 use crate::value::cast::{Mode, cast};
@@ -150,7 +150,8 @@ impl<'a> Planner<'a> {
                 J::FullOuter(on) => ([true, true], on),
                 _ => return Err(Error::unsupported(join)),
             };
-            let (left_width, right) = (tree.columns.len(), self.branch(&join.relation)?);
+            let left_width = tree.columns.len();
+            let right = self.branch(&join.relation)?;
             tree = Tree::join([tree, right], keeps)?;
             match constraint {
                 JoinConstraint::On(on) => self.constrain(&mut tree, on)?,
@@ -209,11 +210,7 @@ impl<'a> Planner<'a> {
     }
 
     fn scan_in(&mut self, plan: &Plan) -> Option<&mut Scan> {
-        if let SourceRows::Scan(scan) = &mut self.sources[plan.source?].rows {
-            Some(scan)
-        } else {
-            None
-        }
+        if let LeafRows::Scan(scan) = &mut self.leaves[plan.leaf?].rows { Some(scan) } else { None }
     }
 
     /// Events go on the left of a join's operator.
@@ -223,7 +220,8 @@ impl<'a> Planner<'a> {
         terms: Terms,
         mut columns: Vec<Column>,
     ) -> Result<Plan> {
-        let (left_width, width) = (left.columns.len(), columns.len());
+        let left_width = left.columns.len();
+        let width = columns.len();
         let moved = |column: usize| (column + width - left_width) % width;
         let on = terms.on.into_iter().map(|condition| condition.with_columns(&moved)).collect();
         let unswapped = columns.clone();
@@ -282,8 +280,9 @@ impl<'a> Planner<'a> {
                 "this join needs an event time, and one of its streams has none; name a column with WITH ('timestamp' = 'column')"
             );
         }
-        let inputs = sides.each_mut().map(|side| self.settle(side));
-        let (matcher, width) = (Matcher::new(keys, condition, keeps, widths), columns.len());
+        let inputs = sides.each_mut().map(|side| self.materialize(side));
+        let matcher = Matcher::new(keys, condition, keeps, widths);
+        let width = columns.len();
         let times = sides.each_ref().map(|side| side.time.unwrap_or(EventTime::Commit));
         let clock = Clock::new(sides.each_ref().map(|side| self.lateness_of(side)), times);
         let [left, right] = sides;
@@ -345,8 +344,8 @@ impl<'a> Planner<'a> {
 
 fn using(tree: &mut Tree, left_width: usize, name: &ast::Ident) -> Result<()> {
     let (left, right) = tree.columns.split_at(left_width);
-    let (left, right) =
-        (Scope::new(left).resolve(&[name])?.value, Scope::new(right).resolve(&[name])?.value);
+    let left = Scope::new(left).resolve(&[name])?.value;
+    let right = Scope::new(right).resolve(&[name])?.value;
     let right = Typed::new(right.expr.with_columns(&|column| left_width + column), right.kind);
     right.expr.columns(&mut |column| tree.columns[column].reach = Reach::Qualified);
     tree.add(compared(Comparison::EQUAL, left, right)?.expr, true);
@@ -355,7 +354,8 @@ fn using(tree: &mut Tree, left_width: usize, name: &ast::Ident) -> Result<()> {
 
 /// Each side's part of the equalities between the two, and what is left of the conditions.
 fn split_keys(conditions: Vec<Expr>, left_width: usize) -> ([Vec<Expr>; 2], Option<Expr>) {
-    let (mut keys, mut rest) = ([Vec::new(), Vec::new()], Vec::new());
+    let mut keys = [Vec::new(), Vec::new()];
+    let mut rest = Vec::new();
     for condition in conditions {
         let sides: Vec<_> = condition.args.iter().map(|arg| side_of(arg, left_width)).collect();
         if condition.op != Op::Compare(Comparison::EQUAL)
@@ -373,7 +373,8 @@ fn split_keys(conditions: Vec<Expr>, left_width: usize) -> ([Vec<Expr>; 2], Opti
 
 /// The key that `conditions` demand of a table's row, if they give all of one.
 fn only_key(scan: &Scan, conditions: &[Expr]) -> Option<Vec<Value>> {
-    let (relation, key) = (&scan.relation, scan.relation.key());
+    let relation = &scan.relation;
+    let key = scan.relation.key();
     let value_of = |column: usize| {
         let mut equalities =
             conditions.iter().filter(|condition| condition.op == Op::Compare(Comparison::EQUAL));

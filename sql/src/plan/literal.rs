@@ -39,7 +39,7 @@ pub(super) fn literal(value: &ast::Value) -> Result<Typed> {
     Ok(Typed::new(Expr::literal(value), kind))
 }
 
-/// With an exponent it is a float, with a point a decimal, and otherwise an integer if it fits one.
+/// Parses a number: a float if it has an exponent, an integer if it fits one, and otherwise a decimal.
 pub(super) fn number(digits: &str) -> Result<Typed> {
     let overflow = || error!("overflow: the number {digits} is too large or has too many digits");
     let (value, kind) = if digits.contains(['e', 'E']) {

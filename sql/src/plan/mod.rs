@@ -1,33 +1,32 @@
 //! From a query's syntax to a graph of operators.
 
-mod bind;
-mod call;
 mod coerce;
-mod data_type;
-mod from;
-mod group;
-mod join;
-mod literal;
-mod query;
 mod scope;
-mod select;
+mod literal;
+mod data_type;
+mod bind;
+mod from;
 mod subquery;
+mod query;
+mod group;
+mod call;
+mod select;
+mod join;
 mod table_function;
 
 use deltabus::{Field, Timestamp, Value};
-use sqlparser::ast::Ident;
+use sqlparser::ast::{Cte, Ident};
 
 pub(crate) use self::coerce::Typed;
 pub(crate) use self::from::{event_time_column, parse_lateness};
 pub(crate) use self::query::check_query_clauses;
-pub(crate) use self::scope::{Column, Reach, Scope};
-use self::subquery::WithQuery;
+pub(crate) use self::scope::{Column, Item, Reach, Scope};
 use crate::database::Database;
 use crate::error::fail;
 use crate::expr::Expr;
 use crate::operator::{EventTime, Graph, Project, Step};
 use crate::relation::{Relation, refit};
-use crate::scan::Source;
+use crate::scan::Leaf;
 use crate::syntax::{Kind, pick};
 use crate::value::types::nullable;
 use crate::{Operators, Result};
@@ -37,7 +36,7 @@ const MAX_READS: usize = 2_000;
 /// The most columns of a relation, a query or a join, and the most keys or aggregates of a query.
 const MAX_COLUMNS: usize = 4_096;
 
-/// Without a bound, each `SELECT *, *` of a chain would double the work.
+/// Fails if there are too many columns. Without a bound, each `SELECT *, *` of a chain would double the work.
 pub(crate) fn check_width(count: usize, what: &str) -> Result<()> {
     if count > MAX_COLUMNS {
         fail!("there are more than {MAX_COLUMNS} {what}");
@@ -65,8 +64,8 @@ pub(crate) struct Plan {
     pub(crate) identity: Option<Vec<usize>>,
     /// False if they do so only within a shard.
     pub(crate) is_unique: bool,
-    /// The source that it is, if nothing else reads that.
-    source: Option<usize>,
+    /// The leaf that it is, if nothing else reads that.
+    leaf: Option<usize>,
 }
 
 impl Plan {
@@ -83,7 +82,7 @@ impl Plan {
             disorder_ns: 0,
             identity: None,
             is_unique: false,
-            source: None,
+            leaf: None,
         }
     }
 
@@ -110,24 +109,6 @@ impl Plan {
     }
 }
 
-/// One column of a projection.
-#[derive(Clone, Debug)]
-pub(crate) struct Item {
-    pub(crate) name: String,
-    pub(crate) value: Typed,
-    pub(crate) is_hidden: bool,
-}
-
-impl Item {
-    pub(crate) fn new(name: &str, value: Typed) -> Self {
-        Self { name: name.into(), value, is_hidden: false }
-    }
-
-    pub(crate) fn hidden(value: Typed) -> Self {
-        Self { name: String::new(), value, is_hidden: true }
-    }
-}
-
 /// A relation that an application has defined so far.
 pub(crate) struct Local {
     pub(crate) relation: Relation,
@@ -144,6 +125,12 @@ pub(crate) struct Read {
     pub(crate) is_delta: bool,
 }
 
+/// A query that `WITH` has named.
+struct WithQuery<'a> {
+    cte: &'a Cte,
+    is_used: bool,
+}
+
 pub(crate) struct Planner<'a> {
     pub(crate) database: &'a mut Database,
     operators: &'a Operators,
@@ -152,7 +139,7 @@ pub(crate) struct Planner<'a> {
     /// Whether the statement writes, and so consumes the table streams that it reads.
     pub(crate) writes: bool,
     pub(crate) graph: Graph,
-    pub(crate) sources: Vec<Source>,
+    pub(crate) leaves: Vec<Leaf>,
     pub(crate) reads: Vec<Read>,
     /// The closures that it has used.
     pub(crate) closures: Vec<String>,
@@ -177,7 +164,7 @@ impl<'a> Planner<'a> {
             now: Timestamp::now(),
             writes: false,
             graph: Graph::default(),
-            sources: Vec::new(),
+            leaves: Vec::new(),
             reads: Vec::new(),
             closures: Vec::new(),
             with: Vec::new(),
@@ -193,7 +180,8 @@ impl<'a> Planner<'a> {
     /// A planner for syntax that does not live as long as the statement's.
     pub(crate) fn aside(&mut self) -> Planner<'_> {
         let mut planner = Planner::new(self.database, self.operators);
-        (planner.now, planner.graph.is_continuous) = (self.now, self.graph.is_continuous);
+        planner.now = self.now;
+        planner.graph.is_continuous = self.graph.is_continuous;
         planner
     }
 
@@ -244,14 +232,14 @@ impl<'a> Planner<'a> {
     }
 
     /// Does what is still to be done, and gives the step that has exactly the plan's rows.
-    pub(crate) fn settle(&mut self, plan: &mut Plan) -> Step {
+    pub(crate) fn materialize(&mut self, plan: &mut Plan) -> Step {
         let all: Vec<_> = (0..self.graph.batch(plan.step).width()).map(Expr::column).collect();
-        let (filter, projection) =
-            (plan.filter.take(), plan.projection.take().filter(|columns| *columns != all));
+        let filter = plan.filter.take();
+        let projection = plan.projection.take().filter(|columns| *columns != all);
         if filter.is_some() || projection.is_some() {
             let project = Project { filter, columns: projection.unwrap_or(all) };
-            (plan.step, plan.source) =
-                (self.graph.operator(project, &[plan.step], plan.columns.len()), None);
+            plan.step = self.graph.operator(project, &[plan.step], plan.columns.len());
+            plan.leaf = None;
         }
         plan.step
     }
@@ -259,7 +247,7 @@ impl<'a> Planner<'a> {
     pub(crate) fn filter(&mut self, mut plan: Plan, mut conditions: Vec<Expr>) -> Plan {
         if !conditions.is_empty() {
             if plan.projection.is_some() {
-                self.settle(&mut plan);
+                self.materialize(&mut plan);
             }
             conditions.splice(..0, plan.filter.take());
             plan.filter = Expr::all(conditions);
@@ -301,7 +289,7 @@ impl<'a> Planner<'a> {
             passed.iter().map(|index| Some(earlier[(*index)?].clone())).collect()
         });
         if chosen.is_none() && plan.projection.is_some() {
-            self.settle(&mut plan);
+            self.materialize(&mut plan);
         }
         let time = plan.time.and_then(|time| {
             time.column().map_or(Some(time), |index| moved(index).map(EventTime::Column))
@@ -310,21 +298,21 @@ impl<'a> Planner<'a> {
             plan.identity.take().and_then(|identity| identity.into_iter().map(moved).collect());
         let projection =
             chosen.or_else(|| Some(items.into_iter().map(|item| item.value.expr).collect()));
-        Plan { projection, columns, time, identity, is_changelog: false, source: None, ..plan }
+        Plan { projection, columns, time, identity, is_changelog: false, leaf: None, ..plan }
     }
 
     /// Runs a one-off query, and gives every column of its rows.
     pub(crate) fn run(&mut self, mut plan: Plan) -> Result<Vec<Vec<Value>>> {
-        let step = self.settle(&mut plan);
+        let step = self.materialize(&mut plan);
         self.database.run(
             std::mem::take(&mut self.graph),
-            std::mem::take(&mut self.sources),
+            std::mem::take(&mut self.leaves),
             step,
             self.writes,
         )
     }
 
-    /// The same plan without its hidden columns.
+    /// Drops a plan's hidden columns.
     pub(crate) fn finish(&mut self, plan: Plan) -> Plan {
         let items = plan.shown_items();
         self.project_only(plan, items)

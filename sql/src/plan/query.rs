@@ -11,8 +11,9 @@ use super::coerce::unify;
 use super::{Column, Item, Plan, Planner, Scope, Typed, check_width};
 use crate::error::{error, fail, refuse};
 use crate::operator::Sort;
-use crate::scan::{Source, SourceRows};
-use crate::value::types::{common, nullable, type_name};
+use crate::scan::{Leaf, LeafRows};
+use crate::value::cast::common;
+use crate::value::types::{nullable, type_name};
 use crate::value::{Direction, Tuple};
 use crate::{Error, Result};
 
@@ -99,7 +100,7 @@ impl<'a> Planner<'a> {
             return Ok(plan);
         }
         self.check_is_one_off("ORDER BY or LIMIT")?;
-        let input = self.settle(&mut plan);
+        let input = self.materialize(&mut plan);
         let step =
             self.graph.operator(Sort::new(keys, offset, limit), &[input], plan.columns.len());
         Ok(Plan {
@@ -116,7 +117,9 @@ impl<'a> Planner<'a> {
         order: &'a [OrderByExpr],
         scope: &mut Scope<'_>,
     ) -> Result<(SortKeys, Vec<Item>)> {
-        let (items, mut keys, mut extra) = (scope.aliases, Vec::new(), Vec::new());
+        let items = scope.aliases;
+        let mut keys = Vec::new();
+        let mut extra = Vec::new();
         check_width(order.len(), "keys in ORDER BY")?;
         for key in order {
             let selected = match &key.expr {
@@ -206,10 +209,11 @@ impl<'a> Planner<'a> {
                 side.shown_items().into_iter().zip(&columns).map(widen).collect::<Result<_>>()?;
             Ok::<_, Error>(self.project_only(side, items))
         });
-        let (mut left, mut right) = (left?, right?);
-        let inputs = [self.settle(&mut left), self.settle(&mut right)];
-        let (is_stream, lateness_ns) =
-            (left.is_stream && right.is_stream, self.lateness_of_both([&left, &right]));
+        let mut left = left?;
+        let mut right = right?;
+        let inputs = [self.materialize(&mut left), self.materialize(&mut right)];
+        let is_stream = left.is_stream && right.is_stream;
+        let lateness_ns = self.lateness_of_both([&left, &right]);
         let time = left.time.filter(|_| left.time == right.time);
         Ok(Plan {
             is_stream,
@@ -226,8 +230,8 @@ impl<'a> Planner<'a> {
             fail!(at row.opening_token.0.span.start, "each row of VALUES must have as many values as the first, and at least one");
         }
         check_width(width, "columns")?;
-        let (mut rows, mut columns) =
-            (vec![Vec::with_capacity(width); values.rows.len()], Vec::new());
+        let mut rows = vec![Vec::with_capacity(width); values.rows.len()];
+        let mut columns = Vec::new();
         for index in 0..width {
             let (cells, kind) = unify(self.bind_all(
                 values.rows.iter().map(|row| &row.content[index]),
@@ -244,8 +248,8 @@ impl<'a> Planner<'a> {
     pub(super) fn constant_rows(&mut self, rows: Vec<Tuple>, columns: Vec<Column>) -> Result<Plan> {
         self.check_is_one_off("VALUES, or a SELECT without FROM,")?;
         self.count_read()?;
-        let step = self.graph.source("values".into(), columns.len());
-        self.sources.push(Source { step, rows: SourceRows::Values(rows) });
+        let step = self.graph.leaf("values".into(), columns.len());
+        self.leaves.push(Leaf { step, rows: LeafRows::Values(rows) });
         Ok(Plan::new(step, columns))
     }
 }

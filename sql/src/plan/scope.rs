@@ -3,7 +3,7 @@
 use deltabus::{Field, Type};
 use sqlparser::ast::Ident;
 
-use super::{Item, Typed};
+use super::Typed;
 use crate::Result;
 use crate::error::{error, fail};
 use crate::expr::{Expr, Op};
@@ -42,6 +42,24 @@ impl Column {
     }
 }
 
+/// One column of a projection.
+#[derive(Clone, Debug)]
+pub(crate) struct Item {
+    pub(crate) name: String,
+    pub(crate) value: Typed,
+    pub(crate) is_hidden: bool,
+}
+
+impl Item {
+    pub(crate) fn new(name: &str, value: Typed) -> Self {
+        Self { name: name.into(), value, is_hidden: false }
+    }
+
+    pub(crate) fn hidden(value: Typed) -> Self {
+        Self { name: String::new(), value, is_hidden: true }
+    }
+}
+
 /// The aggregates that a query has called so far.
 #[derive(Default)]
 pub(super) struct Aggregates {
@@ -57,7 +75,7 @@ pub(crate) struct Scope<'s> {
     pub(super) columns: &'s [Column],
     /// Names for where no column has them.
     pub(super) aliases: &'s [Item],
-    /// None where aggregates are not allowed.
+    /// Where calls of aggregates are collected, or `None` where they are not allowed.
     pub(super) aggregates: Option<&'s mut Aggregates>,
 }
 
@@ -76,7 +94,7 @@ impl<'s> Scope<'s> {
 
     fn column(&self, name: &Ident, is_candidate: impl Fn(&Column) -> bool) -> Result<Option<Item>> {
         let candidates = self.columns.iter().enumerate().filter(|(_, column)| is_candidate(column));
-        // An exact spelling settles it only among the columns of one relation.
+        // An exact spelling decides only among the columns of one relation.
         let mut named =
             candidates.clone().filter(|(_, column)| is_named(name, column.field.name()));
         if let Some((_, first)) = named.next()

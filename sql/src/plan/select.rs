@@ -80,16 +80,17 @@ impl<'a> Planner<'a> {
         check_clauses(select)?;
         let mut plan = self.from(&select.from, select.selection.as_ref())?;
         let mut aggregates = Aggregates::over(&plan);
-        let (mut items, mut places) = (Vec::new(), Vec::new());
+        let mut items = Vec::new();
+        let mut locations = Vec::new();
         for item in &select.projection {
             let scope = &mut Scope {
                 columns: &plan.columns,
                 aliases: &[],
                 aggregates: Some(&mut aggregates),
             };
-            let place = self.select_item(item, &plan, scope, &mut items)?;
+            let location = self.select_item(item, &plan, scope, &mut items)?;
             check_width(items.len(), "columns")?;
-            places.resize(items.len(), place);
+            locations.resize(items.len(), location);
         }
         let keys = self.group_keys(
             &select.group_by,
@@ -113,15 +114,15 @@ impl<'a> Planner<'a> {
         items.extend(extra);
 
         if !keys.is_empty() || having.is_some() || !aggregates.calls.is_empty() {
-            places.resize(
+            locations.resize(
                 items.len(),
                 order.first().map_or(Location::empty(), |key| start_of(&key.expr)),
             );
-            places.extend(select.having.as_ref().map(start_of));
-            for (expr, place) in
-                items.iter_mut().map(|item| &mut item.value.expr).chain(&mut having).zip(places)
+            locations.extend(select.having.as_ref().map(start_of));
+            for (expr, location) in
+                items.iter_mut().map(|item| &mut item.value.expr).chain(&mut having).zip(locations)
             {
-                over_groups(expr, &keys, &plan.columns).map_err(|error| error.at(place))?;
+                over_groups(expr, &keys, &plan.columns).map_err(|error| error.at(location))?;
             }
             plan = self.group(plan, &keys, aggregates.calls);
             plan = self.filter(plan, having.into_iter().collect());

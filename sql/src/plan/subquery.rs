@@ -7,15 +7,10 @@ use deltabus::{Field, Type, Value};
 use sqlparser::ast::{Cte, Ident, Query, With};
 
 use super::scope::NO_COLUMN;
-use super::{Plan, Planner};
+use super::{Plan, Planner, WithQuery};
 use crate::error::{fail, refuse};
 use crate::syntax::is_named;
 use crate::{Error, Result};
-
-pub(super) struct WithQuery<'a> {
-    cte: &'a Cte,
-    is_used: bool,
-}
 
 /// A column that a subquery lacks may well be one of the query around it.
 fn explained(error: Error) -> Error {
@@ -32,7 +27,8 @@ impl<'a> Planner<'a> {
         with: Option<&'a With>,
         plan: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (outer, mut names) = (self.with.len(), HashSet::new());
+        let outer = self.with.len();
+        let mut names = HashSet::new();
         refuse(&[(with.is_some_and(|with| with.recursive), "WITH RECURSIVE")])?;
         for cte in with.iter().flat_map(|with| &with.cte_tables) {
             let name = &cte.alias.name;
@@ -53,11 +49,12 @@ impl<'a> Planner<'a> {
         Ok(planned)
     }
 
-    /// One that nothing reads must still make sense, or a `DELETE` in it would pass for done.
+    /// Plans a `WITH` query that nothing reads. Unchecked, a `DELETE` in it would pass for done.
     fn check_unused(&mut self, index: usize) -> Result<()> {
         let name = &self.with[index].cte.alias.name;
         self.check_is_one_off(&format!("the unused WITH query {}", name.value))?;
-        let (writes, reads) = (mem::take(&mut self.writes), self.reads.len());
+        let writes = mem::take(&mut self.writes);
+        let reads = self.reads.len();
         self.apart(|planner| planner.with_query(index))?;
         self.writes = writes;
         self.reads.truncate(reads);
@@ -82,9 +79,9 @@ impl<'a> Planner<'a> {
 
     /// Runs `plan` on a graph of its own.
     fn apart<T>(&mut self, plan: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let outer = (mem::take(&mut self.graph), mem::take(&mut self.sources));
+        let outer = (mem::take(&mut self.graph), mem::take(&mut self.leaves));
         let planned = plan(self);
-        (self.graph, self.sources) = outer;
+        (self.graph, self.leaves) = outer;
         planned
     }
 

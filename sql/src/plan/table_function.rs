@@ -3,7 +3,7 @@
 use deltabus::{Field, Type};
 use sqlparser::ast::{self, FunctionArg, ObjectName};
 
-use super::call::plain_arg;
+use super::bind::plain_arg;
 use super::literal::interval;
 use super::{Column, Plan, Planner, Reach};
 use crate::error::fail;
@@ -43,13 +43,12 @@ impl<'a> Planner<'a> {
             return self.tumble(input, size.unwrap_or(0));
         };
 
-        let (items, fields) = (input.shown_items(), input.shown_fields());
+        let items = input.shown_items();
+        let fields = input.shown_fields();
         let mut input = self.project(input, items);
-        let (operator, output) = (
-            closure.start(fields, input.time.unwrap_or(EventTime::Commit)),
-            closure.output.fields(),
-        );
-        let from = self.settle(&mut input);
+        let operator = closure.start(fields, input.time.unwrap_or(EventTime::Commit));
+        let output = closure.output.fields();
+        let from = self.materialize(&mut input);
         let step = self.graph.operator(operator, &[from], output.len());
         let plan = Plan {
             is_stream: true,
@@ -61,13 +60,14 @@ impl<'a> Planner<'a> {
         Ok(if key.is_empty() { plan } else { self.upsert(plan, key) }.called(&name))
     }
 
-    /// The same rows, each of which replaces the last with the same `key`.
+    /// Makes each of a plan's rows replace the last with the same `key`.
     pub(crate) fn upsert(&mut self, mut plan: Plan, key: Vec<usize>) -> Plan {
-        let input = self.settle(&mut plan);
+        let input = self.materialize(&mut plan);
         let step = self.graph.operator(Upsert::new(key.clone()), &[input], plan.columns.len());
         plan.columns.iter_mut().for_each(|column| column.window = None);
         let time = plan.time.filter(|time| time.column().is_some());
-        let (identity, lateness_ns) = (Some(key), plan.lateness_ns);
+        let identity = Some(key);
+        let lateness_ns = plan.lateness_ns;
         Plan { identity, is_unique: true, time, lateness_ns, ..Plan::new(step, plan.columns) }
     }
 
@@ -80,8 +80,8 @@ impl<'a> Planner<'a> {
         if size_ns == 0 {
             fail!("a window cannot be of no length");
         }
-        let (input, clock) =
-            (self.settle(&mut plan), Clock::new([self.lateness_of(&plan); 2], [time; 2]));
+        let input = self.materialize(&mut plan);
+        let clock = Clock::new([self.lateness_of(&plan); 2], [time; 2]);
         let table = plan.columns.first().and_then(|column| column.table.clone());
         for column in &mut plan.columns {
             column.window = None;
@@ -105,6 +105,6 @@ impl<'a> Planner<'a> {
         }
         let step =
             self.graph.operator(Tumble { time, size_ns, clock }, &[input], plan.columns.len());
-        Ok(Plan { step, is_changelog: false, source: None, ..plan })
+        Ok(Plan { step, is_changelog: false, leaf: None, ..plan })
     }
 }

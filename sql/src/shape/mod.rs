@@ -19,7 +19,7 @@ use crate::value::types::storable;
 use crate::{Error, Result};
 
 impl Relation {
-    /// One that is not on the bus yet, and has no columns.
+    /// A relation that is not on the bus yet, and has no columns.
     pub(crate) fn planned(name: &Ident, kind: Kind) -> Result<Self> {
         if name.value.starts_with('_') || name.value.is_empty() {
             fail!(at name.span.start, "{name} cannot be created: names that start with _ are kept for bookkeeping and delta streams");
@@ -229,8 +229,10 @@ impl<'a> Planner<'a> {
         relation: &mut Relation,
         column: &'a ColumnDef,
     ) -> Result<()> {
-        let (name, reads) = (&column.name.value, self.reads.len());
-        let (mut field, mut is_key) = (self.field(name, &column.data_type)?, false);
+        let name = &column.name.value;
+        let reads = self.reads.len();
+        let mut field = self.field(name, &column.data_type)?;
+        let mut is_key = false;
         let used = self.reads[reads..]
             .iter()
             .map(|read| (format!("{}{}", property::USES, read.relation.name), String::new()));

@@ -10,7 +10,7 @@ use crate::relation::property::{COMMENT, KEY_COLUMNS, LATENESS, RETENTION, STORE
 use crate::relation::{Relation, refit};
 use crate::syntax::{Kind, Property};
 
-/// These are kept for when a relation names a Kafka store, and mean nothing on the bus.
+/// Properties that are kept for when a relation names a Kafka store, and mean nothing on the bus.
 const FOR_A_STORE: [&str; 6] =
     ["topic", "topic.partitions", "topic.replicas", "key.format", "key.type", "value.format"];
 
@@ -36,7 +36,7 @@ pub(crate) fn check_keys(properties: &[Property], known: &[&str], kind: Kind) ->
     check_are_distinct(properties)
 }
 
-/// Those that decide what a running query gives can be set only when the relation `is_new`.
+/// Sets properties. Any that decide what a running query gives can be set only when the relation `is_new`.
 pub(crate) fn set_properties(
     relation: &mut Relation,
     properties: &[Property],

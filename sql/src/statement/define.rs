@@ -146,7 +146,8 @@ pub(super) fn add_columns<'a>(
         }
     }
     for mut relation in changed {
-        let (old_width, key) = (relation.fields.len(), relation.key());
+        let old_width = relation.fields.len();
+        let key = relation.key();
         for (column, if_taken) in columns {
             if !(*if_taken == IfTaken::Keep
                 && relation.fields.iter().any(|field| is_named(&column.name, field.name())))
@@ -168,7 +169,8 @@ pub(super) fn add_columns<'a>(
 
 /// Gives the rows that a table has the defaults of its last columns, which were just added.
 fn fill(database: &mut Database, relation: &Relation, added: &[Value]) -> Result<()> {
-    let (transaction, old_width) = (database.writer()?, relation.fields.len() - added.len());
+    let transaction = database.writer()?;
+    let old_width = relation.fields.len() - added.len();
     let table = transaction
         .tables()
         .iter()

@@ -27,7 +27,7 @@ struct Clause {
     action: Action,
 }
 
-/// The same plan with a last, hidden column that is null only where a join pads it.
+/// Gives a plan a last, hidden column that is null only where a join pads it.
 fn marked(planner: &mut Planner<'_>, plan: Plan) -> Plan {
     let mut items: Vec<_> = (0..plan.columns.len()).map(|index| plan.item(index)).collect();
     items.push(Item::hidden(Typed::new(Expr::literal(true), Type::Bool)));
@@ -60,7 +60,8 @@ pub(super) fn merge<'a>(mut planner: Planner<'a>, merge: &'a ast::Merge) -> Resu
     let clauses: Vec<_> = clauses.iter().map(bind).collect::<Result<_>>()?;
     check_downstream(&planner, &relation.name)?;
 
-    let (mut edits, mut edited_keys) = (Vec::new(), Map::default());
+    let mut edits = Vec::new();
+    let mut edited_keys = Map::default();
     for row in planner.run(joined)? {
         let Some(action) =
             action_for(&clauses, [!is_null(&row[split - 1]), !is_null(&row[row.len() - 1])], &row)?

@@ -1,13 +1,13 @@
 //! What each statement does.
 
-mod define;
-mod merge;
 mod modify;
-mod show;
-mod show_running;
+mod merge;
+mod define;
 mod table_stream;
+mod show_running;
+mod show;
 
-use crate::application::{self, Blueprint};
+use crate::application::{self, ApplicationSpec};
 use crate::error::fail;
 use crate::plan::Planner;
 use crate::relation::property::STORE;
@@ -54,9 +54,9 @@ pub(crate) fn run<'a>(
         ),
         false => Ok(()),
     };
-    if let Some(blueprint) = Blueprint::of(parsed) {
+    if let Some(spec) = ApplicationSpec::of(parsed) {
         check_is_alone()?;
-        return application::create(planner, &blueprint, text).map(|()| Outcome::default());
+        return application::create(planner, &spec, text).map(|()| Outcome::default());
     }
     match &parsed.command {
         Command::Insert(insert) => return modify::insert(planner, insert).map(Outcome::changing),

@@ -45,7 +45,8 @@ pub(super) fn write_rows(
     relation: &Relation,
     rows: &[Vec<Value>],
 ) -> Result<()> {
-    let (mut block, info) = (database.writer()?.block(), relation.info());
+    let mut block = database.writer()?.block();
+    let info = relation.info();
     let written = rows.iter().try_for_each(|row| match (info.table(), info.event_stream()) {
         (Some(table), _) if relation.kind == Kind::Changelog => block.upsert(table, row),
         (Some(table), _) => block.insert(table, row),
@@ -60,8 +61,11 @@ pub(super) fn apply(
     relation: &Relation,
     edits: Vec<Edit>,
 ) -> Result<usize> {
-    let (table, key, count) = (table_of(relation, "change")?, relation.key(), edits.len());
-    let (mut block, mut arrivals) = (database.writer()?.block(), Vec::new());
+    let table = table_of(relation, "change")?;
+    let key = relation.key();
+    let count = edits.len();
+    let mut block = database.writer()?.block();
+    let mut arrivals = Vec::new();
     let keeps_key = |old: &[Value], row: &[Value]| {
         key.iter()
             .zip(old)
@@ -335,7 +339,8 @@ pub(super) fn truncate(mut planner: Planner<'_>, truncate: &ast::Truncate) -> Re
 }
 
 fn clear(database: &mut Database, relation: &Relation) -> Result<usize> {
-    let (table, transaction) = (table_of(relation, "truncate")?, database.writer()?);
+    let table = table_of(relation, "truncate")?;
+    let transaction = database.writer()?;
     let rows = transaction.rows(table).len();
     Ok(transaction.block().truncate(table).map(|()| rows)?)
 }

@@ -1,27 +1,21 @@
 //! `SHOW`, `DESC` and `EXPLAIN`.
 
-use deltabus::{Field, Type, Value};
+use deltabus::{Field, Type};
 use sqlparser::ast::Ident;
 
 use super::define::check_kind;
 use super::show_running;
-use crate::application::{Blueprint, Compiled};
+use crate::application::{ApplicationSpec, Compiled};
 use crate::database::Database;
 use crate::definition::Definition;
 use crate::operator::Graph;
+use crate::outcome::{COUNT, TEXT, joined};
 use crate::plan::Planner;
 use crate::relation::{Relation, delta_stream_of, property};
 use crate::scan::{Reading, Scan};
 use crate::syntax::{Command, Kind, Parsed};
 use crate::value::types::field_type_name;
 use crate::{Error, Outcome, Result};
-
-pub(super) const TEXT: Type = Type::Text;
-pub(super) const COUNT: Type = Type::Int(8);
-
-pub(super) fn joined(items: impl IntoIterator<Item = impl ToString>) -> Value {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ").into()
-}
 
 pub(super) fn list(database: &mut Database, kind: Kind) -> Result<Outcome> {
     if kind == Kind::Connection || kind.running().is_some() {
@@ -64,7 +58,8 @@ pub(super) fn list(database: &mut Database, kind: Kind) -> Result<Outcome> {
 
 fn table_streams(database: &mut Database, streams: &[Relation]) -> Result<Outcome> {
     let row = |relation: &Relation| {
-        let (stream, tracks) = (database.table_stream(relation)?, relation.info().tracks());
+        let stream = database.table_stream(relation)?;
+        let tracks = relation.info().tracks();
         let staleness = match stream.check() {
             Err(deltabus::Error::StaleStream { cause, .. }) => Some(cause),
             other => other.map(|()| None)?,
@@ -121,8 +116,9 @@ pub(super) fn describe(
     let row = |field: &Field| {
         let property =
             |prefix: &str| relation.property(&format!("{prefix}{}", field.name())).into();
-        let (kind, is_nullable, is_key) =
-            (field_type_name(field).into(), field.is_nullable().into(), field.is_key().into());
+        let kind = field_type_name(field).into();
+        let is_nullable = field.is_nullable().into();
+        let is_key = field.is_key().into();
         vec![
             field.name().into(),
             kind,
@@ -144,15 +140,15 @@ pub(super) fn describe(
 }
 
 pub(super) fn explain<'a>(mut planner: Planner<'a>, parsed: &'a Parsed) -> Result<Outcome> {
-    if let Some(blueprint) = Blueprint::of(parsed) {
-        return Ok(of_application(&blueprint.compile(&mut planner)?));
+    if let Some(spec) = ApplicationSpec::of(parsed) {
+        return Ok(of_application(&spec.compile(&mut planner)?));
     }
     let Command::Query(query) = &parsed.command else {
         return Err(Error::unsupported("EXPLAIN of anything but a query or an application"));
     };
     let plan = planner.query(query)?;
     let mut plan = planner.finish(plan);
-    let mut result = planner.settle(&mut plan);
+    let mut result = planner.materialize(&mut plan);
     planner.graph.prepare([&mut result].into_iter());
     Ok(steps(&planner.graph, Vec::new()))
 }

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use deltabus::{Bus, Field, Type, Value};
 use sqlparser::ast::Ident;
 
-use super::show::{COUNT, TEXT, joined};
 use crate::database::Database;
 use crate::definition::{Definition, Stored, report};
 use crate::link::{Connection, ERROR, notes_of};
+use crate::outcome::{COUNT, TEXT, joined};
 use crate::syntax::Kind;
 use crate::{Form, Link, Outcome, Result};
 
-/// All of a kind, or the one of this name.
+/// Lists everything of a kind, or the one of this name.
 pub(super) fn list(database: &mut Database, kind: Kind, name: Option<&Ident>) -> Result<Outcome> {
     let Some(running) = kind.running() else {
         return Ok(connections(match name {

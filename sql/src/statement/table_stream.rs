@@ -16,7 +16,7 @@ use crate::{Form, Link, Result};
 const MODE: &str = "table_stream_mode";
 const INITIAL: &str = "show_initial_rows";
 
-/// Its mode, and whether it shows initial rows.
+/// The table stream's mode, and whether it shows initial rows.
 fn settings(
     CreateTableStream { properties, is_on_volume, .. }: &CreateTableStream,
 ) -> Result<(StreamMode, bool)> {
@@ -82,8 +82,8 @@ fn on_external_table(
 }
 
 pub(super) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateTableStream) -> Result<()> {
-    let (name, (mode, shows_initial)) =
-        (Relation::planned(&create.name, Kind::TableStream)?.name, settings(create)?);
+    let name = Relation::planned(&create.name, Kind::TableStream)?.name;
+    let (mode, shows_initial) = settings(create)?;
     let old = planner.taken(&create.name, Kind::TableStream, create.if_taken)?;
     if old.is_some() && create.if_taken == IfTaken::Keep {
         return Ok(());

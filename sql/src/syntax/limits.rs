@@ -11,9 +11,9 @@ pub(super) const MAX_STATEMENT_BYTES: usize = 16 << 20;
 
 /// How deep brackets nest.
 pub(super) const MAX_NESTING: usize = 32;
-/// The same for `CASE` and `NOT`, which the parser would take for names once it ran out of depth.
+/// How deep `CASE` and `NOT` nest. The parser would take them for names once it ran out of depth.
 const MAX_KEYWORD_NESTING: usize = 64;
-/// The same for the parser's own calls, of which a subquery takes several and `NOT` one.
+/// How deep the parser's own calls nest. A subquery takes several, and `NOT` one.
 pub(super) const MAX_PARSER_DEPTH: usize = 100;
 /// The most operators, joins and unions from a statement's root to any leaf.
 const MAX_CHAIN: usize = 1_000;
@@ -31,7 +31,7 @@ pub(super) fn reserve_stack() {
 /// What is known of the tokens inside one pair of brackets.
 #[derive(Default)]
 struct Level {
-    /// Those since the last comma, and those that bind across commas.
+    /// The count of operators since the last comma. `clauses` counts those that bind across commas.
     operators: usize,
     clauses: usize,
     /// The longest chain in brackets since the last comma, and in any item before it.
@@ -54,8 +54,10 @@ fn is_generic(token: &Token) -> bool {
 /// The parser limits its own recursion, but builds `a + b + ...` in a loop, as a tree that deep. So
 /// this bounds the depth from the tokens, before there is a tree to walk or to drop.
 pub(super) fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
-    let (mut outer, mut level) = (Vec::new(), Level::default());
-    let (mut cases, mut nots) = (0, 0);
+    let mut outer = Vec::new();
+    let mut level = Level::default();
+    let mut cases = 0;
+    let mut nots = 0;
     for (index, TokenWithSpan { token, span }) in tokens.iter().enumerate() {
         let is_name = || index > 0 && tokens[index - 1].token == Token::Period;
         (cases, nots) = match token {

@@ -12,7 +12,9 @@ use crate::Result;
 impl Grammar {
     /// What follows the name.
     pub(super) fn link(&mut self, kind: Kind, name: Ident, if_taken: IfTaken) -> Result<Command> {
-        let (mut table, mut selection, mut declared) = (None, Vec::new(), Default::default());
+        let mut table = None;
+        let mut selection = Vec::new();
+        let mut declared = Default::default();
         match kind {
             Kind::Sink
                 if ["FROM TABLE", "FROM", "ON TABLE", "ON"]
@@ -69,7 +71,7 @@ impl Grammar {
         let mut all = Vec::new();
         loop {
             all.extend(self.properties()?);
-            let at = self.place();
+            let at = self.location();
             if self.take("OPTIONS") {
                 all.extend(self.property_list()?);
                 continue;

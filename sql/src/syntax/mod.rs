@@ -3,10 +3,10 @@
 
 mod dialect;
 mod limits;
-mod links;
-mod parse;
 mod script;
 mod tokens;
+mod parse;
+mod links;
 
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
 use sqlparser::tokenizer::Location;
@@ -179,7 +179,7 @@ pub(crate) fn split_name(name: &ObjectName) -> Result<(bool, &Ident)> {
     }
 }
 
-/// The same, where no virtual relation can be meant.
+/// A relation's name, where no virtual relation can be meant.
 pub(crate) fn plain_name(name: &ObjectName) -> Result<&Ident> {
     match split_name(name)? {
         (false, name) => Ok(name),

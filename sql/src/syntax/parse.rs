@@ -38,7 +38,7 @@ impl Statement {
     pub(crate) fn parse(&self) -> Result<Parsed> {
         let mut grammar = self.grammar()?;
         let parsed = grammar.statement(true).and_then(|parsed| grammar.end().map(|()| parsed));
-        parsed.map_err(|error| error.at(grammar.place()))
+        parsed.map_err(|error| error.at(grammar.location()))
     }
 
     /// Reads it as an expression.
@@ -64,7 +64,7 @@ pub(super) struct Grammar {
 
 impl Grammar {
     /// Where the next token is.
-    pub(super) fn place(&self) -> Location {
+    pub(super) fn location(&self) -> Location {
         Some(self.parser.peek_token_ref())
             .filter(|next| next.token != Token::EOF)
             .map_or(self.end, |next| next.span.start)
@@ -155,7 +155,7 @@ impl Grammar {
     }
 
     fn statement(&mut self, is_outermost: bool) -> Result<Parsed> {
-        let at = self.place();
+        let at = self.location();
         let command = if is_outermost && self.take("EXPLAIN") {
             match self.take("APPLICATION") {
                 true => Command::ExplainApplication(self.name()?),
@@ -177,7 +177,8 @@ impl Grammar {
         } else if self.take("ALTER") {
             self.alter()?
         } else if self.take("DROP") {
-            let (kind, if_exists) = (self.kind_after("DROP")?, self.take("IF EXISTS"));
+            let kind = self.kind_after("DROP")?;
+            let if_exists = self.take("IF EXISTS");
             Command::Drop { kind, if_exists, names: self.list(Self::name)? }
         } else if self.take("SHOW") {
             let found = KINDS.into_iter().find(|(words, _)| self.take(&format!("{words}S")));
@@ -193,7 +194,8 @@ impl Grammar {
     }
 
     fn standard(&mut self) -> Result<Command> {
-        let (at, opening) = (self.place(), self.upcoming(2));
+        let at = self.location();
+        let opening = self.upcoming(2);
         let is_ours =
             ["SELECT", "WITH", "VALUES", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "MERGE"]
                 .iter()
@@ -231,7 +233,9 @@ impl Grammar {
     }
 
     fn application(&mut self) -> Result<Application> {
-        let (name, properties, mut statements) = (self.name()?, self.properties()?, Vec::new());
+        let name = self.name()?;
+        let properties = self.properties()?;
+        let mut statements = Vec::new();
         loop {
             while self.parser.consume_token(&Token::SemiColon) {}
             if self.take("END APPLICATION") {
@@ -247,7 +251,8 @@ impl Grammar {
     }
 
     fn create(&mut self) -> Result<Command> {
-        let (replaces, is_virtual) = (self.take("OR REPLACE"), self.take("VIRTUAL"));
+        let replaces = self.take("OR REPLACE");
+        let is_virtual = self.take("VIRTUAL");
         let kind = self.kind_after("CREATE")?;
         let if_taken = match (replaces, self.take("IF NOT EXISTS")) {
             (true, true) => fail!("OR REPLACE and IF NOT EXISTS contradict each other"),
@@ -255,8 +260,8 @@ impl Grammar {
             (_, true) => IfTaken::Keep,
             _ => IfTaken::Fail,
         };
-        let (at, full_name) =
-            (self.place(), self.parser.parse_object_name(false).map_err(parser_error)?);
+        let at = self.location();
+        let full_name = self.parser.parse_object_name(false).map_err(parser_error)?;
         let (has_virtual_name, name) =
             split_name(&full_name).map(|(is_virtual, name)| (is_virtual, name.clone()))?;
         match kind {
@@ -348,7 +353,8 @@ impl Grammar {
     }
 
     fn alter(&mut self) -> Result<Command> {
-        let (kind, name) = (self.kind_after("ALTER")?, self.name()?);
+        let kind = self.kind_after("ALTER")?;
+        let name = self.name()?;
         if self.peek("SET PROPERTIES") || self.peek("SET TBLPROPERTIES") || self.peek("SET COMMENT")
         {
             self.take("SET");
@@ -385,7 +391,7 @@ impl Grammar {
     pub(super) fn properties(&mut self) -> Result<Vec<Property>> {
         let mut all = Vec::new();
         loop {
-            let at = self.place();
+            let at = self.location();
             if self.take("COMMENT") {
                 let _ = self.parser.consume_token(&Token::Eq);
                 all.push(Property {
@@ -407,7 +413,8 @@ impl Grammar {
     pub(super) fn property_list(&mut self) -> Result<Vec<Property>> {
         self.expect_token(&Token::LParen)?;
         let properties = self.list(|grammar| {
-            let (at, mut key) = (grammar.place(), grammar.atom()?);
+            let at = grammar.location();
+            let mut key = grammar.atom()?;
             while grammar.parser.consume_token(&Token::Period) {
                 key = format!("{key}.{}", grammar.atom()?);
             }

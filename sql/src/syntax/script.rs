@@ -22,14 +22,16 @@ impl Statement {
         Self { text: text.into(), start: Location::new(1, 1) }
     }
 
-    /// Its text, with the comments before it and without its `;`.
+    /// The statement's text, with the comments before it and without its `;`.
     pub fn text(&self) -> &str {
         self.text.trim()
     }
 
-    /// Whether it is a query, `SHOW`, `DESC` or `EXPLAIN`. It fails if its syntax is wrong.
-    // For `deltabus-cli` and the fuzz target.
-    #[doc(hidden)]
+    /// Whether the statement is a query, `SHOW`, `DESC` or `EXPLAIN`.
+    ///
+    /// # Errors
+    ///
+    /// Fails if the statement's syntax is wrong.
     pub fn only_reads(&self) -> Result<bool> {
         use Command::{Describe, Explain, ExplainApplication, Query, Show};
         Ok(matches!(
@@ -59,13 +61,13 @@ impl Statement {
 pub struct Script {
     ready: VecDeque<Statement>,
     open: Statement,
-    place: Location,
+    location: Location,
     inside: Inside,
     /// The last character, unless it has been taken as part of a pair.
     previous: Option<char>,
     /// How many characters of the open statement are neither space nor comment.
     code: usize,
-    /// Its last two words, and the one that is being read.
+    /// The open statement's last two words, and the one that is being read.
     words: [String; 3],
     is_in_application: bool,
 }
@@ -83,7 +85,7 @@ impl Default for Script {
         Self {
             ready: VecDeque::new(),
             open: Statement::new(""),
-            place: Location::new(1, 1),
+            location: Location::new(1, 1),
             inside: Inside::Code,
             previous: None,
             code: 0,
@@ -113,7 +115,8 @@ impl Script {
     pub fn finish(&mut self) {
         self.code += usize::from(self.inside == Inside::BlockComment);
         self.end_statement();
-        (self.inside, self.is_in_application) = (Inside::Code, false);
+        self.inside = Inside::Code;
+        self.is_in_application = false;
     }
 
     /// Whether a statement or a comment has begun and not ended.
@@ -122,17 +125,19 @@ impl Script {
     }
 
     fn take(&mut self, previous: Option<char>, c: char) {
-        self.place = match c {
-            '\n' => Location::new(self.place.line + 1, 1),
-            _ => Location::new(self.place.line, self.place.column + 1),
+        self.location = match c {
+            '\n' => Location::new(self.location.line + 1, 1),
+            _ => Location::new(self.location.line, self.location.column + 1),
         };
         match (self.inside, previous, c) {
             (Inside::Code, Some('-'), '-') => {
-                (self.inside, self.code) = (Inside::LineComment, self.code - 1);
+                self.inside = Inside::LineComment;
+                self.code -= 1;
             }
             (Inside::Code, Some('/'), '*') => {
-                (self.inside, self.code, self.previous) =
-                    (Inside::BlockComment, self.code - 1, None);
+                self.inside = Inside::BlockComment;
+                self.code -= 1;
+                self.previous = None;
             }
             (Inside::Code, ..) => {
                 self.take_code(c);
@@ -144,7 +149,8 @@ impl Script {
             (Inside::Quotes(quote), ..) if c == quote => self.inside = Inside::Code,
             (Inside::LineComment, _, '\n') => self.inside = Inside::Code,
             (Inside::BlockComment, Some('*'), '/') => {
-                (self.inside, self.previous) = (Inside::Code, None);
+                self.inside = Inside::Code;
+                self.previous = None;
             }
             _ => {}
         }
@@ -176,7 +182,7 @@ impl Script {
 
     fn end_statement(&mut self) {
         let ended =
-            mem::replace(&mut self.open, Statement { text: String::new(), start: self.place });
+            mem::replace(&mut self.open, Statement { text: String::new(), start: self.location });
         self.ready.extend((mem::take(&mut self.code) > 0).then_some(ended));
         (self.words, self.previous) = Default::default();
     }

@@ -11,7 +11,7 @@ use crate::error::{error, fail};
 use crate::{Error, Result};
 
 impl Statement {
-    /// Without space and comments, and within the limits.
+    /// The statement's tokens, without space and comments. It fails if they exceed a limit.
     pub(super) fn tokens(&self) -> Result<Vec<TokenWithSpan>> {
         if self.text.len() > MAX_STATEMENT_BYTES {
             fail!(at self.start, "the statement is longer than {} MiB; split it", MAX_STATEMENT_BYTES >> 20);
@@ -24,7 +24,8 @@ impl Statement {
         let mut tokens =
             tokens.map_err(|error| syntax_error(&error.message).at(in_script(error.location)))?;
         for TokenWithSpan { span, .. } in &mut tokens {
-            (span.start, span.end) = (in_script(span.start), in_script(span.end));
+            span.start = in_script(span.start);
+            span.end = in_script(span.end);
         }
         check_numbers(&tokens)?;
         tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -72,13 +73,13 @@ fn syntax_error(sentence: &str) -> Error {
     error!("syntax error: {}{rest}", first.to_lowercase())
 }
 
-/// It is no `From`, which would make `sqlparser` a part of the public API.
+/// Converts an error of the parser. A `From` would make `sqlparser` a part of the public API.
 pub(super) fn parser_error(error: ParserError) -> Error {
     let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = error else {
         return error!("the statement nests more than {MAX_PARSER_DEPTH} deep");
     };
-    let located = message.rsplit_once(" at Line: ").and_then(|(message, place)| {
-        let (line, column) = place.split_once(", Column: ")?;
+    let located = message.rsplit_once(" at Line: ").and_then(|(message, location)| {
+        let (line, column) = location.split_once(", Column: ")?;
         Some((message, Location::new(line.parse().ok()?, column.parse().ok()?)))
     });
     let (message, at) = located.unwrap_or((&message, Location::empty()));

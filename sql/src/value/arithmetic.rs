@@ -56,7 +56,7 @@ impl Arithmetic {
         result.ok_or_else(|| self.failure(a, b))
     }
 
-    /// The same, in place. A value that is built and then moved goes through memory, which stalls.
+    /// Writes the operation's result to `out`. A value that is built and then moved goes through memory, which stalls.
     #[inline]
     pub(crate) fn apply_into(self, a: &Value, b: &Value, out: &mut Value) -> Result<()> {
         match (a, b, &mut *out) {
@@ -158,15 +158,17 @@ pub(crate) fn as_float(value: &Value) -> f64 {
 
 /// Long division, so that no step overflows before the result does. Halves round away from zero.
 fn divide(a: WideDecimal, b: WideDecimal) -> Option<WideDecimal> {
-    let ((a, a_scale), (b, b_scale)) = (a.parts(), b.parts());
-    let (divisor, wanted) = (b.unsigned_abs(), i64::from(QUOTIENT_SCALE.max(a_scale)));
-    let (mut quotient, mut rest) =
-        (a.unsigned_abs().checked_div(divisor)?, a.unsigned_abs() % divisor);
+    let (a, a_scale) = a.parts();
+    let (b, b_scale) = b.parts();
+    let divisor = b.unsigned_abs();
+    let wanted = i64::from(QUOTIENT_SCALE.max(a_scale));
+    let mut quotient = a.unsigned_abs().checked_div(divisor)?;
+    let mut rest = a.unsigned_abs() % divisor;
     let mut scale = i64::from(a_scale) - i64::from(b_scale);
     while scale < 0 || scale < wanted && rest > 0 && quotient < UNITS_LIMIT / 10 {
         // As many digits at once as there is room for, and ten additions where there is none.
-        let room = (UNITS_LIMIT / quotient.max(divisor).max(1)).checked_ilog10().unwrap_or(0);
-        let digits = room.min((wanted - scale) as u32).max(1);
+        let spare = (UNITS_LIMIT / quotient.max(divisor).max(1)).checked_ilog10().unwrap_or(0);
+        let digits = spare.min((wanted - scale) as u32).max(1);
         let (more, left) = match rest.checked_mul(10u128.pow(digits)) {
             Some(shifted) => (shifted / divisor, shifted % divisor),
             None => (0..10).fold((0, 0), |(more, left), _| {
@@ -174,7 +176,8 @@ fn divide(a: WideDecimal, b: WideDecimal) -> Option<WideDecimal> {
             }),
         };
         quotient = quotient.checked_mul(10u128.pow(digits))?.checked_add(more)?;
-        (rest, scale) = (left, scale + i64::from(digits));
+        rest = left;
+        scale += i64::from(digits);
     }
     let units = i128::try_from(quotient + u128::from(rest >= divisor - rest)).ok()?;
     WideDecimal::new(if (a < 0) == (b < 0) { units } else { -units }, scale as u32)
@@ -194,7 +197,8 @@ pub(crate) fn round(number: WideDecimal, digits: i64, rounding: Rounding) -> Res
         return Ok(number);
     };
     let unit = 10i128.checked_pow(dropped).unwrap_or(i128::MAX);
-    let (kept, rest) = (units / unit, units % unit);
+    let kept = units / unit;
+    let rest = units % unit;
     let is_away = match rounding {
         Rounding::HalfAwayFromZero => dropped <= 38 && rest.abs() >= unit / 2,
         Rounding::Down => rest < 0,

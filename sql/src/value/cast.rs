@@ -3,20 +3,20 @@
 use deltabus::{Field, Timestamp, Type, Value, WideDecimal};
 use deltabus_format::{parse_date, parse_time_or_utc, value_to_text};
 
-use super::arithmetic::{Rounding, as_decimal, as_float, round};
+use super::arithmetic::{Arithmetic, Rounding, as_decimal, as_float, round};
 use super::time::NANOS_PER_DAY;
-use super::types::{Family, element_of, field_type_name};
+use super::types::{Family, array_of, element_of, field_type_name, nullable};
 use crate::Result;
 use crate::error::{error, fail};
 
 /// Why a value is converted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
-    /// It goes into a column, or meets another type. An exact type must take it unchanged.
+    /// The value goes into a column, or meets another type. An exact type must take it unchanged.
     Implicit,
     /// `CAST` asks for it, and may round.
     Explicit,
-    /// The same, but a failure gives null.
+    /// `TRY_CAST` asks for it, and may round. A failure gives null.
     Try,
 }
 
@@ -202,4 +202,30 @@ fn number(value: &Value, from: &Type, to: &Field, mode: Mode) -> Result<Value> {
         _ => Some(rounded.into()),
     };
     fitted.ok_or_else(overflow)
+}
+
+/// A type that holds the values of both.
+pub(crate) fn common(a: &Type, b: &Type) -> Option<Type> {
+    let (low, high) = if Family::of(a) <= Family::of(b) { (a, b) } else { (b, a) };
+    Some(match (Family::of(low), Family::of(high)) {
+        _ if a == b => a.clone(),
+        (Family::Unknown, _) | (Family::Date, Family::Timestamp) => high.clone(),
+        (Family::Int, Family::Int) if [a, b].contains(&&Type::UInt(8)) => {
+            Type::WideDecimal { precision: 20, scale: 0 }
+        }
+        (low, high) if low.is_number() && high.is_number() => Arithmetic::Add.result(a, b),
+        (Family::Text, Family::Text) => Type::Text,
+        (Family::Array, Family::Array) => {
+            array_of(common(element_of(a)?.kind(), element_of(b)?.kind())?)
+        }
+        _ => match (a, b) {
+            (Type::Struct(a), Type::Struct(b)) if a.len() == b.len() => {
+                let member = |(a, b): (&Field, &Field)| {
+                    Some(nullable(a.name(), common(a.kind(), b.kind())?))
+                };
+                Type::Struct(a.iter().zip(b).map(member).collect::<Option<_>>()?)
+            }
+            _ => return None,
+        },
+    })
 }

@@ -1,11 +1,11 @@
 //! What SQL does with the bus's values and types.
 
+pub(crate) mod time;
+pub(crate) mod types;
 pub(crate) mod arithmetic;
 pub(crate) mod cast;
 mod order;
-pub(crate) mod time;
 mod tuple;
-pub(crate) mod types;
 
 use std::borrow::Cow;
 
@@ -44,7 +44,7 @@ pub(crate) fn set_integer(out: &mut Value, whole: i64) {
     }
 }
 
-/// The same for each of `values`.
+/// Copies each of `values` into `out`, reusing its memory as [`set`] does.
 #[inline]
 pub(crate) fn set_all(out: &mut [Value], values: &[Value]) {
     out.iter_mut().zip(values).for_each(|(out, value)| set(out, value));

@@ -36,7 +36,8 @@ fn compare_any(a: &Value, b: &Value) -> Ordering {
             first.unwrap_or(a.len().cmp(&b.len()))
         }
         (Value::Float(_), _) | (_, Value::Float(_)) => {
-            let (a, b) = (as_float(a), as_float(b));
+            let a = as_float(a);
+            let b = as_float(b);
             a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()))
         }
         _ => (as_decimal(a), instant(a)).cmp(&(as_decimal(b), instant(b))),

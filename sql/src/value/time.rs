@@ -56,8 +56,8 @@ impl Interval {
             return Err(invalid());
         }
         words.chunks(2).try_fold(Self::default(), |total, pair| {
-            let (count, unit) =
-                (pair[0].parse::<WideDecimal>().map_err(|_| invalid())?, Self::unit(pair[1])?);
+            let count = pair[0].parse::<WideDecimal>().map_err(|_| invalid())?;
+            let unit = Self::unit(pair[1])?;
             let add = |total: i64, unit: i64| {
                 total.checked_add(count.checked_mul(unit.into())?.to_units(0)?.try_into().ok()?)
             };
@@ -76,7 +76,7 @@ impl Interval {
         self.nanos % NANOS_PER_DAY == 0
     }
 
-    /// Its nanoseconds, if it is not negative and always has the same.
+    /// The interval's length. It fails if that is negative, or varies as a month's does.
     pub(crate) fn length_ns(self) -> Result<i64> {
         if self.months != 0 || self.nanos < 0 {
             fail!("{self} is negative or of varying length; use weeks or a shorter unit");

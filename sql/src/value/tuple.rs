@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compare;
 
-/// Its order follows from what was done to it and not from hashes, so a replay gives the same output.
+/// A map by row. Its order follows from what was done to it and not from hashes, so a replay gives the same output.
 pub(crate) type Map<V> = IndexMap<Tuple, V, foldhash::fast::RandomState>;
 
 /// Values that are equal to others as `GROUP BY` sees them. Those in one place must have one type.

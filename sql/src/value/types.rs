@@ -75,35 +75,7 @@ pub(crate) fn scale_of(kind: &Type) -> Option<u8> {
     }
 }
 
-/// A type that holds the values of both.
-pub(crate) fn common(a: &Type, b: &Type) -> Option<Type> {
-    let (low, high) = if Family::of(a) <= Family::of(b) { (a, b) } else { (b, a) };
-    Some(match (Family::of(low), Family::of(high)) {
-        _ if a == b => a.clone(),
-        (Family::Unknown, _) | (Family::Date, Family::Timestamp) => high.clone(),
-        (Family::Int, Family::Int) if [a, b].contains(&&Type::UInt(8)) => {
-            Type::WideDecimal { precision: 20, scale: 0 }
-        }
-        (low, high) if low.is_number() && high.is_number() => {
-            super::arithmetic::Arithmetic::Add.result(a, b)
-        }
-        (Family::Text, Family::Text) => Type::Text,
-        (Family::Array, Family::Array) => {
-            array_of(common(element_of(a)?.kind(), element_of(b)?.kind())?)
-        }
-        _ => match (a, b) {
-            (Type::Struct(a), Type::Struct(b)) if a.len() == b.len() => {
-                let member = |(a, b): (&Field, &Field)| {
-                    Some(nullable(a.name(), common(a.kind(), b.kind())?))
-                };
-                Type::Struct(a.iter().zip(b).map(member).collect::<Option<_>>()?)
-            }
-            _ => return None,
-        },
-    })
-}
-
-/// The same type, with text where it is unknown, so that a row can hold it.
+/// Replaces the unknown parts of a type with text, so that a row can hold it.
 pub(crate) fn storable(kind: &Type) -> Type {
     let field = |field: &Field| match storable(field.kind()) {
         kind if kind == *field.kind() => field.clone(),
@@ -121,7 +93,8 @@ pub(crate) fn storable(kind: &Type) -> Type {
 pub(crate) fn check_size(kind: &Type) -> Result<()> {
     const MAX_DEPTH: usize = 16;
     const MAX_MEMBERS: usize = 4_096;
-    let (mut unseen, mut members) = (vec![(kind, 1)], 0);
+    let mut unseen = vec![(kind, 1)];
+    let mut members = 0;
     while let Some((kind, depth)) = unseen.pop() {
         let parts = match kind {
             Type::Struct(members) => members,

@@ -23,8 +23,8 @@ fn beside_a_runner(desk: &mut Desk, statements: impl FnOnce(&mut Desk)) -> Vec<S
             self.0.store(true, Ordering::Relaxed);
         }
     }
-    let (mut runner, is_finished) =
-        (Runner::new(&desk.bus, Operators::default()).unwrap(), AtomicBool::new(false));
+    let mut runner = Runner::new(&desk.bus, Operators::default()).unwrap();
+    let is_finished = AtomicBool::new(false);
     thread::scope(|scope| {
         let thread = scope.spawn(|| {
             let mut events = Vec::new();
@@ -92,8 +92,8 @@ fn an_application_has_one_job_at_a_time_and_a_runner_waits_for_its_turn() {
     assert!(refusal_of_job(&desk, "copy").contains("app-copy"));
     assert!(refusal_of_job(&desk, "other").contains("there is no application other"));
 
-    let (mut runner, mut is_delayed) =
-        (Runner::new(&desk.bus, Operators::default()).unwrap(), false);
+    let mut runner = Runner::new(&desk.bus, Operators::default()).unwrap();
+    let mut is_delayed = false;
     wait_until(|| {
         runner.poll(|event| is_delayed |= matches!(event, Event::Delayed(_))).unwrap();
         is_delayed
@@ -109,7 +109,8 @@ fn a_runner_tells_at_once_of_a_fault_of_the_host() {
     let desk = Desk::new(COPY);
     // The job cannot store its position.
     std::fs::create_dir_all(desk.bus.path().join("partitions/sql/readers/app-copy.lock")).unwrap();
-    let (mut runner, mut delays) = (Runner::new(&desk.bus, Operators::default()).unwrap(), 0);
+    let mut runner = Runner::new(&desk.bus, Operators::default()).unwrap();
+    let mut delays = 0;
     runner.poll(|event| delays += u32::from(matches!(event, Event::Delayed(_)))).unwrap();
     assert_eq!(delays, 1);
 }

@@ -121,7 +121,8 @@ fn statement() -> impl Strategy<Value = String> {
         (select(&["NULL", "0", "0", "1", "2"][..]), number(), select(&["NULL", "'p'", "'q'"][..]))
             .prop_map(|(k, v, s)| format!("{k}, {v}, {s}"))
     };
-    let (table, id) = (|| select(&["t", "u", "bag", "c"][..]), || 0..5);
+    let table = || select(&["t", "u", "bag", "c"][..]);
+    let id = || 0..5;
     let condition = move || (select(&["id =", "id >", "k =", "v <"][..]), 0..3);
     let column = select(&["k", "v"][..]);
     prop_oneof![
@@ -178,7 +179,8 @@ proptest! {
         for (index, query) in queries.iter().enumerate() {
             prop_assert_eq!(desk.all(&format!("x{index}")), desk.rows(query), "{}", query);
         }
-        let (disturbed, calm) = (history(&desk, "x"), history(&desk, "y"));
+        let disturbed = history(&desk, "x");
+        let calm = history(&desk, "y");
         prop_assert_eq!(disturbed.iter().zip(&calm).find(|(a, b)| a != b), None);
         prop_assert_eq!(disturbed.len(), calm.len());
     }

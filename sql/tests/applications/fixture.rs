@@ -95,12 +95,10 @@ impl Desk {
 
     /// Runs every application until it has caught up, and gives the failures.
     pub(crate) fn try_run(&self) -> Vec<String> {
-        let (mut runner, mut failures) = (
-            Runner::new(&self.bus, self.operators.clone())
-                .unwrap()
-                .with_connectors(self.connectors.clone()),
-            Vec::new(),
-        );
+        let mut runner = Runner::new(&self.bus, self.operators.clone())
+            .unwrap()
+            .with_connectors(self.connectors.clone());
+        let mut failures = Vec::new();
         let mut tell = |event: deltabus_sql::Event<'_>| {
             if let deltabus_sql::Event::Failed(error) = event {
                 failures.push(error.to_string());
@@ -131,14 +129,15 @@ impl Desk {
         &self,
         partition: &str,
     ) -> Vec<(Timestamp, BTreeMap<String, Vec<String>>)> {
-        let (mut reader, mut blocks) =
-            (self.bus.reader(partition, &ReaderOptions::default()).unwrap(), Vec::new());
+        let mut reader = self.bus.reader(partition, &ReaderOptions::default()).unwrap();
+        let mut blocks = Vec::new();
         let shown = |row: Option<Record<'_>>| row.map_or("-".into(), |row| line(&row.values()));
         while let Some(block) = reader.read().unwrap() {
             let mut deltas = BTreeMap::<_, Vec<_>>::new();
             for delta in block.all_deltas().filter(|delta| !delta.table().is_bookkeeping()) {
-                let (count, old, new) =
-                    (delta.modify_count(), shown(delta.old()), shown(delta.new()));
+                let count = delta.modify_count();
+                let old = shown(delta.old());
+                let new = shown(delta.new());
                 deltas
                     .entry(delta.table().name().into())
                     .or_default()

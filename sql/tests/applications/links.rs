@@ -107,7 +107,8 @@ impl Connector for Pipe {
 }
 
 fn desk(lines: &[&'static str], statements: &str) -> (Desk, Pipe) {
-    let (mut desk, pipe) = (Desk::new(""), Pipe::default());
+    let mut desk = Desk::new("");
+    let pipe = Pipe::default();
     pipe.world().lines = lines.into();
     desk.connectors = Connectors::default().with("pipe", pipe.clone());
     desk.session = Session::new(&desk.bus).with_connectors(desk.connectors.clone());

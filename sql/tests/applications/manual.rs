@@ -3,8 +3,8 @@ use crate::fixture::Desk;
 #[test]
 fn the_manuals_statements_run() {
     for (page, relation, rows) in [("sql", "copy", 2), ("applications", "exposure", 0)] {
-        let (mut desk, text) =
-            (Desk::new(""), std::fs::read_to_string(format!("../docs/{page}.md")).unwrap());
+        let mut desk = Desk::new("");
+        let text = std::fs::read_to_string(format!("../docs/{page}.md")).unwrap();
         text.split("```sql")
             .skip(1)
             .for_each(|block| desk.feed(block.split("```").next().unwrap()));

@@ -19,7 +19,7 @@ struct Event {
 #[derive(Clone, Debug)]
 struct Block {
     events: [Vec<Event>; 2],
-    /// With whether it is a delete.
+    /// The changed row, and whether it is deleted.
     change: Option<(Event, bool)>,
 }
 
@@ -87,7 +87,8 @@ impl Model {
             let start = event.time.div_euclid(self.size) * self.size;
             if start + self.size > watermarks[0] {
                 let (count, sum) = self.windows.entry(start).or_default();
-                (*count, *sum) = (*count + 1, *sum + event.key);
+                *count += 1;
+                *sum += event.key;
             } else {
                 self.late += 1;
             }
@@ -121,7 +122,7 @@ impl Model {
 }
 
 impl Block {
-    /// Its times are from `now`, so that they mostly rise.
+    /// Counts the block's times from `now`, so that they mostly rise.
     fn at(mut self, now: i64) -> Self {
         let change = self.change.iter_mut().map(|change| &mut change.0);
         self.events.iter_mut().flatten().chain(change).for_each(|event| event.time += now);

@@ -14,7 +14,8 @@ fn replicas_and_views_follow_an_output_while_its_job_runs() {
     let mut replica = desk.bus.replica("app-risk").unwrap();
     replica.catch_up().unwrap();
     let net = replica.dynamic_table("net").unwrap();
-    let (view, mut job) = (replica.view(net), desk.job("risk"));
+    let view = replica.view(net);
+    let mut job = desk.job("risk");
     for (id, expected) in [(1, "7 3"), (2, "7 6")] {
         desk.sql(&format!("INSERT INTO lots VALUES ({id}, 7, 3)"));
         catch_up(&mut job);
@@ -46,7 +47,8 @@ fn an_input_block_gives_one_coalesced_block_with_its_commit_time_or_none() {
          UPDATE lots SET size = size + 2 * id - 3 WHERE book = 7;
          TRUNCATE TABLE lots",
     );
-    let (input, output) = (desk.blocks("sql"), desk.blocks("app-risk"));
+    let input = desk.blocks("sql");
+    let output = desk.blocks("app-risk");
     assert_eq!(Vec::from_iter(output.iter().map(|block| block.0)), [input[0].0, input[2].0]);
     let deltas = |block: usize| output[block].1.values().flatten().collect::<Vec<_>>();
     assert_eq!(deltas(0), ["1: - > 2", "1: - > 7 12", "2: - > 8 1"]);

@@ -10,8 +10,8 @@ use crate::fixture::{Desk, catch_up, line};
 /// A desk whose operator `noted` passes its rows on, and a way to take those that it has seen.
 fn noting() -> (Desk, impl Fn() -> String) {
     let seen = Arc::new(Mutex::new(Vec::new()));
-    let (notes, output) =
-        (Arc::clone(&seen), Schema::new([Field::new("price", Type::Int(8))]).unwrap());
+    let notes = Arc::clone(&seen);
+    let output = Schema::new([Field::new("price", Type::Int(8))]).unwrap();
     let operators = Operators::default().with("noted", output, move |(): &mut (), input, out| {
         notes.lock().unwrap().extend_from_slice(input.values());
         out.emit(input.values())

@@ -24,7 +24,8 @@ fn prices(desk: &Desk, partition: &str) -> Vec<String> {
 #[test]
 fn shards_are_merged_by_commit_time_as_far_as_their_blocks_are_there() {
     let mut desk = Desk::new("");
-    let (mut east, mut west) = (desk.venue("east"), desk.venue("west"));
+    let mut east = desk.venue("east");
+    let mut west = desk.venue("west");
     [1, 4, 5].into_iter().for_each(|at| east.tick(at, at));
     [2, 3, 7].into_iter().for_each(|at| west.tick(at, at));
     desk.feed("CREATE STREAM tape AS SELECT * FROM ticks");

@@ -156,7 +156,8 @@ impl Generator {
                 "EXISTS ($Q)",
             ],
         };
-        let (form, any) = (self.pick(forms), self.pick(&KINDS));
+        let form = self.pick(forms);
+        let any = self.pick(&KINDS);
         let mut parts = form.split('$');
         let mut text = format!("({}", parts.next().unwrap());
         for part in parts {

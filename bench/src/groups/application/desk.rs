@@ -19,7 +19,7 @@ pub struct Fill {
     pub quantity: i64,
 }
 
-/// The same fills for every contender.
+/// Makes the fills, which every contender gets alike.
 pub fn fills(count: usize) -> Vec<Fill> {
     let mut random = fastrand::Rng::with_seed(1);
     let fill = |_| Fill {
@@ -33,7 +33,7 @@ pub fn fills(count: usize) -> Vec<Fill> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Query {
-    /// It keeps half of the fills.
+    /// A filter that keeps half of the fills.
     Filter,
     Aggregate,
     Windows,

@@ -17,7 +17,7 @@ use crate::report::{Bound, Report, Target};
 const BLOCK_ROWS: [usize; 3] = [1, 100, 10_000];
 /// The size of block that the targets are held to.
 const TARGET_BLOCK: usize = 1;
-/// As single blocks they fill most of the source's ring.
+/// Enough rows that, as single blocks, they fill most of the input's ring.
 const ROWS_PER_ROUND: usize = 100_000;
 const SAMPLES_PER_ROUND: usize = 5_000;
 
@@ -34,7 +34,8 @@ fn millions_per_second(rows: usize, work: impl FnOnce() -> Result<()>) -> Result
 
 /// Each contender's speed with blocks of this many rows. Ours is from the source's ring to its own.
 fn speeds(stage: &Stage, block_rows: usize) -> Result<[f64; 3]> {
-    let (fills, mut differential) = (fills(ROWS_PER_ROUND), Differential::new());
+    let fills = fills(ROWS_PER_ROUND);
+    let mut differential = Differential::new();
     let mut desks = [Desk::open(stage, Query::Filter)?, Desk::open(stage, Query::Aggregate)?];
     let mut speeds = [const { Vec::new() }; 3];
     for _ in 0..stage.scale(5, 31) {
@@ -81,7 +82,8 @@ fn throughput(stage: &Stage, report: &mut Report) -> Result<()> {
 /// From before a fill is published until its writer's thread has read the aggregate's block.
 fn latency(stage: &Stage, report: &mut Report) -> Result<()> {
     const NAME: &str = "keyed aggregate";
-    let (fills, mut desk) = (fills(SAMPLES_PER_ROUND), Desk::open(stage, Query::Aggregate)?);
+    let fills = fills(SAMPLES_PER_ROUND);
+    let mut desk = Desk::open(stage, Query::Aggregate)?;
     let mut output = desk
         .scratch
         .bus
@@ -134,9 +136,11 @@ fn latency(stage: &Stage, report: &mut Report) -> Result<()> {
 /// A million events for each second of event time, in windows of a second.
 fn memory(stage: &Stage, report: &mut Report) -> Result<()> {
     const BLOCK_ROWS: usize = 1_000;
-    let (events, fills) = (stage.scale(30_000_000, 100_000_000), fills(ROWS_PER_ROUND));
+    let events = stage.scale(30_000_000, 100_000_000);
+    let fills = fills(ROWS_PER_ROUND);
     let samples = stage.solo(|| {
-        let (mut desk, mut samples) = (Desk::open(stage, Query::Windows)?, Vec::new());
+        let mut desk = Desk::open(stage, Query::Windows)?;
+        let mut samples = Vec::new();
         for (block, sent) in fills.chunks(BLOCK_ROWS).cycle().zip((0..events).step_by(BLOCK_ROWS)) {
             desk.source.writer.set_time(Timestamp::from_nanos(sent as i64 * 1_000));
             desk.source.publish(block)?;
@@ -147,7 +151,8 @@ fn memory(stage: &Stage, report: &mut Report) -> Result<()> {
         }
         desk.check().map(|()| samples)
     })?;
-    let (half, end) = (samples[4], samples[9]);
+    let half = samples[4];
+    let end = samples[9];
     report.figures(
         &format!("Over {events} windowed events"),
         &["process MB", "groups"],

@@ -49,8 +49,8 @@ impl Desk {
     /// Waits until a query gives these [`lines`](Self::lines).
     #[track_caller]
     pub(super) fn wait_for(&self, query: &str, lines: &[impl AsRef<str>]) {
-        let (lines, started) =
-            (lines.iter().map(AsRef::as_ref).collect::<Vec<_>>(), std::time::Instant::now());
+        let lines = lines.iter().map(AsRef::as_ref).collect::<Vec<_>>();
+        let started = std::time::Instant::now();
         while self.lines(query) != lines && started.elapsed().as_secs() < 120 {
             std::thread::sleep(std::time::Duration::from_millis(30));
         }

@@ -23,8 +23,8 @@ fn a_connector_is_there_or_its_feature_is_named() {
     ] {
         // Each lacks an option, so none connects.
         let output = crate::fixture::Desk::new().sql_command(&statement).output().unwrap();
-        let (message, advice) =
-            (String::from_utf8(output.stderr).unwrap(), format!("the cargo feature `{feature}`"));
+        let message = String::from_utf8(output.stderr).unwrap();
+        let advice = format!("the cargo feature `{feature}`");
         assert_eq!(
             (output.status.code(), message.contains(&advice)),
             (Some(1), !is_built),

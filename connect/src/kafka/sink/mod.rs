@@ -4,9 +4,9 @@
 //! predecessor's transaction, by taking its `transactional.id`, and only then reads the positions. So it
 //! does not matter how or where that one stopped, or whether it still runs.
 
+mod sender;
 mod positions;
 mod records;
-mod sender;
 
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
@@ -14,15 +14,17 @@ use std::time::{Duration, Instant};
 use deltabus_sql::{Creation, Form, Link, Outbox, Result, Stop};
 
 use self::positions::Positions;
-use self::records::Records;
-use self::sender::{Sender, Tuning};
-use super::access::Access;
+use self::records::{Destination, Records};
+use self::sender::{ProducerSettings, Sender};
+use super::access::ClientSettings;
+use super::admin;
 use super::cluster::Cluster;
+use super::format::Format;
 use super::key::Key;
 use super::topic::{CLEANUP, Topic};
-use super::{Format, admin};
+use crate::error::fail;
 use crate::options::Options;
-use crate::{POSITION, error};
+use crate::options::POSITION;
 
 /// The note that tells the sink from every other of its name, on any bus and at any time.
 const ID: &str = "id";
@@ -32,11 +34,9 @@ const LONGEST_TRANSACTION: Duration = Duration::from_millis(250);
 const IDLE_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(super) struct Sink {
-    access: Access,
-    topic: Topic,
-    format: Format,
-    key: Key,
-    tuning: Tuning,
+    access: ClientSettings,
+    destination: Destination,
+    tuning: ProducerSettings,
     positions: Positions,
     id: String,
     transactional_id: String,
@@ -45,7 +45,7 @@ pub(super) struct Sink {
 impl Sink {
     pub(super) fn of(link: &Link) -> Result<Self> {
         let mut options = Options(link.options());
-        let access = Access::take(&mut options)?;
+        let access = ClientSettings::take(&mut options)?;
         let mut topic = Topic::take(&mut options, link.relation())?;
         let usual = if link.form() == Form::Sink { Format::Debezium } else { Format::Json };
         let format = Format::take(&mut options)?.unwrap_or(usual);
@@ -57,35 +57,34 @@ impl Sink {
         let new_id = || format!("{:016x}", RandomState::new().hash_one(link.name()));
         let id = link.note(ID).map_or_else(new_id, String::from);
         let prefix = options.take("transactional.id.prefix").unwrap_or("deltabus".into());
+        let key = Key::take(&mut options, link.fields(), link.is_stream())?;
         let sink = Self {
             access,
-            topic,
-            format,
-            key: Key::take(&mut options, link.fields(), link.is_stream())?,
-            tuning: Tuning::take(&mut options)?,
+            destination: Destination { topic, format, key },
+            tuning: ProducerSettings::take(&mut options)?,
             positions: Positions::take(&mut options)?,
             transactional_id: format!("{prefix}-{}-{id}", link.name()),
             id,
         };
-        if sink.topic.name == sink.positions.topic() {
-            return Err(error!("topic {} cannot have both records and positions", sink.topic.name));
+        if sink.destination.topic.name == sink.positions.topic() {
+            fail!("topic {} cannot have both records and positions", sink.destination.topic.name);
         }
         options.finish("a Kafka sink").map(|()| sink)
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        Cluster::new(&self.access, Stop::default())?.find(&self.topic.name).map(drop)
+        Cluster::new(&self.access, Stop::default())?.find(&self.destination.topic.name).map(drop)
     }
 
     pub(super) fn create(self) -> Result<Creation> {
-        let (cluster, mut creation) =
-            (Cluster::new(&self.access, Stop::default())?, Creation::default());
+        let cluster = Cluster::new(&self.access, Stop::default())?;
+        let mut creation = Creation::default();
         self.positions.prepare(&self.access, &cluster)?;
-        let partitions = admin::ensure(&self.access, &cluster, &self.topic)?;
-        if self.topic.partitions.is_some_and(|wanted| wanted as usize != partitions) {
+        let partitions = admin::ensure(&self.access, &cluster, &self.destination.topic)?;
+        if self.destination.topic.partitions.is_some_and(|wanted| wanted as usize != partitions) {
             creation.warnings.push(format!(
                 "topic {} exists, so 'topic.partitions' is ignored: it has {partitions}",
-                self.topic.name
+                self.destination.topic.name
             ));
         }
         creation.notes.insert(ID.into(), self.id);
@@ -98,16 +97,18 @@ impl Sink {
 
     pub(super) fn send(&self, outbox: &mut Outbox) -> Result<()> {
         let cluster = Cluster::new(&self.access, outbox.stop())?;
-        cluster.layout(&self.topic.name)?;
+        cluster.metadata(&self.destination.topic.name)?;
         let mut sender = self.sender(outbox.stop())?;
         let shown = outbox.note(POSITION).unwrap_or_default();
         let stored = self.positions.read(&self.access, &cluster, &self.transactional_id, shown)?;
         drop(cluster);
         outbox.resume(&stored)?;
 
-        let (mut records, mut stored_at) = (Records::new(self), Instant::now());
+        let mut records = Records::new(&self.destination);
+        let mut stored_at = Instant::now();
         while !outbox.is_stopping() {
-            let (started, mut has_more) = (Instant::now(), true);
+            let started = Instant::now();
+            let mut has_more = true;
             while has_more && started.elapsed() < LONGEST_TRANSACTION {
                 has_more = outbox.take(|parcel| records.send(parcel, &mut sender))?;
             }
@@ -115,7 +116,7 @@ impl Sink {
                 self.commit(&mut sender, outbox)?;
                 stored_at = Instant::now();
             } else if !has_more {
-                sender.hear();
+                sender.poll_events();
                 outbox.rest()?;
             }
         }

@@ -10,11 +10,11 @@ use rdkafka::producer::BaseRecord;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::sender::Sender;
-use crate::error;
-use crate::kafka::access::Access;
+use crate::error::error;
+use crate::kafka::access::ClientSettings;
 use crate::kafka::admin;
 use crate::kafka::cluster::Cluster;
-use crate::kafka::patience::Patience;
+use crate::kafka::deadline::Deadline;
 use crate::kafka::topic::{CLEANUP, Topic};
 use crate::options::Options;
 
@@ -45,7 +45,7 @@ impl Positions {
     }
 
     /// Creates the topic, or checks that positions do not expire from it.
-    pub(super) fn prepare(&self, access: &Access, cluster: &Cluster) -> Result<()> {
+    pub(super) fn prepare(&self, access: &ClientSettings, cluster: &Cluster) -> Result<()> {
         let name = &self.topic;
         if cluster.find(name)?.is_some() {
             return match admin::setting(access, cluster, name, CLEANUP)? {
@@ -81,12 +81,13 @@ impl Positions {
     /// A sink's positions. The bus has `shown` some that Kafka had taken, so they cannot be before those.
     pub(super) fn read(
         &self,
-        access: &Access,
+        access: &ClientSettings,
         cluster: &Cluster,
         id: &str,
         shown: &str,
     ) -> Result<Vec<Position>> {
-        let (topic, last) = (&self.topic, self.last(access, cluster, id)?.unwrap_or_default());
+        let topic = &self.topic;
+        let last = self.last(access, cluster, id)?.unwrap_or_default();
         let stored = str::from_utf8(&last).ok().and_then(parse);
         let stored = stored
             .ok_or_else(|| error!("topic {topic} has something else than positions for {id}"))?;
@@ -103,9 +104,14 @@ impl Positions {
         }
     }
 
-    fn last(&self, access: &Access, cluster: &Cluster, id: &str) -> Result<Option<Vec<u8>>> {
+    fn last(
+        &self,
+        access: &ClientSettings,
+        cluster: &Cluster,
+        id: &str,
+    ) -> Result<Option<Vec<u8>>> {
         let topic = &self.topic;
-        cluster.layout(topic)?;
+        cluster.metadata(topic)?;
         // Another sink's open transaction hides all that follows its record, and this sink's last may.
         let end = Cluster::with_uncommitted(access, cluster.stop().clone())?.offsets(
             topic,
@@ -122,13 +128,15 @@ impl Positions {
             ("fetch.wait.max.ms", "10"),
             ("auto.offset.reset", "earliest"),
         ])?;
-        let (news, mut list) = (consumer.context(), TopicPartitionList::new());
+        let events = consumer.context();
+        let mut list = TopicPartitionList::new();
         // Asked for the beginning before it knows the leader, librdkafka would wait for half a second.
         list.add_partition_offset(topic, PARTITION, Offset::Offset(0))
             .and_then(|()| consumer.assign(&list))
-            .map_err(|cause| news.trouble(cause))?;
-        let (patience, mut last) = (Patience::new(news, cluster.stop()), None);
-        let mut trouble = KafkaError::NoMessageReceived;
+            .map_err(|cause| events.transient(cause))?;
+        let deadline = Deadline::new(events, cluster.stop());
+        let mut last = None;
+        let mut last_error = KafkaError::NoMessageReceived;
         loop {
             match consumer.poll(POLL) {
                 Some(Ok(record)) if record.offset() >= end => return Ok(last),
@@ -136,10 +144,10 @@ impl Positions {
                     last = record.payload().map(Vec::from);
                 }
                 Some(Err(KafkaError::PartitionEOF(_))) => return Ok(last),
-                Some(Err(cause)) => trouble = cause,
+                Some(Err(cause)) => last_error = cause,
                 _ => {}
             }
-            patience.check(format_args!("reading topic {topic}: {trouble}"))?;
+            deadline.check(format_args!("reading topic {topic}: {last_error}"))?;
         }
     }
 }

@@ -8,50 +8,61 @@ use deltabus_sql::{Parcel, Result};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
-use super::Sink;
 use super::sender::Sender;
-use crate::error;
-use crate::kafka::Format;
-use crate::kafka::key::{CONNECTOR_HEADER, ROW_ID, SHARD, TRUNCATE, write_primitive};
+use crate::error::fail;
+use crate::kafka::format::Format;
+use crate::kafka::key::{CONNECTOR_HEADER, Key, ROW_ID, SHARD, TRUNCATE, write_primitive};
+use crate::kafka::topic::Topic;
 
-/// What it keeps from one parcel to the next, so that a record needs no new memory.
+/// Where a sink's records go, and how they are encoded.
+pub(super) struct Destination {
+    pub(super) topic: Topic,
+    pub(super) format: Format,
+    pub(super) key: Key,
+}
+
+/// Encodes records. It keeps its buffers from one parcel to the next, so that a record needs no new memory.
 pub(super) struct Records<'a> {
-    sink: &'a Sink,
-    /// With the indexes of the key's columns, which no change of a schema moves.
+    destination: &'a Destination,
+    /// The writer of values, and the indexes of the key's columns, which no change of a schema moves.
     writer: Option<(EnvelopeWriter, Vec<usize>)>,
     key: Vec<u8>,
     value: Vec<u8>,
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(sink: &'a Sink) -> Self {
-        Self { sink, writer: None, key: Vec::new(), value: Vec::new() }
+    pub(super) fn new(destination: &'a Destination) -> Self {
+        Self { destination, writer: None, key: Vec::new(), value: Vec::new() }
     }
 
     pub(super) fn send(&mut self, parcel: Parcel<'_>, sender: &mut Sender) -> Result<()> {
-        let Self { sink, writer, key, value } = self;
-        let (table, position, time) = (parcel.table(), parcel.position(), parcel.time());
+        let Self { destination, writer, key, value } = self;
+        let table = parcel.table();
+        let position = parcel.position();
+        let time = parcel.time();
         let (writer, columns) = writer.get_or_insert_with(|| {
-            (EnvelopeWriter::new(table, position, time), sink.key.indexes(table.schema().fields()))
+            (
+                EnvelopeWriter::new(table, position, time),
+                destination.key.indexes(table.schema().fields()),
+            )
         });
         writer.move_to(table, position, time);
         // Keys are per shard, so two shards may have the same.
         let shard = (table.is_sharded() && !table.is_event_stream()).then(|| position.partition());
-        if shard.is_some() && sink.key.is_primitive {
-            return Err(error!(
-                "a sharded table cannot have a primitive key, which names no shard"
-            ));
+        if shard.is_some() && destination.key.is_primitive {
+            fail!("a sharded table cannot have a primitive key, which names no shard");
         }
-        let mut batch = Batch { sink, sender, writer, table, columns, shard, key, value };
-        batch.parcel(parcel).map_err(|cause| {
+        let mut encoder =
+            Encoder { destination, sender, writer, table, columns, shard, key, value };
+        encoder.parcel(parcel).map_err(|cause| {
             if cause.is_transient() { cause } else { cause.within(format!("sending {position}")) }
         })
     }
 }
 
 /// The sending of one parcel.
-struct Batch<'a> {
-    sink: &'a Sink,
+struct Encoder<'a> {
+    destination: &'a Destination,
     sender: &'a mut Sender,
     writer: &'a mut EnvelopeWriter,
     table: &'a TableInfo,
@@ -61,7 +72,7 @@ struct Batch<'a> {
     value: &'a mut Vec<u8>,
 }
 
-impl Batch<'_> {
+impl Encoder<'_> {
     fn parcel(&mut self, parcel: Parcel<'_>) -> Result<()> {
         let rows = || parcel.rows().into_iter().flat_map(|rows| rows.iter());
         if parcel.block().is_none() {
@@ -85,7 +96,7 @@ impl Batch<'_> {
     fn first_row(&mut self, row: Record<'_>) -> Result<()> {
         let has_key = self.write_key(row);
         self.value.clear();
-        match self.sink.format {
+        match self.destination.format {
             Format::Debezium => self.writer.row(self.value, row),
             Format::Json => self.writer.rows().row(self.value, row),
         }
@@ -94,9 +105,10 @@ impl Batch<'_> {
 
     /// `row` is the new one, or else the old.
     fn change(&mut self, delta: &Delta<'_, Dynamic>, row: Record<'_>, order: usize) -> Result<()> {
-        let (has_key, is_delete) = (self.write_key(row), delta.new().is_none());
+        let has_key = self.write_key(row);
+        let is_delete = delta.new().is_none();
         self.value.clear();
-        match self.sink.format {
+        match self.destination.format {
             Format::Debezium => self.writer.delta(self.value, delta, order),
             Format::Json if is_delete => return self.tombstone(has_key),
             Format::Json => self.writer.rows().row(self.value, row),
@@ -107,10 +119,10 @@ impl Batch<'_> {
 
     /// A compacted topic takes no record without a key. So the truncate has one, and its own tombstone.
     fn truncate(&mut self, delta: &Delta<'_, Dynamic>, order: usize) -> Result<()> {
-        if self.sink.format == Format::Json {
+        if self.destination.format == Format::Json {
             return Ok(());
         }
-        let columns = self.sink.key.columns.iter().map(String::as_str);
+        let columns = self.destination.key.columns.iter().map(String::as_str);
         let others = [self.columns.is_empty().then_some(ROW_ID), self.shard.map(|_| SHARD)];
         let names: Vec<_> = columns.chain(others.into_iter().flatten()).collect();
         *self.key = format!("{{\"{TRUNCATE}\":{}", serde_json::Value::from(names)).into();
@@ -121,11 +133,11 @@ impl Batch<'_> {
         self.tombstone(true)
     }
 
-    /// It tells whether the record has a key.
+    /// Encodes the row's key, and tells whether the record has one.
     fn write_key(&mut self, row: Record<'_>) -> bool {
         self.key.clear();
         match (self.columns, row.id().filter(|_| !self.table.is_event_stream())) {
-            (&[index], _) if self.sink.key.is_primitive => {
+            (&[index], _) if self.destination.key.is_primitive => {
                 let mut value = deltabus::Value::Null;
                 row.read(index, &mut value);
                 write_primitive(self.key, row.schema().fields()[index].kind(), &value);
@@ -153,14 +165,14 @@ impl Batch<'_> {
     }
 
     fn record(&mut self, has_key: bool) -> Result<()> {
-        let record = BaseRecord::to(&self.sink.topic.name).payload(&self.value[..]);
+        let record = BaseRecord::to(&self.destination.topic.name).payload(&self.value[..]);
         self.sender.send(BaseRecord { key: has_key.then_some(&self.key[..]), ..record })
     }
 
     fn tombstone(&mut self, has_key: bool) -> Result<()> {
-        let mut record = BaseRecord::to(&self.sink.topic.name);
+        let mut record = BaseRecord::to(&self.destination.topic.name);
         record.key = has_key.then_some(&self.key[..]);
-        if self.sink.format == Format::Debezium {
+        if self.destination.format == Format::Debezium {
             let header = Header { key: CONNECTOR_HEADER, value: Some(CONNECTOR) };
             record.headers = Some(OwnedHeaders::new_with_capacity(1).insert(header));
         }

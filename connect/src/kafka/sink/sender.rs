@@ -7,10 +7,10 @@ use deltabus_sql::{Error, Result, Stop};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 
-use crate::error;
-use crate::kafka::access::Access;
-use crate::kafka::news::News;
-use crate::kafka::patience::{GRACE, Patience, stopped};
+use crate::error::{error, fail};
+use crate::kafka::access::ClientSettings;
+use crate::kafka::deadline::{Deadline, GRACE, stopped};
+use crate::kafka::events::ClientEvents;
 use crate::options::Options;
 
 const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
@@ -21,13 +21,13 @@ const START_SLICE: Duration = Duration::from_millis(20);
 const ABORT_TIME: Duration = Duration::from_millis(500);
 
 /// The producer's settings that are options too.
-pub(super) struct Tuning {
+pub(super) struct ProducerSettings {
     codec: String,
     max_bytes: u32,
     timeout_ms: u32,
 }
 
-impl Tuning {
+impl ProducerSettings {
     pub(super) fn take(options: &mut Options) -> Result<Self> {
         let mut number = |key: &str, max: u32| {
             let what = format!("a number from 1000 to {max}");
@@ -44,7 +44,7 @@ impl Tuning {
 
 /// Dropping it aborts the open transaction, if the brokers answer at once.
 pub(super) struct Sender {
-    producer: BaseProducer<News>,
+    producer: BaseProducer<ClientEvents>,
     stop: Stop,
     max_bytes: u32,
     /// When the open transaction began.
@@ -53,7 +53,12 @@ pub(super) struct Sender {
 
 impl Sender {
     /// When it returns, any earlier producer with this id is fenced, and its transaction has ended.
-    pub(super) fn start(access: &Access, tuning: &Tuning, id: &str, stop: Stop) -> Result<Self> {
+    pub(super) fn start(
+        access: &ClientSettings,
+        tuning: &ProducerSettings,
+        id: &str,
+        stop: Stop,
+    ) -> Result<Self> {
         let producer = access.client(&[
             ("transactional.id", id),
             ("transaction.timeout.ms", &tuning.timeout_ms.to_string()),
@@ -65,7 +70,7 @@ impl Sender {
         ])?;
         let sender = Self { producer, stop, max_bytes: tuning.max_bytes, opened_at: None };
         let start = |time: Duration| sender.producer.init_transactions(time.min(START_SLICE));
-        sender.insist("starting transactions", start)?;
+        sender.retry("starting transactions", start)?;
         Ok(sender)
     }
 
@@ -73,35 +78,35 @@ impl Sender {
         self.opened_at.is_some()
     }
 
-    /// Takes one piece of news. An idle producer must, or they would pile up.
-    pub(super) fn hear(&self) {
+    /// Takes one event. An idle producer must, or they would pile up.
+    pub(super) fn poll_events(&self) {
         self.producer.poll(Duration::ZERO);
     }
 
-    fn patience(&self) -> Patience<'_> {
-        Patience::new(self.producer.context(), &self.stop)
+    fn deadline(&self) -> Deadline<'_> {
+        Deadline::new(self.producer.context(), &self.stop)
     }
 
     /// librdkafka goes on with a call that has timed out, and the same call takes it up again.
-    fn insist(&self, what: &str, call: impl Fn(Duration) -> KafkaResult<()>) -> Result<()> {
-        let patience = self.patience();
+    fn retry(&self, what: &str, call: impl Fn(Duration) -> KafkaResult<()>) -> Result<()> {
+        let deadline = self.deadline();
         loop {
-            match call(patience.slice()) {
+            match call(deadline.slice()) {
                 Ok(()) => return Ok(()),
                 Err(KafkaError::Transaction(cause)) if cause.is_retriable() => {}
                 Err(KafkaError::Flush(Code::OperationTimedOut)) => {}
                 Err(cause) => return Err(self.failure(what, &cause)),
             }
             self.producer.poll(Duration::from_millis(1));
-            patience.check(what)?;
+            deadline.check(what)?;
         }
     }
 
     /// A record that the brokers have refused explains all later errors.
     fn failure(&self, what: &str, cause: &KafkaError) -> Error {
         self.producer.poll(Duration::from_millis(10));
-        let news = self.producer.context();
-        let cause = news.heard().undelivered.clone().unwrap_or_else(|| cause.clone());
+        let events = self.producer.context();
+        let cause = events.observed().undelivered.clone().unwrap_or_else(|| cause.clone());
         let code = match &cause {
             KafkaError::Transaction(cause) => Some(cause.code()),
             other => other.rdkafka_error_code(),
@@ -117,10 +122,10 @@ impl Sender {
             Some(Code::InvalidTransactionTimeout) => error!(
                 "'transaction.timeout.ms' is more than the brokers' transaction.max.timeout.ms"
             ),
-            Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => news.trouble(
+            Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => events.transient(
                 "the sink was fenced: a copy of this bus runs it too, or a transaction took longer than 'transaction.timeout.ms'",
             ),
-            _ => news.trouble(format!("{what}: {cause}")),
+            _ => events.transient(format!("{what}: {cause}")),
         }
     }
 
@@ -136,43 +141,43 @@ impl Sender {
             Some(at) if self.stop.is_asked() && at.elapsed() > GRACE => return Err(stopped()),
             Some(_) => {}
         }
-        let mut patience = None;
+        let mut deadline = None;
         loop {
             let Err((cause, returned)) = self.producer.send(record) else { return Ok(()) };
             record = returned;
             match cause.rdkafka_error_code() {
                 Some(Code::QueueFull) => {
-                    self.pause(patience.get_or_insert_with(|| self.patience().endless()))?;
+                    self.pause(deadline.get_or_insert_with(|| self.deadline().endless()))?;
                 }
                 Some(Code::MessageSizeTooLarge) => {
                     let bytes: usize =
                         [record.key, record.payload].iter().flatten().map(|part| part.len()).sum();
-                    return Err(error!(
+                    fail!(
                         "a record of {bytes} bytes is too large: with its framing, it is over 'message.max.bytes', which is {}",
                         self.max_bytes
-                    ));
+                    );
                 }
                 _ => return Err(self.failure("sending", &cause)),
             }
         }
     }
 
-    fn pause(&self, patience: &Patience<'_>) -> Result<()> {
+    fn pause(&self, deadline: &Deadline<'_>) -> Result<()> {
         thread::sleep(PAUSE);
-        self.hear();
-        let undelivered = self.producer.context().heard().undelivered.clone();
+        self.poll_events();
+        let undelivered = self.producer.context().observed().undelivered.clone();
         undelivered
-            .map_or_else(|| patience.check("sending"), |cause| Err(self.failure("sending", &cause)))
+            .map_or_else(|| deadline.check("sending"), |cause| Err(self.failure("sending", &cause)))
     }
 
     /// After an error it is not known whether the transaction was committed.
     pub(super) fn commit(&mut self) -> Result<()> {
         // The crate's own flush waits in steps of 100 ms.
-        let patience = self.patience().endless();
+        let deadline = self.deadline().endless();
         while self.producer.in_flight_count() > 0 {
-            self.pause(&patience)?;
+            self.pause(&deadline)?;
         }
-        self.insist("committing", |time| self.producer.commit_transaction(time))?;
+        self.retry("committing", |time| self.producer.commit_transaction(time))?;
         self.opened_at = None;
         Ok(())
     }

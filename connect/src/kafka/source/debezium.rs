@@ -9,7 +9,7 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
 use serde_json::value::RawValue;
 
-use super::decoder::Change;
+use super::change::Change;
 use super::rows::Rows;
 use super::wrapper::Unwrapper;
 use crate::kafka::key::{CONNECTOR_HEADER, SHARD, TRUNCATE};
@@ -47,7 +47,8 @@ impl Debezium {
         partitions: usize,
         feed: &Feed,
     ) -> Result<Change> {
-        let (rows, key) = (&self.rows, record.key());
+        let rows = &self.rows;
+        let key = record.key();
         let (payload, schema) = self.values.open(record.payload())?;
         let Some(envelope) = payload.object()? else { return tombstone(rows, record) };
         let source = object(&envelope, "source")?;
@@ -112,7 +113,7 @@ impl Event<'_> {
         self.row("after")?.ok_or("it has no after".into())
     }
 
-    /// Only its key if the table has one, since databases log no more than they must.
+    /// The old row. Only its key is read if the table has one, since databases log no more than they must.
     fn before(&self, placeholder: Option<&str>) -> Result<Option<Vec<Value>>> {
         if self.rows.are_keyed() {
             let Some(before) = object(&self.envelope, "before")? else { return Ok(None) };
@@ -145,7 +146,7 @@ fn has_own_header(headers: &BorrowedHeaders) -> bool {
         .any(|index| catch_unwind(AssertUnwindSafe(|| is_own(index))).unwrap_or(false))
 }
 
-/// It follows a delete, so it is of no use without a key. With one it counts, as that may be compacted away.
+/// Decodes a tombstone. It repeats a delete, but counts if it has a key, as the delete may be compacted away.
 fn tombstone(rows: &Rows, record: &BorrowedMessage<'_>) -> Result<Change> {
     let is_own = record.headers().is_some_and(has_own_header);
     if !rows.are_keyed() || is_own && truncated_key(record.key()).is_some() {

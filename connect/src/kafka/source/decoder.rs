@@ -1,34 +1,15 @@
-//! What a record does to the relation. That is worked out in full first, so a bad one does nothing.
+//! From a record to a [`Change`]. A record is decoded in full before it is applied, so a bad one does nothing.
 
-use deltabus::Value;
 use deltabus_format::Dialect;
 use deltabus_sql::Feed;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
+use super::change::Change;
 use super::debezium::Debezium;
 use super::external::External;
 use super::rows::Rows;
 use super::wrapper::Unwrapper;
-
-pub(super) enum Change {
-    Nothing,
-    Put { old: Option<Vec<Value>>, new: Vec<Value> },
-    Delete(Vec<Value>),
-    Truncate,
-}
-
-impl Change {
-    /// A row that is to go may be missing: the source may have started after its record.
-    pub(super) fn apply(self, feed: &mut Feed) -> deltabus_sql::Result<()> {
-        match self {
-            Self::Nothing => Ok(()),
-            Self::Put { old, new } => feed.put(old.as_deref(), &new).map(drop),
-            Self::Delete(old) => feed.delete(&old).map(drop),
-            Self::Truncate => feed.truncate(),
-        }
-    }
-}
 
 pub(super) enum Decoder {
     External(External),

@@ -5,7 +5,7 @@ use deltabus_sql::Result;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
-use crate::error;
+use crate::error::fail;
 use crate::kafka::key::read_primitive;
 
 const KEY: &str = "key_column";
@@ -42,9 +42,9 @@ impl External {
                 && !field.is_key()
         };
         if !declared.iter().all(is_allowed) || !declared.iter().any(|field| is(field, VALUE)) {
-            return Err(error!(
+            fail!(
                 "an external table on Kafka has {VALUE} and perhaps {KEY}, each binary or text, and no other column or key"
-            ));
+            );
         }
         Ok(Self { declared: declared.into() })
     }

@@ -12,20 +12,21 @@ use deltabus_sql::Result;
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{CommitMode, Consumer};
 
-use crate::kafka::access::Access;
-use crate::kafka::patience::GRACE;
+use crate::kafka::access::ClientSettings;
+use crate::kafka::deadline::GRACE;
 
 pub(super) struct Group {
     offsets: Sender<TopicPartitionList>,
-    /// It is disconnected when the thread has ended.
+    /// A channel that is disconnected when the thread has ended.
     ended: Receiver<()>,
 }
 
 impl Group {
-    pub(super) fn start(access: &Access, name: &str) -> Result<Self> {
+    pub(super) fn start(access: &ClientSettings, name: &str) -> Result<Self> {
         // With no coordinator, a commit waits for as long as a session would last.
         let consumer = access.consumer(&[("group.id", name), ("session.timeout.ms", "2000")])?;
-        let ((offsets, queue), (alive, ended)) = (mpsc::channel(), mpsc::channel());
+        let (offsets, queue) = mpsc::channel();
+        let (alive, ended) = mpsc::channel();
         cores::spawn_background("deltabus-group", &[], move |_| {
             while let Ok(first) = queue.recv() {
                 let _ =
@@ -37,7 +38,7 @@ impl Group {
         Ok(Self { offsets, ended })
     }
 
-    pub(super) fn tell(&self, offsets: TopicPartitionList) {
+    pub(super) fn commit(&self, offsets: TopicPartitionList) {
         let _ = self.offsets.send(offsets);
     }
 

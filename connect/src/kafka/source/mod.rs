@@ -1,15 +1,16 @@
 //! Topics into a table or a stream.
 
+mod change;
+mod wrapper;
+mod rows;
+mod external;
 mod debezium;
 mod decoder;
-mod external;
-mod group;
 mod offsets;
-mod receive;
-mod rows;
+mod group;
 mod settings;
 mod subscription;
-mod wrapper;
+mod receive;
 
 use deltabus::{Field, Timestamp};
 use deltabus_sql::{Creation, Error, Result, Stop};
@@ -17,20 +18,20 @@ use rdkafka::Offset;
 
 use self::decoder::Decoder;
 use self::offsets::Offsets;
-use super::access::Access;
+use super::access::ClientSettings;
 use super::admin;
 use super::cluster::Cluster;
 use super::topic::Topic;
-use crate::error;
+use crate::error::error;
 
 pub(super) struct Source {
-    access: Access,
+    access: ClientSettings,
     topics: Vec<Topic>,
     /// The group that is told how far the source has got.
     group: Option<String>,
     starts_at_end: bool,
     sets_aside: bool,
-    /// Those of its relation.
+    /// The columns of the source's relation.
     fields: Vec<Field>,
     is_stream: bool,
     decoder: Decoder,
@@ -50,22 +51,23 @@ impl Source {
     }
 
     pub(super) fn create(self) -> Result<Creation> {
-        let (cluster, mut creation) =
-            (Cluster::new(&self.access, Stop::default())?, Creation::default());
+        let cluster = Cluster::new(&self.access, Stop::default())?;
+        let mut creation = Creation::default();
         for topic in &self.topics {
             if topic.is_described() {
                 admin::ensure(&self.access, &cluster, topic)?;
             }
-            let layout = cluster.find(&topic.name)?.ok_or_else(|| missing(topic))?;
+            let metadata = cluster.find(&topic.name)?.ok_or_else(|| missing(topic))?;
             // Its start is left open: retention may move that before the source first runs.
             if self.starts_at_end {
-                let ends = cluster.offsets(&topic.name, layout.partitions, Offset::End)?;
-                Offsets::new(&topic.name, layout.id, ends).store(|key, value| {
+                let ends = cluster.offsets(&topic.name, metadata.partitions, Offset::End)?;
+                Offsets::new(&topic.name, metadata.id, ends).store(|key, value| {
                     creation.notes.insert(key.into(), value.into());
                 });
             }
         }
-        (creation.fields, creation.is_stream) = (self.fields, self.is_stream);
+        creation.fields = self.fields;
+        creation.is_stream = self.is_stream;
         creation.sets_aside = self.sets_aside;
         Ok(creation)
     }
@@ -73,7 +75,7 @@ impl Source {
     pub(super) fn rows_since(&self, time: Option<Timestamp>) -> Result<String> {
         let cluster = Cluster::new(&self.access, Stop::default())?;
         let starts = |Topic { name, .. }: &Topic| {
-            let partitions = cluster.layout(name)?.partitions;
+            let partitions = cluster.metadata(name)?.partitions;
             // The ends come first, so that a record which arrives in between is after them.
             let mut starts = cluster.offsets(name, partitions, Offset::End)?;
             if let Some(time) = time {

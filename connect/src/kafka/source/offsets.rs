@@ -3,8 +3,8 @@
 use deltabus_sql::{Error, Result, Task};
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::error;
-use crate::kafka::cluster::{Cluster, Layout};
+use crate::error::{error, fail};
+use crate::kafka::cluster::{Cluster, TopicMetadata};
 
 const ADVICE: &str = "drop the source and create it again";
 
@@ -30,17 +30,18 @@ impl Offsets {
         Self { topic: topic.into(), id, next, stored: Vec::new() }
     }
 
-    /// Those in the notes. A topic that has none starts with the oldest records that it has.
+    /// Reads the offsets from the notes. A topic that has none starts with its oldest records.
     pub(super) fn resume(topic: &str, task: &Task, cluster: &Cluster) -> Result<Self> {
         let noted = (0..).map_while(|index| task.note(&offset_note(topic, index))?.parse().ok());
-        let (stored, layout) = (noted.collect::<Vec<_>>(), cluster.layout(topic)?);
+        let stored = noted.collect::<Vec<_>>();
+        let metadata = cluster.metadata(topic)?;
         if stored.is_empty() {
-            let starts = cluster.offsets(topic, layout.partitions, Offset::Beginning)?;
-            return Ok(Self::new(topic, layout.id, starts));
+            let starts = cluster.offsets(topic, metadata.partitions, Offset::Beginning)?;
+            return Ok(Self::new(topic, metadata.id, starts));
         }
         let id = task.note(&id_note(topic)).map(String::from);
         let mut offsets = Self { topic: topic.into(), id, next: stored.clone(), stored };
-        offsets.follow(layout).map(|()| offsets)
+        offsets.follow(metadata).map(|()| offsets)
     }
 
     pub(super) fn topic(&self) -> &str {
@@ -76,7 +77,7 @@ impl Offsets {
     }
 
     /// Takes in new partitions. They start at 0, so that it shows if they have lost records already.
-    pub(super) fn follow(&mut self, Layout { partitions, id }: Layout) -> Result<()> {
+    pub(super) fn follow(&mut self, TopicMetadata { partitions, id }: TopicMetadata) -> Result<()> {
         self.check_id(id.as_ref())?;
         // With the same id, it is a broker that has not heard of the new ones yet.
         if partitions < self.next.len() && self.id.as_ref().and(id.as_ref()).is_none() {
@@ -89,20 +90,22 @@ impl Offsets {
 
     /// Fails unless each partition can be read on with no gap, and gives their ends.
     pub(super) fn check_range(&self, cluster: &Cluster) -> Result<Vec<i64>> {
-        let (topic, count) = (&self.topic, self.next.len());
+        let topic = &self.topic;
+        let count = self.next.len();
         let starts = cluster.offsets(topic, count, Offset::Beginning)?;
         let ends = cluster.offsets(topic, count, Offset::End)?;
         for (index, &next) in self.next.iter().enumerate() {
-            let (start, end) = (starts[index], ends[index]);
+            let start = starts[index];
+            let end = ends[index];
             if next < start {
-                return Err(error!(
+                fail!(
                     "Kafka has deleted the offsets {next} to {} of topic {topic}, partition {index}, before they were read; to go on without them, {ADVICE}",
                     start - 1
-                ));
+                );
             } else if next > end {
-                return Err(error!(
+                fail!(
                     "topic {topic} was created again or has lost records: partition {index} was read up to offset {next}, and ends at {end}; {ADVICE}"
-                ));
+                );
             }
         }
         Ok(ends)
@@ -130,7 +133,7 @@ impl Offsets {
     }
 
     /// For people: `topic:partition:offset` for each partition.
-    pub(super) fn places(&self) -> impl Iterator<Item = String> {
+    pub(super) fn descriptions(&self) -> impl Iterator<Item = String> {
         self.next.iter().enumerate().map(|(index, next)| format!("{}:{index}:{next}", self.topic))
     }
 }

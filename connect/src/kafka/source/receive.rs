@@ -10,16 +10,17 @@ use rdkafka::{Message, TopicPartitionList};
 use super::Source;
 use super::group::Group;
 use super::subscription::Subscription;
+use crate::error::error;
 use crate::kafka::cluster::Cluster;
-use crate::{POSITION, error};
+use crate::options::POSITION;
 
 /// A block has what has come from one topic, up to about this much.
 const BLOCK_RECORDS: usize = 4_096;
 const BLOCK_BYTES: usize = 4 << 20;
-const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
+const METADATA_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A block, and the offsets in it.
-type Mark = (u64, TopicPartitionList);
+type CommittedOffsets = (u64, TopicPartitionList);
 
 struct Receiver<'a> {
     source: Source,
@@ -28,18 +29,18 @@ struct Receiver<'a> {
     subscriptions: Vec<Subscription>,
     group: Option<Group>,
     /// What the group is to be told once it is safe.
-    untold: Option<Mark>,
+    uncommitted: Option<CommittedOffsets>,
 }
 
 impl Source {
-    pub(in crate::kafka) fn receive(self, feed: &mut Feed) -> Result<()> {
+    pub(crate) fn receive(self, feed: &mut Feed) -> Result<()> {
         let cluster = Cluster::new(&self.access, feed.stop())?;
         let topics = self.topics.iter();
         let subscriptions =
             topics.map(|topic| Subscription::start(&self, &topic.name, feed, &cluster));
         let subscriptions = subscriptions.collect::<Result<_>>()?;
         let group = self.group.as_ref().map(|name| Group::start(&self.access, name)).transpose()?;
-        Receiver { source: self, feed, cluster, subscriptions, group, untold: None }.run()
+        Receiver { source: self, feed, cluster, subscriptions, group, uncommitted: None }.run()
     }
 
     fn handle(
@@ -52,10 +53,12 @@ impl Source {
             Ok(change) => return change.apply(feed).map(Ok),
             Err(cause) => cause,
         };
-        let (topic, partition, offset) = (record.topic(), record.partition(), record.offset());
+        let topic = record.topic();
+        let partition = record.partition();
+        let offset = record.offset();
         if self.sets_aside {
-            let place = format!("{topic}:{partition}:{offset}");
-            return feed.set_aside(&place, record.key(), record.payload(), &cause).map(Ok);
+            let location = format!("{topic}:{partition}:{offset}");
+            return feed.set_aside(&location, record.key(), record.payload(), &cause).map(Ok);
         }
         Ok(Err(error!(
             "the record at offset {offset} of topic {topic}, partition {partition}: {cause}; 'bad.records' = 'set_aside' would keep it apart and go on"
@@ -68,45 +71,48 @@ type Handled = Result<Result<()>>;
 
 impl Receiver<'_> {
     fn run(mut self) -> Result<()> {
-        self.mark()?;
-        let (mut surveyed_at, mut is_caught_up) = (Instant::now(), false);
+        self.commit_offsets()?;
+        let mut refreshed_at = Instant::now();
+        let mut is_caught_up = false;
         while !self.feed.is_stopping() {
-            let mut has_news = false;
+            let mut has_records = false;
             for index in 0..self.subscriptions.len() {
-                has_news |= self.take_block(index)?;
+                has_records |= self.take_block(index)?;
             }
             if !is_caught_up && self.subscriptions.iter().all(Subscription::has_caught_up) {
                 is_caught_up = true;
-                self.mark()?;
+                self.commit_offsets()?;
                 self.feed.set_caught_up()?;
             }
-            match SURVEY_INTERVAL.checked_sub(surveyed_at.elapsed()) {
-                Some(_) if has_news => {}
+            match METADATA_INTERVAL.checked_sub(refreshed_at.elapsed()) {
+                Some(_) if has_records => {}
                 Some(left) => thread::park_timeout(left),
                 None => {
                     self.subscriptions
                         .iter_mut()
-                        .try_for_each(|topic| topic.survey(&self.cluster))?;
-                    self.tell_group()?;
-                    let mark = self.mark()?;
-                    self.untold.get_or_insert(mark);
-                    surveyed_at = Instant::now();
+                        .try_for_each(|topic| topic.refresh_metadata(&self.cluster))?;
+                    self.commit_to_group()?;
+                    let mark = self.commit_offsets()?;
+                    self.uncommitted.get_or_insert(mark);
+                    refreshed_at = Instant::now();
                 }
             }
         }
-        self.untold = Some(self.mark()?);
+        self.uncommitted = Some(self.commit_offsets()?);
         if self.group.is_some() {
             self.feed.wait_durable()?;
-            self.tell_group()?;
+            self.commit_to_group()?;
         }
         self.group.into_iter().for_each(Group::close);
         Ok(())
     }
 
-    /// It tells whether anything had come.
+    /// Writes what has come from one topic as a block, and tells whether anything had come.
     fn take_block(&mut self, index: usize) -> Result<bool> {
         let Self { source, feed, cluster, subscriptions, .. } = self;
-        let (subscription, mut taken, mut bytes) = (&mut subscriptions[index], 0, 0);
+        let subscription = &mut subscriptions[index];
+        let mut taken = 0;
+        let mut bytes = 0;
         while taken < BLOCK_RECORDS && bytes < BLOCK_BYTES {
             let mut is_bad = false;
             let outcome = subscription.take(cluster, |record, partitions| {
@@ -117,7 +123,7 @@ impl Receiver<'_> {
                 Ok(true) => taken += 1,
                 Ok(false) => break,
                 // The source stops right before the bad record, wherever its block began.
-                Err(cause) if is_bad => return self.mark().and(Err(cause)),
+                Err(cause) if is_bad => return self.commit_offsets().and(Err(cause)),
                 Err(cause) => return Err(cause),
             }
         }
@@ -129,21 +135,21 @@ impl Receiver<'_> {
     }
 
     /// Commits, with the position that `SHOW` has. That is too long to be in every block.
-    fn mark(&mut self) -> Result<Mark> {
+    fn commit_offsets(&mut self) -> Result<CommittedOffsets> {
         self.subscriptions.iter_mut().for_each(|topic| topic.store(self.feed));
         let offsets = || self.subscriptions.iter().map(Subscription::offsets);
-        let places: Vec<_> = offsets().flat_map(|offsets| offsets.places()).collect();
-        self.feed.set_note(POSITION, &places.join(", "));
+        let descriptions: Vec<_> = offsets().flat_map(|offsets| offsets.descriptions()).collect();
+        self.feed.set_note(POSITION, &descriptions.join(", "));
         let mut list = TopicPartitionList::new();
         offsets().for_each(|offsets| offsets.list(0, &mut list));
         Ok((self.feed.commit()?, list))
     }
 
-    fn tell_group(&mut self) -> Result<()> {
+    fn commit_to_group(&mut self) -> Result<()> {
         let Some(group) = &self.group else { return Ok(()) };
         let safe = self.feed.safe_block()?;
-        if let Some((_, offsets)) = self.untold.take_if(|(block, _)| *block <= safe) {
-            group.tell(offsets);
+        if let Some((_, offsets)) = self.uncommitted.take_if(|(block, _)| *block <= safe) {
+            group.commit(offsets);
         }
         Ok(())
     }

@@ -52,7 +52,8 @@ impl Rows {
         reading: Reading<'_>,
         key: Option<&[u8]>,
     ) -> Result<Vec<Value>> {
-        let (mut row, mut from_key) = (Vec::with_capacity(self.fields.len()), None);
+        let mut row = Vec::with_capacity(self.fields.len());
+        let mut from_key = None;
         let mut is_strange = object.names().next().is_some();
         for (index, field) in self.fields.iter().enumerate() {
             let mut value = object.value(field, &self.fields, reading)?;
@@ -92,7 +93,7 @@ impl Rows {
         Ok(Some(row))
     }
 
-    /// The same, from a record's key.
+    /// A row with only the key's columns, read from a record's key.
     pub(super) fn of_key(
         &self,
         key: Option<&[u8]>,

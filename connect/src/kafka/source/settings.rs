@@ -9,12 +9,13 @@ use super::debezium::Debezium;
 use super::decoder::Decoder;
 use super::external::External;
 use super::rows::Rows;
-use crate::kafka::Format;
-use crate::kafka::access::Access;
+use crate::error::{error, fail};
+use crate::kafka::access::ClientSettings;
+use crate::kafka::format::Format;
 use crate::kafka::key::Key;
 use crate::kafka::topic::Topic;
 use crate::options::Options;
-use crate::{UNAVAILABLE, error};
+use crate::options::UNAVAILABLE;
 
 const TIME_UNIT: &str = "timestamp.unit";
 
@@ -63,7 +64,7 @@ fn has_name(fields: &[Field], name: &str) -> bool {
 fn typed(link: &Link, options: &mut Options) -> Result<(Decoder, bool)> {
     let fields = link.fields();
     if fields.is_empty() {
-        return Err(error!("a Kafka source needs its columns, each with its type"));
+        fail!("a Kafka source needs its columns, each with its type");
     }
     let format = Format::take(options)?.unwrap_or(Format::Json);
     // `CREATE SOURCE` does not say which it makes. Nothing could change or delete such rows.
@@ -71,9 +72,10 @@ fn typed(link: &Link, options: &mut Options) -> Result<(Decoder, bool)> {
         || link.form() == Form::Source
             && format == Format::Json
             && !fields.iter().any(Field::is_key);
-    let (key, spelling) = (Key::take(options, fields, is_stream)?, spelling(options)?);
+    let key = Key::take(options, fields, is_stream)?;
+    let spelling = spelling(options)?;
     if let Some(name) = spelling.time_units.keys().find(|name| !has_name(fields, name)) {
-        return Err(error!("'{TIME_UNIT}.{name}' names no column"));
+        fail!("'{TIME_UNIT}.{name}' names no column");
     }
     let rows = Rows::new(fields, &key, spelling, is_stream);
     let decoder = match format {
@@ -87,12 +89,13 @@ fn typed(link: &Link, options: &mut Options) -> Result<(Decoder, bool)> {
 }
 
 impl Source {
-    pub(in crate::kafka) fn of(link: &Link) -> Result<Self> {
+    pub(crate) fn of(link: &Link) -> Result<Self> {
         let mut options = Options(link.options());
-        let access = Access::take(&mut options)?;
+        let access = ClientSettings::take(&mut options)?;
         let (topics, fields, (decoder, is_stream), what) = if link.form() == Form::ExternalTable {
             let external = External::of(link.fields())?;
-            let (fields, decoder) = (external.fields(), Decoder::External(external));
+            let fields = external.fields();
+            let decoder = Decoder::External(external);
             (topics(&mut options)?, fields, (decoder, true), "an external table on Kafka")
         } else {
             let topic = Topic::take(&mut options, link.relation())?;

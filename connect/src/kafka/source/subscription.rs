@@ -13,15 +13,15 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use super::Source;
 use super::offsets::Offsets;
 use crate::kafka::cluster::Cluster;
-use crate::kafka::news::News;
+use crate::kafka::events::ClientEvents;
 
 pub(super) struct Subscription {
-    consumer: BaseConsumer<News>,
+    consumer: BaseConsumer<ClientEvents>,
     offsets: Offsets,
     /// How many partitions the consumer has been given.
     assigned: usize,
     /// Where each partition ended at the start, until that is reached.
-    goals: Vec<i64>,
+    initial_ends: Vec<i64>,
 }
 
 impl Subscription {
@@ -33,13 +33,13 @@ impl Subscription {
         cluster: &Cluster,
     ) -> Result<Self> {
         let offsets = Offsets::resume(topic, task, cluster)?;
-        let goals = offsets.check_range(cluster)?;
+        let initial_ends = offsets.check_range(cluster)?;
         // librdkafka wants a group's name even from a consumer that never uses it.
         let group = source.group.as_deref().unwrap_or("deltabus");
-        let (mut consumer, reader) =
-            (source.access.consumer(&[("group.id", group)])?, thread::current());
+        let mut consumer = source.access.consumer(&[("group.id", group)])?;
+        let reader = thread::current();
         consumer.set_nonempty_callback(move || reader.unpark());
-        let mut subscription = Self { consumer, offsets, assigned: 0, goals };
+        let mut subscription = Self { consumer, offsets, assigned: 0, initial_ends };
         subscription.assign().map(|()| subscription)
     }
 
@@ -47,23 +47,26 @@ impl Subscription {
         &self.offsets
     }
 
-    fn trouble(&self, cause: &KafkaError) -> deltabus_sql::Error {
-        self.consumer.context().trouble(format!("reading topic {}: {cause}", self.offsets.topic()))
+    fn transient(&self, cause: &KafkaError) -> deltabus_sql::Error {
+        self.consumer
+            .context()
+            .transient(format!("reading topic {}: {cause}", self.offsets.topic()))
     }
 
     fn assign(&mut self) -> Result<()> {
-        let (count, mut list) = (self.offsets.next().len(), TopicPartitionList::new());
+        let count = self.offsets.next().len();
+        let mut list = TopicPartitionList::new();
         if self.assigned < count {
             self.offsets.list(self.assigned, &mut list);
-            self.consumer.incremental_assign(&list).map_err(|cause| self.trouble(&cause))?;
+            self.consumer.incremental_assign(&list).map_err(|cause| self.transient(&cause))?;
             self.assigned = count;
         }
         Ok(())
     }
 
     /// Looks for new partitions. It is also what notices that the brokers or the topic are gone.
-    pub(super) fn survey(&mut self, cluster: &Cluster) -> Result<()> {
-        self.offsets.follow(cluster.layout(self.offsets.topic())?)?;
+    pub(super) fn refresh_metadata(&mut self, cluster: &Cluster) -> Result<()> {
+        self.offsets.follow(cluster.metadata(self.offsets.topic())?)?;
         self.assign()
     }
 
@@ -74,14 +77,14 @@ impl Subscription {
         cluster: &Cluster,
         handle: impl FnOnce(&BorrowedMessage<'_>, usize) -> Result<()>,
     ) -> Result<bool> {
-        let lines = self.consumer.context().lines();
+        let lines = self.consumer.context().log_lines();
         let cause = match self.consumer.poll(Duration::ZERO) {
-            None => return Ok(self.consumer.context().lines() != lines),
+            None => return Ok(self.consumer.context().log_lines() != lines),
             Some(Err(cause)) => cause,
             Some(Ok(record)) => {
                 // librdkafka reads on in a topic that has replaced its own, and logs that first.
                 let topic = self.offsets.topic();
-                self.offsets.check_id(self.consumer.context().heard().topic_ids.get(topic))?;
+                self.offsets.check_id(self.consumer.context().observed().topic_ids.get(topic))?;
                 handle(&record, self.assigned)?;
                 self.offsets.advance(record.partition() as usize, record.offset() + 1);
                 return Ok(true);
@@ -100,11 +103,11 @@ impl Subscription {
                 ),
             ) => {}
             (_, code) => {
-                self.survey(cluster)?;
+                self.refresh_metadata(cluster)?;
                 self.offsets.check_range(cluster)?;
                 // The offset is in range again, so other records have taken the place of some that were read.
                 let is_cut = matches!(code, Some(Code::AutoOffsetReset | Code::LogTruncation));
-                return Err(if is_cut { self.offsets.cut_short() } else { self.trouble(&cause) });
+                return Err(if is_cut { self.offsets.cut_short() } else { self.transient(&cause) });
             }
         }
         Ok(true)
@@ -113,18 +116,18 @@ impl Subscription {
     /// Markers of transactions and aborted records have offsets too, and no record shows those.
     fn reach_end(&mut self, partition: i32) -> Result<()> {
         let topic = self.offsets.topic();
-        self.offsets.check_id(self.consumer.context().heard().topic_ids.get(topic))?;
-        let positions = self.consumer.position().map_err(|cause| self.trouble(&cause))?;
+        self.offsets.check_id(self.consumer.context().observed().topic_ids.get(topic))?;
+        let positions = self.consumer.position().map_err(|cause| self.transient(&cause))?;
         let position = positions.find_partition(topic, partition).map(|found| found.offset());
         if let Some(Offset::Offset(next)) = position {
             self.offsets.advance(partition as usize, next);
         }
-        self.goals.get_mut(partition as usize).into_iter().for_each(|goal| *goal = 0);
+        self.initial_ends.get_mut(partition as usize).into_iter().for_each(|end| *end = 0);
         Ok(())
     }
 
     pub(super) fn has_caught_up(&self) -> bool {
-        self.goals.iter().zip(self.offsets.next()).all(|(goal, next)| next >= goal)
+        self.initial_ends.iter().zip(self.offsets.next()).all(|(end, next)| next >= end)
     }
 
     pub(super) fn store(&mut self, task: &mut Task) {

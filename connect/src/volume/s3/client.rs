@@ -11,7 +11,7 @@ use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::Server;
 use super::page::Refusal;
-use crate::error;
+use crate::error::error;
 use crate::tls::{authorities, provider};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -19,7 +19,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 /// A page of a thousand of the longest keys, all escaped, has under 4 MiB.
 const LARGEST_ANSWER_BYTES: u64 = 64 << 20;
 
-/// It serves one listing, so that a secret or an authority can be changed while a volume runs.
+/// An HTTP client for one listing, so that a secret or an authority can be changed while a volume runs.
 pub(super) struct Client<'a> {
     server: &'a Server,
     agent: Agent,

@@ -4,9 +4,9 @@
 //! with an empty segment or a control character, gives the marker `a/` as the file `a`, and takes any XML
 //! for an empty bucket. Its client also asks the instance's metadata service when it has no credentials.
 
-mod client;
-mod page;
 mod server;
+mod page;
+mod client;
 
 use std::collections::HashSet;
 
@@ -17,9 +17,9 @@ use url::Url;
 use self::client::Client;
 use self::page::Page;
 pub(super) use self::server::Server;
-use super::listing::{Listing, check_is_wanted};
+use super::listing::{Listing, check_not_stopped};
 use super::location::{RESERVED, escaped};
-use crate::error;
+use crate::error::fail;
 
 /// The objects of a bucket whose keys have a prefix.
 #[derive(Clone, Debug)]
@@ -39,14 +39,15 @@ impl Bucket {
         let client = Client::new(&self.server)?;
         let mut listing =
             Listing::new(format!("s3://{}/{}", self.name, escaped(self.prefix.as_bytes())));
-        let (mut token, mut tokens) = (None, HashSet::new());
+        let mut token = None;
+        let mut tokens = HashSet::new();
         loop {
-            check_is_wanted(stop)?;
+            check_not_stopped(stop)?;
             let page = Page::parse(&client.get(&self.page_url(is_recursive, token.as_deref()))?)?;
             for object in page.objects {
                 let Some(path) = object.key.strip_prefix(self.prefix.as_bytes()) else {
                     let key = String::from_utf8_lossy(&object.key);
-                    return Err(error!("the server has listed {key:?}, which is elsewhere"));
+                    fail!("the server has listed {key:?}, which is elsewhere");
                 };
                 let is_folder_marker = object.key.ends_with(b"/") && object.size == 0;
                 if !is_folder_marker {
@@ -56,7 +57,7 @@ impl Bucket {
             match page.next {
                 None => return Ok(listing),
                 Some(next) if tokens.insert(next.clone()) => token = Some(next),
-                Some(_) => return Err(error!("the server's pages go round in a circle")),
+                Some(_) => fail!("the server's pages go round in a circle"),
             }
         }
     }

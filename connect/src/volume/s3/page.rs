@@ -6,7 +6,7 @@ use deltabus_sql::Result;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use crate::error;
+use crate::error::{error, fail};
 
 #[derive(Debug)]
 pub(super) struct Page {
@@ -77,12 +77,12 @@ impl Page {
     pub(super) fn parse(body: &[u8]) -> Result<Self> {
         let result = match quick_xml::de::from_reader(body) {
             Ok(Document::ListBucketResult(result)) => result,
-            Ok(Document::Error(refusal)) => return Err(error!("the server answers {refusal}")),
-            Err(cause) => return Err(error!("the server's answer is no listing: {cause}")),
+            Ok(Document::Error(refusal)) => fail!("the server answers {refusal}"),
+            Err(cause) => fail!("the server's answer is no listing: {cause}"),
         };
         let next = result.next_continuation_token.filter(|token| !token.is_empty());
         if result.is_truncated && next.is_none() {
-            return Err(error!("the server's listing stops early; it must support ListObjectsV2"));
+            fail!("the server's listing stops early; it must support ListObjectsV2");
         }
         let is_escaped = result.encoding_type.is_some_and(|encoding| encoding == "url");
         let object = |Contents { key, size, last_modified }| {

@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use deltabus_sql::Result;
 use url::Url;
 
-use crate::error;
+use crate::error::{error, fail};
 use crate::options::{Options, Password};
-use crate::volume::settings::flag;
 
 /// What servers that have no regions expect in a signature.
 const DEFAULT_REGION: &str = "us-east-1";
 
 #[derive(Clone, Debug)]
-pub(in crate::volume) struct Server {
+pub(crate) struct Server {
     pub(super) endpoint: Url,
     pub(super) region: String,
     /// The access key's id and its secret. Without them, requests are not signed.
@@ -46,24 +45,23 @@ fn endpoint_of(text: &str) -> Result<Url> {
 }
 
 impl Server {
-    /// It takes all its options even if it fails, so that any which are left are unknown.
-    pub(in crate::volume) fn take(options: &mut Options) -> Result<Self> {
+    /// Takes all the server's options even if it fails, so that any which are left are unknown.
+    pub(crate) fn take(options: &mut Options) -> Result<Self> {
         let [endpoint, region, id, authority] =
             ["endpoint", "region", "access.key.id", "ssl.ca"].map(|key| options.take(key));
-        let (password, is_path_style) = (options.password(), flag(options, "path.style.access"));
+        let password = options.password();
+        let is_path_style = options.flag("path.style.access");
         let endpoint = endpoint_of(&endpoint.ok_or_else(|| {
             error!("S3 needs an ENDPOINT; Amazon's is 'https://s3.REGION.amazonaws.com'")
         })?)?;
         if authority.is_some() && endpoint.scheme() == "http" {
-            return Err(error!("SSL_CA needs an ENDPOINT with https"));
+            fail!("SSL_CA needs an ENDPOINT with https");
         }
         let key = match (checked_word("access.key.id", id)?, password?) {
             (Some(_), None) => {
-                return Err(error!(
-                    "ACCESS_KEY_ID needs its secret, from PASSWORD_ENV or PASSWORD_FILE"
-                ));
+                fail!("ACCESS_KEY_ID needs its secret, from PASSWORD_ENV or PASSWORD_FILE");
             }
-            (None, Some(_)) => return Err(error!("a secret needs its ACCESS_KEY_ID")),
+            (None, Some(_)) => fail!("a secret needs its ACCESS_KEY_ID"),
             (id, password) => id.zip(password),
         };
         Ok(Self {

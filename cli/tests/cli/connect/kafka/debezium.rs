@@ -137,8 +137,8 @@ fn without_a_schema_what_could_mean_two_things_needs_an_option() {
 fn an_unavailable_value_is_the_one_that_the_row_has() {
     let (desk, client) = shared();
     client.create("lobs", 1, &[]);
-    let (text, bytes) =
-        ("__debezium_unavailable_value", "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==");
+    let text = "__debezium_unavailable_value";
+    let bytes = "X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==";
     let unchanged = |id: i32, n: i32| json!({"ID": id, "N": n, "NOTE": text, "IMAGE": bytes});
     client.write(
         "lobs",
@@ -195,10 +195,8 @@ fn what_cannot_be_applied_rightly_is_a_bad_record() {
     desk.sql(&source("odd", "id INT PRIMARY KEY", ", 'bad.records' = 'set_aside'"));
     desk.catch_up();
     assert_eq!(desk.lines("SELECT * FROM odd"), ["1"]);
-    let (rejects, causes) = (
-        events(&desk, "odd_rejects"),
-        ["no order against", "its op is", "no op", "no after", "no key"],
-    );
+    let rejects = events(&desk, "odd_rejects");
+    let causes = ["no order against", "its op is", "no op", "no after", "no key"];
     assert_eq!(rejects.len(), causes.len());
     rejects.iter().zip(causes).for_each(|(reject, cause)| assert_says(reject, cause));
 }

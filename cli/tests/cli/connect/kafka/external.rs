@@ -39,7 +39,8 @@ fn rows_are_the_records_of_every_listed_topic_with_their_places() {
 #[test]
 fn a_table_stream_starts_where_kafka_was_however_far_the_source_has_got() {
     for has_run in [false, true] {
-        let ((desk, client), topic) = (shared(), &format!("starts-{has_run}"));
+        let (desk, client) = shared();
+        let topic = &format!("starts-{has_run}");
         client.create(topic, 2, &[]);
         let producer = client.producer(&[]);
         let send = |partition, value: &str, time_ms| {
@@ -117,8 +118,8 @@ fn every_codec_is_read() {
     let (desk, client) = shared();
     client.create("codecs", 1, &[]);
     let values = ["gzip", "lz4", "snappy", "zstd"].map(|codec| {
-        let (producer, value) =
-            (client.producer(&[("compression.type", codec)]), codec.repeat(100));
+        let producer = client.producer(&[("compression.type", codec)]);
+        let value = codec.repeat(100);
         producer.send("codecs", 0, None, Some(&value));
         producer.flush();
         value

@@ -25,7 +25,8 @@ impl Drop for Done<'_> {
 
 /// Writes the numbers from 0 until it is done, and gives how many.
 fn load(client: &KafkaClient, is_done: &AtomicBool) -> u64 {
-    let (producer, mut count) = (client.producer(&[]), 0);
+    let producer = client.producer(&[]);
+    let mut count = 0;
     while !is_done.load(Ordering::Relaxed) {
         for n in count..count + 20 {
             producer.send(
@@ -65,7 +66,9 @@ fn assert_no_block_is_split(records: &[KafkaRecord]) {
 #[test]
 fn nothing_is_lost_or_repeated_when_run_or_the_broker_dies() {
     let mut broker = Kafka::start();
-    let (desk, client, is_done) = (desk_on(&broker), broker.client(), AtomicBool::new(false));
+    let desk = desk_on(&broker);
+    let client = broker.client();
+    let is_done = AtomicBool::new(false);
     // The broker that is killed leaves its files to the kernel, which loses none of them.
     client.create("numbers", PARTITIONS as usize, &[]);
     desk.sql(
@@ -73,7 +76,8 @@ fn nothing_is_lost_or_repeated_when_run_or_the_broker_dies() {
          CREATE SINK echo FROM numbers WITH ('store' = 'k', 'topic' = 'echo', 'topic.partitions' = 2)",
     );
     let count = thread::scope(|scope| {
-        let (writer, done) = (scope.spawn(|| load(&client, &is_done)), Done(&is_done));
+        let writer = scope.spawn(|| load(&client, &is_done));
+        let done = Done(&is_done);
         for round in 0..8 {
             let _run = desk.start_running();
             if round % 4 != 3 {
@@ -121,7 +125,8 @@ fn nothing_is_lost_or_repeated_when_run_or_the_broker_dies() {
 
     let totals = desk.lines("SELECT count(*), count(DISTINCT n), max(n) + 1 FROM numbers");
     assert_eq!(totals, [format!("{count}|{count}|{count}")]);
-    let (records, printed) = (client.read("echo"), desk.text("tail bus numbers --format debezium"));
+    let records = client.read("echo");
+    let printed = desk.text("tail bus numbers --format debezium");
     assert_no_block_is_split(&records);
     let order: BTreeMap<_, _> = printed.lines().zip(0..).collect();
     let mut sent: Vec<_> = records

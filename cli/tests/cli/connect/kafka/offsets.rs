@@ -39,7 +39,7 @@ fn only_committed_records_are_read_and_a_run_ends_after_the_others() {
     };
     begin(&first, 1);
     first.commit();
-    client.settle("committed");
+    client.stable_ends("committed");
     check(&["1"]);
 
     // The readable part ends with an aborted record, whose marker is behind an open transaction.
@@ -50,7 +50,7 @@ fn only_committed_records_are_read_and_a_run_ends_after_the_others() {
     second.commit();
     begin(&first, 4);
     first.abort();
-    let end = client.settle("committed")[0];
+    let end = client.stable_ends("committed")[0];
     check(&["1", "3"]);
 
     // Markers and aborted records that expire were not missed.

@@ -36,7 +36,7 @@ fn round_trip(desk: &Desk, topic: &str) -> String {
         let output = command.env("KAFKA_PASSWORD", Kafka::PASSWORD).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         printed.extend([output.stdout, output.stderr].concat());
-        Kafka::shared().client().settle(topic);
+        Kafka::shared().client().stable_ends(topic);
     }
     assert_eq!(desk.lines("SELECT * FROM back"), ["7"]);
     String::from_utf8(printed).unwrap()
@@ -60,7 +60,8 @@ fn each_mechanism_works_over_tls_and_the_password_is_nowhere() {
 
 #[test]
 fn a_client_can_prove_itself_with_a_certificate() {
-    let (desk, broker) = (Desk::new(), Kafka::shared());
+    let desk = Desk::new();
+    let broker = Kafka::shared();
     let Certificates { authority, certificate, key } = &broker.certificates;
     let [authority, certificate, key] = [authority, certificate, key].map(|path| path.display());
     let settings = format!(
@@ -72,7 +73,8 @@ fn a_client_can_prove_itself_with_a_certificate() {
 
 #[test]
 fn a_wrong_password_or_an_unknown_authority_is_named() {
-    let (desk, broker) = (Desk::new(), Kafka::shared());
+    let desk = Desk::new();
+    let broker = Kafka::shared();
     let create = "CREATE STREAM s (n INT) WITH ('store' = 'k')";
     desk.sql(&sasl("SCRAM-SHA-256", &desk.password_option("mistaken")));
     let message = desk.refusal(create);

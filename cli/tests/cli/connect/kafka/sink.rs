@@ -32,7 +32,7 @@ fn outline(client: &KafkaClient, topic: &str) -> Vec<String> {
 /// Reads a topic into the table `name`, once all that the sinks have is in it.
 fn read_back(desk: &Desk, client: &KafkaClient, name: &str, topic: &str, rest: &str) {
     desk.catch_up();
-    client.settle(topic);
+    client.stable_ends(topic);
     let (columns, format) = rest.split_once(" AS ").unwrap_or((rest, "debezium-json"));
     desk.sql(&format!(
         "CREATE TABLE {name} ({columns}) WITH ('store' = 'k', 'topic' = '{topic}', 'value.format' = '{format}')"
@@ -55,7 +55,8 @@ fn records_are_keyed_and_have_the_text_that_tail_prints() {
         values(&client, "envelopes"),
         desk.text("tail bus t --format debezium").lines().collect::<Vec<_>>()
     );
-    let (mut lines, truncate) = (outline(&client, "envelopes"), r#"{"__truncate":["id"]}"#);
+    let mut lines = outline(&client, "envelopes");
+    let truncate = r#"{"__truncate":["id"]}"#;
     lines[8..].sort();
     let row = |id: i32, op: &str| format!(r#"{{"id":{id}}} {op}"#);
     assert_eq!(
@@ -160,10 +161,8 @@ fn a_table_without_a_key_is_keyed_by_row_id_and_a_stream_is_not_keyed() {
 #[test]
 fn a_shard_has_its_own_keys_and_truncates() {
     let (desk, client) = shared();
-    let (bus, schema) = (
-        Bus::open(desk.path("bus")).unwrap(),
-        Schema::new([Field::new("id", Type::Int(4)).key()]).unwrap(),
-    );
+    let bus = Bus::open(desk.path("bus")).unwrap();
+    let schema = Schema::new([Field::new("id", Type::Int(4)).key()]).unwrap();
     for partition in ["east", "west"] {
         let mut writer = bus.writer(partition).unwrap();
         let table = writer.dynamic_table("t", &schema, &TableOptions::default().sharded()).unwrap();
@@ -214,7 +213,8 @@ fn rows_from_before_the_history_are_sent_as_read() {
 
 #[test]
 fn sinks_of_one_name_share_nothing() {
-    let ((desk, client), (other, _)) = (shared(), shared());
+    let (desk, client) = shared();
+    let (other, _) = shared();
     let create = sink("namesakes", ", 'positions.topic' = 'namesakes-positions'");
     let mut runs = Vec::new();
     for (desk, name) in [(&desk, "a"), (&other, "b")] {
@@ -244,7 +244,7 @@ fn positions_that_are_lost_are_an_error_and_nothing_is_sent_again() {
         sink("forgotten", ", 'positions.topic' = 'lossy'")
     ));
     desk.catch_up();
-    client.settle("lossy");
+    client.stable_ends("lossy");
     client.delete("lossy");
     client.create("lossy", 1, &[]);
     assert_says(&failure(&desk), "topic lossy has lost the sink's positions");
@@ -263,7 +263,8 @@ fn another_sinks_open_transaction_does_not_hide_the_positions() {
         "{TABLE}; INSERT INTO t VALUES (1, 'a'); {}",
         sink("hidden", ", 'positions.topic' = 'crowded'")
     ));
-    let (run, other) = (desk.start_running(), client.producer(&[("transactional.id", "crowding")]));
+    let run = desk.start_running();
+    let other = client.producer(&[("transactional.id", "crowding")]);
     crate::fixture::wait_until(|| values(&client, "hidden").len() == 1);
     other.begin();
     other.send("crowded", 0, Some("other"), Some("sql:1:1"));

@@ -79,7 +79,8 @@ fn a_source_that_describes_its_topic_creates_it() {
 
 #[test]
 fn brokers_that_are_down_are_named() {
-    let (desk, address) = (Desk::new(), format!("127.0.0.1:{}", free_port()));
+    let desk = Desk::new();
+    let address = format!("127.0.0.1:{}", free_port());
     let message = desk.refusal(&format!(
         "CREATE SOURCE s (n INT) WITH ('type' = 'kafka', 'bootstrap.servers' = '{address}')"
     ));

@@ -62,7 +62,8 @@ fn some_operations_make_a_stream_with_before_columns_and_a_list_renames() {
 #[test]
 fn names_and_values_with_quotes_stay_data() {
     let shop = Shop::shared();
-    let (table, column) = ("`a``b'; DROP TABLE kept; -- ?`", "`c``d'?`");
+    let table = "`a``b'; DROP TABLE kept; -- ?`";
+    let column = "`c``d'?`";
     shop.db(&format!(
         "CREATE TABLE kept (a INT); CREATE TABLE {table} ({column} VARCHAR(50) PRIMARY KEY); INSERT INTO {table} VALUES ('a'' OR 1 -- \\\\')"
     ));

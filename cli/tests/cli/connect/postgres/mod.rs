@@ -33,7 +33,8 @@ impl Capture {
 
     /// The statement for a source, whose `head` is its name and any list of columns.
     fn source(&self, head: &str, table: &str, options: &str) -> String {
-        let (url, comma) = (self.url(), if options.is_empty() { "" } else { "," });
+        let url = self.url();
+        let comma = if options.is_empty() { "" } else { "," };
         format!(
             "CREATE SOURCE {head} WITH ('type' = 'cdc', 'url' = '{url}?user=admin', 'table.name' = '{table}'{comma} {options})"
         )

@@ -92,8 +92,9 @@ fn a_stored_connection_beats_the_url_and_its_password_stays_out_of_the_bus() {
     let capture = Capture::new(&format!(
         "{TABLE}; CREATE ROLE clerk LOGIN REPLICATION PASSWORD '{PASSWORD}'; ALTER TABLE t OWNER TO clerk; GRANT CREATE ON DATABASE postgres TO clerk"
     ));
-    let (desk, url, authority) =
-        (&capture.desk, capture.url(), capture.server.certificates.authority.display());
+    let desk = &capture.desk;
+    let url = capture.url();
+    let authority = capture.server.certificates.authority.display();
     let statements = format!(
         "CREATE STORAGE CONNECTION books TYPE postgresql URL = 'jdbc:{url}?sslmode=verify-full' USERNAME = 'clerk' PASSWORD_ENV = 'BOOKS' SSL_CA = '{authority}';
          CREATE SOURCE t WITH ('type' = 'cdc', 'url' = 'postgresql://127.0.0.1:1/other', 'datasource.name' = 'books', 'table.name' = 't');

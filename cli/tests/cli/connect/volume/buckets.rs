@@ -9,7 +9,8 @@ use crate::fixture::Desk;
 
 #[test]
 fn a_volume_has_the_objects_below_its_prefix_whatever_their_names() {
-    let (desk, server) = (Desk::new(), S3::start());
+    let desk = Desk::new();
+    let server = S3::start();
     server.put("data", b"");
     for key in ["a b+/gone", "a b+/grown", "a b+/marker/", "a b+c/beside", "top"] {
         server.put(&format!("data/{key}"), if key.ends_with('/') { b"" } else { b"x" });
@@ -43,7 +44,8 @@ fn a_volume_has_the_objects_below_its_prefix_whatever_their_names() {
 
 #[test]
 fn a_listing_goes_on_past_its_first_page() {
-    let (desk, server) = (Desk::new(), S3::start());
+    let desk = Desk::new();
+    let server = S3::start();
     server.put("data", b"");
     let keys: Vec<_> = (0..1_010).map(|number| format!("{number:04} +")).collect();
     keys.iter().for_each(|key| server.put(&format!("data/{key}"), b""));
@@ -55,7 +57,8 @@ fn a_listing_goes_on_past_its_first_page() {
 
 #[test]
 fn a_wrong_secret_a_dead_server_or_a_missing_bucket_deletes_nothing() {
-    let (desk, mut server) = (Desk::new(), S3::start());
+    let desk = Desk::new();
+    let mut server = S3::start();
     let options = format!("{} {OFTEN}", desk.s3_options(&server));
     assert_has(&desk.volume_refusal("s3://data", &options), "NoSuchBucket");
     server.put("data", b"");
@@ -97,7 +100,8 @@ fn a_wrong_secret_a_dead_server_or_a_missing_bucket_deletes_nothing() {
 
 #[test]
 fn with_no_key_nothing_is_signed_whatever_the_environment_has() {
-    let (desk, server) = (Desk::new(), S3::start());
+    let desk = Desk::new();
+    let server = S3::start();
     server.put("data", b"");
     server.put("data/a", b"x");
     let create = format!(
@@ -121,10 +125,12 @@ fn with_no_key_nothing_is_signed_whatever_the_environment_has() {
 
 #[test]
 fn a_connection_with_tls_trusts_only_its_authority() {
-    let (desk, server) = (Desk::new(), S3::start_with_tls());
+    let desk = Desk::new();
+    let server = S3::start_with_tls();
     server.put("data", b"");
     server.put("data/a", b"x");
-    let (options, stranger) = (desk.s3_options(&server), Certificates::new(&desk.path("")));
+    let options = desk.s3_options(&server);
+    let stranger = Certificates::new(&desk.path(""));
     for (authority, text) in [
         (String::new(), "cannot list"),
         (format!("SSL_CA = '{}'", stranger.authority.display()), "certificate"),

@@ -74,7 +74,8 @@ impl Server {
 fn a_listing_that_breaks_off_after_a_page_changes_nothing() {
     let desk = Desk::new();
     let server = Server::with_volume(&desk, &page(&["p/a", "p/z"], None));
-    let (_run, last) = (desk.run_volume(), page(&["p/z"], None));
+    let _run = desk.run_volume();
+    let last = page(&["p/z"], None);
     let moved = format!("301 Moved\r\nLocation: http://{}/b", server.0.local_addr().unwrap());
     let mut waiting = server.request();
     for (second, text) in [
@@ -117,7 +118,8 @@ fn keys_that_are_no_paths_are_listed_as_they_are() {
 fn a_refresh_is_one_block_or_none() {
     let desk = Desk::new();
     let server = Server::with_volume(&desk, &page(&["p/a", "p/b"], None));
-    let (_run, partition) = (desk.run_volume(), desk.shown_volume()["partition"].clone());
+    let _run = desk.run_volume();
+    let partition = desk.shown_volume()["partition"].clone();
     let published = || {
         let status = desk.json("status bus").remove(0);
         let mut all = status["partitions"].as_array().unwrap().iter();
@@ -137,7 +139,8 @@ fn a_refresh_is_one_block_or_none() {
 fn a_stop_does_not_wait_for_a_silent_server() {
     let desk = Desk::new();
     let server = Server::with_volume(&desk, &page(&["p/a"], None));
-    let (run, unanswered) = (desk.run_volume(), server.request());
+    let run = desk.run_volume();
+    let unanswered = server.request();
     desk.sql("STOP VOLUME v");
     wait_until(|| desk.read("run.err").contains("has stopped"));
     // Had it waited for the time-out, it would have hung up.

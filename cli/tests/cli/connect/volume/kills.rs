@@ -21,7 +21,8 @@ enum Step<'a> {
 /// No name or size is used twice, so a repeat or a false deletion cannot pass for a real change.
 fn churn(desk: &Desk, mut take: impl FnMut(Step)) {
     desk.sql("CREATE TABLE seen (version BIGINT, change STRING, path STRING, size BIGINT)");
-    let (mut random, mut files) = (fastrand::Rng::with_seed(7), BTreeMap::<String, usize>::new());
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut files = BTreeMap::<String, usize>::new();
     let lines = |files: &BTreeMap<String, usize>| -> Vec<_> {
         files.iter().map(|(path, size)| format!("{path}|{size}")).collect()
     };
@@ -53,7 +54,8 @@ fn churn(desk: &Desk, mut take: impl FnMut(Step)) {
     desk.catch_up();
     desk.sql(CONSUME);
 
-    let (mut copy, mut inserted) = (BTreeMap::new(), Vec::new());
+    let mut copy = BTreeMap::new();
+    let mut inserted = Vec::new();
     for row in desk.sql("SELECT * FROM seen ORDER BY version, change DESC") {
         let path = row["path"].as_str().unwrap().to_owned();
         let size = row["size"].as_u64().unwrap() as usize;
@@ -74,7 +76,8 @@ fn churn(desk: &Desk, mut take: impl FnMut(Step)) {
 #[test]
 fn on_a_folder() {
     let desk = Desk::new();
-    let (root, draft) = (desk.path("files"), desk.path("draft"));
+    let root = desk.path("files");
+    let draft = desk.path("draft");
     (0..5).for_each(|number| fs::create_dir_all(root.join(format!("d{number}"))).unwrap());
     desk.create_volume(&desk.folder_url(), OFTEN);
     churn(&desk, |step| match step {
@@ -93,7 +96,8 @@ fn on_a_folder() {
 
 #[test]
 fn on_a_bucket() {
-    let (desk, mut server) = (Desk::new(), S3::start());
+    let desk = Desk::new();
+    let mut server = S3::start();
     server.put("data", b"");
     desk.create_volume("s3://data", &format!("{} {OFTEN}", desk.s3_options(&server)));
     churn(&desk, |step| match step {

@@ -27,7 +27,8 @@ fn a_stream_needs_a_volume_with_a_recursive_directory() {
 fn a_wrong_option_is_refused_by_name() {
     let desk = Desk::new();
     desk.write_file("a", 1);
-    let (folder, near) = (desk.folder_url(), "ENDPOINT = 'http://127.0.0.1:1'");
+    let folder = desk.folder_url();
+    let near = "ENDPOINT = 'http://127.0.0.1:1'";
     for (location, options, text) in [
         (&*folder, "COLOUR = red", "'colour' is not an option"),
         (&folder, near, "'endpoint' is not an option of a volume on a folder"),

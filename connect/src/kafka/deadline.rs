@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use deltabus_sql::{Error, Result, Stop};
 
-use super::news::News;
+use super::events::ClientEvents;
 
 const USUAL: Duration = Duration::from_secs(30);
 /// How long a wait goes on when the task is to stop, so that one which is going well can end well.
@@ -21,22 +21,23 @@ pub(super) fn stopped() -> Error {
     Error::transient("it was stopped")
 }
 
-/// One wait.
-pub(super) struct Patience<'a> {
-    news: &'a News,
+/// Decides when one wait for the brokers is to be given up.
+pub(super) struct Deadline<'a> {
+    events: &'a ClientEvents,
     stop: &'a Stop,
     started: Instant,
     limit: Duration,
-    /// The counts in the news when it began.
+    /// The counts of outages and refusals when the wait began.
     outages: u64,
     refusals: u64,
 }
 
-impl<'a> Patience<'a> {
-    pub(super) fn new(news: &'a News, stop: &'a Stop) -> Self {
-        let heard = news.heard();
-        let (outages, refusals) = (heard.outages, heard.refusals);
-        Self { news, stop, started: Instant::now(), limit: USUAL, outages, refusals }
+impl<'a> Deadline<'a> {
+    pub(super) fn new(events: &'a ClientEvents, stop: &'a Stop) -> Self {
+        let observed = events.observed();
+        let outages = observed.outages;
+        let refusals = observed.refusals;
+        Self { events, stop, started: Instant::now(), limit: USUAL, outages, refusals }
     }
 
     /// For a wait that librdkafka ends in time.
@@ -51,16 +52,19 @@ impl<'a> Patience<'a> {
 
     /// Fails if it is time to give up on `what`. The client must have been polled.
     pub(super) fn check(&self, what: impl Display) -> Result<()> {
-        let (heard, waited) = (self.news.heard(), self.started.elapsed());
-        let reason = || heard.reason.as_deref().unwrap_or("it gave no reason");
+        let observed = self.events.observed();
+        let waited = self.started.elapsed();
+        let reason = || observed.reason.as_deref().unwrap_or("it gave no reason");
         if self.stop.is_asked() && waited >= GRACE {
             Err(stopped())
-        } else if heard.refusals > self.refusals {
-            Err(self.news.trouble(format!("cannot get in: {}", reason())))
-        } else if heard.outages >= self.outages + OUTAGES {
-            Err(self.news.trouble(format!("no broker can be reached: {}", reason())))
+        } else if observed.refusals > self.refusals {
+            Err(self.events.transient(format!("cannot get in: {}", reason())))
+        } else if observed.outages >= self.outages + OUTAGES {
+            Err(self.events.transient(format!("no broker can be reached: {}", reason())))
         } else if waited >= self.limit {
-            Err(self.news.trouble(format!("gave up after {} s on {what}", self.limit.as_secs())))
+            Err(self
+                .events
+                .transient(format!("gave up after {} s on {what}", self.limit.as_secs())))
         } else {
             Ok(())
         }

@@ -9,7 +9,7 @@ use crate::relation::Relation;
 use crate::target::Target;
 use crate::value::{TupleRef, compare, same_values};
 
-pub(super) struct Outlet {
+pub(super) struct OutputWriter {
     name: String,
     step: Step,
     target: Target,
@@ -19,7 +19,7 @@ pub(super) struct Outlet {
 /// A row before and after. At least one is there.
 type Change<'a> = (Option<&'a [Value]>, Option<&'a [Value]>);
 
-impl Outlet {
+impl OutputWriter {
     /// The writer has declared `relation`.
     pub(super) fn new(writer: &Writer, relation: &Relation, step: Step) -> Self {
         Self {
@@ -35,7 +35,7 @@ impl Outlet {
         !graph.batch(self.step).is_empty()
     }
 
-    /// It attempts no change that the block would coalesce away. Those would raise `modifyCount` without
+    /// Writes the turn's rows, with no change that the block would coalesce away. That would raise `modifyCount` without
     /// a trace in the journal, and a job that was restarted would count differently from one that was not.
     #[inline]
     pub(super) fn write(&mut self, graph: &Graph, block: &mut OpenBlock<'_>) -> Result<()> {
@@ -93,7 +93,8 @@ impl Target {
         if batch.len() <= 2 || !matches!(self, Self::Keyless(..)) || !batch.has_both_signs() {
             return false;
         }
-        let (mut index, mut written) = (0, foldhash::HashSet::default());
+        let mut index = 0;
+        let mut written = foldhash::HashSet::default();
         std::iter::from_fn(|| self.change_at(batch, &mut index))
             .map(|(old, new)| (old.map(TupleRef), new.map(TupleRef)))
             .filter(|(old, new)| old != new)

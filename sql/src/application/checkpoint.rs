@@ -3,7 +3,7 @@
 //! | table | rows |
 //! | --- | --- |
 //! | `_checkpoint_0`, `_checkpoint_1` | the operators' state and the inputs' positions, in chunks |
-//! | `_order` | the stretches of input blocks that were taken since, in order |
+//! | `_order` | the spans of input blocks that were taken since, in order |
 //! | `_status` | the count of late events, and the last failure |
 //!
 //! They are tables, so no pruning takes them, and followers have them. A checkpoint goes into the table
@@ -20,7 +20,7 @@ use crate::definition::StatusTable;
 use crate::error::error;
 use crate::versioned::{decode, encode};
 
-/// It also covers each operator's state, and the plan: a job plans its application again, and gives the
+/// The checkpoint's version. It covers the plan too: a job plans its application again, and gives the
 /// states to the operators in order. So a change to what the planner makes of a query needs a new version.
 const VERSION: u32 = 1;
 const CHUNK_BYTES: usize = 256 << 10;
@@ -30,7 +30,7 @@ const SEAL: u64 = u64::MAX;
 /// Blocks of one input that were taken one after the other, up to this one.
 #[derive(Row, Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Stretch {
+pub(super) struct InputSpan {
     #[row(key)]
     number: u64,
     pub(super) input: u64,
@@ -46,20 +46,19 @@ pub(super) struct Checkpoint {
     pub(super) states: Vec<Vec<u8>>,
 }
 
-pub(super) struct Ledger {
+pub(super) struct CheckpointStore {
     checkpoints: [Table<Dynamic>; 2],
-    order: Table<Stretch>,
+    order: Table<InputSpan>,
     pub(super) status: StatusTable,
-    /// The last stretch, and those before it that are not in `_order` as they are now.
-    stretches: Vec<Stretch>,
+    /// The last span, and those before it that are not in `_order` as they are now.
+    spans: Vec<InputSpan>,
     is_behind: bool,
 }
 
-impl Ledger {
+impl CheckpointStore {
     pub(super) fn open(writer: &mut Writer) -> Result<Self> {
-        let (options, number) = (TableOptions::default().sharded().capacity(16), |name| {
-            Field::new(name, Type::UInt(8))
-        });
+        let options = TableOptions::default().sharded().capacity(16);
+        let number = |name| Field::new(name, Type::UInt(8));
         let chunks = Schema::new([number("chunk").key(), Field::new("bytes", Type::Binary)])?;
         Ok(Self {
             checkpoints: [
@@ -68,7 +67,7 @@ impl Ledger {
             ],
             order: writer.table_with("_order", &options)?,
             status: StatusTable::open(writer)?,
-            stretches: Vec::new(),
+            spans: Vec::new(),
             is_behind: false,
         })
     }
@@ -76,33 +75,33 @@ impl Ledger {
     /// Takes note that a block of `input` was taken.
     #[inline]
     pub(super) fn advance(&mut self, input: usize, position: Position) {
-        let stretch = Stretch {
+        let span = InputSpan {
             number: 0,
             input: input as u64,
             epoch: position.epoch(),
             block: position.block(),
         };
-        match self.stretches.last_mut() {
-            Some(last) if last.input == stretch.input => {
-                *last = Stretch { number: last.number, ..stretch }
+        match self.spans.last_mut() {
+            Some(last) if last.input == span.input => {
+                *last = InputSpan { number: last.number, ..span }
             }
             last => {
                 let number = last.map_or(0, |last| last.number + 1);
                 if !self.is_behind {
-                    self.stretches.clear();
+                    self.spans.clear();
                 }
-                self.stretches.push(Stretch { number, ..stretch });
+                self.spans.push(InputSpan { number, ..span });
             }
         }
         self.is_behind = true;
     }
 
-    /// Writes the stretches that `_order` lacks. Blocks that gave no output wait here for one that does.
+    /// Writes the spans that `_order` lacks. Blocks that gave no output wait here for one that does.
     #[inline]
     pub(super) fn write_order(&mut self, block: &mut OpenBlock<'_>) -> Result<()> {
         if std::mem::take(&mut self.is_behind) {
-            self.stretches.iter().try_for_each(|&stretch| block.upsert(self.order, stretch))?;
-            self.stretches.drain(..self.stretches.len() - 1);
+            self.spans.iter().try_for_each(|&span| block.upsert(self.order, span))?;
+            self.spans.drain(..self.spans.len() - 1);
         }
         Ok(())
     }
@@ -111,11 +110,12 @@ impl Ledger {
         self.checkpoints.iter().position(|&table| writer.rows(table).contains(&[SEAL.into()]))
     }
 
-    /// The last checkpoint, and the stretches since.
-    pub(super) fn load(&mut self, writer: &Writer) -> Result<Option<(Checkpoint, Vec<Stretch>)>> {
+    /// The last checkpoint, and the spans since.
+    pub(super) fn load(&mut self, writer: &Writer) -> Result<Option<(Checkpoint, Vec<InputSpan>)>> {
         const WHAT: &str = "the checkpoint";
         let Some(slot) = self.sealed(writer) else { return Ok(None) };
-        let (chunks, mut bytes) = (writer.rows(self.checkpoints[slot]), Vec::new());
+        let chunks = writer.rows(self.checkpoints[slot]);
+        let mut bytes = Vec::new();
         for key in (0..chunks.len() as u64 - 1).chain([SEAL]) {
             match chunks.get(&[key.into()]).and_then(|chunk| chunk.get("bytes")) {
                 Some(Value::Binary(chunk)) => bytes.extend(chunk),
@@ -123,10 +123,10 @@ impl Ledger {
             }
         }
         let checkpoint = decode(&bytes, VERSION, WHAT)?;
-        let mut stretches: Vec<_> = writer.rows(self.order).iter().collect();
-        stretches.sort_by_key(|stretch| stretch.number);
-        self.stretches = stretches.last().copied().into_iter().collect();
-        Ok(Some((checkpoint, stretches)))
+        let mut spans: Vec<_> = writer.rows(self.order).iter().collect();
+        spans.sort_by_key(|span| span.number);
+        self.spans = spans.last().copied().into_iter().collect();
+        Ok(Some((checkpoint, spans)))
     }
 
     /// Writes a checkpoint. What `with_seal` writes joins the block that makes it count.
@@ -138,10 +138,8 @@ impl Ledger {
     ) -> Result<()> {
         let bytes = encode(checkpoint, VERSION, "a checkpoint")?;
         let slot = self.sealed(writer).map_or(0, |sealed| 1 - sealed);
-        let (table, mut chunks) = (
-            self.checkpoints[slot],
-            bytes.chunks(CHUNK_BYTES).map(|chunk| Value::Binary(chunk.into())),
-        );
+        let table = self.checkpoints[slot];
+        let mut chunks = bytes.chunks(CHUNK_BYTES).map(|chunk| Value::Binary(chunk.into()));
         let last = chunks.next_back().expect("there is at least a version");
         if !writer.rows(table).is_empty() {
             writer.truncate(table)?;
@@ -155,7 +153,8 @@ impl Ledger {
             block.truncate(self.checkpoints[1 - slot])?;
             Ok::<_, crate::Error>(block.truncate(self.order)?)
         })?;
-        (self.stretches, self.is_behind) = (Vec::new(), false);
+        self.spans = Vec::new();
+        self.is_behind = false;
         Ok(())
     }
 }

@@ -16,14 +16,14 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 /// them, and only its id tells a topic from an earlier one of the same name.
 pub(super) const ID_LOG: &str = "metadata";
 
-pub(super) struct News {
+pub(super) struct ClientEvents {
     servers: String,
-    heard: Mutex<Heard>,
+    observed: Mutex<Observed>,
     lines: AtomicU64,
 }
 
 #[derive(Default)]
-pub(super) struct Heard {
+pub(super) struct Observed {
     /// How often all brokers have been down, and why the last connection failed.
     pub(super) outages: u64,
     pub(super) reason: Option<String>,
@@ -34,59 +34,59 @@ pub(super) struct Heard {
     pub(super) topic_ids: BTreeMap<String, String>,
 }
 
-impl News {
+impl ClientEvents {
     pub(super) fn new(servers: &str) -> Self {
-        Self { servers: servers.into(), heard: Mutex::default(), lines: AtomicU64::new(0) }
+        Self { servers: servers.into(), observed: Mutex::default(), lines: AtomicU64::new(0) }
     }
 
-    pub(super) fn heard(&self) -> MutexGuard<'_, Heard> {
-        self.heard.lock().unwrap_or_else(PoisonError::into_inner)
+    pub(super) fn observed(&self) -> MutexGuard<'_, Observed> {
+        self.observed.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// How many lines have been logged. A poll that takes one gives nothing, like one that finds nothing.
-    pub(super) fn lines(&self) -> u64 {
+    pub(super) fn log_lines(&self) -> u64 {
         // Relaxed, here and below: only the thread that polls counts and reads it.
         self.lines.load(Ordering::Relaxed)
     }
 
     /// A transient error that names the brokers.
-    pub(super) fn trouble(&self, what: impl Display) -> Error {
+    pub(super) fn transient(&self, what: impl Display) -> Error {
         Error::transient(format!("Kafka at {}: {what}", self.servers))
     }
 }
 
-impl ClientContext for News {
+impl ClientContext for ClientEvents {
     fn log(&self, _: RDKafkaLogLevel, _: &str, line: &str) {
         self.lines.fetch_add(1, Ordering::Relaxed);
         let Some((before, after)) = line.split_once(" changed id from ") else { return };
         if let (Some((_, topic)), Some((_, id))) =
             (before.rsplit_once(' '), after.split_once(" to "))
         {
-            self.heard().topic_ids.insert(topic.into(), id.into());
+            self.observed().topic_ids.insert(topic.into(), id.into());
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        let mut heard = self.heard();
+        let mut observed = self.observed();
         match error.rdkafka_error_code() {
-            Some(Code::AllBrokersDown) => return heard.outages += 1,
-            Some(Code::Authentication | Code::SSL) => heard.refusals += 1,
+            Some(Code::AllBrokersDown) => return observed.outages += 1,
+            Some(Code::Authentication | Code::SSL) => observed.refusals += 1,
             Some(Code::BrokerTransportFailure | Code::Resolve) => {}
             _ => return,
         }
         // The rest has times and counts, which would make each attempt's message a new one.
-        heard.reason = reason.split(" (after ").next().map(String::from);
+        observed.reason = reason.split(" (after ").next().map(String::from);
     }
 }
 
-impl ConsumerContext for News {}
+impl ConsumerContext for ClientEvents {}
 
-impl ProducerContext for News {
+impl ProducerContext for ClientEvents {
     type DeliveryOpaque = ();
 
     fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
         if let Err((cause, _)) = outcome {
-            let undelivered = &mut self.heard().undelivered;
+            let undelivered = &mut self.observed().undelivered;
             // One failure has the others purged, and their reports may come first.
             let is_effect = |cause: &KafkaError| {
                 matches!(cause.rdkafka_error_code(), Some(Code::PurgeQueue | Code::PurgeInflight))

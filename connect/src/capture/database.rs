@@ -1,0 +1,60 @@
+//! What each database must be able to do.
+
+use std::ops::ControlFlow;
+
+use deltabus::Value;
+use deltabus_sql::{Creation, Error, Link, Result, Stop};
+
+use super::{Column, Settings, Table};
+
+/// The order that rows are read in: by this column, from this value on.
+pub(crate) type Cursor<'a> = (&'a str, Option<&'a Value>);
+
+/// Takes a row, with a value for each of the bus table's slots. It breaks if it wants no more.
+pub(crate) type EachRow<'a> = dyn FnMut(&mut Table<'_>, Vec<Value>) -> Result<ControlFlow<()>> + 'a;
+
+/// A connection that queries one table.
+pub(crate) trait Database: Sized {
+    /// Opens a connection, which gives up waiting for the server once `stop` is requested.
+    fn connect(settings: &Settings, stop: Stop) -> Result<Self>;
+
+    fn columns(&mut self) -> Result<Vec<Column>>;
+
+    fn read(
+        &mut self,
+        table: &mut Table<'_>,
+        cursor: Option<Cursor<'_>>,
+        each: &mut EachRow<'_>,
+    ) -> Result<()>;
+
+    /// Makes the bus's table equal to what this connection sees, unless the feed is stopping.
+    fn copy(&mut self, table: &mut Table<'_>) -> Result<()> {
+        self.read(table, None, &mut |table, row| {
+            table.feed.restate(&row)?;
+            table.feed.commit_if_large()?;
+            Ok(if table.feed.is_stopping() {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
+        })?;
+        if table.feed.is_stopping() {
+            return Err(Error::transient("it was stopped during its snapshot"));
+        }
+        table.feed.delete_unstated()?;
+        table.set_snapshot_due(false);
+        Ok(())
+    }
+}
+
+/// A database whose log of changes can be followed.
+pub(crate) trait ChangeLog: Database {
+    /// Checks that the log has what a source needs, and notes the place where it begins.
+    fn prepare(&mut self, settings: &Settings, creation: &mut Creation) -> Result<()>;
+
+    /// Follows the log. It returns when the feed is stopping, or a snapshot is to be taken first.
+    fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()>;
+
+    /// Removes what `prepare` has made.
+    fn remove(settings: &Settings, source: &Link) -> Result<()>;
+}

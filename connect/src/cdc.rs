@@ -1,0 +1,63 @@
+//! The connector of the type `cdc`, which hands each source to the one for its database.
+
+use std::collections::BTreeMap;
+
+use deltabus_sql::{Connector, Creation, Feed, Form, Link, Result};
+
+use crate::dialect::Dialect;
+use crate::error::fail;
+
+/// What a connection to a database may have as its `TYPE`.
+const CONNECTIONS: [&str; 6] = ["cdc", "jdbc", "postgres", "postgresql", "mysql", "mariadb"];
+
+pub(crate) struct Cdc;
+
+fn connector_of(options: &BTreeMap<String, String>) -> Result<&'static dyn Connector> {
+    Ok(match Dialect::of(options)?.0 {
+        #[cfg(feature = "postgres")]
+        Dialect::Postgres => &crate::capture::ChangeCapture::<crate::postgres::Postgres>::NEW,
+        #[cfg(not(feature = "postgres"))]
+        Dialect::Postgres => &crate::left_out::LeftOut::POSTGRES,
+        #[cfg(feature = "mysql")]
+        Dialect::Mysql => &crate::capture::ChangeCapture::<crate::mysql::Mysql>::NEW,
+        #[cfg(not(feature = "mysql"))]
+        Dialect::Mysql => &crate::left_out::LeftOut::MYSQL,
+    })
+}
+
+fn connector_to_create(source: &Link) -> Result<&'static dyn Connector> {
+    if source.form() != Form::Source {
+        fail!("a database is only captured, with CREATE SOURCE");
+    }
+    connector_of(&source.options())
+}
+
+impl Connector for Cdc {
+    fn create(&self, source: &Link) -> Result<Creation> {
+        connector_to_create(source)?.create(source)
+    }
+
+    fn check(&self, source: &Link) -> Result<()> {
+        connector_to_create(source)?.check(source)
+    }
+
+    fn claim(&self, source: &Link) -> Option<String> {
+        connector_of(&source.options()).ok()?.claim(source)
+    }
+
+    fn receive(&self, source: &Link, feed: &mut Feed) -> Result<()> {
+        connector_of(&source.options())?.receive(source, feed)
+    }
+
+    fn remove(&self, source: &Link) -> Result<()> {
+        connector_of(&source.options())?.remove(source)
+    }
+
+    fn takes_connection(&self, kind: &str, options: &BTreeMap<String, String>) -> Result<bool> {
+        if CONNECTIONS.contains(&kind) {
+            connector_of(options)?.takes_connection(kind, options).map(|_| true)
+        } else {
+            Ok(false)
+        }
+    }
+}

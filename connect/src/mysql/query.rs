@@ -1,0 +1,76 @@
+//! Reading the table's rows with a query, for a snapshot or a poll.
+
+use deltabus::Value;
+use deltabus_sql::{Error, Result, Stop};
+
+use super::client::{Mysql, quoted};
+use super::types::{Representation, value_of};
+use crate::capture::{Column, Cursor, Database, EachRow, Settings, Table, format_value};
+
+impl Database for Mysql {
+    fn connect(settings: &Settings, stop: Stop) -> Result<Self> {
+        Self::open(settings, stop)
+    }
+
+    fn columns(&mut self) -> Result<Vec<Column>> {
+        let layout = self.layout()?.ok_or_else(|| self.missing_table())?;
+        // Any privilege shows the columns.
+        self.rows(&format!("SELECT 1 FROM {} LIMIT 0", self.quoted_name()))?;
+        Ok(layout.columns())
+    }
+
+    fn read(
+        &mut self,
+        table: &mut Table<'_>,
+        cursor: Option<Cursor<'_>>,
+        each: &mut EachRow<'_>,
+    ) -> Result<()> {
+        let layout = self.layout()?.ok_or_else(|| self.missing_table())?;
+        let slots = table.adopt_present(&layout.columns())?;
+        let wanted = layout.described.iter().zip(slots);
+        let wanted: Vec<_> =
+            wanted.filter_map(|(described, slot)| Some((described, slot?))).collect();
+        let names: Vec<_> =
+            wanted.iter().map(|(described, _)| quoted(&described.column.name)).collect();
+        let mut sql = format!("SELECT {} FROM {}", names.join(", "), self.quoted_name());
+        let mut parameters = Vec::new();
+        if let Some((name, from)) = cursor {
+            let found = wanted.iter().find(|(described, _)| described.column.name == name);
+            let &(described, slot) =
+                found.ok_or_else(|| Error::transient("the table was altered during a poll"))?;
+            let column = match described.representation {
+                // These sort by their numbers, but compare by their labels.
+                Representation::Enum(..) | Representation::Set(..) => {
+                    format!("CONCAT({})", quoted(name))
+                }
+                _ => quoted(name),
+            };
+            match from.map(|from| (from, format_value(from, table.kind(slot)))) {
+                // As a parameter it would be text, which is compared with a number as a float.
+                Some((Value::Int(_) | Value::Decimal(_), digits)) => {
+                    sql += &format!(" WHERE {column} >= {digits}");
+                }
+                Some((_, text)) => {
+                    sql += &format!(" WHERE {column} >= ?");
+                    parameters.push(text);
+                }
+                None => {}
+            }
+            sql += &format!(" ORDER BY {column}");
+        }
+        let replies = self.connection.select(sql, parameters);
+        while let Some(rows) = replies.next()? {
+            for raw in rows {
+                let mut row = vec![Value::Null; table.blank().len()];
+                for (raw, &(described, slot)) in raw.iter().zip(&wanted) {
+                    row[slot] = value_of(raw, table.kind(slot), &described.representation)
+                        .ok_or_else(|| table.misfit(slot, raw.as_sql(true)))?;
+                }
+                if each(table, row)?.is_break() {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+}
