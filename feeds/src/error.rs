@@ -35,7 +35,36 @@ pub enum Error {
     #[non_exhaustive]
     Imperfect { file: String, place: String, cause: String },
 
-    /// An option does not suit the files or the bus.
+    /// The file starts like one that the bus was fed, but differs in messages that the bus has.
+    #[error(
+        "{file} starts like a file that this bus was fed, but goes on differently; use a new bus"
+    )]
+    #[non_exhaustive]
+    FileDiffers { file: String },
+
+    /// Two files of one replay have the same start and day, so they would share their bookmarks.
+    #[error("{file} is given twice, or starts like another of the files")]
+    #[non_exhaustive]
+    DuplicateFile { file: String },
+
+    /// The symbol that was to be fed is in none of the files.
+    #[error("no file has the symbol {symbol}")]
+    #[non_exhaustive]
+    NoSuchSymbol { symbol: String },
+
+    /// Fewer partitions were asked for than the bus has.
+    #[error("the bus already has {existing} feed partitions; ask for no fewer")]
+    #[non_exhaustive]
+    TooFewPartitions { existing: usize },
+
+    /// The bus's bookmarks are in a format that this build does not know.
+    #[error(
+        "the table _bookmarks has format version {found} and this build reads {supported}; upgrade deltabus"
+    )]
+    #[non_exhaustive]
+    BookmarkVersion { found: String, supported: u32 },
+
+    /// An argument is out of range, or another program has changed the feed's own tables.
     #[error("{0}")]
     Invalid(String),
 }

@@ -24,15 +24,17 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod books;
+// Each module may use only those above it.
 mod error;
-mod file;
-mod market;
-mod message;
-mod replay;
 mod rows;
-mod simulator;
+mod message;
+mod prefix;
 mod summary;
+mod market;
+mod simulator;
+mod books;
+mod file;
+mod replay;
 
 pub use books::{Books, Top, VenueBook};
 pub use error::{Error, Result};

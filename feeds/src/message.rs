@@ -69,21 +69,4 @@ impl Action {
     pub(crate) fn is_implied(&self) -> bool {
         matches!(self, Self::Restart | Self::Gap { .. } | Self::Stale)
     }
-
-    /// A number that tells most messages apart, and never changes between releases.
-    #[inline]
-    pub(crate) fn signature(&self) -> u64 {
-        let word = bytemuck::cast::<Decimal, u64>;
-        match *self {
-            Self::Add { id, size, .. }
-            | Self::Modify { id, size, .. }
-            | Self::Reduce { id, size }
-            | Self::Execute { id, size, .. }
-            | Self::Replace { id, size, .. } => id.rotate_left(32) ^ word(size),
-            Self::Delete { id } => id,
-            Self::Level { price, size, .. } => word(price).rotate_left(32) ^ word(size),
-            Self::Trade { price, .. } => word(price),
-            _ => 0,
-        }
-    }
 }

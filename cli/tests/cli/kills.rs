@@ -5,7 +5,7 @@
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use deltabus::{Bus, Reader, ReaderOptions};
+use deltabus::{Bus, Order, Reader, ReaderOptions, Timestamp};
 use fastrand::Rng;
 
 use crate::fixture::{Desk, Process, parse, wait_until};
@@ -33,7 +33,7 @@ impl Witness {
     }
 
     /// Counts are left out: a successor does not know of attempts that published nothing. So are
-    /// the feed's own notes, which it writes in other blocks after a kill.
+    /// the feed's bookmarks, which it writes in other blocks after a kill.
     fn follow(&mut self) -> &[String] {
         while let Some(block) = self.reader.read().unwrap() {
             let rows: Vec<_> = block
@@ -81,7 +81,8 @@ impl Trial<'_> {
     }
 
     fn run(&mut self) -> [Vec<String>; 2] {
-        let (desk, target) = (self.desk, self.kills + KILLS_PER_BUS);
+        let desk = self.desk;
+        let target = self.kills + KILLS_PER_BUS;
         // The first feeds race each other to create the bus, and are killed at it.
         let creators = ["one", "two"].map(|name| {
             (desk.start(&format!("{} --standby --ring-size 16KiB", self.feed), name), name)
@@ -156,6 +157,50 @@ fn kills_at_random_instants_lose_and_repeat_nothing() {
     }
     println!("{} kills, {epochs} epochs", trial.kills);
     assert!(epochs > trial.kills / 10, "too few kills hit a writer: {epochs} epochs");
+}
+
+#[test]
+fn a_feed_that_is_killed_at_full_speed_resumes_only_on_the_messages_that_it_applied() {
+    const ROWS: usize = 100_000;
+    const NAME: &str = "AAA_2020-01-30.csv";
+    let desk = Desk::new();
+    // Each row adds an order. The one that is `changed` has another price.
+    let write = |rows: usize, changed: usize| {
+        let row = |id| {
+            format!("{}.{:03},1,{id},1,{},1\n", id / 1_000, id % 1_000, 1 + u8::from(id == changed))
+        };
+        fs::write(desk.path(NAME), (1..=rows).map(row).collect::<String>()).unwrap();
+    };
+    desk.text("config bus ring-size 16KiB");
+    let bus = Bus::open_existing(desk.path("bus")).unwrap();
+    let published = || bus.status(PARTITIONS[0]).map_or(0, |status| status.published);
+    let feed = format!("feed bus {NAME}");
+    let mut applied = 0;
+    for round in 0..8 {
+        write(ROWS, 0);
+        let before = published();
+        let mut process = desk.start(&feed, "feed");
+        wait_until(|| published() > before + 500 || process.0.try_wait().unwrap().is_some());
+        drop(process);
+
+        let mut writer = bus.writer(PARTITIONS[0]).unwrap();
+        let sharded = deltabus::TableOptions::default().sharded();
+        let orders = writer.table_with::<Order>("orders", &sharded).unwrap();
+        applied = writer.rows(orders).len();
+        writer.table::<Order>(&format!("other{round}")).unwrap();
+        writer.close().unwrap();
+        if round % 2 == 1 {
+            bus.prune(PARTITIONS[0], Timestamp::from_nanos(i64::MAX)).unwrap();
+        } else {
+            write(applied - 1, applied - 2);
+            assert!(desk.error(&feed, 1).contains("goes on differently"));
+        }
+        write(ROWS, applied);
+        assert!(desk.error(&feed, 1).contains("goes on differently"));
+    }
+    write(ROWS, applied + 1);
+    let summary = &desk.json(&feed)[0];
+    assert_eq!([&summary["alreadyApplied"], &summary["messages"]], [applied, ROWS - applied]);
 }
 
 #[test]

@@ -142,7 +142,7 @@ impl MarketFile {
                 .iter()
                 .map(|assumption| format!("{name} {assumption}"))
                 .collect(),
-            fingerprint: head.iter().fold(0, |hash, &byte| crate::replay::fold(hash, byte.into())),
+            fingerprint: head.iter().fold(0, |hash, &byte| crate::prefix::fold(hash, byte.into())),
             name,
             format,
             parser,

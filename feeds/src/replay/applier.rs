@@ -8,9 +8,13 @@ use std::thread;
 use deltabus::{Error, JournalError, OpenBlock, PREFETCH_BATCH, Result, Writer};
 
 use super::batch::{Arrival, Batch, FileBlock};
-use super::bookmark::{Bookmark, CLOSED, OPEN, Run, Tables};
-use super::control::{Control, Waiting};
+use super::bookmark::{Bookmark, Run, Tables};
+use super::control::{Control, TICK, Waiting};
+use super::intent::Encoder;
 use crate::{Day, Instrument, Market, Message, Summary};
+
+/// In a batch of fewer blocks each writes its run, which takes less space than a row of intents.
+const MIN_BLOCKS_FOR_INTENTS: usize = 8;
 
 /// What a writer has done, for when it stops.
 #[derive(Default)]
@@ -26,25 +30,26 @@ struct Work<'a> {
     block: &'a FileBlock,
     messages: &'a [Message],
     arrivals: &'a [Arrival],
-    /// Whether its time lies before that of the last block.
+    /// Whether the block's time lies before that of the last block.
     is_raised: bool,
-    /// Whether its commit time tells it from the blocks before and after it, so that runs may stay open.
-    is_identified: bool,
-    /// Whether it has nothing but its messages.
+    /// Whether the block replaces the intents.
+    is_first: bool,
+    /// Whether the block has nothing but its messages.
     is_plain: bool,
 }
 
 /// What a block is written from. Writing changes none of it, so a block can be tried again.
 struct State {
     market: Market,
-    places: Tables,
+    tables: Tables,
     strict: bool,
     epoch: u64,
-    /// By file, the place after its last block, if its run is open.
-    open: Vec<Option<u64>>,
-    /// What the first block does to earlier runs: it ends those that were left open, and removes those
-    /// that no bookmark names.
-    ended_runs: Vec<Run>,
+    /// The number of the block that writes the next intents, and those.
+    intents_block: u64,
+    intents: Encoder,
+    /// The runs as the stored intents leave them. The block that replaces those writes them.
+    advanced_runs: Vec<Run>,
+    /// The runs that no bookmark names, until the first block has removed them.
     unused_runs: Vec<u64>,
 }
 
@@ -59,18 +64,25 @@ impl Applier {
     pub(super) fn new(
         writer: &Writer,
         market: Market,
-        places: Tables,
-        ended_runs: Vec<Run>,
+        tables: Tables,
+        advanced_runs: Vec<Run>,
         strict: bool,
         reporter: Sender<Report>,
         control: &Arc<Control>,
     ) -> Self {
-        let named: HashSet<_> = writer.rows(places.bookmarks).iter().map(|row| row.run).collect();
-        let runs = writer.rows(places.runs).iter().map(|run| run.id);
+        let named: HashSet<_> = writer.rows(tables.bookmarks).iter().map(|row| row.run).collect();
+        let runs = writer.rows(tables.runs).iter().map(|run| run.id);
         let unused_runs = runs.filter(|id| !named.contains(id)).collect();
-        let epoch = writer.position().epoch();
-        let state =
-            State { market, places, strict, epoch, open: Vec::new(), ended_runs, unused_runs };
+        let state = State {
+            market,
+            tables,
+            strict,
+            epoch: writer.position().epoch(),
+            intents_block: 0,
+            intents: Encoder::default(),
+            advanced_runs,
+            unused_runs,
+        };
         Self { state, report: Report::default(), reporter, control: Arc::clone(control) }
     }
 
@@ -84,10 +96,12 @@ impl Applier {
     }
 
     fn apply_blocks(&mut self, writer: &mut Writer, batch: &Batch) -> Result<()> {
-        let (mut start, mut prefetched) = (0, 0);
+        let has_intents = batch.blocks.len() >= MIN_BLOCKS_FOR_INTENTS;
+        let mut start = 0;
+        let mut prefetched = 0;
         let mut later_arrivals = &batch.arrivals[..];
         for (index, block) in batch.blocks.iter().enumerate() {
-            let (end, file) = (block.end as usize, block.file as usize);
+            let end = block.end as usize;
             if end > prefetched {
                 let next = &batch.messages[start..batch.messages.len().min(start + PREFETCH_BATCH)];
                 self.state.market.prefetch(writer, next);
@@ -98,24 +112,28 @@ impl Applier {
                 let arriving = later_arrivals.partition_point(|arrival| arrival.block == index);
                 (arrivals, later_arrivals) = later_arrivals.split_at(arriving);
             }
-            let commit_time = block.time.max(writer.time());
-            let is_identified = block.clock <= commit_time
-                && batch.blocks.get(index + 1).is_some_and(|next| commit_time < next.clock);
-            let is_open = self.state.open.get(file).is_some_and(Option::is_some);
+            let is_first = index == 0 || !has_intents;
             let work = Work {
                 block,
                 messages: &batch.messages[start..end],
                 arrivals,
-                is_raised: block.time < commit_time,
-                is_identified,
-                is_plain: is_identified && is_open && arrivals.is_empty(),
+                is_raised: block.time < writer.time(),
+                is_first,
+                is_plain: !is_first && arrivals.is_empty(),
             };
             let before = writer.position().block();
-            self.commit(writer, &work)?;
-            if writer.position().block() == before {
-                self.commit_place(writer, work)?;
+            if is_first {
+                self.commit_first(
+                    writer,
+                    work,
+                    if has_intents { &batch.blocks[1..] } else { &[] },
+                )?;
+            } else {
+                self.commit(writer, &work)?;
+                if writer.position().block() == before {
+                    self.commit_run(writer, work)?;
+                }
             }
-            self.state.pass(&work);
             self.report.summary.times_raised += u64::from(work.is_raised);
             self.report.summary.blocks += 1;
             start = end;
@@ -139,23 +157,44 @@ impl Applier {
         Ok(())
     }
 
-    /// Publishes only the place of a block that has changed nothing, so that the journal has a block for
-    /// each of the file's.
+    /// Publishes a block together with the intents of the blocks that are `following` it.
     #[inline(never)]
-    fn commit_place(&mut self, writer: &mut Writer, work: Work<'_>) -> Result<()> {
+    fn commit_first(
+        &mut self,
+        writer: &mut Writer,
+        work: Work<'_>,
+        following: &[FileBlock],
+    ) -> Result<()> {
+        self.state.intents_block = writer.position().block() + 1;
+        self.state.intents.encode(following.iter().map(|block| (block.file, block.prefix)));
+        self.commit(writer, &work)?;
+        let State { epoch, intents, advanced_runs, unused_runs, .. } = &mut self.state;
+        unused_runs.clear();
+        advanced_runs.clear();
+        advanced_runs.extend(intents.latest().map(|entry| Run::new(*epoch, entry)));
+        Ok(())
+    }
+
+    /// Publishes only the run of a block that has changed nothing. Intents are counted in blocks, so the
+    /// journal must have one for each of the file's.
+    #[inline(never)]
+    fn commit_run(&mut self, writer: &mut Writer, work: Work<'_>) -> Result<()> {
         self.commit(writer, &Work { messages: &[], is_plain: false, ..work })
     }
 
     /// Tries the block again for as long as the disk is why it fails. Its messages have been counted.
     #[cold]
     fn wait_for_disk(&self, writer: &mut Writer, work: Work<'_>, error: Error) -> Result<()> {
+        if let Error::Journal(cause @ JournalError::DiskUnavailable { .. }) = &error {
+            tracing::warn!(position = %writer.position(), %cause, "the feed waits for the disk");
+        }
         let mut outcome = Err(error);
         while let Err(Error::Journal(cause @ JournalError::DiskUnavailable { .. })) = &outcome
             && !self.control.is_stopped()
         {
             self.control
                 .report(|progress| progress.waiting = Some(Waiting::Disk(cause.to_string())));
-            thread::sleep(super::TICK);
+            thread::sleep(TICK);
             outcome = self.state.write(writer, &work, &mut Summary::default());
         }
         self.control.report(|progress| progress.waiting = None);
@@ -171,7 +210,7 @@ impl State {
             #[inline(always)]
             |block| {
                 if !work.is_plain {
-                    self.write_places(block, *work, summary)?;
+                    self.write_progress(block, *work, summary)?;
                 }
                 for message in work.messages {
                     self.market.apply(block, message, summary)?;
@@ -183,49 +222,35 @@ impl State {
         published.map(drop)
     }
 
-    /// Lists the instruments that arrive with a block, and writes the place of its run.
+    /// Lists the instruments that arrive with a block, and writes its run and any intents.
     #[inline(never)]
-    fn write_places(
+    fn write_progress(
         &self,
         block: &mut OpenBlock<'_>,
         work: Work<'_>,
         summary: &mut Summary,
     ) -> Result<()> {
-        let Tables { bookmarks, runs } = self.places;
-        let (file, place) = (work.block.file as usize, work.block.place);
-        let run = Run::id(self.epoch, file);
-        for &Arrival { key, origin, ref listing, day, .. } in work.arrivals {
+        let Tables { bookmarks, runs, intents } = self.tables;
+        if work.is_first {
+            self.advanced_runs.iter().try_for_each(|&run| block.upsert(runs, run))?;
+            self.unused_runs.iter().try_for_each(|id| block.delete(runs, id).map(drop))?;
+            // Unlike updates and deletes, a truncate does not journal the old rows again.
+            if !block.rows(intents).is_empty() {
+                block.truncate(intents)?;
+            }
+            for row in self.intents.rows(self.epoch, self.intents_block) {
+                block.insert(intents, row)?;
+            }
+        }
+        let run = Run::new(self.epoch, (work.block.file, work.block.prefix));
+        for &Arrival { key, ref listing, day, .. } in work.arrivals {
             if let Some(row) = listing {
                 let is_new_day = |stored: &_| is_another_day(stored, row, day, work.is_raised);
                 self.market.open(block, **row, is_new_day, summary)?;
             }
-            block.upsert(bookmarks, Bookmark { key, place, run, origin })?;
+            block.upsert(bookmarks, Bookmark { key, place: run.prefix, run: run.id })?;
         }
-        self.ended_runs.iter().try_for_each(|&run| block.update(runs, run))?;
-        self.unused_runs.iter().try_for_each(|id| block.delete(runs, id).map(drop))?;
-        if work.is_identified {
-            return block.upsert(runs, Run { id: run, place, until: OPEN });
-        }
-        for (other, &place) in self.open.iter().enumerate().filter(|&(other, _)| other != file) {
-            let id = Run::id(self.epoch, other);
-            place.map_or(Ok(()), |place| block.update(runs, Run { id, place, until: CLOSED }))?;
-        }
-        block.upsert(runs, Run { id: run, place, until: CLOSED })
-    }
-
-    /// Takes note of a block that has been written.
-    #[inline(always)]
-    fn pass(&mut self, work: &Work<'_>) {
-        let file = work.block.file as usize;
-        if !work.is_plain {
-            self.ended_runs.clear();
-            self.unused_runs.clear();
-            if !work.is_identified {
-                return self.open.clear();
-            }
-            self.open.resize(self.open.len().max(file + 1), None);
-        }
-        self.open[file] = Some(work.block.place);
+        block.upsert(runs, run)
     }
 }
 

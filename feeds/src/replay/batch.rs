@@ -2,6 +2,7 @@
 
 use deltabus::Timestamp;
 
+use crate::prefix::Prefix;
 use crate::{Day, Instrument, Message};
 
 /// A batch is sent once it has this many messages.
@@ -22,9 +23,8 @@ pub(super) struct FileBlock {
     pub(super) end: u32,
     /// Which of the replay's files it is from.
     pub(super) file: u32,
-    /// The file's place after it, and its clock there.
-    pub(super) place: u64,
-    pub(super) clock: Timestamp,
+    /// The file up to the end of the block.
+    pub(super) prefix: Prefix,
     pub(super) time: Timestamp,
 }
 
@@ -35,8 +35,6 @@ pub(super) struct Arrival {
     pub(super) block: usize,
     /// The key of the instrument's bookmark.
     pub(super) key: u64,
-    /// The time of the file's first block.
-    pub(super) origin: Timestamp,
     /// The instrument as the file lists it, if the bus has nothing of it from this file.
     pub(super) listing: Option<Box<Instrument>>,
     pub(super) day: Day,

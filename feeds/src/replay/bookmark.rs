@@ -1,50 +1,45 @@
-//! A feed's place in its files, which is journaled in the same blocks as the rows that it led to.
+//! How much of its files a feed has applied, which is journaled along with the rows that this led to.
 //!
 //! There is a [`Bookmark`] for each file and instrument. So it lies in that instrument's partition, and a
 //! file can be fed for one symbol and later for all. It names the [`Run`] that last took the instrument on,
-//! and that row has the place.
+//! and that row has the [`Prefix`] of the file which has been applied.
 //!
-//! Most blocks do not write a place, since their commit time tells it. A file's *clock* is the latest time
-//! that it has had so far. While a run is *open*, the partition also has every block of the file whose
-//! clock is no later than the commit time of the run's last block. A block for which that would not hold
-//! writes its place and closes the run: one with the same time as the next, one whose time is raised, and
-//! the last of each batch. A feed that finds a run open, after a kill, stores that commit time in it with
-//! its own first block. So the journal has the same blocks as without the kill.
-//!
-//! The property `feed.version` of the bookmarks' table has the format's version. Without it, that is 1.
+//! Most blocks write neither. The first block of a batch writes the [intents](super::intent) of the others,
+//! and moves those of the batch before into their runs. Each block of a file is exactly one block of the
+//! journal, so the number of the epoch's last block says which intents were carried out. The manifest
+//! keeps that number, whatever is written or pruned later. A feed that is killed and resumed therefore
+//! journals as many blocks as one that is not.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::{Row, Rows, Schema, Table, TableInfo, TableOptions, Timestamp, Writer};
+use deltabus::{Bus, Row, Rows, Schema, Table, TableInfo, TableOptions, Timestamp, Writer};
+use deltabus_journal::Directory;
 
-use crate::{Error, Message, Result};
+use super::intent::{self, Intents};
+use crate::prefix::{Prefix, fold};
+use crate::{Error, Result};
 
-pub(super) const TABLE: &str = "_bookmarks";
-pub(super) const RUNS_TABLE: &str = "_feed_runs";
+pub(super) const BOOKMARKS: &str = "_bookmarks";
+pub(super) const RUNS: &str = "_feed_runs";
+pub(super) const INTENTS: &str = "_feed_intents";
+/// The property of `_bookmarks` that has the format's version. Without it, that is 1.
 const VERSION_PROPERTY: &str = "feed.version";
 const VERSION: u32 = 2;
-const CHECK_BITS: u32 = 24;
 const FILE_BITS: u32 = 24;
+const RESERVED_INTENT_ROWS: usize = 128;
 
-/// Refuses a partition with these `tables` if its bookmarks have a later format. They would match
+/// Refuses a partition with these `tables` if its bookmarks have an unknown format. They would match
 /// no file, and every message would be applied again.
 pub(super) fn check_version(tables: &[Arc<TableInfo>]) -> Result<()> {
-    let table = tables.iter().rfind(|table| table.name() == TABLE);
+    let table = tables.iter().rfind(|table| table.name() == BOOKMARKS);
     match table.and_then(|table| table.properties().get(VERSION_PROPERTY)) {
-        Some(found) if !found.parse().is_ok_and(|found: u32| found <= VERSION) => {
-            Err(Error::Invalid(format!(
-                "the table {TABLE} has format version {found} and this build reads {VERSION}; upgrade deltabus"
-            )))
+        Some(found) if !matches!(found.parse(), Ok(1..=VERSION)) => {
+            Err(Error::BookmarkVersion { found: found.clone(), supported: VERSION })
         }
         _ => Ok(()),
     }
-}
-
-/// Adds a word to a running hash. Its results are stored, so it must never change.
-pub(crate) fn fold(hash: u64, word: u64) -> u64 {
-    (hash.rotate_left(23) ^ word).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
 /// How far the bus has one instrument of one file.
@@ -54,12 +49,10 @@ pub(super) struct Bookmark {
     /// A hash of the start of the file, of its day and of the instrument.
     #[row(key)]
     pub(super) key: u64,
-    /// The [`Place`] after the block that wrote this row.
+    /// The [`Prefix`] that ends with the block that wrote this row.
     pub(super) place: u64,
-    /// The run that has gone on from there, or 0 if there is none.
+    /// The run that has gone on from there, or 0 in a row of version 1.
     pub(super) run: u64,
-    /// The time of the file's first block, as the run saw it. A copy with no date has other times.
-    pub(super) origin: Timestamp,
 }
 
 impl Bookmark {
@@ -68,125 +61,104 @@ impl Bookmark {
     }
 }
 
-/// How far one writer got in one file.
+/// How far one writer got in one file. The intents may say that it got further.
 #[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Run {
-    /// See [`Run::id`].
+    /// The writer's epoch, and which of its files it is.
     #[row(key)]
     pub(super) id: u64,
-    /// The [`Place`] after the block that wrote this row.
-    pub(super) place: u64,
-    /// It also has the blocks up to this time on the file's clock. See [`OPEN`] and [`CLOSED`].
-    pub(super) until: Timestamp,
+    pub(super) prefix: u64,
 }
 
-/// Stands for the commit time of the last block of the run's epoch.
-pub(super) const OPEN: Timestamp = Timestamp::from_nanos(i64::MAX);
-/// The run has nothing past its place.
-pub(super) const CLOSED: Timestamp = Timestamp::from_nanos(i64::MIN);
-
 impl Run {
-    /// The writer's epoch, and which of its files it is.
-    pub(super) fn id(epoch: u64, file: usize) -> u64 {
-        epoch << FILE_BITS | file as u64
+    pub(super) fn new(epoch: u64, (file, prefix): (u32, Prefix)) -> Self {
+        Self { id: epoch << FILE_BITS | u64::from(file), prefix: prefix.0 }
     }
 }
 
-/// The handles of one partition's tables of places.
+/// The handles of the tables in which one partition keeps its progress.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Tables {
     pub(super) bookmarks: Table<Bookmark>,
     pub(super) runs: Table<Run>,
+    pub(super) intents: Table<Intents>,
 }
 
 impl Tables {
-    /// Declares both in one block, so that no reader finds one without the other.
+    /// Declares them in one block, so that no reader finds one without the others.
     pub(super) fn declare(mut writer: Writer) -> Result<(Self, Writer)> {
         let sharded = TableOptions::default().sharded();
         let versioned = sharded.clone().property(VERSION_PROPERTY, VERSION.to_string());
+        let small = sharded.clone().capacity(RESERVED_INTENT_ROWS);
         writer.set_time(writer.time());
         let mut transaction = writer.begin();
-        transaction.dynamic_table(TABLE, &Schema::of::<Bookmark>()?, &versioned)?;
-        transaction.dynamic_table(RUNS_TABLE, &Schema::of::<Run>()?, &sharded)?;
+        transaction.dynamic_table(BOOKMARKS, &Schema::of::<Bookmark>()?, &versioned)?;
+        transaction.dynamic_table(RUNS, &Schema::of::<Run>()?, &sharded)?;
+        transaction.dynamic_table(INTENTS, &Schema::of::<Intents>()?, &small)?;
         transaction.commit()?;
         let mut writer = transaction.end();
-        let tables = Self { bookmarks: writer.table(TABLE)?, runs: writer.table(RUNS_TABLE)? };
+        let tables = Self {
+            bookmarks: writer.table(BOOKMARKS)?,
+            runs: writer.table(RUNS)?,
+            intents: writer.table(INTENTS)?,
+        };
         Ok((tables, writer))
     }
 
-    /// Each run that a dead writer left open, with its end, if that is still known.
-    pub(super) fn ended_runs(self, writer: &Writer) -> Result<Vec<Run>> {
-        let mut ended = Vec::new();
-        for run in writer.rows(self.runs).iter().filter(|run| run.until == OPEN) {
-            let until = writer.last_time_of_epoch(run.id >> FILE_BITS)?;
-            ended.extend(until.map(|until| Run { until, ..run }));
+    /// The runs that an earlier writer's last batch took further, each as far as it got.
+    pub(super) fn recover(self, bus: &Bus, writer: &Writer) -> Result<Vec<Run>> {
+        let rows: Vec<_> = writer.rows(self.intents).iter().collect();
+        let Some(&Intents { epoch, block, .. }) = rows.first() else { return Ok(Vec::new()) };
+        let position = writer.position();
+        let last_block = last_block_of_epoch(bus, position.partition(), epoch)?;
+        let carried_out = last_block.and_then(|last| last.checked_sub(block)).ok_or_else(|| {
+            Error::Invalid(format!("{INTENTS} names a block that is not in the journal"))
+        })?;
+        let entries = intent::decode(rows);
+        if carried_out < entries.len() as u64 {
+            let partition = position.partition();
+            tracing::info!(
+                partition,
+                epoch,
+                last_block,
+                "the previous feed stopped inside a batch"
+            );
         }
-        Ok(ended)
+        let latest =
+            std::collections::BTreeMap::from_iter(entries.into_iter().take(carried_out as usize));
+        Ok(latest.into_iter().map(|entry| Run::new(epoch, entry)).collect())
     }
 }
 
-/// The part of a file that the bus has for one instrument.
-#[derive(Clone, Copy, Debug, Default)]
+fn last_block_of_epoch(bus: &Bus, partition: &str, epoch: u64) -> deltabus::Result<Option<u64>> {
+    let partition = Directory::open_existing(bus.path())?.partition(partition)?;
+    let history = partition.positions().epochs()?;
+    Ok(history.into_iter().rfind(|(name, _)| name.number == epoch).map(|(_, block)| block))
+}
+
+/// What the bus has of one instrument of one file.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Applied {
-    /// All up to this [`Place`].
-    pub(super) place: u64,
-    /// Also the blocks whose clock is up to so many nanoseconds after the file's first time.
-    span_ns: Option<i64>,
-    /// Whether its run is open, so that the bus may have more.
-    pub(super) is_open: bool,
-    /// An earlier place, which serves only to check the file by.
-    pub(super) first_place: u64,
+    pub(super) bookmark: Bookmark,
+    /// The bus has every message about the instrument in this prefix.
+    pub(super) prefix: Prefix,
 }
 
 impl Applied {
-    /// The time up to which the bus has blocks past the place, on the clock of a file that starts at
-    /// `origin`.
-    pub(super) fn until(self, origin: Timestamp) -> Option<Timestamp> {
-        Some(Timestamp::from_nanos(origin.as_nanos().wrapping_add(self.span_ns?)))
-    }
-
-    /// By the key of each bookmark. Of a run that is open, it gives only what is certain.
+    /// By the key of each bookmark.
     pub(super) fn all(
         bookmarks: Rows<'_, Bookmark>,
         run_by_id: impl Fn(u64) -> Option<Run>,
     ) -> Result<HashMap<u64, Self>> {
+        let lost = || Error::Invalid(format!("a row of {RUNS} has been removed"));
         let applied = |bookmark: Bookmark| {
-            let Bookmark { key, place, run, origin } = bookmark;
-            if run == 0 {
-                return Ok((key, Self { place, ..Self::default() }));
-            }
-            let lost = || Error::Invalid(format!("a row of {RUNS_TABLE} has been removed"));
-            let Run { place, until, .. } = run_by_id(run).ok_or_else(lost)?;
-            let span_ns = (until != OPEN && until != CLOSED)
-                .then(|| until.as_nanos().wrapping_sub(origin.as_nanos()));
-            Ok((key, Self { place, span_ns, is_open: until == OPEN, first_place: bookmark.place }))
+            let prefix = match bookmark.run {
+                0 => bookmark.place,
+                run => run_by_id(run).ok_or_else(lost)?.prefix,
+            };
+            Ok((bookmark.key, Self { bookmark, prefix: Prefix(prefix) }))
         };
         bookmarks.iter().map(applied).collect()
-    }
-}
-
-/// How many of a file's messages have been read, and a hash of them, which tells a file that has
-/// been fed before from another that merely starts alike.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Place {
-    messages: u64,
-    hash: u64,
-}
-
-impl Place {
-    #[inline]
-    pub(super) fn pass(&mut self, message: &Message) {
-        *self =
-            Self { messages: self.messages + 1, hash: fold(self.hash, message.action.signature()) };
-    }
-
-    /// Later places are greater words.
-    pub(super) fn word(self) -> u64 {
-        self.messages << CHECK_BITS | self.hash >> (64 - CHECK_BITS)
-    }
-
-    pub(super) fn messages_in(word: u64) -> u64 {
-        word >> CHECK_BITS
     }
 }

@@ -2,6 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+/// How often the caller is told of progress, and so how soon every thread sees that it is to stop.
+pub(super) const TICK: Duration = Duration::from_millis(10);
 
 /// How far a replay has got.
 #[derive(Clone, Debug, Default)]
@@ -13,7 +17,7 @@ pub struct Progress {
     pub bytes: u64,
     /// The size of the files, unless one is a pipe.
     pub total_bytes: Option<u64>,
-    /// Why it is not going on, if it is not.
+    /// What the replay waits for, if anything.
     pub waiting: Option<Waiting>,
 }
 
@@ -21,7 +25,7 @@ pub struct Progress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Waiting {
-    /// It is a standby, and another writer has the bus.
+    /// The replay is a standby, and another writer has the bus.
     Writer,
     /// The disk is full, failing or stalled, as this message says.
     Disk(String),

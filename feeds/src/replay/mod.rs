@@ -1,65 +1,42 @@
 //! Feeds files to a bus. One thread reads and routes; a pinned writer for each partition
 //! applies.
 
-mod applier;
-mod batch;
-mod bookmark;
+// Each module may use only those above it.
 mod control;
-mod lane;
+mod options;
 mod pace;
-mod router;
+mod intent;
+mod bookmark;
+mod batch;
+mod applier;
 mod shard;
+mod cursor;
+mod router;
 mod standby;
+mod short_file;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
-use std::time::Duration;
 
-use deltabus::{Bus, PinnedOptions, Timestamp, Wait, cores};
+use deltabus::{Bus, Timestamp, cores};
 
-pub(crate) use self::bookmark::fold;
-use self::control::Control;
+use self::control::{Control, TICK};
 pub use self::control::{Progress, Waiting};
-use self::lane::Lane;
+use self::cursor::Cursor;
+pub use self::options::ReplayOptions;
+use self::options::partition_name;
 use self::pace::Pace;
 use self::router::Router;
 use self::shard::{Idle, Shard};
 use crate::{Error, Format, MarketFile, Result, Summary};
 
-const PARTITION_PREFIX: &str = "feed-";
 const BLOCKS_PER_REPORT: u64 = 1 << 10;
-/// How often the caller is told of progress, and so how soon every thread sees that it is to stop.
-const TICK: Duration = Duration::from_millis(10);
-
-/// How files are fed.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ReplayOptions {
-    /// Feeds only this instrument.
-    pub symbol: Option<String>,
-    /// Stops at the first end of a block after this many messages that the bus did not have.
-    pub limit: Option<u64>,
-    /// The most messages a second.
-    pub rate: Option<f64>,
-    /// How many times faster than the messages' own times to go.
-    pub speed: Option<f64>,
-    /// How many partitions share the instruments. The default is as many as the bus has, or one for
-    /// each of `cores`, or one.
-    pub partitions: Option<usize>,
-    /// The cores of the writers, in turn. With none they are not pinned.
-    pub cores: Vec<usize>,
-    /// Waits as a hot standby while another feed has the bus, and then goes on where that stopped.
-    pub standby: bool,
-    /// Stops before the first block with an unknown order, a duplicate, an over-fill or a gap. Other
-    /// partitions may have got further by then.
-    pub strict: bool,
-}
 
 /// Files on their way into the partitions `feed-0`, `feed-1` and so on, merged by time.
 ///
-/// The journal tells each block's place in its file. A file that was fed before, wholly or in part, goes on
+/// The bus records how much of each file it has. A file that was fed before, wholly or in part, goes on
 /// from there, whatever it is now called and however it is compressed.
 ///
 /// ```
@@ -81,13 +58,17 @@ pub struct ReplayOptions {
 /// ```
 #[derive(Debug)]
 pub struct Replay {
-    lanes: Vec<Lane>,
+    cursors: Vec<Cursor>,
     options: ReplayOptions,
     summary: Summary,
 }
 
 impl Replay {
     /// Checks the options and the first block of each file. It touches no bus.
+    ///
+    /// # Errors
+    /// If a rate, a speed or the count of partitions is not above zero, a core cannot be used, a file's first
+    /// block cannot be read, or a file is [given twice](Error::DuplicateFile).
     pub fn new(files: Vec<MarketFile>, options: ReplayOptions) -> Result<Self> {
         if [options.rate, options.speed]
             .into_iter()
@@ -103,36 +84,38 @@ impl Replay {
         let tried = thread::spawn(move || wanted.into_iter().try_for_each(cores::pin));
         tried.join().expect("pinning does not panic").map_err(deltabus::Error::from)?;
 
-        let lanes = files.into_iter().map(Lane::new).collect::<Result<Vec<_>>>()?;
+        let cursors = files.into_iter().map(Cursor::new).collect::<Result<Vec<_>>>()?;
         let mut seen = HashSet::new();
-        for Lane { file, .. } in &lanes {
+        for Cursor { file, .. } in &cursors {
             let name = file.listings().first().filter(|_| file.format() == Format::Lobster);
             if !seen.insert((file.fingerprint, file.day, name)) {
-                return Err(Error::Invalid(format!(
-                    "{} is given twice, or starts like another of the files",
-                    file.name()
-                )));
+                return Err(Error::DuplicateFile { file: file.name().into() });
             }
         }
-        Ok(Self { lanes, options, summary: Summary::default() })
+        Ok(Self { cursors, options, summary: Summary::default() })
     }
 
-    /// How many partitions a new bus would get.
-    // For the command line, which checks that their rings fit before it makes a bus.
-    #[doc(hidden)]
+    /// How many partitions a new bus would get, for a caller that checks beforehand that their rings fit.
     pub fn partitions(&self) -> usize {
-        self.options.partitions.unwrap_or(self.options.cores.len().max(1))
+        self.options.new_partitions()
     }
 
     /// Feeds the files. It calls `watch` many times a second, and stops early if that breaks. It
     /// waits out a full or failing disk. Unless the disk is why it ends, all that it applied is
     /// durable then.
+    ///
+    /// # Errors
+    /// If another writer has a partition and this is no standby, the bus cannot be written, a file is
+    /// [malformed](Error::Malformed) or [differs](Error::FileDiffers) from the one that was fed, a strict replay
+    /// meets [imperfect data](Error::Imperfect), or the options do not suit the bus or the files. The blocks
+    /// that were applied before stay.
     pub fn run(
         &mut self,
         bus: &Bus,
         mut watch: impl FnMut(&Progress) -> ControlFlow<()>,
     ) -> Result<()> {
-        let (control, (running, finished)) = (&Arc::<Control>::default(), mpsc::channel::<()>());
+        let control = &Arc::<Control>::default();
+        let (running, finished) = mpsc::channel::<()>();
         thread::scope(|scope| {
             let reading = scope.spawn(move || {
                 let _running = running;
@@ -149,44 +132,54 @@ impl Replay {
 
     fn open_and_feed(&mut self, bus: &Bus, control: &Arc<Control>) -> Result<()> {
         let writers = if self.options.standby {
-            let Some(writers) = self.stand_by(bus, control)? else { return Ok(()) };
+            let Self { cursors, options, summary } = self;
+            let standby = standby::Takeover { bus, control, options, cursors, summary };
+            let Some(writers) = standby.wait()? else { return Ok(()) };
             writers
         } else {
-            let open = |name: &String| Ok(bus.writer(name)?);
-            self.partition_names(bus)?.iter().map(open).collect::<Result<_>>()?
+            let open = |shard| Ok(bus.writer(&partition_name(shard))?);
+            (0..self.options.partitions_on(bus)?).map(open).collect::<Result<_>>()?
         };
-        let idle = writers.into_iter().map(Idle::new).collect::<Result<Vec<_>>>()?;
-        let mut router = self.router(idle.len());
-        idle.iter()
-            .enumerate()
-            .try_for_each(|(index, shard)| shard.describe(index, &mut router))?;
+        let idle = writers.into_iter().map(|writer| Idle::new(bus, writer));
+        let idle = idle.collect::<Result<Vec<_>>>()?;
+        let mut router = Router::new(&mut self.cursors, idle.len(), self.options.symbol.clone());
+        for (index, shard) in idle.iter().enumerate() {
+            router.learn(index, shard.instruments(), shard.applied()?);
+        }
         let start = |(index, shard): (usize, Idle)| {
-            shard.start(self.pinning(index), self.options.strict, control)
+            shard.start(self.options.pinning(index), self.options.strict, control)
         };
         let shards = idle.into_iter().enumerate().map(start).collect::<Result<Vec<_>>>()?;
 
         // No block waits in a batch while this thread waits for a pipe. The lock is never contended.
         let shards = Arc::new(Mutex::new(shards));
-        for lane in &self.lanes {
+        for cursor in &self.cursors {
             let shards = Arc::clone(&shards);
-            lane.file.before_waiting(move || _ = Shard::flush_all(&mut lock(&shards)));
+            cursor.file.before_waiting(move || _ = Shard::flush_all(&mut lock(&shards)));
         }
         let fed = self.feed(&mut router, &shards, control);
         let mut shards = std::mem::take(&mut *lock(&shards));
         let fed = fed.and(Shard::flush_all(&mut shards));
         let closed: Vec<_> = shards.into_iter().map(|shard| self.close(shard)).collect();
-        for (reason, count) in self.lanes.iter().flat_map(|lane| lane.file.ignored()) {
+        for (reason, count) in self.cursors.iter().flat_map(|cursor| cursor.file.ignored()) {
             *self.summary.skipped.entry(reason).or_default() += count;
         }
-        closed.into_iter().chain([fed]).collect()
+        closed.into_iter().chain([fed]).collect::<Result<()>>()?;
+        for cursor in self.cursors.iter().filter(|cursor| cursor.has_ended_early()) {
+            if bus.config().archive {
+                short_file::check(bus, cursor, control)?;
+            }
+            tracing::info!(file = cursor.file.name(), "the bus was fed a longer copy of the file");
+        }
+        Ok(())
     }
 
     fn close(&mut self, shard: Shard) -> Result<()> {
         let (outcome, report) = shard.finish();
         self.summary.add(&report.summary);
-        let lane = report.refused.map(|file| &self.lanes[file]);
-        match lane.zip(report.summary.first_flaw) {
-            Some((Lane { file, .. }, (flaw, origin))) => Err(Error::Imperfect {
+        let cursor = report.refused.map(|file| &self.cursors[file]);
+        match cursor.zip(report.summary.first_flaw) {
+            Some((Cursor { file, .. }, (flaw, origin))) => Err(Error::Imperfect {
                 file: file.name().into(),
                 place: file.place(origin),
                 cause: flaw.to_string(),
@@ -195,43 +188,9 @@ impl Replay {
         }
     }
 
-    /// A router that knows nothing yet, and that every lane asks anew.
-    fn router(&mut self, shards: usize) -> Router {
-        self.lanes.iter_mut().for_each(|lane| lane.routes.clear());
-        Router::new(shards, self.options.symbol.clone())
-    }
-
     /// What has been applied and skipped, also if [`run`](Self::run) failed.
     pub fn summary(&self) -> &Summary {
         &self.summary
-    }
-
-    fn partition_names(&self, bus: &Bus) -> Result<Vec<String>> {
-        let index = |name: &String| name.strip_prefix(PARTITION_PREFIX)?.parse::<u16>().ok();
-        let existing = bus
-            .partitions()?
-            .iter()
-            .filter_map(index)
-            .max()
-            .map_or(0, |last| usize::from(last) + 1);
-        if self.options.partitions.is_some_and(|wanted| wanted < existing) {
-            return Err(Error::Invalid(format!(
-                "the bus already has {existing} feed partitions; ask for no fewer"
-            )));
-        }
-        let count = self.partitions().max(existing);
-        if count > existing.max(1) {
-            bus.config().check_room(count - existing).map_err(deltabus::Error::from)?;
-        }
-        Ok((0..count).map(|index| format!("{PARTITION_PREFIX}{index}")).collect())
-    }
-
-    fn pinning(&self, shard: usize) -> PinnedOptions {
-        let options = PinnedOptions::default();
-        match self.options.cores.iter().cycle().nth(shard) {
-            Some(&core) => options.core(core),
-            None => options.wait(Wait::Sleep),
-        }
     }
 
     fn feed(
@@ -243,17 +202,18 @@ impl Replay {
         let mut pace = Pace::new(self.options.rate, self.options.speed);
         let limit = self.options.limit.unwrap_or(u64::MAX);
         let mut shards = lock(all_shards);
-        let (mut messages, mut blocks) = (0, 0);
+        let mut messages = 0;
+        let mut blocks = 0;
         let mut is_report_due = true;
         while let Some((index, turn_ends)) = self.next_turn() {
             if std::mem::take(&mut is_report_due) {
-                self.report(messages, control);
+                cursor::report(&self.cursors, messages, control);
                 // A block that is due must not wait while many of other symbols are passed over.
                 if pace.is_some() {
                     Shard::flush_all(&mut shards)?;
                 }
             }
-            let lane = &mut self.lanes[index];
+            let cursor = &mut self.cursors[index];
             while !is_report_due {
                 blocks += 1;
                 is_report_due = blocks % BLOCKS_PER_REPORT == 0;
@@ -261,7 +221,7 @@ impl Replay {
                     return Ok(());
                 }
                 if let Some(pace) = &mut pace
-                    && let Some(time) = router.tally(lane)?.time
+                    && let Some(time) = router.tally(cursor)?.time
                     && let wait = pace.wait(messages, time)
                     && !wait.is_zero()
                 {
@@ -270,49 +230,37 @@ impl Replay {
                     is_report_due = true;
                     break;
                 }
-                let tally = router.send(lane, index, &mut shards)?;
+                let tally = router.send(cursor, index, &mut shards)?;
                 self.summary.already_applied += tally.already_applied;
                 messages += tally.new;
                 if messages >= limit {
                     return Ok(());
                 }
                 // The file flushes the shards before it waits.
-                let held = Some(shards).filter(|_| !lane.file.may_wait());
-                lane.advance()?;
+                let held = Some(shards).filter(|_| !cursor.file.may_wait());
+                cursor.advance()?;
                 shards = held.unwrap_or_else(|| lock(all_shards));
-                if lane.block.is_empty() {
-                    // That closes its runs. It may grow, by blocks with times that other files have passed.
-                    Shard::flush_all(&mut shards)?;
-                    break;
-                } else if lane.clock >= turn_ends {
+                if cursor.block.is_empty() || cursor.clock >= turn_ends {
                     break;
                 }
             }
         }
         // A standby may have read past every block of the symbol before this router was made.
-        self.lanes.iter_mut().try_for_each(|lane| router.tally(lane).map(drop))?;
+        self.cursors.iter_mut().try_for_each(|cursor| router.tally(cursor).map(drop))?;
         match &self.options.symbol {
             Some(symbol) if !router.found_symbol => {
-                Err(Error::Invalid(format!("no file has the symbol {symbol}")))
+                Err(Error::NoSuchSymbol { symbol: symbol.clone() })
             }
             _ => Ok(()),
         }
     }
 
-    /// The lane whose block is next, and a time on its clock from which that may be another lane.
+    /// The cursor whose block is next, and a time on its clock from which that may be another cursor.
     fn next_turn(&self) -> Option<(usize, Timestamp)> {
-        let unread = self.lanes.iter().enumerate().filter(|(_, lane)| !lane.block.is_empty());
-        let (index, _) = unread.clone().min_by_key(|(_, lane)| lane.clock)?;
-        let others = unread.filter(|&(other, _)| other != index).map(|(_, lane)| lane.clock);
+        let unread = self.cursors.iter().enumerate().filter(|(_, cursor)| !cursor.block.is_empty());
+        let (index, _) = unread.clone().min_by_key(|(_, cursor)| cursor.clock)?;
+        let others = unread.filter(|&(other, _)| other != index).map(|(_, cursor)| cursor.clock);
         Some((index, others.min().unwrap_or(Timestamp::from_nanos(i64::MAX))))
-    }
-
-    fn report(&self, messages: u64, control: &Control) {
-        let sizes = || self.lanes.iter().map(|lane| lane.file.bytes());
-        control.report(|progress| {
-            (progress.messages, progress.bytes) = (messages, sizes().map(|size| size.0).sum());
-            progress.total_bytes = sizes().map(|size| size.1).sum();
-        });
     }
 }
 

@@ -6,10 +6,11 @@ use std::collections::{HashMap, HashSet};
 use deltabus::{Rows, Shards, Timestamp};
 
 use super::batch::{Arrival, FileBlock};
-use super::bookmark::{Applied, Bookmark, Place};
-use super::lane::{Lane, Route, Tally};
+use super::bookmark::{Applied, Bookmark};
+use super::cursor::{Cursor, Route, Tally};
 use super::shard::Shard;
-use crate::{Action, Day, Error, Format, Instrument, Listing, Message, Result};
+use crate::prefix::Prefix;
+use crate::{Action, Day, Format, Instrument, Listing, Message, Result};
 
 #[derive(Debug, Default)]
 pub(super) struct Router {
@@ -21,15 +22,18 @@ pub(super) struct Router {
     lowest_free: u32,
     bookmarks: HashMap<u64, Applied>,
     shards: usize,
-    /// Whether another feed may still be writing, so that runs may well be open.
-    pub(super) is_standby: bool,
     symbol: Option<String>,
     /// Whether any file has had the symbol.
     pub(super) found_symbol: bool,
 }
 
 impl Router {
-    pub(super) fn new(shards: usize, symbol: Option<String>) -> Self {
+    /// A router that knows nothing of the bus yet. Each of the `cursors` will ask it for its routes anew.
+    pub(super) fn new(cursors: &mut [Cursor], shards: usize, symbol: Option<String>) -> Self {
+        for cursor in cursors {
+            cursor.routes.clear();
+            cursor.bookmarks.clear();
+        }
         Self { shards, found_symbol: symbol.is_none(), symbol, ..Self::default() }
     }
 
@@ -48,49 +52,54 @@ impl Router {
     }
 
     fn note(&mut self, row: Instrument, shard: usize) {
-        let (venue, symbol) = (row.venue.to_string(), row.symbol.to_string());
+        let venue = row.venue.to_string();
+        let symbol = row.symbol.to_string();
         if row.code != 0 {
             self.symbols.insert((venue.clone(), row.day.get(), row.code), symbol.clone());
         }
         self.instruments.entry((venue, symbol)).or_insert((row, shard));
     }
 
-    /// Moves the lane past up to `blocks` that the bus has whole, and counts their messages. It also
-    /// tells whether the lane has come to one that the bus has not, or to its end.
-    pub(super) fn skip(&mut self, lane: &mut Lane, blocks: usize) -> Result<(u64, bool)> {
+    /// Moves the cursor past up to `blocks` that the bus has whole, and counts their messages. It also
+    /// tells whether the cursor has come to one that the bus has not, or to its end.
+    pub(super) fn skip(&mut self, cursor: &mut Cursor, blocks: usize) -> Result<(u64, bool)> {
         let mut skipped = 0;
         for _ in 0..blocks {
-            let tally = self.tally(lane)?;
-            if lane.block.is_empty() || tally.time.is_some() {
+            let tally = self.tally(cursor)?;
+            if cursor.block.is_empty() || tally.time.is_some() {
                 return Ok((skipped, true));
             }
             skipped += tally.already_applied;
-            lane.advance()?;
+            cursor.advance()?;
         }
         Ok((skipped, false))
     }
 
-    /// Counts what the bus has of the lane's block, and what it lacks.
-    pub(super) fn tally(&mut self, lane: &mut Lane) -> Result<Tally> {
-        self.add_routes(lane)?;
-        lane.sift(|_, _| {})
+    /// Counts what the bus has of the cursor's block, and what it lacks.
+    pub(super) fn tally(&mut self, cursor: &mut Cursor) -> Result<Tally> {
+        self.add_routes(cursor)?;
+        cursor.select(|_, _| {})
     }
 
-    /// Routes the lane's new instruments.
+    /// Routes the cursor's new instruments.
     #[inline(always)]
-    fn add_routes(&mut self, lane: &mut Lane) -> Result<()> {
-        while lane.routes.len() <= lane.file.listings().len() {
-            let route = self.new_route(lane)?;
-            lane.routes.push(route);
+    fn add_routes(&mut self, cursor: &mut Cursor) -> Result<()> {
+        while cursor.routes.len() <= cursor.file.listings().len() {
+            let route = self.new_route(cursor)?;
+            cursor.routes.push(route);
         }
         Ok(())
     }
 
-    /// The route of the lane's first instrument that has none.
+    /// The route of the cursor's first instrument that has none.
     #[cold]
-    fn new_route(&mut self, lane: &mut Lane) -> Result<Option<Route>> {
-        let Lane { file, routes, origin, .. } = &*lane;
-        let listing = routes.len().checked_sub(1).map(|number| &file.listings()[number]);
+    fn new_route(&mut self, cursor: &mut Cursor) -> Result<Option<Route>> {
+        let index = cursor.routes.len();
+        if index == cursor.appeared_after.len() {
+            cursor.appeared_after.push(cursor.read.messages - cursor.block.len() as u64);
+        }
+        let file = &cursor.file;
+        let listing = index.checked_sub(1).map(|number| &file.listings()[number]);
         let day = match file.day {
             Day::Known(date) => Some(Timestamp::from_nanos(date.midnight_ns())),
             Day::Continuous | Day::Unknown => None,
@@ -99,49 +108,50 @@ impl Router {
             instrument: Message::NO_INSTRUMENT,
             shard: 0,
             applied_messages: 0,
-            applied_until: None,
             key: None,
             listing: None,
         };
         let mut stored_day = None;
-        if let Some((listing, symbol)) =
-            listing.and_then(|listing| Some((listing, self.symbol_of(listing, day)?)))
-        {
+        let mut is_selected = true;
+        let named = listing.and_then(|listing| Some((listing, self.symbol_of(listing, day)?)));
+        if let Some((listing, symbol)) = named {
             // A LOBSTER file has one instrument, and the symbol names it.
-            if file.format() != Format::Lobster
-                && self.symbol.as_ref().is_some_and(|wanted| *wanted != symbol)
-            {
-                return Ok(None);
-            }
-            self.found_symbol = true;
+            is_selected = file.format() == Format::Lobster
+                || self.symbol.as_ref().is_none_or(|wanted| *wanted == symbol);
             let stored = self.instruments.get(&(listing.venue.clone(), symbol.clone())).copied();
-            (route.instrument, route.shard) =
-                stored.map_or_else(|| self.new_number(), |(row, shard)| (row.instrument, shard));
-            let mut row = Instrument::new(route.instrument, &listing.venue, &symbol)?;
-            (row.code, row.day, stored_day) =
-                (listing.code, day.into(), stored.and_then(|(row, _)| row.day.get()));
-            self.note(row, route.shard);
-            route.listing = Some(Box::new(row));
+            (route.instrument, route.shard) = match stored {
+                Some((row, shard)) => (row.instrument, shard),
+                None if is_selected => self.new_number(),
+                None => return Ok(None),
+            };
+            stored_day = stored.and_then(|(row, _)| row.day.get());
+            if is_selected {
+                self.found_symbol = true;
+                let mut row = Instrument::new(route.instrument, &listing.venue, &symbol)?;
+                row.code = listing.code;
+                row.day = day.into();
+                self.note(row, route.shard);
+                route.listing = Some(Box::new(row));
+            }
         }
         // The same content on another day is another file. A copy that has no date is the same.
         let keys = [day, if day.is_some() { None } else { stored_day }]
             .map(|day| Bookmark::key(file.fingerprint, day, route.instrument));
-        let known = keys.into_iter().find_map(|key| Some((key, *self.bookmarks.get(&key)?)));
-        let (key, applied) = known.unwrap_or((keys[0], Applied::default()));
-        if applied.is_open && !self.is_standby {
-            return Err(Error::Invalid(format!(
-                "a feed of {} was killed, and the blocks that tell where it stopped have since been \
-                 pruned; use a new bus for this file",
-                file.name()
-            )));
+        route.key = Some(keys[0]);
+        if let Some(&applied) = keys.iter().find_map(|key| self.bookmarks.get(key)) {
+            // In the file that was fed, the instrument had a message by its bookmark. One that has several
+            // listings is judged by the first.
+            if Prefix(applied.bookmark.place).messages() <= cursor.appeared_after[index]
+                && cursor.bookmarks.iter().all(|(_, other)| *other != applied.bookmark)
+            {
+                return Err(cursor.differs());
+            }
+            route.key = Some(applied.bookmark.key);
+            route.applied_messages = applied.prefix.messages();
+            route.listing = None;
+            cursor.expect(route.shard, applied);
         }
-        route.key = Some(key);
-        route.applied_messages = Place::messages_in(applied.place);
-        route.applied_until = applied.until(*origin);
-        route.listing.take_if(|_| known.is_some());
-        lane.expect(applied.place);
-        lane.expect(applied.first_place);
-        Ok(Some(route))
+        Ok(is_selected.then_some(route))
     }
 
     fn symbol_of(&self, listing: &Listing, day: Option<Timestamp>) -> Option<String> {
@@ -157,27 +167,27 @@ impl Router {
         (self.lowest_free, Shards::index_of(self.lowest_free, self.shards))
     }
 
-    /// Gives each shard what it lacks of the lane's block, as one block, and counts the messages. The lane
+    /// Gives each shard what it lacks of the cursor's block, as one block, and counts the messages. The cursor
     /// is the replay's file of that index.
     #[inline(always)]
     pub(super) fn send(
         &mut self,
-        lane: &mut Lane,
+        cursor: &mut Cursor,
         file: usize,
         shards: &mut [Shard],
     ) -> Result<Tally> {
-        self.add_routes(lane)?;
-        let (origin, day) = (lane.origin, lane.file.day);
+        self.add_routes(cursor)?;
+        let day = cursor.file.day;
         let (mut lowest, mut highest) = (usize::MAX, 0);
-        let tally = lane.sift(
+        let tally = cursor.select(
             #[inline(always)]
             |message, route| {
                 (lowest, highest) = (lowest.min(route.shard), highest.max(route.shard));
                 let batch = &mut shards[route.shard].batch;
                 if let Some(key) = route.key {
                     std::hint::cold_path();
-                    let (block, listing) = (batch.blocks.len(), route.listing.take());
-                    batch.arrivals.push(Arrival { block, key, origin, listing, day });
+                    let block = batch.blocks.len();
+                    batch.arrivals.push(Arrival { block, key, listing: route.listing.take(), day });
                     route.key = None;
                 }
                 let message = batch.messages.push_mut(*message);
@@ -188,12 +198,12 @@ impl Router {
             },
         )?;
         let Some(time) = tally.time else { return Ok(tally) };
-        let (file, place, clock) = (file as u32, lane.place.word(), lane.clock);
+        let prefix = cursor.read.prefix();
         let mut is_full = false;
         for Shard { batch, .. } in &mut shards[lowest..highest + 1] {
             if lowest == highest || batch.is_inside_block() {
                 let end = batch.messages.len() as u32;
-                batch.blocks.push(FileBlock { end, file, place, clock, time });
+                batch.blocks.push(FileBlock { end, file: file as u32, prefix, time });
                 is_full |= batch.is_full();
             }
         }

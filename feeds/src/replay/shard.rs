@@ -1,19 +1,19 @@
 //! One partition of a feed: its tables, and the pinned writer that applies blocks to them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use deltabus::{Inbox, PinnedOptions, PinnedWriter, Writer};
+use deltabus::{Bus, Inbox, PinnedOptions, PinnedWriter, Rows, Writer};
 
 use super::applier::{Applier, Report};
 use super::batch::Batch;
 use super::bookmark::{self, Applied, Run, Tables};
 use super::control::Control;
-use super::router::Router;
-use crate::{Error, Market, Result};
+use crate::{Error, Instrument, Market, Result};
 
-/// The orders that a partition has room for before it first grows. The index of a table with room for
-/// far more than it holds would not stay in the processor's caches.
+/// A partition's first capacity for orders. The index of a table with a capacity far beyond its rows
+/// would not stay in the processor's caches.
 const RESERVED_ORDERS: usize = 1 << 13;
 /// The batches that may wait for a writer.
 const INBOX_BATCHES: usize = 8;
@@ -22,26 +22,29 @@ const INBOX_BATCHES: usize = 8;
 pub(super) struct Idle {
     writer: Writer,
     market: Market,
-    places: Tables,
-    ended_runs: Vec<Run>,
+    tables: Tables,
+    recovered_runs: Vec<Run>,
 }
 
 impl Idle {
-    pub(super) fn new(mut writer: Writer) -> Result<Self> {
+    pub(super) fn new(bus: &Bus, mut writer: Writer) -> Result<Self> {
         bookmark::check_version(writer.tables())?;
         let market = Market::declare(&mut writer, RESERVED_ORDERS)?;
-        let (places, writer) = Tables::declare(writer)?;
-        let ended_runs = places.ended_runs(&writer)?;
-        Ok(Self { writer, market, places, ended_runs })
+        let (tables, writer) = Tables::declare(writer)?;
+        let recovered_runs = tables.recover(bus, &writer)?;
+        Ok(Self { writer, market, tables, recovered_runs })
     }
 
-    pub(super) fn describe(&self, index: usize, router: &mut Router) -> Result<()> {
-        let Self { writer, market, places, ended_runs } = self;
-        let ended = |id| ended_runs.iter().find(|run| run.id == id).copied();
-        let run = |id| ended(id).or_else(|| writer.rows(places.runs).get(&id));
-        let applied = Applied::all(writer.rows(places.bookmarks), run)?;
-        router.learn(index, writer.rows(market.instruments), applied);
-        Ok(())
+    pub(super) fn instruments(&self) -> Rows<'_, Instrument> {
+        self.writer.rows(self.market.instruments)
+    }
+
+    /// What the partition has of each file and instrument, by the key of its bookmark.
+    pub(super) fn applied(&self) -> Result<HashMap<u64, Applied>> {
+        let Self { writer, tables, recovered_runs, .. } = self;
+        let recovered = |id| recovered_runs.iter().find(|run| run.id == id).copied();
+        let run = |id| recovered(id).or_else(|| writer.rows(tables.runs).get(&id));
+        Applied::all(writer.rows(tables.bookmarks), run)
     }
 
     pub(super) fn start(
@@ -50,11 +53,11 @@ impl Idle {
         strict: bool,
         control: &Arc<Control>,
     ) -> Result<Shard> {
-        let Self { writer, market, places, ended_runs } = self;
+        let Self { writer, market, tables, recovered_runs } = self;
         let (reporter, report) = mpsc::channel();
         let (recycler, spares) = mpsc::channel();
         let mut applier =
-            Applier::new(&writer, market, places, ended_runs, strict, reporter, control);
+            Applier::new(&writer, market, tables, recovered_runs, strict, reporter, control);
         let options = options.inbox_capacity(INBOX_BATCHES);
         let (thread, mut inboxes) =
             PinnedWriter::adopt(writer, &options, move |writer, mut batch: Batch| {

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use deltabus::{Bus, Error, Standby, Table, Wait, Waiter, Writer, WriterOptions};
 
 use super::bookmark::{self, Applied, Bookmark, Run};
-use super::control::{Control, Waiting};
+use super::control::{Control, TICK, Waiting};
+use super::cursor::{self, Cursor};
+use super::options::{ReplayOptions, partition_name};
 use super::router::Router;
-use super::{Replay, TICK};
-use crate::{Instrument, Result};
+use crate::{Instrument, Result, Summary};
 
 /// The blocks of a file that are skipped between two looks at the writer's lock.
 const SKIP_STRIDE: usize = 1 << 12;
@@ -17,19 +18,29 @@ const REST_PER_SURVEY: u32 = 10;
 
 const REST_WHILE_DISK_IS_FULL: Duration = Duration::from_millis(200);
 
-struct Shadow {
+struct Partition {
     standby: Standby,
     /// None until the other feed has declared them.
     tables: Option<(Table<Instrument>, Table<Bookmark>)>,
 }
 
-impl Replay {
+/// A replay while it waits to take the bus over.
+pub(super) struct Takeover<'a> {
+    pub(super) bus: &'a Bus,
+    pub(super) control: &'a Control,
+    pub(super) options: &'a ReplayOptions,
+    pub(super) cursors: &'a mut [Cursor],
+    pub(super) summary: &'a mut Summary,
+}
+
+impl Takeover<'_> {
     /// Gives the writers of all partitions once it has them, or none if it is stopped first.
     ///
     /// Every feed takes its partitions in order, so no two standbys each get a part of them.
-    pub(super) fn stand_by(&mut self, bus: &Bus, control: &Control) -> Result<Option<Vec<Writer>>> {
+    pub(super) fn wait(mut self) -> Result<Option<Vec<Writer>>> {
+        let control = self.control;
         loop {
-            match self.try_standing_by(bus, control) {
+            match self.try_waiting() {
                 Err(crate::Error::Bus(Error::Journal(error)))
                     if error.is_disk_full() && !control.is_stopped() =>
                 {
@@ -43,59 +54,67 @@ impl Replay {
         }
     }
 
-    fn try_standing_by(&mut self, bus: &Bus, control: &Control) -> Result<Option<Vec<Writer>>> {
-        let (mut shadows, mut claimed) = (Vec::new(), 0);
-        let (mut router, mut survey_at) = (self.router(1), Instant::now());
+    fn try_waiting(&mut self) -> Result<Option<Vec<Writer>>> {
+        let Self { bus, control, options, .. } = *self;
+        let mut partitions = Vec::new();
+        let mut claimed = 0;
+        let mut router = self.survey(&mut partitions)?;
+        let mut survey_at = Instant::now();
         let mut waiter = Waiter::new(Wait::Sleep);
         loop {
             if control.is_stopped() {
                 return Ok(None);
             }
             let is_due = Instant::now() >= survey_at;
-            if is_due || claimed == shadows.len() {
-                for name in &self.partition_names(bus)?[shadows.len()..] {
-                    shadows.push(Shadow { standby: bus.standby(name)?, tables: None });
+            if is_due || claimed == partitions.len() {
+                for shard in partitions.len()..options.partitions_on(bus)? {
+                    partitions.push(Partition {
+                        standby: bus.standby(&partition_name(shard))?,
+                        tables: None,
+                    });
                 }
             }
-            if claimed == shadows.len() {
+            if claimed == partitions.len() {
                 break;
             }
             let mut work = 0;
-            for shadow in &mut shadows {
-                work += shadow.standby.poll(|_| {})?;
+            for partition in &mut partitions {
+                work += partition.standby.poll(|_| {})?;
             }
-            if shadows[claimed].standby.try_claim()? {
+            if partitions[claimed].standby.try_claim()? {
                 claimed += 1;
                 continue;
             }
             if is_due {
                 let began = Instant::now();
-                router = self.survey(&mut shadows)?;
+                router = self.survey(&mut partitions)?;
                 survey_at = Instant::now() + Duration::max(TICK, REST_PER_SURVEY * began.elapsed());
                 control.report(|progress| _ = progress.waiting.get_or_insert(Waiting::Writer));
-                self.report(0, control);
+                cursor::report(self.cursors, 0, control);
             }
-            for lane in &mut self.lanes {
-                let (skipped, is_level) = router.skip(lane, SKIP_STRIDE)?;
+            for cursor in &mut *self.cursors {
+                let (skipped, is_level) = router.skip(cursor, SKIP_STRIDE)?;
                 self.summary.already_applied += skipped;
                 work += usize::from(!is_level);
             }
             waiter.after(work);
         }
         let take_over =
-            |shadow: Shadow| shadow.standby.take_over(&WriterOptions::default(), |_| {});
-        let writers = shadows.into_iter().map(take_over).collect::<Result<_, _>>()?;
+            |partition: Partition| partition.standby.take_over(&WriterOptions::default(), |_| {});
+        let writers = partitions.into_iter().map(take_over).collect::<Result<_, _>>()?;
         control.report(|progress| progress.waiting = None);
+        tracing::info!(bus = %bus.path().display(), "the standby feed has taken over");
         Ok(Some(writers))
     }
 
-    fn survey(&mut self, shadows: &mut [Shadow]) -> Result<Router> {
-        let mut router = self.router(shadows.len());
-        router.is_standby = true;
-        for (index, Shadow { standby, tables }) in shadows.iter_mut().enumerate() {
+    /// A router that knows what the bus certainly has. It leaves out the intents, which may still be under way.
+    fn survey(&mut self, partitions: &mut [Partition]) -> Result<Router> {
+        let shards = partitions.len().max(1);
+        let mut router = Router::new(self.cursors, shards, self.options.symbol.clone());
+        for (index, Partition { standby, tables }) in partitions.iter_mut().enumerate() {
             bookmark::check_version(standby.tables())?;
             if tables.is_none() {
-                *tables = match (standby.table("instruments"), standby.table(bookmark::TABLE)) {
+                *tables = match (standby.table("instruments"), standby.table(bookmark::BOOKMARKS)) {
                     (Err(Error::NoSuchTable { .. }), _) | (_, Err(Error::NoSuchTable { .. })) => {
                         None
                     }
@@ -104,7 +123,7 @@ impl Replay {
             }
             if let Some((instruments, bookmarks)) = *tables {
                 // Bookmarks of version 1 have no runs.
-                let runs = match standby.table::<Run>(bookmark::RUNS_TABLE) {
+                let runs = match standby.table::<Run>(bookmark::RUNS) {
                     Err(Error::NoSuchTable { .. }) => None,
                     runs => Some(standby.rows(runs?)),
                 };

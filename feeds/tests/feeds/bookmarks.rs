@@ -1,14 +1,15 @@
 //! What a feed stores to resume. Later releases must find it, so it must never change.
 
 use std::fmt::Write;
+use std::ops::{ControlFlow, Range};
 
 use bytemuck::{Pod, Zeroable};
 use deltabus::{
-    Block, OpenBlock, Order, ReaderOptions, Result, Row, Table, TableOptions, Timestamp,
+    Block, OpenBlock, Order, ReaderOptions, Result, Row, Schema, Table, TableOptions, Timestamp,
 };
-use deltabus_feeds::{Instrument, Market, MarketFile, ReplayOptions, Trade};
+use deltabus_feeds::{Error, Instrument, Market, MarketFile, Replay, ReplayOptions, Trade};
 
-use crate::fixture::{Fixture, Itch, file};
+use crate::fixture::{Fixture, Itch, file, limit};
 
 /// A bookmark of version 1.
 #[derive(Row, Clone, Copy, Pod, Zeroable)]
@@ -26,7 +27,6 @@ struct Bookmark {
     key: u64,
     place: u64,
     run: u64,
-    origin: Timestamp,
 }
 
 #[derive(Row, Clone, Copy, Pod, Zeroable)]
@@ -34,12 +34,22 @@ struct Bookmark {
 struct Run {
     #[row(key)]
     id: u64,
-    place: u64,
-    until: Timestamp,
+    prefix: u64,
 }
 
+#[derive(Row, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Intents {
+    #[row(key)]
+    index: u64,
+    epoch: u64,
+    block: u64,
+    units: [u64; 28],
+}
+
+const DECLARING_BLOCKS: u64 = 5;
 const KEY: u64 = 0xade0_928d_8f16_d495;
-const PLACES: [u64; 2] = [0x12a_a7d7, 0x2fa_1658];
+const PREFIXES_OF_VERSION_1: [u64; 2] = [0x12a_a7d7, 0x2fa_1658];
 
 fn day() -> MarketFile {
     let mut itch = Itch::default();
@@ -55,14 +65,28 @@ fn a_bookmark_and_its_run_have_the_words_of_version_2() {
     let bookmarks = replica.table::<Bookmark>("_bookmarks").unwrap();
     let runs = replica.table::<Run>("_feed_runs").unwrap();
     let bookmarks = replica.rows(bookmarks).iter().map(|row| (row.key, row.place, row.run));
-    assert_eq!(Vec::from_iter(bookmarks), [(KEY, PLACES[0], 1 << 24)]);
-    let runs = replica.rows(runs).iter().map(|row| (row.id, row.place, row.until.as_nanos()));
-    assert_eq!(Vec::from_iter(runs), [(1 << 24, PLACES[1], i64::MIN)]);
+    assert_eq!(Vec::from_iter(bookmarks), [(KEY, 0x10a_9c53, 1 << 24)]);
+    let runs = replica.rows(runs).iter().map(|row| (row.id, row.prefix));
+    assert_eq!(Vec::from_iter(runs), [(1 << 24, 0x206_e567)]);
+}
+
+#[test]
+fn intents_have_the_words_of_version_2() {
+    let bus = Fixture::new();
+    bus.feed(file("01302020", trades(&mut fastrand::Rng::with_seed(1), 1..3, 9)).unwrap()).unwrap();
+    let (mut replica, _) = bus.replica("feed-0");
+    let intents = replica.table::<Intents>("_feed_intents").unwrap();
+    let row = replica.rows(intents).get(&0).unwrap();
+    assert_eq!((row.epoch, row.block), (1, 6));
+    assert_eq!(
+        row.units[..4],
+        [0x5d2c_1b33_ea28_0001, 0x5d7c_72e7_2d58_0b50, 0x6759_fb7f_e214_322b, 0]
+    );
 }
 
 #[test]
 fn a_feed_goes_on_from_a_bookmark_of_version_1() {
-    for (applied, place) in (1..).zip(PLACES) {
+    for (applied, place) in (1..).zip(PREFIXES_OF_VERSION_1) {
         let bus = Fixture::new();
         let mut writer = bus.bus.writer("feed-0").unwrap();
         let bookmarks = writer
@@ -76,22 +100,27 @@ fn a_feed_goes_on_from_a_bookmark_of_version_1() {
 }
 
 #[test]
-fn newer_bookmarks_are_refused_with_both_versions() {
-    let (bus, newer) =
-        (Fixture::new(), TableOptions::default().sharded().property("feed.version", "3"));
-    bus.bus.writer("feed-0").unwrap().table_with::<Bookmark>("_bookmarks", &newer).unwrap();
-    for standby in [false, true] {
-        let mut options = ReplayOptions::default();
-        options.standby = standby;
-        let error = bus.feed_with(vec![day()], options).unwrap_err();
-        assert!(error.to_string().contains("version 3 and this build reads 2"), "{error}");
+fn bookmarks_of_an_unknown_version_are_refused_with_both_versions() {
+    for (version, is_known) in [("0", false), ("1", true), ("2", true), ("3", false), ("x", false)]
+    {
+        for standby in [false, true] {
+            let bus = Fixture::new();
+            let table = TableOptions::default().sharded().property("feed.version", version);
+            bus.bus.writer("feed-0").unwrap().table_with::<Bookmark>("_bookmarks", &table).unwrap();
+            let mut options = ReplayOptions::default();
+            options.standby = standby;
+            let error = bus.feed_with(vec![day()], options).err().map(|error| error.to_string());
+            let refusal = format!("version {version} and this build reads 2");
+            assert_eq!(error.map(|error| error.contains(&refusal)), (!is_known).then_some(true));
+        }
     }
 }
 
 /// Each message is a trade of its own size, so the journal shows any that is lost or repeated. Times are
 /// often equal, and now and then go back.
-fn trades(random: &mut fastrand::Rng, stocks: std::ops::Range<u16>, count: u32) -> Vec<u8> {
-    let (mut itch, mut time) = (Itch::default(), 1_000u64);
+fn trades(random: &mut fastrand::Rng, stocks: Range<u16>, count: u32) -> Vec<u8> {
+    let mut itch = Itch::default();
+    let mut time = 1_000u64;
     for size in 1..=count {
         let stock = random.u16(stocks.clone());
         time = time + random.u64(..4) - if random.u8(..12) == 0 { 5 } else { 0 };
@@ -130,31 +159,48 @@ fn journaled_trades(bus: &Fixture) -> Vec<(String, i64)> {
 /// count of blocks that `kept` gives for all that it has.
 fn killed_copy(whole: &Fixture, mut kept: impl FnMut(u64) -> u64) -> Fixture {
     fn copy<R: Row>(from: Block<'_>, to: &mut OpenBlock<'_>, tables: [Table<R>; 2]) -> Result<()> {
-        from.deltas(tables[0]).try_for_each(|delta| to.upsert(tables[1], delta.new().unwrap()))
+        from.deltas(tables[0]).try_for_each(|delta| match delta.new() {
+            Some(row) => to.upsert(tables[1], row),
+            None => to.truncate(tables[1]),
+        })
     }
-    let (killed, sharded) = (Fixture::new(), TableOptions::default().sharded());
+    let killed = Fixture::new();
+    let sharded = TableOptions::default().sharded();
     for partition in whole.bus.partitions().unwrap() {
         let mut reader = whole.bus.reader(&partition, &ReaderOptions::default()).unwrap();
         let mut writer = killed.bus.writer(&partition).unwrap();
         let market = Market::declare(&mut writer, 1).unwrap();
+        // The feed declares these in one block, and the copy must have the same block numbers.
+        writer.set_time(writer.time());
+        let mut transaction = writer.begin();
+        for (name, schema) in [
+            ("_bookmarks", Schema::of::<Bookmark>()),
+            ("_feed_runs", Schema::of::<Run>()),
+            ("_feed_intents", Schema::of::<Intents>()),
+        ] {
+            transaction.dynamic_table(name, &schema.unwrap(), &sharded).unwrap();
+        }
+        transaction.commit().unwrap();
+        let mut writer = transaction.end();
         let trades = reader.event_stream::<Trade>("trades").unwrap();
         let instruments = [reader.table("instruments").unwrap(), market.instruments];
-        let bookmarks: [Table<Bookmark>; 2] = [
-            reader.table("_bookmarks").unwrap(),
-            writer.table_with("_bookmarks", &sharded).unwrap(),
-        ];
-        let runs: [Table<Run>; 2] = [
-            reader.table("_feed_runs").unwrap(),
-            writer.table_with("_feed_runs", &sharded).unwrap(),
-        ];
+        let bookmarks: [Table<Bookmark>; 2] =
+            [reader.table("_bookmarks"), writer.table("_bookmarks")].map(Result::unwrap);
+        let runs: [Table<Run>; 2] =
+            [reader.table("_feed_runs"), writer.table("_feed_runs")].map(Result::unwrap);
+        let intents: [Table<Intents>; 2] =
+            [reader.table("_feed_intents"), writer.table("_feed_intents")].map(Result::unwrap);
         for _ in 0..kept(reader.published().unwrap()) {
             let from = reader.read().unwrap().unwrap();
             writer.set_time(from.time());
             let copied = writer.block(|to| {
                 from.events(trades).try_for_each(|trade| to.emit(market.trades, trade))?;
-                copy(from, to, instruments).and(copy(from, to, bookmarks)).and(copy(from, to, runs))
+                copy(from, to, instruments)?;
+                copy(from, to, bookmarks)?;
+                copy(from, to, runs)?;
+                copy(from, to, intents)
             });
-            copied.unwrap();
+            assert_eq!(copied.unwrap().0.block(), from.position().block().max(DECLARING_BLOCKS));
         }
     }
     killed
@@ -181,7 +227,8 @@ fn a_feed_that_is_killed_after_any_block_applies_each_message_once_however_it_is
             options.symbol = (random.u8(..4) == 0).then(|| "S2".into());
             options
         };
-        let (whole, partitions) = (Fixture::new(), random.usize(1..=2));
+        let whole = Fixture::new();
+        let partitions = random.usize(1..=2);
         let first = if random.bool() { &[0][..] } else { &[0, 1] };
         whole.feed_with(files(first, "01302020"), options(&mut random, partitions)).unwrap();
         let bus = killed_copy(&whole, |blocks| random.u64(..=blocks));
@@ -202,39 +249,112 @@ fn a_feed_that_is_killed_after_any_block_applies_each_message_once_however_it_is
     }
 }
 
-/// A thousand orders, each at a time of its own.
-fn orders() -> MarketFile {
+/// LOBSTER's rows of so many hidden trades, each at a time of its own. Those of `changed` are replaced.
+fn hidden_trades(count: u64, changed: &[(u64, String)]) -> MarketFile {
     let mut rows = String::new();
-    (1..=1_000).for_each(|id| writeln!(rows, "{id},1,{id},1,1,1").unwrap());
+    for number in 1..=count {
+        match changed.iter().find(|(at, _)| *at == number) {
+            Some((_, row)) => rows.push_str(row),
+            None => writeln!(rows, "{number},5,0,{number},100,1").unwrap(),
+        }
+    }
     file("MSFT_2012-06-21", rows).unwrap()
 }
 
+/// Each way for the row of this number to differ: in size, price, side or time, or by a row less or more.
+fn changes(number: u64) -> [[(u64, String); 1]; 6] {
+    let rows = [
+        format!("{number},5,0,9999,100,1\n"),
+        format!("{number},5,0,{number},101,1\n"),
+        format!("{number},5,0,{number},100,-1\n"),
+        format!("{number}.5,5,0,{number},100,1\n"),
+        String::new(),
+        format!("{number},5,0,1,100,1\n{number},5,0,{number},100,1\n"),
+    ];
+    rows.map(|row| [(number, row)])
+}
+
+#[track_caller]
+fn assert_differs(bus: &Fixture, file: MarketFile) {
+    let mut replay = Replay::new(vec![file], ReplayOptions::default()).unwrap();
+    let outcome = replay.run(&bus.bus, |_| ControlFlow::Continue(()));
+    assert!(matches!(outcome, Err(Error::FileDiffers { .. })), "{outcome:?}");
+    assert_eq!(replay.summary().blocks, 0);
+}
+
 #[test]
-fn a_block_that_its_time_identifies_has_nothing_but_its_order() {
+fn only_the_first_block_of_a_batch_has_more_than_its_message() {
     let bus = Fixture::new();
-    bus.feed(orders()).unwrap();
+    bus.feed(hidden_trades(5_000, &[])).unwrap();
     let mut reader = bus.bus.reader("feed-0", &ReaderOptions::default()).unwrap();
     let mut deltas = Vec::new();
     while let Some(block) = reader.read().unwrap() {
         deltas.extend(Some(block.all_deltas().count()).filter(|&count| count > 0));
     }
-    assert_eq!(deltas.len(), 1_000);
-    assert!(deltas.iter().filter(|&&count| count > 1).count() <= 6, "{deltas:?}");
+    assert_eq!(deltas.len(), 5_000);
+    assert!(deltas.iter().filter(|&&count| count > 1).count() <= 8, "{deltas:?}");
 }
 
 #[test]
-fn a_feed_that_cannot_learn_where_a_killed_one_stopped_says_so_and_applies_nothing() {
+fn after_a_kill_a_file_is_refused_exactly_if_it_differs_in_what_was_applied() {
     let whole = Fixture::new();
-    whole.feed(orders()).unwrap();
-    let bus = killed_copy(&whole, |blocks| blocks / 2);
-    write_something_else(&bus);
-    assert!(bus.bus.prune("feed-0", Timestamp::from_nanos(i64::MAX)).unwrap() > 0);
-    let error = bus.feed(orders()).unwrap_err().to_string();
-    assert!(
-        error.contains("the blocks that tell where it stopped have since been pruned"),
-        "{error}"
-    );
-    let (replica, orders) = bus.replica("feed-0");
-    assert!(replica.rows(orders).is_empty());
-    assert_eq!(bus.feed(day()).unwrap().messages, 2);
+    whole.feed(hidden_trades(3_000, &[])).unwrap();
+    // The rows before the 300th are in the first 4 KiB, by which a file is known.
+    for applied in (400..2_990).step_by(199).chain(2_046..2_052) {
+        let bus = killed_copy(&whole, |_| DECLARING_BLOCKS + applied);
+        for changed in changes(applied).iter().chain(&changes(applied - 50)[..1]) {
+            assert_differs(&bus, hidden_trades(3_000, changed));
+        }
+        // A copy that ends in the batch of the kill and differs only after it is fed as far as it goes.
+        let summary = bus.feed(hidden_trades(applied + 3, &changes(applied + 1)[0])).unwrap();
+        assert_eq!((summary.already_applied, summary.messages), (applied, 3));
+        assert_differs(&bus, hidden_trades(3_000, &[]));
+    }
+}
+
+#[test]
+fn a_shorter_file_is_refused_exactly_if_it_differs() {
+    let whole = Fixture::new();
+    whole.feed_with(vec![hidden_trades(5_000, &[])], limit(2_500)).unwrap();
+    let killed = killed_copy(&whole, |_| DECLARING_BLOCKS + 2_400);
+    whole.feed(hidden_trades(5_000, &[])).unwrap();
+    for (bus, lengths) in
+        [(whole, [400, 2_049, 2_501, 4_998]), (killed, [400, 2_048, 2_050, 2_399])]
+    {
+        for length in lengths {
+            for changed in [&changes(length)[0], &changes(length - 1)[4], &changes(350)[1]] {
+                assert_differs(&bus, hidden_trades(length, changed));
+            }
+            let summary = bus.feed(hidden_trades(length, &[])).unwrap();
+            assert_eq!((summary.already_applied, summary.messages), (length, 0));
+        }
+    }
+}
+
+#[test]
+fn a_file_that_was_cut_inside_a_block_may_grow() {
+    let bus = Fixture::new();
+    bus.feed(hidden_trades(400, &[])).unwrap();
+    let grown = |size| [(400, format!("400,5,0,{size},100,1\n400,5,0,7,100,1\n"))];
+    assert_differs(&bus, hidden_trades(410, &grown(1)));
+    let summary = bus.feed(hidden_trades(410, &grown(400))).unwrap();
+    assert_eq!((summary.already_applied, summary.messages), (400, 11));
+}
+
+#[test]
+fn a_killed_feed_is_resumed_after_another_program_has_written_and_the_blocks_are_pruned() {
+    let whole = Fixture::new();
+    whole.feed(hidden_trades(1_000, &[])).unwrap();
+    for is_another_file_fed in [false, true] {
+        let bus = killed_copy(&whole, |_| DECLARING_BLOCKS + 500);
+        write_something_else(&bus);
+        assert!(bus.bus.prune("feed-0", Timestamp::from_nanos(i64::MAX)).unwrap() > 0);
+        if is_another_file_fed {
+            assert_eq!(bus.feed(day()).unwrap().messages, 2);
+        }
+        assert_differs(&bus, hidden_trades(1_000, &changes(500)[0]));
+        assert_eq!(bus.feed(hidden_trades(450, &[])).unwrap().messages, 0);
+        let summary = bus.feed(hidden_trades(1_000, &[])).unwrap();
+        assert_eq!((summary.already_applied, summary.messages), (500, 500));
+    }
 }

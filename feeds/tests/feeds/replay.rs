@@ -54,7 +54,7 @@ fn instruments_spread_over_partitions() {
     options.partitions = Some(2);
     assert!(matches!(
         bus.feed_with(vec![file("day", day(1)).unwrap()], options),
-        Err(Error::Invalid(_))
+        Err(Error::TooFewPartitions { existing: 3, .. })
     ));
 }
 
@@ -86,6 +86,29 @@ fn a_file_that_only_starts_like_one_that_was_fed_is_refused() {
     let twice =
         bus.feed_with(vec![file("a", day(1)).unwrap(), file("b", day(1)).unwrap()], limit(1));
     assert!(twice.unwrap_err().to_string().contains("given twice"));
+}
+
+#[test]
+fn a_file_is_checked_against_the_symbols_that_are_not_fed_and_against_one_that_comes_late() {
+    let only = |symbol: &str| {
+        let mut options = ReplayOptions::default();
+        options.symbol = Some(symbol.into());
+        options
+    };
+    let bus = Fixture::new();
+    bus.feed_with(vec![file("day", day(1)).unwrap()], only("S5")).unwrap();
+    let outcome = bus.feed_with(vec![file("day", day(2)).unwrap()], only("S2"));
+    assert!(matches!(outcome, Err(Error::FileDiffers { .. })), "{outcome:?}");
+
+    let with_last_stocks = |stocks: [u16; 2]| {
+        let mut itch = Itch::default();
+        itch.add(stocks[0], 1_000, b'B', 1, 1).add(stocks[1], 1_001, b'B', 1, 1);
+        vec![file("day", [day(1), itch.0].concat()).unwrap()]
+    };
+    let bus = Fixture::new();
+    bus.feed_with(with_last_stocks([7, 8]), only("S7")).unwrap();
+    let outcome = bus.feed_with(with_last_stocks([8, 7]), only("S7"));
+    assert!(matches!(outcome, Err(Error::FileDiffers { .. })), "{outcome:?}");
 }
 
 #[test]

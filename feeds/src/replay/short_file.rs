@@ -1,0 +1,78 @@
+//! Tells a copy that was cut off from a shorter file that differs.
+//!
+//! The tables have only the prefixes at which feeds stopped, and such a file ends before those. The
+//! journal has the prefix of every block, so the file's last ones are looked up there.
+
+use std::collections::HashSet;
+
+use deltabus::{Bus, Error, JournalError, ReaderOptions, Start};
+
+use super::bookmark::{BOOKMARKS, Bookmark, INTENTS, RUNS, Run};
+use super::control::Control;
+use super::cursor::Cursor;
+use super::intent::{self, Intents};
+use super::options::partition_name;
+use crate::Result;
+use crate::prefix::Prefix;
+
+/// Fails if the blocks that are kept show that the bus was fed other messages than the cursor has read.
+pub(super) fn check(bus: &Bus, cursor: &Cursor, control: &Control) -> Result<()> {
+    let shards: HashSet<_> = cursor.bookmarks.iter().map(|&(shard, _)| shard).collect();
+    for shard in shards {
+        // No block of the file has an earlier commit time.
+        let mut start = Start::Time(cursor.read.first_time);
+        loop {
+            match check_from(bus, shard, start, cursor, control) {
+                Err(crate::Error::Bus(Error::Journal(JournalError::Gone { oldest, .. }))) => {
+                    start = Start::At(oldest);
+                }
+                outcome => break outcome?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn check_from(
+    bus: &Bus,
+    shard: usize,
+    start: Start,
+    cursor: &Cursor,
+    control: &Control,
+) -> Result<()> {
+    let options = ReaderOptions::default().start(start).tables([BOOKMARKS, RUNS, INTENTS]);
+    let mut reader = bus.reader(&partition_name(shard), &options)?;
+    let bookmarks = reader.table::<Bookmark>(BOOKMARKS)?;
+    let runs = reader.table::<Run>(RUNS)?;
+    let intents = reader.table::<Intents>(INTENTS)?;
+
+    let own = cursor.bookmarks.iter().filter(|&&(other, _)| other == shard);
+    let (keys, mut own_runs): (HashSet<_>, HashSet<_>) =
+        own.map(|(_, bookmark)| (bookmark.key, bookmark.run)).unzip();
+    // An intent counts only once its block has been read, since a feed may have been killed before that.
+    let mut announced = Vec::new().into_iter();
+    let mut epoch = 0;
+    while !control.is_stopped()
+        && let Some(block) = reader.read()?
+    {
+        let carried_out = announced.next().filter(|_| block.position().epoch() == epoch);
+        for bookmark in block.deltas(bookmarks).filter_map(|delta| delta.new()) {
+            if keys.contains(&bookmark.key) {
+                own_runs.insert(bookmark.run);
+                cursor.check(Prefix(bookmark.place))?;
+            }
+        }
+        let written = block.deltas(runs).filter_map(|delta| delta.new());
+        for run in written.chain(carried_out.map(|entry| Run::new(epoch, entry))) {
+            if own_runs.contains(&run.id) {
+                cursor.check(Prefix(run.prefix))?;
+            }
+        }
+        let rows: Vec<_> = block.deltas(intents).filter_map(|delta| delta.new()).collect();
+        if let Some(first) = rows.first() {
+            epoch = first.epoch;
+            announced = intent::decode(rows).into_iter();
+        }
+    }
+    Ok(())
+}
