@@ -4,9 +4,8 @@ use bytemuck::cast_slice;
 use deltabus_journal::{Claim, EpochName, Partition, SnapshotWriter, Writer};
 use deltabus_support::codec::Decoder;
 
-use crate::catalog::Catalog;
-use crate::declaration::Declaration;
-use crate::history::Housekeeper;
+use crate::catalog::{Catalog, Declaration};
+use crate::upkeep::Housekeeper;
 use crate::{Error, Result, WriterOptions};
 
 /// Writes another bus's blocks into a partition, and keeps its catalog, snapshots and retention. A
@@ -24,11 +23,18 @@ pub struct PartitionCopy {
 
 impl PartitionCopy {
     /// Takes the partition, and recovers it.
+    ///
+    /// # Errors
+    /// If the partition has a writer, or cannot be recovered.
     pub fn open(partition: &Partition, options: &WriterOptions) -> Result<Self> {
-        let (partition, options, catalog) =
-            (partition.clone(), options.clone(), Catalog::new(partition));
-        let mut copy =
-            Self { partition, options, catalog, housekeeper: None, writer: None, claim: None };
+        let mut copy = Self {
+            partition: partition.clone(),
+            options: options.clone(),
+            catalog: Catalog::new(partition),
+            housekeeper: None,
+            writer: None,
+            claim: None,
+        };
         copy.rewind(u64::MAX).map(|()| copy)
     }
 
@@ -50,6 +56,9 @@ impl PartitionCopy {
     }
 
     /// Drops the blocks after `block`, or all if the tables cannot be had as of it.
+    ///
+    /// # Errors
+    /// If the partition's files cannot be changed.
     pub fn rewind(&mut self, block: u64) -> Result<()> {
         if self.writer.is_some() && block >= self.published() {
             return Ok(());
@@ -65,6 +74,9 @@ impl PartitionCopy {
     }
 
     /// Skips ahead to a snapshot at the end of `history`. `contents` is its first frame.
+    ///
+    /// # Errors
+    /// If `contents` is malformed, or the disk fails.
     pub fn install(
         &mut self,
         snapshot: SnapshotWriter,
@@ -84,6 +96,9 @@ impl PartitionCopy {
     }
 
     /// Makes `epoch` that of the blocks which follow.
+    ///
+    /// # Errors
+    /// If the epoch does not follow the last one, or its ring or threads cannot be made.
     pub fn enter(&mut self, epoch: EpochName) -> Result<()> {
         if self.writer.as_ref().is_none_or(|writer| writer.epoch() != epoch) {
             let claim = self.take_claim()?;
@@ -95,6 +110,10 @@ impl PartitionCopy {
     }
 
     /// Publishes the next block.
+    ///
+    /// # Errors
+    /// If no epoch was [entered](Self::enter), a declaration is malformed, or the journal refuses the
+    /// block.
     #[inline]
     pub fn append(&mut self, time_ns: i64, payload: &[u64]) -> Result<()> {
         let Some(writer) = &mut self.writer else {
@@ -113,6 +132,9 @@ impl PartitionCopy {
     }
 
     /// Makes every block durable, and gives up the partition.
+    ///
+    /// # Errors
+    /// If the disk fails.
     pub fn close(mut self) -> Result<()> {
         self.close_writer()
     }

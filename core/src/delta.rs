@@ -17,7 +17,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// `insert`, `update` or `delete`.
+    /// The operation's name: `insert`, `update` or `delete`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Insert => "insert",
@@ -46,7 +46,7 @@ impl<'a, R: RowType> Delta<'a, R> {
         self.table
     }
 
-    /// What happened.
+    /// Whether the delta is an insert, an update or a delete.
     #[inline]
     pub fn operation(&self) -> Operation {
         match self.entry.kind {

@@ -1,4 +1,4 @@
-//! A block's payload is its [needs](Dependency), and then a run of entries, declarations first. An entry is
+//! A block's payload is its [dependencies](Dependency), and then a run of entries, declarations first. An entry is
 //! a header, then the old row, then the new.
 //!
 //! ```text
@@ -72,15 +72,15 @@ impl<'a> Entry<'a> {
         out.truncate(start + words);
     }
 
-    /// The room that it may take.
+    /// The most words that it takes when written.
     #[inline(always)]
     pub(crate) fn most_words(&self) -> usize {
         LONG_HEADER_WORDS + self.old.len() + self.new.len()
     }
 
-    /// Writes it at the start of `room`, and tells how many words it took.
+    /// Writes it at the start of `out`, and tells how many words it took.
     #[inline(always)]
-    pub(crate) fn write_into(&self, room: &mut [u64]) -> usize {
+    pub(crate) fn write_into(&self, out: &mut [u64]) -> usize {
         let Self { kind, table, count, old, new } = *self;
         let one_length = matches!(kind, Kind::Insert | Kind::Delete)
             || kind == Kind::Update && old.len() == new.len();
@@ -88,15 +88,15 @@ impl<'a> Entry<'a> {
         let is_short =
             one_length && words < SHORT_ROW_WORDS && u64::from(table >> 8) | count >> 48 == 0;
         let header_words = if is_short {
-            room[0] = count << 16 | u64::from(table) << 8 | (words as u64) << 3 | kind as u64;
+            out[0] = count << 16 | u64::from(table) << 8 | (words as u64) << 3 | kind as u64;
             1
         } else {
             std::hint::cold_path();
-            room[..LONG_HEADER_WORDS].copy_from_slice(&self.long_header());
+            out[..LONG_HEADER_WORDS].copy_from_slice(&self.long_header());
             LONG_HEADER_WORDS
         };
-        room[header_words..][..old.len()].copy_from_slice(old);
-        room[header_words + old.len()..][..new.len()].copy_from_slice(new);
+        out[header_words..][..old.len()].copy_from_slice(old);
+        out[header_words + old.len()..][..new.len()].copy_from_slice(new);
         header_words + old.len() + new.len()
     }
 
@@ -168,7 +168,7 @@ impl<'a> Entry<'a> {
 pub(crate) struct OneRow(u64);
 
 impl OneRow {
-    /// It takes no branch on which of the two it is.
+    /// Recognises either header, with no branch on which of the two it is.
     #[inline(always)]
     pub(crate) fn of(header: u64, row_words: usize) -> Option<Self> {
         let insert = (row_words << 3) as u8 | Kind::Insert as u8;

@@ -1,3 +1,5 @@
+use std::path::PathBuf;
+
 use crate::Position;
 
 /// The result of a deltabus operation.
@@ -20,7 +22,7 @@ pub enum Error {
     #[error("table {table} has no row with the key {key}")]
     MissingKey { table: String, key: String },
 
-    /// A table that may not grow has no room.
+    /// A table that may not grow is full.
     #[error("table {table} is full at {capacity} rows; give it more capacity, or let it grow")]
     TableFull { table: String, capacity: usize },
 
@@ -68,7 +70,62 @@ pub enum Error {
     )]
     StreamMoved { stream: String },
 
-    /// A name, a schema or a value is not acceptable.
+    /// No partition has this name.
+    #[error("the bus at {} has no partition {partition}", bus.display())]
+    NoSuchPartition { bus: PathBuf, partition: String },
+
+    /// A position is in a partition that does not have the table.
+    #[error("table {table} is not in partition {partition}; check the position")]
+    NoSuchShard { table: String, partition: String },
+
+    /// The name is of a table, an event stream or a table stream, where another of those is needed.
+    #[error("{name} is {actual}, not {expected}")]
+    WrongKind { name: String, actual: String, expected: String },
+
+    /// A table was dropped while it was being read.
+    #[error("table {table} has been dropped")]
+    TableDropped { table: String },
+
+    /// A reader has met a new table with the name or the id of one that it gave out a handle of.
+    #[error(
+        "the handle of {table} is of a table that was replaced, or from a history that has ended; \
+         attach again"
+    )]
+    TableReplaced { table: String },
+
+    /// A reader of only durable or replicated blocks has no such block to start at.
+    #[error("no block that partition {partition} has is known to be safe yet; attach again later")]
+    NotYetSafe { partition: String },
+
+    /// A partition has got new blocks between a verification and its repair.
+    #[error("partition {partition} has changed; verify it again")]
+    PartitionChanged { partition: String },
+
+    /// What was asked for needs an archive, and the bus has none.
+    #[error("{action} needs an archive, and the bus at {} is memory-only", bus.display())]
+    MemoryOnly { bus: PathBuf, action: &'static str },
+
+    /// A name is not one that a table may have.
+    #[error("{name:?} cannot name a table; use 1 to 255 bytes and no control characters")]
+    InvalidName { name: String },
+
+    /// The fields do not make a row.
+    #[error("bad schema: {cause}")]
+    InvalidSchema { cause: String },
+
+    /// A value is of another type than its field, too large for it, or null where it may not be.
+    #[error("field `{field}`: {cause}")]
+    InvalidValue { field: String, cause: String },
+
+    /// Text cannot be parsed as a decimal, or as a [`Text`](crate::Text) of that length.
+    #[error("{text:?} {cause}")]
+    InvalidText { text: String, cause: String },
+
+    /// An order or a price level has a side, a size or a price that no book can hold.
+    #[error("table {table}: {cause}")]
+    InvalidBookRow { table: String, cause: String },
+
+    /// The call makes no sense, in a way that the program must be changed for. The message says how.
     #[error("{0}")]
     Invalid(String),
 

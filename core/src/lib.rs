@@ -43,40 +43,42 @@
 //! | take what has changed, exactly once | [`TableStream`] |
 //! | take over from a dead writer | [`Standby`] |
 //! | go back in time | [`ReaderOptions::as_of`], [`Start`] |
+//! | bind another language | [`raw`] |
 //! | look after the archive | [`Config`], [`Bus::snapshot`], [`Bus::prune`], [`Bus::verify`] |
 
 // The derive names this crate by its public name, here too.
 extern crate self as deltabus;
 
-mod book;
-mod bus;
-mod catalog;
-mod copy;
-pub mod cores;
-mod declaration;
-mod delta;
-mod entry;
+// Each module uses only those above it. A module's own file says where it stands among its children.
+mod sync;
 mod error;
-mod history;
-mod progress;
-pub mod raw;
-mod reader;
-mod replica;
-mod row;
-mod rows;
-mod schema;
-mod storage;
-mod stream;
-mod table;
-mod table_reader;
 mod types;
+mod schema;
+mod entry;
+mod storage;
+mod row;
+mod ladders;
+mod handle;
+mod catalog;
+mod table;
+mod book;
+mod delta;
+pub mod cores;
+mod progress;
+mod reader;
+mod snapshot;
+mod replica;
+mod upkeep;
 mod writer;
+mod stream;
+mod copy;
+mod bus;
+mod pinned;
+pub mod raw;
 
-pub use book::{
-    Book, BookRow, Consolidated, ConsolidatedLevel, Level, Order, OrderRow, Place, PriceLevel, Side,
-};
-pub use bus::Bus;
-pub use catalog::TableInfo;
+pub use book::{Book, BookRow, Consolidated, ConsolidatedLevel, Level, Place};
+pub use bus::{Bus, Damage, Digest, Repaired, TableReader, Verification};
+pub use catalog::{StreamMode, TableInfo};
 pub use copy::PartitionCopy;
 pub use delta::{Delta, Operation};
 pub use deltabus_derive::Row;
@@ -86,7 +88,8 @@ pub use deltabus_journal::{
 };
 pub use deltabus_support::worker::{Stop, Worker};
 pub use error::{Error, Result};
-pub use history::{Damage, Digest, Repaired, Verification};
+pub use handle::{EventStream, Table};
+pub use pinned::{Inbox, PinnedOptions, PinnedWriter, SendError, Shards};
 pub use progress::Progress;
 pub use reader::{Block, Reader, ReaderOptions};
 #[cfg(feature = "async")]
@@ -94,25 +97,24 @@ pub use reader::{BlockStream, OwnedBlock};
 pub use replica::{
     AppliedBlock, Quote, Quotes, Replica, ReplicaSet, RunningReplica, View, ViewGuard,
 };
-pub use row::{Dynamic, FieldType, Record, Row, RowId, RowType, Value};
-pub use rows::Rows;
+pub use row::{Dynamic, FieldType, Order, OrderRow, PriceLevel, Record, Row, RowId, RowType, Side};
 pub use schema::{Field, Schema, Type};
 pub use storage::PREFETCH_BATCH;
-pub use stream::{Change, ChangeType, Changes, StreamMode, StreamOptions, TableStream, Until};
-pub use table::{EventStream, Table, TableOptions};
-pub use table_reader::TableReader;
-pub use types::{Decimal, Flag, Nullable, Text, WideDecimal};
+pub use stream::{Change, ChangeType, Changes, StreamOptions, TableStream, Until};
+pub use table::Rows;
+
+pub use types::{Decimal, Flag, Nullable, Text, Value, WideDecimal};
 pub use writer::{
-    BatchError, Edit, Inbox, OpenBlock, PinnedOptions, PinnedWriter, Scope, SendError, Shards,
-    Standby, Transaction, Upcoming, Writer, WriterOptions,
+    BatchError, Edit, OpenBlock, Scope, Standby, TableOptions, Transaction, Upcoming, Writer,
+    WriterOptions,
 };
 
-/// For the code that `#[derive(Row)]` writes, for the C API and for Arrow. None of it is a promise.
+/// For the code that `#[derive(Row)]` writes. None of it is a promise.
 #[doc(hidden)]
 pub mod __private {
     pub use bytemuck::Zeroable;
 
-    pub use crate::book::BookKind;
+    pub use crate::row::BookKind;
     pub use crate::row::{Raw, parts_of, words_of};
     pub use crate::writer::Put;
 }

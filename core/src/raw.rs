@@ -20,6 +20,5 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-pub use crate::book::BookKind;
-pub use crate::row::{Raw, parts_of, words_of};
+pub use crate::row::{BookKind, Raw, parts_of, words_of};
 pub use crate::writer::Put;

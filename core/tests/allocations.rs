@@ -86,7 +86,8 @@ fn changes_blocks_rollbacks_listeners_polls_views_and_quotes_do_not_allocate() {
     });
     let mut replica = bus.replica_with("p", &ReaderOptions::default().gating()).unwrap();
     replica.catch_up().unwrap();
-    let (view, quotes) = (replica.view(orders), replica.quotes(orders, 1));
+    let view = replica.view(orders);
+    let quotes = replica.quotes(orders, 1);
 
     let mut random = fastrand::Rng::with_seed(1);
     let mut run = |rounds| {

@@ -75,7 +75,8 @@ fn key(fields: &[(&Field, Role)]) -> (TokenStream, Option<TokenStream>) {
 }
 
 fn expand(input: &DeriveInput) -> Result<TokenStream> {
-    let (name, fields) = (&input.ident, fields(input)?);
+    let name = &input.ident;
+    let fields = fields(input)?;
 
     let describe = fields.iter().map(|(Field { ident, ty, .. }, role)| {
         let label = ident.as_ref().map(|ident| ident.unraw().to_string());
@@ -102,9 +103,9 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
         Some(copy_key) => quote! {
             let mut row: Self = ::deltabus::__private::Zeroable::zeroed();
             #copy_key
-            ::deltabus::__private::words_of(&row)
+            ::deltabus::raw::words_of(&row)
         },
-        None => quote!(::deltabus::__private::words_of(key)),
+        None => quote!(::deltabus::raw::words_of(key)),
     };
     let is_order = fields[0].1 == Role::Order;
     let book = if is_order { quote!(Orders) } else { quote!(None) };
@@ -126,7 +127,7 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
             type Words = [u64; ::core::mem::size_of::<#name>().div_ceil(8)];
             const IDENTITY: &'static str =
                 concat!(module_path!(), "::", stringify!(#name), ":", line!());
-            const BOOK: ::deltabus::__private::BookKind = ::deltabus::__private::BookKind::#book;
+            const BOOK: ::deltabus::raw::BookKind = ::deltabus::raw::BookKind::#book;
 
             fn fields() -> ::std::vec::Vec<::deltabus::Field> {
                 let mut fields = ::std::vec::Vec::new();

@@ -1,6 +1,7 @@
 //! One instrument's books at several venues, read as one.
 
-use super::{Book, BookRow, Level, PriceLevel, Side};
+use super::{Book, BookRow, Level};
+use crate::{PriceLevel, Side};
 
 /// The books of one instrument at several venues, each named by a `V`. They may be of orders or of
 /// price levels, and from any partitions, replicas or views. It copies nothing.
@@ -10,7 +11,8 @@ use super::{Book, BookRow, Level, PriceLevel, Side};
 /// # let scratch = tempfile::tempdir()?;
 /// # let mut writer = Bus::open(scratch.path())?.writer("venues")?;
 ///
-/// let (orders, levels) = (writer.table::<Order>("orders")?, writer.table::<PriceLevel>("levels")?);
+/// let orders = writer.table::<Order>("orders")?;
+/// let levels = writer.table::<PriceLevel>("levels")?;
 /// writer.insert(orders, Order::new(1, 42, Side::BID, 100.into(), 5.into()))?;
 /// writer.insert(levels, PriceLevel::new(2, Side::BID, 100.into(), 7.into()))?;
 ///
@@ -64,7 +66,8 @@ impl<'a, V: Clone> Consolidated<'a, V> {
         best(Side::BID, self.books.iter().filter_map(|(_, book)| book.best_bid()))
     }
 
-    /// The lowest ask, likewise. It may lie below the highest bid, if one venue crosses another.
+    /// The lowest ask, summed over the venues that have it. It does not allocate. It may lie below
+    /// the highest bid, if one venue crosses another.
     pub fn best_ask(&self) -> Option<Level> {
         best(Side::ASK, self.books.iter().filter_map(|(_, book)| book.best_ask()))
     }

@@ -3,12 +3,21 @@
 use std::fmt;
 use std::iter::successors;
 
-use super::ladders::{LadderCell, LevelCell};
-use super::queue::OrderCell;
-use super::{BookRow, OrderRow, PriceLevel, Side};
-use crate::rows::with_table;
+use crate::ladders::{LevelCell, OrderCell};
 use crate::storage::{Cells, NONE};
-use crate::{Decimal, Rows, WideDecimal};
+use crate::table::with_table;
+use crate::{Decimal, OrderRow, PriceLevel, Row, Rows, Side, WideDecimal};
+
+/// A row whose table has a [`Book`] for each instrument: an [`OrderRow`] or a [`PriceLevel`].
+pub trait BookRow: Row + sealed::Sealed {}
+
+impl<R: Row + sealed::Sealed> BookRow for R {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl<R: crate::OrderRow> Sealed for R {}
+    impl Sealed for crate::PriceLevel {}
+}
 
 /// The orders at one price on one side, in sum.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,13 +28,13 @@ pub struct Level {
 }
 
 impl Level {
-    /// The price.
+    /// The level's price.
     #[inline]
     pub fn price(&self) -> Decimal {
         self.price
     }
 
-    /// The total size.
+    /// The total size at this price.
     #[inline]
     pub fn size(&self) -> WideDecimal {
         WideDecimal::from_smallest_units(self.total)
@@ -50,7 +59,7 @@ impl fmt::Debug for Level {
 pub struct Place {
     /// The number of orders ahead. It is 0 for the first in line.
     pub orders_ahead: u32,
-    /// Their total size.
+    /// The total size of the orders ahead.
     pub size_ahead: WideDecimal,
 }
 
@@ -94,6 +103,16 @@ impl<R> fmt::Debug for Book<'_, R> {
     }
 }
 
+/// Runs the same code on the ladders of a live or a frozen table. It gives `None` if there are none.
+macro_rules! with_ladders {
+    ($rows:expr, |$ladders:ident| $body:expr) => {
+        with_table!($rows, |table| {
+            let $ladders = table.store.ladders.as_ref()?;
+            $body
+        })
+    };
+}
+
 fn some(cell: u32) -> Option<u32> {
     (cell != NONE).then_some(cell)
 }
@@ -107,11 +126,8 @@ impl<'a, R: BookRow> Rows<'a, R> {
 
     /// The instruments that have rows, in ascending order.
     pub fn instruments(self) -> Vec<u32> {
-        let instruments = with_table!(self, |table| {
-            let ladders = &table.store.ladders.as_ref()?.ladders.slab;
-            let instrument = |ladder| ladders.cells.whole::<LadderCell>(ladder).side_key as u32;
-            Some(ladders.in_use().map(instrument).collect::<Vec<_>>())
-        });
+        let instruments =
+            with_ladders!(self, |ladders| Some(Vec::from_iter(ladders.instruments())));
         let mut instruments = instruments.unwrap_or_default();
         instruments.sort_unstable();
         instruments.dedup();
@@ -120,7 +136,7 @@ impl<'a, R: BookRow> Rows<'a, R> {
 }
 
 impl<'a, R: BookRow> Book<'a, R> {
-    /// The same book without its queues, so that books of any rows have one type.
+    /// This book without its queues, so that books of any rows have one type.
     #[inline]
     pub fn by_price(self) -> Book<'a, PriceLevel> {
         // Nothing that a book of levels answers looks at a row.
@@ -141,16 +157,10 @@ impl<'a, R: BookRow> Book<'a, R> {
 
     /// The levels of one side, best first.
     pub fn depth(self, side: Side) -> impl Iterator<Item = Level> + use<'a, R> {
-        let mut walk = with_table!(self.rows, |table| table
-            .store
-            .ladders
-            .as_ref()?
-            .walk(self.instrument, side));
+        let mut walk = with_ladders!(self.rows, |ladders| ladders.walk(self.instrument, side));
         std::iter::from_fn(move || {
             let walk = walk.as_mut()?;
-            let level =
-                with_table!(self.rows, |table| table.store.ladders.as_ref()?.trees.next(walk));
-            self.summary(level?)
+            self.summary(with_ladders!(self.rows, |ladders| ladders.next_level(walk))?)
         })
     }
 
@@ -161,22 +171,16 @@ impl<'a, R: BookRow> Book<'a, R> {
 
     #[inline]
     fn best(self, side: Side) -> Option<u32> {
-        with_table!(self.rows, |table| {
-            table.store.ladders.as_ref()?.best(self.instrument, side)
-        })
+        with_ladders!(self.rows, |ladders| ladders.best(self.instrument, side))
     }
 
     fn find_level(self, side: Side, price: Decimal) -> Option<u32> {
-        with_table!(self.rows, |table| {
-            table.store.ladders.as_ref()?.level(self.instrument, side, price)
-        })
+        with_ladders!(self.rows, |ladders| ladders.level(self.instrument, side, price))
     }
 
     #[inline]
     fn level_cell(self, level: u32) -> Option<&'a LevelCell> {
-        with_table!(self.rows, |table| Some(
-            table.store.ladders.as_ref()?.levels.cells().whole(level)
-        ))
+        with_ladders!(self.rows, |ladders| Some(ladders.level_cell(level)))
     }
 
     #[inline]

@@ -1,7 +1,9 @@
-use super::Reader;
+//! Blocks as a reader gives them, and the calls that give them.
+
+use super::{POLL_LIMIT, Reader};
 use crate::entry::{Entry, Kind, entries};
-use crate::table::Handle;
-use crate::{Delta, Dynamic, EventStream, Position, RowType, Table, TableInfo, Timestamp};
+use crate::handle::Handle;
+use crate::{Delta, Dynamic, EventStream, Position, Result, RowType, Table, TableInfo, Timestamp};
 
 /// One transaction, as a reader sees it. It may have no deltas: it can hold declarations only, or
 /// only what the reader has not selected.
@@ -10,14 +12,46 @@ pub struct Block<'a> {
     pub(crate) reader: &'a Reader,
 }
 
+impl Reader {
+    /// The next block, if one is published.
+    ///
+    /// # Errors
+    /// [`DamagedBlock`](crate::Error::DamagedBlock), or [`Journal`](crate::Error::Journal) if blocks that it has not read are gone or were
+    /// rewound. [`WrongRowType`](crate::Error::WrongRowType) or [`TableReplaced`](crate::Error::TableReplaced) if a new declaration does not suit
+    /// a handle that it gave out.
+    #[inline]
+    pub fn read(&mut self) -> Result<Option<Block<'_>>> {
+        if !self.advance()? {
+            return Ok(None);
+        }
+        if !self.has_sound_deltas(self.journal.current().payload) {
+            self.read_declarations()?;
+        }
+        Ok(Some(Block { reader: self }))
+    }
+
+    /// Gives `each` the blocks that are published, up to 1,024, and tells how many there were.
+    ///
+    /// # Errors
+    /// As for [`read`](Self::read).
+    #[inline]
+    pub fn poll(&mut self, mut each: impl FnMut(Block<'_>)) -> Result<usize> {
+        for count in 0..POLL_LIMIT {
+            let Some(block) = self.read()? else { return Ok(count) };
+            each(block);
+        }
+        Ok(POLL_LIMIT)
+    }
+}
+
 impl<'a> Block<'a> {
-    /// Its place in the journal.
+    /// The block's position in the journal.
     #[inline]
     pub fn position(self) -> Position {
         self.reader.position()
     }
 
-    /// Its commit time. Along a partition, it never goes back.
+    /// The block's commit time. Along a partition, it never goes back.
     #[inline]
     pub fn time(self) -> Timestamp {
         self.reader.time()
@@ -43,7 +77,8 @@ impl<'a> Block<'a> {
         self.deltas_of::<R>(stream.0).filter_map(|delta| delta.new())
     }
 
-    /// The tables, event streams and table streams that it creates, changes or drops, by name.
+    /// The names of the tables, event streams and table streams that the block creates, changes or
+    /// drops.
     pub fn declared(self) -> impl Iterator<Item = &'a str> + use<'a> {
         let Reader { journal, catalog, .. } = self.reader;
         let declarations =
@@ -63,10 +98,7 @@ impl<'a> Block<'a> {
         handle: Handle,
     ) -> impl Iterator<Item = Delta<'a, R>> + use<'a, R> {
         let catalog = &self.reader.catalog;
-        let found = catalog.tables.get(handle.id as usize);
-        if found.is_none_or(|table| table.tag != handle.tag) {
-            handle.check_absent(catalog.partition_tag, found.map(|table| &**table));
-        }
+        TableInfo::check_handle(&catalog.tables, catalog.partition_tag, handle);
         self.selected(move |table| table == handle.id).map(|(entry, table)| Delta::of(entry, table))
     }
 

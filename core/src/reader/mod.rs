@@ -1,9 +1,11 @@
 //! Follows a partition's deltas, and checks each block whole before anyone sees it.
 
+mod options;
+// These build on `Reader`, below.
+mod handles;
+mod block;
 #[cfg(feature = "async")]
 mod asynchronous;
-mod block;
-mod options;
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -16,15 +18,10 @@ pub use self::block::Block;
 pub use self::options::ReaderOptions;
 use self::options::Safety;
 pub(crate) use self::options::Selection;
-use crate::catalog::Catalog;
-use crate::declaration::Declaration;
+use crate::catalog::{Catalog, Declaration};
 use crate::entry::{Entry, Kind};
-use crate::row::{Raw, Shape};
-use crate::table::Handle;
-use crate::{
-    Dynamic, Error, EventStream, Position, Result, Row, Schema, Start, Table, TableInfo, Timestamp,
-    WriterState,
-};
+use crate::row::Shape;
+use crate::{Error, Position, Result, Start, TableInfo, Timestamp, WriterState};
 
 /// The most blocks that one `poll` takes, so that its caller gets a turn under any load.
 pub(crate) const POLL_LIMIT: usize = 1 << 10;
@@ -79,9 +76,8 @@ impl Reader {
     pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
         let start = options.start.unwrap_or_default();
         if options.only.is_some() && !partition.config().archive {
-            return Err(Error::Invalid(
-                "nothing becomes durable or replicated on a memory-only bus".into(),
-            ));
+            let action = "reading only durable or replicated blocks";
+            return Err(Error::MemoryOnly { bus: partition.directory().path().into(), action });
         }
         let mut journal = partition.reader(&options.journal.clone().start(start))?;
         if let Some(only) = options
@@ -125,89 +121,9 @@ impl Reader {
         journal: deltabus_journal::Reader,
         options: &ReaderOptions,
     ) {
-        (self.journal, self.only, self.limit) = (journal, options.only, 0);
-    }
-
-    /// A handle of the table of this name. It fails if the writer has not declared the table yet,
-    /// or has with another row type.
-    pub fn table<R: Row>(&mut self, name: &str) -> Result<Table<R>> {
-        self.handle(name, Some(Schema::of::<R>()?), true).map(Table::new)
-    }
-
-    /// A handle of the event stream of this name.
-    pub fn event_stream<R: Row>(&mut self, name: &str) -> Result<EventStream<R>> {
-        self.handle(name, Some(Schema::of::<R>()?), false).map(EventStream::new)
-    }
-
-    /// A handle of the table of this name, whatever its rows are.
-    pub fn dynamic_table(&mut self, name: &str) -> Result<Table<Dynamic>> {
-        self.handle(name, None, true).map(Table::new)
-    }
-
-    /// A handle for a binding, which checks `schema` as a Rust row's is. Unless it is `kept`, it is
-    /// of an event stream.
-    #[doc(hidden)]
-    pub fn raw_table(&mut self, name: &str, schema: &Schema, kept: bool) -> Result<Table<Raw>> {
-        self.handle(name, Some(schema.clone()), kept).map(Table::new)
-    }
-
-    fn handle(&mut self, name: &str, schema: Option<Schema>, kept: bool) -> Result<Handle> {
-        let partition = self.journal.partition();
-        let stored = Catalog::load(partition, u64::MAX)?;
-        // The stored copy may be of a later history, in which ids and names mean other tables.
-        let is_pending = |table: &&Arc<TableInfo>| table.id as usize >= self.catalog.tables.len();
-        let own = self.catalog.find(name);
-        let continues = |table: &&Arc<TableInfo>| match own {
-            Some(own)
-                if stored.tables.get(own.id as usize).is_some_and(|t| t.declaration.dropped) =>
-            {
-                is_pending(table)
-            }
-            Some(own) => {
-                own.id == table.id
-                    && own.check_schema(table.schema(), table.declaration.kept).is_ok()
-            }
-            None => is_pending(table),
-        };
-        let table = stored.find(name).filter(continues).or(own);
-        let Some(table) = table.filter(|_| self.selection.has_table(name)) else {
-            let names = stored.live().iter().map(|table| table.name().to_owned());
-            let known = names.filter(|name| self.selection.has_table(name)).collect();
-            let whose =
-                if self.selection.has_table(name) { "" } else { "this reader's selection from " };
-            let place = format!("{whose}partition {}", partition.name());
-            return Err(Error::NoSuchTable { table: name.into(), place, known });
-        };
-        let schema = schema.unwrap_or_else(|| table.schema().clone());
-        table.check_schema(&schema, kept)?;
-        let handle = Handle::new(table, schema.fields().len());
-        let expected = (table.id, Declaration { schema, ..table.declaration.clone() });
-        if !self.expected.contains(&expected) {
-            self.expected.push(expected);
-        }
-        Ok(handle)
-    }
-
-    /// The next block, if one is published.
-    #[inline]
-    pub fn read(&mut self) -> Result<Option<Block<'_>>> {
-        if !self.advance()? {
-            return Ok(None);
-        }
-        if !self.has_sound_deltas(self.journal.current().payload) {
-            self.read_declarations()?;
-        }
-        Ok(Some(Block { reader: self }))
-    }
-
-    /// Gives `each` the blocks that are published, up to 1,024, and tells how many there were.
-    #[inline]
-    pub fn poll(&mut self, mut each: impl FnMut(Block<'_>)) -> Result<usize> {
-        for count in 0..POLL_LIMIT {
-            let Some(block) = self.read()? else { return Ok(count) };
-            each(block);
-        }
-        Ok(POLL_LIMIT)
+        self.journal = journal;
+        self.only = options.only;
+        self.limit = 0;
     }
 
     /// The position of the last block that was read.
@@ -224,19 +140,24 @@ impl Reader {
 
     /// Stores the position of a [named](ReaderOptions::resume) reader, durably. Store it once the
     /// blocks up to it have had their effect, and each is handled at least once.
+    ///
+    /// # Errors
+    /// If it has no name, has met a block that it could not use, or the disk fails.
     pub fn store_position(&self) -> Result<()> {
         self.check()?;
         Ok(self.journal.store_position()?)
     }
 
     /// The number of the last block that is published now.
+    ///
+    /// # Errors
+    /// If the partition's files cannot be read.
     pub fn published(&self) -> Result<u64> {
         Ok(self.journal.published()?)
     }
 
     /// The table with this [id](TableInfo::id) as of the last block that was read, unless it has
     /// been dropped or is yet to come.
-    #[doc(hidden)]
     pub fn table_by_id(&self, id: u32) -> Option<&Arc<TableInfo>> {
         self.catalog.tables.get(id as usize).filter(|table| !table.declaration.dropped)
     }
@@ -248,6 +169,9 @@ impl Reader {
 
     /// Whether the partition has a writer, or its last one has died. This makes system calls, so
     /// ask now and then, when there is nothing to read.
+    ///
+    /// # Errors
+    /// If the partition's files cannot be read.
     pub fn writer_state(&mut self) -> Result<WriterState> {
         Ok(self.journal.writer_state()?)
     }
@@ -357,13 +281,7 @@ impl Reader {
                 // An earlier table of the name is dropped before the expected one comes.
                 (Ordering::Less, true) if self.is_to_come(*expected_id, &expected.name)? => {}
                 (Ordering::Equal, true) => table.check_schema(&expected.schema, expected.kept)?,
-                _ => {
-                    let name = &expected.name;
-                    return Err(Error::Invalid(format!(
-                        "the handle of {name} is of a table that was replaced, or from a history that \
-                         has ended; attach again"
-                    )));
-                }
+                _ => return Err(Error::TableReplaced { table: expected.name.clone() }),
             }
         }
         Ok(table)

@@ -43,10 +43,7 @@ impl Safety {
         if limit >= position.block() {
             return Ok(None);
         } else if limit < partition.positions().pruned()? {
-            let name = partition.name();
-            return Err(Error::Invalid(format!(
-                "no block that partition {name} has is known to be safe yet; attach again later"
-            )));
+            return Err(Error::NotYetSafe { partition: partition.name().to_string() });
         }
         Ok(Some(Start::After(partition.positions().of(limit)?)))
     }
@@ -75,7 +72,7 @@ impl ReaderOptions {
         self.start(Start::Time(Timestamp::from_nanos(time.as_nanos().saturating_add(1))))
     }
 
-    /// Makes it a named reader, which begins after the position that it last
+    /// Makes a named reader, which begins after the position that it last
     /// [stored](crate::Reader::store_position), and at its start only the first time. The blocks
     /// that it has not read are kept for it, until it is [forgotten](crate::Bus::forget_reader).
     pub fn resume(self, name: impl Into<String>) -> Self {
@@ -143,7 +140,7 @@ impl Selection {
         self.tables.as_ref().is_none_or(|tables| tables.contains(name))
     }
 
-    /// The same selection, among the tables of `catalog`.
+    /// This selection, among the tables of `catalog`.
     pub(crate) fn of(&self, catalog: &Catalog) -> Self {
         let mut selection = self.clone();
         catalog.tables.iter().for_each(|table| selection.declare(table));

@@ -2,19 +2,20 @@
 
 use std::ops::ControlFlow;
 
-use crate::book::Placement;
 use crate::entry::{Entry, Kind, OneRow};
+use crate::ladders::Placement;
 use crate::reader::is_sound;
 use crate::row::{Exact, Shape};
-use crate::storage::{Found, NONE, Prefetcher, Probe, Search, Store, TableState};
+use crate::storage::{Found, NONE, Probe, Search};
+use crate::table::{Prefetcher, Store, TableState};
 use crate::{Order, PREFETCH_BATCH, PriceLevel, Reader};
 
 /// A look ahead ends after this many deltas, however few of them were of large tables.
 const MAX_SEEN: usize = 4 * PREFETCH_BATCH;
 
 /// Why a block was not applied, or not all of it.
-pub(super) enum Misfit {
-    /// It is not a run of deltas that suit their tables. It may start with declarations.
+pub(super) enum ApplyError {
+    /// The block is not a run of deltas that suit their tables. It may start with declarations.
     Unsound,
     /// A delta of the table with this id does not follow from those before.
     OutOfTurn(u32),
@@ -38,7 +39,7 @@ impl Applier {
         &mut self,
         tables: &mut [TableState],
         reader: &mut Reader,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), ApplyError> {
         // The commonest block by far is one order that comes or goes.
         if let Some([header, row @ ..]) = reader.journal.current_line()
             && let Some(header) = OneRow::of(*header, row.len())
@@ -49,7 +50,8 @@ impl Applier {
         {
             self.seen = self.seen.saturating_sub(1);
             let is_in_turn = std::mem::replace(&mut table.count, header.count()) < header.count();
-            let (store, search) = (&mut table.store, shape.hash(row));
+            let store = &mut table.store;
+            let search = shape.hash(row);
             let search = store.slots.index.begin(search);
             let fits = is_in_turn
                 && match header.is_insert() {
@@ -58,7 +60,7 @@ impl Applier {
                         find(store, shape, search, row).map(|at| store.remove(shape, at)).is_some()
                     }
                 };
-            return if fits { Ok(()) } else { Err(Misfit::OutOfTurn(header.table())) };
+            return if fits { Ok(()) } else { Err(ApplyError::OutOfTurn(header.table())) };
         }
         self.apply_each(tables, reader, reader.journal.current().payload.len())
     }
@@ -70,22 +72,24 @@ impl Applier {
         tables: &mut [TableState],
         reader: &mut Reader,
         mut left: usize,
-    ) -> Result<(), Misfit> {
+    ) -> Result<(), ApplyError> {
         while left > 0 {
             let payload = reader.journal.current().payload;
             let mut rest = &payload[payload.len() - left..];
-            let entry = Entry::take(&mut rest).ok_or(Misfit::Unsound)?;
-            let table = tables.get_mut(entry.table as usize).ok_or(Misfit::Unsound)?;
+            let entry = Entry::take(&mut rest).ok_or(ApplyError::Unsound)?;
+            let table = tables.get_mut(entry.table as usize).ok_or(ApplyError::Unsound)?;
             if self.seen == 0 && table.is_large() {
                 self.look_ahead(tables, reader, left);
                 continue;
             }
-            (self.seen, left) = (self.seen.saturating_sub(1), rest.len());
+            self.seen = self.seen.saturating_sub(1);
+            left = rest.len();
             let TableState { info, count, is_whole, store, .. } = table;
-            let (Entry { kind, old, new, .. }, layout, kept) =
-                (entry, &info.layout, info.declaration.kept);
+            let Entry { kind, old, new, .. } = entry;
+            let layout = &info.layout;
+            let kept = info.declaration.kept;
             if !is_sound(layout, kept, &entry) {
-                return Err(Misfit::Unsound);
+                return Err(ApplyError::Unsound);
             }
             let fits = match Exact::<Order>::of(layout) {
                 _ if std::mem::replace(count, entry.count) >= entry.count => false,
@@ -97,7 +101,7 @@ impl Applier {
                 },
             };
             if !fits {
-                return Err(Misfit::OutOfTurn(entry.table));
+                return Err(ApplyError::OutOfTurn(entry.table));
             }
         }
         Ok(())
@@ -109,7 +113,8 @@ impl Applier {
         let Self { prefetcher, seen, is_behind } = self;
         let mut look = |mut payload: &[u64]| {
             while let Some(entry) = Entry::take(&mut payload) {
-                let (row, joins) = (entry.row(), entry.kind != Kind::Delete);
+                let row = entry.row();
+                let joins = entry.kind != Kind::Delete;
                 if let Some(table) =
                     tables.get(entry.table as usize).filter(|table| table.is_large())
                 {

@@ -1,16 +1,25 @@
 //! A reader that keeps its own copy of the tables.
+//!
+//! A block goes from the ring to a view through these files, in this order:
+//!
+//! 1. This file: [`Replica::poll`] takes each of the following steps.
+//! 2. `reader/mod.rs`: `advance` has the journal copy the next block out of the ring.
+//! 3. `apply.rs`: checks each delta against its table, and makes the change in `table/store.rs`.
+//! 4. `quotes.rs`: updates the quotes that the block has touched.
+//! 5. `view.rs`: after the poll's last block, freezes the tables and swaps the new picture in.
 
 mod apply;
 mod quotes;
+mod view;
+// These build on `Replica`, below.
+mod start;
 mod running;
 mod set;
-mod start;
-mod view;
 
 use std::ops::Deref;
 use std::sync::Arc;
 
-use self::apply::{Applier, Misfit};
+use self::apply::{Applier, ApplyError};
 use self::quotes::QuoteBoard;
 pub use self::quotes::{Quote, Quotes};
 pub use self::running::RunningReplica;
@@ -20,8 +29,8 @@ pub use self::view::{View, ViewGuard};
 use crate::catalog::Catalog;
 use crate::reader::{Declared, POLL_LIMIT};
 use crate::row::Raw;
-use crate::rows::Source;
-use crate::storage::TableState;
+use crate::snapshot::Image;
+use crate::table::TableState;
 use crate::{
     Block, BookRow, Dynamic, Error, EventStream, Position, Reader, ReaderOptions, Result, Row,
     RowType, Rows, Schema, Table, TableInfo, Timestamp, WriterState,
@@ -90,28 +99,41 @@ impl<'a> Deref for AppliedBlock<'a> {
 impl Replica {
     /// `tables` are those of the reader's position.
     pub(crate) fn new(reader: Reader, tables: Vec<TableState>, options: &ReaderOptions) -> Self {
-        let (reserves, quotes) = (options.reserves(), QuoteBoard::default());
+        let reserves = options.reserves();
+        let quotes = QuoteBoard::default();
         Self { reader, tables, applier: Applier::default(), reserves, publisher: None, quotes }
     }
 
-    /// A handle of the table of this name. It fails if the writer has not declared the table yet,
-    /// or has with another row type. The table is empty until the replica has polled that far.
+    /// A handle of the table of this name. The table is empty until the replica has polled as far as
+    /// its declaration.
+    ///
+    /// # Errors
+    /// As for [`Reader::table`].
     pub fn table<R: Row>(&mut self, name: &str) -> Result<Table<R>> {
         self.reader.table(name)
     }
 
     /// A handle of the event stream of this name.
+    ///
+    /// # Errors
+    /// As for [`Reader::table`].
     pub fn event_stream<R: Row>(&mut self, name: &str) -> Result<EventStream<R>> {
         self.reader.event_stream(name)
     }
 
     /// A handle of the table of this name, whatever its rows are.
+    ///
+    /// # Errors
+    /// As for [`Reader::dynamic_table`].
     pub fn dynamic_table(&mut self, name: &str) -> Result<Table<Dynamic>> {
         self.reader.dynamic_table(name)
     }
 
-    /// See [`Reader::raw_table`].
-    #[doc(hidden)]
+    /// A handle that gives rows as bytes, of the table of this name or, unless it is `kept`, of the
+    /// event stream. `schema` is checked against the journal's as a Rust row's is.
+    ///
+    /// # Errors
+    /// As for [`Reader::table`].
     pub fn raw_table(&mut self, name: &str, schema: &Schema, kept: bool) -> Result<Table<Raw>> {
         self.reader.raw_table(name, schema, kept)
     }
@@ -120,17 +142,23 @@ impl Replica {
     #[inline]
     #[track_caller]
     pub fn rows<R: RowType>(&self, table: Table<R>) -> Rows<'_, R> {
-        Rows::find(&self.tables, self.reader.catalog.partition_tag, table.0, Source::Live)
+        Rows::live(&self.tables, self.reader.catalog.partition_tag, table.0)
     }
 
     /// Applies the blocks that are published, up to 1,024, and calls `each` after every one. Then it
     /// publishes its views, once, and tells how many blocks there were.
+    ///
+    /// # Errors
+    /// As for [`Reader::read`].
     #[inline]
     pub fn poll(&mut self, each: impl FnMut(AppliedBlock<'_>)) -> Result<usize> {
         self.poll_up_to(POLL_LIMIT, each)
     }
 
-    /// The same, with a limit of your own.
+    /// Polls as [`poll`](Self::poll) does, for at most `limit` blocks.
+    ///
+    /// # Errors
+    /// As for [`Reader::read`].
     #[inline]
     pub fn poll_up_to(
         &mut self,
@@ -157,7 +185,9 @@ impl Replica {
     /// Applies the next block, if one is published, and gives what `look` made of it. That sees the
     /// tables before the block's deltas, so it can tell which rows a truncate removes. The block's
     /// declarations have taken effect, so a table that it drops is already gone.
-    #[doc(hidden)]
+    ///
+    /// # Errors
+    /// As for [`Reader::read`].
     #[inline]
     pub fn preview_and_apply<T>(
         &mut self,
@@ -177,6 +207,9 @@ impl Replica {
     }
 
     /// Applies every block that was published before the call.
+    ///
+    /// # Errors
+    /// As for [`Reader::read`].
     pub fn catch_up(&mut self) -> Result<usize> {
         self.reader.journal.look_again();
         let behind = self.published()?.saturating_sub(self.position().block());
@@ -196,7 +229,7 @@ impl Replica {
     /// single cache line. It is brought up to date after every block.
     pub fn quotes<R: BookRow>(&mut self, table: Table<R>, instrument: u32) -> Quotes {
         let present = Quote::of(self.rows(table).book(instrument));
-        self.quotes.watch(table.0, instrument, present)
+        self.quotes.subscribe(table.0, instrument, present)
     }
 
     /// The position of the last block that was applied.
@@ -212,23 +245,32 @@ impl Replica {
     }
 
     /// The commit time of the next block, if one is published. It is not applied.
+    ///
+    /// # Errors
+    /// As for [`Reader::read`].
     pub fn next_time(&mut self) -> Result<Option<Timestamp>> {
         self.reader.next_time()
     }
 
     /// Stores the position of a [named](ReaderOptions::resume) replica, durably. When it resumes, it
     /// has its tables as of that position.
+    ///
+    /// # Errors
+    /// If it has no name, has met a block that it could not use, or the disk fails.
     pub fn store_position(&self) -> Result<()> {
         self.reader.store_position()
     }
 
     /// The number of the last block that is published now.
+    ///
+    /// # Errors
+    /// If the partition's files cannot be read.
     pub fn published(&self) -> Result<u64> {
         self.reader.published()
     }
 
-    /// See [`Reader::table_by_id`].
-    #[doc(hidden)]
+    /// The table with this [id](TableInfo::id) as of the last block that was applied, unless it has
+    /// been dropped or is yet to come.
     pub fn table_by_id(&self, id: u32) -> Option<&Arc<TableInfo>> {
         self.reader.table_by_id(id)
     }
@@ -240,13 +282,21 @@ impl Replica {
 
     /// Whether the partition has a writer, or its last one has died. This makes system calls, so
     /// ask now and then, when there is nothing to apply.
+    ///
+    /// # Errors
+    /// If the partition's files cannot be read.
     pub fn writer_state(&mut self) -> Result<WriterState> {
         self.reader.writer_state()
     }
 
     /// Lets go of the journal and of the views.
-    pub(crate) fn into_parts(self) -> (Catalog, Vec<TableState>) {
-        (self.reader.catalog, self.tables)
+    pub(crate) fn into_image(self) -> Image {
+        Image {
+            position: self.position(),
+            time: self.time(),
+            catalog: self.reader.catalog,
+            tables: self.tables,
+        }
     }
 
     /// Applies the next block, if one is published.
@@ -259,21 +309,21 @@ impl Replica {
         match self.applier.apply(&mut self.tables, &mut self.reader) {
             Ok(()) if self.quotes.is_empty() => {}
             Ok(()) => self.quotes.update(Block { reader: &self.reader }, &self.tables),
-            Err(misfit) => self.take_misfit(misfit)?,
+            Err(error) => self.handle_apply_error(error)?,
         }
         self.applier.is_behind = true;
         Ok(true)
     }
 
     #[cold]
-    fn take_misfit(&mut self, misfit: Misfit) -> Result<()> {
-        match misfit {
-            Misfit::Unsound => {
+    fn handle_apply_error(&mut self, error: ApplyError) -> Result<()> {
+        match error {
+            ApplyError::Unsound => {
                 let Declared { tables, delta_words } = self.reader.read_declarations()?;
                 tables.iter().for_each(|info| self.declare(info));
                 self.apply_checked(delta_words)
             }
-            Misfit::OutOfTurn(id) => Err(self.out_of_turn(id)),
+            ApplyError::OutOfTurn(id) => Err(self.out_of_turn(id)),
         }
     }
 
@@ -282,8 +332,8 @@ impl Replica {
         match self.applier.apply_each(&mut self.tables, &mut self.reader, words) {
             Ok(()) if self.quotes.is_empty() => {}
             Ok(()) => self.quotes.update(Block { reader: &self.reader }, &self.tables),
-            Err(Misfit::OutOfTurn(id)) => return Err(self.out_of_turn(id)),
-            Err(Misfit::Unsound) => unreachable!("the reader has checked them"),
+            Err(ApplyError::OutOfTurn(id)) => return Err(self.out_of_turn(id)),
+            Err(ApplyError::Unsound) => unreachable!("the reader has checked them"),
         }
         Ok(())
     }
@@ -301,10 +351,10 @@ impl Replica {
         if self.reserves
             && !info.declaration.dropped
             && self.reader.selection.has_table(info.name())
-            && info.has_credible_capacity(self.reader.journal.partition())
+            && Catalog::confirms_capacity(self.reader.journal.partition(), info)
         {
             table.reserve_on_trust(info.declaration.capacity);
         }
-        table.take_place_in(&mut self.tables);
+        table.put_in(&mut self.tables);
     }
 }

@@ -2,11 +2,10 @@
 
 use deltabus_journal::latest;
 
-use crate::book::{BookKind, instrument_of};
 use crate::entry::Kind;
-use crate::rows::Source;
-use crate::storage::TableState;
-use crate::table::Handle;
+use crate::handle::Handle;
+use crate::row::{BookKind, instrument_of};
+use crate::table::TableState;
 use crate::{Block, Book, BookRow, Level, PriceLevel, Rows};
 
 /// The top of one book, at a block boundary.
@@ -58,7 +57,7 @@ impl Quotes {
 }
 
 #[derive(Debug)]
-struct Watch {
+struct Subscription {
     table: Handle,
     instrument: u32,
     quote: Quote,
@@ -69,26 +68,27 @@ struct Watch {
 #[derive(Debug, Default)]
 pub(super) struct QuoteBoard {
     /// In order of table and instrument.
-    watches: Vec<Watch>,
+    subscriptions: Vec<Subscription>,
 }
 
 impl QuoteBoard {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.watches.is_empty()
+        self.subscriptions.is_empty()
     }
 
     fn find(&self, table: u32, instrument: u32) -> Result<usize, usize> {
-        self.watches.binary_search_by_key(&(table, instrument), |w| (w.table.id, w.instrument))
+        self.subscriptions
+            .binary_search_by_key(&(table, instrument), |s| (s.table.id, s.instrument))
     }
 
-    pub(super) fn watch(&mut self, table: Handle, instrument: u32, quote: Quote) -> Quotes {
+    pub(super) fn subscribe(&mut self, table: Handle, instrument: u32, quote: Quote) -> Quotes {
         let index = self.find(table.id, instrument).unwrap_or_else(|index| {
             let line = latest::Sender::new(quote.to_words());
-            self.watches.insert(index, Watch { table, instrument, quote, line });
+            self.subscriptions.insert(index, Subscription { table, instrument, quote, line });
             index
         });
-        Quotes(self.watches[index].line.receiver())
+        Quotes(self.subscriptions[index].line.receiver())
     }
 
     /// Follows a block that has been applied to `tables`.
@@ -98,16 +98,15 @@ impl QuoteBoard {
             block.selected(|table| tables[table as usize].info.layout.book != BookKind::None)
         {
             let touched = match entry.kind {
-                Kind::Truncate => 0..self.watches.len(),
+                Kind::Truncate => 0..self.subscriptions.len(),
                 _ => self.find(entry.table, instrument_of(entry.row())).map_or(0..0, |i| i..i + 1),
             };
-            for watch in &mut self.watches[touched] {
-                let rows =
-                    Rows::<PriceLevel>::find(tables, partition_tag, watch.table, Source::Live);
-                let quote = Quote::of(rows.book(watch.instrument));
+            for subscription in &mut self.subscriptions[touched] {
+                let rows = Rows::<PriceLevel>::live(tables, partition_tag, subscription.table);
+                let quote = Quote::of(rows.book(subscription.instrument));
                 // An unchanged line stays in its readers' caches.
-                if std::mem::replace(&mut watch.quote, quote) != quote {
-                    watch.line.store(quote.to_words());
+                if std::mem::replace(&mut subscription.quote, quote) != quote {
+                    subscription.line.store(quote.to_words());
                 }
             }
         }

@@ -9,8 +9,11 @@ use crate::{Result, Stop, Wait, Waiter, Worker, cores};
 pub struct RunningReplica(Worker<Result<Replica>>);
 
 impl Replica {
-    /// Moves it to a background thread, which polls it and keeps off the cores of pinned threads. Ask
+    /// Moves the replica to a background thread, which polls it and keeps off the cores of pinned threads. Ask
     /// for its views and quotes first. To act on each block, or to choose the core, poll it yourself.
+    ///
+    /// # Errors
+    /// If the thread cannot be started.
     ///
     /// ```
     /// use deltabus::{Bus, Order, Side, Wait};
@@ -38,19 +41,25 @@ impl Replica {
     fn poll_until(mut self, stop: &Stop, wait: Wait) -> Result<Self> {
         let mut waiter = Waiter::new(wait);
         while !stop.is_requested() {
-            waiter.after(self.poll(|_| {})?);
+            let blocks = self.poll(|_| {}).inspect_err(|cause| {
+tracing::error!(position = %self.position(), %cause, "a running replica has stopped");
+});
+            waiter.after(blocks?);
         }
         Ok(self)
     }
 }
 
 impl RunningReplica {
-    /// Whether an error has ended it, so that its views stand still. [`stop`](Self::stop) gives the error.
+    /// Whether an error has ended the replica, so that its views stand still. [`stop`](Self::stop) gives the error.
     pub fn has_failed(&self) -> bool {
         self.0.is_finished()
     }
 
     /// Gives the replica back, as far as it has got.
+    ///
+    /// # Errors
+    /// The error of the poll that ended it, if one did.
     pub fn stop(self) -> Result<Replica> {
         self.0.join()
     }

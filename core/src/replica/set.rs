@@ -24,6 +24,9 @@ impl ReplicaSet {
 
     /// Polls each replica for up to `limit` blocks, so that a busy partition starves no other.
     /// It calls `each` with the replica's index, and tells how many blocks there were in all.
+    ///
+    /// # Errors
+    /// The first error of any [`Replica::poll`].
     pub fn poll(
         &mut self,
         limit: usize,
@@ -45,6 +48,9 @@ impl ReplicaSet {
 
     /// The index of the replica whose next block has the earliest commit time, of those that have
     /// one. Polling that replica for one block, again and again, merges the partitions by time.
+    ///
+    /// # Errors
+    /// The first error of any [`Replica::next_time`].
     pub fn earliest(&mut self) -> Result<Option<usize>> {
         let mut earliest = None;
         for (index, (replica, idle_at)) in
@@ -61,6 +67,9 @@ impl ReplicaSet {
     }
 
     /// The indexes of the replicas whose writer has died. This makes system calls.
+    ///
+    /// # Errors
+    /// If a partition's files cannot be read.
     pub fn dead_writers(&mut self) -> Result<Vec<usize>> {
         let mut dead = Vec::new();
         for (index, replica) in self.replicas.iter_mut().enumerate() {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use deltabus_journal::{Partition, SnapshotInfo};
 
 use crate::catalog::Catalog;
-use crate::history::snapshot::{self, Image};
 use crate::progress::Watch;
-use crate::storage::TableState;
+use crate::snapshot::{self, Image};
+use crate::table::TableState;
 use crate::{
     Error, JournalError, Position, Reader, ReaderOptions, Replica, Result, Start, TableInfo,
 };
@@ -29,7 +29,8 @@ impl Replica {
 
     /// The replica's own reader comes last, so that a gating one holds nobody up meanwhile.
     fn attach_at(partition: &Partition, options: &ReaderOptions, start: Start) -> Result<Self> {
-        let (pruned, snapshots) = (partition.positions().pruned()?, partition.snapshots().list()?);
+        let pruned = partition.positions().pruned()?;
+        let snapshots = partition.snapshots().list()?;
         // A full disk is pruned without a snapshot at the cut, and tables begin at the next.
         let start = match snapshots.iter().find(|snapshot| snapshot.block >= pruned) {
             Some(oldest) if start == Start::Oldest && pruned > 0 => {
@@ -72,11 +73,13 @@ impl Replica {
         if let Some(replica) = Self::without_rows(partition, options, block)? {
             return Ok(replica);
         }
-        let (snapshots, mut damage) = (partition.snapshots().list()?, None);
+        let snapshots = partition.snapshots().list()?;
+        let mut damage = None;
         let earlier = snapshots.iter().rev().filter(|snapshot| snapshot.block <= block);
         let mut bases = earlier.map(|snapshot| Self::from_snapshot(partition, options, snapshot));
         let base = bases.find(|base| match base {
             Err(error @ Error::Journal(_)) => {
+                tracing::warn!(partition = %partition.name(), cause = %error, "passed over a snapshot");
                 damage.get_or_insert(error.clone());
                 false
             }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Guard};
 
-use crate::rows::Source;
-use crate::storage::{Frozen, TableState};
+use crate::storage::Frozen;
+use crate::table::TableState;
 use crate::{Book, BookRow, Position, Reader, RowType, Rows, Table, Timestamp};
 
 /// All of a partition's tables at one block boundary.
@@ -36,8 +36,8 @@ impl Publisher {
         let mut picture = Picture::empty(reader);
         let mut scratch = Vec::new();
         picture.refresh(tables, reader, &mut scratch);
-        let (present, past) =
-            (Arc::new(ArcSwap::from_pointee(picture)), VecDeque::with_capacity(16));
+        let present = Arc::new(ArcSwap::from_pointee(picture));
+        let past = VecDeque::with_capacity(16);
         Self { present, block: reader.position().block(), past, scratch }
     }
 
@@ -73,7 +73,8 @@ impl Publisher {
 
 impl Picture {
     fn empty(reader: &Reader) -> Self {
-        let (position, partition_tag) = (reader.position(), reader.catalog.partition_tag);
+        let position = reader.position();
+        let partition_tag = reader.catalog.partition_tag;
         Self { position, time: reader.time(), partition_tag, tables: Vec::new() }
     }
 
@@ -83,7 +84,8 @@ impl Picture {
         reader: &Reader,
         scratch: &mut Vec<TableState<Frozen>>,
     ) {
-        (self.position, self.time) = (reader.position(), reader.time());
+        self.position = reader.position();
+        self.time = reader.time();
         std::mem::swap(&mut self.tables, scratch);
         let mut old = scratch.drain(..);
         self.tables.extend(live.iter_mut().map(|live| match old.next() {
@@ -159,7 +161,7 @@ impl<R: RowType> ViewGuard<R> {
     #[inline]
     #[track_caller]
     pub fn rows<S: RowType>(&self, table: Table<S>) -> Rows<'_, S> {
-        Rows::find(&self.picture.tables, self.picture.partition_tag, table.0, Source::Frozen)
+        Rows::frozen(&self.picture.tables, self.picture.partition_tag, table.0)
     }
 
     /// The position of the last block in the picture.
@@ -167,7 +169,7 @@ impl<R: RowType> ViewGuard<R> {
         self.picture.position
     }
 
-    /// That block's commit time.
+    /// The commit time of the last block in the picture.
     pub fn time(&self) -> Timestamp {
         self.picture.time
     }

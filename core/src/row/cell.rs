@@ -5,8 +5,7 @@
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 
-use super::Value;
-use crate::{Decimal, Field, Timestamp, Type, WideDecimal};
+use crate::{Decimal, Field, Timestamp, Type, Value, WideDecimal};
 
 /// Where a field is in the fixed part of a row, and what it holds.
 #[derive(Clone, Copy, Debug)]

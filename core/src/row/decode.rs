@@ -2,16 +2,10 @@
 
 use bytemuck::pod_read_unaligned as read;
 
-use super::{Layout, Value};
+use super::layout::{Layout, span_at};
 use crate::schema::with_offsets;
 use crate::types::text::read_padded;
-use crate::{Decimal, Field, Type, WideDecimal};
-
-/// The offset in the tail and the count of items, from the start of `bytes`.
-pub(super) fn span_at(bytes: &[u8]) -> (usize, usize) {
-    let [start, count]: [u32; 2] = read(&bytes[..8]);
-    (start as usize, count as usize)
-}
+use crate::{Decimal, Field, Type, Value, WideDecimal};
 
 /// The row's values, unless its tail is malformed.
 pub(super) fn decode(layout: &Layout, row: &[u64]) -> Option<Vec<Value>> {
@@ -27,7 +21,8 @@ pub(super) fn decode_field(
     index: usize,
     out: &mut Value,
 ) -> Option<()> {
-    let ((fixed, tail), field) = (layout.parts(row), &layout.schema.fields()[index]);
+    let (fixed, tail) = layout.parts(row);
+    let field = &layout.schema.fields()[index];
     let mut tail = Tail { bytes: tail, used: 0, is_checked: true };
     let bytes = &fixed[layout.cells[index].offset..];
     match (&mut *out, &field.kind, present(field, bytes)) {
@@ -45,14 +40,11 @@ pub(super) fn decode_field(
     Some(())
 }
 
-impl Layout {
-    /// Whether every span in the row can be followed. It does not allocate.
-    pub(crate) fn is_sound(&self, row: &[u64]) -> bool {
-        let (fixed, tail) = self.parts(row);
-        Tail { bytes: tail, used: 0, is_checked: false }
-            .check_members(self.schema.fields(), fixed)
-            .is_some()
-    }
+/// Whether every span in the row can be followed. It does not allocate.
+pub(super) fn is_sound(layout: &Layout, row: &[u64]) -> bool {
+    let (fixed, tail) = layout.parts(row);
+    let mut tail = Tail { bytes: tail, used: 0, is_checked: false };
+    tail.check_members(layout.schema.fields(), fixed).is_some()
 }
 
 /// Spans lie in the tail in the order that they are met. Demanding that keeps a crafted row from

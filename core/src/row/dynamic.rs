@@ -6,8 +6,8 @@ use bytemuck::cast_slice;
 
 use super::decode::{decode, decode_field};
 use super::encode::encode;
-use super::{Layout, RowId, RowType, Value};
-use crate::{Error, Result, Schema};
+use super::{Codec, Layout, RowId, RowType};
+use crate::{Error, Result, Schema, Value};
 
 /// The row type of a table that is used without a Rust struct.
 ///
@@ -106,14 +106,13 @@ impl RowType for Dynamic {
     type Input<'a> = &'a [Value];
     type Output<'a> = Record<'a>;
     type Key = [Value];
-    type Words = Vec<u64>;
-    const IDENTITY: &'static str = "";
-    const BYTES: usize = 0;
-    const BOOK: crate::book::BookKind = crate::book::BookKind::None;
+}
 
-    fn words(_: &[Value]) -> Vec<u64> {
-        Vec::new()
-    }
+impl Codec for Dynamic {
+    type In<'a> = &'a [Value];
+    type Out<'a> = Record<'a>;
+    type Lookup = [Value];
+    type Words = Vec<u64>;
 
     fn encode(
         row: &[Value],
@@ -136,7 +135,8 @@ impl RowType for Dynamic {
     fn probe(key: &[Value], layout: &Layout) -> Result<Vec<u64>> {
         let fields = layout.schema.fields();
         check_count("key", key.len(), layout.prefix + fields.iter().filter(|f| f.key).count())?;
-        let (mut words, mut values) = (Vec::new(), key.iter());
+        let mut words = Vec::new();
+        let mut values = key.iter();
         encode(layout, fields.iter().map(|field| field.key.then(|| values.next())?), &mut words)?;
         match values.next() {
             None => {}

@@ -3,10 +3,10 @@
 use bytemuck::{bytes_of, cast_slice_mut};
 use deltabus_journal::MAX_BLOCK_BYTES;
 
-use super::{Layout, Value};
+use super::Layout;
 use crate::schema::with_offsets;
 use crate::types::text::write_padded;
-use crate::{Error, Field, Result, Type, WideDecimal};
+use crate::{Error, Field, Result, Type, Value, WideDecimal};
 
 /// Writes a row to `out`. A field whose value is `None` is left zero.
 pub(super) fn encode<'a>(
@@ -23,7 +23,7 @@ pub(super) fn encode<'a>(
         {
             let field = &layout.schema.fields()[index];
             row.field(field, value, layout.prefix * 8 + cell.offset)
-                .map_err(|cause| Error::Invalid(format!("field `{}`: {cause}", field.name)))?;
+                .map_err(|cause| Error::InvalidValue { field: field.name.clone(), cause })?;
         }
     }
     Ok(())
@@ -54,7 +54,7 @@ impl Encoder<'_> {
         self.bytes(at, bytes.len()).copy_from_slice(bytes);
     }
 
-    /// Points the span at `at` to room for `count` items at the end of the tail, and gives where.
+    /// Points the span at `at` to space for `count` items at the end of the tail, and gives where.
     fn span(&mut self, at: usize, count: usize, item_bytes: usize) -> Result<usize, String> {
         let start = self.tail_len;
         self.tail_len = start.saturating_add(count.saturating_mul(item_bytes));
@@ -124,7 +124,10 @@ impl Encoder<'_> {
                 let index = labels.iter().position(|known| known == label).ok_or_else(misfit)?;
                 self.put(at, &[index as u8]);
             }
-            (Type::FixedText(_), Value::Text(text)) => write_padded(text, self.bytes(at, size))?,
+            (Type::FixedText(_), Value::Text(text)) => {
+                write_padded(text, self.bytes(at, size))
+                    .map_err(|cause| format!("{text:?} {cause}"))?;
+            }
             (Type::Text, Value::Text(text)) => {
                 check_length(field, || text.chars().count())?;
                 self.blob(at, text.as_bytes())?;

@@ -7,12 +7,11 @@
 use bytemuck::cast_slice;
 
 use super::cell::Cell;
-use super::decode::span_at;
 use super::hash::{draw_seeds, hash_pair};
-use crate::book::BookKind;
+use super::{BookKind, Order, PriceLevel, Row};
 use crate::schema::with_offsets;
-use crate::storage::slot_words;
-use crate::{Field, Order, PriceLevel, Row, Schema, Type};
+use crate::storage::stride_for;
+use crate::{Field, Schema, Type};
 
 /// A schema, worked out for the hot path.
 #[derive(Debug)]
@@ -44,6 +43,23 @@ pub(super) const fn signature(bytes: usize, book: BookKind) -> u32 {
     (bytes as u32) << 2 | book as u32
 }
 
+/// The words of a slot before its row: the slab's own and, for an order, its neighbours in its queue.
+#[inline(always)]
+pub(crate) const fn slot_header_words(book: BookKind) -> usize {
+    if matches!(book, BookKind::Orders) { 2 } else { 1 }
+}
+
+/// The stride of the slots of rows that have `words` there.
+pub(super) const fn slot_words(book: BookKind, words: usize) -> u32 {
+    stride_for(slot_header_words(book) + words) as u32
+}
+
+/// The offset in the tail and the count of items, from the start of `bytes`.
+pub(super) fn span_at(bytes: &[u8]) -> (usize, usize) {
+    let [start, count]: [u32; 2] = bytemuck::pod_read_unaligned(&bytes[..8]);
+    (start as usize, count as usize)
+}
+
 impl Layout {
     /// `kept` tells a table from an event stream, whose rows need no identity.
     pub(crate) fn new(schema: Schema, kept: bool) -> Self {
@@ -52,7 +68,8 @@ impl Layout {
         let words = prefix + schema.bytes().div_ceil(8);
         let variable = fields.iter().any(|field| field.kind.is_variable());
 
-        let (mut mask, mut key_spans) = (vec![0u64; words], Vec::new());
+        let mut mask = vec![0u64; words];
+        let mut key_spans = Vec::new();
         mask[..prefix].fill(u64::MAX);
         for (offset, field) in with_offsets(fields).filter(|(_, field)| field.key) {
             // Of a field in the tail, only the byte that says whether it is null is compared here.

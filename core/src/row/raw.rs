@@ -2,8 +2,8 @@
 
 use bytemuck::cast_slice_mut;
 
-use super::{Dynamic, Layout, Record, RowType};
-use crate::book::BookKind;
+use super::decode::is_sound;
+use super::{Codec, Dynamic, Layout, Record, RowType};
 use crate::{Error, Result};
 
 /// A row or a key as bytes. A `Table<Raw>` takes these, and gives [`Record`]s.
@@ -70,14 +70,13 @@ impl RowType for Raw {
     type Input<'a> = &'a Self;
     type Output<'a> = Record<'a>;
     type Key = Self;
-    type Words = KeyWords;
-    const IDENTITY: &'static str = "";
-    const BYTES: usize = 0;
-    const BOOK: BookKind = BookKind::None;
+}
 
-    fn words(_: &Self) -> KeyWords {
-        KeyWords::Long(Vec::new())
-    }
+impl Codec for Raw {
+    type In<'a> = &'a Self;
+    type Out<'a> = Record<'a>;
+    type Lookup = Self;
+    type Words = KeyWords;
 
     fn encode(
         row: &Self,
@@ -90,7 +89,7 @@ impl RowType for Raw {
         out.extend_from_slice(old.filter(|_| !layout.variable).unwrap_or_default());
         out.resize(row.words_in(layout), 0);
         row.spread(layout, layout.prefix, out);
-        if !(if layout.variable { layout.is_sound(out) } else { row.tail.is_empty() }) {
+        if !(if layout.variable { is_sound(layout, out) } else { row.tail.is_empty() }) {
             return Err(Error::Invalid("a row's tail does not match its spans".into()));
         }
         if layout.variable && old.is_some() && known < layout.cells.len() {

@@ -5,11 +5,10 @@
 
 use std::marker::PhantomData;
 
-use super::layout::signature;
-use super::{Layout, RowType, hash_pair};
-use crate::book::BookKind;
-use crate::storage::{At, slot_words};
-use crate::{Order, PriceLevel};
+use super::decode::is_sound;
+use super::layout::{signature, slot_words};
+use super::{BookKind, Layout, Order, PriceLevel, RowType, hash_pair};
+use crate::storage::At;
 
 pub(crate) trait Shape: Copy {
     fn layout(&self) -> &Layout;
@@ -58,7 +57,7 @@ pub(crate) trait Shape: Copy {
     #[inline(always)]
     fn fits(self, row: &[u64]) -> bool {
         if self.is_variable() {
-            return row.len() >= self.words() && self.layout().is_sound(row);
+            return row.len() >= self.words() && is_sound(self.layout(), row);
         }
         row.len() == self.words()
             && match self.book() {
@@ -67,6 +66,12 @@ pub(crate) trait Shape: Copy {
                 BookKind::Levels => PriceLevel::of(row).is_valid(),
             }
     }
+}
+
+/// The instrument of an order or of a price level.
+#[inline(always)]
+pub(crate) fn instrument_of(row: &[u64]) -> u32 {
+    row[0] as u32
 }
 
 /// An order's instrument and id, or a level's instrument, side and price.

@@ -1,10 +1,8 @@
 //! Rows as Rust structs.
 
-use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 
-use super::{Layout, RowType};
-use crate::book::BookKind;
-use crate::{Decimal, Field, Flag, Nullable, Result, Text, Timestamp, Type};
+use crate::{Decimal, Error, Field, Flag, Nullable, Result, Schema, Text, Timestamp, Type};
 
 /// A struct that a table or an event stream can hold. Derive it.
 ///
@@ -75,6 +73,35 @@ pub trait Row: Pod {
     fn probe(key: &Self::Key) -> Self::Words;
 }
 
+/// What a table's books are made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BookKind {
+    /// The table has no books.
+    None,
+    /// Each row starts with an [`Order`](crate::Order).
+    Orders,
+    /// Each row starts with a [`PriceLevel`](crate::PriceLevel).
+    Levels,
+}
+
+impl Schema {
+    /// The schema of a Rust row.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSchema`] if [`Schema::new`] refuses the fields, or if a [`FieldType`] of your own
+    /// describes other bytes than it has.
+    pub fn of<R: Row>() -> Result<Self> {
+        let schema = Self::new(R::fields())?;
+        if schema.bytes() != size_of::<R>() || schema.fields().iter().any(|f| f.kind.is_variable())
+        {
+            let row = std::any::type_name::<R>();
+            let cause = format!("a field of {row} misdescribes its own bytes");
+            return Err(Error::InvalidSchema { cause });
+        }
+        Ok(schema)
+    }
+}
+
 /// The hidden key of a row in a table that declares none. Ids rise, and are never used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(transparent)]
@@ -96,58 +123,6 @@ pub fn words_of<T: Pod, W: Pod>(value: &T) -> W {
     let mut words = W::zeroed();
     bytes_of_mut(&mut words)[..size_of::<T>()].copy_from_slice(bytes_of(value));
     words
-}
-
-impl<R: Row> RowType for R {
-    type Input<'a> = R;
-    type Output<'a> = R;
-    type Key = R::Key;
-    type Words = R::Words;
-    const IDENTITY: &'static str = R::IDENTITY;
-    const BYTES: usize = size_of::<R>();
-    const BOOK: BookKind = R::BOOK;
-
-    #[inline]
-    fn words(row: R) -> R::Words {
-        words_of(&row)
-    }
-
-    #[inline(always)]
-    fn from_words<'a>(words: R::Words) -> Option<Self::Output<'a>> {
-        Some(bytemuck::pod_read_unaligned(&bytes_of(&words)[..size_of::<R>()]))
-    }
-
-    fn encode(
-        row: R,
-        layout: &Layout,
-        _: usize,
-        old: Option<&[u64]>,
-        out: &mut Vec<u64>,
-    ) -> Result<()> {
-        out.clear();
-        match old {
-            Some(old) => out.extend_from_slice(old),
-            None => out.resize(layout.words, 0),
-        }
-        cast_slice_mut(&mut out[layout.prefix..])[..size_of::<R>()].copy_from_slice(bytes_of(&row));
-        Ok(())
-    }
-
-    #[inline]
-    fn probe(key: &R::Key, _: &Layout) -> Result<R::Words> {
-        Ok(R::probe(key))
-    }
-
-    #[inline]
-    fn decode(words: &[u64], layout: &Layout) -> R {
-        let (fixed, _) = layout.parts(words);
-        if let Some(known) = fixed.get(..size_of::<R>()) {
-            return bytemuck::pod_read_unaligned(known);
-        }
-        let mut row = R::zeroed();
-        bytes_of_mut(&mut row)[..fixed.len()].copy_from_slice(fixed);
-        row
-    }
 }
 
 /// What a field of a [`Row`] can be: an integer, a float, [`Decimal`], [`Timestamp`], [`Flag`],

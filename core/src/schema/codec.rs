@@ -5,16 +5,14 @@ use deltabus_support::codec::{Decoder, Encoder};
 use super::{Field, MAX_DEPTH, Schema, Type};
 
 impl Schema {
-    /// As the journal stores it, for a program that must store one elsewhere.
-    #[doc(hidden)]
+    /// The schema as the journal stores it, for a program that must store one elsewhere.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut out = Encoder::default();
         self.encode(&mut out);
         out.finish()
     }
 
-    /// Reads what [`to_bytes`](Self::to_bytes) gave. None if it is damaged.
-    #[doc(hidden)]
+    /// Reads what [`to_bytes`](Self::to_bytes) gave, or gives `None` if the bytes are damaged.
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         Self::decode(&mut Decoder::new(bytes))
     }
@@ -67,8 +65,11 @@ fn decode_field(input: &mut Decoder<'_>, depth: usize) -> Option<Field> {
     if depth > MAX_DEPTH {
         return None;
     }
-    let (name, nullable, key) = (input.text()?.to_owned(), input.flag()?, input.flag()?);
-    let (padding, max_length) = (input.flag()?, input.optional()?);
+    let name = input.text()?.to_owned();
+    let nullable = input.flag()?;
+    let key = input.flag()?;
+    let padding = input.flag()?;
+    let max_length = input.optional()?;
     let kind = match input.number::<u8>()? {
         1 => Type::Bool,
         2 => Type::Int(input.number()?),

@@ -115,37 +115,37 @@ impl Field {
         Self { padding: true, ..self }
     }
 
-    /// Has writers refuse text of more characters than this, or binary of more bytes.
+    /// Makes writers refuse text of more characters than this, or binary of more bytes.
     pub fn limited_to(self, length: u32) -> Self {
         Self { max_length: Some(length), ..self }
     }
 
-    /// Its name.
+    /// The field's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What it holds.
+    /// The field's type.
     pub fn kind(&self) -> &Type {
         &self.kind
     }
 
-    /// Whether it may be null.
+    /// Whether the field may be null.
     pub fn is_nullable(&self) -> bool {
         self.nullable
     }
 
-    /// Whether it is part of the key.
+    /// Whether the field is part of the key.
     pub fn is_key(&self) -> bool {
         self.key
     }
 
-    /// Whether it only fills space.
+    /// Whether the field only fills space.
     pub fn is_padding(&self) -> bool {
         self.padding
     }
 
-    /// The length that it is [limited to](Self::limited_to).
+    /// The length that the field is [limited to](Self::limited_to).
     pub fn max_length(&self) -> Option<u32> {
         self.max_length
     }

@@ -1,7 +1,7 @@
 //! What the rows of a table are made of. The journal carries it, so tools need no Rust type.
 
-mod codec;
 mod field;
+mod codec;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub(crate) use field::with_offsets;
 pub use field::{Field, Type};
 
-use crate::{Error, Result, Row};
+use crate::{Error, Result};
 
 const MAX_FIXED_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 16;
@@ -32,25 +32,18 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// Checks the fields. The fixed part of a row may take 1 MiB, and types may nest 16 deep.
+    /// A schema of these fields.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSchema`] if there are no fields, a name is empty or used twice, a type is not
+    /// one that a row can hold, types nest more than 16 deep, or the fixed part takes over 1 MiB.
     pub fn new(fields: impl IntoIterator<Item = Field>) -> Result<Self> {
         let fields: Arc<[Field]> = fields.into_iter().collect();
-        check_members(&fields, 0)
-            .map_err(|cause| Error::Invalid(format!("bad schema: {cause}")))?;
+        check_members(&fields, 0).map_err(|cause| Error::InvalidSchema { cause })?;
         Ok(Self { fields })
     }
 
-    /// The schema of a Rust row.
-    pub fn of<R: Row>() -> Result<Self> {
-        let schema = Self::new(R::fields())?;
-        if schema.bytes() != size_of::<R>() || schema.fields.iter().any(|f| f.kind.is_variable()) {
-            let row = std::any::type_name::<R>();
-            return Err(Error::Invalid(format!("a field of {row} misdescribes its own bytes")));
-        }
-        Ok(schema)
-    }
-
-    /// The fields.
+    /// The fields, in order.
     #[inline]
     pub fn fields(&self) -> &[Field] {
         &self.fields
@@ -63,7 +56,8 @@ impl Schema {
 
     /// Checks that one of the two schemas is the other with fields appended, none of them a key.
     pub(crate) fn check_compatible(&self, stored: &Self) -> Result<(), String> {
-        let (own, stored) = (self.fields(), stored.fields());
+        let own = self.fields();
+        let stored = stored.fields();
         if let Some((own, stored)) = own.iter().zip(stored).find(|(own, stored)| own != stored) {
             let (own, stored) = (own.to_string(), stored.to_string());
             let hint = if own == stored { ", with other padding" } else { "" };

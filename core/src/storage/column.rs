@@ -11,6 +11,9 @@ use super::buffer::Buffer;
 use super::dirty::DirtyLines;
 use super::mirror::{self, Mirror};
 
+/// The most changes that are prefetched at once. Their lines fit the first-level cache together.
+pub const PREFETCH_BATCH: usize = 64;
+
 /// The buffer goes on for this many words after the last cell, so that an access of up to a cache
 /// line that starts in the column needs no check of its end.
 const SLACK_WORDS: usize = 8;
@@ -76,9 +79,8 @@ impl Column {
     /// `cells` of `stride` words each, all zero.
     pub(crate) fn try_new(cells: usize, stride: usize) -> Option<Self> {
         let len = cells.checked_mul(stride)?;
-        let (buffer, stride) =
-            (Buffer::try_new(len.checked_add(SLACK_WORDS)?)?, stride.try_into().ok()?);
-        Some(Self { buffer, len, unmirrored: len, stride, views: None })
+        let buffer = Buffer::try_new(len.checked_add(SLACK_WORDS)?)?;
+        Some(Self { buffer, len, unmirrored: len, stride: stride.try_into().ok()?, views: None })
     }
 
     pub(crate) fn stride(&self) -> usize {
@@ -93,7 +95,7 @@ impl Column {
 
     /// Whether `words` from a start in the column end in its buffer.
     #[inline(always)]
-    fn has_room(&self, at: At, words: usize) -> bool {
+    fn is_in_bounds(&self, at: At, words: usize) -> bool {
         debug_assert_eq!(at.stride, self.stride);
         words <= SLACK_WORDS || words <= self.len - at.word()
     }
@@ -107,7 +109,7 @@ impl Column {
                 unsafe { dirty.add(at.word()) }
             }
         }
-        assert!(self.has_room(at, words));
+        assert!(self.is_in_bounds(at, words));
         // SAFETY: the start is in the column, or that would have panicked above, and the end has just
         // been checked. The buffer is borrowed exclusively with `self`.
         unsafe { slice::from_raw_parts_mut(self.buffer.start().as_ptr().add(at.word()), words) }
@@ -148,7 +150,8 @@ impl Column {
     /// An immutable copy. The first costs a copy of the column, and so does the first after it has
     /// grown. The others cost in proportion to the cells written since the last.
     pub(crate) fn freeze(&mut self) -> Frozen {
-        let (stride, words) = (self.stride(), &self.buffer[..self.len]);
+        let stride = self.stride();
+        let words = &self.buffer[..self.len];
         self.unmirrored = 0;
         let new = || Box::new((DirtyLines::new(words.len()), Mirror::new(words, stride)));
         let (dirty, mirror) = &mut **self.views.get_or_insert_with(new);
@@ -157,7 +160,8 @@ impl Column {
 
     /// Stops noting changes for the next freeze.
     pub(crate) fn thaw(&mut self) {
-        (self.views, self.unmirrored) = (None, self.len);
+        self.views = None;
+        self.unmirrored = self.len;
     }
 }
 
@@ -174,7 +178,7 @@ impl Cells for Column {
 
     #[inline(always)]
     fn words(&self, at: At, words: usize) -> &[u64] {
-        assert!(at.word() < self.len && self.has_room(at, words));
+        assert!(at.word() < self.len && self.is_in_bounds(at, words));
         // SAFETY: both ends have just been checked, and the buffer lives as long as `self`.
         unsafe { slice::from_raw_parts(self.buffer.start().as_ptr().add(at.word()), words) }
     }

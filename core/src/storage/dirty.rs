@@ -1,15 +1,13 @@
 //! The cache lines of a column that have been written since it was last frozen.
 #![allow(unsafe_code, reason = "every write to a column with views comes through here")]
 
-use super::buffer::Buffer;
-
-pub(super) const LINE_WORDS: usize = 8;
+use super::buffer::{Buffer, LINE_WORDS};
 
 /// A set of lines, as bits and as a list.
 #[derive(Debug)]
 pub(super) struct DirtyLines {
     bits: Buffer,
-    /// It has a place more than there are lines, so that adding one takes no branch.
+    /// The list has one entry more than there are lines, so that adding one takes no branch.
     list: Box<[u32]>,
     len: usize,
 }
@@ -19,8 +17,8 @@ impl DirtyLines {
     pub(super) fn new(words: usize) -> Self {
         let lines = words.div_ceil(LINE_WORDS);
         assert!(u32::try_from(lines).is_ok(), "a table of over 256 GiB cannot have views");
-        let bits = Buffer::try_new(lines.div_ceil(64)).unwrap_or_else(|| super::out_of_memory());
-        // It is not filled with zeros, so that its pages are touched.
+        let bits = Buffer::new(lines.div_ceil(64));
+        // The list is not filled with zeros, so that its pages are touched.
         Self { bits, list: vec![u32::MAX; lines + 1].into(), len: 0 }
     }
 

@@ -3,10 +3,10 @@
 use super::{Cells, Column, Frozen, Slab};
 
 /// A row's length in words above its cell, in one word.
-pub(super) type Address = u64;
+pub(crate) type Address = u64;
 
 #[derive(Debug)]
-pub(super) struct Heap<C = Column> {
+pub(crate) struct Heap<C = Column> {
     /// Class `n` has cells of `1 << n` words, the first of which is the slab's.
     classes: Vec<Slab<C>>,
 }
@@ -26,7 +26,7 @@ impl<C> Default for Heap<C> {
 }
 
 impl<C: Cells> Heap<C> {
-    pub(super) fn get(&self, address: Address) -> &[u64] {
+    pub(crate) fn get(&self, address: Address) -> &[u64] {
         let (words, cell) = split(address);
         let cells = &self.classes[class(words)].cells;
         &cells.words(cells.at(cell), 1 + words)[1..]
@@ -34,7 +34,7 @@ impl<C: Cells> Heap<C> {
 }
 
 impl Heap {
-    pub(super) fn put(&mut self, row: &[u64]) -> Address {
+    pub(crate) fn put(&mut self, row: &[u64]) -> Address {
         while self.classes.len() <= class(row.len()) {
             self.classes.push(Slab::new(1 << self.classes.len()));
         }
@@ -44,18 +44,18 @@ impl Heap {
         (row.len() as u64) << 32 | u64::from(cell)
     }
 
-    pub(super) fn release(&mut self, address: Address) {
+    pub(crate) fn release(&mut self, address: Address) {
         let (words, cell) = split(address);
         let slab = &mut self.classes[class(words)];
         slab.release(slab.cells.at(cell));
     }
 
-    pub(super) fn thaw(&mut self) {
+    pub(crate) fn thaw(&mut self) {
         self.classes.iter_mut().for_each(|class| class.cells.thaw());
     }
 
     /// Freezes into the allocation of an earlier frozen heap.
-    pub(super) fn freeze(&mut self, mut reused: Heap<Frozen>) -> Heap<Frozen> {
+    pub(crate) fn freeze(&mut self, mut reused: Heap<Frozen>) -> Heap<Frozen> {
         reused.classes.clear();
         reused.classes.extend(self.classes.iter_mut().map(Slab::freeze));
         reused

@@ -9,7 +9,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Cells, Column, Frozen, PREFETCH_BATCH};
+use super::{Cells, Column, Frozen, MAX_CELLS, PREFETCH_BATCH, out_of_memory};
 
 const ENTRIES_PER_GROUP: usize = 2;
 /// The lowest bit of each tag's byte, and the highest, which no tag has.
@@ -21,7 +21,7 @@ const PASSED: u64 = 1 << 48;
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Group {
-    /// A tag for each of six *lanes*, 0 where there is no entry, and above them the count of entries that
+    /// A tag for each of six *ways*, 0 where there is no entry, and above them the count of entries that
     /// have passed.
     control: u64,
     cells: [u32; 6],
@@ -29,9 +29,9 @@ struct Group {
 
 const GROUP_WORDS: usize = size_of::<Group>() / 8;
 
-/// The high bit of every lane that has this tag. No byte's subtraction borrows from the next.
+/// The high bit of every way that has this tag. No byte's subtraction borrows from the next.
 #[inline(always)]
-fn lanes_with(control: u64, tag: u64) -> u64 {
+fn ways_with(control: u64, tag: u64) -> u64 {
     HIGH_BITS.wrapping_sub(control ^ (tag * LOW_BITS)) & HIGH_BITS
 }
 
@@ -40,10 +40,10 @@ fn tag(hash: u32) -> u64 {
     u64::from(hash & 0x7f).max(1)
 }
 
-/// The lowest of the lanes whose high bits are given.
+/// The lowest of the ways whose high bits are given.
 #[inline(always)]
-fn first_lane(lanes: u64) -> usize {
-    lanes.trailing_zeros() as usize / 8
+fn first_way(ways: u64) -> usize {
+    ways.trailing_zeros() as usize / 8
 }
 
 #[derive(Debug)]
@@ -59,7 +59,7 @@ pub(crate) struct Found {
     hash: u32,
     home: u32,
     group: u32,
-    lane: u32,
+    way: u32,
 }
 
 impl Found {
@@ -138,10 +138,10 @@ impl<C: Cells> Index<C> {
     #[inline(always)]
     pub(crate) fn finish(&self, search: Search, mut matches: impl FnMut(u32) -> bool) -> Probe {
         let Search { hash, home, mut control } = search;
-        let mut lanes = lanes_with(control, tag(hash));
+        let mut ways = ways_with(control, tag(hash));
         // Nearly every search ends here, which keeps the loop's state out of the registers.
-        if lanes != 0 {
-            let found = self.first_entry(search, home, lanes);
+        if ways != 0 {
+            let found = self.first_entry(search, home, ways);
             if matches(found.cell) {
                 return Probe::Found(found);
             }
@@ -150,30 +150,30 @@ impl<C: Cells> Index<C> {
         }
         std::hint::cold_path();
         let mut group = home;
-        lanes &= lanes.wrapping_sub(1);
+        ways &= ways.wrapping_sub(1);
         loop {
-            while lanes != 0 {
-                let found = self.first_entry(search, group, lanes);
+            while ways != 0 {
+                let found = self.first_entry(search, group, ways);
                 if matches(found.cell) {
                     return Probe::Found(found);
                 }
-                lanes &= lanes - 1;
+                ways &= ways - 1;
             }
             if control < PASSED || self.next(group) == home {
                 return Probe::Vacant(Vacant(hash));
             }
             group = self.next(group);
             control = self.groups.whole::<Group>(group).control;
-            lanes = lanes_with(control, tag(hash));
+            ways = ways_with(control, tag(hash));
         }
     }
 
-    /// The entry in the lowest of a group's `lanes`.
+    /// The entry in the lowest of a group's `ways`.
     #[inline(always)]
-    fn first_entry(&self, Search { hash, home, .. }: Search, group: u32, lanes: u64) -> Found {
-        let lane = first_lane(lanes);
-        let cell = self.groups.whole::<Group>(group).cells[lane];
-        Found { cell, hash, home, group, lane: lane as u32 }
+    fn first_entry(&self, Search { hash, home, .. }: Search, group: u32, ways: u64) -> Found {
+        let way = first_way(ways);
+        let cell = self.groups.whole::<Group>(group).cells[way];
+        Found { cell, hash, home, group, way: way as u32 }
     }
 
     /// Finds the entry of a cell that is known to have one.
@@ -183,10 +183,16 @@ impl<C: Cells> Index<C> {
 }
 
 impl Index {
-    /// An empty index for `capacity` entries.
-    pub(crate) fn try_new(capacity: usize) -> Option<Self> {
+    /// An empty index for `capacity` entries, if the memory can be had.
+    pub(super) fn try_new(capacity: usize) -> Option<Self> {
         let count = capacity.div_ceil(ENTRIES_PER_GROUP).max(1);
         Some(Self { groups: Column::try_new(count, GROUP_WORDS)?, count: count.try_into().ok()? })
+    }
+
+    /// An empty index for `capacity` entries. Without the memory for it, the process ends.
+    pub(crate) fn new(capacity: usize) -> Self {
+        let index = Self::try_new(capacity).filter(|_| capacity <= MAX_CELLS);
+        index.unwrap_or_else(|| out_of_memory(capacity / ENTRIES_PER_GROUP * GROUP_WORDS))
     }
 
     /// Inserts cells with their hashes, in batches whose cache misses overlap.
@@ -207,11 +213,11 @@ impl Index {
         let mut group = self.home(hash);
         loop {
             let entries = self.groups.whole_mut::<Group>(group);
-            let free = lanes_with(entries.control, 0);
+            let free = ways_with(entries.control, 0);
             if free != 0 {
-                let lane = first_lane(free);
-                entries.control |= tag(hash) << (8 * lane);
-                entries.cells[lane] = cell;
+                let way = first_way(free);
+                entries.control |= tag(hash) << (8 * way);
+                entries.cells[way] = cell;
                 return;
             }
             std::hint::cold_path();
@@ -222,8 +228,8 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn remove(&mut self, Found { home, group, lane, .. }: Found) {
-        self.groups.whole_mut::<Group>(group).control &= !(0xff << (8 * lane));
+    pub(super) fn remove(&mut self, Found { home, group, way, .. }: Found) {
+        self.groups.whole_mut::<Group>(group).control &= !(0xff << (8 * way));
         let mut passed = home;
         while passed != group {
             std::hint::cold_path();
@@ -242,10 +248,10 @@ impl Index {
     #[inline(always)]
     pub(crate) fn guess(&self, hash: u32) -> (u32, bool) {
         let entries = self.groups.whole::<Group>(self.home(hash));
-        let lanes = lanes_with(entries.control, tag(hash));
-        // With no lane it reads the last.
-        let cell = entries.cells[first_lane(lanes).min(5)];
-        (std::hint::select_unpredictable(lanes != 0, cell, 0), lanes != 0)
+        let ways = ways_with(entries.control, tag(hash));
+        // With no way it reads the last.
+        let cell = entries.cells[first_way(ways).min(5)];
+        (std::hint::select_unpredictable(ways != 0, cell, 0), ways != 0)
     }
 
     pub(super) fn thaw(&mut self) {
@@ -264,7 +270,8 @@ mod tests {
     #[test]
     fn entries_that_collide_and_wrap_around_are_found_after_any_removals() {
         let hash = |cell: u32| u32::MAX - cell % 5 - ((cell % 3) << 27);
-        let (mut index, mut present) = (Index::try_new(40).unwrap(), [false; 40]);
+        let mut index = Index::new(40);
+        let mut present = [false; 40];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..20_000 {
             let cell = random.u32(..40);

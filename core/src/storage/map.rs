@@ -18,7 +18,7 @@ impl<C: Cells> Map<C> {
 impl Map {
     /// An empty map of cells of at least `words`.
     pub(crate) fn new(words: usize) -> Self {
-        Self { slab: Slab::new(words), index: Index::try_new(0).unwrap_or_else(|| out_of_memory()) }
+        Self { slab: Slab::new(words), index: Index::new(0) }
     }
 
     #[inline(always)]
@@ -26,7 +26,7 @@ impl Map {
         &mut self.slab.cells
     }
 
-    /// Makes room for `capacity` cells in all, or gives `None` and stays as it was. The index keeps
+    /// Reserves space for `capacity` cells in all, or gives `None` and stays as it was. The index keeps
     /// no hashes, so `hash` gives that of each cell.
     pub(crate) fn reserve(
         &mut self,
@@ -61,7 +61,8 @@ impl Map {
     #[cold]
     #[inline(never)]
     fn grow(&mut self, capacity: usize, hash: impl Fn(&Column, u32) -> u32) {
-        self.reserve(capacity, hash).unwrap_or_else(|| out_of_memory());
+        let words = capacity * self.cells().stride();
+        self.reserve(capacity, hash).unwrap_or_else(|| out_of_memory(words));
     }
 
     #[inline(always)]

@@ -58,9 +58,9 @@ impl<C: Cells> Slab<C> {
 }
 
 impl Slab {
-    /// An empty slab of cells of at least `words`, with room for none.
+    /// An empty slab of cells of at least `words`, with no capacity.
     pub(crate) fn new(words: usize) -> Self {
-        let cells = Column::try_new(0, stride_for(words)).unwrap_or_else(|| out_of_memory());
+        let cells = Column::try_new(0, stride_for(words)).unwrap_or_else(|| out_of_memory(words));
         Self { cells, capacity: 0, high_water: 0, len: 0, free: NONE }
     }
 
@@ -68,13 +68,13 @@ impl Slab {
         self.capacity as usize
     }
 
-    /// The capacity to grow to, if there is no room for another cell.
+    /// The capacity to grow to, if the slab is full.
     #[inline(always)]
     pub(crate) fn next_capacity(&self) -> Option<usize> {
         (self.len == self.capacity).then(|| (2 * self.capacity()).clamp(1, MAX_CELLS))
     }
 
-    /// Makes room for `capacity` cells in all, or gives `None` and stays as it was.
+    /// Reserves space for `capacity` cells in all, or gives `None` and stays as it was.
     pub(crate) fn reserve(&mut self, capacity: usize) -> Option<()> {
         if capacity > self.capacity() {
             let stride = self.cells.stride();
@@ -85,7 +85,7 @@ impl Slab {
         Some(())
     }
 
-    /// Takes a cell, for which there is room. Apart from its first four bytes, it holds what it
+    /// Takes a cell of a slab that is not full. Apart from its first four bytes, the cell holds what it
     /// last did. See [`At`] for the stride.
     #[inline(always)]
     pub(crate) fn take(&mut self, stride: u32) -> u32 {
@@ -105,7 +105,8 @@ impl Slab {
     /// Takes a cell, and doubles the slab first if it is full.
     pub(crate) fn take_or_grow(&mut self) -> u32 {
         if let Some(capacity) = self.next_capacity() {
-            self.reserve(capacity).unwrap_or_else(|| out_of_memory());
+            let words = capacity * self.cells.stride();
+            self.reserve(capacity).unwrap_or_else(|| out_of_memory(words));
         }
         self.take(self.cells.stride() as u32)
     }
@@ -119,7 +120,8 @@ impl Slab {
     /// Forgets the cells of an empty slab, so that scans are short again.
     pub(crate) fn rewind(&mut self) {
         debug_assert_eq!(self.len, 0);
-        (self.high_water, self.free) = (0, NONE);
+        self.high_water = 0;
+        self.free = NONE;
     }
 
     pub(crate) fn freeze(&mut self) -> Slab<Frozen> {

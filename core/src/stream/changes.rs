@@ -6,24 +6,25 @@ use std::sync::Arc;
 
 use super::Offset;
 use super::netting::Net;
+use crate::row::Codec;
 use crate::{Dynamic, Position, Result, Row, RowId, RowType, Schema, TableInfo, Timestamp};
 
 /// What a [`Change`] says of its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ChangeType {
-    /// It is new.
+    /// The row is new.
     Insert,
-    /// It has changed, and this is how it was. The next change is how it is.
+    /// The row has changed, and this is how it was. The next change is how it is.
     UpdateBefore,
-    /// It has changed, and this is how it is.
+    /// The row has changed, and this is how it is.
     UpdateAfter,
-    /// It is gone, and this is how it was.
+    /// The row is gone, and this is how it was.
     Delete,
 }
 
 impl ChangeType {
-    /// `INSERT`, `UPDATE_BEFORE`, `UPDATE_AFTER` or `DELETE`.
+    /// The type's name: `INSERT`, `UPDATE_BEFORE`, `UPDATE_AFTER` or `DELETE`.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Insert => "INSERT",
@@ -47,22 +48,28 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// The table that they are of.
+    /// The table that the changes are of.
     pub fn table(&self) -> &TableInfo {
         &self.table
     }
 
-    /// Whether there are none. Consuming them may still move the offset.
+    /// Whether there are no changes. Consuming them may still move the offset.
     pub fn is_empty(&self) -> bool {
         self.nets.is_empty()
     }
 
     /// The last position that was read in each shard.
+    ///
+    /// # Errors
+    /// If the stored offset is damaged.
     pub fn end(&self) -> Result<Vec<Position>> {
         self.moves.iter().map(|(_, to)| to.position()).collect()
     }
 
-    /// Each change. It fails if the table's rows are not `R`s.
+    /// Each change, with its row as an `R`.
+    ///
+    /// # Errors
+    /// [`WrongRowType`](crate::Error::WrongRowType) if the table's rows are not `R`s.
     pub fn iter<R: Row>(&self) -> Result<impl Iterator<Item = Change<'_, R>>> {
         self.table.check_schema(&Schema::of::<R>()?, self.table.declaration.kept)?;
         Ok(self.all())
@@ -124,12 +131,12 @@ impl<'a, R: RowType> Change<'a, R> {
 
     /// The number of the last block that touched the row.
     pub fn block(&self) -> u64 {
-        self.net.stamp.block
+        self.net.commit.block
     }
 
-    /// The commit time of that block.
+    /// The commit time of the last block that touched the row.
     pub fn time(&self) -> Timestamp {
-        self.net.stamp.time
+        self.net.commit.time
     }
 }
 

@@ -1,27 +1,12 @@
 //! Creating a table stream.
 
-use std::fmt;
-
 use super::Offset;
-use crate::history::{shards, shards_as_of};
+use crate::catalog::{find_shards, shards_as_of};
 use crate::writer::Relation;
-use crate::{Error, Result, Schema, Table, TableOptions, TableStream, Timestamp, Writer};
-
-/// What a table stream yields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum StreamMode {
-    /// The net change to each key.
-    Standard,
-    /// Rows as they were inserted, whatever later blocks did to them.
-    AppendOnly,
-}
-
-impl fmt::Display for StreamMode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(if *self == Self::Standard { "STANDARD" } else { "APPEND_ONLY" })
-    }
-}
+use crate::{
+    Error, Result, Schema, StreamMode, Table, TableOptions, TableStream, Timestamp, Transaction,
+    Writer,
+};
 
 /// How a table stream is created.
 #[derive(Clone, Debug)]
@@ -38,7 +23,8 @@ impl StreamOptions {
         Self { mode, initial: false, as_of: None, table: TableOptions::default().capacity(0) }
     }
 
-    /// Until it is first consumed, the rows that the table had at the start count as inserted then.
+    /// Makes the stream also yield the rows that the table had at its start, as inserts, until it is
+    /// first consumed.
     pub fn show_initial_rows(self) -> Self {
         Self { initial: true, ..self }
     }
@@ -48,15 +34,35 @@ impl StreamOptions {
         Self { as_of: Some(time), ..self }
     }
 
-    /// See [`TableOptions::property`].
+    /// Sets a property, which is journaled for tools to read.
     pub fn property(self, key: impl Into<String>, value: impl Into<String>) -> Self {
         Self { table: self.table.property(key, value), ..self }
+    }
+}
+
+impl Transaction {
+    /// Creates a table stream in the open block, as [`Writer::create_table_stream`] does.
+    ///
+    /// # Errors
+    /// As for [`Writer::create_table_stream`].
+    pub fn create_table_stream(
+        &mut self,
+        name: &str,
+        table: &str,
+        options: &StreamOptions,
+    ) -> Result<TableStream> {
+        self.step(|writer| writer.stage_table_stream(name, table, options))
     }
 }
 
 impl Writer {
     /// Creates a table stream on a table or an event stream of any partition, to be consumed in this
     /// one. If it is there already, on that table and in that mode, it keeps its offset.
+    ///
+    /// # Errors
+    /// [`Error::MemoryOnly`], [`Error::NoSuchTable`], those of
+    /// [`Bus::positions_as_of`](crate::Bus::positions_as_of) for a start at a time, and those of
+    /// [`table`](Self::table) for the name.
     pub fn create_table_stream(
         &mut self,
         name: &str,
@@ -66,7 +72,7 @@ impl Writer {
         self.bookkeeping_block(|writer| writer.stage_table_stream(name, table, options))
     }
 
-    pub(crate) fn stage_table_stream(
+    fn stage_table_stream(
         &mut self,
         name: &str,
         table: &str,
@@ -87,20 +93,18 @@ impl Writer {
         let invalid = |message: String| Err(Error::Invalid(message));
         let directory = self.partition().directory();
         if !directory.config().archive {
-            return invalid("a table stream needs an archive, and this bus is memory-only".into());
+            return Err(Error::MemoryOnly {
+                bus: directory.path().into(),
+                action: "a table stream",
+            });
         }
-        let shards = shards(directory, table, Some(&self.catalog))?;
-        match shards.first() {
-            None => return invalid(format!("there is no table {table} to put a stream on")),
-            Some(shard) if shard.table.tracks().is_some() => {
-                return invalid(format!("{table} is a table stream itself; name its table"));
-            }
-            Some(shard) if shard.table.is_event_stream() && options.initial => {
-                return invalid(format!(
-                    "{table} is an event stream, which keeps no rows to show; start at a time instead"
-                ));
-            }
-            Some(_) => {}
+        let shards = find_shards(directory, table, Some(&self.catalog))?;
+        if shards[0].table.tracks().is_some() {
+            return invalid(format!("{table} is a table stream itself; name its table"));
+        } else if shards[0].table.is_event_stream() && options.initial {
+            return invalid(format!(
+                "{table} is an event stream, which keeps no rows to show; start at a time instead"
+            ));
         }
         let starts = match options.as_of {
             Some(time) if time > Timestamp::now() => {
@@ -109,10 +113,8 @@ impl Writer {
             Some(time) => shards_as_of(shards, time)?,
             None => {
                 let now = shards.into_iter().map(|shard| {
-                    let position = shard
-                        .partition
-                        .positions()
-                        .of(shard.partition.positions().published()?)?;
+                    let positions = shard.partition.positions();
+                    let position = positions.of(positions.published()?)?;
                     Ok((shard, position))
                 });
                 now.collect::<Result<_>>()?

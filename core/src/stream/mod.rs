@@ -3,57 +3,27 @@
 //! A stream is declared like a table, in the partition that consumes it. Its rows are its offset, one
 //! for each shard, so moving it is an ordinary change that joins the consumer's block.
 
-mod changes;
-mod create;
+mod offset;
 mod netting;
-mod place;
-mod read;
 mod widener;
+mod changes;
+mod start;
+// These build on `TableStream`, below.
+mod read;
+mod create;
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable};
 use deltabus_journal::{Directory, Partition};
 
 pub use self::changes::{Change, ChangeType, Changes};
-pub use self::create::{StreamMode, StreamOptions};
-pub use self::read::Until;
+pub use self::create::StreamOptions;
+use self::offset::Offset;
+pub use self::start::Until;
 use crate::catalog::Catalog;
-use crate::table::Handle;
 use crate::{
-    Error, OpenBlock, Position, Replica, Result, Row, Rows, Schema, Scope, Table, TableInfo, Text,
-    Writer,
+    Error, OpenBlock, Position, Replica, Result, Rows, Schema, Scope, Table, TableInfo, Writer,
 };
-
-/// How far one shard has been consumed.
-#[derive(Row, Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-#[repr(C)]
-struct Offset {
-    #[row(key)]
-    partition: Text<48>,
-    epoch: u64,
-    block: u64,
-    /// The shard's id, which tells it from a later table of the same name.
-    table: u32,
-    /// 1 while the rows that it had there are still to be shown.
-    initial: u32,
-}
-
-impl Offset {
-    fn new(position: Position, table: &TableInfo, initial: bool) -> Self {
-        Self {
-            partition: position.partition().parse().expect("a partition's name is shorter"),
-            epoch: position.epoch(),
-            block: position.block(),
-            table: table.id,
-            initial: initial.into(),
-        }
-    }
-
-    fn position(&self) -> Result<Position> {
-        Ok(format!("{}:{}:{}", self.partition, self.epoch, self.block).parse()?)
-    }
-}
 
 /// A table stream, at the offset that it had when this was asked for.
 ///
@@ -89,14 +59,14 @@ impl Offset {
 #[derive(Clone, Debug)]
 pub struct TableStream {
     directory: Directory,
-    /// Of the partition that consumes it.
+    /// The catalog of the partition that consumes it.
     catalog: Catalog,
     info: Arc<TableInfo>,
     offsets: Vec<Offset>,
 }
 
 fn offset_table(stream: &TableInfo) -> Table<Offset> {
-    Table::new(Handle::new(stream, stream.schema().fields().len()))
+    Table::new(stream.handle(stream.schema().fields().len()))
 }
 
 impl TableStream {
@@ -108,22 +78,26 @@ impl TableStream {
     ) -> Result<Self> {
         let info = catalog.find(name).ok_or_else(|| catalog.no_such_table(name, partition))?;
         if info.tracks().is_none() {
-            return Err(Error::Invalid(format!("{name} is not a table stream")));
+            return Err(info.wrong_kind("a table stream"));
         }
         info.check_schema(&Schema::of::<Offset>()?, true)?;
         let mut offsets: Vec<_> = rows(offset_table(info)).iter().collect();
         offsets.sort_by_key(|offset| offset.partition);
-        let (directory, catalog, info) =
-            (partition.directory().clone(), catalog.clone(), Arc::clone(info));
+        let directory = partition.directory().clone();
+        let catalog = catalog.clone();
+        let info = Arc::clone(info);
         Ok(Self { directory, catalog, info, offsets })
     }
 
-    /// Its declaration.
+    /// The stream's declaration.
     pub fn info(&self) -> &TableInfo {
         &self.info
     }
 
     /// The last position that has been consumed in each shard.
+    ///
+    /// # Errors
+    /// If the stored offset is damaged.
     pub fn offset(&self) -> Result<Vec<Position>> {
         self.offsets.iter().map(Offset::position).collect()
     }
@@ -136,11 +110,17 @@ impl TableStream {
 
 impl Writer {
     /// The table stream of this name, at its present offset.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchTable`] or [`Error::WrongKind`].
     pub fn table_stream(&self, name: &str) -> Result<TableStream> {
         TableStream::find(name, self.partition(), &self.catalog, |table| self.rows(table))
     }
 
     /// Moves a table stream's offset past `changes`, in a bookkeeping block of its own.
+    ///
+    /// # Errors
+    /// As for [`OpenBlock::consume`] and [`block`](Self::block).
     pub fn consume(&mut self, changes: &Changes) -> Result<Position> {
         self.bookkeeping_block(|writer| writer.open_block().consume(changes))?;
         Ok(self.position())
@@ -149,8 +129,12 @@ impl Writer {
 
 impl Replica {
     /// The table stream of this name, at its offset as of the last block that was applied.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchTable`] or [`Error::WrongKind`], or if the replica has not selected the stream.
     pub fn table_stream(&self, name: &str) -> Result<TableStream> {
-        let (partition, catalog) = (self.reader.journal.partition(), &self.reader.catalog);
+        let partition = self.reader.journal.partition();
+        let catalog = &self.reader.catalog;
         if !self.reader.selection.has_table(name) {
             return Err(Error::Invalid(format!("this replica has not selected {name}")));
         }
@@ -159,10 +143,14 @@ impl Replica {
 }
 
 impl<S: Scope> OpenBlock<'_, S> {
-    /// Moves a table stream's offset past `changes`, if and when this block is published. It fails
-    /// unless they start at the offset, so nothing is consumed twice.
+    /// Moves a table stream's offset past `changes`, if and when this block is published.
+    ///
+    /// # Errors
+    /// [`Error::StreamMoved`] unless the changes start at the offset, so nothing is consumed twice.
+    /// Also if the stream was dropped, or is in another partition.
     pub fn consume(&mut self, changes: &Changes) -> Result<()> {
-        let (table, stream) = (offset_table(&changes.stream), || changes.stream.name().to_owned());
+        let table = offset_table(&changes.stream);
+        let stream = || changes.stream.name().to_owned();
         if !self.has(table) {
             let cause = "it was dropped, or is consumed in another partition";
             return Err(self.fail(Error::Invalid(format!("cannot consume {}: {cause}", stream()))));

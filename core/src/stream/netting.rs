@@ -2,7 +2,7 @@
 //! never the size of the table.
 //!
 //! Among many keys, a delta meets three cache misses in a row: the index, its net and that one's
-//! words. So deltas wait in batches, and each link is fetched for a whole batch at once.
+//! words. So deltas wait in batches, and each step is fetched for a whole batch at once.
 
 use std::mem::take;
 
@@ -10,11 +10,11 @@ use deltabus_support::prefetch;
 
 use crate::Timestamp;
 use crate::row::{Layout, Shape};
-use crate::storage::{Index, MAX_CELLS, PREFETCH_BATCH, out_of_memory};
+use crate::storage::{Index, PREFETCH_BATCH};
 
 /// A block's number and commit time.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Stamp {
+pub(super) struct Commit {
     pub(super) block: u64,
     pub(super) time: Timestamp,
 }
@@ -25,7 +25,7 @@ pub(super) struct Span {
     start: usize,
     len: u32,
     /// The words that belong to it, which a later row may reuse.
-    room: u32,
+    capacity: u32,
 }
 
 impl Span {
@@ -37,10 +37,11 @@ impl Span {
     #[inline]
     fn store(&mut self, row: &[u64], words: &mut Vec<u64>) {
         self.len = row.len() as u32;
-        if self.len <= self.room {
+        if self.len <= self.capacity {
             words[self.start..][..row.len()].copy_from_slice(row);
         } else {
-            (self.start, self.room) = (words.len(), self.len);
+            self.start = words.len();
+            self.capacity = self.len;
             words.extend_from_slice(row);
         }
     }
@@ -52,18 +53,18 @@ pub(super) struct Net {
     pub(super) old: Span,
     pub(super) new: Span,
     pub(super) shard: u32,
-    /// Of its key, if it is netted.
+    /// The hash of its key, if it is netted.
     hash: u32,
-    /// Of its last delta.
-    pub(super) stamp: Stamp,
-    turn: u64,
+    /// The block of its last delta.
+    pub(super) commit: Commit,
+    sequence: u64,
 }
 
 impl Net {
     /// A row with its key. The words of a new row stay when that is deleted.
     #[inline]
     fn key(&self) -> Span {
-        if self.old.len > 0 { self.old } else { Span { len: self.new.room, ..self.new } }
+        if self.old.len > 0 { self.old } else { Span { len: self.new.capacity, ..self.new } }
     }
 }
 
@@ -73,7 +74,7 @@ struct Waiting {
     hash: u32,
     old_words: usize,
     new_words: usize,
-    stamp: Stamp,
+    commit: Commit,
 }
 
 pub(super) struct Netting<'a> {
@@ -82,11 +83,11 @@ pub(super) struct Netting<'a> {
     words: &'a mut Vec<u64>,
     nets: Vec<Net>,
     by_key: Index,
-    /// How many nets the index has room for.
+    /// How many nets the index can hold.
     capacity: usize,
     /// Every net that has a new row, and perhaps others: those that a truncate must visit.
     present: Vec<u32>,
-    turn: u64,
+    sequence: u64,
     batch: Vec<Waiting>,
     batch_words: Vec<u64>,
 }
@@ -98,10 +99,10 @@ impl<'a> Netting<'a> {
             shard,
             words,
             nets: Vec::new(),
-            by_key: Index::try_new(PREFETCH_BATCH).unwrap_or_else(|| out_of_memory()),
+            by_key: Index::new(PREFETCH_BATCH),
             capacity: PREFETCH_BATCH,
             present: Vec::new(),
-            turn: 0,
+            sequence: 0,
             batch: Vec::with_capacity(PREFETCH_BATCH),
             batch_words: Vec::new(),
         }
@@ -109,16 +110,16 @@ impl<'a> Netting<'a> {
 
     /// Adds an insert, in a shard where nothing is netted.
     #[inline]
-    pub(super) fn append(&mut self, row: &[u64], stamp: Stamp) {
-        self.add(0, &[], row, stamp);
+    pub(super) fn append(&mut self, row: &[u64], commit: Commit) {
+        self.add(0, &[], row, commit);
     }
 
     /// Takes a delta, either of whose rows may be empty.
     #[inline]
-    pub(super) fn change(&mut self, old: &[u64], new: &[u64], stamp: Stamp) {
+    pub(super) fn change(&mut self, old: &[u64], new: &[u64], commit: Commit) {
         let hash = self.layout.hash(if new.is_empty() { old } else { new });
         self.by_key.prefetch(hash);
-        self.batch.push(Waiting { hash, old_words: old.len(), new_words: new.len(), stamp });
+        self.batch.push(Waiting { hash, old_words: old.len(), new_words: new.len(), commit });
         self.batch_words.extend_from_slice(old);
         self.batch_words.extend_from_slice(new);
         if self.batch.len() == PREFETCH_BATCH {
@@ -127,18 +128,20 @@ impl<'a> Netting<'a> {
     }
 
     /// Takes note of a row that was there at the offset, so that a truncate deletes it.
-    pub(super) fn include(&mut self, row: &[u64], stamp: Stamp) {
+    pub(super) fn include(&mut self, row: &[u64], commit: Commit) {
         self.flush();
-        self.find_or_add(self.layout.hash(row), row, row, stamp);
+        self.find_or_add(self.layout.hash(row), row, row, commit);
     }
 
-    pub(super) fn truncate(&mut self, stamp: Stamp) {
+    pub(super) fn truncate(&mut self, commit: Commit) {
         self.flush();
         for index in self.present.drain(..) {
             let net = &mut self.nets[index as usize];
             if net.new.len > 0 {
-                self.turn += 1;
-                (net.new.len, net.stamp, net.turn) = (0, stamp, self.turn);
+                self.sequence += 1;
+                net.new.len = 0;
+                net.commit = commit;
+                net.sequence = self.sequence;
             }
         }
     }
@@ -148,28 +151,31 @@ impl<'a> Netting<'a> {
         self.flush();
         let Self { mut nets, words, .. } = self;
         nets.retain(|net| net.old.of(words) != net.new.of(words));
-        nets.sort_unstable_by_key(|net| net.turn);
+        nets.sort_unstable_by_key(|net| net.sequence);
         nets
     }
 
     #[inline(never)]
     fn flush(&mut self) {
         self.prefetch_batch();
-        let (mut batch, mut words) = (take(&mut self.batch), take(&mut self.batch_words));
+        let mut batch = take(&mut self.batch);
+        let mut words = take(&mut self.batch_words);
         let mut rest = &words[..];
-        for Waiting { hash, old_words, new_words, stamp } in batch.drain(..) {
+        for Waiting { hash, old_words, new_words, commit } in batch.drain(..) {
             let (old, new);
             (old, rest) = rest.split_at(old_words);
             (new, rest) = rest.split_at(new_words);
-            let Some(index) = self.find_or_add(hash, old, new, stamp) else { continue };
-            self.turn += 1;
+            let Some(index) = self.find_or_add(hash, old, new, commit) else { continue };
+            self.sequence += 1;
             let net = &mut self.nets[index as usize];
             self.present.extend((net.new.len == 0).then_some(index));
             net.new.store(new, self.words);
-            (net.stamp, net.turn) = (stamp, self.turn);
+            net.commit = commit;
+            net.sequence = self.sequence;
         }
         words.clear();
-        (self.batch, self.batch_words) = (batch, words);
+        self.batch = batch;
+        self.batch_words = words;
     }
 
     fn prefetch_batch(&self) {
@@ -187,7 +193,7 @@ impl<'a> Netting<'a> {
 
     /// The index of the key's net. If there is none, the delta becomes one.
     #[inline]
-    fn find_or_add(&mut self, hash: u32, old: &[u64], new: &[u64], stamp: Stamp) -> Option<u32> {
+    fn find_or_add(&mut self, hash: u32, old: &[u64], new: &[u64], commit: Commit) -> Option<u32> {
         let row = if new.is_empty() { old } else { new };
         let has_key = |index: u32| {
             let net = &self.nets[index as usize];
@@ -202,23 +208,24 @@ impl<'a> Netting<'a> {
         let index = self.nets.len() as u32;
         self.by_key.insert(hash, index);
         self.present.push(index);
-        self.add(hash, old, new, stamp);
+        self.add(hash, old, new, commit);
         None
     }
 
     #[cold]
     fn grow(&mut self) {
         self.capacity *= 2;
-        let index = Index::try_new(self.capacity).filter(|_| self.capacity <= MAX_CELLS);
-        self.by_key = index.unwrap_or_else(|| out_of_memory());
+        self.by_key = Index::new(self.capacity);
         self.by_key.extend(self.nets.iter().map(|net| net.hash).zip(0..));
     }
 
     #[inline]
-    fn add(&mut self, hash: u32, old: &[u64], new: &[u64], stamp: Stamp) {
-        self.turn += 1;
-        let (shard, turn, empty) = (self.shard, self.turn, Span::default());
-        let mut net = Net { old: empty, new: empty, shard, hash, stamp, turn };
+    fn add(&mut self, hash: u32, old: &[u64], new: &[u64], commit: Commit) {
+        self.sequence += 1;
+        let shard = self.shard;
+        let sequence = self.sequence;
+        let empty = Span::default();
+        let mut net = Net { old: empty, new: empty, shard, hash, commit, sequence };
         net.old.store(old, self.words);
         net.new.store(new, self.words);
         self.nets.push(net);

@@ -2,7 +2,7 @@
 
 use crate::{Error, Result, TableInfo};
 
-/// It serves one shard.
+/// Widens the rows of one shard.
 pub(super) struct Widener<'a> {
     widest: &'a TableInfo,
     /// The block of the last declaration that was checked, and whether that has every field.
@@ -40,7 +40,8 @@ impl<'a> Widener<'a> {
     /// if the catalog has declarations that were rolled back.
     #[cold]
     fn check(&mut self, table: &TableInfo) -> Result<bool> {
-        let (own, all) = (table.schema().fields(), self.widest.schema().fields());
+        let own = table.schema().fields();
+        let all = self.widest.schema().fields();
         self.widest.check_schema(table.schema(), table.declaration.kept)?;
         if own.len() > all.len() {
             let name = table.name();

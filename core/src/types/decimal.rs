@@ -82,7 +82,7 @@ impl Decimal {
     }
 
     #[inline]
-    pub(super) const fn parts(self) -> (i64, u32) {
+    const fn parts(self) -> (i64, u32) {
         (self.0 >> SCALE_BITS, self.0 as u32 & Self::MAX_SCALE)
     }
 
@@ -112,7 +112,7 @@ impl Decimal {
         units as f64 / POWERS_OF_TEN[scale as usize] as f64
     }
 
-    /// Whether it is above zero.
+    /// Whether the number is above zero.
     #[inline]
     pub const fn is_positive(self) -> bool {
         self.parts().0 > 0
@@ -144,6 +144,29 @@ impl Decimal {
                 .checked_add(WideDecimal::new(units.into(), scale)?)?
                 .to_decimal(),
         }
+    }
+}
+
+impl WideDecimal {
+    /// The inverse of [`Decimal::in_smallest_units`].
+    #[inline]
+    pub(crate) fn from_smallest_units(units: i128) -> Self {
+        Self { units, scale: Decimal::MAX_SCALE }
+    }
+
+    /// The number as a [`Decimal`], if it fits.
+    pub fn to_decimal(self) -> Option<Decimal> {
+        let Self { units, scale } =
+            if i64::try_from(self.units).is_ok() { self } else { self.trimmed() };
+        Decimal::new(units.try_into().ok()?, scale)
+    }
+}
+
+impl From<Decimal> for WideDecimal {
+    #[inline]
+    fn from(number: Decimal) -> Self {
+        let (units, scale) = number.parts();
+        Self { units: units.into(), scale }
     }
 }
 
@@ -179,11 +202,9 @@ impl FromStr for Decimal {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        text.parse::<WideDecimal>()?.to_decimal().ok_or_else(|| {
-            Error::Invalid(format!(
-                "{text} has more than 17 digits, or more than 15 after the point"
-            ))
-        })
+        let cause = "has more than 17 digits, or more than 15 after the point";
+        let number = text.parse::<WideDecimal>()?.to_decimal();
+        number.ok_or_else(|| Error::InvalidText { text: text.into(), cause: cause.into() })
     }
 }
 

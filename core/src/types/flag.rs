@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 pub struct Flag(u8);
 
 impl Flag {
-    /// Whether it is set.
+    /// Whether the flag is set.
     #[inline]
     pub const fn get(self) -> bool {
         self.0 != 0

@@ -13,7 +13,7 @@ pub struct Nullable<T> {
 }
 
 impl<T: Pod> Nullable<T> {
-    /// The value, unless it is null.
+    /// The value, or `None` for null.
     #[inline]
     pub fn get(self) -> Option<T> {
         (self.present != 0).then_some(self.value)

@@ -17,10 +17,10 @@ impl<const N: usize> Text<N> {
     }
 }
 
-/// Fills `field` with `text` and zeros.
+/// Fills `field` with `text` and zeros, or says what is wrong with the text.
 pub(crate) fn write_padded(text: &str, field: &mut [u8]) -> Result<(), String> {
     if text.len() > field.len() || text.contains('\0') {
-        return Err(format!("{text:?} is over {} bytes or holds a NUL", field.len()));
+        return Err(format!("is over {} bytes or holds a NUL", field.len()));
     }
     field.fill(0);
     field[..text.len()].copy_from_slice(text.as_bytes());
@@ -36,7 +36,8 @@ impl<const N: usize> FromStr for Text<N> {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let mut bytes = [0; N];
-        write_padded(text, &mut bytes).map(|()| Self(bytes)).map_err(Error::Invalid)
+        let invalid = |cause| Error::InvalidText { text: text.into(), cause };
+        write_padded(text, &mut bytes).map(|()| Self(bytes)).map_err(invalid)
     }
 }
 

@@ -2,11 +2,11 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
-use super::Decimal;
 use crate::Error;
 
 const POWERS_OF_TEN: [i128; 39] = {
-    let (mut powers, mut exponent) = ([1; 39], 1);
+    let mut powers = [1; 39];
+    let mut exponent = 1;
     while exponent < powers.len() {
         powers[exponent] = powers[exponent - 1] * 10;
         exponent += 1;
@@ -18,11 +18,11 @@ const POWERS_OF_TEN: [i128; 39] = {
 ///
 /// It prints without trailing zeros. A precision, as in `{:.2}`, adds zeros and never rounds.
 #[derive(Clone, Copy, Default)]
-// Packed, so that a `Value` has room for it in 32 bytes.
+// Packed, so that a `Value` can hold it in 32 bytes.
 #[repr(Rust, packed(8))]
 pub struct WideDecimal {
-    units: i128,
-    scale: u32,
+    pub(super) units: i128,
+    pub(super) scale: u32,
 }
 
 impl WideDecimal {
@@ -37,11 +37,6 @@ impl WideDecimal {
             .filter(|number| number.scale <= Self::MAX_SCALE)
     }
 
-    #[inline]
-    pub(crate) fn from_smallest_units(units: i128) -> Self {
-        Self { units, scale: Decimal::MAX_SCALE }
-    }
-
     /// The number as `units` divided by ten to the power of `scale`, with no trailing zeros.
     #[inline]
     pub fn parts(self) -> (i128, u32) {
@@ -50,7 +45,7 @@ impl WideDecimal {
     }
 
     #[inline]
-    fn trimmed(self) -> Self {
+    pub(super) fn trimmed(self) -> Self {
         let Self { mut units, mut scale } = self;
         // Dividing 128 bits is a call, and most numbers have fewer than 64.
         while scale > 0 && i64::try_from(units).is_err() {
@@ -95,13 +90,6 @@ impl WideDecimal {
     pub fn fits_38_digits(self) -> bool {
         let fits = |units: i128| units.unsigned_abs() < POWERS_OF_TEN[38].unsigned_abs();
         fits(self.units) || fits(self.parts().0)
-    }
-
-    /// The same number in eight bytes, if it fits.
-    pub fn to_decimal(self) -> Option<Decimal> {
-        let Self { units, scale } =
-            if i64::try_from(self.units).is_ok() { self } else { self.trimmed() };
-        Decimal::new(units.try_into().ok()?, scale)
     }
 
     /// The nearest float, or one close to it.
@@ -176,14 +164,6 @@ impl WideDecimal {
     }
 }
 
-impl From<Decimal> for WideDecimal {
-    #[inline]
-    fn from(number: Decimal) -> Self {
-        let (units, scale) = number.parts();
-        Self { units: units.into(), scale }
-    }
-}
-
 impl From<i64> for WideDecimal {
     fn from(whole: i64) -> Self {
         Self { units: whole.into(), scale: 0 }
@@ -221,15 +201,17 @@ impl FromStr for WideDecimal {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
+        let cause = "is not a number of up to 38 digits";
         Self::parse(text)
-            .ok_or_else(|| Error::Invalid(format!("{text:?} is not a number of up to 38 digits")))
+            .ok_or_else(|| Error::InvalidText { text: text.into(), cause: cause.into() })
     }
 }
 
 impl fmt::Display for WideDecimal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { units, scale } = self.trimmed();
-        let (scale, shown) = (scale as usize, f.precision().unwrap_or(0));
+        let scale = scale as usize;
+        let shown = f.precision().unwrap_or(0);
         let mut digits = format!("{:0width$}", units.unsigned_abs(), width = scale + 1);
         if scale.max(shown) > 0 {
             digits.insert(digits.len() - scale, '.');

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::change::Put;
+use super::attempt::Put;
 use super::{OpenBlock, Writer};
 use crate::row::words_of;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 /// name does.
 #[derive(Clone, Copy)]
 pub struct Edit<R: Row> {
-    /// The row, or one that has only the key. That of a reduction also has the size.
+    /// The row, or one that has only the key. The row of a reduction also has the size.
     words: R::Words,
     time: Timestamp,
     has_time: bool,
@@ -59,7 +59,7 @@ impl<R: Row> Edit<R> {
         Self::new(Kind::Delete, R::probe(key))
     }
 
-    /// Has the writer [`set_time`](Writer::set_time) before it makes this change.
+    /// Makes the writer [`set_time`](Writer::set_time) before it makes this change.
     #[inline]
     pub fn at(self, time: Timestamp) -> Self {
         Self { time, has_time: true, ..self }
@@ -109,7 +109,7 @@ impl<R: Row> fmt::Debug for Edit<R> {
 pub struct BatchError {
     /// The edit that failed. All before it have been made, and none after it.
     pub index: usize,
-    /// Why it failed.
+    /// Why the edit failed.
     pub error: Error,
 }
 
@@ -127,7 +127,7 @@ impl Writer {
     /// caches. So pass it all the changes that have already arrived, and wait for none.
     ///
     /// # Errors
-    /// It stops at the first edit that fails, which changes nothing.
+    /// The batch stops at the first edit that fails, which changes nothing.
     ///
     /// ```
     /// use deltabus::{Bus, Edit, Order, Side};

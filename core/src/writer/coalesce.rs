@@ -6,7 +6,7 @@
 use super::log::Log;
 use crate::entry::{Entry, Kind};
 use crate::row::Shape;
-use crate::storage::TableState;
+use crate::table::TableState;
 
 /// A change that has been swallowed by a later one, or a bucket without a change.
 const GONE: u32 = u32::MAX;
@@ -57,7 +57,8 @@ impl Coalescer {
             let entry = log.entry(index);
             let info = &tables[entry.table as usize].info;
             if self.truncated.contains(&entry.table) {
-                (self.first[index], any) = (GONE, true);
+                self.first[index] = GONE;
+                any = true;
             } else if entry.kind == Kind::Truncate {
                 self.truncated.push(entry.table);
             } else if !info.is_event_stream() {
@@ -74,7 +75,8 @@ impl Coalescer {
                     GONE => self.buckets[bucket] = index as u32,
                     last => {
                         self.first[last as usize] = index as u32;
-                        (self.first[index], any) = (GONE, true);
+                        self.first[index] = GONE;
+                        any = true;
                     }
                 }
             }
@@ -86,7 +88,8 @@ impl Coalescer {
     fn rewrite(&mut self, log: &Log) -> &[u64] {
         self.payload.clear();
         for (index, &first) in self.first.iter().enumerate().filter(|&(_, &first)| first != GONE) {
-            let (last, old) = (log.entry(index), log.entry(first as usize).old);
+            let last = log.entry(index);
+            let old = log.entry(first as usize).old;
             if last.kind == Kind::Truncate {
                 last.write(&mut self.payload);
             } else if old != last.new {

@@ -6,12 +6,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Writer;
-use crate::catalog::Catalog;
-use crate::declaration::Declaration;
+use super::{DeclarationUndo, Writer};
+use crate::catalog::{Catalog, Declaration};
 use crate::entry::Entry;
-use crate::storage::{MAX_CELLS, NONE, TableState};
-use crate::table::Handle;
+use crate::handle::Handle;
+use crate::storage::{MAX_CELLS, NONE};
+use crate::table::TableState;
 use crate::{
     Dynamic, Error, EventStream, Result, Row, Schema, StreamMode, Table, TableInfo, TableOptions,
     Timestamp,
@@ -19,14 +19,6 @@ use crate::{
 
 const MAX_NAME_BYTES: usize = 255;
 const DEFAULT_CAPACITY: usize = 1 << 10;
-
-/// What it takes to undo the open block's declarations.
-#[derive(Debug)]
-pub(super) struct Undeclared {
-    catalog: Catalog,
-    /// The tables that they have changed, as they were before the block.
-    tables: Vec<TableState>,
-}
 
 /// What is being declared.
 #[derive(Clone, Copy)]
@@ -40,17 +32,29 @@ impl Writer {
     /// A handle of the table of this name, which is created if need be.
     ///
     /// If `R` has more fields at its end than the journal's rows, the table gains them. If it has
-    /// fewer, this writer keeps the others as they are. Any other difference is an error.
+    /// fewer, this writer keeps the others as they are.
+    ///
+    /// # Errors
+    /// [`Error::WrongRowType`] for any other difference. [`Error::InvalidName`],
+    /// [`Error::InvalidSchema`], [`Error::WrongKind`], [`Error::TableOwned`] or [`Error::OutOfMemory`],
+    /// and as for [`block`](Self::block).
     pub fn table<R: Row>(&mut self, name: &str) -> Result<Table<R>> {
         self.table_with(name, &TableOptions::default())
     }
 
-    /// The same, with options.
+    /// A handle of the table of this name, which is created or given these options if need be.
+    ///
+    /// # Errors
+    /// As for [`table`](Self::table).
     pub fn table_with<R: Row>(&mut self, name: &str, options: &TableOptions) -> Result<Table<R>> {
         self.declare(name, &Schema::of::<R>()?, Relation::Table, options).map(Table::new)
     }
 
-    /// The same, for a schema that is known only at run time.
+    /// A handle of the table of this name, which is created if need be, for a schema that is known only
+    /// at run time.
+    ///
+    /// # Errors
+    /// As for [`table`](Self::table).
     pub fn dynamic_table(
         &mut self,
         name: &str,
@@ -61,11 +65,18 @@ impl Writer {
     }
 
     /// A handle of the event stream of this name, which is created if need be.
+    ///
+    /// # Errors
+    /// As for [`table`](Self::table).
     pub fn event_stream<R: Row>(&mut self, name: &str) -> Result<EventStream<R>> {
         self.event_stream_with(name, &TableOptions::default())
     }
 
-    /// The same, with options. An event stream has no capacity.
+    /// A handle of the event stream of this name, which is created or given these options if need be.
+    /// An event stream has no capacity.
+    ///
+    /// # Errors
+    /// As for [`table`](Self::table).
     pub fn event_stream_with<R: Row>(
         &mut self,
         name: &str,
@@ -75,7 +86,11 @@ impl Writer {
             .map(EventStream::new)
     }
 
-    /// The same, for a schema that is known only at run time.
+    /// A handle of the event stream of this name, which is created if need be, for a schema that is
+    /// known only at run time.
+    ///
+    /// # Errors
+    /// As for [`table`](Self::table).
     pub fn dynamic_event_stream(
         &mut self,
         name: &str,
@@ -87,6 +102,9 @@ impl Writer {
 
     /// Removes a table, an event stream or a table stream, and frees its name. Readers see a truncate
     /// if it had rows. Changing it through an old handle panics.
+    ///
+    /// # Errors
+    /// [`Error::NoSuchTable`], and as for [`block`](Self::block).
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
         let stage = |writer: &mut Self| writer.stage_drop(name);
         match self.catalog.find(name).is_some_and(|table| table.is_bookkeeping()) {
@@ -130,9 +148,7 @@ impl Writer {
         options: &TableOptions,
     ) -> Result<Handle> {
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) || name.contains(char::is_control) {
-            return Err(Error::Invalid(format!(
-                "{name:?} cannot name a table; use 1 to {MAX_NAME_BYTES} bytes and no control characters"
-            )));
+            return Err(Error::InvalidName { name: name.into() });
         }
         let (kept, tracks) = match relation {
             Relation::Table => (true, None),
@@ -144,12 +160,13 @@ impl Writer {
         let capacity = if kept { options.capacity.unwrap_or(usual) } else { 0 };
         let mut wanted = match &existing {
             Some(existing) if existing.declaration.tracks != tracks => {
-                let what = existing
-                    .tracks()
-                    .map_or("a table or an event stream".into(), |(table, mode)| {
+                return Err(existing.wrong_kind(match relation {
+                    Relation::Table => "a table".into(),
+                    Relation::EventStream => "an event stream".into(),
+                    Relation::TableStream(table, mode) => {
                         format!("a table stream on {table}, in the mode {mode}")
-                    });
-                return Err(Error::Invalid(format!("{name} is {what}; choose another name")));
+                    }
+                }));
             }
             Some(existing) => {
                 existing.check_schema(schema, kept).map(|()| existing.declaration.clone())?
@@ -192,7 +209,7 @@ impl Writer {
         if options.capacity.is_some() {
             self.draft.tables[id as usize].limit = if options.fixed { capacity } else { MAX_CELLS };
         }
-        Ok(Handle::new(&self.catalog.tables[id as usize], schema.fields().len()))
+        Ok(self.catalog.tables[id as usize].handle(schema.fields().len()))
     }
 
     pub(super) fn stage_drop(&mut self, name: &str) -> Result<()> {
@@ -204,9 +221,11 @@ impl Writer {
 
     fn stage_declaration(&mut self, id: u32, declaration: Declaration) -> Result<&mut TableState> {
         let block = self.position().block() + 1;
-        let Self { catalog, draft, undeclared, .. } = self;
-        let undeclared = undeclared
-            .get_or_insert_with(|| Undeclared { catalog: catalog.clone(), tables: Vec::new() });
+        let Self { catalog, draft, declaration_undo, .. } = self;
+        let declaration_undo = declaration_undo.get_or_insert_with(|| DeclarationUndo {
+            catalog: catalog.clone(),
+            tables: Vec::new(),
+        });
         let info = Arc::clone(catalog.declare(id, block, declaration)?);
         info.declaration.write_entry(id, &mut draft.preamble);
         let index = id as usize;
@@ -215,7 +234,8 @@ impl Writer {
             return Ok(draft.tables.push_mut(table));
         }
 
-        let (narrow, wide) = (&draft.tables[index].info.layout, &info.layout);
+        let narrow = &draft.tables[index].info.layout;
+        let wide = &info.layout;
         let mut changes = draft.log.split_off(id, |log, entry| {
             let [old, new] = [entry.old, entry.new].map(|row| {
                 let mut widened = Vec::new();
@@ -233,13 +253,13 @@ impl Writer {
             table.count += 1;
             draft.log.push_unhashed(Entry::truncate(id, table.count), NONE);
         }
-        undeclared.tables.push(std::mem::replace(&mut draft.tables[index], table));
+        declaration_undo.tables.push(std::mem::replace(&mut draft.tables[index], table));
         Ok(&mut draft.tables[index])
     }
 
     /// Publishes the open block, which may have declarations. After a failure, roll it back.
     pub(super) fn commit_declared(&mut self) -> Result<()> {
-        let Some(Undeclared { catalog: before, .. }) = &self.undeclared else {
+        let Some(DeclarationUndo { catalog: before, .. }) = &self.declaration_undo else {
             return self.commit();
         };
         let before = before.encode();
@@ -248,7 +268,8 @@ impl Writer {
         let deltas = self.coalescer.payload(&self.draft.log, &self.draft.tables).len();
         self.journal.reserve(self.draft.preamble.len() + deltas)?;
 
-        let (lock, block) = (self.partition().directory().lock()?, self.position().block() + 1);
+        let lock = self.partition().directory().lock()?;
+        let block = self.position().block() + 1;
         let mut declared = self.catalog.live().iter().filter(|table| table.block == block);
         declared.try_for_each(|table| self.check_name_is_free(&table.declaration))?;
         let stored = self.journal.claim().store_catalog(&self.catalog.encode().finish());
@@ -256,16 +277,22 @@ impl Writer {
         // The new copy may be in place even if it could not be synced.
         let published = stored.map_err(Error::from).and_then(|()| self.publish());
         published.inspect_err(|_| _ = self.journal.claim().store_catalog(&before.finish()))?;
-        self.undeclared = None;
+        self.declaration_undo = None;
+        for table in self.catalog.tables.iter().filter(|table| table.block == block) {
+            let action = if table.is_live() { "declared" } else { "dropped" };
+            tracing::info!(position = %self.position(), table = table.name(), "{action} a table");
+        }
         Ok(())
     }
 
     pub(super) fn roll_back_declared(&mut self) {
         self.draft.roll_back();
-        let Some(Undeclared { catalog, tables }) = self.undeclared.take() else { return };
+        let Some(DeclarationUndo { catalog, tables }) = self.declaration_undo.take() else {
+            return;
+        };
         for table in tables.into_iter().rev() {
             let count = self.draft.tables[table.info.id as usize].count;
-            TableState { count, ..table }.take_place_in(&mut self.draft.tables);
+            TableState { count, ..table }.put_in(&mut self.draft.tables);
         }
         self.draft.tables.truncate(catalog.tables.len());
         self.catalog = catalog;
@@ -285,7 +312,8 @@ impl Writer {
                 if other.declaration.dropped && is_lasting()? {
                     continue;
                 } else if !(other.is_sharded() && wanted.sharded) {
-                    let (table, owner) = (wanted.name.clone(), partition.name().to_string());
+                    let table = wanted.name.clone();
+                    let owner = partition.name().to_string();
                     return Err(Error::TableOwned { table, owner });
                 }
                 other.check_schema(&wanted.schema, wanted.kept)?;

@@ -2,20 +2,21 @@
 
 use deltabus_journal::PartitionName;
 
-use super::change::{Change, Put, missing_key};
+use super::attempt::{Attempt, Put, missing_key};
 use super::log::Log;
-use crate::row::{Exact, Shape};
-use crate::storage::{Found, TableState};
-use crate::table::Handle;
+use crate::handle::Handle;
+use crate::row::{Codec, Exact, Shape};
+use crate::storage::Found;
+use crate::table::TableState;
 use crate::{Decimal, Error, Result, Row, RowType};
 
 #[derive(Debug)]
 pub(super) struct Draft {
     pub(super) tables: Vec<TableState>,
     pub(super) log: Log,
-    /// What the payload has before its deltas: needs, and then declarations.
+    /// What the payload has before its deltas: dependencies, and then declarations.
     pub(super) preamble: Vec<u64>,
-    /// The first change that failed. It dooms the block even if the caller ignores it.
+    /// The first change that failed. It fails the block even if the caller ignores it.
     pub(super) failure: Option<Error>,
     /// The tables whose listeners have had the open block's deltas.
     pub(super) sealed: Vec<u32>,
@@ -68,7 +69,7 @@ impl Draft {
 
     #[inline(always)]
     #[track_caller]
-    fn attempt_exact<R: RowType>(&mut self, handle: Handle) -> Option<Change<'_, Exact<'_, R>>> {
+    fn attempt_exact<R: RowType>(&mut self, handle: Handle) -> Option<Attempt<'_, Exact<'_, R>>> {
         table_of(&mut self.tables, handle).attempt_exact(&mut self.log)
     }
 
@@ -81,7 +82,7 @@ impl Draft {
         put: Put,
     ) -> Result<bool> {
         match self.attempt_exact::<R>(handle) {
-            Some(change) => change.put(R::words(row).as_mut(), put),
+            Some(attempt) => attempt.put(R::words(row).as_mut(), put),
             None => self.put_inexact::<R>(handle, (row, put)),
         }
     }
@@ -98,7 +99,8 @@ impl Draft {
         let table = &mut tables[handle.id as usize];
         table.count += 1;
         let TableState { info, store, count, .. } = &*table;
-        let (layout, known) = (&info.layout, handle.fields as usize);
+        let layout = &info.layout;
+        let known = handle.fields as usize;
         if layout.prefix > 0 && put == Put::Update {
             let table = info.name();
             return Err(Error::Invalid(format!(
@@ -136,13 +138,15 @@ impl Draft {
     ) -> Result<()> {
         let Self { tables, log, scratch: words, .. } = self;
         let table = &mut tables[handle.id as usize];
-        let (layout, old) = (&table.info.layout, table.store.row(&table.info.layout, at.cell));
+        let layout = &table.info.layout;
+        let old = table.store.row(&table.info.layout, at.cell);
         R::encode(row, layout, handle.fields as usize, Some(old), words)?;
         words[..layout.prefix].copy_from_slice(&old[..layout.prefix]);
         let mut put = Put::Update;
         if !layout.same_key(old, words) {
             table.resume(&mut *log).remove(at);
-            (table.count, put) = (table.count + 1, Put::Insert);
+            table.count += 1;
+            put = Put::Insert;
         }
         table.resume(log).put(words, put).map(drop)
     }
@@ -164,21 +168,21 @@ impl Draft {
     #[inline(always)]
     #[track_caller]
     pub(super) fn delete<R: RowType>(&mut self, handle: Handle, mut probe: R::Words) -> Removed<R> {
-        let Some(change) = self.attempt_exact::<R>(handle) else {
+        let Some(attempt) = self.attempt_exact::<R>(handle) else {
             return self.delete_inexact(handle, probe);
         };
-        let Some(at) = change.find(probe.as_ref()) else { return Removed::Nothing };
-        probe.as_mut().copy_from_slice(change.row(at));
-        change.remove(at);
+        let Some(at) = attempt.find(probe.as_ref()) else { return Removed::Nothing };
+        probe.as_mut().copy_from_slice(attempt.row(at));
+        attempt.remove(at);
         Removed::Exact(probe)
     }
 
     #[inline(never)]
     fn delete_inexact<R: RowType>(&mut self, handle: Handle, probe: R::Words) -> Removed<R> {
-        let change = self.tables[handle.id as usize].attempt(&mut self.log);
-        let Some(at) = change.find(probe.as_ref()) else { return Removed::Nothing };
-        let words = change.row(at).len();
-        change.remove(at);
+        let attempt = self.tables[handle.id as usize].attempt(&mut self.log);
+        let Some(at) = attempt.find(probe.as_ref()) else { return Removed::Nothing };
+        let words = attempt.row(at).len();
+        attempt.remove(at);
         Removed::Logged { words }
     }
 
@@ -192,7 +196,7 @@ impl Draft {
         size: Decimal,
     ) -> Result<Option<R>> {
         match self.attempt_exact::<R>(handle) {
-            Some(change) => change.reduce_exact(probe, size),
+            Some(attempt) => attempt.reduce_exact(probe, size),
             None => self.reduce_inexact(handle, probe, size),
         }
     }
@@ -204,28 +208,28 @@ impl Draft {
         probe: R::Words,
         size: Decimal,
     ) -> Result<Option<R>> {
-        let change = self.tables[handle.id as usize].attempt(&mut self.log);
-        let Some(at) = change.find(probe.as_ref()) else { return Ok(None) };
+        let attempt = self.tables[handle.id as usize].attempt(&mut self.log);
+        let Some(at) = attempt.find(probe.as_ref()) else { return Ok(None) };
         self.scratch.clear();
-        self.scratch.extend_from_slice(change.row(at));
-        let old = R::decode(&self.scratch, change.layout());
-        change.reduce(at, &mut self.scratch, size).map(|()| Some(old))
+        self.scratch.extend_from_slice(attempt.row(at));
+        let old = R::decode(&self.scratch, attempt.layout());
+        attempt.reduce(at, &mut self.scratch, size).map(|()| Some(old))
     }
 
     #[inline]
     #[track_caller]
     pub(super) fn emit<R: RowType>(&mut self, handle: Handle, row: R::Input<'_>) -> Result<()> {
-        if let Some(change) = self.attempt_exact::<R>(handle) {
-            change.emit(R::words(row).as_ref());
+        if let Some(attempt) = self.attempt_exact::<R>(handle) {
+            attempt.emit(R::words(row).as_ref());
         } else {
-            let change = self.tables[handle.id as usize].attempt(&mut self.log);
-            R::encode(row, change.layout(), handle.fields as usize, None, &mut self.scratch)?;
-            change.emit(&self.scratch);
+            let attempt = self.tables[handle.id as usize].attempt(&mut self.log);
+            R::encode(row, attempt.layout(), handle.fields as usize, None, &mut self.scratch)?;
+            attempt.emit(&self.scratch);
         }
         Ok(())
     }
 
-    /// Dooms the block.
+    /// Makes the block fail at its commit.
     #[cold]
     pub(super) fn fail(&mut self, error: Error) -> Error {
         self.failure.get_or_insert_with(|| error.clone());

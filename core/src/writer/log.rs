@@ -3,29 +3,30 @@
 //! A change goes into its table at once, so the block reads its own writes. The log has its old and
 //! new rows, which is all it takes to undo it. When nothing coalesces, the log is the payload.
 
-use crate::book::Placement;
 use crate::entry::{Entry, Kind};
-use crate::storage::{Probe, TableState};
+use crate::ladders::Placement;
+use crate::storage::Probe;
+use crate::table::TableState;
 
 /// Up to this many changes, comparing the hashes of every pair is the quickest way to tell them apart.
 const FEW_CHANGES: usize = 32;
 
 /// What the log knows of a change beside its entry.
 #[derive(Clone, Copy, Debug)]
-struct Change {
+struct Logged {
     /// Where its entry starts.
     start: usize,
-    /// See [`Log::push`].
+    /// The two arguments of [`Log::push`].
     key_hash: u32,
     was_behind: u32,
 }
 
 #[derive(Debug)]
 pub(super) struct Log {
-    /// The entries, and then room for more.
+    /// The entries, and then free space.
     words: Vec<u64>,
     len: usize,
-    changes: Vec<Change>,
+    changes: Vec<Logged>,
     /// Whether changes may coalesce although their hashes differ.
     has_unhashed: bool,
 }
@@ -41,12 +42,12 @@ impl Log {
     #[inline(always)]
     pub(super) fn push(&mut self, entry: Entry<'_>, key_hash: u32, was_behind: u32) {
         let start = self.len;
-        let room = match self.words.get_mut(start..) {
-            Some(room) if room.len() >= entry.most_words() => room,
+        let free = match self.words.get_mut(start..) {
+            Some(free) if free.len() >= entry.most_words() => free,
             _ => self.grow(start + entry.most_words()),
         };
-        self.len = start + entry.write_into(&mut room[..entry.most_words()]);
-        self.changes.push(Change { start, key_hash, was_behind });
+        self.len = start + entry.write_into(&mut free[..entry.most_words()]);
+        self.changes.push(Logged { start, key_hash, was_behind });
     }
 
     /// Adds a change that has no key, or whose hash is not at hand.
@@ -55,7 +56,7 @@ impl Log {
         self.has_unhashed = true;
     }
 
-    /// Makes room up to `end`, and gives it.
+    /// Makes the words reach `end`, and gives those that are free.
     #[cold]
     fn grow(&mut self, end: usize) -> &mut [u64] {
         self.words.resize(end + end / 8, 0);
@@ -91,7 +92,7 @@ impl Log {
 
     #[inline(never)]
     fn has_distinct_hashes(&self) -> bool {
-        let is_apart = |(index, change): (usize, &Change)| {
+        let is_apart = |(index, change): (usize, &Logged)| {
             self.changes[..index].iter().all(|earlier| earlier.key_hash != change.key_hash)
         };
         !self.has_unhashed
@@ -126,7 +127,8 @@ impl Log {
         table: u32,
         mut substitute: impl FnMut(&mut Self, Entry<'_>),
     ) -> Self {
-        let (mut kept, mut own) = (Self::new(), Self::new());
+        let mut kept = Self::new();
+        let mut own = Self::new();
         for (index, change) in self.changes.iter().enumerate() {
             let entry = self.entry(index);
             if entry.table == table {
@@ -150,7 +152,8 @@ impl Log {
             if info.is_event_stream() || entry.kind == Kind::Truncate {
                 continue;
             }
-            let (layout, hint) = (&info.layout, self.changes[index].was_behind);
+            let layout = &info.layout;
+            let hint = self.changes[index].was_behind;
             let place = Placement::ByPriority { hint };
             match store.probe(layout, entry.row()) {
                 Probe::Found(at) if entry.kind == Kind::Insert => store.remove(layout, at),

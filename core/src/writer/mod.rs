@@ -1,49 +1,52 @@
 //! The one writer of a partition.
+//!
+//! A change goes from [`Writer::upsert`] to the ring through these files, in this order:
+//!
+//! 1. `single.rs`: makes a block of the one change, with `run_block` in this file.
+//! 2. `open_block.rs`: passes the change on, and fails the block if the change fails.
+//! 3. `draft.rs`: finds the table, and turns the row into words.
+//! 4. `attempt.rs`: checks the key, changes `table/store.rs`, and adds the delta to `log.rs`.
+//! 5. This file: `commit` appends the log to the journal, which copies it into the ring. A block that
+//!    may change a key twice first goes through `coalesce.rs`, and one with listeners through those.
 
-mod batch;
-mod change;
-mod clock;
-mod coalesce;
-mod declare;
-mod draft;
-mod inbox;
-mod listeners;
-mod log;
-mod open;
-mod open_block;
 mod options;
-mod pinned;
-mod prefetch;
+mod clock;
+mod log;
+mod coalesce;
+mod attempt;
+mod draft;
+mod open_block;
+mod listeners;
+// These build on `Writer`, below.
 mod single;
-mod standby;
+mod prefetch;
+mod batch;
+mod declare;
 mod transaction;
+mod lifecycle;
+mod standby;
 
 use std::sync::Arc;
 
 use deltabus_journal::Partition;
 
+pub use self::attempt::Put;
 pub use self::batch::{BatchError, Edit};
-pub use self::change::Put;
 use self::clock::Clock;
 use self::coalesce::Coalescer;
 pub(crate) use self::declare::Relation;
-use self::declare::Undeclared;
 use self::draft::Draft;
-pub use self::inbox::{Inbox, SendError, Shards};
 use self::listeners::Listeners;
 pub use self::open_block::{OpenBlock, Scope};
-pub use self::options::WriterOptions;
-pub use self::pinned::{PinnedOptions, PinnedWriter};
+pub use self::options::{TableOptions, WriterOptions};
 pub use self::prefetch::Upcoming;
 pub use self::standby::Standby;
 pub use self::transaction::Transaction;
 use crate::catalog::Catalog;
 use crate::entry::entries;
-use crate::history::Housekeeper;
-use crate::history::snapshot::{Image, RowCopy};
-use crate::rows::Source;
-use crate::storage::Prefetcher;
-use crate::{Error, Position, Result, RowType, Rows, Table, TableInfo, Timestamp};
+use crate::table::{Prefetcher, TableState};
+use crate::upkeep::Housekeeper;
+use crate::{Delta, Error, Position, Result, RowType, Rows, Table, TableInfo, Timestamp};
 
 /// Changes a partition's tables, and publishes each block of changes to the journal.
 ///
@@ -78,11 +81,19 @@ pub struct Writer {
     prefetcher: Prefetcher,
     /// With the open block's declarations in it.
     pub(crate) catalog: Catalog,
-    undeclared: Option<Undeclared>,
+    declaration_undo: Option<DeclarationUndo>,
     /// The commit time to use instead of the host's clock.
     time: Option<Timestamp>,
     clock: Clock,
     housekeeper: Option<Housekeeper>,
+}
+
+/// What it takes to undo the open block's declarations.
+#[derive(Debug)]
+struct DeclarationUndo {
+    catalog: Catalog,
+    /// The tables that they have changed, as they were before the block.
+    tables: Vec<TableState>,
 }
 
 /// Rolls the open block back unless it is forgotten, so also when its closure panics.
@@ -107,6 +118,11 @@ impl Writer {
     /// If the closure fails or panics, or any change in it fails, all of it is undone. Changes to
     /// one key coalesce. If nothing is left of them, no block is published and the position is that
     /// of the last one.
+    ///
+    /// # Errors
+    /// The error of the closure, of its first change that failed, or of a listener. [`Error::Journal`]
+    /// if the block is too large, the ring is full under [`WhenFull::Fail`](crate::WhenFull),
+    /// or the disk fails. [`Error::Interrupted`] if a wait for the ring is interrupted.
     #[inline(always)]
     pub fn block<T>(
         &mut self,
@@ -115,7 +131,11 @@ impl Writer {
         self.try_block(changes)
     }
 
-    /// The same, for a closure with an error type of its own.
+    /// Runs `changes` as one block, as [`block`](Self::block) does, for a closure with an error type of
+    /// its own.
+    ///
+    /// # Errors
+    /// As for [`block`](Self::block).
     #[inline(always)]
     pub fn try_block<T, E: From<Error>>(
         &mut self,
@@ -173,26 +193,26 @@ impl Writer {
         self.time.map_or_else(|| self.clock.now_ns(), Timestamp::as_nanos)
     }
 
-    /// Lets the listeners add to the open block, unless it is doomed.
+    /// Lets the listeners add to the open block, unless a change in it has failed.
     fn complete(&mut self) -> Result<()> {
         let Self { journal, draft, coalescer, listeners, .. } = self;
         if let Some(failure) = &draft.failure {
             return Err(failure.clone());
         }
         if !listeners.is_empty() && draft.log.len() > 0 {
-            // Room comes first, so that listeners seldom see a block that a full ring refuses.
+            // Space in the ring is reserved first, so that listeners seldom see a block that a full ring refuses.
             journal.reserve(coalescer.payload(&draft.log, &draft.tables).len())?;
             listeners.run(draft, coalescer)?;
         }
         Ok(())
     }
 
-    /// Coalesces the open block, and publishes it after its needs and declarations.
+    /// Coalesces the open block, and publishes it after its dependencies and declarations.
     fn publish(&mut self) -> Result<()> {
         let time_ns = self.commit_time_ns();
-        let Self { journal, draft, coalescer, undeclared, .. } = self;
+        let Self { journal, draft, coalescer, declaration_undo, .. } = self;
         let mut payload = coalescer.payload(&draft.log, &draft.tables);
-        if !payload.is_empty() || undeclared.is_some() {
+        if !payload.is_empty() || declaration_undo.is_some() {
             let deltas = payload;
             if !draft.preamble.is_empty() {
                 draft.preamble.extend_from_slice(deltas);
@@ -207,11 +227,69 @@ impl Writer {
         Ok(())
     }
 
+    /// Calls `listener` with each of the table's deltas, coalesced, just before their block is
+    /// published. What it changes joins that block, and if it fails so does the block. The block
+    /// can still fail after it has run, so act on the outside world from a reader instead.
+    ///
+    /// A table can have several listeners. Tables take their turns in the order in which they got
+    /// their first, and changing one whose turn has come is [`Error::Downstream`](crate::Error).
+    ///
+    /// ```
+    /// # use bytemuck::{Pod, Zeroable};
+    /// # use deltabus::{Bus, Order, Row};
+    /// # #[derive(Row, Clone, Copy, Pod, Zeroable)]
+    /// # #[repr(C)]
+    /// # struct Activity { #[row(key)] id: u64, changes: u64 }
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let mut writer = Bus::open(scratch.path())?.writer("desk")?;
+    /// let orders = writer.table::<Order>("orders")?;
+    /// let activity = writer.table::<Activity>("activity")?;
+    /// writer.listen(orders, move |delta, block| {
+    ///     block.upsert(activity, Activity { id: 0, changes: delta.modify_count() })
+    /// });
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// A listener that reads or changes its own table does not build. Tables are told apart by their
+    /// row type for this, so it cannot touch another table of that type either.
+    ///
+    /// ```compile_fail,E0080
+    /// # use deltabus::{Bus, Order};
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let mut writer = Bus::open(scratch.path())?.writer("desk")?;
+    /// let orders = writer.table::<Order>("orders")?;
+    /// writer.listen(orders, move |_, block| block.truncate(orders));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// ```compile_fail,E0080
+    /// # use deltabus::{Bus, Order};
+    /// # let scratch = tempfile::tempdir()?;
+    /// # let mut writer = Bus::open(scratch.path())?.writer("desk")?;
+    /// let orders = writer.table::<Order>("orders")?;
+    /// writer.listen(orders, move |_, block| Ok(println!("{}", block.rows(orders).len())));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[track_caller]
+    pub fn listen<R: RowType>(
+        &mut self,
+        table: Table<R>,
+        mut listener: impl FnMut(Delta<'_, R>, &mut OpenBlock<'_, R>) -> Result<()> + Send + 'static,
+    ) {
+        let id = self.draft.table(table.0).info.id;
+        self.listeners.add(
+            id,
+            Box::new(move |entry, info, draft| {
+                listener(Delta::of(entry, info), &mut OpenBlock::new(draft))
+            }),
+        );
+    }
+
     /// A table's rows.
     #[inline]
     #[track_caller]
     pub fn rows<R: RowType>(&self, table: Table<R>) -> Rows<'_, R> {
-        Rows::find(&self.draft.tables, self.draft.partition_tag, table.0, Source::Live)
+        Rows::live(&self.draft.tables, self.draft.partition_tag, table.0)
     }
 
     /// The partition's tables, event streams and table streams, in the order that they were declared.
@@ -254,59 +332,12 @@ impl Writer {
         self.journal.durable()
     }
 
-    /// Waits until `position` is durable, and has the archiver sync at once for it. It fails while
-    /// the disk does; the block stays published, and may be waited for again.
-    pub fn wait_durable(&self, position: Position) -> Result<()> {
-        Ok(self.journal.wait_durable(position)?)
-    }
-
-    /// The commit time of the last block of an earlier epoch, such as that of a writer that died. It is
-    /// `None` if the epoch has no block, or that is no longer kept.
+    /// Waits until `position` is durable, and makes the archiver sync at once for it.
     ///
     /// # Errors
-    /// If the archive cannot be read.
-    pub fn last_time_of_epoch(&self, epoch: u64) -> Result<Option<Timestamp>> {
-        let partition = self.partition();
-        let last =
-            partition.positions().epochs()?.into_iter().rfind(|(name, _)| name.number == epoch);
-        let Some((_, block)) = last else { return Ok(None) };
-        if partition.config().archive {
-            // The writer's own time will not do: after a repair it may be that of a block that was dropped.
-            return Ok(partition.archive().time_of(block)?.map(Timestamp::from_nanos));
-        }
-        Ok((block == self.position().block()).then(|| self.time()))
-    }
-
-    /// Lets a snapshot that is due be made from the writer's own rows, which this then copies.
-    ///
-    /// Otherwise a background thread replays the archive for each, and under a long burst falls behind.
-    /// Call this every few milliseconds while throughput matters more than a pause, as when loading
-    /// history. It takes a lock, and a copy takes about 10 ms for each million rows.
-    pub fn offer_snapshot(&mut self) {
-        let copy = || RowCopy::of(self.position(), self.time(), &self.catalog, &self.draft.tables);
-        self.housekeeper.iter().for_each(|housekeeper| housekeeper.offer(copy));
-    }
-
-    /// Why the last automatic snapshot or pruning failed, if it did. No change is lost by that, and
-    /// it is tried again. This takes a lock.
-    pub fn housekeeping_error(&self) -> Option<Error> {
-        self.housekeeper.as_ref()?.failure()
-    }
-
-    /// Makes every block durable and gives up the partition, leaving nothing in shared memory. Then
-    /// it finishes any snapshot or pruning that is due, which dropping the writer does not wait for.
-    pub fn close(self) -> Result<()> {
-        self.finish().map(drop)
-    }
-
-    /// Closes the partition, and gives its tables as the journal has them.
-    fn finish(self) -> Result<Image> {
-        let (position, time, partition) = (self.position(), self.time(), self.partition().clone());
-        self.journal.close()?;
-        let mut tables = self.draft.tables;
-        tables.iter_mut().for_each(|table| table.count = table.published_count);
-        let image = Image { position, time, catalog: self.catalog, tables };
-        self.housekeeper.into_iter().for_each(|housekeeper| housekeeper.finish(&partition, &image));
-        Ok(image)
+    /// While the disk fails: the block stays published, and may be waited for again. Also on a
+    /// memory-only bus.
+    pub fn wait_durable(&self, position: Position) -> Result<()> {
+        Ok(self.journal.wait_durable(position)?)
     }
 }

@@ -4,11 +4,12 @@ use std::marker::PhantomData;
 
 use deltabus_journal::Dependency;
 
-use super::change::Put;
+use super::attempt::Put;
 use super::draft::{Draft, Removed, table_of};
 use crate::entry::Entry;
-use crate::rows::Source;
-use crate::storage::{NONE, TableState};
+use crate::row::Codec;
+use crate::storage::NONE;
+use crate::table::TableState;
 use crate::{
     Decimal, Error, EventStream, Order, OrderRow, Position, Result, Row, RowId, RowType, Rows,
     Table,
@@ -16,24 +17,24 @@ use crate::{
 
 /// Where an [`OpenBlock`] is used: `()` in a block's own closure, or the row type of the table
 /// whose listener has it.
-pub trait Scope: sealed::Sealed {
-    #[doc(hidden)]
-    const LISTENS_TO: Option<&'static str>;
-}
+pub trait Scope: sealed::Listens {}
+
+impl Scope for () {}
+impl<R: RowType> Scope for R {}
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Listens {
+        /// The identity of the row type whose listener has the block.
+        const LISTENS_TO: Option<&'static str>;
+    }
 
-    impl Sealed for () {}
-    impl<R: crate::RowType> Sealed for R {}
-}
+    impl Listens for () {
+        const LISTENS_TO: Option<&'static str> = None;
+    }
 
-impl Scope for () {
-    const LISTENS_TO: Option<&'static str> = None;
-}
-
-impl<R: RowType> Scope for R {
-    const LISTENS_TO: Option<&'static str> = Some(R::IDENTITY);
+    impl<R: crate::RowType> Listens for R {
+        const LISTENS_TO: Option<&'static str> = Some(R::IDENTITY);
+    }
 }
 
 /// Stops the build if a listener touches a table with the row type of its own.
@@ -41,7 +42,9 @@ impl<R: RowType> Scope for R {
 const fn forbid_own_table<S: Scope, R: RowType>() {
     const {
         if let Some(listened) = S::LISTENS_TO {
-            let (a, b, mut same) = (listened.as_bytes(), R::IDENTITY.as_bytes(), 0);
+            let a = listened.as_bytes();
+            let b = R::IDENTITY.as_bytes();
+            let mut same = 0;
             while same < a.len() && same < b.len() && a[same] == b[same] {
                 same += 1;
             }
@@ -98,24 +101,33 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
             S::LISTENS_TO.is_none() || self.draft.sealed.last() != Some(&table.0.id),
             "Accessing a table downstream of its table delta stream is forbidden"
         );
-        Rows::find(&self.draft.tables, self.draft.partition_tag, table.0, Source::Live)
+        Rows::live(&self.draft.tables, self.draft.partition_tag, table.0)
     }
 
-    /// Adds a row. It is an error if its key is taken.
+    /// Adds a row.
+    ///
+    /// # Errors
+    /// [`Error::DuplicateKey`] if its key is taken, and as for [`upsert`](Self::upsert).
     #[inline]
     #[track_caller]
     pub fn insert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<()> {
         self.put(table, row, Put::Insert)
     }
 
-    /// Adds a row unless its key is taken, and tells whether it did. A key that is taken is no error.
+    /// Adds a row unless its key is taken, and tells whether it did.
+    ///
+    /// # Errors
+    /// As for [`upsert`](Self::upsert). A key that is taken is no error.
     #[inline(always)]
     #[track_caller]
     pub fn try_insert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<bool> {
         self.put_new(table, row, Put::InsertIfAbsent)
     }
 
-    /// Replaces the row with the same key. It is an error if there is none.
+    /// Replaces the row with the same key.
+    ///
+    /// # Errors
+    /// [`Error::MissingKey`] if there is none, and as for [`upsert`](Self::upsert).
     #[inline]
     #[track_caller]
     pub fn update<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<()> {
@@ -123,14 +135,21 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// Adds a row, or replaces the one with the same key.
+    ///
+    /// # Errors
+    /// [`Error::TableFull`], or [`Error::InvalidValue`] or [`Error::InvalidBookRow`] for a row that the
+    /// table cannot hold. In a listener, this and every other change can give [`Error::Downstream`].
     #[inline]
     #[track_caller]
     pub fn upsert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<()> {
         self.put(table, row, Put::Upsert)
     }
 
-    /// Replaces the row that has `key` by `row`. It is an error if there is none. If `row` has
-    /// another key, that is a delete and an insert. In a table without a key, the row keeps its id.
+    /// Replaces the row that has `key` by `row`. If `row` has another key, that is a delete and an
+    /// insert. In a table without a key, the row keeps its id.
+    ///
+    /// # Errors
+    /// [`Error::MissingKey`] if no row has `key`, and as for [`insert`](Self::insert).
     #[track_caller]
     pub fn replace<R: RowType>(
         &mut self,
@@ -145,6 +164,9 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// Changes the row that has `key`, as [`replace`](Self::replace) does.
+    ///
+    /// # Errors
+    /// As for [`replace`](Self::replace).
     #[track_caller]
     pub fn modify<R: Row>(
         &mut self,
@@ -162,6 +184,9 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// Removes the row that has `key`, and gives it. If there is none, that is no error.
+    ///
+    /// # Errors
+    /// [`Error::InvalidValue`] if the values of a dynamic key do not fit the key's fields.
     #[inline(always)]
     #[track_caller]
     pub fn delete<R: RowType>(
@@ -181,7 +206,10 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         })
     }
 
-    /// Removes the row that has `key`, and gives it. It is an error if there is none.
+    /// Removes the row that has `key`, and gives it.
+    ///
+    /// # Errors
+    /// [`Error::MissingKey`] if there is none.
     #[inline]
     #[track_caller]
     pub fn delete_strict<R: RowType>(
@@ -191,15 +219,18 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     ) -> Result<R::Output<'_>> {
         let words = self.change(table, |draft| {
             let at = draft.find::<R>(table.0, key)?;
-            let change = draft.tables[table.0.id as usize].resume(&mut draft.log);
-            let words = change.row(at).len();
-            change.remove(at);
+            let attempt = draft.tables[table.0.id as usize].resume(&mut draft.log);
+            let words = attempt.row(at).len();
+            attempt.remove(at);
             Ok(words)
         })?;
         Ok(self.last_row(table, words))
     }
 
     /// Removes every row that `matches`, each with a delta of its own, and tells how many.
+    ///
+    /// # Errors
+    /// [`Error::Downstream`], in a listener.
     #[track_caller]
     pub fn delete_where<R: RowType>(
         &mut self,
@@ -207,7 +238,8 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         mut matches: impl FnMut(&R::Output<'_>) -> bool,
     ) -> Result<usize> {
         self.change(table, |draft| {
-            let (mut from, mut removed) = (0, 0);
+            let mut from = 0;
+            let mut removed = 0;
             let table = table_of(&mut draft.tables, table.0);
             while let Some(slot) = table.store.slots.slab.next_in_use(from) {
                 let layout = &table.info.layout;
@@ -224,6 +256,9 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// Removes every row, with one delta that has neither an old row nor a new one.
+    ///
+    /// # Errors
+    /// [`Error::Downstream`], in a listener.
     #[track_caller]
     pub fn truncate<R: RowType>(&mut self, table: Table<R>) -> Result<()> {
         let count = self.draft.table(table.0).count + 1;
@@ -236,6 +271,9 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
 
     /// Takes `size` off an order, which keeps its place, or removes it if nothing would be left.
     /// It gives the order as it was. If there is none, that is no error.
+    ///
+    /// # Errors
+    /// [`Error::InvalidBookRow`] if `size` is negative, or what is left does not fit a decimal.
     #[inline]
     #[track_caller]
     pub fn reduce<R: OrderRow>(
@@ -275,6 +313,9 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
     }
 
     /// Adds an event. Events never coalesce.
+    ///
+    /// # Errors
+    /// [`Error::InvalidValue`] if the values of a dynamic event do not fit its fields.
     #[inline]
     #[track_caller]
     pub fn emit<R: RowType>(&mut self, stream: EventStream<R>, event: R::Input<'_>) -> Result<()> {
@@ -288,8 +329,8 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         RowId(self.draft.table(table.0).count)
     }
 
-    /// Counts an attempt on the table that matched no row.
-    #[doc(hidden)]
+    /// Raises the table's `modifyCount` with no delta, for a change of your own making that matched no
+    /// row.
     #[track_caller]
     pub fn count_attempt<R: RowType>(&mut self, table: Table<R>) {
         self.draft.table(table.0).count += 1;
@@ -310,12 +351,15 @@ impl<'w, S: Scope> OpenBlock<'w, S> {
         self.draft.tables.get(table.0.id as usize).is_some_and(|own| own.info.tag == table.0.tag)
     }
 
-    /// Dooms the block.
+    /// Makes the block fail at its commit.
     pub(crate) fn fail(&mut self, error: Error) -> Error {
         self.draft.fail(error)
     }
 
-    #[doc(hidden)]
+    /// Inserts, updates or upserts a row, as `put` says.
+    ///
+    /// # Errors
+    /// As for the method that `put` names.
     #[inline(always)]
     #[track_caller]
     pub fn put<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>, put: Put) -> Result<()> {

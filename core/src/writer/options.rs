@@ -18,7 +18,7 @@ impl WriterOptions {
         Self { journal: self.journal.when_full(when_full), ..self }
     }
 
-    /// Has a writer that waits for a full ring call `interrupt` now and then. If that breaks, the block
+    /// Makes a writer that waits for a full ring call `interrupt` now and then. If that breaks, the block
     /// fails with [`Error::Interrupted`](crate::Error::Interrupted), and changes nothing. A block that
     /// is larger than the ring still waits.
     pub fn interrupt(
@@ -45,5 +45,46 @@ impl WriterOptions {
     pub(crate) fn journal(&self) -> deltabus_journal::WriterOptions {
         let place = cores::placement(&self.background_cores);
         self.journal.clone().on_thread_start(move || drop(place()))
+    }
+}
+
+/// How a writer declares a table or an event stream.
+#[derive(Clone, Debug, Default)]
+pub struct TableOptions {
+    /// None leaves a table as it is.
+    pub(crate) capacity: Option<usize>,
+    pub(crate) fixed: bool,
+    pub(crate) sharded: bool,
+    pub(crate) retention_days: Option<u32>,
+    pub(crate) properties: Vec<(String, String)>,
+}
+
+impl TableOptions {
+    /// Reserves and touches the memory for this many rows, in the writer and in replicas. Beyond
+    /// them the table doubles, which allocates and copies. A new table has 1,024.
+    pub fn capacity(self, rows: usize) -> Self {
+        Self { capacity: Some(rows), fixed: false, ..self }
+    }
+
+    /// Reserves this many rows, and makes this writer refuse any more.
+    pub fn fixed_capacity(self, rows: usize) -> Self {
+        Self { capacity: Some(rows), fixed: true, ..self }
+    }
+
+    /// Lets other partitions have a sharded table of the same name and row type.
+    pub fn sharded(self) -> Self {
+        Self { sharded: true, ..self }
+    }
+
+    /// Asks for the table's history to be kept this long, instead of for the bus's
+    /// [`retention_age`](crate::Config::retention_age). A partition keeps the longest of its tables'.
+    pub fn retention_days(self, days: u32) -> Self {
+        Self { retention_days: Some(days), ..self }
+    }
+
+    /// Sets a property, which is journaled for tools to read. Others stay as they are.
+    pub fn property(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.properties.push((key.into(), value.into()));
+        self
     }
 }

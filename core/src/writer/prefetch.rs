@@ -63,7 +63,8 @@ impl Writer {
         if !table.is_large() {
             return;
         }
-        let (layout, prefetcher) = (&table.info.layout, &mut self.prefetcher);
+        let layout = &table.info.layout;
+        let prefetcher = &mut self.prefetcher;
         for (words, joins) in changes.take(crate::PREFETCH_BATCH) {
             // A row that is given has no row id, so there is nothing to look up.
             if joins && layout.prefix > 0 {

@@ -1,13 +1,16 @@
 //! Blocks of one change. Each is short for [`Writer::block`] with the [`OpenBlock`](super::OpenBlock)'s method of that name.
 
 use super::Writer;
-use super::change::Put;
+use super::attempt::Put;
 use crate::entry::Entry;
-use crate::storage::TableState;
+use crate::table::TableState;
 use crate::{Decimal, EventStream, OrderRow, Position, Result, Row, RowType, Table};
 
 impl Writer {
-    #[doc(hidden)]
+    /// Inserts, updates or upserts a row, as `put` says.
+    ///
+    /// # Errors
+    /// As for [`OpenBlock::put`](crate::OpenBlock::put) and [`block`](Self::block).
     #[inline(always)]
     #[track_caller]
     pub fn put<R: RowType>(
@@ -23,14 +26,20 @@ impl Writer {
         Ok(self.position())
     }
 
-    /// Adds a row. It is an error if its key is taken.
+    /// Adds a row.
+    ///
+    /// # Errors
+    /// [`DuplicateKey`](crate::Error::DuplicateKey) if its key is taken, and as for [`upsert`](Self::upsert).
     #[inline]
     #[track_caller]
     pub fn insert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<Position> {
         self.put(table, row, Put::Insert)
     }
 
-    /// Replaces the row with the same key. It is an error if there is none.
+    /// Replaces the row with the same key.
+    ///
+    /// # Errors
+    /// [`MissingKey`](crate::Error::MissingKey) if there is none, and as for [`upsert`](Self::upsert).
     #[inline]
     #[track_caller]
     pub fn update<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<Position> {
@@ -38,13 +47,19 @@ impl Writer {
     }
 
     /// Adds a row, or replaces the one with the same key.
+    ///
+    /// # Errors
+    /// As for [`OpenBlock::upsert`](crate::OpenBlock::upsert) and [`block`](Self::block).
     #[inline]
     #[track_caller]
     pub fn upsert<R: RowType>(&mut self, table: Table<R>, row: R::Input<'_>) -> Result<Position> {
         self.put(table, row, Put::Upsert)
     }
 
-    /// Changes the row that has `key`. It is an error if there is none.
+    /// Changes the row that has `key`.
+    ///
+    /// # Errors
+    /// As for [`OpenBlock::modify`](crate::OpenBlock::modify) and [`block`](Self::block).
     #[inline]
     pub fn modify<R: Row>(
         &mut self,
@@ -56,6 +71,9 @@ impl Writer {
     }
 
     /// Removes the row that has `key`, and tells whether there was one.
+    ///
+    /// # Errors
+    /// As for [`OpenBlock::delete`](crate::OpenBlock::delete) and [`block`](Self::block).
     #[inline]
     #[track_caller]
     pub fn delete<R: RowType>(&mut self, table: Table<R>, key: &R::Key) -> Result<bool> {
@@ -65,13 +83,19 @@ impl Writer {
         )
     }
 
-    /// Removes the row that has `key`. It is an error if there is none.
+    /// Removes the row that has `key`.
+    ///
+    /// # Errors
+    /// [`MissingKey`](crate::Error::MissingKey) if there is none, and as for [`block`](Self::block).
     #[inline]
     pub fn delete_strict<R: RowType>(&mut self, table: Table<R>, key: &R::Key) -> Result<Position> {
         Ok(self.block(|block| block.delete_strict(table, key).map(drop))?.0)
     }
 
     /// Removes every row that `matches`, and tells how many.
+    ///
+    /// # Errors
+    /// As for [`block`](Self::block).
     pub fn delete_where<R: RowType>(
         &mut self,
         table: Table<R>,
@@ -81,6 +105,9 @@ impl Writer {
     }
 
     /// Takes `size` off an order or removes it, and gives it as it was, if there was one.
+    ///
+    /// # Errors
+    /// As for [`OpenBlock::reduce`](crate::OpenBlock::reduce) and [`block`](Self::block).
     #[inline]
     #[track_caller]
     pub fn reduce<R: OrderRow>(
@@ -93,6 +120,9 @@ impl Writer {
     }
 
     /// Adds an event.
+    ///
+    /// # Errors
+    /// As for [`OpenBlock::emit`](crate::OpenBlock::emit) and [`block`](Self::block).
     #[inline]
     #[track_caller]
     pub fn emit<R: RowType>(
@@ -105,6 +135,9 @@ impl Writer {
     }
 
     /// Removes every row, with one delta.
+    ///
+    /// # Errors
+    /// As for [`block`](Self::block).
     pub fn truncate<R: RowType>(&mut self, table: Table<R>) -> Result<Position> {
         if !self.listeners.is_empty() {
             return Ok(self.block(|block| block.truncate(table))?.0);

@@ -3,8 +3,8 @@ use std::time::{Duration, Instant};
 
 use deltabus_journal::Claim;
 
-use crate::history::Frames;
 use crate::progress::Watch;
+use crate::upkeep::Frames;
 use crate::{
     AppliedBlock, Error, JournalError, ReaderOptions, Replica, Result, Start, Wait, Waiter, Writer,
     WriterOptions,
@@ -53,6 +53,9 @@ impl Standby {
 
     /// Takes the partition if nobody holds it and every block has been applied, and tells whether this
     /// standby now holds it. Call it between polls: it enters the kernel at most once a millisecond.
+    ///
+    /// # Errors
+    /// If the partition's files cannot be read, or it cannot be recovered.
     pub fn try_claim(&mut self) -> Result<bool> {
         let is_due = self.probed_at.is_none_or(|at| at.elapsed() >= PROBE_INTERVAL);
         if self.claim.is_none() && is_due {
@@ -76,6 +79,9 @@ impl Standby {
 
     /// Polls until it has the partition and has applied every block, calling `each` after every
     /// one, and then begins a new epoch. Its handles stay good. Its views stay at the last block.
+    ///
+    /// # Errors
+    /// As for [`Replica::poll`] and [`Bus::writer_with`](crate::Bus::writer_with).
     pub fn take_over(
         mut self,
         options: &WriterOptions,
@@ -89,6 +95,7 @@ impl Standby {
         self.replica.writer_state()?;
         while self.replica.poll(&mut each)? > 0 {}
         let claim = self.claim.expect("the partition has been claimed");
+        tracing::info!(position = %self.replica.position(), "a standby is taking over");
         Writer::succeed(claim, self.replica, options, &self.watch)
     }
 }
@@ -97,6 +104,9 @@ impl Writer {
     /// Closes the partition as [`close`](Self::close) does, and goes on as a standby with the tables
     /// that it has. So writers can take turns without loading them each time. The standby never gates, so on
     /// a memory-only bus it must be polled before it is lapped.
+    ///
+    /// # Errors
+    /// As for [`close`](Self::close).
     pub fn step_down(self) -> Result<Standby> {
         let partition = self.partition().directory().partition(self.position().partition())?;
         let mut image = self.finish()?;

@@ -2,8 +2,8 @@ use std::ops::Deref;
 
 use super::declare::Relation;
 use crate::{
-    Dynamic, EventStream, OpenBlock, Position, Result, Schema, StreamOptions, Table, TableOptions,
-    TableStream, Timestamp, Writer,
+    Dynamic, EventStream, OpenBlock, Position, Result, Schema, Table, TableOptions, Timestamp,
+    Writer,
 };
 
 /// A writer whose block stays open from call to call, and may also create, change and drop tables.
@@ -46,15 +46,20 @@ impl Transaction {
         self.0.open_block()
     }
 
-    /// The writer, for a binding that cannot move it at every block. The open block must be empty.
-    #[doc(hidden)]
+    /// The writer, for a binding that cannot move it at every block.
+    ///
+    /// Call it only while the open block is empty: after `begin`, `commit` or `roll_back`. Otherwise
+    /// the next call on the writer publishes or undoes the changes in that block too.
     #[inline]
     pub fn between_blocks(&mut self) -> &mut Writer {
-        debug_assert!(self.0.draft.log.len() == 0 && self.0.undeclared.is_none());
+        debug_assert!(self.0.draft.log.len() == 0 && self.0.declaration_undo.is_none());
         &mut self.0
     }
 
-    /// As [`Writer::dynamic_table`], in the open block.
+    /// Declares a table in the open block, as [`Writer::dynamic_table`] does.
+    ///
+    /// # Errors
+    /// As for [`Writer::table`].
     pub fn dynamic_table(
         &mut self,
         name: &str,
@@ -64,7 +69,10 @@ impl Transaction {
         self.step(|writer| writer.stage(name, schema, Relation::Table, options)).map(Table::new)
     }
 
-    /// As [`Writer::dynamic_event_stream`], in the open block.
+    /// Declares an event stream in the open block, as [`Writer::dynamic_event_stream`] does.
+    ///
+    /// # Errors
+    /// As for [`Writer::table`].
     pub fn dynamic_event_stream(
         &mut self,
         name: &str,
@@ -75,32 +83,31 @@ impl Transaction {
             .map(EventStream::new)
     }
 
-    /// As [`Writer::create_table_stream`], in the open block.
-    pub fn create_table_stream(
-        &mut self,
-        name: &str,
-        table: &str,
-        options: &StreamOptions,
-    ) -> Result<TableStream> {
-        self.step(|writer| writer.stage_table_stream(name, table, options))
-    }
-
-    /// As [`Writer::drop_table`], in the open block.
+    /// Drops a table, an event stream or a table stream in the open block, as [`Writer::drop_table`]
+    /// does.
+    ///
+    /// # Errors
+    /// [`NoSuchTable`](crate::Error::NoSuchTable).
     pub fn drop_table(&mut self, name: &str) -> Result<()> {
         self.step(|writer| writer.stage_drop(name))
     }
 
-    /// As [`Writer::set_time`].
+    /// Gives the open block and those after it this commit time instead of the host's.
     pub fn set_time(&mut self, time: Timestamp) {
         self.0.set_time(time);
     }
 
-    /// As [`Writer::use_clock`].
+    /// Goes back to the host's clock for commit times.
     pub fn use_clock(&mut self) {
         self.0.use_clock();
     }
 
-    /// Publishes the open block and opens the next. If it fails, the block is rolled back.
+    /// Publishes the open block and opens the next.
+    ///
+    /// # Errors
+    /// The error of the first step that failed, [`TableOwned`](crate::Error::TableOwned) if another partition has
+    /// meanwhile taken a name that the block declares, or as for [`Writer::block`]. The block is then
+    /// rolled back.
     #[inline]
     pub fn commit(&mut self) -> Result<Position> {
         self.0.commit_declared().inspect_err(|_| self.roll_back())?;
@@ -118,7 +125,8 @@ impl Transaction {
         self.0
     }
 
-    fn step<T>(&mut self, step: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
+    /// Runs a step in the open block. If the step fails, so does the commit.
+    pub(crate) fn step<T>(&mut self, step: impl FnOnce(&mut Writer) -> Result<T>) -> Result<T> {
         step(&mut self.0).map_err(|error| self.0.draft.fail(error))
     }
 }

@@ -144,7 +144,8 @@ fn a_waker_may_drop_the_stream() {
     let (_scratch, bus) = bus(&small_ring());
     let mut writer = bus.writer("p").unwrap();
     let task = Arc::new(Mutex::new(Some(from_now(&bus, ReaderOptions::default()))));
-    let ((sender, dropped), held) = (mpsc::channel(), Arc::clone(&task));
+    let (sender, dropped) = mpsc::channel();
+    let held = Arc::clone(&task);
     let waker = Waker::from(Arc::new(OnWake(move || {
         let had_stream = held.lock().unwrap().take().is_some();
         sender.send(had_stream).unwrap();

@@ -7,7 +7,8 @@ use crate::fixture::{Fixture, Holding, PricedHolding, at, bid, holding};
 /// Each block's time, and its deltas to orders.
 fn journal(bus: &Fixture) -> Vec<(Timestamp, u64, Option<Order>, Option<Order>)> {
     let mut reader = bus.bus.reader("p", &ReaderOptions::default()).unwrap();
-    let (orders, mut deltas) = (reader.table::<Order>("orders").unwrap(), Vec::new());
+    let orders = reader.table::<Order>("orders").unwrap();
+    let mut deltas = Vec::new();
     while let Some(block) = reader.read().unwrap() {
         let own = block.deltas(orders);
         deltas.extend(
@@ -19,14 +20,18 @@ fn journal(bus: &Fixture) -> Vec<(Timestamp, u64, Option<Order>, Option<Order>)>
 
 #[test]
 fn a_batch_gives_the_journal_of_a_call_for_each_edit_in_a_table_that_is_prefetched_for() {
-    let (by_calls, by_batch) = (Fixture::new(), Fixture::new());
-    let (mut writer, mut edits) = (by_calls.writer(), Vec::new());
+    let by_calls = Fixture::new();
+    let by_batch = Fixture::new();
+    let mut writer = by_calls.writer();
+    let mut edits = Vec::new();
     let orders = writer.table::<Order>("orders").unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     for time in (1..60_000).map(at) {
-        let (price, size) = (random.i32(1..900).into(), random.i32(1..9).into());
+        let price = random.i32(1..900).into();
+        let size = random.i32(1..9).into();
         let order = Order::new(random.u32(..9), random.u64(..3_000), Side::ASK, price, size);
-        let (key, is_there) = (order.key(), writer.rows(orders).contains(&order.key()));
+        let key = order.key();
+        let is_there = writer.rows(orders).contains(&order.key());
         writer.set_time(time);
         let (edit, made) = match random.u8(..6) {
             0 => (Edit::delete(&key), writer.delete(orders, &key).map(drop)),
@@ -97,7 +102,8 @@ fn commit_times_stay_within_a_microsecond_of_the_systems_clock() {
     for quantity in 0..200_000 {
         let before = Timestamp::now().as_nanos();
         writer.upsert(holdings, holding(1, quantity)).unwrap();
-        let (time, after) = (writer.time().as_nanos(), Timestamp::now().as_nanos());
+        let time = writer.time().as_nanos();
+        let after = Timestamp::now().as_nanos();
         assert!((before - 1_000..=after + 1_000).contains(&time), "{before} {time} {after}");
     }
 }

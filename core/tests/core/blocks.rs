@@ -23,7 +23,8 @@ fn deltas_of(changes: impl FnOnce(&mut OpenBlock<'_>, Table<Holding>) -> Result<
 #[test]
 fn changes_to_one_key_coalesce() {
     let put = |account, quantity| Some((account, Some(quantity)));
-    let (delete, truncate) = (|account| Some((account, None)), None);
+    let delete = |account| Some((account, None));
+    let truncate = None;
     let cases: [(&[_], &[Seen]); 11] = [
         (&[put(2, 1), put(2, 2)], &[(3, None, Some((2, 2)))]),
         (&[put(2, 1), delete(2)], &[]),
@@ -225,7 +226,8 @@ fn a_block_starts_with_its_needs_unless_they_are_of_its_own_partition() {
     let (mut writer, table) = bus.holdings();
     let mut source = bus.bus.writer("q").unwrap();
     source.table::<Holding>("source").unwrap();
-    let (own, other) = (writer.position(), source.position());
+    let own = writer.position();
+    let other = source.position();
     let mut write = |position, row: Option<Holding>| {
         let written = writer.block(|block| {
             row.into_iter().try_for_each(|row| block.insert(table, row))?;
@@ -235,15 +237,15 @@ fn a_block_starts_with_its_needs_unless_they_are_of_its_own_partition() {
         written.unwrap().0.block()
     };
     assert_eq!(write(other, Some(holding(1, 1))), 2);
-    assert_eq!(write(other, None), 2, "needs alone are no block");
+    assert_eq!(write(other, None), 2, "dependencies alone are no block");
     assert_eq!(write(own, Some(holding(2, 2))), 3);
     writer.create_table_stream("s", "source", &crate::fixture::standard()).unwrap();
 
-    let needs = bus
+    let has_dependency = bus
         .payloads()
         .into_iter()
         .map(|words| words.starts_with(&deltabus_journal::Dependency::of(other).words()));
-    assert!(needs.eq([false, true, false, true]));
+    assert!(has_dependency.eq([false, true, false, true]));
     assert_eq!(bus.replica().rows(table).len(), 2);
     assert_eq!(bus.blocks(table).len(), 2);
 }

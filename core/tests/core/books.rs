@@ -63,9 +63,12 @@ fn an_order_needs_a_side_and_a_size() {
     writer.insert(orders, bid(1, 100, 5)).unwrap();
     for order in [bid(1, 100, 0), bid(2, 100, -1), Order::new(1, 3, Side::NONE, 1.into(), 1.into())]
     {
-        assert!(matches!(writer.upsert(orders, order), Err(Error::Invalid(_))));
+        assert!(matches!(writer.upsert(orders, order), Err(Error::InvalidBookRow { .. })));
     }
-    assert!(matches!(writer.reduce(orders, &(1, 1), (-1).into()), Err(Error::Invalid(_))));
+    assert!(matches!(
+        writer.reduce(orders, &(1, 1), (-1).into()),
+        Err(Error::InvalidBookRow { .. })
+    ));
     assert_eq!(writer.rows(orders).book(1).best_bid().unwrap().size(), 5.into());
 }
 

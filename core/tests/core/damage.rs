@@ -53,7 +53,8 @@ fn altered_blocks_never_cause_a_panic() {
     writer.truncate(orders).unwrap();
     let sound = bus.payloads();
 
-    let (mut random, mut refused) = (fastrand::Rng::with_seed(9), 0);
+    let mut random = fastrand::Rng::with_seed(9);
+    let mut refused = 0;
     for _ in 0..1_000 {
         let mut altered = sound.clone();
         let payload = &mut altered[random.usize(..sound.len())];
@@ -73,7 +74,8 @@ fn altered_blocks_never_cause_a_panic() {
 #[test]
 fn bytes_in_the_padding_of_a_row_never_become_a_field() {
     let bus = Fixture::new();
-    let (mut writer, options) = (bus.writer(), TableOptions::default());
+    let mut writer = bus.writer();
+    let options = TableOptions::default();
     let fields = [Field::new("id", Type::UInt(2)).key(), Field::new("name", Type::Text)];
     let narrow = Schema::new(fields[..1].to_vec()).unwrap();
     let table = writer.dynamic_table("t", &narrow, &options).unwrap();
@@ -114,7 +116,7 @@ fn an_order_or_a_count_that_no_writer_can_have_written_is_an_error() {
 
     let mut order = bid(2, 1, 1);
     order.price = bytemuck::cast(ten_tenths);
-    assert!(matches!(writer.insert(orders, order), Err(Error::Invalid(_))));
+    assert!(matches!(writer.insert(orders, order), Err(Error::InvalidBookRow { .. })));
 }
 
 #[test]
@@ -136,10 +138,12 @@ fn altered_declarations_needs_and_offsets_never_cause_a_panic() {
     transaction.block().truncate(table).unwrap();
     transaction.block().insert(table, holding(3, 3)).unwrap();
     transaction.commit().unwrap();
-    let (sound, catalog) = (bus.payloads(), "partitions/p/catalog");
+    let sound = bus.payloads();
+    let catalog = "partitions/p/catalog";
     let need = Dependency::of(transaction.position()).words();
 
-    let (mut random, mut read) = (fastrand::Rng::with_seed(11), 0);
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut read = 0;
     for _ in 0..600 {
         let mut altered = sound.clone();
         let payload = &mut altered[random.usize(..sound.len())];

@@ -41,7 +41,8 @@ fn a_truncate_is_one_delete_without_rows() {
     let (mut writer, table) = bus.holdings();
     writer.insert(table, holding(1, 10)).unwrap();
     writer.truncate(table).unwrap();
-    let (mut replica, mut seen) = (bus.bus.replica("p").unwrap(), Vec::new());
+    let mut replica = bus.bus.replica("p").unwrap();
+    let mut seen = Vec::new();
     replica
         .poll(|block| seen.extend(block.deltas(table).map(|d| (d.operation(), d.is_truncate()))))
         .unwrap();
@@ -133,7 +134,8 @@ fn rows_without_a_key_are_told_apart_by_a_hidden_id() {
     writer.delete_strict(notes, &ids[1]).unwrap();
     assert!(matches!(writer.update(notes, Note { value: 9 }), Err(Error::Invalid(_))));
 
-    let (mut replica, mut changed) = (bus.bus.replica("p").unwrap(), Vec::new());
+    let mut replica = bus.bus.replica("p").unwrap();
+    let mut changed = Vec::new();
     replica.poll(|block| changed.extend(block.deltas(notes).filter_map(|d| d.row_id()))).unwrap();
     assert_eq!(changed, [ids[0], ids[1], ids[2], ids[0], ids[1]]);
     let rows = sorted(replica.rows(notes).iter_with_ids().map(|(id, note)| (id, note.value)));

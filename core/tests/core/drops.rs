@@ -51,7 +51,8 @@ fn views_and_quotes_of_a_dropped_table_are_empty_and_held_pictures_are_not() {
     let orders = writer.table::<Order>("orders").unwrap();
     writer.insert(orders, bid(1, 100, 5)).unwrap();
     let mut replica = bus.replica();
-    let (view, quotes) = (replica.view(orders), replica.quotes(orders, 1));
+    let view = replica.view(orders);
+    let quotes = replica.quotes(orders, 1);
     let held = view.load();
 
     writer.drop_table("orders").unwrap();
@@ -119,7 +120,8 @@ fn a_handle_of_a_table_that_was_never_published_fails_when_the_name_gets_another
 fn another_partition_takes_a_name_as_soon_as_it_is_dropped() {
     let rarely = Duration::from_millis(200);
     let bus = Fixture::with(Config::default().with(|config| config.sync_interval = rarely));
-    let ((mut writer, _), mut other) = (bus.holdings(), bus.bus.writer("q").unwrap());
+    let (mut writer, _) = bus.holdings();
+    let mut other = bus.bus.writer("q").unwrap();
     writer.wait_durable(writer.position()).unwrap();
     writer.drop_table("holdings").unwrap();
     other.table::<Note>("holdings").unwrap();
@@ -133,7 +135,8 @@ fn replace_twice(bus: &Fixture, mut between: impl FnMut()) {
     writer.insert(table, holding(1, 1)).unwrap();
     let mut transaction = writer.begin();
     transaction.drop_table("holdings").unwrap();
-    let (schema, options) = (Schema::of::<Note>().unwrap(), TableOptions::default());
+    let schema = Schema::of::<Note>().unwrap();
+    let options = TableOptions::default();
     let notes = transaction.dynamic_table("holdings", &schema, &options).unwrap();
     transaction.block().insert(notes, &[2.into()]).unwrap();
     transaction.create_table_stream("s", "holdings", &standard()).unwrap();
@@ -180,14 +183,16 @@ fn snapshots_standbys_and_selections_follow_a_name_through_its_tables() {
 
 #[test]
 fn a_followers_copy_has_the_catalog_of_its_last_block_also_after_a_rewind() {
-    let (leader, follower) = (bus_with_source(), bus_with_source());
+    let leader = bus_with_source();
+    let follower = bus_with_source();
     replace_twice(&leader, || {});
     let partition =
         |bus: &Fixture| Directory::open(bus.bus.path()).unwrap().partition("p").unwrap();
     let mut reader = partition(&leader).reader(&Default::default()).unwrap();
     let mut copy = PartitionCopy::open(&partition(&follower), &WriterOptions::default()).unwrap();
     while let Some(block) = reader.read().unwrap() {
-        let (time_ns, payload) = (block.time_ns, block.payload.to_vec());
+        let time_ns = block.time_ns;
+        let payload = block.payload.to_vec();
         copy.enter(reader.epoch().unwrap()).unwrap();
         copy.append(time_ns, &payload).unwrap();
     }

@@ -54,7 +54,8 @@ fn every_type_survives_the_journal_and_so_does_null() {
     });
     drop(writer);
 
-    let (mut replica, mut events) = (bus.bus.replica("p").unwrap(), Vec::new());
+    let mut replica = bus.bus.replica("p").unwrap();
+    let mut events = Vec::new();
     replica.poll(|block| events.extend(block.events(stream).map(|event| event.values()))).unwrap();
     assert_eq!(events, rows);
     assert_eq!(replica.tables()[0].schema(), &schema);
@@ -125,8 +126,8 @@ fn rows_with_text_keys_agree_with_a_map_through_rollbacks_and_a_new_field() {
     let mut tables = vec![declare(2).unwrap()];
     let mut replica = bus.replica();
     let view = replica.view(tables[0]);
-    let (mut model, mut random) =
-        (BTreeMap::<String, Vec<Value>>::new(), fastrand::Rng::with_seed(5));
+    let mut model = BTreeMap::<String, Vec<Value>>::new();
+    let mut random = fastrand::Rng::with_seed(5);
 
     for round in 0..1_000 {
         if round == 500 {
@@ -141,11 +142,12 @@ fn rows_with_text_keys_agree_with_a_map_through_rollbacks_and_a_new_field() {
             );
             model.values_mut().for_each(|row| row.push(Value::Null));
         }
-        let (mut next, undone) = (model.clone(), random.u8(..5) == 0);
+        let mut next = model.clone();
+        let undone = random.u8(..5) == 0;
         let outcome = writer.block(|block| {
             for _ in 0..random.u8(..6) {
-                let (name, version) =
-                    ("k".repeat(random.usize(..20)), random.usize(..tables.len()));
+                let name = "k".repeat(random.usize(..20));
+                let version = random.usize(..tables.len());
                 let mut row = [
                     "b".repeat(random.usize(..200)).into(),
                     name.as_str().into(),

@@ -39,14 +39,15 @@ fn a_numeric_keeps_every_digit_and_equal_numbers_are_one_key() {
     let mut writer = bus.writer();
     let schema = Schema::new([Field::new("n", Type::Numeric).key()]).unwrap();
     let table = writer.dynamic_table("t", &schema, &TableOptions::default()).unwrap();
-    let (nines, tiny) = ("9".repeat(38), format!("0.{}1", "0".repeat(37)));
+    let nines = "9".repeat(38);
+    let tiny = format!("0.{}1", "0".repeat(37));
     let numbers = ["0", "1.5", "-1.5", "100", &nines, &format!("-0.{nines}"), &tiny].map(number);
     numbers.iter().for_each(|n| _ = writer.insert(table, std::slice::from_ref(n)).unwrap());
     let padded = |units, scale| deltabus::WideDecimal::new(units, scale).unwrap().into();
     for equal in [padded(1_500, 3), padded(0, 7), 100.into()] {
         assert!(matches!(writer.insert(table, &[equal]), Err(Error::DuplicateKey { .. })));
     }
-    assert!(matches!(writer.insert(table, &[0.5.into()]), Err(Error::Invalid(_))));
+    assert!(matches!(writer.insert(table, &[0.5.into()]), Err(Error::InvalidValue { .. })));
 
     let replica = bus.replica();
     assert_eq!(replica.tables()[0].schema(), &schema);
@@ -84,7 +85,7 @@ fn a_limit_that_no_writer_would_check_is_refused() {
     for kind in [Type::Int(4), Type::FixedText(8), Type::Array(Field::new("", Type::Bool).into())] {
         assert!(matches!(
             Schema::new([Field::new("f", kind).limited_to(2)]),
-            Err(Error::Invalid(_))
+            Err(Error::InvalidSchema { .. })
         ));
     }
 }
@@ -124,7 +125,8 @@ fn fields_are_read_one_at_a_time_in_any_order_over_any_value() {
     let fields =
         (0..).zip(&cells).map(|(n, c)| Field::new(format!("f{n}"), c.0.clone()).nullable());
     let table = writer.dynamic_table("t", &Schema::new(fields).unwrap(), &Default::default());
-    let (table, row) = (table.unwrap(), cells.map(|(_, value)| value));
+    let table = table.unwrap();
+    let row = cells.map(|(_, value)| value);
     writer.insert(table, &row).unwrap();
 
     let record = writer.rows(table).iter().next().unwrap();

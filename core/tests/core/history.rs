@@ -40,19 +40,21 @@ fn as_of(bus: &Fixture, step: i64) -> deltabus::Result<Vec<Holding>> {
 fn a_snapshot_alone_restores_every_kind_of_table() {
     let bus = Fixture::new();
     let mut writer = bus.writer();
-    let (orders, notes) =
-        (writer.table::<Order>("orders").unwrap(), writer.table::<Note>("notes").unwrap());
+    let orders = writer.table::<Order>("orders").unwrap();
+    let notes = writer.table::<Note>("notes").unwrap();
     let fields = [Field::new("name", Type::Text).key(), Field::new("bytes", Type::Binary)];
     let blobs =
         writer.dynamic_table("blobs", &Schema::new(fields).unwrap(), &TableOptions::default());
-    let (blobs, events) = (blobs.unwrap(), writer.event_stream::<Note>("events").unwrap());
+    let blobs = blobs.unwrap();
+    let events = writer.event_stream::<Note>("events").unwrap();
     (0..20_000).for_each(|id| _ = writer.insert(orders, bid(id, id as i32 % 9, 5)).unwrap());
     writer.update(orders, bid(0, 0, 6)).unwrap();
     (0..2).for_each(|_| _ = writer.insert(notes, Note { value: 1 }).unwrap());
     writer.insert(blobs, &["a".into(), deltabus::Value::Binary(vec![7; 1 << 20])]).unwrap();
     writer.emit(events, Note { value: 2 }).unwrap();
     let queue = |writer: &Writer| writer.rows(orders).book(1).queue(Side::BID, 0.into()).collect();
-    let (before, time): (Vec<_>, _) = (queue(&writer), writer.time());
+    let before: Vec<_> = queue(&writer);
+    let time = writer.time();
     writer.close().unwrap();
     let digest = bus.bus.verify().unwrap().digest;
 
@@ -256,14 +258,15 @@ fn retention_by_age_goes_by_when_a_segment_closed_and_not_by_its_commit_times() 
 #[test]
 fn a_backup_of_a_live_bus_is_whole_and_independent() {
     let bus = Fixture::with(small_segments().with(|config| {
-        (config.snapshot_bytes, config.retention_bytes) = (Some(2 << 10), Some(32 << 10));
+        config.snapshot_bytes = Some(2 << 10);
+        config.retention_bytes = Some(32 << 10);
     }));
     let (mut writer, table) = bus.holdings();
     std::thread::scope(|scope| {
         let writing = scope.spawn(|| step(&mut writer, table, 1..=60_000));
         for round in 0.. {
-            let (is_last, published) =
-                (writing.is_finished(), bus.bus.status("p").unwrap().published);
+            let is_last = writing.is_finished();
+            let published = bus.bus.status("p").unwrap().published;
             let path = bus.bus.path().with_file_name(format!("copy-{round}"));
             let last = bus.bus.backup(&path).unwrap()[0].block();
             assert!(last >= published);

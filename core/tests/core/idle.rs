@@ -17,7 +17,8 @@ fn reads_in(work: impl FnOnce()) -> u64 {
         let counts = fs::read_to_string("/proc/thread-self/io").unwrap();
         counts.lines().find_map(|line| line.strip_prefix("syscr: ")).unwrap().parse().unwrap()
     };
-    let (first, before) = (reads(), reads());
+    let first = reads();
+    let before = reads();
     work();
     (reads() - before).saturating_sub(before - first)
 }

@@ -12,19 +12,25 @@ fn depth(book: Book<'_, PriceLevel>, side: Side) -> Vec<(Decimal, WideDecimal)> 
 
 #[test]
 fn books_of_levels_follow_a_plain_model_through_rollbacks_views_and_snapshots() {
-    let (bus, mut random) = (Fixture::new(), fastrand::Rng::with_seed(1));
+    let bus = Fixture::new();
+    let mut random = fastrand::Rng::with_seed(1);
     let mut writer = bus.writer();
     let levels = writer.table::<PriceLevel>("levels").unwrap();
-    let (mut replica, mut model) = (bus.replica(), BTreeMap::new());
-    let (view, quotes) = (replica.view(levels), replica.quotes(levels, 0));
+    let mut replica = bus.replica();
+    let mut model = BTreeMap::new();
+    let view = replica.view(levels);
+    let quotes = replica.quotes(levels, 0);
     for round in 0..20_000 {
-        let (mut changes, fails) = (Vec::new(), random.u8(..10) == 0);
+        let mut changes = Vec::new();
+        let fails = random.u8(..10) == 0;
         let outcome = writer.block(|block| {
             for _ in 0..random.usize(1..6) {
                 // The second instrument makes the table large enough to be prefetched.
-                let (instrument, is_bid) = (random.u32(..2), random.bool());
+                let instrument = random.u32(..2);
+                let is_bid = random.bool();
                 let price = random.i32(-5..if instrument == 0 { 15 } else { 8_000 });
-                let (side, size) = (if is_bid { Side::BID } else { Side::ASK }, random.i32(0..4));
+                let side = if is_bid { Side::BID } else { Side::ASK };
+                let size = random.i32(0..4);
                 match size {
                     0 => _ = block.delete(levels, &(instrument, side, price.into()))?,
                     _ => block.upsert(
@@ -42,7 +48,8 @@ fn books_of_levels_follow_a_plain_model_through_rollbacks_views_and_snapshots() 
         }
         replica.catch_up().unwrap();
         bus.bus.snapshot("p").unwrap();
-        let (restored, picture) = (bus.replica(), view.load());
+        let restored = bus.replica();
+        let picture = view.load();
         for (instrument, side) in [(0, Side::BID), (0, Side::ASK), (1, Side::BID), (1, Side::ASK)] {
             let own = model.iter().filter(|&(key, &size)| {
                 (key.0, key.1) == (instrument, side == Side::BID) && size > 0
@@ -73,7 +80,7 @@ fn a_level_needs_a_side_and_a_size() {
     let levels = writer.table::<PriceLevel>("levels").unwrap();
     for (side, size) in [(Side::BID, 0), (Side::ASK, -1), (Side::NONE, 1)] {
         let level = PriceLevel::new(1, side, 1.into(), size.into());
-        assert!(matches!(writer.upsert(levels, level), Err(Error::Invalid(_))));
+        assert!(matches!(writer.upsert(levels, level), Err(Error::InvalidBookRow { .. })));
     }
 }
 
@@ -81,8 +88,8 @@ fn a_level_needs_a_side_and_a_size() {
 fn a_consolidated_book_sums_each_price_and_keeps_each_venues_share() {
     let bus = Fixture::new();
     let mut writer = bus.writer();
-    let (orders, levels) =
-        (writer.table::<Order>("orders").unwrap(), writer.table::<PriceLevel>("levels").unwrap());
+    let orders = writer.table::<Order>("orders").unwrap();
+    let levels = writer.table::<PriceLevel>("levels").unwrap();
     for (id, price) in [(1, 10), (2, 10), (3, 8)] {
         writer.insert(orders, bid(id, price, 5)).unwrap();
     }

@@ -242,7 +242,9 @@ proptest! {
         let mut writer = bus.writer();
         let table = writer.table_with::<Wide>("t", &TableOptions::default().capacity(2)).unwrap();
         let mut replica = bus.bus.replica("p").unwrap();
-        let (mut model, mut expected, mut seen) = (TableModel::default(), Vec::new(), Vec::new());
+        let mut model = TableModel::default();
+        let mut expected = Vec::new();
+        let mut seen = Vec::new();
         let last = blocks.len() - 1;
 
         for (index, (changes, undone, polled)) in blocks.into_iter().enumerate() {
@@ -289,11 +291,13 @@ proptest! {
         let mut writer = bus.writer();
         let orders = writer.table_with::<Order>("orders", &TableOptions::default().capacity(4)).unwrap();
         let mut replica = bus.replica();
-        let (view, quotes) = (replica.view(orders), replica.quotes(orders, 1));
+        let view = replica.view(orders);
+        let quotes = replica.quotes(orders, 1);
         let mut model = Vec::new();
 
         for (changes, undone, reopened) in blocks {
-            let (held, before) = (view.load(), model.clone());
+            let held = view.load();
+            let before = model.clone();
             let outcome = writer.block(|block| {
                 for change in changes {
                     apply_to_model(&mut model, change);
@@ -321,7 +325,8 @@ proptest! {
                 check_books(rows, &model);
             }
             check_books(held.rows(orders), &before);
-            let (quote, book) = (quotes.load(), writer.rows(orders).book(1));
+            let quote = quotes.load();
+            let book = writer.rows(orders).book(1);
             prop_assert_eq!((quote.bid, quote.ask), (book.best_bid(), book.best_ask()));
         }
     }

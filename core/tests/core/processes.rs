@@ -54,7 +54,7 @@ impl Consumer {
         Self { writer, copy, log }
     }
 
-    /// It panics at a change that does not fit the copy, as a lost or a repeated one would not.
+    /// Panics at a change that does not fit the copy, as a lost or a repeated one would not.
     fn consume(&mut self, until: Until) {
         let Self { ref mut writer, copy, log } = *self;
         let net = writer.table_stream("net").unwrap().read_until(until).unwrap();
@@ -83,7 +83,8 @@ impl Consumer {
 
 /// Changes holdings until it is stopped, and gives the quantity of each row that it inserted.
 fn write(writer: &mut Writer, table: Table<Holding>, is_stopped: &AtomicBool) -> Vec<i64> {
-    let (mut random, mut inserted) = (fastrand::Rng::with_seed(3), Vec::new());
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut inserted = Vec::new();
     for quantity in (1..).take_while(|_| !is_stopped.load(Ordering::Relaxed)) {
         let account = random.u64(..50);
         match random.u32(..1_000) {
@@ -121,12 +122,14 @@ fn a_consumer_that_is_killed_at_random_never_loses_or_repeats_a_change() {
         }
     }
     let bus = Fixture::with(Config::default().ring_bytes(16 << 10).with(|config| {
-        (config.segment_bytes, config.snapshot_bytes) = (32 << 10, Some(64 << 10));
+        config.segment_bytes = 32 << 10;
+        config.snapshot_bytes = Some(64 << 10);
     }));
     let (mut writer, table) = bus.holdings();
     drop(Consumer::open(&bus.bus));
 
-    let (is_stopped, mut random) = (AtomicBool::new(false), fastrand::Rng::with_seed(7));
+    let is_stopped = AtomicBool::new(false);
+    let mut random = fastrand::Rng::with_seed(7);
     let inserted = thread::scope(|scope| {
         let writing = scope.spawn(|| write(&mut writer, table, &is_stopped));
         let stop = StopOnDrop(&is_stopped);

@@ -22,7 +22,8 @@ fn a_replica_keeps_only_the_tables_and_instruments_that_it_selects() {
     }
 
     let options = ReaderOptions::default().tables(["orders", "flow"]).instruments([4, 2]);
-    let (mut replica, mut seen) = (bus.bus.replica_with("p", &options).unwrap(), Vec::new());
+    let mut replica = bus.bus.replica_with("p", &options).unwrap();
+    let mut seen = Vec::new();
     replica
         .poll(|b| {
             seen.extend(
@@ -45,7 +46,8 @@ fn a_poll_stops_at_its_limit_and_shows_the_tables_after_each_block() {
     let bus = Fixture::new();
     let (mut writer, table) = bus.holdings();
     (0..5).for_each(|account| _ = writer.insert(table, holding(account, 1)).unwrap());
-    let (mut replica, mut lens) = (bus.bus.replica("p").unwrap(), Vec::new());
+    let mut replica = bus.bus.replica("p").unwrap();
+    let mut lens = Vec::new();
     assert!(replica.rows(table).is_empty());
     let polled = [4, 4, 4].map(|limit| {
         replica.poll_up_to(limit, |block| lens.push(block.rows(table).len())).unwrap()
@@ -142,7 +144,8 @@ fn a_preview_sees_the_rows_before_a_block_and_views_those_after() {
     writer.block(|b| b.insert(table, holding(1, 1)).and(b.insert(table, holding(2, 2)))).unwrap();
     writer.truncate(table).unwrap();
     let mut replica = bus.bus.replica("p").unwrap();
-    let (view, mut seen) = (replica.view(table), Vec::new());
+    let view = replica.view(table);
+    let mut seen = Vec::new();
     while let Some((deltas, before)) = replica
         .preview_and_apply(|block, tables| (block.deltas(table).count(), tables.rows(table).len()))
         .unwrap()

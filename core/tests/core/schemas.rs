@@ -181,3 +181,29 @@ fn asking_for_a_table_again_keeps_its_fixed_capacity() {
     assert_eq!(writer.insert(table, holding(1, 1)).unwrap().block(), 2);
     assert!(matches!(writer.insert(table, holding(2, 1)), Err(Error::TableFull { .. })));
 }
+
+#[test]
+fn a_mistaken_name_or_text_is_an_error_that_a_caller_can_match() {
+    let bus = Fixture::new();
+    let mut writer = bus.writer();
+    assert!(
+        matches!(writer.table::<Order>("a\nb"), Err(Error::InvalidName { name }) if name == "a\nb")
+    );
+    assert!(
+        matches!("1.2.3".parse::<deltabus::Decimal>(), Err(Error::InvalidText { text, .. }) if text == "1.2.3")
+    );
+    assert!(
+        matches!(bus.bus.snapshot("q"), Err(Error::NoSuchPartition { partition, .. }) if partition == "q")
+    );
+
+    writer.table::<Order>("orders").unwrap();
+    let elsewhere = deltabus::Start::After("q:1:1".parse().unwrap());
+    assert!(
+        matches!(bus.bus.table_reader("orders", elsewhere), Err(Error::NoSuchShard { partition, .. }) if partition == "q")
+    );
+    let mut reader = bus.bus.table_reader("orders", deltabus::Start::Oldest).unwrap();
+    writer.drop_table("orders").unwrap();
+    reader.follow().unwrap();
+    while reader.read().unwrap().is_some() {}
+    assert!(matches!(reader.follow(), Err(Error::TableDropped { table }) if table == "orders"));
+}

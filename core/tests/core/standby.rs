@@ -9,11 +9,12 @@ use crate::fixture::{Fixture, Holding, bid, holding, sorted};
 fn a_standby_goes_on_with_the_writers_queues_and_readers_follow_it() {
     for config in [Config::default(), Config::default().memory_only()] {
         let bus = Fixture::with(config.ring_bytes(1 << 16));
-        let (mut standby, mut second) =
-            (bus.bus.standby("p").unwrap(), bus.bus.standby("p").unwrap());
+        let mut standby = bus.bus.standby("p").unwrap();
+        let mut second = bus.bus.standby("p").unwrap();
         let mut writer = bus.writer();
         let orders = writer.table::<Order>("orders").unwrap();
-        let (mut replica, view) = (bus.replica(), standby.view(orders));
+        let mut replica = bus.replica();
+        let view = standby.view(orders);
         (1..=3).for_each(|id| _ = writer.insert(orders, bid(id, 10, 5)).unwrap());
         assert_eq!((standby.catch_up().unwrap(), second.catch_up().unwrap()), (4, 4));
         writer.update(orders, bid(1, 10, 6)).unwrap();
@@ -63,14 +64,17 @@ struct Limited {
 #[test]
 fn a_live_writer_standby_and_reader_each_upgrade_by_one_field_and_roll_back() {
     let limited = |account, quantity, limit| Limited { account, quantity, limit };
-    let (bus, options) = (Fixture::new(), WriterOptions::default());
+    let bus = Fixture::new();
+    let options = WriterOptions::default();
     let (mut writer, old) = bus.holdings();
     writer.insert(old, holding(1, 10)).unwrap();
 
     // The reader upgrades first, beside one that never does.
-    let (mut old_reader, mut new_reader) = (bus.replica(), bus.replica());
+    let mut old_reader = bus.replica();
+    let mut new_reader = bus.replica();
     let new = new_reader.table::<Limited>("holdings").unwrap();
-    let (old_view, new_view) = (old_reader.view(old), new_reader.view(new));
+    let old_view = old_reader.view(old);
+    let new_view = new_reader.view(new);
     let mut expect = |rows: &[Limited]| {
         old_reader.catch_up().and(new_reader.catch_up()).unwrap();
         assert_eq!(sorted(new_view.load().rows(new).iter()), rows);
@@ -80,8 +84,8 @@ fn a_live_writer_standby_and_reader_each_upgrade_by_one_field_and_roll_back() {
     expect(&[limited(1, 10, 0)]);
 
     // Then a standby, which takes over and adds the field.
-    let (mut upgraded, mut rolled_back) =
-        (bus.bus.standby("p").unwrap(), bus.bus.standby("p").unwrap());
+    let mut upgraded = bus.bus.standby("p").unwrap();
+    let mut rolled_back = bus.bus.standby("p").unwrap();
     upgraded.table::<Limited>("holdings").unwrap();
     rolled_back.table::<Holding>("holdings").unwrap();
     writer.insert(old, holding(2, 20)).unwrap();

@@ -113,12 +113,14 @@ impl Shard {
     }
 
     fn contents(&self) -> Contents {
-        let (position, rows) = (self.transaction.position(), self.transaction.rows(self.table().0));
+        let position = self.transaction.position();
+        let rows = self.transaction.rows(self.table().0);
         rows.iter().map(|row| entry(position.partition(), row)).collect()
     }
 
     fn change(&mut self, change: Change) {
-        let ((table, fields), kind) = (self.table(), self.key);
+        let (table, fields) = self.table();
+        let kind = self.key;
         let mut block = self.transaction.block();
         match change {
             Change::Upsert { key, value } => {
@@ -253,7 +255,8 @@ proptest! {
             prop_assert_eq!(described(given), described(&inserted));
             if is_consumed {
                 consumer.block(|block| block.consume(&net).and(block.consume(&inserts))).unwrap();
-                (copy, inserted) = (now, Vec::new());
+                copy = now;
+                inserted = Vec::new();
             }
         }
         source.bus.assert_sound();

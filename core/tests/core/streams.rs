@@ -151,7 +151,9 @@ fn a_read_stops_at_a_time_or_a_position_and_never_goes_back() {
     for unknown in ["p:1:5", "p:2:2"] {
         assert!(matches!(to(unknown), Error::Journal(JournalError::UnknownPosition { .. })));
     }
-    assert_eq!(to("c:1:1").to_string(), "table holdings is not in partition c");
+    assert!(
+        matches!(to("c:1:1"), Error::NoSuchShard { table, partition } if table == "holdings" && partition == "c")
+    );
 
     consumer.consume(&stream.read_until(Until::Position(positions[1])).unwrap()).unwrap();
     let stream = consumer.table_stream("s").unwrap();
@@ -217,7 +219,8 @@ fn consuming_no_changes_moves_the_offset_in_a_bookkeeping_block_if_it_moves_at_a
     let bus = Fixture::new();
     let (mut writer, _) = bus.holdings();
     let mut consumer = bus.consumer("holdings", &standard());
-    let (position, time) = (consumer.position(), consumer.time());
+    let position = consumer.position();
+    let time = consumer.time();
     assert_eq!(consumer.consume(&read(&consumer)).unwrap(), position);
 
     writer.table::<Note>("notes").unwrap();
@@ -288,7 +291,8 @@ fn equal_rows_of_a_table_without_a_key_are_told_apart_by_their_ids() {
 #[test]
 fn rows_from_before_a_field_was_added_have_it_as_null_and_net_with_later_ones() {
     let bus = Fixture::new();
-    let (mut writer, options) = (bus.writer(), TableOptions::default());
+    let mut writer = bus.writer();
+    let options = TableOptions::default();
     let fields = [
         Field::new("name", Type::Text).key(),
         Field::new("size", Type::Int(4)),
@@ -336,7 +340,8 @@ fn a_stream_on_an_event_stream_gives_every_event_in_either_mode() {
 #[test]
 fn a_stream_may_have_a_name_as_long_as_any_tables() {
     let bus = Fixture::new();
-    let ((mut writer, table), name) = (bus.holdings(), format!("x{}", "é".repeat(127)));
+    let (mut writer, table) = bus.holdings();
+    let name = format!("x{}", "é".repeat(127));
     let stream = writer.create_table_stream(&name, "holdings", &standard()).unwrap();
     writer.insert(table, holding(1, 1)).unwrap();
     assert_eq!(listed(&stream.read_until(Until::Published).unwrap()), [(Insert, 1, 1)]);
@@ -358,7 +363,8 @@ fn a_stream_that_cannot_be_created_says_why_and_publishes_nothing() {
     let (mut writer, _) = bus.holdings();
     writer.event_stream::<Note>("events").unwrap();
     let mut consumer = bus.consumer("holdings", &standard());
-    let (position, future) = (consumer.position(), Timestamp::from_nanos(i64::MAX));
+    let position = consumer.position();
+    let future = Timestamp::from_nanos(i64::MAX);
     for (name, table, options, cause) in [
         ("x", "missing", standard(), "there is no table missing"),
         ("x", "s", standard(), "s is a table stream itself"),
@@ -371,8 +377,8 @@ fn a_stream_that_cannot_be_created_says_why_and_publishes_nothing() {
         let error = consumer.create_table_stream(name, table, &options).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
-    assert!(matches!(consumer.table::<Holding>("s"), Err(Error::Invalid(_))));
-    assert!(matches!(writer.table_stream("holdings"), Err(Error::Invalid(_))));
+    assert!(matches!(consumer.table::<Holding>("s"), Err(Error::WrongKind { .. })));
+    assert!(matches!(writer.table_stream("holdings"), Err(Error::WrongKind { .. })));
     assert!(matches!(writer.table_stream("s"), Err(Error::NoSuchTable { .. })));
     assert_eq!((consumer.position(), consumer.tables().len()), (position, 1));
 

@@ -32,7 +32,8 @@ fn tables_and_their_first_rows_are_one_block_that_nobody_sees_before() {
     let mut transaction = bus.writer().begin();
     let table = declare::<Holding>(&mut transaction, "holdings");
     transaction.block().insert(table, &values([1, 2])).unwrap();
-    let (schema, options) = (Schema::of::<Note>().unwrap(), TableOptions::default());
+    let schema = Schema::of::<Note>().unwrap();
+    let options = TableOptions::default();
     let events = transaction.dynamic_event_stream("events", &schema, &options).unwrap();
     transaction.block().emit(events, &values([3])).unwrap();
     assert_eq!(shown(transaction.rows(table)), ["(1, 2)"]);
@@ -110,7 +111,8 @@ fn deltas_from_before_a_table_gains_a_field_get_it_and_keep_their_places() {
 #[test]
 fn queues_keep_their_order_when_orders_gain_a_field_inside_a_block() {
     let fields = Order::fields().into_iter().chain([Field::new("trader", Type::UInt(4))]);
-    let (wider, options) = (Schema::new(fields).unwrap(), TableOptions::default());
+    let wider = Schema::new(fields).unwrap();
+    let options = TableOptions::default();
     let queue = |rows: Rows<'_, Order>| -> Vec<u64> {
         rows.book(1).queue(Side::BID, 100.into()).map(|order| order.id).collect()
     };
@@ -119,7 +121,8 @@ fn queues_keep_their_order_when_orders_gain_a_field_inside_a_block() {
     let orders = writer.table::<Order>("orders").unwrap();
     (1..=4).for_each(|id| _ = writer.insert(orders, bid(id, 100, 5)).unwrap());
     let mut replica = bus.replica();
-    let (view, quotes) = (replica.view(orders), replica.quotes(orders, 1));
+    let view = replica.view(orders);
+    let quotes = replica.quotes(orders, 1);
 
     let mut transaction = writer.begin();
     for (is_undone, expected) in [(true, [1, 2, 3, 4]), (false, [4, 1, 5, 3])] {
@@ -171,7 +174,8 @@ fn a_name_that_another_partition_takes_meanwhile_fails_the_commit() {
 #[test]
 fn no_other_process_sees_a_drop_that_a_listener_refuses() {
     let bus = Fixture::new();
-    let ((mut writer, table), outside) = (bus.holdings(), bus.bus.clone());
+    let (mut writer, table) = bus.holdings();
+    let outside = bus.bus.clone();
     writer.insert(table, holding(1, 1)).unwrap();
     writer.listen(table, move |_, _| {
         Err(Error::Invalid(format!("{} table", outside.tables("p")?.len())))

@@ -41,10 +41,11 @@ fn flip(path: &Path, offset: usize) {
 fn any_flipped_byte_gives_an_error_or_the_right_rows() {
     let bus = history();
     bus.bus.reader("p", &ReaderOptions::default().resume("audit")).unwrap();
-    let (path, sound) = (bus.bus.path(), bus.bus.verify().unwrap().digest);
+    let path = bus.bus.path();
+    let sound = bus.bus.verify().unwrap().digest;
     let folders = ["../..", ".", "segments", "snapshots", "readers"];
     for file in folders.into_iter().flat_map(|folder| bus.files(folder)).filter(|f| f.is_file()) {
-        // These hold a process id, a note that says nothing of a closed bus, spare room, and tokens.
+        // These hold a process id, a note that says nothing of a closed bus, spare bytes, and tokens.
         let matters =
             !["lock", "durable", "gaps.spare", "changes"].iter().any(|name| file.ends_with(name));
         for offset in
@@ -84,7 +85,8 @@ fn a_repair_leaves_a_sound_bus_whichever_file_was_damaged() {
             );
             let file = path.join(file.strip_prefix(original.bus.path()).unwrap());
             flip(&file, offset);
-            let (bus, damaged) = (Bus::open_existing(path).unwrap(), fs::read(&file).unwrap());
+            let bus = Bus::open_existing(path).unwrap();
+            let damaged = fs::read(&file).unwrap();
 
             let found = bus.verify().unwrap();
             let [damage] = &found.damage[..] else { panic!("{file:?}: {found:?}") };
@@ -166,8 +168,8 @@ fn the_digest_depends_on_the_rows_alone() {
 fn a_memory_only_bus_has_nothing_to_look_after() {
     let bus = Fixture::with(Config::default().memory_only());
     let writer = bus.writer();
-    assert!(matches!(bus.bus.verify(), Err(Error::Invalid(_))));
-    assert!(matches!(bus.bus.snapshot("p"), Err(Error::Invalid(_))));
+    assert!(matches!(bus.bus.verify(), Err(Error::MemoryOnly { .. })));
+    assert!(matches!(bus.bus.snapshot("p"), Err(Error::MemoryOnly { .. })));
     assert!(writer.wait_durable(writer.position()).is_err());
 }
 

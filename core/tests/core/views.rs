@@ -39,7 +39,8 @@ fn other_threads_see_all_tables_and_quotes_at_block_boundaries() {
     let (mut writer, totals) = bus.holdings();
     let orders = writer.table::<Order>("orders").unwrap();
     let mut replica = bus.replica();
-    let (view, quotes) = (replica.view(orders), replica.quotes(orders, 1));
+    let view = replica.view(orders);
+    let quotes = replica.quotes(orders, 1);
     thread::scope(|scope| {
         scope.spawn(|| {
             let mut done = false;

@@ -37,10 +37,13 @@ pub struct BlockStream {
 }
 
 impl Reader {
-    /// Turns it into a [`Stream`] of the blocks that follow. Ask for handles first.
+    /// Turns the reader into a [`Stream`] of the blocks that follow. Ask for handles first.
     ///
     /// A background thread polls for it, and sleeps for up to 3 ms while nothing is published. A
     /// stream stores no position: to resume, [start](crate::Start::After) after the last block handled.
+    ///
+    /// # Errors
+    /// If the thread cannot be started.
     ///
     /// ```
     /// use deltabus::{Bus, Order, ReaderOptions, Side};
@@ -67,25 +70,27 @@ impl Reader {
     /// ```
     pub fn into_stream(self) -> Result<BlockStream> {
         let queue = Arc::new(Queue::default());
-        let inlet = Inlet(Arc::clone(&queue));
-        let pump = cores::spawn_worker("deltabus-async", &[], move |stop| pump(self, stop, inlet))?;
+        let closer = CloseOnDrop(Arc::clone(&queue));
+        let pump =
+            cores::spawn_worker("deltabus-async", &[], move |stop| pump(self, stop, closer))?;
         Ok(BlockStream { queue, pump: Some(pump) })
     }
 }
 
 /// Closes the queue however the pump ends, so that the task never waits for a thread that is gone.
-struct Inlet(Arc<Queue>);
+struct CloseOnDrop(Arc<Queue>);
 
-impl Drop for Inlet {
+impl Drop for CloseOnDrop {
     fn drop(&mut self) {
         self.0.close();
     }
 }
 
-fn pump(mut reader: Reader, stop: &Stop, inlet: Inlet) {
-    let queue = &inlet.0;
-    let (mut copier, mut pause) = (Copier::new(&reader), FIRST_PAUSE);
-    while queue.wait_for_room() {
+fn pump(mut reader: Reader, stop: &Stop, closer: CloseOnDrop) {
+    let queue = &closer.0;
+    let mut copier = Copier::new(&reader);
+    let mut pause = FIRST_PAUSE;
+    while queue.wait_for_space() {
         match reader.read() {
             Ok(Some(block)) => {
                 queue.push(Ok(copier.copy(block)));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::entry::{Kind, entries};
-use crate::table::Handle;
+use crate::handle::Handle;
 use crate::{
     Block, Delta, Dynamic, EventStream, Position, Reader, RowType, Table, TableInfo, Timestamp,
 };
@@ -52,12 +52,12 @@ impl Copier {
 }
 
 impl OwnedBlock {
-    /// Its place in the journal.
+    /// The block's position in the journal.
     pub fn position(&self) -> Position {
         self.position
     }
 
-    /// Its commit time.
+    /// The block's commit time.
     pub fn time(&self) -> Timestamp {
         self.time
     }
@@ -77,7 +77,8 @@ impl OwnedBlock {
         self.deltas_of::<R>(stream.0).filter_map(|delta| delta.new())
     }
 
-    /// The tables, event streams and table streams that it creates, changes or drops, by name.
+    /// The names of the tables, event streams and table streams that the block creates, changes or
+    /// drops.
     pub fn declared(&self) -> impl Iterator<Item = &str> {
         self.declared.iter().map(|&id| self.tables[id as usize].name())
     }
@@ -89,10 +90,7 @@ impl OwnedBlock {
 
     #[track_caller]
     fn deltas_of<R: RowType>(&self, handle: Handle) -> impl Iterator<Item = Delta<'_, R>> {
-        let found = self.tables.get(handle.id as usize);
-        if found.is_none_or(|table| table.tag != handle.tag) {
-            handle.check_absent(self.partition_tag, found.map(|table| &**table));
-        }
+        TableInfo::check_handle(&self.tables, self.partition_tag, handle);
         entries(&self.payload)
             .filter(move |entry| entry.table == handle.id)
             .map(|entry| Delta::of(entry, &self.tables[entry.table as usize]))

@@ -2,8 +2,10 @@
 //! dropped outside that, since they run an executor's code.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::task::{Poll, Waker};
+
+use deltabus_support::worker::lock;
 
 use super::OwnedBlock;
 use crate::Result;
@@ -34,14 +36,9 @@ fn bytes_of(item: &Result<OwnedBlock>) -> usize {
 }
 
 impl Queue {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        // No panic can leave the state half changed.
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Tells whether anyone still wants blocks.
-    pub(super) fn wait_for_room(&self) -> bool {
-        let state = self.changed.wait_while(self.lock(), |s| s.is_full && !s.is_abandoned);
+    pub(super) fn wait_for_space(&self) -> bool {
+        let state = self.changed.wait_while(lock(&self.state), |s| s.is_full && !s.is_abandoned);
         !state.unwrap_or_else(PoisonError::into_inner).is_abandoned
     }
 
@@ -59,7 +56,7 @@ impl Queue {
     }
 
     fn change_and_wake(&self, change: impl FnOnce(&mut State)) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         change(&mut state);
         let waker = state.waker.take();
         drop(state);
@@ -67,7 +64,7 @@ impl Queue {
     }
 
     pub(super) fn poll_pop(&self, waker: &Waker) -> Poll<Option<Result<OwnedBlock>>> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         match state.items.pop_front() {
             Some(item) => {
                 state.bytes -= bytes_of(&item);
@@ -89,7 +86,7 @@ impl Queue {
 
     /// Nothing more will be popped.
     pub(super) fn abandon(&self) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.is_abandoned = true;
         let _unwanted = state.waker.take();
         drop(state);
@@ -103,16 +100,16 @@ mod tests {
     use crate::Error;
 
     #[test]
-    fn a_full_queue_has_room_again_only_once_it_is_half_empty() {
+    fn a_full_queue_takes_blocks_again_only_once_it_is_half_empty() {
         let queue = Queue::default();
         for _ in 0..MAX_BLOCKS {
-            assert!(queue.wait_for_room());
+            assert!(queue.wait_for_space());
             queue.push(Err(Error::Interrupted));
         }
         for _ in 0..MAX_BLOCKS / 2 {
-            assert!(queue.lock().is_full);
+            assert!(lock(&queue.state).is_full);
             assert!(queue.poll_pop(Waker::noop()).is_ready());
         }
-        assert!(!queue.lock().is_full);
+        assert!(!lock(&queue.state).is_full);
     }
 }

@@ -1,0 +1,96 @@
+//! How other threads hand work to pinned writers.
+
+use std::fmt;
+
+use rtrb::{Producer, PushError};
+
+use crate::{Wait, Waiter};
+
+/// One thread's queue to one [`PinnedWriter`](crate::PinnedWriter). It is wait-free and bounded.
+#[derive(Debug)]
+pub struct Inbox<M> {
+    pub(super) queue: Producer<M>,
+    pub(super) wait: Wait,
+}
+
+/// A message that was not sent, and why.
+#[derive(PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError<M> {
+    /// The writer is behind.
+    #[error("the writer's inbox is full")]
+    Full(M),
+    /// The writer has stopped. [`PinnedWriter::join`](crate::PinnedWriter::join) tells why.
+    #[error("the writer has stopped")]
+    Stopped(M),
+}
+
+impl<M> fmt::Debug for SendError<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if matches!(self, Self::Full(_)) { "Full(..)" } else { "Stopped(..)" })
+    }
+}
+
+impl<M> Inbox<M> {
+    /// Sends a message unless the inbox is full.
+    ///
+    /// # Errors
+    /// [`SendError::Full`] or [`SendError::Stopped`], which give the message back.
+    #[inline]
+    pub fn try_send(&mut self, message: M) -> Result<(), SendError<M>> {
+        if self.queue.is_abandoned() {
+            return Err(SendError::Stopped(message));
+        }
+        self.queue.push(message).map_err(|PushError::Full(message)| SendError::Full(message))
+    }
+
+    /// Sends a message, and while the inbox is full waits in the same way as the writer waits for work.
+    ///
+    /// # Errors
+    /// [`SendError::Stopped`], which gives the message back.
+    #[inline]
+    pub fn send(&mut self, mut message: M) -> Result<(), SendError<M>> {
+        let mut waiter = Waiter::new(self.wait);
+        loop {
+            match self.try_send(message) {
+                Err(SendError::Full(returned)) => message = returned,
+                sent => return sent,
+            }
+            waiter.pause();
+        }
+    }
+}
+
+/// One thread's inboxes to several writers that share the instruments between them.
+///
+/// Collect it from one [`Inbox`] of each writer, always in the same order. The writers declare their
+/// tables [sharded](crate::TableOptions::sharded).
+#[derive(Debug)]
+pub struct Shards<M>(Vec<Inbox<M>>);
+
+impl Shards<()> {
+    /// Which of `shards` has an instrument. It is the same in every process and release.
+    #[inline]
+    pub fn index_of(instrument: u32, shards: usize) -> usize {
+        // Scattered, because a feed's ids often share a factor with the count of shards.
+        (instrument.wrapping_mul(0x9e37_79b9) as usize * shards) >> 32
+    }
+}
+
+impl<M> Shards<M> {
+    /// The inbox of the writer that has an instrument.
+    ///
+    /// # Panics
+    /// If there are no inboxes.
+    #[inline]
+    pub fn inbox(&mut self, instrument: u32) -> &mut Inbox<M> {
+        let index = Shards::index_of(instrument, self.0.len());
+        &mut self.0[index]
+    }
+}
+
+impl<M> FromIterator<Inbox<M>> for Shards<M> {
+    fn from_iter<I: IntoIterator<Item = Inbox<M>>>(inboxes: I) -> Self {
+        Self(inboxes.into_iter().collect())
+    }
+}

@@ -1,0 +1,9 @@
+//! The work beside a writer, which keeps its archive short and quick to restore from.
+
+mod retention;
+mod housekeeper;
+mod shadow;
+
+pub(crate) use housekeeper::Housekeeper;
+pub(crate) use retention::{prune, take_snapshot};
+pub(crate) use shadow::{Frames, Shadow};

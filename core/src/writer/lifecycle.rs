@@ -1,0 +1,137 @@
+//! The start and the end of a writer's epoch. A writer is made of a claim and a replica that has
+//! every block.
+
+use deltabus_journal::{Claim, Partition};
+
+use super::clock::Clock;
+use super::coalesce::Coalescer;
+use super::draft::Draft;
+use super::listeners::Listeners;
+use crate::catalog::Catalog;
+use crate::progress::Watch;
+use crate::snapshot::{Image, RowCopy};
+use crate::storage::MAX_CELLS;
+use crate::table::Prefetcher;
+use crate::upkeep::{Housekeeper, Shadow};
+use crate::{
+    Error, JournalError, ReaderOptions, Replica, Result, Timestamp, WhenDiskFails, Writer,
+    WriterOptions,
+};
+
+impl Writer {
+    pub(crate) fn open(
+        partition: &Partition,
+        options: &WriterOptions,
+        watch: &Watch,
+    ) -> Result<Self> {
+        let claim = partition.claim()?;
+        let reading = ReaderOptions { watch: watch.clone(), ..ReaderOptions::default() };
+        let replica = if partition.config().archive {
+            Replica::restore(partition, &reading, claim.last_block())?
+        } else {
+            Replica::empty(partition, &reading)?
+        };
+        Self::succeed(claim, replica, options, watch)
+    }
+
+    pub(super) fn succeed(
+        mut claim: Claim,
+        replica: Replica,
+        options: &WriterOptions,
+        watch: &Watch,
+    ) -> Result<Self> {
+        let partition = claim.partition().clone();
+        let position = replica.position();
+        let last = claim.last_block();
+        if position.block() != last {
+            let cause = format!("a standby is there, and the partition ends with block {last}");
+            return Err(JournalError::UnknownPosition { position, cause }.into());
+        }
+        if !replica.tables.is_empty() {
+            claim.continue_history(replica.time().as_nanos());
+        }
+        let Image { catalog, mut tables, .. } = replica.into_image();
+        for table in &mut tables {
+            table.published_count = table.count;
+            table.limit = MAX_CELLS;
+            table.store.thaw();
+        }
+        // The stored copy is ahead if a writer died before it could publish a declaration.
+        if Catalog::load(&partition, u64::MAX).ok().as_ref() != Some(&catalog) {
+            claim.store_catalog(&catalog.encode().finish())?;
+        }
+        let config = partition.config();
+        let cores = &options.background_cores;
+        if config.archive && config.when_disk_fails == WhenDiskFails::Publish {
+            claim.set_shadow(Box::new(Shadow::start(&partition, cores, watch)?));
+        }
+        let housekeeper = config.archive.then(|| Housekeeper::start(&partition, cores));
+        Ok(Self {
+            housekeeper: housekeeper.transpose()?,
+            journal: claim.begin(&options.journal())?,
+            draft: Draft::new(tables, partition.name(), catalog.partition_tag),
+            coalescer: Coalescer::new(),
+            listeners: Listeners::default(),
+            prefetcher: Prefetcher::default(),
+            catalog,
+            declaration_undo: None,
+            time: None,
+            clock: Clock::default(),
+        })
+    }
+
+    /// The commit time of the last block of an earlier epoch, such as that of a writer that died. It is
+    /// `None` if the epoch has no block, or that is no longer kept.
+    ///
+    /// # Errors
+    /// If the archive cannot be read.
+    pub fn last_time_of_epoch(&self, epoch: u64) -> Result<Option<Timestamp>> {
+        let partition = self.partition();
+        let last =
+            partition.positions().epochs()?.into_iter().rfind(|(name, _)| name.number == epoch);
+        let Some((_, block)) = last else { return Ok(None) };
+        if partition.config().archive {
+            // The writer's own time will not do: after a repair it may be that of a block that was dropped.
+            return Ok(partition.archive().time_of(block)?.map(Timestamp::from_nanos));
+        }
+        Ok((block == self.position().block()).then(|| self.time()))
+    }
+
+    /// Lets a snapshot that is due be made from the writer's own rows, which this then copies.
+    ///
+    /// Otherwise a background thread replays the archive for each, and under a long burst falls behind.
+    /// Call this every few milliseconds while throughput matters more than a pause, as when loading
+    /// history. It takes a lock, and a copy takes about 10 ms for each million rows.
+    pub fn offer_snapshot(&mut self) {
+        let copy = || RowCopy::of(self.position(), self.time(), &self.catalog, &self.draft.tables);
+        self.housekeeper.iter().for_each(|housekeeper| housekeeper.offer(copy));
+    }
+
+    /// Why the last automatic snapshot or pruning failed, if it did. No change is lost by that, and
+    /// it is tried again. This takes a lock.
+    pub fn housekeeping_error(&self) -> Option<Error> {
+        self.housekeeper.as_ref()?.failure()
+    }
+
+    /// Makes every block durable and gives up the partition, leaving nothing in shared memory. Then
+    /// it finishes any snapshot or pruning that is due, which dropping the writer does not wait for.
+    ///
+    /// # Errors
+    /// If the last blocks could not be made durable.
+    pub fn close(self) -> Result<()> {
+        self.finish().map(drop)
+    }
+
+    /// Closes the partition, and gives its tables as the journal has them.
+    pub(super) fn finish(self) -> Result<Image> {
+        let position = self.position();
+        let time = self.time();
+        let partition = self.partition().clone();
+        self.journal.close()?;
+        let mut tables = self.draft.tables;
+        tables.iter_mut().for_each(|table| table.count = table.published_count);
+        let image = Image { position, time, catalog: self.catalog, tables };
+        self.housekeeper.into_iter().for_each(|housekeeper| housekeeper.finish(&partition, &image));
+        Ok(image)
+    }
+}
