@@ -5,7 +5,7 @@ pub(crate) type Result<T = ()> = std::result::Result<T, Failure>;
 /// Why a command ends early.
 #[derive(Debug)]
 pub(crate) enum Failure {
-    /// Whoever read the output has had enough, which is no error.
+    /// The reader of the output has closed it, which is no error.
     ClosedPipe,
     /// A signal came in the middle of a replay.
     Interrupted,

@@ -42,7 +42,8 @@ impl Health {
         }
         let free = bus.free_bytes();
         if bus.config().archive && free < self.min_free {
-            let (free, least) = (format_bytes(free >> 20 << 20), format_bytes(self.min_free));
+            let free = format_bytes(free >> 20 << 20);
+            let least = format_bytes(self.min_free);
             problems.push(format!("the disk has {free} free, which is under {least}"));
         }
         problems
@@ -52,7 +53,7 @@ impl Health {
         if self.check && !problems.is_empty() {
             return Err(Failure::Message(problems.join("; ")));
         }
-        problems.iter().for_each(|problem| output::note(format!("warning: {problem}")));
+        problems.iter().for_each(|problem| output::warn(problem));
         Ok(())
     }
 }

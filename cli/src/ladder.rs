@@ -72,7 +72,7 @@ impl Ladder {
         Self { sides: SIDES.map(side), state: book.state, stale: book.stale }
     }
 
-    /// It trades if any venue does, and is stale if any is.
+    /// The consolidated book, which trades if any venue does and is stale if any is.
     pub(crate) fn of_venues(books: &[VenueBook<'_>], detail: Detail) -> Self {
         let all =
             books.iter().fold(Consolidated::default(), |all, book| all.with(book, book.levels));
@@ -122,7 +122,8 @@ impl Ladder {
         venue: Option<&str>,
         time: Timestamp,
     ) -> io::Result<()> {
-        let (time, Self { state, stale, .. }) = (format_time(time), self);
+        let time = format_time(time);
+        let Self { state, stale, .. } = self;
         if format == Format::Json {
             let [bids, asks] =
                 self.sides.each_ref().map(|side| side.iter().map(Rung::to_json).collect::<Value>());
@@ -157,7 +158,8 @@ impl Ladder {
         let mut grid = Grid::new(
             &["orders", "size", "bid", "ask", "size", "orders"].map(|title| (title, Align::Right)),
         );
-        let ([bids, asks], price) = (&self.sides, self.price_format());
+        let [bids, asks] = &self.sides;
+        let price = self.price_format();
         let cells = |side: &[Rung], rank: usize| match side.get(rank) {
             Some(Rung { level, .. }) if level.orders() == 0 => {
                 [price(level), level.size().to_string(), "-".into()]
@@ -174,10 +176,12 @@ impl Ladder {
     }
 
     fn in_rows(&self, title: &str) -> Grid {
-        let (left, right) = (Align::Left, Align::Right);
+        let left = Align::Left;
+        let right = Align::Right;
         let mut grid =
             Grid::new(&[("side", left), ("price", right), ("size", right), (title, left)]);
-        let ([bids, asks], price) = (&self.sides, self.price_format());
+        let [bids, asks] = &self.sides;
+        let price = self.price_format();
         for (side, rung) in
             asks.iter().rev().map(|ask| ("ask", ask)).chain(bids.iter().map(|bid| ("bid", bid)))
         {
@@ -185,7 +189,7 @@ impl Ladder {
                 side.into(),
                 price(&rung.level),
                 rung.level.size().to_string(),
-                rung.parts(),
+                rung.breakdown(),
             ]);
         }
         grid
@@ -193,10 +197,10 @@ impl Ladder {
 }
 
 impl Rung {
-    /// Its orders, or its venues with theirs.
-    fn parts(&self) -> String {
+    /// The level's orders, or its venues with their orders.
+    fn breakdown(&self) -> String {
         let orders = self.queue.iter().flatten().map(|(id, size)| format!("{id}:{size}"));
-        let venues = self.shares.iter().map(|(venue, share)| match share.parts() {
+        let venues = self.shares.iter().map(|(venue, share)| match share.breakdown() {
             orders if orders.is_empty() => format!("{venue}:{}", share.level.size()),
             orders => format!("{venue}:{} ({orders})", share.level.size()),
         });

@@ -1,19 +1,21 @@
 //! The `deltabus` command: arguments and printing.
 #![forbid(unsafe_code)]
 
-mod commands;
+// Each module may use only those above it.
 mod failure;
-mod health;
-mod ladder;
+mod output;
+mod log;
+mod signal;
+mod units;
+mod progress;
 mod moment;
 mod network;
-mod output;
-mod progress;
-mod replication;
-mod sample;
-mod signal;
+mod ladder;
 mod survey;
-mod units;
+mod replication;
+mod health;
+mod sample;
+mod commands;
 
 use std::process::ExitCode;
 
@@ -51,7 +53,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Command::parse() {
+    let command = Command::parse();
+    log::install();
+    let outcome = match command {
         Command::Demo(args) => demo::run(&args),
         Command::Feed(args) => feed::run(&args),
         Command::Book(args) => book::run(&args),
@@ -124,7 +128,8 @@ mod tests {
     #[test]
     fn the_help_of_each_command_has_an_example_of_it_that_parses() {
         for command in Command::command().get_subcommands_mut() {
-            let (name, help) = (command.get_name().to_owned(), command.render_help().to_string());
+            let name = command.get_name().to_owned();
+            let help = command.render_help().to_string();
             let examples: Vec<_> =
                 help.lines().filter_map(|line| line.strip_prefix("Example: ")).collect();
             assert!(!examples.is_empty(), "{name} has no example");

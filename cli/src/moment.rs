@@ -1,4 +1,4 @@
-//! Places in a bus's history, as people name them.
+//! Points in a bus's history, as people name them.
 
 use deltabus::{Bus, Position, Start, Timestamp};
 use deltabus_format::parse_time;
@@ -52,7 +52,7 @@ pub(crate) fn check_partition(position: &Position, partitions: &[String], what: 
 /// The start of what a partition still has, with a warning if that is not its first block.
 pub(crate) fn oldest(bus: &Bus, partition: &str) -> deltabus::Result<Start> {
     if let Some((1, last)) = bus.status(partition)?.gaps.first() {
-        output::note(format!("warning: blocks 1 to {last} of {partition} are no longer kept"));
+        output::warn(format!("blocks 1 to {last} of {partition} are no longer kept"));
     }
     Ok(Start::Oldest)
 }

@@ -1,5 +1,6 @@
 //! Results go to standard output, and all else to standard error.
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use clap::ValueEnum;
@@ -20,5 +21,10 @@ pub(crate) fn results() -> BufWriter<StdoutLock<'static>> {
 
 /// Writes a line to standard error. If that is closed, there is nobody left to tell.
 pub(crate) fn note(line: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "{}", escape(line.as_ref()));
+    // One write keeps the line whole among those of other processes.
+    let _ = io::stderr().write_all(format!("{}\n", escape(line.as_ref())).as_bytes());
+}
+
+pub(crate) fn warn(message: impl Display) {
+    note(format!("warning: {message}"));
 }

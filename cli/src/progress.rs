@@ -10,7 +10,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use crate::failure::Result;
 use crate::signal;
 
-const PATIENCE: Duration = Duration::from_millis(300);
+/// Work that is done sooner shows no bar.
+const DELAY: Duration = Duration::from_millis(300);
 
 pub(crate) struct Progress {
     started: Instant,
@@ -23,7 +24,7 @@ impl Progress {
     }
 
     pub(crate) fn show(&mut self, done: u64, total: Option<u64>, label: impl FnOnce() -> String) {
-        if self.started.elapsed() < PATIENCE {
+        if self.started.elapsed() < DELAY {
             return;
         }
         let bar = self.bar.get_or_insert_with(|| {
@@ -46,7 +47,7 @@ impl Progress {
     }
 }
 
-/// Opens a bus that must exist, as [`watch`] leaves it.
+/// Opens a bus that must exist, with the progress bar and the handling of signals of [`watch`].
 pub(crate) fn open(path: &Path) -> Result<Bus> {
     signal::catch();
     Ok(watch(Bus::open_existing(path)?))
@@ -68,7 +69,8 @@ pub(crate) fn watch(bus: Bus) -> Bus {
 
 /// Applies all that is published now. It gives `false` if a signal stopped it first.
 pub(crate) fn catch_up(replica: &mut Replica) -> Result<bool> {
-    let (mut progress, end) = (Progress::new(), replica.published()?);
+    let mut progress = Progress::new();
+    let end = replica.published()?;
     while let behind @ 1.. = end.saturating_sub(replica.position().block()) {
         if signal::received() {
             return Ok(false);

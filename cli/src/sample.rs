@@ -1,4 +1,4 @@
-//! The counters of a bus at one moment, for `top`, `metrics` and `status`. No writer waits for a look.
+//! The counters of a bus at one moment, for `top`, `metrics` and `status`. No writer waits for them.
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ pub(crate) struct Sample {
 }
 
 /// A reader of one partition.
-pub(crate) struct Reading<'a> {
+pub(crate) struct ReaderSample<'a> {
     pub(crate) partition: &'a str,
     pub(crate) name: &'a str,
     /// `gating` or `watching` for one that is attached, and `stored` for a named reader's position.
@@ -39,7 +39,7 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     /// How often to [keep up](Self::keep_up).
-    pub(crate) const PACE: Duration = Duration::from_millis(25);
+    pub(crate) const KEEP_UP_INTERVAL: Duration = Duration::from_millis(25);
 
     pub(crate) fn new(bus: &Bus) -> Self {
         Self { bus: bus.clone(), roster: Roster::new(bus) }
@@ -49,8 +49,9 @@ impl Sampler {
         // A bus that has been removed would pass for an empty one.
         let bus = Bus::open_existing(self.bus.path())?;
         // The roster may have history to replay, so the positions come after it.
-        let (roster, taken, mut partitions) =
-            (self.roster.read()?, Instant::now(), partitions(&bus)?);
+        let roster = self.roster.read()?;
+        let taken = Instant::now();
+        let mut partitions = partitions(&bus)?;
         for (status, _) in &mut partitions {
             status.readers.retain(|reader| reader.pid != std::process::id());
         }
@@ -65,9 +66,9 @@ impl Sampler {
 }
 
 impl Sample {
-    pub(crate) fn readers(&self) -> impl Iterator<Item = Reading<'_>> {
+    pub(crate) fn readers(&self) -> impl Iterator<Item = ReaderSample<'_>> {
         self.partitions.iter().flat_map(|(status, partition)| {
-            let attached = status.readers.iter().map(|reader| Reading {
+            let attached = status.readers.iter().map(|reader| ReaderSample {
                 partition,
                 name: &reader.name,
                 kind: if reader.gating { "gating" } else { "watching" },
@@ -75,7 +76,7 @@ impl Sample {
                 lag: reader.lag,
                 stalled: reader.stalled,
             });
-            attached.chain(named_readers(status).map(|(name, _, lag)| Reading {
+            attached.chain(named_readers(status).map(|(name, _, lag)| ReaderSample {
                 partition,
                 name,
                 kind: "stored",

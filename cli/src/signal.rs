@@ -3,9 +3,13 @@
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::flag;
+
+/// How often a command that has nothing else to do checks for a signal.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 static RECEIVED: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| {
     let received = Arc::new(AtomicBool::new(false));
@@ -42,6 +46,6 @@ pub(crate) fn flow() -> ControlFlow<()> {
 /// Sleeps until a signal has come, or the `condition` holds.
 pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
     while !received() && !condition() {
-        std::thread::sleep(std::time::Duration::from_millis(5));
+        std::thread::sleep(POLL_INTERVAL);
     }
 }

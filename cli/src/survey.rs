@@ -1,4 +1,4 @@
-//! What a command that follows a bus looks at now and then.
+//! Times the checks for new partitions and dead writers that a command makes while it follows a bus.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -25,10 +25,9 @@ impl Survey {
     /// Ends a survey, with a warning for each partition whose writer has died since the last.
     pub(crate) fn report(&mut self, dead: Vec<&str>) {
         for partition in dead.iter().filter(|&&partition| !self.dead.contains(partition)) {
-            output::note(format!(
-                "warning: the writer of {partition} has died; waiting for the next"
-            ));
+            output::warn(format!("the writer of {partition} has died; waiting for the next"));
         }
-        (self.dead, self.last) = (dead.into_iter().map(String::from).collect(), Instant::now());
+        self.dead = dead.into_iter().map(String::from).collect();
+        self.last = Instant::now();
     }
 }

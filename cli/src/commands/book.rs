@@ -12,7 +12,7 @@ use crate::output::{self, Format};
 use crate::survey::Survey;
 use crate::{progress, signal};
 
-/// The blocks between two looks at signals, and with `--follow` between two printings.
+/// The blocks between two checks for a signal, and with `--follow` between two printings.
 const STRIDE: usize = 1 << 12;
 
 /// Print order books
@@ -72,7 +72,7 @@ pub(crate) fn run(args: &Args) -> Result {
         if !args.follow {
             return Err(Failure::Message(missing));
         }
-        output::note(format!("warning: {missing}; waiting for it"));
+        output::warn(format!("{missing}; waiting for it"));
     }
     if args.follow { printer.follow(&mut books) } else { Ok(()) }
 }
@@ -125,7 +125,8 @@ struct Printer<'a, W> {
 
 impl<W: Write> Printer<'_, W> {
     fn follow(&mut self, books: &mut Books) -> Result {
-        let (mut waiter, mut survey) = (Waiter::new(Wait::Sleep), Survey::new());
+        let mut waiter = Waiter::new(Wait::Sleep);
+        let mut survey = Survey::new();
         loop {
             // The signal is looked at first, so the last round has what was published before it.
             let last_round = signal::received();
@@ -144,7 +145,8 @@ impl<W: Write> Printer<'_, W> {
 
     /// Applies blocks, and prints the books that change: after each with `--history`, or else once.
     fn poll(&mut self, books: &mut Books, limit: usize) -> Result<usize> {
-        let (mut changed, mut printed) = (BTreeSet::<String>::new(), Ok(()));
+        let mut changed = BTreeSet::<String>::new();
+        let mut printed = Ok(());
         let blocks = books.poll(limit, |books, symbol| match self.args.history {
             true if printed.is_ok() => printed = self.print(books, symbol, false),
             false if !changed.contains(symbol) => _ = changed.insert(symbol.into()),

@@ -17,7 +17,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args, mut command: clap::Command) -> Result {
     // The generators panic if a write fails, as it does on a closed pipe.
-    let (mut script, name) = (Vec::new(), command.get_name().to_owned());
+    let mut script = Vec::new();
+    let name = command.get_name().to_owned();
     clap_complete::generate(args.shell, &mut command, name, &mut script);
     let mut out = output::results();
     out.write_all(&script)?;

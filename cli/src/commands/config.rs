@@ -16,12 +16,12 @@ use crate::units::{format_bytes, format_duration, parse_bytes, parse_duration};
     Example: deltabus config desk retention-age 7d"
 )]
 pub(crate) struct Args {
-    /// The bus's directory, which setting a value creates if need be
+    /// The bus's directory, which is created if a value is set and it is missing
     bus: PathBuf,
     /// The setting [default: all]
     #[arg(value_enum)]
     key: Option<Key>,
-    /// Its new value; `none` turns a limit off
+    /// The setting's new value; `none` turns a limit off
     value: Option<String>,
     /// How to print
     #[arg(long, value_enum, default_value_t)]
@@ -62,7 +62,8 @@ pub(crate) fn run(args: &Args) -> Result {
         key.set(&mut config, value).map_err(Failure::Usage)?;
         return Ok(Bus::open_with(&args.bus, &config).map(drop)?);
     }
-    let (bus, mut out) = (Bus::open_existing(&args.bus)?, output::results());
+    let bus = Bus::open_existing(&args.bus)?;
+    let mut out = output::results();
     let keys = args.key.as_ref().map_or(Key::value_variants(), std::slice::from_ref);
     let settings = keys.iter().map(|key| (key.name(), key.get(bus.config())));
     match (args.format, args.key) {
@@ -112,8 +113,8 @@ impl Key {
     }
 
     fn set(self, config: &mut Config, text: &str) -> std::result::Result<(), String> {
-        let (limit, not) =
-            (Some(text).filter(|&text| text != "none"), |what| format!("{text:?} is not {what}"));
+        let limit = Some(text).filter(|&text| text != "none");
+        let not = |what| format!("{text:?} is not {what}");
         match self {
             Self::RingSize => config.ring_bytes = parse_bytes(text)?,
             Self::RingDirectory => {

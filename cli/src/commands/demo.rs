@@ -40,7 +40,7 @@ pub(crate) fn run(args: &Args) -> Result {
     let market = Market::declare(&mut writer, 1 << 16)?;
     replica.catch_up()?;
     let view = replica.view(market.orders);
-    let mut source = Source {
+    let mut producer = Producer {
         writer,
         market,
         simulator: Simulator::new(1, INSTRUMENTS),
@@ -49,20 +49,22 @@ pub(crate) fn run(args: &Args) -> Result {
 
     let half = Duration::try_from_secs_f64(args.seconds / 2.0).unwrap_or(Duration::MAX);
     let mut latencies = Histogram::<u64>::new_with_max(1 << 36, 2).expect("the bounds are valid");
-    let busy = source.run(&mut replica, half, Duration::ZERO, |_| {})?;
-    let fast_messages = source.summary.messages;
-    source.run(&mut replica, half, PACED_INTERVAL, |committed| {
+    let busy = producer.run(&mut replica, half, Duration::ZERO, |_| {})?;
+    let fast_messages = producer.summary.messages;
+    producer.run(&mut replica, half, PACED_INTERVAL, |committed| {
         latencies
             .saturating_record((Timestamp::now().as_nanos() - committed.as_nanos()).max(0) as u64);
     })?;
 
-    let (picture, written) = (view.load(), source.writer.rows(market.orders));
+    let picture = view.load();
+    let written = producer.writer.rows(market.orders);
     if !same_books(written, replica.rows(market.orders))
         || !same_books(written, picture.rows(market.orders))
     {
         return Err(Failure::Message("the replica differs from the writer, which is a bug".into()));
     }
-    let (mut out, [writer_core, replica_core]) = (output::results(), placement());
+    let mut out = output::results();
+    let [writer_core, replica_core] = placement();
     Ladder::of_orders(picture.book(0), Detail { depth: 5, orders: false }).write(
         &mut out,
         Format::Table,
@@ -89,9 +91,9 @@ pub(crate) fn run(args: &Args) -> Result {
         out,
         "the replica and its view equal the writer: {} orders after {} messages",
         written.len(),
-        source.summary.messages
+        producer.summary.messages
     )?;
-    source.writer.close()?;
+    producer.writer.close()?;
     Ok(out.flush()?)
 }
 
@@ -101,14 +103,14 @@ fn placement() -> [usize; 2] {
     [available[0], available[available.len() - 1]]
 }
 
-struct Source {
+struct Producer {
     writer: Writer,
     market: Market,
     simulator: Simulator,
     summary: Summary,
 }
 
-impl Source {
+impl Producer {
     /// Writes a block every `interval` while the replica follows, and gives the time that writing and
     /// applying took.
     fn run(
@@ -132,7 +134,8 @@ impl Source {
             let following = scope.spawn(move || -> Result {
                 cores::pin(replica_core)
                     .inspect_err(|_| reached.store(u64::MAX, Ordering::Relaxed))?;
-                let (mut waiter, mut applied) = (Waiter::new(wait), applied);
+                let mut waiter = Waiter::new(wait);
+                let mut applied = applied;
                 while is_done.try_recv() != Err(std::sync::mpsc::TryRecvError::Disconnected) {
                     let polled = replica.poll(|block| applied(block.time()));
                     // Nobody waits for a replica that has failed.
@@ -142,7 +145,8 @@ impl Source {
                 }
                 Ok(replica.catch_up().map(drop)?)
             });
-            let (started, mut progress) = (Instant::now(), Progress::new());
+            let started = Instant::now();
+            let mut progress = Progress::new();
             while !writing.is_finished() {
                 let label = if interval.is_zero() { "full speed" } else { "steady rate" };
                 progress.show(
@@ -165,8 +169,10 @@ impl Source {
         reached: &AtomicU64,
     ) -> Result<Duration> {
         let Self { writer, market, simulator, summary } = self;
-        let (started, mut busy) = (Instant::now(), Duration::ZERO);
-        let (mut messages, mut block) = (Vec::<Message>::new(), Vec::new());
+        let started = Instant::now();
+        let mut busy = Duration::ZERO;
+        let mut messages = Vec::<Message>::new();
+        let mut block = Vec::new();
         let blocks = if interval.is_zero() { BATCH_BLOCKS } else { BATCH_BLOCKS / 16 };
         loop {
             messages.clear();
@@ -174,7 +180,8 @@ impl Source {
                 simulator.next_block(&mut block);
                 messages.append(&mut block);
             }
-            let (begun, mut waiter) = (Instant::now(), Waiter::new(wait));
+            let begun = Instant::now();
+            let mut waiter = Waiter::new(wait);
             if interval.is_zero() {
                 market.apply_all(writer, &messages, summary)?;
             } else {
@@ -198,7 +205,8 @@ impl Source {
 
 fn same_books(a: Rows<'_, Order>, b: Rows<'_, Order>) -> bool {
     let same_side = |instrument, side| {
-        let (a, b) = (a.book(instrument), b.book(instrument));
+        let a = a.book(instrument);
+        let b = b.book(instrument);
         a.depth(side).eq(b.depth(side))
             && a.depth(side)
                 .all(|level| a.queue(side, level.price()).eq(b.queue(side, level.price())))

@@ -12,7 +12,7 @@ use crate::moment::{self, parse_start};
 use crate::progress::{self, Progress};
 use crate::signal;
 
-/// The rows or blocks between two looks at signals.
+/// The rows or blocks between two checks for a signal.
 const STRIDE: u64 = 1 << 12;
 
 /// Write a table, or its deltas, to a CSV or Parquet file
@@ -85,7 +85,8 @@ impl Args {
 
 /// The file appears whole or not at all.
 pub(crate) fn run(args: &Args) -> Result {
-    let (format, bus) = (args.format()?, progress::open(&args.bus)?);
+    let format = args.format()?;
+    let bus = progress::open(&args.bus)?;
     if args.is_to_stdout() {
         return write(&bus, args, format, io::stdout());
     }
@@ -115,12 +116,13 @@ pub(crate) fn run(args: &Args) -> Result {
 }
 
 fn write(bus: &Bus, args: &Args, format: ExportFormat, out: impl Write + Send) -> Result {
-    let (table, out, unwritable) =
-        (bus.table(&args.table)?, BufWriter::with_capacity(1 << 16, out), |cause| {
-            args.unwritable(cause)
-        });
-    let (fields, from, mut progress, mut count) =
-        (table.schema().fields(), args.from.unwrap_or_default(), Progress::new(), 0u64);
+    let table = bus.table(&args.table)?;
+    let out = BufWriter::with_capacity(1 << 16, out);
+    let unwritable = |cause| args.unwritable(cause);
+    let fields = table.schema().fields();
+    let from = args.from.unwrap_or_default();
+    let mut progress = Progress::new();
+    let mut count = 0u64;
     let mut step = || {
         count += 1;
         if count.is_multiple_of(STRIDE) {

@@ -10,13 +10,13 @@ use crate::progress::Progress;
 use crate::{output, signal};
 
 /// How long `--until-idle` goes on trying to connect.
-const PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Keep a bus a copy of a served one, until a signal or a promotion
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example: deltabus follow copy --from 127.0.0.1:7411 --node backup")]
 pub(crate) struct Args {
-    /// The copy's directory, which is created if need be
+    /// The copy's directory, which is created if it is missing
     bus: PathBuf,
     /// Where the bus is served: HOST:PORT, or a port on loopback
     #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
@@ -34,7 +34,9 @@ pub(crate) fn run(args: &Args) -> Result {
     Follower::check(&args.from, &options)?;
     let bus = Bus::open(&args.bus)?;
     let follower = Follower::start(&bus, &args.from, &options)?;
-    let (mut progress, mut in_touch_at, mut most) = (Some(Progress::new()), Instant::now(), 0);
+    let mut progress = Some(Progress::new());
+    let mut in_touch_at = Instant::now();
+    let mut most = 0;
     signal::wait_until(|| {
         if follower.is_caught_up() {
             progress = None;
@@ -48,11 +50,13 @@ pub(crate) fn run(args: &Args) -> Result {
             in_touch_at = Instant::now();
         }
         follower.has_stopped()
-            || args.until_idle && (follower.is_caught_up() || in_touch_at.elapsed() > PATIENCE)
+            || args.until_idle
+                && (follower.is_caught_up() || in_touch_at.elapsed() > CONNECT_TIMEOUT)
     });
     drop(progress);
-    let (has_stopped, is_caught_up, last_error) =
-        (follower.has_stopped(), follower.is_caught_up(), follower.last_error());
+    let has_stopped = follower.has_stopped();
+    let is_caught_up = follower.is_caught_up();
+    let last_error = follower.last_error();
     follower.close()?;
     if has_stopped {
         output::note("stopping, because the bus is being promoted");

@@ -1,5 +1,7 @@
 //! One module for each command: its arguments, and what it prints.
 
+// Each module may use only those above it.
+pub(crate) mod snapshot;
 pub(crate) mod backup;
 pub(crate) mod book;
 pub(crate) mod completions;
@@ -13,7 +15,6 @@ pub(crate) mod promote;
 pub(crate) mod prune;
 pub(crate) mod run;
 pub(crate) mod serve;
-pub(crate) mod snapshot;
 pub(crate) mod sql;
 pub(crate) mod status;
 pub(crate) mod tail;

@@ -21,7 +21,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    let (bus, mut out) = (Bus::open_existing(&args.bus)?, output::results());
+    let bus = Bus::open_existing(&args.bus)?;
+    let mut out = output::results();
     let term = deltabus_net::promote(&bus)?;
     let position = |name: &String| {
         bus.status(name).map(|status| format!("{name}:{}:{}", status.epoch, status.published))

@@ -32,7 +32,8 @@ pub(super) fn print_positions(label: &str, positions: &[Position], format: Forma
         match format {
             Format::Table => writeln!(out, "{label} {position}")?,
             Format::Json => {
-                let (partition, block) = (position.partition(), position.block());
+                let partition = position.partition();
+                let block = position.block();
                 writeln!(
                     out,
                     "{}",

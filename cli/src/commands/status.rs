@@ -36,10 +36,12 @@ struct Relation {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    let (bus, mut out) = (progress::open(&args.bus)?, output::results());
+    let bus = progress::open(&args.bus)?;
+    let mut out = output::results();
     // All are looked at first, so that the replicas that count rows are not among their readers.
     let partitions = sample::partitions(&bus)?;
-    let (mut problems, mut relations) = (args.health.problems(&bus, &partitions), Vec::new());
+    let mut problems = args.health.problems(&bus, &partitions);
+    let mut relations = Vec::new();
     let node = NodeStatus::of(&bus)?;
     problems.extend(node.iter().flat_map(|node| replication::problems(node, args.health.max_lag)));
     let counted =
@@ -131,7 +133,8 @@ fn write_tables(
     partitions: &[(Status, String)],
     relations: &[Relation],
 ) -> Result {
-    let (left, right) = (Align::Left, Align::Right);
+    let left = Align::Left;
+    let right = Align::Right;
     let mut writers = Grid::new(&[
         ("partition", left),
         ("epoch", right),

@@ -25,9 +25,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    let (bus, mut out) = (progress::open(&args.bus)?, output::results());
+    let bus = progress::open(&args.bus)?;
+    let mut out = output::results();
     let mut found = bus.verify()?;
-    let (damage, mut kept) = (found.damage.clone(), Vec::new());
+    let damage = found.damage.clone();
+    let mut kept = Vec::new();
     if args.repair && !damage.is_empty() {
         kept = damage.iter().map(|damage| bus.repair(damage)).collect::<deltabus::Result<_>>()?;
         found = bus.verify()?;
@@ -58,7 +60,8 @@ fn lost(damage: &Damage, repaired: Option<&Repaired>) -> Option<RangeInclusive<u
 fn describe(found: &Verification, damage: &[Damage], kept: &[Repaired]) -> Vec<String> {
     let mut lines = Vec::new();
     for (index, damage) in damage.iter().enumerate() {
-        let (name, kept) = (damage.partition(), kept.get(index));
+        let name = damage.partition();
+        let kept = kept.get(index);
         let drops = if kept.is_some() { "dropped" } else { "a repair would drop" };
         let blocks = |blocks: RangeInclusive<u64>| {
             format!("{name}: {drops} blocks {} to {}", blocks.start(), blocks.end())

@@ -23,7 +23,8 @@ struct Trial {
 
 impl Trial {
     fn start(&self, node: usize, flags: &str) -> Process {
-        let (listen, etcd) = (Hosts::address(node), &self.etcd.url);
+        let listen = Hosts::address(node);
+        let etcd = &self.etcd.url;
         let arguments = format!(
             "feed {node} {} --cluster {etcd} --node n{node} --listen {listen}:7411 --lease 1s {flags}",
             self.feed
@@ -107,10 +108,9 @@ fn a_cluster_survives_the_kill_the_pause_and_the_partition_of_its_leader() {
     else {
         return;
     };
-    let (desk, rounds) = (
-        Desk::new(),
-        std::env::var("DELTABUS_ROUNDS").map_or(3, |rounds| rounds.parse().expect("a number")),
-    );
+    let desk = Desk::new();
+    let rounds =
+        std::env::var("DELTABUS_ROUNDS").map_or(3, |rounds| rounds.parse().expect("a number"));
     let files =
         ["AAA", "BBB"].map(|symbol| desk.simulate(symbol, 10_000 + 2_000 * rounds)).join(" ");
     let trial = Trial { feed: format!("{files} --partitions 2"), desk, hosts, etcd };
@@ -119,8 +119,9 @@ fn a_cluster_survives_the_kill_the_pause_and_the_partition_of_its_leader() {
     assert!(trial.desk.read("log").contains("is not loopback"));
 
     let slowly = "--insecure --rate 200";
-    let (mut nodes, mut promised, mut term) =
-        (Vec::from(NODES.map(|node| trial.start(node, slowly))), Vec::new(), 0);
+    let mut nodes = Vec::from(NODES.map(|node| trial.start(node, slowly)));
+    let mut promised = Vec::new();
+    let mut term = 0;
     for fault in 0..3 * rounds {
         let (leader, own_term, positions) = trial.leader(term, 3);
         let is_outbound = fault % 2 == 0;

@@ -38,8 +38,9 @@ impl Desk {
     /// Writes a LOBSTER file of a simulated market, and gives its name.
     pub(crate) fn simulate(&self, symbol: &str, blocks: u32) -> String {
         let seed = symbol.bytes().map(u64::from).sum();
-        let (mut simulator, mut block, mut rows) =
-            (Simulator::new(seed, 1), Vec::new(), String::new());
+        let mut simulator = Simulator::new(seed, 1);
+        let mut block = Vec::new();
+        let mut rows = String::new();
         for millisecond in 0..blocks {
             simulator.next_block(&mut block);
             for message in &block {
@@ -55,9 +56,10 @@ impl Desk {
                     }
                     _ => unreachable!("the simulator sends no other"),
                 };
-                let (price, direction) =
-                    (price.to_units(4).unwrap(), if side == Side::BID { 1 } else { -1 });
-                let (second, fraction) = (34_200 + millisecond / 1_000, millisecond % 1_000);
+                let price = price.to_units(4).unwrap();
+                let direction = if side == Side::BID { 1 } else { -1 };
+                let second = 34_200 + millisecond / 1_000;
+                let fraction = millisecond % 1_000;
                 writeln!(rows, "{second}.{fraction:03},{kind},{id},{size},{price},{direction}")
                     .unwrap();
             }
@@ -71,6 +73,7 @@ impl Desk {
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_deltabus"));
         command.args(arguments.split(' ')).current_dir(self.0.path()).stdin(Stdio::null());
+        command.env_remove("RUST_LOG");
         command
     }
 
@@ -133,8 +136,8 @@ impl Desk {
 
     /// Starts a server on a free port of loopback, and gives its address.
     pub(crate) fn listen(&self, arguments: &str, name: &str) -> (Process, String) {
-        let (server, messages) =
-            (self.start(&format!("{arguments} --listen 0"), name), format!("{name}.err"));
+        let server = self.start(&format!("{arguments} --listen 0"), name);
+        let messages = format!("{name}.err");
         wait_until(|| self.read(&messages).ends_with('\n'));
         (server, self.read(&messages).lines().next().unwrap().replace("listening at ", ""))
     }
@@ -178,7 +181,7 @@ pub(crate) fn skipped(reason: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
 }
 
-/// It is killed when it is dropped.
+/// A child process, which is killed when this is dropped.
 pub(crate) struct Process(pub(crate) Child);
 
 impl Process {

@@ -24,7 +24,8 @@ fn the_readmes_program_is_an_example_that_is_run() {
 
 #[test]
 fn the_readmes_query_runs() {
-    let (desk, commands) = (Desk::new(), examples("README.md", "sh"));
+    let desk = Desk::new();
+    let commands = examples("README.md", "sh");
     desk.text(&format!("feed bus {SMALL}"));
     let query =
         commands.lines().find_map(|line| line.strip_prefix("deltabus sql desk -c ")).unwrap();
@@ -56,7 +57,8 @@ fn run(desk: &Desk, page: &str, replacements: &[(&str, &str)]) {
 #[cfg(feature = "postgres")]
 #[test]
 fn the_sql_of_change_capture_runs() {
-    let (desk, server) = (Desk::new(), deltabus_servers::Postgres::start(&[]));
+    let desk = Desk::new();
+    let server = deltabus_servers::Postgres::start(&[]);
     server.sql(
         "CREATE ROLE deltabus SUPERUSER LOGIN PASSWORD 'p';
          CREATE TABLE accounts (id int PRIMARY KEY, name text, credit int); INSERT INTO accounts VALUES (1, 'a', 2)",
@@ -72,7 +74,8 @@ fn the_sql_of_change_capture_runs() {
 #[cfg(feature = "kafka")]
 #[test]
 fn the_sql_of_kafka_runs() {
-    let (desk, broker) = (Desk::new(), deltabus_servers::Kafka::start());
+    let desk = Desk::new();
+    let broker = deltabus_servers::Kafka::start();
     let client = broker.client();
     ["limits", "ora.DESK.ACCOUNTS", "fills", "quotes"]
         .iter()
@@ -89,7 +92,8 @@ fn the_sql_of_kafka_runs() {
 fn the_sql_of_volumes_runs() {
     use deltabus_servers::S3;
 
-    let (desk, server) = (Desk::new(), S3::start());
+    let desk = Desk::new();
+    let server = S3::start();
     server.put("market", b"");
     server.put("market/ticks/day", b"x");
     fs::create_dir(desk.path("drops")).unwrap();

@@ -5,6 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::process::Command;
 
+use deltabus::{Bus, ReaderOptions};
 use rustix::process::Signal;
 
 use crate::fixture::{Desk, Process, SMALL, skipped, wait_until};
@@ -29,15 +30,22 @@ impl Metrics {
         stream
     }
 
-    /// The status and the body of the response.
-    fn ask(&self, request: &[u8]) -> (u16, String) {
-        let (mut stream, mut response) = (self.connect(request), String::new());
+    /// All that the server sends before it closes the connection.
+    fn exchange(&self, request: &[u8]) -> String {
+        let mut stream = self.connect(request);
+        let mut response = String::new();
         stream.shutdown(Shutdown::Write).unwrap();
         stream.read_to_string(&mut response).unwrap();
+        response
+    }
+
+    /// The status and the body of the response.
+    fn ask(&self, request: &[u8]) -> (u16, String) {
+        let response = self.exchange(request);
         let (head, body) = response.split_once("\r\n\r\n").unwrap();
         assert!(
             request.starts_with(b"HEAD")
-                || head.contains(&format!("Content-Length: {}\r", body.len()))
+                || head.contains(&format!("content-length: {}\r", body.len()))
         );
         (head[9..12].parse().unwrap(), body.into())
     }
@@ -66,9 +74,9 @@ fn pages(desk: &Desk, troubled: &Troubled) -> [String; 2] {
         &format!(r#"published_blocks_total{{partition="feed-0"}} {published}"#),
         r#"writer_state{partition="feed-0",state="dead"} 1"#,
         r#"writer_state{partition="feed-0",state="live"} 0"#,
-        &format!(r#"reader_lag_blocks{{partition="feed-0",reader="audit",kind="stored"}} {published}"#),
-        "readers{partition=\"feed-0\",reader=\"\x1b[2J\\\"\\\\\\n\",kind=\"watching\"} 2",
-        &format!("reader_lag_blocks{{partition=\"feed-0\",reader=\"\x1b[2J\\\"\\\\\\n\",kind=\"watching\"}} {published}"),
+        &format!(r#"reader_lag_blocks{{kind="stored",partition="feed-0",reader="audit"}} {published}"#),
+        "readers{kind=\"watching\",partition=\"feed-0\",reader=\"\x1b[2J\\\"\\\\\\n\"} 2",
+        &format!("reader_lag_blocks{{kind=\"watching\",partition=\"feed-0\",reader=\"\x1b[2J\\\"\\\\\\n\"}} {published}"),
         r#"node_role{role="leader"} 1"#,
         r#"follower_connected{follower="west"} 1"#,
         r#"follower_lag_blocks{follower="west"} 0"#,
@@ -146,6 +154,20 @@ fn each_scrape_is_fresh_and_a_failure_is_an_error_with_no_numbers() {
 }
 
 #[test]
+fn readers_whose_labels_join_to_the_same_text_have_a_series_each() {
+    let desk = Desk::new();
+    let bus = Bus::open(desk.path("bus")).unwrap();
+    let _readers = [("p", "ab"), ("pa", "b")].map(|(partition, name)| {
+        let writer = bus.writer(partition).unwrap();
+        (writer, bus.reader(partition, &ReaderOptions::default().name(name)).unwrap())
+    });
+    Metrics::start(&desk, "bus").has(&[
+        r#"readers{kind="watching",partition="p",reader="ab"} 1"#,
+        r#"readers{kind="watching",partition="pa",reader="b"} 1"#,
+    ]);
+}
+
+#[test]
 fn applications_are_followed_as_they_come_change_and_go() {
     let desk = Desk::new();
     desk.text(&format!("feed bus {SMALL}"));
@@ -183,14 +205,15 @@ fn a_request_that_is_no_scrape_is_told_so() {
     for (request, status) in [
         (&b"GET / HTTP/1.1\r\n\r\n"[..], 404),
         (b"POST /metrics HTTP/1.1\r\nContent-Length: 2\r\n\r\nhi", 405),
-        (b"", 400),
         (b"\x16\x03\x01\xff\0\n", 400),
         (b"GET /metrics\r\n\r\n", 400),
-        (b"GET /metrics HTTP/1.1\r\nHost: cut", 400),
-        (&endless, 400),
+        (&endless, 431),
         (b"GET /metrics?a=b HTTP/1.0\n\n", 200),
     ] {
         assert_eq!(metrics.ask(request).0, status, "{}", request.escape_ascii());
+    }
+    for unfinished in [&b""[..], b"GET /metrics HTTP/1.1\r\nHost: cut"] {
+        assert_eq!(metrics.exchange(unfinished), "");
     }
     assert_eq!(metrics.ask(b"HEAD /metrics HTTP/1.1\r\n\r\n"), (200, String::new()));
     let taken = desk.error(&format!("metrics bus --listen {}", metrics.address), 1);

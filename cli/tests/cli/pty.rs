@@ -13,7 +13,7 @@ use crate::fixture::Process;
 
 const FLAGS: OpenptFlags = OpenptFlags::RDWR.union(OpenptFlags::NOCTTY).union(OpenptFlags::CLOEXEC);
 
-/// Its size is zero until it is set.
+/// A pseudo-terminal, whose size is zero until it is set.
 pub(crate) struct Pty(File);
 
 impl Pty {

@@ -67,7 +67,8 @@ fn assert_outputs_equal_their_queries(desk: &Desk, bus: &str) {
 fn deltas(desk: &Desk, bus: &str) -> Vec<Value> {
     let mut deltas = OUTPUTS.map(|(_, name, _)| desk.json(&format!("tail {bus} {name}"))).concat();
     for delta in &mut deltas {
-        (delta["position"], delta["block"]) = (Value::Null, Value::Null);
+        delta["position"] = Value::Null;
+        delta["block"] = Value::Null;
     }
     deltas
 }
@@ -77,7 +78,8 @@ fn assert_deltas_are_those_of_a_calm_run(desk: &Desk, bus: &str, file: &str) {
     desk.text(&format!("feed calm {file}"));
     create_market(desk, "calm", "");
     desk.text("run calm --until-idle");
-    let (disturbed, calm) = (deltas(desk, bus), deltas(desk, "calm"));
+    let disturbed = deltas(desk, bus);
+    let calm = deltas(desk, "calm");
     assert_eq!(disturbed.iter().zip(&calm).find(|(a, b)| a != b), None);
     assert!(disturbed.len() == calm.len() && calm.len() > 1_000);
 }
@@ -140,7 +142,8 @@ fn runs_over_two_partitions_that_are_killed_at_random_keep_their_outputs_consist
     );
     assert_outputs_equal_their_queries(&desk, "bus");
 
-    let (tape, latest) = (desk.json("tail bus tape"), desk.json("tail bus latest"));
+    let tape = desk.json("tail bus tape");
+    let latest = desk.json("tail bus latest");
     for pair in latest.windows(2) {
         let count = pair[1]["new"]["n"].as_u64().unwrap() as usize;
         assert_eq!(pair[1]["old"], pair[0]["new"]);
@@ -179,8 +182,8 @@ fn a_running_job_outlasts_its_sources_writer() {
     let file = desk.simulate("XYZ", 4_000);
     desk.text(&format!("feed bus {file} --limit 10"));
     create_market(&desk, "bus", "");
-    let (_run, feed) =
-        (start_run(&desk, "run"), desk.start(&format!("feed bus {file} --rate 1000"), "feed"));
+    let _run = start_run(&desk, "run");
+    let feed = desk.start(&format!("feed bus {file} --rate 1000"), "feed");
     wait_until(|| partition(&desk, "feed-0")["published"].as_u64() > Some(200));
     drop(feed);
     desk.text(&format!("feed bus {file}"));
@@ -284,12 +287,14 @@ fn a_follower_has_the_outputs_and_once_promoted_goes_on_exactly() {
 #[test]
 fn the_example_gives_each_instruments_bars_and_vwap() {
     const UNITS: i128 = 10_000;
-    let (desk, mut random) = (Desk::new(), fastrand::Rng::with_seed(2));
+    let desk = Desk::new();
+    let mut random = fastrand::Rng::with_seed(2);
     let mut trades = BTreeMap::<_, Vec<(i128, i128)>>::new();
     for symbol in ["ELM", "OAK"] {
         let mut rows = String::new();
         for second in (0..300).step_by(4) {
-            let (price, size) = (random.i128(90 * UNITS..110 * UNITS), random.i128(1..500));
+            let price = random.i128(90 * UNITS..110 * UNITS);
+            let size = random.i128(1..500);
             writeln!(rows, "{},5,0,{size},{price},1", 34_200 + second).unwrap();
             trades.entry((symbol, second / 60)).or_default().push((price, size));
         }

@@ -36,7 +36,8 @@ fn a_follower_is_a_full_bus_that_a_promotion_makes_writable_and_the_old_leader_t
     });
     follower.signal(Signal::CONT);
     wait_until(is_level);
-    let (leader, copy) = (status(&desk, "east"), status(&desk, "west"));
+    let leader = status(&desk, "east");
+    let copy = status(&desk, "west");
     assert_eq!(
         [&leader["role"], &copy["role"], &copy["replication"]["inSync"]],
         [&json!("leader"), &json!("follower"), &json!(["east", "west"])]
@@ -70,12 +71,13 @@ fn a_follower_is_a_full_bus_that_a_promotion_makes_writable_and_the_old_leader_t
 
 #[test]
 fn a_follower_that_is_killed_at_random_instants_ends_as_its_leader() {
-    let (desk, mut random) = (Desk::new(), fastrand::Rng::with_seed(1));
+    let desk = Desk::new();
+    let mut random = fastrand::Rng::with_seed(1);
     let file = desk.simulate("XYZ", 40_000);
     desk.text(&format!("feed east {file} --limit 10000"));
     desk.text("snapshot east");
-    let ((_server, address), feed) =
-        (serve(&desk, "east"), desk.start(&format!("feed east {file} --rate 15000"), "feed"));
+    let (_server, address) = serve(&desk, "east");
+    let feed = desk.start(&format!("feed east {file} --rate 15000"), "feed");
     for _ in 0..40 {
         let _follower = desk.start(&format!("follow west --from {address}"), "follow");
         std::thread::sleep(std::time::Duration::from_micros(random.u64(..100_000)));

@@ -95,7 +95,8 @@ fn a_copy_kept_from_a_running_feeds_stream_ends_equal_to_its_table() {
 #[test]
 fn a_consumer_killed_at_random_never_loses_or_repeats_a_change() {
     const KILLS: usize = 25;
-    let (desk, mut rng) = (Desk::new(), fastrand::Rng::with_seed(7));
+    let desk = Desk::new();
+    let mut rng = fastrand::Rng::with_seed(7);
     desk.sql(&format!(
         "CREATE TABLE t (n INT PRIMARY KEY); INSERT INTO t VALUES (0); CREATE TABLE seen (n INT);
          CREATE TABLE total AS SELECT 0 AS rows_seen; CREATE TABLE STREAM s ON TABLE t {STANDARD}"

@@ -79,7 +79,8 @@ fn calm_run(desk: &Desk) -> (String, serde_json::Value) {
 fn a_bus_on_read_only_storage_can_be_read() {
     if is_in_namespace() {
         let desk = Desk::new();
-        let ((feed, _), volume) = (calm_run(&desk), Volume::mount(&desk, "64m"));
+        let (feed, _) = calm_run(&desk);
+        let volume = Volume::mount(&desk, "64m");
         desk.text(&format!("{feed} --limit 500"));
         desk.text("snapshot bus");
         let killed = desk.start(&format!("{feed} --rate 1000"), "feed");
@@ -103,7 +104,8 @@ fn a_bus_on_read_only_storage_can_be_read() {
 fn a_feed_waits_out_a_full_disk_and_loses_nothing() {
     if is_in_namespace() {
         let desk = Desk::new();
-        let ((feed, digest), volume) = (calm_run(&desk), Volume::mount(&desk, "256k"));
+        let (feed, digest) = calm_run(&desk);
+        let volume = Volume::mount(&desk, "256k");
         let stopped = desk.start(&feed, "stopped");
         wait_until(|| desk.read("stopped.err").contains("No space left on device"));
         assert_eq!(desk.partition()["diskFailing"], true);
@@ -126,12 +128,12 @@ fn a_feed_waits_out_a_full_disk_and_loses_nothing() {
 fn a_feed_that_may_publish_past_a_full_disk_records_the_gap_and_keeps_its_rows() {
     if is_in_namespace() {
         let desk = Desk::new();
-        let ((feed, digest), volume) = (calm_run(&desk), Volume::mount(&desk, "256k"));
+        let (feed, digest) = calm_run(&desk);
+        let volume = Volume::mount(&desk, "256k");
         desk.text("config bus when-disk-fails publish");
-        let (mut feeding, file) = (
-            desk.command(&feed.replace("AAA_2020-01-30.csv", "- --symbol AAA --date 2020-01-30")),
-            desk.read("AAA_2020-01-30.csv"),
-        );
+        let mut feeding =
+            desk.command(&feed.replace("AAA_2020-01-30.csv", "- --symbol AAA --date 2020-01-30"));
+        let file = desk.read("AAA_2020-01-30.csv");
         let mut feeding = crate::fixture::Process(
             feeding
                 .stdin(std::process::Stdio::piped())
@@ -139,8 +141,8 @@ fn a_feed_that_may_publish_past_a_full_disk_records_the_gap_and_keeps_its_rows()
                 .spawn()
                 .unwrap(),
         );
-        let (mut input, (first, rest)) =
-            (feeding.0.stdin.take().unwrap(), file.as_bytes().split_at(file.len() / 2));
+        let mut input = feeding.0.stdin.take().unwrap();
+        let (first, rest) = file.as_bytes().split_at(file.len() / 2);
         std::io::Write::write_all(&mut input, first).unwrap();
         let bus = deltabus::Bus::open_existing(desk.path("bus")).unwrap();
         let status = || bus.status("feed-0").unwrap();
@@ -171,7 +173,8 @@ fn a_feed_that_may_publish_past_a_full_disk_records_the_gap_and_keeps_its_rows()
 fn a_full_disk_can_be_pruned_and_a_standby_waits_for_that() {
     if is_in_namespace() {
         let desk = Desk::new();
-        let ((feed, digest), _volume) = (calm_run(&desk), Volume::mount(&desk, "16m"));
+        let (feed, digest) = calm_run(&desk);
+        let _volume = Volume::mount(&desk, "16m");
         desk.text("config bus segment-size 64KiB");
         desk.text(&format!("{feed} --limit 95000"));
         desk.text("snapshot bus");

@@ -28,10 +28,12 @@ fn side(cells: u16) -> NonZeroU16 {
 impl Top {
     /// The terminal does not tell its size, which is 80 by 24.
     fn start(desk: &Desk, arguments: &str) -> Self {
-        let (pty, mut command) = (Pty::new(), desk.command(&format!("top {arguments}")));
+        let pty = Pty::new();
+        let mut command = desk.command(&format!("top {arguments}"));
         command.env("TERM", "xterm");
         let emulator = Arc::new(Mutex::new(vt100::Parser::new(side(24), side(80), 0)));
-        let (process, shared) = (pty.spawn(command), Arc::clone(&emulator));
+        let process = pty.spawn(command);
+        let shared = Arc::clone(&emulator);
         pty.watch(move |bytes| shared.lock().unwrap().process(bytes));
         Self { process, view: View { pty, emulator } }
     }

@@ -82,8 +82,9 @@ fn the_end_of_a_day_keeps_the_rows_and_frees_the_disk() {
     desk.text(&format!("feed bus {file} --limit 100"));
     let first = desk.json("tail bus --name audit");
     desk.text(&format!("feed bus {file}"));
-    let (all, book, verified) =
-        (desk.json("tail bus"), desk.text("book bus"), desk.json("verify bus"));
+    let all = desk.json("tail bus");
+    let book = desk.text("book bus");
+    let verified = desk.json("verify bus");
 
     let published = desk.partition()["published"].clone();
     assert_eq!(desk.json("snapshot bus")[0]["block"], published);
@@ -181,8 +182,8 @@ fn a_named_tail_prints_all_that_came_since_whatever_its_start_says() {
     for from in ["now", "2030-01-01T00:00:00Z"] {
         let desk = Desk::new();
         desk.text(&format!("feed bus {SMALL} --limit 2"));
-        let (before, tail) =
-            (desk.json("tail bus").len(), format!("tail bus --name audit --from {from}"));
+        let before = desk.json("tail bus").len();
+        let tail = format!("tail bus --name audit --from {from}");
         assert!(desk.json(&tail).is_empty());
         desk.text(&format!("feed bus {SMALL} {} --partitions 2", desk.simulate("AAA", 50)));
         assert_eq!(desk.json(&tail).len(), desk.json("tail bus").len() - before);

@@ -39,8 +39,8 @@ fn trade_until_noon(bus: &Bus) -> Result {
 
 fn run_the_day() -> Result {
     let folder = tempfile::tempdir()?;
-    let (bus, copy) =
-        (Bus::open(folder.path().join("here"))?, Bus::open(folder.path().join("there"))?);
+    let bus = Bus::open(folder.path().join("here"))?;
+    let copy = Bus::open(folder.path().join("there"))?;
     let server = Server::start(&bus, "127.0.0.1:0", &Options::default().in_sync(["backup"]))?;
     let follower =
         Follower::start(&copy, &server.address().to_string(), &Options::default().name("backup"))?;

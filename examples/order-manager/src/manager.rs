@@ -38,11 +38,11 @@ struct Fill {
 #[repr(C)]
 struct Intake {
     #[row(key)]
-    source: u64,
+    gateway: u64,
     next_id: u64,
 }
 
-const SOURCE: u64 = 0;
+const GATEWAY: u64 = 0;
 
 #[derive(Clone, Copy)]
 pub struct Manager {
@@ -65,7 +65,7 @@ impl Manager {
 
     /// The id of the first order that has not been taken.
     pub fn next_id(self, writer: &Writer) -> u64 {
-        writer.rows(self.intake).get(&SOURCE).map_or(0, |intake| intake.next_id)
+        writer.rows(self.intake).get(&GATEWAY).map_or(0, |intake| intake.next_id)
     }
 
     /// Trades as much of the order as it can, and lets the rest wait in the book.
@@ -82,20 +82,22 @@ impl Manager {
                 taker.order.size -= size;
                 let [buyer, seller] =
                     if side == Side::BID { [taker, maker] } else { [maker, taker] };
-                let (buyer, seller, price) = (buyer.account, seller.account, maker.order.price);
-                self.settle(block, buyer, size, price)?;
-                self.settle(block, seller, -size, price)?;
+                let buyer = buyer.account;
+                let seller = seller.account;
+                let price = maker.order.price;
+                self.book_fill(block, buyer, size, price)?;
+                self.book_fill(block, seller, -size, price)?;
                 block.emit(self.fills, Fill { buyer, seller, price, size })?;
             }
             if taker.order.size.is_positive() {
                 block.insert(self.orders, taker)?;
             }
-            block.upsert(self.intake, Intake { source: SOURCE, next_id: id + 1 })
+            block.upsert(self.intake, Intake { gateway: GATEWAY, next_id: id + 1 })
         })?;
         Ok(position)
     }
 
-    fn settle(
+    fn book_fill(
         self,
         block: &mut OpenBlock<'_>,
         account: u64,

@@ -14,7 +14,9 @@ pub fn watch(bus: &Bus, is_over: impl Fn() -> bool) -> Result<u64> {
     let replica = replica.spawn(Wait::Sleep)?;
 
     let tick: Decimal = "0.01".parse()?;
-    let (mut seen, mut chances, mut waiter) = (None, 0, Waiter::new(Wait::Sleep));
+    let mut seen = None;
+    let mut chances = 0;
+    let mut waiter = Waiter::new(Wait::Sleep);
     while !is_over() && !replica.has_failed() {
         let picture = view.load();
         let is_new = seen.replace(picture.position()) != Some(picture.position());

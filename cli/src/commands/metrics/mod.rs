@@ -1,23 +1,18 @@
-mod exposition;
-mod http;
+mod page;
+mod scrape;
 mod server;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
-use std::thread;
-use std::time::Duration;
 
 use deltabus::Bus;
+use tokio::net::TcpListener;
+use tokio::runtime;
 
-use self::http::Response;
-use self::server::Server;
+use self::scrape::Scraper;
 use crate::failure::{Failure, Result};
 use crate::sample::Sampler;
 use crate::{output, signal};
-
-/// How long a scrape waits for its sample. It is within a connection's time, so the client is told.
-const PATIENCE: Duration = Duration::from_secs(8);
 
 /// Serve a bus's counters to Prometheus at /metrics, until a signal
 #[derive(Debug, clap::Args)]
@@ -35,19 +30,23 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result {
     signal::catch();
-    let (sampler, address) = (Sampler::new(&Bus::open_existing(&args.bus)?), args.address()?);
-    let (ask, scrapes) = mpsc::sync_channel(Server::MAX_CLIENTS);
-    let mut server = Server::bind(address, move |stream| http::converse(stream, || scrape(&ask)))
-        .map_err(|cause| {
+    let bus = Bus::open_existing(&args.bus)?;
+    let address = args.address()?;
+    let cannot_listen = |cause| {
         Failure::Message(format!(
             "cannot listen at {address}: {cause}; choose another with --listen"
         ))
-    })?;
-    output::note(format!("listening at {}", server.address()));
-    let sampling = thread::spawn(move || answer(sampler, &scrapes));
-    signal::wait_until(|| {
-        server.tend();
-        sampling.is_finished()
+    };
+    let runtime =
+        runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_listen)?;
+    let listener = runtime.block_on(TcpListener::bind(address)).map_err(cannot_listen)?;
+    output::note(format!("listening at {}", listener.local_addr().map_err(cannot_listen)?));
+    let (scraper, sampling) = Scraper::start(Sampler::new(&bus));
+    runtime.spawn(server::serve(listener, scraper));
+    runtime.block_on(async {
+        while !signal::received() && !sampling.is_finished() {
+            tokio::time::sleep(signal::POLL_INTERVAL).await;
+        }
     });
     if signal::received() {
         Ok(())
@@ -65,42 +64,6 @@ impl Args {
             Some(_) => Err(Failure::Message(format!(
                 "{listen} is not on loopback, and metrics have no TLS and no password; allow it with --insecure"
             ))),
-        }
-    }
-}
-
-fn scrape(ask: &SyncSender<Sender<Response>>) -> Response {
-    let (reply, response) = mpsc::channel();
-    let response = ask.try_send(reply).ok().and_then(|()| response.recv_timeout(PATIENCE).ok());
-    response.unwrap_or_else(|| {
-        Response::error("503 Service Unavailable", "the bus is still being read")
-    })
-}
-
-/// Gives each scrape a sample that was begun after it came. Those that wait together share one.
-fn answer(mut sampler: Sampler, scrapes: &Receiver<Sender<Response>>) {
-    // The first sample replays history, which the first scrape should not have to wait for.
-    let (mut waiting, mut last_failure) = (Vec::<Sender<Response>>::new(), None);
-    loop {
-        let sampled = sampler.take().map_err(|failure| failure.to_string());
-        let response = match &sampled {
-            Ok(sample) => Response::metrics(exposition::of(sample)),
-            Err(cause) => Response::error("500 Internal Server Error", cause),
-        };
-        let failure = sampled.err();
-        if let Some(cause) = failure.as_ref().filter(|_| failure != last_failure) {
-            output::note(format!("warning: {cause}"));
-        }
-        last_failure = failure;
-        waiting.drain(..).for_each(|reply| _ = reply.send(response.clone()));
-        while waiting.is_empty() {
-            match scrapes.recv_timeout(Sampler::PACE) {
-                Ok(first) => waiting.extend(
-                    [first].into_iter().chain(scrapes.try_iter().take(Server::MAX_CLIENTS)),
-                ),
-                Err(RecvTimeoutError::Timeout) => sampler.keep_up(),
-                Err(RecvTimeoutError::Disconnected) => return,
-            }
         }
     }
 }

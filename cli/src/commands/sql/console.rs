@@ -16,9 +16,9 @@ use crate::{progress, signal};
 /// A long script gives the partition up this often, for long enough that another command can take it.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 const PAUSE_BETWEEN_TURNS: Duration = Duration::from_millis(10);
-/// A wait that is shorter goes without a word.
+/// A shorter wait than this prints no note.
 const QUIET_WAIT: Duration = Duration::from_secs(1);
-/// More may wait on a pager for any length of time, so the partition is given up first.
+/// More rows than this may wait on a pager for any length of time, so the partition is released first.
 const FEW_ROWS: usize = 100;
 
 pub(super) struct Console<'a> {
@@ -75,7 +75,7 @@ impl<'a> Console<'a> {
             if signal::received() {
                 return Err(Failure::Interrupted);
             } else if self.released_at.elapsed() >= LONGEST_TURN && !self.is_in_transaction() {
-                self.rest()?;
+                self.release()?;
                 std::thread::sleep(PAUSE_BETWEEN_TURNS);
             }
             let outcome = self.execute(&statement).map_err(|error| {
@@ -94,7 +94,7 @@ impl<'a> Console<'a> {
             Err(missing @ Error::Journal(JournalError::NoBus { .. }))
                 if statement.only_reads()? =>
             {
-                output::note(format!("warning: {missing}"));
+                output::warn(&missing);
                 let scratch = tempfile::tempdir().map_err(|_| missing)?;
                 return Session::new(&Bus::open(scratch.path())?).run(statement);
             }
@@ -105,14 +105,15 @@ impl<'a> Console<'a> {
     }
 
     pub(super) fn print(&mut self, outcome: Outcome) -> Result {
-        outcome.warnings().iter().for_each(|warning| output::note(format!("warning: {warning}")));
+        outcome.warnings().iter().for_each(output::warn);
         if outcome.columns().is_empty() {
             return Ok(());
         } else if outcome.rows().len() > FEW_ROWS {
-            self.rest()?;
+            self.release()?;
         }
         // The lock is given back, since on a plain terminal the editor's thread prompts through it.
-        let (mut out, columns) = (output::results(), outcome.columns().to_vec());
+        let mut out = output::results();
+        let columns = outcome.columns().to_vec();
         let rows = outcome.into_rows();
         match self.format {
             Format::Json => rows
@@ -124,7 +125,7 @@ impl<'a> Console<'a> {
     }
 
     /// Lets other commands write while there is nothing to run.
-    pub(super) fn rest(&mut self) -> Result {
+    pub(super) fn release(&mut self) -> Result {
         self.released_at = Instant::now();
         Ok(self.session.as_mut().map_or(Ok(()), Session::release)?)
     }
@@ -133,11 +134,11 @@ impl<'a> Console<'a> {
     pub(super) fn close(mut self, outcome: Result) -> Result {
         let was_in_transaction = self.is_in_transaction();
         self.session.iter_mut().for_each(Session::roll_back);
-        self.rest()?;
+        self.release()?;
         match outcome {
             Ok(()) if was_in_transaction => Err(Failure::Message("the input ended inside a transaction, which has been rolled back; end it with COMMIT".into())),
             Err(Failure::Interrupted) => {
-                output::note("warning: a signal came, and nothing after the last commit has taken effect");
+                output::warn("a signal came, and nothing after the last commit has taken effect");
                 Ok(())
             }
             outcome => outcome,

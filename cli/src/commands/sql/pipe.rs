@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use deltabus_sql::Script;
 
-use super::Console;
+use super::console::Console;
 use crate::failure::{Failure, Result};
 use crate::signal;
 
@@ -15,12 +15,13 @@ use crate::signal;
 const IDLE: Duration = Duration::from_millis(20);
 const CHUNK_BYTES: usize = 64 << 10;
 
-/// The next item from another thread, if there will be one. Meanwhile it holds nothing, and heeds signals.
+/// The next item from another thread, if there will be one. While it waits, it releases the
+/// partition and checks for signals.
 pub(super) fn receive<T>(console: &mut Console<'_>, items: &Receiver<T>) -> Result<Option<T>> {
     loop {
         match items.recv_timeout(IDLE) {
             _ if signal::received() => return Err(Failure::Interrupted),
-            Err(RecvTimeoutError::Timeout) => console.rest()?,
+            Err(RecvTimeoutError::Timeout) => console.release()?,
             item => return Ok(item.ok()),
         }
     }
@@ -42,7 +43,9 @@ pub(super) fn run(console: &mut Console<'_>, mut input: impl Read + Send + 'stat
             }
         }
     });
-    let (mut script, mut pending, mut offset) = (Script::default(), Vec::new(), 0);
+    let mut script = Script::default();
+    let mut pending = Vec::new();
+    let mut offset = 0;
     let not_text = |offset| {
         Failure::Message(format!(
             "byte {offset} is not UTF-8; save the statements in that encoding"

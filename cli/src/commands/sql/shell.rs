@@ -4,26 +4,31 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::{env, fs, io, thread};
 
-use deltabus_sql::{Place, Script};
+use deltabus_sql::Script;
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 
-use super::{Console, pipe};
+use super::console::Console;
+use super::pipe;
 use crate::failure::{Failure, Result};
-use crate::{output, signal};
+use crate::{log, output, signal};
 
 const HISTORY_ENTRIES: usize = 1_000;
 
 pub(super) fn run(console: &mut Console<'_>) -> Result {
     output::note("End a statement with a semicolon. Leave with quit, or Ctrl-D.");
     let terminal = tcgetattr(io::stdin());
-    let ((ask, prompts), (sender, inputs)) = (mpsc::channel(), mpsc::channel());
+    let (ask, prompts) = mpsc::channel();
+    let (sender, inputs) = mpsc::channel();
     // The editor has a thread, so that a signal is heeded while it waits for a key.
     thread::spawn(move || edit(&prompts, &sender).or_else(|error| sender.send(Err(error))));
     let mut converse = || loop {
+        let held = log::Hold::new();
         let _ = ask.send(if console.is_in_transaction() { "sql*> " } else { "sql> " });
-        match pipe::receive(console, &inputs)? {
+        let input = pipe::receive(console, &inputs)?;
+        drop(held);
+        match input {
             None | Some(Err(ReadlineError::Eof)) => return Ok(()),
             Some(Err(cause)) => {
                 return Err(Failure::Message(format!("cannot read the terminal: {cause}")));
@@ -55,18 +60,18 @@ fn answer(console: &mut Console<'_>, input: &str) -> Result {
             Err(_) if signal::received() => return Err(Failure::Interrupted),
             Err(error) => {
                 output::note(format!("error: {error}"));
-                error.place().iter().for_each(|place| point_at(input, place));
+                error.place().iter().for_each(|place| point_at(input, place.line, place.column));
                 break;
             }
         }
     }
-    console.rest()
+    console.release()
 }
 
-fn point_at(input: &str, place: &Place) {
-    if let Some(line) = input.lines().nth(place.line as usize - 1) {
+fn point_at(input: &str, line: u64, column: u64) {
+    if let Some(line) = input.lines().nth(line as usize - 1) {
         output::note(format!("  {}", line.replace('\t', " ")));
-        output::note(format!("  {}^", " ".repeat(place.column as usize - 1)));
+        output::note(format!("  {}^", " ".repeat(column as usize - 1)));
     }
 }
 

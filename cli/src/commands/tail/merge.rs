@@ -9,14 +9,15 @@ use crate::failure::Result;
 use crate::signal;
 use crate::survey::Survey;
 
-struct Lane {
+/// How far one partition has been read and printed.
+struct Cursor {
     name: String,
     reader: Reader,
     /// The last block to take.
     end: u64,
-    /// The last block that is known to be out.
-    settled: u64,
-    /// The text that is next in turn, and its time.
+    /// The last block whose text has been flushed to the output.
+    flushed: u64,
+    /// The text of the block that waits for its turn, and its commit time.
     text: Vec<u8>,
     time: Option<Timestamp>,
 }
@@ -26,9 +27,9 @@ pub(super) struct Merge<'a, O, P> {
     /// Opens a partition, unless it is of no interest. The flag tells whether it was there first.
     open: O,
     print: P,
-    /// Whether the readers are named, and store how far their text is out.
+    /// Whether the readers are named, and store how far they have printed.
     stores_positions: bool,
-    lanes: Vec<Lane>,
+    cursors: Vec<Cursor>,
     first: HashSet<String>,
 }
 
@@ -39,25 +40,26 @@ where
 {
     pub(super) fn new(bus: &'a Bus, stores_positions: bool, open: O, print: P) -> Result<Self> {
         let first = bus.partitions()?.into_iter().collect();
-        let mut merge = Self { bus, open, print, stores_positions, lanes: Vec::new(), first };
+        let mut merge = Self { bus, open, print, stores_positions, cursors: Vec::new(), first };
         merge.open_new_partitions()?;
         Ok(merge)
     }
 
     /// Prints all that is published now.
     pub(super) fn print_to_end(&mut self, out: &mut impl Write) -> Result {
-        for lane in &mut self.lanes {
-            lane.end = lane.reader.published()?;
+        for cursor in &mut self.cursors {
+            cursor.end = cursor.reader.published()?;
         }
         while !signal::received() && self.print_next(out)? {}
-        self.settle(out)
+        self.flush(out)
     }
 
     /// Prints blocks as they come, until a signal.
     pub(super) fn follow(&mut self, out: &mut impl Write) -> Result {
-        let (mut waiter, mut survey) = (Waiter::new(Wait::Sleep), Survey::new());
+        let mut waiter = Waiter::new(Wait::Sleep);
+        let mut survey = Survey::new();
         loop {
-            self.lanes.iter_mut().for_each(|lane| lane.end = u64::MAX);
+            self.cursors.iter_mut().for_each(|cursor| cursor.end = u64::MAX);
             // The signal is looked at first, so the last round has what was published before it.
             let last_round = signal::received();
             let mut printed = 0;
@@ -66,10 +68,10 @@ where
             }
             out.flush()?;
             if last_round {
-                return self.settle(out);
+                return self.flush(out);
             }
             if survey.is_due() {
-                self.settle(out)?;
+                self.flush(out)?;
                 self.open_new_partitions()?;
                 survey.report(self.dead_writers()?);
             }
@@ -78,13 +80,13 @@ where
     }
 
     /// Prints what has been taken, and stores the positions that have moved since the last time.
-    fn settle(&mut self, out: &mut impl Write) -> Result {
-        self.lanes.iter_mut().for_each(|lane| lane.end = 0);
+    fn flush(&mut self, out: &mut impl Write) -> Result {
+        self.cursors.iter_mut().for_each(|cursor| cursor.end = 0);
         while self.print_next(out)? {}
         out.flush()?;
-        for Lane { reader, settled, .. } in &mut self.lanes {
+        for Cursor { reader, flushed, .. } in &mut self.cursors {
             let taken = reader.position().block();
-            if std::mem::replace(settled, taken) != taken && self.stores_positions {
+            if std::mem::replace(flushed, taken) != taken && self.stores_positions {
                 reader.store_position()?;
             }
         }
@@ -93,33 +95,33 @@ where
 
     /// Prints the earliest text that any partition has ready.
     fn print_next(&mut self, out: &mut impl Write) -> Result<bool> {
-        for lane in self.lanes.iter_mut().filter(|lane| lane.time.is_none()) {
-            if lane.reader.position().block() < lane.end
-                && let Some(block) = lane.reader.read()?
+        for cursor in self.cursors.iter_mut().filter(|cursor| cursor.time.is_none()) {
+            if cursor.reader.position().block() < cursor.end
+                && let Some(block) = cursor.reader.read()?
             {
-                lane.time = Some(block.time());
-                (self.print)(&mut lane.text, block)?;
+                cursor.time = Some(block.time());
+                (self.print)(&mut cursor.text, block)?;
             }
         }
-        let ready = self.lanes.iter_mut().filter(|lane| lane.time.is_some());
-        let Some(lane) = ready.min_by_key(|lane| lane.time) else { return Ok(false) };
-        out.write_all(&lane.text)?;
-        lane.text.clear();
-        lane.time = None;
+        let ready = self.cursors.iter_mut().filter(|cursor| cursor.time.is_some());
+        let Some(cursor) = ready.min_by_key(|cursor| cursor.time) else { return Ok(false) };
+        out.write_all(&cursor.text)?;
+        cursor.text.clear();
+        cursor.time = None;
         Ok(true)
     }
 
     fn open_new_partitions(&mut self) -> Result {
         for name in self.bus.partitions()? {
-            if self.lanes.iter().all(|lane| lane.name != name)
+            if self.cursors.iter().all(|cursor| cursor.name != name)
                 && let Some(reader) = (self.open)(&name, self.first.contains(&name))?
             {
-                let settled = reader.position().block();
-                self.lanes.push(Lane {
+                let flushed = reader.position().block();
+                self.cursors.push(Cursor {
                     name,
                     reader,
                     end: 0,
-                    settled,
+                    flushed,
                     text: Vec::new(),
                     time: None,
                 });
@@ -130,7 +132,7 @@ where
 
     fn dead_writers(&mut self) -> Result<Vec<&str>> {
         let mut dead = Vec::new();
-        for Lane { name, reader, .. } in &mut self.lanes {
+        for Cursor { name, reader, .. } in &mut self.cursors {
             dead.extend((reader.writer_state()? == WriterState::Dead).then_some(name.as_str()));
         }
         Ok(dead)

@@ -59,10 +59,11 @@ enum Format {
 }
 
 pub(crate) fn run(args: &Args) -> Result {
-    let (bus, mut out) = (progress::open(&args.bus)?, output::results());
+    let bus = progress::open(&args.bus)?;
+    let mut out = output::results();
     let owners = match args.table.as_ref().map(|table| bus.owners(table)).transpose() {
         Err(missing @ deltabus::Error::NoSuchTable { .. }) if args.follow => {
-            output::note(format!("warning: {missing}; waiting for it"));
+            output::warn(format!("{missing}; waiting for it"));
             None
         }
         owners => owners?,

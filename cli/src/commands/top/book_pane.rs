@@ -63,9 +63,9 @@ fn ladder(picture: &Picture, Rect { width, height, .. }: Rect) -> Vec<Line<'stat
         lines.extend(wrap("no orders", FAINT, width));
     } else {
         let largest = levels().map(|(_, _, level)| level.size().to_f64()).fold(0.0, f64::max);
-        let room = usize::from(width).saturating_sub(rows[0].width() + 1);
-        for (row, (_, style, level)) in rows[1..].iter_mut().zip(levels()).filter(|_| room > 0) {
-            row.push_span(span(format!(" {}", bar(level.size().to_f64() / largest, room)), style));
+        let space = usize::from(width).saturating_sub(rows[0].width() + 1);
+        for (row, (_, style, level)) in rows[1..].iter_mut().zip(levels()).filter(|_| space > 0) {
+            row.push_span(span(format!(" {}", bar(level.size().to_f64() / largest, space)), style));
         }
         rows.insert(1 + asks.len(), spread(bids.first(), asks.first()));
         // The spread stays in the middle when there are fewer asks than bids.

@@ -15,7 +15,7 @@ const PICTURE_INTERVAL: Duration = Duration::from_millis(100);
 const SURVEY_INTERVAL: Duration = Duration::from_secs(1);
 /// Attaching may replay history before it fails again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
-/// The blocks between two looks at the keys.
+/// The blocks between two checks for a key.
 const STRIDE: u64 = 1 << 15;
 const DETAIL: Detail = Detail { depth: 100, orders: false };
 
@@ -39,7 +39,7 @@ pub(super) enum Depth {
 
 pub(super) struct Picture {
     pub(super) symbol: String,
-    /// Its place among the symbols, from 1, and their count.
+    /// The symbol's rank among the symbols, from 1, and their count.
     pub(super) rank: (usize, usize),
     pub(super) venues: Vec<String>,
     pub(super) time: Timestamp,
@@ -69,7 +69,8 @@ fn follow_once(
 ) -> Result<std::convert::Infallible> {
     let options = ReaderOptions::default().name("top").frugal().start(Start::Now);
     let mut books = Books::attach_with(bus, |_| Ok(Some(options.clone())))?;
-    let (mut picture_due, mut survey_due) = (Instant::now(), Instant::now());
+    let mut picture_due = Instant::now();
+    let mut survey_due = Instant::now();
     loop {
         // It takes only what is published already. A reader that chased the writer would pull each
         // cache line from under it.

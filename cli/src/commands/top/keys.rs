@@ -39,7 +39,8 @@ pub(super) fn read(mut each: impl FnMut(Key)) {
 
 /// A terminal sends a key's bytes together, so an escape that starts no sequence is the key itself.
 fn parse(text: &str) -> Vec<Key> {
-    let (mut chars, mut keys) = (text.chars().peekable(), Vec::new());
+    let mut chars = text.chars().peekable();
+    let mut keys = Vec::new();
     while let Some(first) = chars.next() {
         keys.extend(match first {
             '\x1b' if chars.next_if(|next| matches!(next, '[' | 'O')).is_some() => {

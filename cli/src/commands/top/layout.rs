@@ -44,16 +44,19 @@ fn split(area: Rect, right: u16) -> (Rect, Rect) {
 /// Deals lines to the panes in turn until each has what it wants, so that a long one starves no
 /// other. Of what is left each gets a blank line, and the `greedy` one the rest.
 fn stack<const N: usize>(area: Rect, wanted: [usize; N], greedy: Option<usize>) -> [Rect; N] {
-    let (mut heights, mut left) = ([0; N], area.height);
+    let mut heights = [0; N];
+    let mut left = area.height;
     for round in 0..usize::from(area.height) {
         for (height, _) in
             heights.iter_mut().zip(wanted).filter(|&(_, wanted)| wanted > round).take(left.into())
         {
-            (*height, left) = (*height + 1, left - 1);
+            *height += 1;
+            left -= 1;
         }
     }
     if usize::from(left) >= 2 * N {
-        heights[..N - 1].iter_mut().for_each(|height| (*height, left) = (*height + 1, left - 1));
+        heights[..N - 1].iter_mut().for_each(|height| *height += 1);
+        left -= N as u16 - 1;
     }
     heights[greedy.unwrap_or(N - 1)] += left;
     let mut y = area.y;

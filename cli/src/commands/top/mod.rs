@@ -1,16 +1,17 @@
 //! The live monitor. Samples, books and keys each have a thread, so that none holds up another:
 //! loading the books of a large bus can take a while.
 
-mod book_pane;
+// Each module may use only those above it.
+mod text;
+mod table;
+mod rates;
 mod depth;
 mod keys;
 mod layout;
+mod book_pane;
 mod panes;
-mod rates;
 mod screen;
-mod table;
 mod terminal;
-mod text;
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, SyncSender};
@@ -25,7 +26,7 @@ use self::screen::{Reaction, Screen};
 use self::terminal::Terminal;
 use crate::failure::{Failure, Result};
 use crate::sample::{Sample, Sampler};
-use crate::signal;
+use crate::{log, signal};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(500);
 /// The longest that a signal or a new size of the terminal goes unnoticed.
@@ -62,11 +63,16 @@ pub(crate) fn run(args: &Args) -> Result {
     signal::catch_all();
     // It has no progress bar, which would write over the screen.
     let bus = Bus::open_existing(&args.bus)?;
+    // Declared first, so that the log is printed after the terminal has been restored.
+    let _log = log::Hold::new();
     let mut terminal = Terminal::take()?;
-    let ((send, events), (choose, choices)) = (mpsc::sync_channel(MAX_EVENTS), mpsc::channel());
+    let (send, events) = mpsc::sync_channel(MAX_EVENTS);
+    let (choose, choices) = mpsc::channel();
     // They hold nothing that needs closing, so they end with the process.
     if !args.no_book {
-        let (bus, symbol, send) = (bus.clone(), args.symbol.clone(), send.clone());
+        let bus = bus.clone();
+        let symbol = args.symbol.clone();
+        let send = send.clone();
         thread::spawn(move || {
             depth::follow(&bus, symbol, &choices, |depth| _ = send.send(Event::Depth(depth)));
         });
@@ -112,7 +118,7 @@ fn sample(bus: &Bus, events: &SyncSender<Event>) -> Failure {
         let _ = events.send(Event::Sample(sample));
         let due = Instant::now() + SAMPLE_INTERVAL;
         while Instant::now() < due {
-            thread::sleep(Sampler::PACE);
+            thread::sleep(Sampler::KEEP_UP_INTERVAL);
             sampler.keep_up();
         }
     }

@@ -21,7 +21,7 @@ fn number(number: Option<u64>) -> Span<'static> {
     span(number.map(count).unwrap_or_default(), PLAIN)
 }
 
-/// It is marked where `status --check` would object.
+/// A lag, which is red where `status --check` would object.
 fn lag(blocks: u64) -> Span<'static> {
     span(count(blocks), if blocks > MAX_LAG { BAD } else { PLAIN })
 }

@@ -41,7 +41,7 @@ impl Rates {
         self.0.get(partition)?.rates.back().map(|rate| rate.round() as u64)
     }
 
-    /// A bar for each rate, in proportion to the highest. It always has the same width.
+    /// A bar for each rate, in proportion to the highest. The width never changes.
     pub(super) fn trend(&self, partition: &str) -> String {
         let rates =
             || self.0.get(partition).into_iter().flat_map(|history| &history.rates).copied();
@@ -61,7 +61,8 @@ mod tests {
 
     #[test]
     fn a_rate_is_the_blocks_between_two_samples_and_a_rewind_has_none() {
-        let (mut rates, start) = (Rates::default(), Instant::now());
+        let mut rates = Rates::default();
+        let start = Instant::now();
         let mut at = |half_seconds: u32, published| {
             rates.note("p", start + Duration::from_millis(500) * half_seconds, published);
             (rates.latest("p"), rates.trend("p").trim_start().to_owned())

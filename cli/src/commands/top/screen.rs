@@ -31,7 +31,7 @@ pub(super) struct Screen {
     search: Option<String>,
 }
 
-/// The first line of a table that is shown, and how many there was room for.
+/// The first line of a table that is shown, and how many fit.
 #[derive(Clone, Copy, Default)]
 struct Scroll {
     first: usize,
@@ -71,7 +71,8 @@ impl Screen {
     }
 
     pub(super) fn press(&mut self, key: Key) -> Option<Reaction> {
-        let (has_book, Scroll { first, page }) = (self.has_book(), &mut self.scrolls[self.focus]);
+        let has_book = self.has_book();
+        let Scroll { first, page } = &mut self.scrolls[self.focus];
         match (key, &mut self.search) {
             (Key::Interrupt, _) | (Key::Char('q'), None) => return Some(Reaction::Quit),
             (Key::Repaint, _) => return Some(Reaction::Repaint),
@@ -100,7 +101,8 @@ impl Screen {
     }
 
     pub(super) fn draw(&mut self, buffer: &mut Buffer) {
-        let (area, heading) = (buffer.area, self.heading(buffer.area.width));
+        let area = buffer.area;
+        let heading = self.heading(buffer.area.width);
         let top = area.height.min(heading.len() as u16);
         let body = Rect { y: top, height: (area.height - top).saturating_sub(1), ..area };
         put(buffer, area, heading);
@@ -134,8 +136,8 @@ impl Screen {
         let Some(Ok(sample)) = &self.sample else { return vec![title] };
         if let Some(free) = sample.free_bytes {
             let free = span(format!("  {:.1} GiB free", free as f64 / f64::from(1 << 30)), FAINT);
-            if let Some(room) = usize::from(width).checked_sub(title.width() + free.width()) {
-                title.extend([span(" ".repeat(room), PLAIN), free]);
+            if let Some(space) = usize::from(width).checked_sub(title.width() + free.width()) {
+                title.extend([span(" ".repeat(space), PLAIN), free]);
             }
         }
         let mut lines = vec![title];
@@ -173,14 +175,15 @@ impl Screen {
     /// A table's title, its header, and the lines that are scrolled to.
     fn pane(&mut self, index: usize, table: &Table, area: Rect) -> Vec<Line<'static>> {
         let mut lines = table.lines(area.width).into_iter();
-        // Where there is room for only one line, a row says more than the header.
+        // Where there is space for only one line, a row says more than the header.
         let header = lines.next().filter(|_| area.height > 2);
         let page = usize::from(area.height).saturating_sub(1 + usize::from(header.is_some()));
-        let (all, scroll) = (lines.len(), &mut self.scrolls[index]);
+        let all = lines.len();
+        let scroll = &mut self.scrolls[index];
         *scroll = Scroll { first: scroll.first.min(all.saturating_sub(page)), page };
         let remark = match (all, page) {
             (0, _) => "none".into(),
-            (_, 0) => "no room".into(),
+            (_, 0) => "no space".into(),
             _ if all > page => format!("{}-{} of {all}", scroll.first + 1, scroll.first + page),
             _ => String::new(),
         };

@@ -67,7 +67,7 @@ impl Table {
     }
 
     /// Each column's width, which is 0 if it is left out. An optional one with no content always is.
-    fn fit(&self, room: usize) -> Vec<usize> {
+    fn fit(&self, space: usize) -> Vec<usize> {
         let natural = self.columns.iter().enumerate().map(|(index, column)| {
             match self.rows.iter().map(|(cells, _)| cells[index].width()).max() {
                 Some(0) if column.rank > 0 => 0,
@@ -81,17 +81,17 @@ impl Table {
                 .filter(|&index| self.columns[index].rank > 0)
                 .max_by_key(|&index| self.columns[index].rank);
             let widths =
-                self.shrink(natural.clone(), room, NAME_WIDTHS[usize::from(least.is_none())]);
+                self.shrink(natural.clone(), space, NAME_WIDTHS[usize::from(least.is_none())]);
             match least {
-                Some(index) if total(&widths) > room => natural[index] = 0,
+                Some(index) if total(&widths) > space => natural[index] = 0,
                 _ => return widths,
             }
         }
     }
 
     /// Narrows the widest names, down to `floor`, until all fits.
-    fn shrink(&self, mut widths: Vec<usize>, room: usize, floor: usize) -> Vec<usize> {
-        for _ in room..total(&widths) {
+    fn shrink(&self, mut widths: Vec<usize>, space: usize, floor: usize) -> Vec<usize> {
+        for _ in space..total(&widths) {
             let names = widths
                 .iter_mut()
                 .zip(&self.columns)

@@ -19,7 +19,7 @@ const CLEAR: &[u8] = b"\x1b[2J";
 /// A terminal may claim any size, and each cell takes memory.
 const MAX_SIDE: u16 = 1_000;
 
-/// It draws through ratatui's buffers and backend alone. Ratatui's own terminal draws nothing where
+/// The screen, drawn through ratatui's buffers and backend alone. Ratatui's own terminal draws nothing where
 /// the size is unknown, and panics when it is dropped after a hang-up.
 pub(super) struct Terminal {
     modes: Termios,
@@ -41,7 +41,8 @@ impl Terminal {
         if env::var_os("TERM").is_some_and(|kind| kind == "dumb") {
             return Err(refusal("TERM says that this one cannot move its cursor"));
         }
-        let (report, before) = (panic::take_hook(), modes.clone());
+        let report = panic::take_hook();
+        let before = modes.clone();
         // The message would go with the alternate screen, and a dead thread would leave stale numbers.
         panic::set_hook(Box::new(move |panic| {
             restore(&before);

@@ -39,13 +39,13 @@ pub(super) fn put<'a>(buffer: &mut Buffer, area: Rect, lines: impl IntoIterator<
     }
 }
 
-/// A rule with a title at its left, and a remark at its right if there is room.
+/// A rule with a title at its left, and a remark at its right if there is space.
 pub(super) fn rule(title: Vec<Span<'static>>, remark: &str, width: u16) -> Line<'static> {
     let mut line = Line::from([vec![span("─ ", FAINT)], title, vec![span(" ", FAINT)]].concat());
-    let room = usize::from(width).saturating_sub(line.width());
+    let space = usize::from(width).saturating_sub(line.width());
     let remark = Some(span(format!(" {remark} ─"), FAINT))
-        .filter(|end| !remark.is_empty() && end.width() < room);
-    line.push_span(span("─".repeat(room - remark.as_ref().map_or(0, Span::width)), FAINT));
+        .filter(|end| !remark.is_empty() && end.width() < space);
+    line.push_span(span("─".repeat(space - remark.as_ref().map_or(0, Span::width)), FAINT));
     line.extend(remark);
     line
 }
@@ -62,8 +62,10 @@ pub(super) fn start_of(text: &str, width: usize) -> &str {
 
 /// A message in indented lines that fit `width`, broken at spaces where it has them.
 pub(super) fn wrap(message: &str, style: Style, width: u16) -> Vec<Line<'static>> {
-    let (text, width) = (escape(message), usize::from(width).saturating_sub(2));
-    let (mut rest, mut lines) = (text.trim(), Vec::new());
+    let text = escape(message);
+    let width = usize::from(width).saturating_sub(2);
+    let mut rest = text.trim();
+    let mut lines = Vec::new();
     while !rest.is_empty() {
         let mut line = start_of(rest, width);
         if line.is_empty() {

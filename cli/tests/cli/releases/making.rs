@@ -72,7 +72,8 @@ fn follow(desk: &Desk, follower: &str, leader: &str) {
         serde_json::from_slice::<Value>(&status(bus)).unwrap_or_default()["partitions"].clone()
     };
     wait_until(|| {
-        let (ahead, behind) = (partitions(leader), partitions(follower));
+        let ahead = partitions(leader);
+        let behind = partitions(follower);
         ahead.as_array().unwrap().iter().enumerate().all(|(index, own)| {
             own["replicated"] == own["published"] && behind[index]["durable"] == own["published"]
         })
@@ -105,7 +106,9 @@ fn feed(desk: &Desk) {
 
 /// One of each connector, stopped once it has a position, since its server does not outlast this.
 fn connect(desk: &Desk) {
-    let (postgres, mariadb, kafka) = (Postgres::start(&[]), Mariadb::start(&[]), Kafka::shared());
+    let postgres = Postgres::start(&[]);
+    let mariadb = Mariadb::start(&[]);
+    let kafka = Kafka::shared();
     postgres.sql("CREATE TABLE accounts (id int PRIMARY KEY, name text); INSERT INTO accounts VALUES (1, 'a')");
     mariadb.sql(
         "CREATE DATABASE firm; CREATE TABLE firm.desks (id INT PRIMARY KEY); INSERT INTO firm.desks VALUES (1);

@@ -100,11 +100,13 @@ impl Sample {
     }
 
     fn check_is_as_it_was(&self) {
-        let (desk, then) = (&self.desk, &parse(&self.desk.read("answers.json"))[0]);
+        let desk = &self.desk;
+        let then = &parse(&self.desk.read("answers.json"))[0];
         let verified = &desk.json("verify bus")[0];
         assert_eq!((&verified["ok"], &verified["digest"]), (&json!(true), &then["digest"]));
         for (query, rows) in then["queries"].as_object().unwrap() {
-            let (now, rows) = (desk.sql(query), rows.as_array().unwrap());
+            let now = desk.sql(query);
+            let rows = rows.as_array().unwrap();
             assert!(!rows.is_empty() && now.len() == rows.len(), "{query}");
             // A later release may show more columns.
             for (now, row) in now.iter().zip(rows) {
