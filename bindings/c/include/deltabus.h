@@ -6,7 +6,8 @@
 //   that is not allowed gives DELTABUS_INVALID. Closing a null does nothing.
 // - A bus and quotes serve any number of threads at once. Every other handle serves one at a time.
 // - A handle is not used once it is closed, nor in a child after a fork.
-// - A callback returns: it neither throws nor jumps out.
+// - The outputs of one call do not overlap.
+// - A callback returns: it neither throws nor jumps out. It may call the library, as its type says.
 
 #ifndef DELTABUS_H
 #define DELTABUS_H
@@ -20,7 +21,8 @@
     {#member, DELTABUS_TYPE_##kind, (flags), offsetof(type, member), sizeof(((type *)0)->member), \
      0, NULL, 0, 0}
 
-// The same for a member that may be null. The bool `present` says whether it has a value.
+// Describes a `member` of the struct `type` that may be null.
+// The bool `present` says whether it has a value.
 #define DELTABUS_NULLABLE_FIELD(type, member, kind, present) \
     {#member, DELTABUS_TYPE_##kind, DELTABUS_NULLABLE, offsetof(type, member), \
      sizeof(((type *)0)->member), offsetof(type, present), NULL, 0, 0}
@@ -28,17 +30,26 @@
 // The layout of the struct `type`, from an array of its fields.
 #define DELTABUS_LAYOUT(type, fields) {(fields), sizeof(fields) / sizeof((fields)[0]), sizeof(type)}
 
-// Not known. A trade may have it; an order may not.
+// A buffer of this size holds the text of any decimal, wide or not, with its NUL.
+#define DELTABUS_DECIMAL_TEXT_BYTES 48
+
+// An unknown side, which a trade may have and an order may not.
 #define DELTABUS_SIDE_NONE 0
 
-// Buying.
+// The buying side.
 #define DELTABUS_SIDE_BID 1
 
-// Selling.
+// The selling side.
 #define DELTABUS_SIDE_ASK 2
 
-// Room for the text of any decimal, wide or not, with its NUL.
-#define DELTABUS_DECIMAL_TEXT_BYTES 48
+// Spins and yields briefly, then sleeps for longer each time, up to 3 ms.
+#define DELTABUS_WAIT_SLEEP 0
+
+// Spins briefly, then offers the core to other threads.
+#define DELTABUS_WAIT_YIELD 1
+
+// Never enters the kernel.
+#define DELTABUS_WAIT_SPIN 2
 
 // `bool`.
 #define DELTABUS_TYPE_BOOL 1
@@ -113,7 +124,7 @@
 // `deltabus_order`, as the first member: the table has books, and the order's key.
 #define DELTABUS_TYPE_ORDER 24
 
-// `deltabus_price_level`, likewise.
+// `deltabus_price_level`, as the first member: the table has books, and the level's key.
 #define DELTABUS_TYPE_PRICE_LEVEL 25
 
 // The field is part of the key. A table with no key gives each row an id.
@@ -125,49 +136,40 @@
 // A reader begins with the first block, and a replica after the newest snapshot.
 #define DELTABUS_START_DEFAULT 0
 
-// With the first block.
+// The reader begins with the first block.
 #define DELTABUS_START_BEGINNING 1
 
-// With the oldest block that has not been pruned.
+// The reader begins with the oldest block that has not been pruned.
 #define DELTABUS_START_OLDEST 2
 
-// With the next block to be published.
+// The reader begins with the next block to be published.
 #define DELTABUS_START_NOW 3
 
-// With the block after `position`.
+// The reader begins with the block after `position`.
 #define DELTABUS_START_AFTER 4
 
-// After the last block whose commit time is `time_ns` or earlier.
+// The reader begins after the last block whose commit time is `time_ns` or earlier.
 #define DELTABUS_START_AS_OF 5
 
-// It sees a block once that is published.
+// The reader sees a block once it is published.
 #define DELTABUS_SEE_PUBLISHED 0
 
-// Once that is durable.
+// The reader sees a block once it is durable.
 #define DELTABUS_SEE_DURABLE 1
 
-// Once that is replicated.
+// The reader sees a block once it is replicated.
 #define DELTABUS_SEE_REPLICATED 2
 
 // The most blocks that a poll takes if it is given no limit.
 #define DELTABUS_POLL_LIMIT 1024
 
-// Spins and yields briefly, then sleeps for longer each time, up to 3 ms.
-#define DELTABUS_WAIT_SLEEP 0
-
-// Spins briefly, then offers the core to other threads.
-#define DELTABUS_WAIT_YIELD 1
-
-// Never enters the kernel.
-#define DELTABUS_WAIT_SPIN 2
-
 // How a call ended. After anything but `DELTABUS_OK`, `deltabus_last_error` says why.
 typedef enum deltabus_status {
-    // It succeeded.
+    // The call succeeded.
     DELTABUS_OK = 0,
     // An argument is null, of the wrong size or of another handle, or a value is not acceptable.
     DELTABUS_INVALID = 1,
-    // The call is out of turn, such as a commit with no open block, or a poll from a callback.
+    // The call is not allowed at this point, such as a commit with no open block, or a poll from a callback.
     DELTABUS_OUT_OF_TURN = 2,
     // There is no such bus, table, symbol or position.
     DELTABUS_NOT_FOUND = 3,
@@ -177,7 +179,7 @@ typedef enum deltabus_status {
     DELTABUS_DUPLICATE_KEY = 5,
     // No row has the key.
     DELTABUS_MISSING_KEY = 6,
-    // A table, a block, shared memory or the places for gating readers have no more room.
+    // A table, a block or shared memory is full, or no slot is free for a gating reader.
     DELTABUS_NO_ROOM = 7,
     // A gating reader is a whole ring behind, and the writer does not wait. Try again.
     DELTABUS_RING_FULL = 8,
@@ -189,7 +191,7 @@ typedef enum deltabus_status {
     DELTABUS_DAMAGED = 11,
     // The disk or the operating system failed.
     DELTABUS_IO = 12,
-    // A bug in deltabus. A writer, reader or books that it struck can only be closed.
+    // A bug in deltabus. The writer, reader or books that the call was made on can only be closed.
     DELTABUS_PANIC = 13,
     // Any other failure.
     DELTABUS_FAILED = 14,
@@ -197,13 +199,13 @@ typedef enum deltabus_status {
 
 // Whether a partition has a writer.
 typedef enum deltabus_writer_state {
-    // None has opened the partition yet.
+    // No writer has opened the partition yet.
     DELTABUS_WRITER_ABSENT = 0,
-    // One holds it, running or paused.
+    // A writer holds the partition, running or paused.
     DELTABUS_WRITER_LIVE = 1,
-    // The last one closed it.
+    // The last writer closed the partition.
     DELTABUS_WRITER_CLOSED = 2,
-    // The last one died. What it published can still be read.
+    // The last writer died. What it published can still be read.
     DELTABUS_WRITER_DEAD = 3,
 } deltabus_writer_state;
 
@@ -230,8 +232,8 @@ typedef struct deltabus_quotes deltabus_quotes;
 // Gives a partition's blocks whole, in order and once. As a replica, it also keeps their rows.
 typedef struct deltabus_reader deltabus_reader;
 
-// A table or an event stream, and the struct that stands for its rows. It belongs to the writer or
-// reader that gave it, and lasts until that, and every view of it, is closed.
+// A table or an event stream, and the struct that stands for its rows. The handle belongs to the
+// writer or reader that gave it, and lasts until that one and all of its views are closed.
 typedef struct deltabus_table deltabus_table;
 
 // One thread's picture of all of a replica's tables, at a block boundary. It changes only when it
@@ -244,36 +246,9 @@ typedef struct deltabus_waiter deltabus_waiter;
 // Changes a partition's tables, and publishes each block of changes.
 typedef struct deltabus_writer deltabus_writer;
 
-// Names a table's rows in a writer, a replica or a view. It holds nothing, and reads what is there
-// whenever it is used. Spans that are read through it last until that changes or is refreshed.
-typedef struct deltabus_rows {
-    // Exactly one of these three is set.
-    const struct deltabus_writer *writer;
-    // See `writer`.
-    const struct deltabus_reader *replica;
-    // See `writer`.
-    const struct deltabus_view *view;
-    // The table.
-    const struct deltabus_table *table;
-} deltabus_rows;
-
-// Names one book. Like `deltabus_rows` it holds nothing, not even its strings. It may be crossed.
-typedef struct deltabus_book {
-    // A table of orders or of price levels, unless `books` is set.
-    struct deltabus_rows rows;
-    // The instrument in that table.
-    uint32_t instrument;
-    // The books of a bus, or null.
-    const struct deltabus_books *books;
-    // The symbol among those.
-    const char *symbol;
-    // Its venue, or null for all of them as one book.
-    const char *venue;
-} deltabus_book;
-
 // An exact price or size: 17 digits, up to 15 of them after the point.
 typedef struct deltabus_decimal {
-    // Not the number itself. Equal numbers have equal bits, and those of zero are 0.
+    // An encoding, and not the number itself. Equal numbers have equal bits, and those of zero are 0.
     int64_t bits;
 } deltabus_decimal;
 
@@ -281,42 +256,159 @@ typedef struct deltabus_decimal {
 typedef struct deltabus_wide_decimal {
     // The integer's low half.
     uint64_t low;
-    // Its high half.
+    // The integer's high half.
     int64_t high;
     // The digits after the point. The library gives no trailing zeros.
     uint64_t scale;
 } deltabus_wide_decimal;
 
-// The orders at one price on one side, in sum.
-typedef struct deltabus_level {
-    // The price.
-    struct deltabus_decimal price;
-    // The total size.
-    struct deltabus_wide_decimal size;
-    // The number of orders, or 0 in a book of price levels.
-    uint32_t orders;
-    // False for the best level of an empty side, which is all zeros.
-    bool exists;
-} deltabus_level;
+// How a bus is opened. Settings are stored for later writers too; a zero leaves one as it is.
+typedef struct deltabus_bus_options {
+    // The size of each partition's ring: a power of two from 1 KiB. A new bus has 8 MiB.
+    uint64_t ring_bytes;
+    // The tmpfs directory of the rings. A new bus has /dev/shm.
+    const char *ring_directory;
+    // Keeps no archive, which is fixed when the bus is created.
+    bool memory_only;
+    // Fails if there is no bus, instead of creating one.
+    bool must_exist;
+} deltabus_bus_options;
 
-// A resting order. Its key is its instrument and id. A smaller size keeps its place in its queue;
-// a larger size, a new price or a new side loses it.
-typedef struct deltabus_order {
-    // The instrument, by any number.
-    uint32_t instrument;
-    // `DELTABUS_SIDE_BID` or `DELTABUS_SIDE_ASK`.
-    uint8_t side;
-    // Zeros.
-    uint8_t reserved[3];
-    // Unique among the instrument's orders.
-    uint64_t id;
-    // The limit, which may be zero or negative.
-    struct deltabus_decimal price;
-    // What is left of it, above zero.
-    struct deltabus_decimal size;
-    // The writer sets it. At one price, the lower number is ahead.
-    uint64_t priority;
-} deltabus_order;
+// One member of a struct. `DELTABUS_FIELD` fills in what most need.
+typedef struct deltabus_field {
+    // The field's name. One that starts with `_` is padding, which tools do not show: keep it zero.
+    const char *name;
+    // A `DELTABUS_TYPE_` constant.
+    uint32_t kind;
+    // `DELTABUS_KEY`, `DELTABUS_NULLABLE`, both or 0.
+    uint32_t flags;
+    // The member's offset in the struct.
+    size_t offset;
+    // The member's size. Several times the size of a type up to `DELTABUS_TYPE_ENUM` makes an array.
+    size_t size;
+    // With `DELTABUS_NULLABLE`, the offset of the `bool` that says whether there is a value.
+    size_t present_offset;
+    // An enum's labels, between commas. Null takes those that the table has.
+    const char *labels;
+    // The most digits of a wide decimal, characters of text or bytes of binary. 0 takes what the
+    // table has, and sets no limit on a new field.
+    uint32_t limit;
+    // The digits after the point of a wide decimal that has a limit.
+    uint32_t scale;
+} deltabus_field;
+
+// A struct that stands for a table's rows.
+//
+// The fields are the table's, in order, with the same names, types and key. Either may have more at
+// its end. They may lie anywhere in the struct, and the table's padding may be left out.
+typedef struct deltabus_layout {
+    // The fields.
+    const struct deltabus_field *fields;
+    // The number of `fields`.
+    size_t field_count;
+    // The size of the struct, which may need an alignment of 8 at most.
+    size_t size;
+} deltabus_layout;
+
+// How a writer runs. Zeros are the defaults.
+typedef struct deltabus_writer_options {
+    // How the writer waits for a gating reader that is a whole ring behind: a `DELTABUS_WAIT_` constant.
+    uint32_t wait;
+    // Gives `DELTABUS_RING_FULL` instead of waiting.
+    bool fail_when_full;
+    // The cores of the writer's background threads. By default they keep off those of pinned threads.
+    const size_t *background_cores;
+    // The number of `background_cores`.
+    size_t background_core_count;
+} deltabus_writer_options;
+
+// How a table or an event stream is declared. Zeros are the defaults.
+typedef struct deltabus_table_options {
+    // The rows to reserve memory for. Beyond them the table doubles, which allocates.
+    size_t capacity;
+    // How long the table's history is kept, instead of the bus's own setting.
+    uint32_t retention_days;
+    // Refuses rows beyond the capacity.
+    bool fixed_capacity;
+    // Lets other partitions have a sharded table of the same name.
+    bool sharded;
+} deltabus_table_options;
+
+// A point in one partition's journal.
+typedef struct deltabus_position {
+    // The writer's term, from 1.
+    uint64_t epoch;
+    // The block's number, consecutive from 1 across epochs.
+    uint64_t block;
+} deltabus_position;
+
+// How a reader or a replica attaches. Zeros are the defaults.
+typedef struct deltabus_reader_options {
+    // A `DELTABUS_START_` constant. A replica begins with its tables as they were just then.
+    uint32_t start;
+    // A `DELTABUS_SEE_` constant.
+    uint32_t see;
+    // The position for `DELTABUS_START_AFTER`.
+    struct deltabus_position position;
+    // The time for `DELTABUS_START_AS_OF`, in UTC nanoseconds.
+    int64_t time_ns;
+    // The name that `deltabus status` shows.
+    const char *name;
+    // A name to store the reader's position under. `start` then applies only until one is stored.
+    const char *resume;
+    // The names of the tables to read. With none, all are read.
+    const char *const *tables;
+    // The number of `tables`.
+    size_t table_count;
+    // The instruments whose rows to read. With none, all are read.
+    const uint32_t *instruments;
+    // The number of `instruments`.
+    size_t instrument_count;
+    // Makes the writer wait rather than lap the reader.
+    bool gating;
+    // Lets a replica's tables grow as needed, instead of reserving what the writer does.
+    bool frugal;
+} deltabus_reader_options;
+
+// One transaction.
+typedef struct deltabus_block {
+    // The block's position in the journal.
+    struct deltabus_position position;
+    // The block's commit time, in UTC nanoseconds.
+    int64_t time_ns;
+} deltabus_block;
+
+// One change. The delta and its rows last until the callback returns.
+typedef struct deltabus_delta {
+    // The block that holds the delta.
+    const struct deltabus_block *block;
+    // The table or event stream that changed.
+    const struct deltabus_table *table;
+    // The table's struct before the change, or null.
+    const void *old_row;
+    // The table's struct after the change, or null.
+    const void *new_row;
+    // The count of attempts to change the table. It rises strictly, with gaps.
+    uint64_t modify_count;
+    // The row's id if its table has no key, or 0.
+    uint64_t row_id;
+    // What happened.
+    enum deltabus_operation operation;
+} deltabus_delta;
+
+// What a poll calls. Either function may be null.
+//
+// The functions may use any other handle. On a replica they may also read its rows and books, which
+// have the whole block applied and no later one. Any other call on the reader that is being polled,
+// even `deltabus_reader_close`, does nothing and returns `DELTABUS_OUT_OF_TURN`.
+typedef struct deltabus_handlers {
+    // Takes each delta of the tables that were asked for, in order.
+    void (*on_delta)(void *context, const struct deltabus_delta *delta);
+    // Takes each block, after its deltas.
+    void (*on_block)(void *context, const struct deltabus_block *block);
+    // The first argument of both functions.
+    void *context;
+} deltabus_handlers;
 
 // A symbol at one venue.
 typedef struct deltabus_listing {
@@ -332,158 +424,71 @@ typedef struct deltabus_listing {
     int64_t time_ns;
 } deltabus_listing;
 
-// How a bus is opened. Settings are stored for later writers too; a zero leaves one as it is.
-typedef struct deltabus_bus_options {
-    // The size of each partition's ring: a power of two from 1 KiB. A new bus has 8 MiB.
-    uint64_t ring_bytes;
-    // The tmpfs directory of the rings. A new bus has /dev/shm.
-    const char *ring_directory;
-    // Keeps no archive. That is fixed when the bus is created.
-    bool memory_only;
-    // Fails if there is no bus, instead of creating one.
-    bool must_exist;
-} deltabus_bus_options;
+// The orders at one price on one side, in sum.
+typedef struct deltabus_level {
+    // The price.
+    struct deltabus_decimal price;
+    // The total size.
+    struct deltabus_wide_decimal size;
+    // The number of orders, or 0 in a book of price levels.
+    uint32_t orders;
+    // False for the best level of an empty side, which is all zeros.
+    bool exists;
+} deltabus_level;
 
-// One member of a struct. `DELTABUS_FIELD` fills in what most need.
-typedef struct deltabus_field {
-    // Its name. One that starts with `_` is padding, which tools do not show: keep it zero.
-    const char *name;
-    // A `DELTABUS_TYPE_` constant.
-    uint32_t kind;
-    // `DELTABUS_KEY`, `DELTABUS_NULLABLE`, both or 0.
-    uint32_t flags;
-    // Where it is in the struct.
-    size_t offset;
-    // Its size. Several times that of a type up to `DELTABUS_TYPE_ENUM` makes an array.
-    size_t size;
-    // See `DELTABUS_NULLABLE`.
-    size_t present_offset;
-    // An enum's labels, between commas. Null takes those that the table has.
-    const char *labels;
-    // The most digits of a wide decimal, characters of text or bytes of binary. 0 takes what the
-    // table has, and sets no limit on a new field.
-    uint32_t limit;
-    // The digits after the point of a wide decimal that has a limit.
-    uint32_t scale;
-} deltabus_field;
-
-// A struct that stands for a table's rows.
-//
-// Its fields are the table's, in order, with the same names, types and key. Either may have more at
-// its end. They may lie anywhere in the struct, and the table's padding may be left out.
-typedef struct deltabus_layout {
-    // The fields.
-    const struct deltabus_field *fields;
-    // How many there are.
-    size_t field_count;
-    // The size of the struct, which may need an alignment of 8 at most.
-    size_t size;
-} deltabus_layout;
-
-// A place in one partition's journal.
-typedef struct deltabus_position {
-    // The writer's term, from 1.
-    uint64_t epoch;
-    // The block's number, consecutive from 1 across epochs.
-    uint64_t block;
-} deltabus_position;
-
-// How a reader or a replica attaches. Zeros are the defaults.
-typedef struct deltabus_reader_options {
-    // A `DELTABUS_START_` constant. A replica begins with its tables as they were just then.
-    uint32_t start;
-    // A `DELTABUS_SEE_` constant.
-    uint32_t see;
-    // For `DELTABUS_START_AFTER`.
-    struct deltabus_position position;
-    // For `DELTABUS_START_AS_OF`.
-    int64_t time_ns;
-    // The name that `deltabus status` shows.
-    const char *name;
-    // A name to store its position under. It then begins there, and at `start` only the first time.
-    const char *resume;
-    // If there are any, it skips every other table.
-    const char *const *tables;
-    // How many there are.
-    size_t table_count;
-    // If there are any, it skips the rows of every other instrument.
-    const uint32_t *instruments;
-    // How many there are.
-    size_t instrument_count;
-    // Makes the writer wait rather than lap it.
-    bool gating;
-    // Lets a replica's tables grow as needed, instead of reserving what the writer does.
-    bool frugal;
-} deltabus_reader_options;
-
-// One transaction.
-typedef struct deltabus_block {
-    // Its place in the journal.
-    struct deltabus_position position;
-    // Its commit time, in UTC nanoseconds.
-    int64_t time_ns;
-} deltabus_block;
-
-// One change. It and its rows last until its callback returns.
-typedef struct deltabus_delta {
-    // The block that holds it.
-    const struct deltabus_block *block;
-    // The table or event stream that changed.
+// Names a table's rows in a writer, a replica or a view. This is only a set of pointers, so
+// each use reads the latest rows. A span in a row lasts until the writer changes, the replica is
+// polled or the view is refreshed.
+typedef struct deltabus_rows {
+    // The writer, or null. Exactly one of `writer`, `replica` and `view` is set.
+    const struct deltabus_writer *writer;
+    // The replica, or null.
+    const struct deltabus_reader *replica;
+    // The view, or null.
+    const struct deltabus_view *view;
+    // The table.
     const struct deltabus_table *table;
-    // The table's struct before the change, or null.
-    const void *old_row;
-    // The same after the change.
-    const void *new_row;
-    // The count of attempts to change the table. It rises strictly, with gaps.
-    uint64_t modify_count;
-    // The row's id if its table has no key, or 0.
-    uint64_t row_id;
-    // What happened.
-    enum deltabus_operation operation;
-} deltabus_delta;
+} deltabus_rows;
 
-// What a poll calls. Either function may be null.
-//
-// On a replica they may read its rows and books, which have the whole block applied and no later
-// one. Any other call on the reader gives `DELTABUS_OUT_OF_TURN`.
-typedef struct deltabus_handlers {
-    // Takes each delta of the tables that were asked for, in order.
-    void (*on_delta)(void *context, const struct deltabus_delta *delta);
-    // Takes each block, after its deltas.
-    void (*on_block)(void *context, const struct deltabus_block *block);
-    // Passed to both.
-    void *context;
-} deltabus_handlers;
+// Names one book. This is only a set of pointers, so its handles and strings must outlive it.
+// The book may be crossed.
+typedef struct deltabus_book {
+    // A table of orders or of price levels, unless `books` is set.
+    struct deltabus_rows rows;
+    // The instrument in `rows`.
+    uint32_t instrument;
+    // The books of a bus, or null.
+    const struct deltabus_books *books;
+    // The symbol in `books`.
+    const char *symbol;
+    // The symbol's venue, or null for all of its venues as one book.
+    const char *venue;
+} deltabus_book;
 
-// How a writer runs. Zeros are the defaults.
-typedef struct deltabus_writer_options {
-    // How it waits for a gating reader that is a whole ring behind: a `DELTABUS_WAIT_` constant.
-    uint32_t wait;
-    // Gives `DELTABUS_RING_FULL` instead of waiting.
-    bool fail_when_full;
-    // The cores of its background threads. By default they keep off those of pinned threads.
-    const size_t *background_cores;
-    // How many there are.
-    size_t background_core_count;
-} deltabus_writer_options;
+// A resting order. Its key is its instrument and id. A smaller size keeps its place in its queue;
+// a larger size, a new price or a new side loses it.
+typedef struct deltabus_order {
+    // The instrument, by any number.
+    uint32_t instrument;
+    // `DELTABUS_SIDE_BID` or `DELTABUS_SIDE_ASK`.
+    uint8_t side;
+    // Padding, which must be zeros.
+    uint8_t reserved[3];
+    // Unique among the instrument's orders.
+    uint64_t id;
+    // The limit, which may be zero or negative.
+    struct deltabus_decimal price;
+    // The size that is left, above zero.
+    struct deltabus_decimal size;
+    // The order's priority, which the writer sets. At one price, the lower number is ahead.
+    uint64_t priority;
+} deltabus_order;
 
-// How a table or an event stream is declared. Zeros are the defaults.
-typedef struct deltabus_table_options {
-    // The rows to reserve memory for. Beyond them the table doubles, which allocates.
-    size_t capacity;
-    // How long its history is kept, instead of the bus's own setting.
-    uint32_t retention_days;
-    // Refuses rows beyond the capacity.
-    bool fixed_capacity;
-    // Lets other partitions have a sharded table of the same name.
-    bool sharded;
-} deltabus_table_options;
-
-// Items of any number. One that the library gives points into the row that it was read from.
+// Any number of items. A span that the library gives points into the row that it was read from.
 typedef struct deltabus_span {
-    // The first item. It may be null if there is none.
+    // The first item, which may be null if there is none.
     const void *data;
-    // How many there are.
+    // The number of items.
     size_t length;
 } deltabus_span;
 
@@ -493,7 +498,7 @@ typedef struct deltabus_price_level {
     uint32_t instrument;
     // `DELTABUS_SIDE_BID` or `DELTABUS_SIDE_ASK`.
     uint8_t side;
-    // Zeros.
+    // Padding, which must be zeros.
     uint8_t reserved[3];
     // The price.
     struct deltabus_decimal price;
@@ -505,84 +510,16 @@ typedef struct deltabus_price_level {
 extern "C" {
 #endif // __cplusplus
 
-// One instrument's book in a table of orders or of price levels. It is empty if it has no rows.
-struct deltabus_book deltabus_rows_book(struct deltabus_rows rows, uint32_t instrument);
+// The message of this thread's last failure, or "". It lasts until the thread's next failure.
+const char *deltabus_last_error(void);
 
-// A symbol's book at a venue. With a null venue it is all of them as one, which allocates if there
-// are several. Using it gives `DELTABUS_NOT_FOUND` while the bus has no such book.
-struct deltabus_book deltabus_books_book(const struct deltabus_books *books,
-                                         const char *symbol,
-                                         const char *venue);
+// The library's version, such as "0.1.0".
+const char *deltabus_version(void);
 
-// The highest bid and the lowest ask. Either may be null.
-enum deltabus_status deltabus_book_best(struct deltabus_book book,
-                                        struct deltabus_level *bid,
-                                        struct deltabus_level *ask);
-
-// Copies up to `capacity` levels of one side, best first, and tells `count` how many.
-enum deltabus_status deltabus_book_depth(struct deltabus_book book,
-                                         uint8_t side,
-                                         struct deltabus_level *out,
-                                         size_t capacity,
-                                         size_t *count);
-
-// Copies up to `capacity` orders at one price, first in line first, and tells `count` how many.
-enum deltabus_status deltabus_book_queue(struct deltabus_book book,
-                                         uint8_t side,
-                                         struct deltabus_decimal price,
-                                         struct deltabus_order *out,
-                                         size_t capacity,
-                                         size_t *count);
-
-// The number and the total size of the orders ahead of one. Either may be null. It is
-// `DELTABUS_MISSING_KEY` if the book has no such order.
-enum deltabus_status deltabus_book_place(struct deltabus_book book,
-                                         uint64_t id,
-                                         uint32_t *orders_ahead,
-                                         struct deltabus_wide_decimal *size_ahead);
-
-// Attaches to the partitions that there are, with their books as they are now.
-enum deltabus_status deltabus_books_open(const struct deltabus_bus *bus, struct deltabus_books **out);
-
-// Attaches to the partitions that have appeared since. This makes system calls, so call it now
-// and then.
-enum deltabus_status deltabus_books_discover(struct deltabus_books *books);
-
-// Applies blocks in order of commit time, with `limit` and `count` as in `deltabus_reader_poll`,
-// except that `count` is 0 after a failure. After each block it calls `on_change`, unless that is
-// null, with every symbol that the block concerns. That may read the books.
-enum deltabus_status deltabus_books_poll(struct deltabus_books *books,
-                                         size_t limit,
-                                         void (*on_change)(void *context, const char *symbol),
-                                         void *context,
-                                         size_t *count);
-
-// Copies up to `capacity` listings, in order of symbol and venue, and tells `total` how many there
-// are in all.
-enum deltabus_status deltabus_books_list(const struct deltabus_books *books,
-                                         struct deltabus_listing *out,
-                                         size_t capacity,
-                                         size_t *total);
-
-// How many of the partitions have a live writer, and how many have lost theirs to a crash. Either
-// may be null. This makes system calls.
-enum deltabus_status deltabus_books_writers(struct deltabus_books *books, size_t *live, size_t *dead);
-
-// Detaches and frees them. It fails only from their own callback.
-enum deltabus_status deltabus_books_close(struct deltabus_books *books);
-
-// Opens the bus at `path`, or creates it. `options` may be null.
-enum deltabus_status deltabus_bus_open(const char *path,
-                                       const struct deltabus_bus_options *options,
-                                       struct deltabus_bus **out);
-
-// Frees the handle. What was opened through it stays open.
-void deltabus_bus_close(struct deltabus_bus *bus);
-
-// `units` divided by 10 to the `scale`, if that fits.
+// Makes the decimal `units` divided by 10 to the `scale`, if that fits.
 enum deltabus_status deltabus_decimal_from_units(int64_t units, uint32_t scale, struct deltabus_decimal *out);
 
-// The number times 10 to the `scale`, if that is whole and fits.
+// Gives a decimal times 10 to the `scale`, if that is whole and fits.
 enum deltabus_status deltabus_decimal_to_units(struct deltabus_decimal number, uint32_t scale, int64_t *out);
 
 // Reads text such as "-37.63". What does not fit is an error, and never rounded.
@@ -594,125 +531,37 @@ enum deltabus_status deltabus_decimal_format(struct deltabus_decimal number, cha
 // -1, 0 or 1, as `a` is less than, equal to or more than `b`.
 int32_t deltabus_decimal_compare(struct deltabus_decimal a, struct deltabus_decimal b);
 
-// The nearest double, or the one next to it.
+// Converts a decimal to the nearest double, or to the one next to that.
 double deltabus_decimal_to_double(struct deltabus_decimal number);
 
-// The same number.
+// Converts a decimal to a wide decimal of equal value.
 struct deltabus_wide_decimal deltabus_decimal_widen(struct deltabus_decimal number);
 
-// As `deltabus_decimal_to_units`.
+// Gives a wide decimal times 10 to the `scale`, if that is whole and fits.
 enum deltabus_status deltabus_wide_decimal_to_units(struct deltabus_wide_decimal number,
                                                     uint32_t scale,
                                                     int64_t *out);
 
-// As `deltabus_decimal_parse`.
+// Reads text such as "-37.63" as a wide decimal. What does not fit is an error, and never rounded.
 enum deltabus_status deltabus_wide_decimal_parse(const char *text, struct deltabus_wide_decimal *out);
 
-// As `deltabus_decimal_format`.
+// Writes a wide decimal and a NUL to the `size` bytes at `out`.
 enum deltabus_status deltabus_wide_decimal_format(struct deltabus_wide_decimal number,
                                                   char *out,
                                                   size_t size);
 
-// The layout of `deltabus_order`.
-const struct deltabus_layout *deltabus_order_layout(void);
+// Opens the bus at `path`, or creates it. `options` may be null.
+enum deltabus_status deltabus_bus_open(const char *path,
+                                       const struct deltabus_bus_options *options,
+                                       struct deltabus_bus **out);
 
-// The layout of `deltabus_price_level`.
-const struct deltabus_layout *deltabus_price_level_layout(void);
-
-// Attaches a reader that keeps no rows. It may come before any writer. `options` may be null.
-enum deltabus_status deltabus_reader_open(const struct deltabus_bus *bus,
-                                          const char *partition,
-                                          const struct deltabus_reader_options *options,
-                                          struct deltabus_reader **out);
-
-// Attaches a replica: a reader that applies each block to its own copy of the tables and books.
-enum deltabus_status deltabus_replica_open(const struct deltabus_bus *bus,
-                                           const char *partition,
-                                           const struct deltabus_reader_options *options,
-                                           struct deltabus_reader **out);
-
-// Detaches and frees a reader. Its views stay as they are. It fails only from its own callback.
-enum deltabus_status deltabus_reader_close(struct deltabus_reader *reader);
-
-// Gives the table of this name, whose deltas polls then pass on; if it is asked for again, as the
-// latest struct. It is `DELTABUS_NOT_FOUND` until a writer has declared it.
-//
-// Fields that the struct lacks are ignored, and those that a row lacks are zero or null. A field
-// that the table is yet to gain must be described in full, or a poll fails when it comes.
-enum deltabus_status deltabus_reader_table(struct deltabus_reader *reader,
-                                           const char *name,
-                                           const struct deltabus_layout *layout,
-                                           const struct deltabus_table **out);
-
-// The same for an event stream. Each event is an insert.
-enum deltabus_status deltabus_reader_event_stream(struct deltabus_reader *reader,
-                                                  const char *name,
-                                                  const struct deltabus_layout *layout,
-                                                  const struct deltabus_table **out);
-
-// The position of the last block that was read, and the number of the last that is published.
-// Either may be null.
-enum deltabus_status deltabus_reader_position(struct deltabus_reader *reader,
-                                              struct deltabus_position *read,
-                                              uint64_t *published);
-
-// Stores the position of a reader that resumes by name, durably.
-enum deltabus_status deltabus_reader_store_position(struct deltabus_reader *reader);
-
-// Whether the partition has a writer. This makes system calls, so ask when there is nothing to read.
-enum deltabus_status deltabus_reader_writer_state(struct deltabus_reader *reader,
-                                                  enum deltabus_writer_state *out);
-
-// Takes the blocks that are published, up to `limit` or if that is 0 `DELTABUS_POLL_LIMIT`, and never
-// waits. A replica then publishes its views. `count` gets the number of blocks, also before a
-// failure. It and `handlers` may be null.
-enum deltabus_status deltabus_reader_poll(struct deltabus_reader *reader,
-                                          size_t limit,
-                                          const struct deltabus_handlers *handlers,
-                                          size_t *count);
-
-// A writer's rows, with the changes of its open block.
-struct deltabus_rows deltabus_writer_rows(const struct deltabus_writer *writer,
-                                          const struct deltabus_table *table);
-
-// A replica's rows, as of the last block that it applied.
-struct deltabus_rows deltabus_replica_rows(const struct deltabus_reader *replica,
-                                           const struct deltabus_table *table);
-
-// The rows in a view's picture of any table of its replica.
-struct deltabus_rows deltabus_view_rows(const struct deltabus_view *view, const struct deltabus_table *table);
-
-// Tells `found` whether a row has the key, and if so copies it to `out`, which may be the key
-// itself. `deltabus_delete` says what a key is.
-enum deltabus_status deltabus_rows_get(struct deltabus_rows rows,
-                                       const void *key,
-                                       size_t key_size,
-                                       void *out,
-                                       size_t size,
-                                       bool *found);
-
-// The number of rows.
-enum deltabus_status deltabus_rows_count(struct deltabus_rows rows, size_t *count);
-
-// Copies up to `capacity` rows of `size` bytes each to `out`, in no particular order, and tells
-// `count` how many. `ids`, unless it is null, gets as many row ids.
-enum deltabus_status deltabus_rows_copy(struct deltabus_rows rows,
-                                        void *out,
-                                        size_t size,
-                                        uint64_t *ids,
-                                        size_t capacity,
-                                        size_t *count);
-
-// The message of this thread's last failure, or "". It lasts until the thread's next failure.
-const char *deltabus_last_error(void);
-
-// The library's version, such as "0.1.0".
-const char *deltabus_version(void);
+// Frees the handle of a bus. What was opened through it stays open.
+void deltabus_bus_close(struct deltabus_bus *bus);
 
 // Makes a waiter. `wait` is a `DELTABUS_WAIT_` constant.
 enum deltabus_status deltabus_waiter_open(uint32_t wait, struct deltabus_waiter **out);
 
-// Call this after each poll, with its count of blocks. It pauses if that is 0.
+// Pauses if `blocks` is 0. Call this after each poll, with its count of blocks.
 enum deltabus_status deltabus_waiter_after(struct deltabus_waiter *waiter, size_t blocks);
 
 // Frees a waiter.
@@ -721,34 +570,11 @@ void deltabus_waiter_close(struct deltabus_waiter *waiter);
 // Pins the calling thread to a core, which the library's own threads then keep off.
 enum deltabus_status deltabus_pin_thread(size_t core);
 
-// Makes a view of a replica, given any of its tables. From now on each poll publishes a picture,
-// which takes another 1.5 times the tables' memory.
-enum deltabus_status deltabus_view_open(struct deltabus_reader *replica,
-                                        const struct deltabus_table *table,
-                                        struct deltabus_view **out);
+// The layout of `deltabus_order`.
+const struct deltabus_layout *deltabus_order_layout(void);
 
-// Makes another view of the same replica, with the newest picture.
-enum deltabus_status deltabus_view_clone(const struct deltabus_view *view, struct deltabus_view **out);
-
-// Takes the newest picture, with no lock, and tells `block`, which may be null, the last block in it.
-enum deltabus_status deltabus_view_refresh(struct deltabus_view *view, struct deltabus_block *block);
-
-// Frees a view.
-void deltabus_view_close(struct deltabus_view *view);
-
-// Has a replica keep one instrument's best bid and ask up to date, after every block.
-enum deltabus_status deltabus_quotes_open(struct deltabus_reader *replica,
-                                          const struct deltabus_table *table,
-                                          uint32_t instrument,
-                                          struct deltabus_quotes **out);
-
-// As `deltabus_book_best`, after the last block that the replica applied.
-enum deltabus_status deltabus_quotes_load(const struct deltabus_quotes *quotes,
-                                          struct deltabus_level *bid,
-                                          struct deltabus_level *ask);
-
-// Frees the handle.
-void deltabus_quotes_close(struct deltabus_quotes *quotes);
+// The layout of `deltabus_price_level`.
+const struct deltabus_layout *deltabus_price_level_layout(void);
 
 // Becomes the one writer of a partition, with its tables as the last writer left them. `options`
 // may be null.
@@ -761,7 +587,7 @@ enum deltabus_status deltabus_writer_open(const struct deltabus_bus *bus,
 // and its tables are freed even if that fails.
 enum deltabus_status deltabus_writer_close(struct deltabus_writer *writer);
 
-// Gives the table of this name, which is created if need be. No block may be open.
+// Gives the table of this name, which is created if it is missing. No block may be open.
 //
 // If the struct has more fields than the table, the table gains them. If it has fewer, this writer
 // keeps the others as they are. `options` may be null.
@@ -771,7 +597,8 @@ enum deltabus_status deltabus_writer_table(struct deltabus_writer *writer,
                                            const struct deltabus_table_options *options,
                                            const struct deltabus_table **out);
 
-// The same for an event stream, whose rows are journaled and never kept.
+// Gives the event stream of this name, which is created if it is missing. Its rows are journaled
+// and never kept. No block may be open. `options` may be null.
 enum deltabus_status deltabus_writer_event_stream(struct deltabus_writer *writer,
                                                   const char *name,
                                                   const struct deltabus_layout *layout,
@@ -794,11 +621,11 @@ enum deltabus_status deltabus_abort(struct deltabus_writer *writer);
 // before the previous block's is raised to it.
 enum deltabus_status deltabus_writer_set_time(struct deltabus_writer *writer, int64_t time_ns);
 
-// Goes back to the host's clock.
+// Takes commit times from the host's clock again, after `deltabus_writer_set_time`.
 enum deltabus_status deltabus_writer_use_clock(struct deltabus_writer *writer);
 
-// The position of the last block that was published, and the number of the last that is durable.
-// Either may be null.
+// Gives the position of the last block that was published, and the number of the last that is
+// durable. Either pointer may be null.
 enum deltabus_status deltabus_writer_position(const struct deltabus_writer *writer,
                                               struct deltabus_position *published,
                                               uint64_t *durable);
@@ -807,19 +634,20 @@ enum deltabus_status deltabus_writer_position(const struct deltabus_writer *writ
 enum deltabus_status deltabus_writer_wait_durable(const struct deltabus_writer *writer,
                                                   const struct deltabus_position *position);
 
-// Adds a row. It is an error if its key is taken. `size` is the struct's, here and below.
+// Adds a row. It is an error if its key is taken. `size` is that of the struct.
 enum deltabus_status deltabus_insert(struct deltabus_writer *writer,
                                      const struct deltabus_table *table,
                                      const void *row,
                                      size_t size);
 
-// Replaces the row with the same key. It is an error if there is none.
+// Replaces the row with the same key. It is an error if there is none. `size` is that of
+// the struct.
 enum deltabus_status deltabus_update(struct deltabus_writer *writer,
                                      const struct deltabus_table *table,
                                      const void *row,
                                      size_t size);
 
-// Adds a row, or replaces the one with the same key.
+// Adds a row, or replaces the one with the same key. `size` is that of the struct.
 enum deltabus_status deltabus_upsert(struct deltabus_writer *writer,
                                      const struct deltabus_table *table,
                                      const void *row,
@@ -861,6 +689,193 @@ enum deltabus_status deltabus_reduce(struct deltabus_writer *writer,
 
 // Removes every row, with one delta.
 enum deltabus_status deltabus_truncate(struct deltabus_writer *writer, const struct deltabus_table *table);
+
+// Attaches a reader that keeps no rows. It may come before any writer. `options` may be null.
+enum deltabus_status deltabus_reader_open(const struct deltabus_bus *bus,
+                                          const char *partition,
+                                          const struct deltabus_reader_options *options,
+                                          struct deltabus_reader **out);
+
+// Attaches a replica: a reader that applies each block to its own copy of the tables and books.
+enum deltabus_status deltabus_replica_open(const struct deltabus_bus *bus,
+                                           const char *partition,
+                                           const struct deltabus_reader_options *options,
+                                           struct deltabus_reader **out);
+
+// Detaches and frees a reader. Its views stay as they are. From the reader's own callback, this
+// frees nothing and returns `DELTABUS_OUT_OF_TURN`: close it after the poll has returned.
+enum deltabus_status deltabus_reader_close(struct deltabus_reader *reader);
+
+// Gives the table of this name, and has polls pass its deltas to `on_delta`. If the table is asked
+// for twice, deltas come as the later struct. It returns `DELTABUS_NOT_FOUND` until a writer has
+// declared the table.
+//
+// Fields that the struct lacks are ignored, and those that a row lacks are zero or null. A field
+// that the table is yet to gain must be described in full, or a poll fails when it comes.
+enum deltabus_status deltabus_reader_table(struct deltabus_reader *reader,
+                                           const char *name,
+                                           const struct deltabus_layout *layout,
+                                           const struct deltabus_table **out);
+
+// Gives the event stream of this name, and has polls pass each event to `on_delta` as an insert. It
+// returns `DELTABUS_NOT_FOUND` until a writer has declared the stream.
+enum deltabus_status deltabus_reader_event_stream(struct deltabus_reader *reader,
+                                                  const char *name,
+                                                  const struct deltabus_layout *layout,
+                                                  const struct deltabus_table **out);
+
+// Gives the position of the last block that was read, and the number of the last that is
+// published. Either pointer may be null.
+enum deltabus_status deltabus_reader_position(struct deltabus_reader *reader,
+                                              struct deltabus_position *read,
+                                              uint64_t *published);
+
+// Stores the position of a reader that resumes by name, durably.
+enum deltabus_status deltabus_reader_store_position(struct deltabus_reader *reader);
+
+// Tells whether the partition has a writer. This makes system calls, so ask when a poll is empty.
+enum deltabus_status deltabus_reader_writer_state(struct deltabus_reader *reader,
+                                                  enum deltabus_writer_state *out);
+
+// Takes the blocks that are published, up to `limit` or if that is 0 `DELTABUS_POLL_LIMIT`, and never
+// waits. A replica then publishes its views. `count` gets the number of blocks, also before a
+// failure, once the callbacks have returned. `count` and `handlers` may be null.
+enum deltabus_status deltabus_reader_poll(struct deltabus_reader *reader,
+                                          size_t limit,
+                                          const struct deltabus_handlers *handlers,
+                                          size_t *count);
+
+// Attaches to the partitions that there are, with their books as they are now.
+enum deltabus_status deltabus_books_open(const struct deltabus_bus *bus, struct deltabus_books **out);
+
+// Attaches to the partitions that have appeared since the last time. This makes system calls, so call it now
+// and then.
+enum deltabus_status deltabus_books_discover(struct deltabus_books *books);
+
+// Applies the blocks that are published, in order of commit time, up to `limit` or if that is 0
+// `DELTABUS_POLL_LIMIT`. `count`, which may be null, gets their number, or 0 after a failure.
+//
+// After each block it calls `on_change`, unless that is null, with every symbol that the block
+// concerns. `on_change` may read and list the books, and use any other handle. Any other call on
+// `books`, even `deltabus_books_close`, does nothing and returns `DELTABUS_OUT_OF_TURN`.
+enum deltabus_status deltabus_books_poll(struct deltabus_books *books,
+                                         size_t limit,
+                                         void (*on_change)(void *context, const char *symbol),
+                                         void *context,
+                                         size_t *count);
+
+// Copies up to `capacity` listings, in order of symbol and venue, and tells `total` how many there
+// are in all.
+enum deltabus_status deltabus_books_list(const struct deltabus_books *books,
+                                         struct deltabus_listing *out,
+                                         size_t capacity,
+                                         size_t *total);
+
+// Counts the partitions that have a live writer, and those that have lost theirs to a crash. Either
+// pointer may be null. This makes system calls.
+enum deltabus_status deltabus_books_writers(struct deltabus_books *books, size_t *live, size_t *dead);
+
+// Detaches and frees the books. From their own callback, this frees nothing and returns
+// `DELTABUS_OUT_OF_TURN`: close them after the poll has returned.
+enum deltabus_status deltabus_books_close(struct deltabus_books *books);
+
+// Makes a view of a replica, given any of its tables. From now on each poll publishes a picture,
+// which takes another 1.5 times the tables' memory.
+enum deltabus_status deltabus_view_open(struct deltabus_reader *replica,
+                                        const struct deltabus_table *table,
+                                        struct deltabus_view **out);
+
+// Makes another view of the same replica, with the newest picture.
+enum deltabus_status deltabus_view_clone(const struct deltabus_view *view, struct deltabus_view **out);
+
+// Takes the newest picture, with no lock, and tells `block`, which may be null, the last block in it.
+enum deltabus_status deltabus_view_refresh(struct deltabus_view *view, struct deltabus_block *block);
+
+// Frees a view.
+void deltabus_view_close(struct deltabus_view *view);
+
+// Has a replica keep one instrument's best bid and ask up to date, after every block.
+enum deltabus_status deltabus_quotes_open(struct deltabus_reader *replica,
+                                          const struct deltabus_table *table,
+                                          uint32_t instrument,
+                                          struct deltabus_quotes **out);
+
+// Gives the highest bid and the lowest ask after the last block that the replica applied. Either
+// pointer may be null.
+enum deltabus_status deltabus_quotes_load(const struct deltabus_quotes *quotes,
+                                          struct deltabus_level *bid,
+                                          struct deltabus_level *ask);
+
+// Frees a handle of quotes.
+void deltabus_quotes_close(struct deltabus_quotes *quotes);
+
+// A writer's rows, with the changes of its open block.
+struct deltabus_rows deltabus_writer_rows(const struct deltabus_writer *writer,
+                                          const struct deltabus_table *table);
+
+// A replica's rows, as of the last block that it applied.
+struct deltabus_rows deltabus_replica_rows(const struct deltabus_reader *replica,
+                                           const struct deltabus_table *table);
+
+// The rows in a view's picture of any table of its replica.
+struct deltabus_rows deltabus_view_rows(const struct deltabus_view *view, const struct deltabus_table *table);
+
+// Tells `found` whether a row has the key, and if so copies it to `out`, which may be the key
+// itself. `deltabus_delete` says what a key is.
+enum deltabus_status deltabus_rows_get(struct deltabus_rows rows,
+                                       const void *key,
+                                       size_t key_size,
+                                       void *out,
+                                       size_t size,
+                                       bool *found);
+
+// Counts the rows.
+enum deltabus_status deltabus_rows_count(struct deltabus_rows rows, size_t *count);
+
+// Copies up to `capacity` rows of `size` bytes each to `out`, in no particular order, and tells
+// `count` how many. `ids`, unless it is null, gets as many row ids.
+enum deltabus_status deltabus_rows_copy(struct deltabus_rows rows,
+                                        void *out,
+                                        size_t size,
+                                        uint64_t *ids,
+                                        size_t capacity,
+                                        size_t *count);
+
+// One instrument's book in a table of orders or of price levels. It is empty if it has no rows.
+struct deltabus_book deltabus_rows_book(struct deltabus_rows rows, uint32_t instrument);
+
+// A symbol's book at a venue. With a null venue it is all of them as one, which allocates if there
+// are several. Using it gives `DELTABUS_NOT_FOUND` while the bus has no such book.
+struct deltabus_book deltabus_books_book(const struct deltabus_books *books,
+                                         const char *symbol,
+                                         const char *venue);
+
+// Gives a book's highest bid and lowest ask. Either pointer may be null.
+enum deltabus_status deltabus_book_best(struct deltabus_book book,
+                                        struct deltabus_level *bid,
+                                        struct deltabus_level *ask);
+
+// Copies up to `capacity` levels of one side, best first, and tells `count` how many.
+enum deltabus_status deltabus_book_depth(struct deltabus_book book,
+                                         uint8_t side,
+                                         struct deltabus_level *out,
+                                         size_t capacity,
+                                         size_t *count);
+
+// Copies up to `capacity` orders at one price, first in line first, and tells `count` how many.
+enum deltabus_status deltabus_book_queue(struct deltabus_book book,
+                                         uint8_t side,
+                                         struct deltabus_decimal price,
+                                         struct deltabus_order *out,
+                                         size_t capacity,
+                                         size_t *count);
+
+// Gives the number and the total size of the orders ahead of one. Either pointer may be null. It
+// returns `DELTABUS_MISSING_KEY` if the book has no such order.
+enum deltabus_status deltabus_book_place(struct deltabus_book book,
+                                         uint64_t id,
+                                         uint32_t *orders_ahead,
+                                         struct deltabus_wide_decimal *size_ahead);
 
 #ifdef __cplusplus
 }  // extern "C"

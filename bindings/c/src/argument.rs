@@ -36,14 +36,14 @@ pub(crate) unsafe fn optional_c_string<'a>(text: *const c_char) -> Option<&'a CS
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
 }
 
-/// As [`optional_c_string`].
+/// `text` must be null, or end with a NUL and last for `'a`.
 pub(crate) unsafe fn optional_text<'a>(text: *const c_char, name: &str) -> Result<Option<&'a str>> {
     // SAFETY: the caller's promise.
     let text = unsafe { optional_c_string(text) }.map(CStr::to_str).transpose();
     text.map_err(|_| Failure::invalid(format!("`{name}` is not UTF-8")))
 }
 
-/// As [`optional_c_string`].
+/// `text` must be null, which is an error, or end with a NUL and last for `'a`.
 pub(crate) unsafe fn text<'a>(text: *const c_char, name: &str) -> Result<&'a str> {
     // SAFETY: the caller's promise.
     required(unsafe { optional_text(text, name) }?, name)
@@ -69,9 +69,12 @@ pub(crate) unsafe fn array<'a, T>(items: *const T, count: usize, name: &str) -> 
     check_array(items, count, name).map(|()| unsafe { slice::from_raw_parts(items, count) })
 }
 
-/// `out` must be null, or have room for `count` items that nothing else uses during `'a`.
+/// `out` must be null, or have space for `count` items that nothing else uses during `'a`.
 #[inline]
-pub(crate) unsafe fn room<'a, T>(out: *mut T, count: usize) -> Result<&'a mut [MaybeUninit<T>]> {
+pub(crate) unsafe fn out_slice<'a, T>(
+    out: *mut T,
+    count: usize,
+) -> Result<&'a mut [MaybeUninit<T>]> {
     if count == 0 {
         return Ok(&mut []);
     }
@@ -81,5 +84,5 @@ pub(crate) unsafe fn room<'a, T>(out: *mut T, count: usize) -> Result<&'a mut [M
 
 /// Writes as many items as fit, and tells how many.
 pub(crate) fn fill<T>(out: &mut [MaybeUninit<T>], items: impl Iterator<Item = T>) -> usize {
-    out.iter_mut().zip(items).map(|(place, item)| _ = place.write(item)).count()
+    out.iter_mut().zip(items).map(|(slot, item)| _ = slot.write(item)).count()
 }

@@ -1,107 +1,33 @@
-//! Orders, and the questions that a book answers.
+//! The questions that a book answers.
 
 use std::ffi::c_char;
 
-use deltabus::__private::BookKind;
-use deltabus::{Book, Consolidated, Level, Order, PriceLevel, Side};
+use deltabus::raw::BookKind;
+use deltabus::{Book, Consolidated, Order, PriceLevel, Side};
 
-use crate::argument::{fill, give, optional_text, required, room, text};
+use crate::argument::{fill, give, optional_text, out_slice, required, text};
 use crate::books::deltabus_books;
 use crate::decimal::{deltabus_decimal, deltabus_wide_decimal};
+use crate::order::{DELTABUS_SIDE_ASK, DELTABUS_SIDE_BID, deltabus_level, deltabus_order};
 use crate::rows::deltabus_rows;
 use crate::status::deltabus_status::{self, DELTABUS_MISSING_KEY, DELTABUS_NOT_FOUND};
 use crate::status::{Failure, Result, guard};
 
-/// Not known. A trade may have it; an order may not.
-pub const DELTABUS_SIDE_NONE: u8 = 0;
-/// Buying.
-pub const DELTABUS_SIDE_BID: u8 = 1;
-/// Selling.
-pub const DELTABUS_SIDE_ASK: u8 = 2;
-
-/// A resting order. Its key is its instrument and id. A smaller size keeps its place in its queue;
-/// a larger size, a new price or a new side loses it.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct deltabus_order {
-    /// The instrument, by any number.
-    pub instrument: u32,
-    /// `DELTABUS_SIDE_BID` or `DELTABUS_SIDE_ASK`.
-    pub side: u8,
-    /// Zeros.
-    pub reserved: [u8; 3],
-    /// Unique among the instrument's orders.
-    pub id: u64,
-    /// The limit, which may be zero or negative.
-    pub price: deltabus_decimal,
-    /// What is left of it, above zero.
-    pub size: deltabus_decimal,
-    /// The writer sets it. At one price, the lower number is ahead.
-    pub priority: u64,
-}
-
-/// All that rests at one price, from a feed without order ids. All but its size is its key.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct deltabus_price_level {
-    /// The instrument, by any number.
-    pub instrument: u32,
-    /// `DELTABUS_SIDE_BID` or `DELTABUS_SIDE_ASK`.
-    pub side: u8,
-    /// Zeros.
-    pub reserved: [u8; 3],
-    /// The price.
-    pub price: deltabus_decimal,
-    /// The total size, above zero.
-    pub size: deltabus_decimal,
-}
-
-const _: () = assert!(size_of::<deltabus_order>() == size_of::<Order>());
-const _: () = assert!(size_of::<deltabus_price_level>() == size_of::<PriceLevel>());
-
-/// The orders at one price on one side, in sum.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct deltabus_level {
-    /// The price.
-    pub price: deltabus_decimal,
-    /// The total size.
-    pub size: deltabus_wide_decimal,
-    /// The number of orders, or 0 in a book of price levels.
-    pub orders: u32,
-    /// False for the best level of an empty side, which is all zeros.
-    pub exists: bool,
-}
-
-/// Names one book. Like `deltabus_rows` it holds nothing, not even its strings. It may be crossed.
+/// Names one book. This is only a set of pointers, so its handles and strings must outlive it.
+/// The book may be crossed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct deltabus_book {
     /// A table of orders or of price levels, unless `books` is set.
     pub rows: deltabus_rows,
-    /// The instrument in that table.
+    /// The instrument in `rows`.
     pub instrument: u32,
     /// The books of a bus, or null.
     pub books: *const deltabus_books,
-    /// The symbol among those.
+    /// The symbol in `books`.
     pub symbol: *const c_char,
-    /// Its venue, or null for all of them as one book.
+    /// The symbol's venue, or null for all of its venues as one book.
     pub venue: *const c_char,
-}
-
-impl From<Level> for deltabus_level {
-    fn from(level: Level) -> Self {
-        let (price, size) = (level.price().into(), level.size().into());
-        Self { price, size, orders: level.orders(), exists: true }
-    }
-}
-
-impl From<Order> for deltabus_order {
-    fn from(order: Order) -> Self {
-        let Order { instrument, side, id, price, size, .. } = order;
-        let (side, price, size) = (bytemuck::cast(side), price.into(), size.into());
-        Self { instrument, side, reserved: [0; 3], id, price, size, priority: order.priority() }
-    }
 }
 
 enum Opened<'a> {
@@ -111,7 +37,7 @@ enum Opened<'a> {
 }
 
 impl deltabus_book {
-    /// As [`deltabus_rows::open`].
+    /// The pointers must keep the contract, and the book must be dropped before any C code runs.
     unsafe fn open(&self) -> Result<Opened<'_>> {
         // SAFETY: the caller's promise.
         let Some(books) = (unsafe { self.books.as_ref() }) else {
@@ -126,7 +52,7 @@ impl deltabus_book {
         };
         // SAFETY: as above.
         let (books, symbol, venue) = unsafe {
-            (books.look()?, text(self.symbol, "symbol")?, optional_text(self.venue, "venue")?)
+            (books.read()?, text(self.symbol, "symbol")?, optional_text(self.venue, "venue")?)
         };
         let mut found =
             books.venues(symbol).filter(|book| venue.is_none_or(|venue| venue == book.venue));
@@ -143,11 +69,8 @@ impl deltabus_book {
                 ))
             }
             (None, _) => {
-                let place = venue.map(|venue| format!(" at {venue}")).unwrap_or_default();
-                Err(Failure::new(
-                    DELTABUS_NOT_FOUND,
-                    format!("there is no book of {symbol}{place}"),
-                ))
+                let at = venue.map(|venue| format!(" at {venue}")).unwrap_or_default();
+                Err(Failure::new(DELTABUS_NOT_FOUND, format!("there is no book of {symbol}{at}")))
             }
         }
     }
@@ -188,7 +111,7 @@ pub extern "C" fn deltabus_books_book(
     deltabus_book { books, symbol, venue, ..deltabus_book::default() }
 }
 
-/// The highest bid and the lowest ask. Either may be null.
+/// Gives a book's highest bid and lowest ask. Either pointer may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_book_best(
     book: deltabus_book,
@@ -220,7 +143,8 @@ pub unsafe extern "C" fn deltabus_book_depth(
 ) -> deltabus_status {
     guard(|| {
         // SAFETY: the contract.
-        let (book, out, side) = unsafe { (book.open()?, room(out, capacity)?, side_of(side)?) };
+        let (book, out, side) =
+            unsafe { (book.open()?, out_slice(out, capacity)?, side_of(side)?) };
         *required(count, "count")? = match book {
             Opened::Orders(book) => fill(out, book.depth(side).map(Into::into)),
             Opened::Levels(book) => fill(out, book.depth(side).map(Into::into)),
@@ -242,14 +166,14 @@ pub unsafe extern "C" fn deltabus_book_queue(
 ) -> deltabus_status {
     guard(|| {
         // SAFETY: the contract.
-        let (book, out) = unsafe { (book.open()?.queues()?, room(out, capacity)?) };
+        let (book, out) = unsafe { (book.open()?.queues()?, out_slice(out, capacity)?) };
         let queue = book.queue(side_of(side)?, price.into());
         required(count, "count").map(|count| *count = fill(out, queue.map(Into::into)))
     })
 }
 
-/// The number and the total size of the orders ahead of one. Either may be null. It is
-/// `DELTABUS_MISSING_KEY` if the book has no such order.
+/// Gives the number and the total size of the orders ahead of one. Either pointer may be null. It
+/// returns `DELTABUS_MISSING_KEY` if the book has no such order.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_book_place(
     book: deltabus_book,

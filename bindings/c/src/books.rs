@@ -6,16 +6,16 @@ use std::ptr::NonNull;
 use deltabus::{Bus, WriterState};
 use deltabus_feeds::Books;
 
-use crate::argument::{create, fill, give, required, room};
+use crate::argument::{create, fill, give, out_slice, required};
 use crate::bus::deltabus_bus;
 use crate::reader::limit_of;
+use crate::reentrant::{Readable, Reentrant};
 use crate::status::{Result, deltabus_status, guard};
-use crate::turns::{Seen, Turns};
 
 /// Replicas of every partition that has the table `orders` or `levels`, as `deltabus feed` writes
 /// them, read by symbol.
 #[derive(Debug)]
-pub struct deltabus_books(Turns<Polled, Books>);
+pub struct deltabus_books(Reentrant<Polled, Books>);
 
 #[derive(Debug)]
 struct Polled {
@@ -48,12 +48,12 @@ fn chars<const N: usize>(text: &str) -> [c_char; N] {
 }
 
 impl deltabus_books {
-    /// What it gives must be let go before any C code runs.
-    pub(crate) unsafe fn look(&self) -> Result<&Books> {
+    /// The result must be dropped before any C code runs.
+    pub(crate) unsafe fn read(&self) -> Result<&Books> {
         // SAFETY: the caller's promise.
-        Ok(match unsafe { self.0.look() }? {
-            Seen::Whole(polled) => &polled.books,
-            Seen::Lent(books) => books,
+        Ok(match unsafe { self.0.read() }? {
+            Readable::Whole(polled) => &polled.books,
+            Readable::Lent(books) => books,
         })
     }
 }
@@ -68,12 +68,16 @@ pub extern "C" fn deltabus_books_open(
         create(out, || {
             let bus = required(bus, "bus")?.0.clone();
             let books = Books::attach(&bus)?;
-            Ok(deltabus_books(Turns::new(Polled { books, bus, symbol: Vec::with_capacity(80) })))
+            Ok(deltabus_books(Reentrant::new(Polled {
+                books,
+                bus,
+                symbol: Vec::with_capacity(80),
+            })))
         })
     })
 }
 
-/// Attaches to the partitions that have appeared since. This makes system calls, so call it now
+/// Attaches to the partitions that have appeared since the last time. This makes system calls, so call it now
 /// and then.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_books_discover(books: *mut deltabus_books) -> deltabus_status {
@@ -83,35 +87,39 @@ pub unsafe extern "C" fn deltabus_books_discover(books: *mut deltabus_books) -> 
     })
 }
 
-/// Applies blocks in order of commit time, with `limit` and `count` as in `deltabus_reader_poll`,
-/// except that `count` is 0 after a failure. After each block it calls `on_change`, unless that is
-/// null, with every symbol that the block concerns. That may read the books.
+/// Applies the blocks that are published, in order of commit time, up to `limit` or if that is 0
+/// `DELTABUS_POLL_LIMIT`. `count`, which may be null, gets their number, or 0 after a failure.
+///
+/// After each block it calls `on_change`, unless that is null, with every symbol that the block
+/// concerns. `on_change` may read and list the books, and use any other handle. Any other call on
+/// `books`, even `deltabus_books_close`, does nothing and returns `DELTABUS_OUT_OF_TURN`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_books_poll(
     books: *mut deltabus_books,
     limit: usize,
     on_change: Option<unsafe extern "C-unwind" fn(context: *mut c_void, symbol: *const c_char)>,
     context: *mut c_void,
-    count: Option<&mut usize>,
+    count: *mut usize,
 ) -> deltabus_status {
     let mut blocks = 0;
     let status = guard(|| {
         // SAFETY: the contract.
-        let turns = &required(unsafe { books.as_ref() }, "books")?.0;
-        turns.change(|Polled { books, symbol: text, .. }| {
+        let state = &required(unsafe { books.as_ref() }, "books")?.0;
+        state.change(|Polled { books, symbol: text, .. }| {
             blocks = books.poll(limit_of(limit), |books, symbol| {
                 let Some(on_change) = on_change else { return };
                 text.clear();
                 text.extend(symbol.bytes().chain([0]));
                 // SAFETY: the contract, and `books` is borrowed until the callback has returned.
                 unsafe {
-                    turns.lend(NonNull::from(books), || on_change(context, text.as_ptr().cast()));
+                    state.lend(NonNull::from(books), || on_change(context, text.as_ptr().cast()));
                 };
             })?;
             Ok(())
         })
     });
-    give(count, blocks);
+    // SAFETY: the contract, and no callback runs from here on.
+    give(unsafe { count.as_mut() }, blocks);
     status
 }
 
@@ -126,7 +134,8 @@ pub unsafe extern "C" fn deltabus_books_list(
 ) -> deltabus_status {
     guard(|| {
         // SAFETY: the contract.
-        let (books, out) = unsafe { (required(books, "books")?.look()?, room(out, capacity)?) };
+        let (books, out) =
+            unsafe { (required(books, "books")?.read()?, out_slice(out, capacity)?) };
         let mut listings = books.symbols().flat_map(|symbol| {
             books.venues(symbol).map(move |book| deltabus_listing {
                 symbol: chars(symbol),
@@ -141,8 +150,8 @@ pub unsafe extern "C" fn deltabus_books_list(
     })
 }
 
-/// How many of the partitions have a live writer, and how many have lost theirs to a crash. Either
-/// may be null. This makes system calls.
+/// Counts the partitions that have a live writer, and those that have lost theirs to a crash. Either
+/// pointer may be null. This makes system calls.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_books_writers(
     books: *mut deltabus_books,
@@ -152,7 +161,8 @@ pub unsafe extern "C" fn deltabus_books_writers(
     guard(|| {
         // SAFETY: the contract.
         required(unsafe { books.as_ref() }, "books")?.0.change(|Polled { books, bus, .. }| {
-            let (mut living, mut died) = (0, 0);
+            let mut living = 0;
+            let mut died = 0;
             for replica in books.replicas() {
                 let state = bus.status(replica.position().partition())?.writer;
                 living += usize::from(state == WriterState::Live);
@@ -165,7 +175,8 @@ pub unsafe extern "C" fn deltabus_books_writers(
     })
 }
 
-/// Detaches and frees them. It fails only from their own callback.
+/// Detaches and frees the books. From their own callback, this frees nothing and returns
+/// `DELTABUS_OUT_OF_TURN`: close them after the poll has returned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_books_close(books: *mut deltabus_books) -> deltabus_status {
     guard(|| {

@@ -20,13 +20,13 @@ pub struct deltabus_bus_options {
     pub ring_bytes: u64,
     /// The tmpfs directory of the rings. A new bus has /dev/shm.
     pub ring_directory: *const c_char,
-    /// Keeps no archive. That is fixed when the bus is created.
+    /// Keeps no archive, which is fixed when the bus is created.
     pub memory_only: bool,
     /// Fails if there is no bus, instead of creating one.
     pub must_exist: bool,
 }
 
-/// A place in one partition's journal.
+/// A point in one partition's journal.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct deltabus_position {
@@ -89,7 +89,7 @@ pub unsafe extern "C" fn deltabus_bus_open(
     })
 }
 
-/// Frees the handle. What was opened through it stays open.
+/// Frees the handle of a bus. What was opened through it stays open.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_bus_close(bus: Option<Box<deltabus_bus>>) {
     crate::status::free(bus);

@@ -6,17 +6,17 @@ use std::io::Write;
 
 use deltabus::{Decimal, WideDecimal};
 
-use crate::argument::{self, fill, required, room};
+use crate::argument::{self, fill, out_slice, required};
 use crate::status::{Failure, Result, deltabus_status, guard};
 
-/// Room for the text of any decimal, wide or not, with its NUL.
+/// A buffer of this size holds the text of any decimal, wide or not, with its NUL.
 pub const DELTABUS_DECIMAL_TEXT_BYTES: usize = 48;
 
 /// An exact price or size: 17 digits, up to 15 of them after the point.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct deltabus_decimal {
-    /// Not the number itself. Equal numbers have equal bits, and those of zero are 0.
+    /// An encoding, and not the number itself. Equal numbers have equal bits, and those of zero are 0.
     pub bits: i64,
 }
 
@@ -26,7 +26,7 @@ pub struct deltabus_decimal {
 pub struct deltabus_wide_decimal {
     /// The integer's low half.
     pub low: u64,
-    /// Its high half.
+    /// The integer's high half.
     pub high: i64,
     /// The digits after the point. The library gives no trailing zeros.
     pub scale: u64,
@@ -76,7 +76,7 @@ fn write_text(number: WideDecimal, out: &mut [std::mem::MaybeUninit<u8>]) -> Res
     Ok(())
 }
 
-/// `units` divided by 10 to the `scale`, if that fits.
+/// Makes the decimal `units` divided by 10 to the `scale`, if that fits.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_decimal_from_units(
     units: i64,
@@ -91,7 +91,7 @@ pub extern "C" fn deltabus_decimal_from_units(
     })
 }
 
-/// The number times 10 to the `scale`, if that is whole and fits.
+/// Gives a decimal times 10 to the `scale`, if that is whole and fits.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_decimal_to_units(
     number: deltabus_decimal,
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn deltabus_decimal_format(
     size: usize,
 ) -> deltabus_status {
     // SAFETY: the contract.
-    guard(|| write_text(Decimal::from(number).into(), unsafe { room(out.cast(), size) }?))
+    guard(|| write_text(Decimal::from(number).into(), unsafe { out_slice(out.cast(), size) }?))
 }
 
 /// -1, 0 or 1, as `a` is less than, equal to or more than `b`.
@@ -131,19 +131,19 @@ pub extern "C" fn deltabus_decimal_compare(a: deltabus_decimal, b: deltabus_deci
     Decimal::from(a).cmp(&b.into()) as i32
 }
 
-/// The nearest double, or the one next to it.
+/// Converts a decimal to the nearest double, or to the one next to that.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_decimal_to_double(number: deltabus_decimal) -> f64 {
     Decimal::from(number).to_f64()
 }
 
-/// The same number.
+/// Converts a decimal to a wide decimal of equal value.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_decimal_widen(number: deltabus_decimal) -> deltabus_wide_decimal {
     WideDecimal::from(Decimal::from(number)).into()
 }
 
-/// As `deltabus_decimal_to_units`.
+/// Gives a wide decimal times 10 to the `scale`, if that is whole and fits.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_wide_decimal_to_units(
     number: deltabus_wide_decimal,
@@ -158,7 +158,7 @@ pub extern "C" fn deltabus_wide_decimal_to_units(
     })
 }
 
-/// As `deltabus_decimal_parse`.
+/// Reads text such as "-37.63" as a wide decimal. What does not fit is an error, and never rounded.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_wide_decimal_parse(
     text: *const c_char,
@@ -171,7 +171,7 @@ pub unsafe extern "C" fn deltabus_wide_decimal_parse(
     })
 }
 
-/// As `deltabus_decimal_format`.
+/// Writes a wide decimal and a NUL to the `size` bytes at `out`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_wide_decimal_format(
     number: deltabus_wide_decimal,
@@ -179,5 +179,5 @@ pub unsafe extern "C" fn deltabus_wide_decimal_format(
     size: usize,
 ) -> deltabus_status {
     // SAFETY: the contract.
-    guard(|| write_text(number.number()?, unsafe { room(out.cast(), size) }?))
+    guard(|| write_text(number.number()?, unsafe { out_slice(out.cast(), size) }?))
 }

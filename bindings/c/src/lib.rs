@@ -5,26 +5,33 @@
 #![allow(non_camel_case_types, reason = "types have the names that they have in the header")]
 #![allow(clippy::missing_safety_doc, reason = "one contract covers every function")]
 
-mod argument;
-mod book;
-mod books;
-mod bus;
-mod decimal;
-mod layout;
-mod reader;
-mod rows;
+// Each module may use only those above it.
 mod status;
-mod table;
+mod argument;
+mod reentrant;
+mod decimal;
+mod order;
+mod bus;
 mod thread;
-mod turns;
-mod view;
+mod layout;
+mod binding;
+mod transaction;
+mod table;
 mod writer;
+mod change;
+mod reader;
+mod books;
+mod view;
+mod rows;
+mod book;
 
 pub use book::*;
 pub use books::*;
 pub use bus::*;
+pub use change::*;
 pub use decimal::*;
 pub use layout::*;
+pub use order::*;
 pub use reader::*;
 pub use rows::*;
 pub use status::deltabus_status::*;

@@ -4,39 +4,40 @@ use std::cell::RefCell;
 use std::ffi::c_void;
 use std::ptr;
 
-use deltabus::__private::Raw;
+use deltabus::raw::Raw;
 use deltabus::{RowId, RowType, Rows};
 
-use crate::argument::{give, required, room};
+use crate::argument::{give, out_slice, required};
 use crate::reader::deltabus_reader;
+use crate::reentrant::Readable;
 use crate::status::{Failure, Result, deltabus_status, guard};
 use crate::table::deltabus_table;
-use crate::turns::Seen;
 use crate::view::deltabus_view;
 use crate::writer::deltabus_writer;
 
-/// Names a table's rows in a writer, a replica or a view. It holds nothing, and reads what is there
-/// whenever it is used. Spans that are read through it last until that changes or is refreshed.
+/// Names a table's rows in a writer, a replica or a view. This is only a set of pointers, so
+/// each use reads the latest rows. A span in a row lasts until the writer changes, the replica is
+/// polled or the view is refreshed.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct deltabus_rows {
-    /// Exactly one of these three is set.
+    /// The writer, or null. Exactly one of `writer`, `replica` and `view` is set.
     pub writer: *const deltabus_writer,
-    /// See `writer`.
+    /// The replica, or null.
     pub replica: *const deltabus_reader,
-    /// See `writer`.
+    /// The view, or null.
     pub view: *const deltabus_view,
     /// The table.
     pub table: *const deltabus_table,
 }
 
 thread_local! {
-    /// By thread, so that reading changes no handle.
+    /// A packed key. Each thread has its own, so that reading changes no handle.
     static KEY: RefCell<Raw> = RefCell::default();
 }
 
 impl deltabus_rows {
-    /// Its pointers must keep the contract.
+    /// The pointers must keep the contract.
     #[inline]
     pub(crate) unsafe fn table(&self) -> Result<&deltabus_table> {
         // SAFETY: the caller's promise.
@@ -44,7 +45,7 @@ impl deltabus_rows {
         table.check_kind(false).map(|()| table)
     }
 
-    /// Its pointers must keep the contract, and the rows must be let go before any C code runs.
+    /// The pointers must keep the contract, and the rows must be dropped before any C code runs.
     #[inline]
     pub(crate) unsafe fn open<R: RowType>(&self) -> Result<(&deltabus_table, Rows<'_, R>)> {
         // SAFETY: the caller's promise.
@@ -54,19 +55,19 @@ impl deltabus_rows {
         let handle = table.handle.as_table::<R>();
         let rows = match sources {
             (Some(writer), None, None) => {
-                table.check_owner(writer.address())?;
-                writer.look()?.rows(handle)
+                table.check_owner(writer.guarded.address())?;
+                writer.guarded.read()?.rows(handle)
             }
             (None, Some(reader), None) => {
-                table.check_owner(reader.shelf.address())?;
+                table.check_owner(reader.handles.address())?;
                 // SAFETY: the caller's promise.
-                match unsafe { reader.turns.look() }? {
-                    Seen::Whole(following) => following.replica()?.rows(handle),
-                    Seen::Lent(block) => block.rows(handle),
+                match unsafe { reader.state.read() }? {
+                    Readable::Whole(state) => state.replica()?.rows(handle),
+                    Readable::Lent(block) => block.rows(handle),
                 }
             }
             (None, None, Some(view)) => {
-                table.check_owner(view.shelf.address())?;
+                table.check_owner(view.handles.address())?;
                 view.picture.rows(handle)
             }
             _ => {
@@ -119,20 +120,21 @@ pub unsafe extern "C" fn deltabus_rows_get(
 ) -> deltabus_status {
     guard(|| {
         // SAFETY: the contract.
-        let ((table, rows), found) = (unsafe { rows.open::<Raw>() }?, required(found, "found")?);
+        let (table, rows) = unsafe { rows.open::<Raw>() }?;
+        let found = required(found, "found")?;
         table.check_size("row", size, table.mapping.size)?;
         let record = KEY.with_borrow_mut(|packed| {
             // SAFETY: the contract.
             unsafe { table.pack_key(key, key_size, packed) }.map(|()| rows.get(packed))
         })?;
         // SAFETY: the contract, and the key is no longer borrowed.
-        let out = unsafe { room(out.cast(), size) }?;
+        let out = unsafe { out_slice(out.cast(), size) }?;
         *found = record.inspect(|&record| table.mapping.unpack(record, out)).is_some();
         Ok(())
     })
 }
 
-/// The number of rows.
+/// Counts the rows.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_rows_count(
     rows: deltabus_rows,
@@ -158,12 +160,14 @@ pub unsafe extern "C" fn deltabus_rows_copy(
 ) -> deltabus_status {
     guard(|| {
         // SAFETY: the contract.
-        let ((table, rows), count) = (unsafe { rows.open::<Raw>() }?, required(count, "count")?);
+        let (table, rows) = unsafe { rows.open::<Raw>() }?;
+        let count = required(count, "count")?;
         table.check_size("row", size, table.mapping.size)?;
         let id_count = if ids.is_null() { 0 } else { capacity };
         // SAFETY: the contract.
-        let (out, ids) =
-            unsafe { (room(out.cast(), capacity.saturating_mul(size))?, room(ids, id_count)?) };
+        let (out, ids) = unsafe {
+            (out_slice(out.cast(), capacity.saturating_mul(size))?, out_slice(ids, id_count)?)
+        };
         let mut ids = ids.iter_mut();
         for (out, record) in out.chunks_exact_mut(size).zip(rows.iter()) {
             table.mapping.unpack(record, out);

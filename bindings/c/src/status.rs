@@ -14,11 +14,11 @@ use self::deltabus_status::*;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub enum deltabus_status {
-    /// It succeeded.
+    /// The call succeeded.
     DELTABUS_OK = 0,
     /// An argument is null, of the wrong size or of another handle, or a value is not acceptable.
     DELTABUS_INVALID = 1,
-    /// The call is out of turn, such as a commit with no open block, or a poll from a callback.
+    /// The call is not allowed at this point, such as a commit with no open block, or a poll from a callback.
     DELTABUS_OUT_OF_TURN = 2,
     /// There is no such bus, table, symbol or position.
     DELTABUS_NOT_FOUND = 3,
@@ -28,7 +28,7 @@ pub enum deltabus_status {
     DELTABUS_DUPLICATE_KEY = 5,
     /// No row has the key.
     DELTABUS_MISSING_KEY = 6,
-    /// A table, a block, shared memory or the places for gating readers have no more room.
+    /// A table, a block or shared memory is full, or no slot is free for a gating reader.
     DELTABUS_NO_ROOM = 7,
     /// A gating reader is a whole ring behind, and the writer does not wait. Try again.
     DELTABUS_RING_FULL = 8,
@@ -40,13 +40,13 @@ pub enum deltabus_status {
     DELTABUS_DAMAGED = 11,
     /// The disk or the operating system failed.
     DELTABUS_IO = 12,
-    /// A bug in deltabus. A writer, reader or books that it struck can only be closed.
+    /// A bug in deltabus. The writer, reader or books that the call was made on can only be closed.
     DELTABUS_PANIC = 13,
     /// Any other failure.
     DELTABUS_FAILED = 14,
 }
 
-/// It is boxed, so that a result fits in a register.
+/// A status and its message. They are boxed, so that a result fits in a register.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure(Box<(deltabus_status, String)>);
 
@@ -83,7 +83,7 @@ impl Failure {
         self.0.0 == DELTABUS_PANIC
     }
 
-    /// Makes it the thread's last error.
+    /// Makes this the thread's last error.
     #[cold]
     pub(crate) fn report(self) -> deltabus_status {
         let (status, message) = *self.0;
@@ -133,7 +133,7 @@ impl From<JournalError> for Failure {
     }
 }
 
-/// Turns a panic into a failure. Whoever lends `work` something to change must poison that.
+/// Reentrant a panic into a failure. After one, the caller must poison whatever `work` could change.
 #[inline(always)]
 pub(crate) fn catch(work: impl FnOnce() -> Result) -> Result {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| Err(Failure::of_panic(panic)))

@@ -34,7 +34,7 @@ pub extern "C" fn deltabus_waiter_open(
     guard(|| create(out, || Ok(deltabus_waiter(Waiter::new(wait_of(wait)?)))))
 }
 
-/// Call this after each poll, with its count of blocks. It pauses if that is 0.
+/// Pauses if `blocks` is 0. Call this after each poll, with its count of blocks.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_waiter_after(
     waiter: Option<&mut deltabus_waiter>,

@@ -1,11 +1,11 @@
 //! Reading a replica from other threads.
 
-use deltabus::__private::Raw;
+use deltabus::raw::Raw;
 use deltabus::{PriceLevel, Quotes, View, ViewGuard};
 
 use crate::argument::{create, give, required};
-use crate::book::deltabus_level;
-use crate::reader::{Shelf, deltabus_block, deltabus_reader, with_reader};
+use crate::order::deltabus_level;
+use crate::reader::{ReaderState, TableHandles, deltabus_block, deltabus_reader, with_reader};
 use crate::status::{deltabus_status, free, guard};
 use crate::table::deltabus_table;
 
@@ -15,7 +15,7 @@ use crate::table::deltabus_table;
 pub struct deltabus_view {
     view: View<Raw>,
     pub(crate) picture: ViewGuard<Raw>,
-    pub(crate) shelf: Shelf,
+    pub(crate) handles: TableHandles,
 }
 
 /// One instrument's best bid and ask, in a single cache line.
@@ -23,8 +23,8 @@ pub struct deltabus_view {
 pub struct deltabus_quotes(Quotes);
 
 impl deltabus_view {
-    fn new(view: View<Raw>, shelf: &Shelf) -> Self {
-        Self { picture: view.load(), view, shelf: shelf.clone() }
+    fn new(view: View<Raw>, handles: &TableHandles) -> Self {
+        Self { picture: view.load(), view, handles: handles.clone() }
     }
 }
 
@@ -36,11 +36,11 @@ pub unsafe extern "C" fn deltabus_view_open(
     table: Option<&deltabus_table>,
     out: Option<&mut *mut deltabus_view>,
 ) -> deltabus_status {
-    let work = |reader: &deltabus_reader, following: &mut crate::reader::Following| {
+    let work = |reader: &deltabus_reader, state: &mut ReaderState| {
         create(out, || {
             let table = required(table, "table")?;
-            table.check_owner(reader.shelf.address())?;
-            Ok(deltabus_view::new(following.replica_mut()?.view(table.handle), &reader.shelf))
+            table.check_owner(reader.handles.address())?;
+            Ok(deltabus_view::new(state.replica_mut()?.view(table.handle), &reader.handles))
         })
     };
     // SAFETY: the contract.
@@ -55,7 +55,7 @@ pub extern "C" fn deltabus_view_clone(
 ) -> deltabus_status {
     guard(|| {
         create(out, || {
-            required(view, "view").map(|own| deltabus_view::new(own.view.clone(), &own.shelf))
+            required(view, "view").map(|own| deltabus_view::new(own.view.clone(), &own.handles))
         })
     })
 }
@@ -69,7 +69,8 @@ pub extern "C" fn deltabus_view_refresh(
     guard(|| {
         let deltabus_view { view, picture, .. } = required(view, "view")?;
         *picture = view.load();
-        let (position, time_ns) = (picture.position().into(), picture.time().as_nanos());
+        let position = picture.position().into();
+        let time_ns = picture.time().as_nanos();
         give(block, deltabus_block { position, time_ns });
         Ok(())
     })
@@ -89,21 +90,22 @@ pub unsafe extern "C" fn deltabus_quotes_open(
     instrument: u32,
     out: Option<&mut *mut deltabus_quotes>,
 ) -> deltabus_status {
-    let work = |reader: &deltabus_reader, following: &mut crate::reader::Following| {
+    let work = |reader: &deltabus_reader, state: &mut ReaderState| {
         create(out, || {
             let table = required(table, "table")?;
-            table.check_owner(reader.shelf.address())?;
+            table.check_owner(reader.handles.address())?;
             table.check_books()?;
             // Nothing that a quote holds comes from a row, so this serves for orders too.
             let levels = table.handle.as_table::<PriceLevel>();
-            Ok(deltabus_quotes(following.replica_mut()?.quotes(levels, instrument)))
+            Ok(deltabus_quotes(state.replica_mut()?.quotes(levels, instrument)))
         })
     };
     // SAFETY: the contract.
     unsafe { with_reader(replica, work) }
 }
 
-/// As `deltabus_book_best`, after the last block that the replica applied.
+/// Gives the highest bid and the lowest ask after the last block that the replica applied. Either
+/// pointer may be null.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_quotes_load(
     quotes: Option<&deltabus_quotes>,
@@ -118,7 +120,7 @@ pub extern "C" fn deltabus_quotes_load(
     })
 }
 
-/// Frees the handle.
+/// Frees a handle of quotes.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_quotes_close(quotes: Option<Box<deltabus_quotes>>) {
     free(quotes);

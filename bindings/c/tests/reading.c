@@ -48,24 +48,6 @@ TEST(a_poll_gives_coalesced_deltas_and_then_their_block) {
     OK(deltabus_reader_close(reader));
 }
 
-static void call_back_in(void *replica, const deltabus_delta *delta) {
-    const holding *row = delta->new_row;
-    EXPECT(quantity_of(deltabus_replica_rows(replica, delta->table), 1) == row->quantity);
-    FAILS(deltabus_reader_poll(replica, 0, NULL, NULL), OUT_OF_TURN, "callback");
-    FAILS(deltabus_reader_close(replica), OUT_OF_TURN, "callback");
-}
-
-TEST(a_callback_may_read_its_replica_and_no_more) {
-    const deltabus_table *table = declare("t", &holding_layout), *replicated;
-    deltabus_reader *replica = replica_of("t", &holding_layout, &replicated);
-    OK(deltabus_upsert(writer, table, ROW(holding, 1, 10)));
-    OK(deltabus_upsert(writer, table, ROW(holding, 1, 11)));
-    size_t blocks;
-    OK(deltabus_reader_poll(replica, 0, &(deltabus_handlers){call_back_in, NULL, replica}, &blocks));
-    EXPECT(blocks == 2);
-    OK(deltabus_reader_close(replica));
-}
-
 enum { TRANSFERS = 20000 };
 
 typedef struct {

@@ -6,11 +6,11 @@ use arrow_schema::{ArrowError, SchemaRef};
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
-/// Its consumer may ask for batches on any thread, without the GIL.
+/// Wraps `batches` in a capsule, whose consumer may ask for batches on any thread, without the GIL.
 pub(crate) fn stream(
     py: Python<'_>,
     schema: SchemaRef,
-    batches: impl Iterator<Item = deltabus::Result<RecordBatch>> + Send + 'static,
+    batches: impl Iterator<Item = Result<RecordBatch, impl ToString>> + Send + 'static,
 ) -> PyResult<Bound<'_, PyCapsule>> {
     // The message goes on as a C string.
     let batches = batches.map(|batch| {
@@ -41,6 +41,6 @@ impl Batch {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         // The interface leaves it to the producer whether to heed this.
         drop(requested_schema);
-        stream(py, self.0.schema(), [Ok(self.0.clone())].into_iter())
+        stream(py, self.0.schema(), [Ok::<_, String>(self.0.clone())].into_iter())
     }
 }

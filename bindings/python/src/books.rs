@@ -5,11 +5,11 @@ use deltabus::{Consolidated, Level, Replica, Side};
 use deltabus_feeds::VenueBook;
 use pyo3::prelude::*;
 
-use crate::failure::{Failure, Result, own};
+use crate::failure::{Failure, Result, lock};
 use crate::values::{from_decimal, from_time, imported};
-use crate::waiting::{Pace, check, patiently, timeout_of};
+use crate::waiting::{Poller, check, interruptibly, timeout_of};
 
-/// The blocks between two looks at signals.
+/// The blocks between two checks for a signal.
 const STRIDE: usize = 1 << 12;
 
 /// The books of a whole bus, by symbol. They change only in `poll` and `step`.
@@ -18,14 +18,14 @@ pub(crate) struct Books(Mutex<State>);
 
 struct State {
     books: deltabus_feeds::Books,
-    pace: Pace,
+    poller: Poller,
     /// The symbols that have changed and are not told yet.
     changed: BTreeSet<String>,
 }
 
 impl Books {
     pub(crate) fn new(books: deltabus_feeds::Books) -> Self {
-        Self(Mutex::new(State { books, pace: Pace::default(), changed: BTreeSet::new() }))
+        Self(Mutex::new(State { books, poller: Poller::default(), changed: BTreeSet::new() }))
     }
 }
 
@@ -68,13 +68,13 @@ impl Books {
     /// The symbols, in order.
     #[getter]
     fn symbols(&self) -> Result<Vec<String>> {
-        Ok(own(&self.0)?.books.symbols().map(String::from).collect())
+        Ok(lock(&self.0)?.books.symbols().map(String::from).collect())
     }
 
     /// The commit time of the last block that was applied, if the bus has books.
     #[getter]
     fn time<'py>(&self, py: Python<'py>) -> Result<Option<Bound<'py, PyAny>>> {
-        let time = own(&self.0)?.books.replicas().iter().map(Replica::time).max();
+        let time = lock(&self.0)?.books.replicas().iter().map(Replica::time).max();
         Ok(time.map(|time| from_time(py, time)).transpose()?)
     }
 
@@ -89,7 +89,7 @@ impl Books {
         orders: bool,
         venue: Option<&str>,
     ) -> Result<Bound<'py, PyAny>> {
-        let state = own(&self.0)?;
+        let state = lock(&self.0)?;
         let venues: Vec<_> = state
             .books
             .venues(symbol)
@@ -127,10 +127,11 @@ impl Books {
     /// to `timeout` seconds, or for ever with None.
     #[pyo3(signature = (timeout = Some(0.0)), text_signature = "($self, timeout=0.0)")]
     fn poll(&self, py: Python<'_>, timeout: Option<f64>) -> Result<Vec<String>> {
-        let (State { books, pace, changed }, timeout) = (&mut *own(&self.0)?, timeout_of(timeout)?);
-        patiently(py, || {
-            pace.until(timeout, |is_survey_due| {
-                if is_survey_due {
+        let State { books, poller, changed } = &mut *lock(&self.0)?;
+        let timeout = timeout_of(timeout)?;
+        interruptibly(py, || {
+            poller.until(timeout, |is_discovery_due| {
+                if is_discovery_due {
                     books.discover().and_then(|()| books.dead_writers().map(drop))?;
                 }
                 let mut ends = None;
@@ -164,7 +165,7 @@ impl Books {
 
     /// Applies one block, and gives the symbols that it has changed. It is None if no block is there.
     fn step(&self) -> Result<Option<Vec<String>>> {
-        let State { books, changed, .. } = &mut *own(&self.0)?;
+        let State { books, changed, .. } = &mut *lock(&self.0)?;
         Ok((apply(books, 1, changed)? > 0).then(|| std::mem::take(changed).into_iter().collect()))
     }
 }

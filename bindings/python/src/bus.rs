@@ -9,8 +9,9 @@ use crate::books::Books;
 use crate::deltas::Deltas;
 use crate::failure::{Failure, Result};
 use crate::rows::Rows;
+use crate::transaction::SharedTransaction;
 use crate::values::to_time;
-use crate::waiting::{self, patiently};
+use crate::waiting::{self, interruptibly};
 use crate::writer::Writer;
 
 /// The bus in a directory, which is made only if `create` is true.
@@ -53,13 +54,18 @@ impl Bus {
     /// A table's rows, now or `at` a time. Those of an event stream are its events until then.
     #[pyo3(signature = (name, *, at = None))]
     fn table(&self, py: Python<'_>, name: &str, at: Option<Bound<'_, PyAny>>) -> Result<Rows> {
-        const ROWS_PER_LOOK: usize = 1 << 10;
+        const ROWS_PER_SIGNAL_CHECK: usize = 1 << 10;
         let at = at.as_ref().map(to_time).transpose()?;
-        patiently(py, || {
-            let (table, mut rows) = (self.0.table(name)?, Vec::new());
+        interruptibly(py, || {
+            let table = self.0.table(name)?;
+            let mut rows = Vec::new();
             self.0.scan(name, at, |record| {
                 rows.push(record.values());
-                if rows.len().is_multiple_of(ROWS_PER_LOOK) { waiting::check() } else { Ok(()) }
+                if rows.len().is_multiple_of(ROWS_PER_SIGNAL_CHECK) {
+                    waiting::check()
+                } else {
+                    Ok(())
+                }
             })?;
             Ok(Rows::new(table.schema().fields(), rows))
         })
@@ -86,7 +92,7 @@ impl Bus {
             (_, Some(position)) => Start::After(position.parse()?),
             _ => Start::Oldest,
         };
-        patiently(py, || Ok(Deltas::new(self.0.table_reader(table, start)?, follow)))
+        interruptibly(py, || Ok(Deltas::new(self.0.table_reader(table, start)?, follow)))
     }
 
     /// The order books: now, `at` a time, or at "start", which is before the oldest block that is kept.
@@ -98,7 +104,7 @@ impl Bus {
             Some(at) if is_word(&at, "start") => options.start(Start::Oldest),
             Some(at) => options.as_of(to_time(&at)?),
         };
-        patiently(py, || {
+        interruptibly(py, || {
             Ok(Books::new(deltabus_feeds::Books::attach_with(&self.0, |_| {
                 Ok(Some(options.clone()))
             })?))
@@ -108,13 +114,15 @@ impl Bus {
     /// Runs statements up to the first that fails, and gives the rows of the last. What they have written is
     /// durable then. A transaction must end within the call.
     fn sql(&self, py: Python<'_>, statements: &str) -> Result<Rows> {
-        patiently(py, || {
+        interruptibly(py, || {
             let mut session = Session::new(&self.0)
                 .with_interrupt(waiting::flow)
                 .with_patience(|_, _| waiting::flow());
-            let (outcome, is_open) = (session.execute(statements), session.is_in_transaction());
+            let outcome = session.execute(statements);
+            let is_open = session.is_in_transaction();
             session.roll_back();
-            let (outcome, ()) = (outcome?, session.release()?);
+            let outcome = outcome?;
+            session.release()?;
             if is_open {
                 return Err(Failure::new(
                     "the statements ended inside a transaction, which has been rolled back; end it with COMMIT",
@@ -128,6 +136,8 @@ impl Bus {
     /// Becomes the one writer of a partition. Close it, or use it in a `with` statement.
     fn writer(&self, py: Python<'_>, partition: &str) -> Result<Writer> {
         let options = WriterOptions::default().interrupt(waiting::flow);
-        patiently(py, || Ok(Writer::new(self.0.writer_with(partition, &options)?)))
+        interruptibly(py, || {
+            Ok(Writer(SharedTransaction::new(self.0.writer_with(partition, &options)?)))
+        })
     }
 }

@@ -9,7 +9,7 @@ use crate::rows::{RowIterator, Rows};
 #[pyclass(module = "deltabus", frozen)]
 pub(crate) struct Changes {
     pub(crate) changes: deltabus::Changes,
-    /// The same, as rows.
+    /// The changes, as rows.
     #[pyo3(get)]
     rows: Rows,
 }

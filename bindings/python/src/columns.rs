@@ -8,7 +8,7 @@ use pyo3::types::{PyList, PyMapping};
 /// Deeper than any schema may be, so that a list which holds itself is an error.
 const MAX_DEPTH: usize = 32;
 
-/// From a mapping of names to types.
+/// Reads a mapping of names to types.
 pub(crate) fn fields_of(columns: &Bound<'_, PyAny>, depth: usize) -> PyResult<Vec<Field>> {
     let field = |item: Bound<'_, PyAny>| {
         item.extract::<(String, Bound<'_, PyAny>)>()

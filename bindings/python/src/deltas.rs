@@ -1,5 +1,5 @@
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use arrow_array::RecordBatch;
@@ -9,14 +9,14 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 
 use crate::arrow::{Batch, stream};
-use crate::failure::{Failure, Result, own};
+use crate::failure::{Failure, Result, lock, try_lock};
 use crate::values::{from_row, from_time, imported};
-use crate::waiting::{Pace, check, patiently, timeout_of};
+use crate::waiting::{Poller, check, interruptibly, timeout_of};
 
 /// The most deltas that are read ahead to be given one by one, unless a block has more.
 const READ_AHEAD: usize = 1 << 10;
-/// The blocks between two looks at signals, when none has a delta to the table.
-const BLOCKS_PER_LOOK: u32 = 1 << 12;
+/// The blocks between two checks for a signal, when none has a delta to the table.
+const BLOCKS_PER_SIGNAL_CHECK: u32 = 1 << 12;
 
 /// A table's deltas: one by one as an iterator, or in batches. Each is given once, so keep to one way.
 #[pyclass(module = "deltabus", frozen)]
@@ -28,9 +28,9 @@ pub(crate) struct Deltas {
 struct State {
     reader: TableReader,
     follows: bool,
-    pace: Pace,
+    poller: Poller,
     ahead: VecDeque<Owned>,
-    /// It keeps what was read before an interrupt.
+    /// The batch so far, which keeps what was read before an interrupt.
     batcher: DeltaBatcher,
     /// Why the batcher is of no more use.
     failure: Option<deltabus::Error>,
@@ -52,15 +52,15 @@ impl State {
         timeout: Duration,
         mut read: impl FnMut(&mut Self) -> Result<bool>,
     ) -> Result<()> {
-        let mut pace = std::mem::take(&mut self.pace);
+        let mut poller = std::mem::take(&mut self.poller);
         let outcome =
-            pace.until(if self.follows { timeout } else { Duration::ZERO }, |is_survey_due| {
-                if is_survey_due && self.follows {
+            poller.until(if self.follows { timeout } else { Duration::ZERO }, |is_discovery_due| {
+                if is_discovery_due && self.follows {
                     self.reader.follow()?;
                 }
                 read(self)
             });
-        self.pace = pace;
+        self.poller = poller;
         outcome
     }
 
@@ -69,12 +69,12 @@ impl State {
         while self.ahead.len() < READ_AHEAD
             && let Some((block, deltas)) = self.reader.read()?
         {
-            let (position, time, mut deltas) = (block.position(), block.time(), deltas.peekable());
+            let position = block.position();
+            let time = block.time();
+            let mut deltas = deltas.peekable();
             while let Some(delta) = deltas.next() {
-                let (rows, is_last) = (
-                    [delta.old(), delta.new()].map(|row| row.map(|row| row.values())),
-                    deltas.peek().is_none(),
-                );
+                let rows = [delta.old(), delta.new()].map(|row| row.map(|row| row.values()));
+                let is_last = deltas.peek().is_none();
                 self.ahead.push_back(Owned {
                     operation: delta.operation(),
                     rows,
@@ -85,14 +85,14 @@ impl State {
                 });
             }
             blocks = blocks.wrapping_add(1);
-            if blocks.is_multiple_of(BLOCKS_PER_LOOK) {
+            if blocks.is_multiple_of(BLOCKS_PER_SIGNAL_CHECK) {
                 check()?;
             }
         }
         Ok(!self.ahead.is_empty())
     }
 
-    /// It tells whether the batch has a delta.
+    /// Reads into the batch, and tells whether that has a delta.
     fn fill_batch(&mut self) -> deltabus::Result<bool> {
         self.failure.clone().map_or(Ok(()), Err)?;
         let mut blocks = 0u32;
@@ -105,7 +105,7 @@ impl State {
                 }
             }
             blocks = blocks.wrapping_add(1);
-            if blocks.is_multiple_of(BLOCKS_PER_LOOK) && check().is_err() {
+            if blocks.is_multiple_of(BLOCKS_PER_SIGNAL_CHECK) && check().is_err() {
                 return Err(deltabus::Error::Interrupted);
             }
         }
@@ -131,7 +131,7 @@ impl Deltas {
         let state = State {
             reader,
             follows,
-            pace: Pace::default(),
+            poller: Poller::default(),
             ahead: VecDeque::new(),
             batcher: DeltaBatcher::new(table.schema().fields()),
             failure: None,
@@ -146,9 +146,9 @@ impl Deltas {
         timeout: Duration,
         most: usize,
     ) -> Result<Vec<Bound<'py, PyAny>>> {
-        let state = &mut *own(&self.state)?;
+        let state = &mut *lock(&self.state)?;
         if state.ahead.is_empty() {
-            patiently(py, || state.wait(timeout, State::read_ahead))?;
+            interruptibly(py, || state.wait(timeout, State::read_ahead))?;
         }
         // They are removed last, so that an interrupt loses none.
         let taken = state
@@ -195,12 +195,13 @@ impl Deltas {
         self.take(py, timeout_of(Some(timeout))?, usize::MAX)
     }
 
-    /// The deltas of the next whole blocks, about 65,000 at most. It is None at the end, or after `timeout`.
+    /// The deltas of the next whole blocks, about 65,000 at most. The result is None at the end, or after `timeout`.
     #[pyo3(signature = (timeout = None))]
     fn next_batch(&self, py: Python<'_>, timeout: Option<f64>) -> Result<Option<Batch>> {
-        let (state, timeout) = (&mut *own(&self.state)?, timeout_of(timeout)?);
+        let state = &mut *lock(&self.state)?;
+        let timeout = timeout_of(timeout)?;
         state.check_is_in_batches()?;
-        patiently(py, || state.wait(timeout, |state| Ok(state.fill_batch()?)))?;
+        interruptibly(py, || state.wait(timeout, |state| Ok(state.fill_batch()?)))?;
         Ok(py.detach(|| state.take_batch())?.map(Batch))
     }
 
@@ -218,15 +219,17 @@ impl Deltas {
         requested_schema: Option<Bound<'py, PyAny>>,
     ) -> Result<Bound<'py, PyCapsule>> {
         drop(requested_schema);
-        let (state, mut own) = (Arc::clone(&self.state), own(&self.state)?);
+        let state = Arc::clone(&self.state);
+        let mut own = lock(&self.state)?;
         own.check_is_in_batches()?;
         if own.follows {
             own.reader.follow()?;
         }
         let next = move || {
-            let mut state = state.lock().unwrap_or_else(PoisonError::into_inner);
-            state.fill_batch().and_then(|_| state.take_batch()).transpose()
+            let mut state = try_lock(&state)?;
+            state.fill_batch().and_then(|_| state.take_batch()).map_err(|error| error.to_string())
         };
-        Ok(stream(py, Arc::clone(own.batcher.schema()), std::iter::from_fn(next))?)
+        let batches = std::iter::from_fn(move || next().transpose());
+        Ok(stream(py, Arc::clone(own.batcher.schema()), batches)?)
     }
 }

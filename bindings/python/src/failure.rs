@@ -52,12 +52,20 @@ impl From<Failure> for PyErr {
     }
 }
 
-/// It never waits, since the thread that has the lock may be waiting for the GIL.
-pub(crate) fn own<T>(state: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+/// Takes an object's lock, or says why not. It never waits: the holder may be a thread that is waiting
+/// for the GIL, or a call further up this stack whose signal handler has called back in.
+pub(crate) fn try_lock<T>(
+    state: &Mutex<T>,
+) -> std::result::Result<MutexGuard<'_, T>, &'static str> {
     state.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => {
-            Failure::new("another thread is using this object; give each thread its own")
+            "this object is in use, by another thread or by the call that a signal interrupted"
         }
-        TryLockError::Poisoned(_) => Failure::new("this object is of no more use, after a panic"),
+        TryLockError::Poisoned(_) => "this object is of no more use, after a panic",
     })
+}
+
+/// Takes an object's lock without waiting, or raises.
+pub(crate) fn lock<T>(state: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+    try_lock(state).map_err(Failure::new)
 }

@@ -1,18 +1,20 @@
 //! The native module of the Python package. `python/deltabus/_native.pyi` has its types.
 #![forbid(unsafe_code)]
 
-mod arrow;
-mod books;
-mod bus;
-mod changes;
-mod columns;
-mod deltas;
+// Each module may use only those above it.
 mod failure;
-mod rows;
-mod table;
-mod values;
 mod waiting;
+mod values;
+mod columns;
+mod arrow;
+mod rows;
+mod changes;
+mod deltas;
+mod books;
+mod transaction;
+mod table;
 mod writer;
+mod bus;
 
 #[pyo3::pymodule(module = "deltabus")]
 mod _native {

@@ -104,7 +104,9 @@ impl Rows {
     ) -> PyResult<Bound<'py, PyCapsule>> {
         drop(requested_schema);
         let fields: Vec<_> = (0..self.fields.len()).map(|index| self.arrow_field(index)).collect();
-        let (mut batcher, rows, mut next) = (RowBatcher::new(&fields), Arc::clone(&self.rows), 0);
+        let mut batcher = RowBatcher::new(&fields);
+        let rows = Arc::clone(&self.rows);
+        let mut next = 0;
         let schema = Arc::clone(batcher.schema());
         let mut fill = move || {
             let first = next;

@@ -4,8 +4,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 
 use crate::failure::{Failure, Result};
+use crate::transaction::SharedTransaction;
 use crate::values::{from_row, to_field, to_row};
-use crate::writer::Writer;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Handle {
@@ -16,7 +16,7 @@ pub(crate) enum Handle {
 /// A writer's table or event stream. A row is a mapping, which may leave out the columns that can be null.
 #[pyclass(module = "deltabus", frozen)]
 pub(crate) struct Table {
-    writer: Writer,
+    writer: SharedTransaction,
     handle: Handle,
     schema: Schema,
     has_orders: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Table {
 type Write = fn(&mut OpenBlock<'_>, deltabus::Table<Dynamic>, &[Value]) -> deltabus::Result<()>;
 
 impl Table {
-    pub(crate) fn new(writer: Writer, handle: Handle, schema: Schema) -> Self {
+    pub(crate) fn new(writer: SharedTransaction, handle: Handle, schema: Schema) -> Self {
         Self { writer, handle, has_orders: schema.fields().starts_with(&Order::fields()), schema }
     }
 
@@ -78,7 +78,7 @@ impl Table {
         self.write(row, |block, table, row| block.update(table, row))
     }
 
-    /// Inserts or updates.
+    /// Adds a row, or replaces the one with the same key.
     fn upsert(&self, row: &Bound<'_, PyAny>) -> Result<()> {
         self.write(row, |block, table, row| block.upsert(table, row))
     }
@@ -100,7 +100,8 @@ impl Table {
     /// The row with this key, as the open block has it.
     #[pyo3(signature = (*key))]
     fn get<'py>(&self, key: &Bound<'py, PyTuple>) -> Result<Option<Bound<'py, PyDict>>> {
-        let (table, values) = (self.table()?, self.key(key)?);
+        let table = self.table()?;
+        let values = self.key(key)?;
         let row = self
             .writer
             .read(|transaction| Ok(transaction.rows(table).get(&values).map(|row| row.values())))?;

@@ -13,15 +13,15 @@ use crate::failure::{Failure, Result};
 /// How often the GIL is taken, to run signals' handlers.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 /// How often a follower looks for new shards and writers.
-const SURVEY_INTERVAL: Duration = Duration::from_millis(200);
+const DISCOVERY_INTERVAL: Duration = Duration::from_millis(200);
 
 struct Watch {
-    looked_at: Instant,
+    checked_at: Instant,
     raised: Option<PyErr>,
 }
 
 thread_local! {
-    /// Only a thread that is in [`patiently`] has one, so the bus's own threads never enter Python.
+    /// Only a thread that is in [`interruptibly`] has one, so the bus's own threads never enter Python.
     static WATCH: RefCell<Option<Watch>> = const { RefCell::new(None) };
 }
 
@@ -29,9 +29,9 @@ thread_local! {
 pub(crate) fn flow() -> ControlFlow<()> {
     // It is taken out, since a handler may use the bus too.
     let Some(mut watch) = WATCH.take() else { return ControlFlow::Continue(()) };
-    if watch.raised.is_none() && watch.looked_at.elapsed() >= SIGNAL_INTERVAL {
-        (watch.raised, watch.looked_at) =
-            (Python::try_attach(|py| py.check_signals().err()).flatten(), Instant::now());
+    if watch.raised.is_none() && watch.checked_at.elapsed() >= SIGNAL_INTERVAL {
+        watch.raised = Python::try_attach(|py| py.check_signals().err()).flatten();
+        watch.checked_at = Instant::now();
     }
     let flow =
         if watch.raised.is_some() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
@@ -45,11 +45,11 @@ pub(crate) fn check() -> Result<()> {
 }
 
 /// Runs `work`, which asks [`flow`] now and then. What a handler raises takes the place of its outcome.
-pub(crate) fn patiently<T: Send>(
+pub(crate) fn interruptibly<T: Send>(
     py: Python<'_>,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
-    WATCH.set(Some(Watch { looked_at: Instant::now(), raised: None }));
+    WATCH.set(Some(Watch { checked_at: Instant::now(), raised: None }));
     let outcome = py.detach(work);
     WATCH.take().and_then(|watch| watch.raised).map_or(outcome, |raised| Err(Failure(raised)))
 }
@@ -66,24 +66,26 @@ pub(crate) fn timeout_of(seconds: Option<f64>) -> Result<Duration> {
     }
 }
 
-/// Paces one that follows the bus.
+/// Times the polls of something that follows the bus.
 #[derive(Default)]
-pub(crate) struct Pace {
-    surveyed_at: Option<Instant>,
+pub(crate) struct Poller {
+    discovered_at: Option<Instant>,
 }
 
-impl Pace {
-    /// Tries until `attempt` gives true, or the time is up. It is told when to look for new shards.
+impl Poller {
+    /// Tries until `attempt` gives true, or the time is up. The argument of `attempt` says when to look
+    /// for new shards.
     pub(crate) fn until(
         &mut self,
         timeout: Duration,
         mut attempt: impl FnMut(bool) -> Result<bool>,
     ) -> Result<()> {
-        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
+        let started = Instant::now();
+        let mut waiter = Waiter::new(Wait::Sleep);
         loop {
-            let is_due = self.surveyed_at.is_none_or(|at| at.elapsed() >= SURVEY_INTERVAL);
+            let is_due = self.discovered_at.is_none_or(|at| at.elapsed() >= DISCOVERY_INTERVAL);
             if is_due {
-                self.surveyed_at = Some(Instant::now());
+                self.discovered_at = Some(Instant::now());
             }
             if attempt(is_due)? || started.elapsed() >= timeout {
                 return Ok(());

@@ -1,75 +1,23 @@
-use std::sync::{Arc, Mutex};
-use std::thread::{self, ThreadId};
+use std::thread;
 
-use deltabus::{
-    Field, Order, Schema, StreamMode, StreamOptions, TableOptions, Timestamp, Transaction, Until,
-};
+use deltabus::{Field, Order, Schema, StreamMode, StreamOptions, TableOptions, Timestamp, Until};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 
 use crate::changes::Changes;
 use crate::columns::fields_of;
-use crate::failure::{Failure, Result, own};
+use crate::failure::{Failure, Result};
 use crate::table::{Handle, Table};
+use crate::transaction::{SharedTransaction, bookkeeping, commit};
 use crate::values::to_time;
-use crate::waiting::patiently;
+use crate::waiting::interruptibly;
 
 /// A partition's one writer. A change outside a `with writer.block():` is a block by itself.
 #[pyclass(module = "deltabus", frozen)]
-#[derive(Clone)]
-pub(crate) struct Writer(Arc<Mutex<State>>);
-
-struct State {
-    /// None once it is closed.
-    transaction: Option<Transaction>,
-    /// The thread that is inside a `with` block, and whether a change in that has failed.
-    block: Option<(ThreadId, bool)>,
-}
-
-impl State {
-    fn transaction(&mut self) -> Result<&mut Transaction> {
-        if self.block.is_some_and(|(thread, _)| thread != thread::current().id()) {
-            return Err(Failure::new("another thread has a block open on this writer"));
-        }
-        self.transaction.as_mut().ok_or_else(|| Failure::new("the writer is closed"))
-    }
-
-    fn outside_block(&mut self, what: &str) -> Result<&mut Transaction> {
-        if self.block.is_some() {
-            Err(Failure::new(format!("{what} cannot be done inside a block")))
-        } else {
-            self.transaction()
-        }
-    }
-}
+pub(crate) struct Writer(pub(crate) SharedTransaction);
 
 impl Writer {
-    pub(crate) fn new(writer: deltabus::Writer) -> Self {
-        Self(Arc::new(Mutex::new(State { transaction: Some(writer.begin()), block: None })))
-    }
-
-    /// Makes a change in the open block, or else as a block of its own.
-    pub(crate) fn change<T>(
-        &self,
-        py: Python<'_>,
-        change: impl FnOnce(&mut Transaction) -> Result<T>,
-    ) -> Result<T> {
-        let state = &mut *own(&self.0)?;
-        let outcome = change(state.transaction()?);
-        match (&mut state.block, outcome) {
-            (Some((_, has_failed)), outcome) => outcome.inspect_err(|_| *has_failed = true),
-            (None, Ok(value)) => commit(py, state.transaction()?).map(|()| value),
-            (None, Err(failure)) => {
-                state.transaction().map(Transaction::roll_back).and(Err(failure))
-            }
-        }
-    }
-
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
-        read(own(&self.0)?.transaction()?)
-    }
-
     /// A handle from a block that is rolled back would be of no use, so this is a block of its own.
     fn declare(
         &self,
@@ -79,7 +27,7 @@ impl Writer {
         is_kept: bool,
         sharded: bool,
     ) -> Result<Table> {
-        let mut state = own(&self.0)?;
+        let mut state = self.0.lock()?;
         let transaction = state.outside_block("declaring a table")?;
         let stored = transaction.tables().iter().find(|table| table.name() == name).cloned();
         let (schema, sharded) = match (fields, stored) {
@@ -97,40 +45,20 @@ impl Writer {
             true => transaction.dynamic_table(name, &schema, &options).map(Handle::Table),
             false => transaction.dynamic_event_stream(name, &schema, &options).map(Handle::Events),
         })?;
-        Ok(Table::new(self.clone(), handle, schema))
+        Ok(Table::new(self.0.clone(), handle, schema))
     }
-}
-
-/// The ring may be full, and then this waits for the archiver or a gating reader.
-fn commit(py: Python<'_>, transaction: &mut Transaction) -> Result<()> {
-    patiently(py, || Ok(transaction.commit().map(drop)?))
-}
-
-/// Such a block repeats the previous time, so history can still be written after it.
-fn bookkeeping<T>(
-    py: Python<'_>,
-    transaction: &mut Transaction,
-    stage: impl FnOnce(&mut Transaction) -> deltabus::Result<T>,
-) -> Result<T> {
-    transaction.set_time(Timestamp::from_nanos(i64::MIN));
-    let outcome = stage(transaction)
-        .map_err(Failure::from)
-        .and_then(|value| commit(py, transaction).map(|()| value));
-    transaction.roll_back();
-    transaction.use_clock();
-    outcome
 }
 
 #[pymethods]
 impl Writer {
-    /// That of the last block that was published.
+    /// The position of the last block that was published.
     #[getter]
     fn position(&self) -> Result<String> {
-        self.read(|transaction| Ok(transaction.position().to_string()))
+        self.0.read(|transaction| Ok(transaction.position().to_string()))
     }
 
-    /// The table of this name, which is created or gains columns at its end if need be. Without `columns`,
-    /// it is as the partition has it. Without a `key`, rows get a hidden id.
+    /// The table of this name, which is created if it is missing and gains any new columns at its end.
+    /// Without `columns`, it is as the partition has it. Without a `key`, rows get a hidden id.
     #[pyo3(signature = (name, columns = None, *, key = None, sharded = false))]
     fn table(
         &self,
@@ -155,7 +83,8 @@ impl Writer {
         self.declare(py, name, fields, true, sharded)
     }
 
-    /// The same for an event stream, which takes only `insert`.
+    /// The event stream of this name, which is created if it is missing and takes only `insert`.
+    /// Without `columns`, it is as the partition has it.
     #[pyo3(signature = (name, columns = None, *, sharded = false))]
     fn event_stream(
         &self,
@@ -183,10 +112,10 @@ impl Writer {
     /// undone. `time` is a commit time of your own, as when replaying history.
     #[pyo3(signature = (*, time = None))]
     fn block(&self, time: Option<Bound<'_, PyAny>>) -> PyResult<Block> {
-        Ok(Block { writer: self.clone(), time: time.as_ref().map(to_time).transpose()? })
+        Ok(Block { writer: self.0.clone(), time: time.as_ref().map(to_time).transpose()? })
     }
 
-    /// Creates a table stream on a table of any partition, to be consumed in this one. One that is there
+    /// Creates a table stream on a table of any partition, to be consumed in this one. An existing one
     /// keeps its offset.
     #[pyo3(signature = (name, table, mode, *, at = None, show_initial_rows = false))]
     fn create_table_stream(
@@ -209,12 +138,10 @@ impl Writer {
         });
         let options =
             at.as_ref().map(to_time).transpose()?.into_iter().fold(options, StreamOptions::as_of);
-        let (py, name, options) = (
-            name.py(),
-            name.to_cow()?,
-            if show_initial_rows { options.show_initial_rows() } else { options },
-        );
-        bookkeeping(py, own(&self.0)?.outside_block("creating a table stream")?, |transaction| {
+        let py = name.py();
+        let name = name.to_cow()?;
+        let options = if show_initial_rows { options.show_initial_rows() } else { options };
+        bookkeeping(py, self.0.lock()?.outside_block("creating a table stream")?, |transaction| {
             transaction.create_table_stream(&name, table, &options).map(drop)
         })
     }
@@ -228,25 +155,25 @@ impl Writer {
         until: Option<Bound<'_, PyAny>>,
     ) -> Result<Changes> {
         let until = until.as_ref().map(to_time).transpose()?.map_or(Until::Durable, Until::Time);
-        let stream = self.read(|transaction| Ok(transaction.table_stream(stream)?))?;
-        patiently(py, || Ok(Changes::new(stream.read_until(until)?)))
+        let stream = self.0.read(|transaction| Ok(transaction.table_stream(stream)?))?;
+        interruptibly(py, || Ok(Changes::new(stream.read_until(until)?)))
     }
 
     /// Moves a table stream past `changes`. Inside a block, it does so if and when that is published.
     fn consume(&self, py: Python<'_>, changes: &Changes) -> Result<()> {
-        self.change(py, |transaction| Ok(transaction.block().consume(&changes.changes)?))
+        self.0.change(py, |transaction| Ok(transaction.block().consume(&changes.changes)?))
     }
 
     /// Waits until all that is published would survive a loss of power.
     fn wait_durable(&self, py: Python<'_>) -> Result<()> {
-        let mut state = own(&self.0)?;
+        let mut state = self.0.lock()?;
         let transaction = state.transaction()?;
         Ok(py.detach(move || transaction.wait_durable(transaction.position()))?)
     }
 
     /// Makes everything durable, and gives up the partition.
     fn close(&self, py: Python<'_>) -> Result<()> {
-        let mut state = own(&self.0)?;
+        let mut state = self.0.lock()?;
         if state.block.is_some() {
             state.outside_block("closing")?;
         }
@@ -273,14 +200,14 @@ impl Writer {
 /// What `Writer.block` gives to a `with` statement.
 #[pyclass(module = "deltabus", frozen)]
 pub(crate) struct Block {
-    writer: Writer,
+    writer: SharedTransaction,
     time: Option<Timestamp>,
 }
 
 #[pymethods]
 impl Block {
     fn __enter__(&self) -> Result<()> {
-        let mut state = own(&self.writer.0)?;
+        let mut state = self.writer.lock()?;
         let transaction = state.outside_block("opening a block")?;
         self.time.into_iter().for_each(|time| transaction.set_time(time));
         state.block = Some((thread::current().id(), false));
@@ -295,7 +222,7 @@ impl Block {
         _error: Py<PyAny>,
         _trace: Py<PyAny>,
     ) -> Result<()> {
-        let mut state = own(&self.writer.0)?;
+        let mut state = self.writer.lock()?;
         let has_failed = state.block.take().is_some_and(|(_, has_failed)| has_failed);
         let transaction = state.transaction()?;
         let outcome = match kind {

@@ -37,14 +37,18 @@ class Command:
 
     def simulate(self, symbol, messages):
         """Writes a LOBSTER file with a message each tenth of a second, and gives its name."""
-        chance, resting, lines = random.Random(symbol), [], []
+        chance = random.Random(symbol)
+        resting = []
+        lines = []
         for number in range(1, messages + 1):
             if resting and chance.random() < 0.45:
-                kind, order = chance.choice([3, 4]), resting.pop(chance.randrange(len(resting)))
+                kind = chance.choice([3, 4])
+                order = resting.pop(chance.randrange(len(resting)))
             else:
                 side = chance.choice([1, -1])
                 price = 1_000_000 - side * 100 * chance.randint(1, 20)
-                kind, order = 1, f"{number},{chance.randint(1, 500)},{price},{side}"
+                kind = 1
+                order = f"{number},{chance.randint(1, 500)},{price},{side}"
                 resting.append(order)
             lines.append(f"{34_200 + number / 10:.1f},{kind},{order}\n")
         name = f"{symbol}_2020-01-30.csv"

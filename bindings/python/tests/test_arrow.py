@@ -33,7 +33,8 @@ def test_arrow_and_parquet_have_the_same_values_as_the_rows(bus, command, tmp_pa
 def test_polars_pandas_and_duckdb_take_rows_and_deltas_directly(bus, command, tmp_path):
     for symbol in ("ABC", "XYZ"):
         command.run("feed", "bus", command.simulate(symbol, 40_000))
-    orders, deltas = bus.table("orders"), list(bus.deltas("orders"))
+    orders = bus.table("orders")
+    deltas = list(bus.deltas("orders"))
     size = sum(order["size"] for order in orders)
     assert polars.DataFrame(orders)["size"].sum() == size
     assert pandas.DataFrame.from_arrow(orders)["size"].sum() == size

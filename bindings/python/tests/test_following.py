@@ -8,6 +8,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import deltabus
+import pyarrow
 import pytest
 
 
@@ -24,7 +25,8 @@ def as_printed(levels):
 
 
 def test_a_process_that_follows_a_live_feed_ends_with_the_writers_book(bus, command):
-    books, polls = bus.books(), 0
+    books = bus.books()
+    polls = 0
     feed = command.start("feed", "bus", command.simulate("ABC", 20_000), "--rate", "10000")
     while feed.poll() is None:
         polls += books.poll(0.01) == ["ABC"]
@@ -69,7 +71,8 @@ def test_deltas_follow_new_shards_and_resume_after_a_position(bus):
             writer.event_stream("ticks", {"n": "int32"}, sharded=True).insert({"n": number})
 
     write("east", 1)
-    following, ended = bus.deltas("ticks", follow=True), bus.deltas("ticks")
+    following = bus.deltas("ticks", follow=True)
+    ended = bus.deltas("ticks")
     first = next(following)
     assert following.poll(0.01) == []
     # These can be written only while the reader has let the GIL go.
@@ -108,6 +111,27 @@ def test_waiting_obeys_ctrl_c(bus, wait):
         wait(bus)
 
 
+@pytest.mark.parametrize(
+    "call",
+    [lambda deltas, _: deltas.poll(), lambda _, stream: stream.read_next_batch()],
+)
+def test_a_signal_handler_is_refused_the_object_whose_wait_it_interrupts(bus, call):
+    def handle(*_):
+        assert bus.tables() == ["t"]
+        call(deltas, stream)
+
+    bus.sql("CREATE TABLE t (a INT)")
+    deltas = bus.deltas("t", follow=True)
+    stream = pyarrow.RecordBatchReader.from_stream(deltas)
+    before = signal.signal(signal.SIGUSR1, handle)
+    with pytest.raises((deltabus.Error, pyarrow.ArrowException), match="in use"):
+        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGUSR1)).start()
+        deltas.next_batch()
+    signal.signal(signal.SIGUSR1, before)
+    bus.sql("INSERT INTO t VALUES (1)")
+    assert next(deltas).new == {"a": 1}
+
+
 def attach_a_gating_reader(path, partition):
     """Python has none of its own, so this one is the C library's. It never reads again."""
 
@@ -115,7 +139,9 @@ def attach_a_gating_reader(path, partition):
         _fields_ = (("defaults", ctypes.c_uint64 * 10), ("gating", ctypes.c_bool))
 
     c = ctypes.CDLL(str(Path(os.environ["DELTABUS"]).with_name("libdeltabus_c.so")))
-    bus, reader, options = ctypes.c_void_p(), ctypes.c_void_p(), Options(gating=True)
+    bus = ctypes.c_void_p()
+    reader = ctypes.c_void_p()
+    options = Options(gating=True)
     assert c.deltabus_bus_open(bytes(path), None, ctypes.byref(bus)) == 0
     assert c.deltabus_reader_open(bus, partition, ctypes.byref(options), ctypes.byref(reader)) == 0
     c.deltabus_bus_close(bus)
@@ -130,7 +156,8 @@ def test_a_writer_that_is_held_up_obeys_ctrl_c_and_undoes_its_change(bus, comman
         os.kill(os.getpid(), signal.SIGINT)
 
     with bus.writer("p") as writer:
-        pages, written = writer.table("pages", {"n": "int32", "text": "text"}, key="n"), 0
+        pages = writer.table("pages", {"n": "int32", "text": "text"}, key="n")
+        written = 0
         detach = attach_a_gating_reader(command.folder / "bus", b"p")
         with pytest.raises(KeyboardInterrupt):
             threading.Thread(target=interrupt_once_it_is_held_up, daemon=True).start()

@@ -1,4 +1,4 @@
-//! The same changes through typed Rust and through the C API.
+//! Makes one set of changes through typed Rust and through the C API.
 #![allow(unsafe_code, reason = "the C API is unsafe to call")]
 
 use std::ffi::{CStr, CString, c_void};
@@ -18,7 +18,7 @@ const BLOCK: u64 = 8;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
-    /// Each is a block.
+    /// Upserts, each a block.
     Upserts,
     /// Orders that come, shrink and go, each change a block.
     Orders,
@@ -61,7 +61,9 @@ impl RustDesk {
     /// Makes the changes with these numbers, whose ends are multiples of 24.
     #[inline(never)]
     pub fn run(&mut self, work: Work, from: u64, to: u64) -> Result<()> {
-        let (writer, holdings, orders) = (&mut self.writer, self.holdings, self.orders);
+        let writer = &mut self.writer;
+        let holdings = self.holdings;
+        let orders = self.orders;
         match work {
             Work::Upserts => {
                 for n in from..to {
@@ -122,8 +124,8 @@ fn bytes<T>(row: &T) -> *const c_void {
 
 impl CDesk {
     pub fn open(bus: &Bus, uses_clock: bool) -> Result<Self> {
-        let (path, name) =
-            (CString::new(bus.path().as_os_str().as_bytes())?, CString::new(PARTITION)?);
+        let path = CString::new(bus.path().as_os_str().as_bytes())?;
+        let name = CString::new(PARTITION)?;
         let field = |name: &CStr, kind, flags, offset| deltabus_field {
             name: name.as_ptr(),
             kind,
@@ -139,8 +141,10 @@ impl CDesk {
         let layout =
             deltabus_layout { fields: fields.as_ptr(), field_count: 2, size: size_of::<Holding>() };
         let options = deltabus_table_options { capacity: ROWS as usize, ..Default::default() };
-        let (mut bus, mut writer, mut holdings, mut orders) =
-            (null_mut(), null_mut(), null(), null());
+        let mut bus = null_mut();
+        let mut writer = null_mut();
+        let mut holdings = null();
+        let mut orders = null();
         // SAFETY: every pointer is to a local, or a handle that has just been opened.
         unsafe {
             check(deltabus_bus_open(path.as_ptr(), None, Some(&mut bus)))?;
@@ -167,19 +171,22 @@ impl CDesk {
         }
     }
 
-    /// As [`RustDesk::run`].
+    /// Makes the changes with these numbers, whose ends are multiples of 24.
     #[inline(never)]
     pub fn run(&mut self, work: Work, from: u64, to: u64) -> Result<()> {
-        let (upsert, insert) =
-            (opaque!(deltabus_upsert(_, _, _, _)), opaque!(deltabus_insert(_, _, _, _)));
-        let (reduce, delete) =
-            (opaque!(deltabus_reduce(_, _, u32, _, _, _)), opaque!(deltabus_delete(_, _, _, _, _)));
-        let (begin, commit) = (opaque!(deltabus_begin(_)), opaque!(deltabus_commit(_)));
+        let upsert = opaque!(deltabus_upsert(_, _, _, _));
+        let insert = opaque!(deltabus_insert(_, _, _, _));
+        let reduce = opaque!(deltabus_reduce(_, _, u32, _, _, _));
+        let delete = opaque!(deltabus_delete(_, _, _, _, _));
+        let begin = opaque!(deltabus_begin(_));
+        let commit = opaque!(deltabus_commit(_));
         let writer = self.writer.as_deref_mut().map_or(null_mut(), ptr::from_mut);
-        let (holding_size, order_size) = (size_of::<Holding>(), size_of::<Order>());
+        let holding_size = size_of::<Holding>();
+        let order_size = size_of::<Order>();
         // SAFETY: the writer is open, the tables are its own, and each row is of its table's struct.
         unsafe {
-            let (holdings, orders) = (self.holdings.as_ref(), self.orders.as_ref());
+            let holdings = self.holdings.as_ref();
+            let orders = self.orders.as_ref();
             match work {
                 Work::Upserts => {
                     for n in from..to {
@@ -227,7 +234,7 @@ impl CDesk {
         Ok(())
     }
 
-    /// As [`RustDesk::outcome`].
+    /// The last block, and every row.
     pub fn outcome(&self) -> Result<(u64, Vec<Holding>, Vec<deltabus_order>)> {
         let mut position = deltabus_position::default();
         check(deltabus_writer_position(self.writer.as_deref(), Some(&mut position), None))?;
@@ -239,10 +246,12 @@ impl CDesk {
     }
 
     fn rows<T: Copy>(&self, table: *const deltabus_table, blank: T) -> Result<Vec<T>> {
-        let (mut out, mut count) = (vec![blank; ROWS as usize], 0);
+        let mut out = vec![blank; ROWS as usize];
+        let mut count = 0;
         let rows =
             deltabus_writer_rows(self.writer.as_deref().map_or(null(), ptr::from_ref), table);
-        let (start, size) = (out.as_mut_ptr().cast(), size_of::<T>());
+        let start = out.as_mut_ptr().cast();
+        let size = size_of::<T>();
         // SAFETY: `out` has that many structs, of the table's own.
         check(unsafe {
             deltabus_rows_copy(rows, start, size, null_mut(), out.len(), Some(&mut count))

@@ -48,7 +48,8 @@ fn compare(stage: &Stage, work: Work, uses_clock: bool) -> Result<[f64; 2]> {
         let mut c = CDesk::open(&buses[1].bus, uses_clock)?;
         let mut times = [Vec::new(), Vec::new()];
         for round in 0..=rounds {
-            let (from, to) = (round * CHANGES_PER_TRIAL, (round + 1) * CHANGES_PER_TRIAL);
+            let from = round * CHANGES_PER_TRIAL;
+            let to = (round + 1) * CHANGES_PER_TRIAL;
             // Neither always goes first.
             for side in [round % 2, 1 - round % 2] {
                 let start = Instant::now();

@@ -3,7 +3,7 @@
 use std::mem::MaybeUninit;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
-use deltabus::__private::{Raw, parts_of};
+use deltabus::raw::{Raw, parts_of};
 use deltabus::{Field, MAX_BLOCK_BYTES, Record, Type, WideDecimal};
 
 use crate::argument::array;
@@ -112,8 +112,15 @@ impl Plan {
 
 impl Mapping {
     pub(super) fn new(size: usize) -> Self {
-        let (row, key) = Default::default();
-        Self { size, ends: Vec::new(), row, key, is_alike: true, skipped: None, skips_key: false }
+        Self {
+            size,
+            ends: Vec::new(),
+            row: Plan::default(),
+            key: Plan::default(),
+            is_alike: true,
+            skipped: None,
+            skips_key: false,
+        }
     }
 
     pub(super) fn add(&mut self, field: &Field, column: Column) {
@@ -169,7 +176,7 @@ impl Mapping {
         unsafe { self.row.pack(from, self.bytes(), out) }
     }
 
-    /// The same, but it looks only at the members of the key.
+    /// Packs only the members of the key. `from` is the struct, whose spans must keep the contract.
     pub(crate) unsafe fn pack_key(&self, from: &[u8], out: &mut Raw) -> Result {
         if self.skips_key {
             return Err(Failure::invalid("the struct skips a field of the key"));
@@ -276,7 +283,8 @@ impl Special {
     }
 
     fn unpack(&self, fixed: &[u8], tail: &[u8], out: &mut [MaybeUninit<u8>]) {
-        let (Column { offset, present, form }, value) = (self.column, &fixed[self.at..]);
+        let Column { offset, present, form } = self.column;
+        let value = &fixed[self.at..];
         if present.is_some() && value[self.bytes] == 0 {
             return;
         }

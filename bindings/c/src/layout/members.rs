@@ -2,7 +2,7 @@
 
 use deltabus::{Field, FieldType, Order, PriceLevel, Row, Side, Type};
 
-use super::*;
+use super::description::*;
 use crate::argument::{array, optional_text, text};
 use crate::decimal::deltabus_wide_decimal;
 use crate::status::{Failure, Result};
@@ -13,7 +13,7 @@ const MAX_STRUCT_BYTES: usize = 1 << 24;
 pub(super) struct Member {
     pub(super) described: deltabus_field,
     pub(super) name: String,
-    /// Its type in a table that lacks it so far, unless only a table can tell.
+    /// The type that a new field gets, or None if the type must come from an existing table.
     pub(super) kind: Option<Type>,
 }
 
@@ -33,7 +33,8 @@ impl Member {
 
 /// `layout` must keep the contract.
 pub(super) unsafe fn read(layout: &deltabus_layout) -> Result<Vec<Member>> {
-    let (mut members, mut taken) = (Vec::new(), Vec::new());
+    let mut members = Vec::new();
+    let mut taken = Vec::new();
     if layout.size > MAX_STRUCT_BYTES {
         return Err(Failure::invalid(format!("a struct of {} bytes is too large", layout.size)));
     }
@@ -75,7 +76,8 @@ pub(super) unsafe fn read(layout: &deltabus_layout) -> Result<Vec<Member>> {
 
 fn members_of<R: Row>(mut offset: usize) -> Vec<Member> {
     let member = |field: Field| {
-        let (flags, size) = (if field.is_key() { DELTABUS_KEY } else { 0 }, field.bytes());
+        let flags = if field.is_key() { DELTABUS_KEY } else { 0 };
+        let size = field.bytes();
         let described = deltabus_field { flags, offset, size, ..Default::default() };
         offset += size;
         Member { described, name: field.name().into(), kind: Some(field.kind().clone()) }

@@ -1,13 +1,13 @@
 //! Pairs a struct's members with a table's fields.
 //!
-//! It gives the schema that a Rust row would have in the struct's place. Where a member does not suit
+//! The result is the schema that a Rust row would have in the struct's place. Where a member does not suit
 //! the table's field, that schema differs from the table's, and core refuses it as it would the row.
 
 use deltabus::{Error, Field, Schema, Type};
 
-use super::mapping::{Column, Form};
+use super::description::*;
+use super::mapping::{Column, Form, Mapping};
 use super::members::{self, Member};
-use super::*;
 use crate::status::{Failure, Result};
 
 pub(crate) struct Resolved {
@@ -22,7 +22,8 @@ pub(crate) unsafe fn resolve(
     stored: Option<&Schema>,
 ) -> Result<Resolved> {
     let stored = stored.map_or(&[][..], Schema::fields);
-    let (mut fields, mut mapping) = (Vec::<Field>::new(), Mapping::new(layout.size));
+    let mut fields = Vec::<Field>::new();
+    let mut mapping = Mapping::new(layout.size);
     // SAFETY: the caller's promise.
     for member in unsafe { members::read(layout) }? {
         let is_left_out = |field: &&Field| field.is_padding() && field.name() != member.name;

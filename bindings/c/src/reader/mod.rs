@@ -1,6 +1,8 @@
 //! Readers and replicas, which C holds through one kind of handle.
 
+// Each module may use only those above it.
 mod options;
+mod dispatch;
 mod poll;
 
 use std::ffi::c_char;
@@ -9,67 +11,70 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use deltabus::{AppliedBlock, Bus, Reader, Replica, WriterState};
 
+use self::dispatch::Dispatcher;
+pub use self::dispatch::*;
 pub use self::options::*;
-use self::poll::Dispatcher;
-pub use self::poll::*;
+pub(crate) use self::poll::limit_of;
+pub use self::poll::{DELTABUS_POLL_LIMIT, deltabus_reader_poll};
 use crate::argument::{create, give, required, text};
+use crate::binding::Binding;
 use crate::bus::{deltabus_bus, deltabus_position};
 use crate::layout::{deltabus_layout, resolve};
+use crate::reentrant::Reentrant;
 use crate::status::{Failure, Result, deltabus_status, guard};
 use crate::table::deltabus_table;
-use crate::turns::Turns;
 
 /// Gives a partition's blocks whole, in order and once. As a replica, it also keeps their rows.
 #[derive(Debug)]
 pub struct deltabus_reader {
     /// The lifetime stands for that of one callback.
-    pub(crate) turns: Turns<Following, AppliedBlock<'static>>,
-    pub(crate) shelf: Shelf,
+    pub(crate) state: Reentrant<ReaderState, AppliedBlock<'static>>,
+    pub(crate) handles: TableHandles,
     bus: Bus,
 }
 
 #[derive(Debug)]
-pub(crate) struct Following {
-    source: Source,
+pub(crate) struct ReaderState {
+    inner: AnyReader,
     dispatcher: Dispatcher,
 }
 
 #[derive(Debug)]
-enum Source {
+enum AnyReader {
     Reader(Box<Reader>),
     Replica(Box<Replica>),
 }
 
 /// Keeps a reader's tables for as long as it or a view of it lasts.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Shelf(Arc<Mutex<Vec<Arc<deltabus_table>>>>);
+pub(crate) struct TableHandles(Arc<Mutex<Vec<Arc<deltabus_table>>>>);
 
 /// Whether a partition has a writer.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum deltabus_writer_state {
-    /// None has opened the partition yet.
+    /// No writer has opened the partition yet.
     DELTABUS_WRITER_ABSENT = 0,
-    /// One holds it, running or paused.
+    /// A writer holds the partition, running or paused.
     DELTABUS_WRITER_LIVE = 1,
-    /// The last one closed it.
+    /// The last writer closed the partition.
     DELTABUS_WRITER_CLOSED = 2,
-    /// The last one died. What it published can still be read.
+    /// The last writer died. What it published can still be read.
     DELTABUS_WRITER_DEAD = 3,
 }
 
 /// Runs the same code on a reader or a replica.
 macro_rules! either {
-    ($source:expr, |$reader:ident| $body:expr) => {
-        match $source {
-            Source::Reader($reader) => $body,
-            Source::Replica($reader) => $body,
+    ($any:expr, |$reader:ident| $body:expr) => {
+        match $any {
+            AnyReader::Reader($reader) => $body,
+            AnyReader::Replica($reader) => $body,
         }
     };
 }
 
-impl Shelf {
-    /// What its tables know it by.
+impl TableHandles {
+    /// The address that the tables know their reader by.
     #[inline]
     pub(crate) fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
@@ -81,19 +86,19 @@ fn keeps_no_rows() -> Failure {
     Failure::invalid("this reader keeps no rows; open it with deltabus_replica_open")
 }
 
-impl Following {
+impl ReaderState {
     #[inline]
     pub(crate) fn replica(&self) -> Result<&Replica> {
-        match &self.source {
-            Source::Replica(replica) => Ok(replica),
-            Source::Reader(_) => Err(keeps_no_rows()),
+        match &self.inner {
+            AnyReader::Replica(replica) => Ok(replica),
+            AnyReader::Reader(_) => Err(keeps_no_rows()),
         }
     }
 
     pub(crate) fn replica_mut(&mut self) -> Result<&mut Replica> {
-        match &mut self.source {
-            Source::Replica(replica) => Ok(replica),
-            Source::Reader(_) => Err(keeps_no_rows()),
+        match &mut self.inner {
+            AnyReader::Replica(replica) => Ok(replica),
+            AnyReader::Reader(_) => Err(keeps_no_rows()),
         }
     }
 }
@@ -102,12 +107,12 @@ impl Following {
 #[inline(always)]
 pub(crate) unsafe fn with_reader(
     reader: *mut deltabus_reader,
-    work: impl FnOnce(&deltabus_reader, &mut Following) -> Result,
+    work: impl FnOnce(&deltabus_reader, &mut ReaderState) -> Result,
 ) -> deltabus_status {
     guard(|| {
         // SAFETY: the caller's promise. The reference is shared, since a callback may make another.
         let reader = required(unsafe { reader.as_ref() }, "reader")?;
-        reader.turns.change(|following| work(reader, following))
+        reader.state.change(|state| work(reader, state))
     })
 }
 
@@ -122,12 +127,12 @@ unsafe fn open(
     let partition = unsafe { text(partition, "partition") }?;
     // SAFETY: the contract.
     let options = unsafe { options.copied().unwrap_or_default().convert(partition) }?;
-    let source = match keeps_rows {
-        true => Source::Replica(bus.replica_with(partition, &options)?.into()),
-        false => Source::Reader(bus.reader(partition, &options)?.into()),
+    let inner = match keeps_rows {
+        true => AnyReader::Replica(bus.replica_with(partition, &options)?.into()),
+        false => AnyReader::Reader(bus.reader(partition, &options)?.into()),
     };
-    let turns = Turns::new(Following { source, dispatcher: Dispatcher::default() });
-    Ok(deltabus_reader { turns, shelf: Shelf::default(), bus })
+    let state = Reentrant::new(ReaderState { inner, dispatcher: Dispatcher::default() });
+    Ok(deltabus_reader { state, handles: TableHandles::default(), bus })
 }
 
 /// Attaches a reader that keeps no rows. It may come before any writer. `options` may be null.
@@ -154,14 +159,15 @@ pub unsafe extern "C" fn deltabus_replica_open(
     guard(|| create(out, || unsafe { open(bus, partition, options, true) }))
 }
 
-/// Detaches and frees a reader. Its views stay as they are. It fails only from its own callback.
+/// Detaches and frees a reader. Its views stay as they are. From the reader's own callback, this
+/// frees nothing and returns `DELTABUS_OUT_OF_TURN`: close it after the poll has returned.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_reader_close(reader: *mut deltabus_reader) -> deltabus_status {
     guard(|| {
         // SAFETY: the contract.
         let Some(open) = (unsafe { reader.as_ref() }) else { return Ok(()) };
         // SAFETY: it came from `create`, and no call further up the stack has it.
-        open.turns.check_unused().map(|()| drop(unsafe { Box::from_raw(reader) }))
+        open.state.check_unused().map(|()| drop(unsafe { Box::from_raw(reader) }))
     })
 }
 
@@ -172,36 +178,38 @@ unsafe fn ask_for(
     out: Option<&mut *const deltabus_table>,
     is_event_stream: bool,
 ) -> deltabus_status {
-    let work = |reader: &deltabus_reader, Following { source, dispatcher }: &mut Following| {
+    let work = |reader: &deltabus_reader, ReaderState { inner, dispatcher }: &mut ReaderState| {
         let out = required(out, "out")?;
         *out = ptr::null();
         // SAFETY: the contract.
         let name = unsafe { text(name, "name") }?;
-        let (position, own) = either!(&source, |source| (source.position(), source.tables()));
+        let (position, own) = either!(&inner, |inner| (inner.position(), inner.tables()));
         let latest = reader.bus.tables(position.partition())?;
         let stored = latest.iter().chain(own).find(|table| table.name() == name).cloned();
         let stored = stored.as_ref().map(|table| table.schema());
         if stored.is_none() {
             // That the table is missing says more than any complaint about the layout would.
-            either!(source, |source| source.dynamic_table(name))?;
+            either!(inner, |inner| inner.dynamic_table(name))?;
         }
         // SAFETY: the contract.
         let resolved = unsafe { resolve(required(layout, "layout")?, name, stored) }?;
         let kept = !is_event_stream;
-        let handle = either!(source, |source| source.raw_table(name, &resolved.schema, kept))?;
-        let owner = reader.shelf.address();
-        let table = Arc::new(deltabus_table::new(owner, name, handle, resolved, stored, !kept));
+        let handle = either!(inner, |inner| inner.raw_table(name, &resolved.schema, kept))?;
+        let owner = reader.handles.address();
+        let table = Binding::new(owner, name, handle, resolved, stored, is_event_stream);
+        let table = Arc::new(deltabus_table::from(table));
         *out = Arc::as_ptr(&table);
         dispatcher.add(Arc::clone(&table));
-        reader.shelf.0.lock().unwrap_or_else(PoisonError::into_inner).push(table);
+        reader.handles.0.lock().unwrap_or_else(PoisonError::into_inner).push(table);
         Ok(())
     };
     // SAFETY: the contract.
     unsafe { with_reader(reader, work) }
 }
 
-/// Gives the table of this name, whose deltas polls then pass on; if it is asked for again, as the
-/// latest struct. It is `DELTABUS_NOT_FOUND` until a writer has declared it.
+/// Gives the table of this name, and has polls pass its deltas to `on_delta`. If the table is asked
+/// for twice, deltas come as the later struct. It returns `DELTABUS_NOT_FOUND` until a writer has
+/// declared the table.
 ///
 /// Fields that the struct lacks are ignored, and those that a row lacks are zero or null. A field
 /// that the table is yet to gain must be described in full, or a poll fails when it comes.
@@ -216,7 +224,8 @@ pub unsafe extern "C" fn deltabus_reader_table(
     unsafe { ask_for(reader, name, layout, out, false) }
 }
 
-/// The same for an event stream. Each event is an insert.
+/// Gives the event stream of this name, and has polls pass each event to `on_delta` as an insert. It
+/// returns `DELTABUS_NOT_FOUND` until a writer has declared the stream.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_reader_event_stream(
     reader: *mut deltabus_reader,
@@ -228,18 +237,18 @@ pub unsafe extern "C" fn deltabus_reader_event_stream(
     unsafe { ask_for(reader, name, layout, out, true) }
 }
 
-/// The position of the last block that was read, and the number of the last that is published.
-/// Either may be null.
+/// Gives the position of the last block that was read, and the number of the last that is
+/// published. Either pointer may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_reader_position(
     reader: *mut deltabus_reader,
     read: Option<&mut deltabus_position>,
     published: Option<&mut u64>,
 ) -> deltabus_status {
-    let work = |_: &_, Following { source, .. }: &mut Following| {
-        give(read, either!(&source, |source| source.position()).into());
+    let work = |_: &_, ReaderState { inner, .. }: &mut ReaderState| {
+        give(read, either!(&inner, |inner| inner.position()).into());
         if let Some(published) = published {
-            *published = either!(&source, |source| source.published())?;
+            *published = either!(&inner, |inner| inner.published())?;
         }
         Ok(())
     };
@@ -254,19 +263,19 @@ pub unsafe extern "C" fn deltabus_reader_store_position(
 ) -> deltabus_status {
     // SAFETY: the contract.
     unsafe {
-        with_reader(reader, |_, own| Ok(either!(&own.source, |source| source.store_position())?))
+        with_reader(reader, |_, own| Ok(either!(&own.inner, |inner| inner.store_position())?))
     }
 }
 
-/// Whether the partition has a writer. This makes system calls, so ask when there is nothing to read.
+/// Tells whether the partition has a writer. This makes system calls, so ask when a poll is empty.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_reader_writer_state(
     reader: *mut deltabus_reader,
     out: Option<&mut deltabus_writer_state>,
 ) -> deltabus_status {
     use deltabus_writer_state::*;
-    let work = |_: &_, Following { source, .. }: &mut Following| {
-        *required(out, "out")? = match either!(source, |source| source.writer_state())? {
+    let work = |_: &_, ReaderState { inner, .. }: &mut ReaderState| {
+        *required(out, "out")? = match either!(inner, |inner| inner.writer_state())? {
             WriterState::Live => DELTABUS_WRITER_LIVE,
             WriterState::Closed => DELTABUS_WRITER_CLOSED,
             WriterState::Dead => DELTABUS_WRITER_DEAD,

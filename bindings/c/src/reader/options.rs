@@ -10,22 +10,22 @@ use crate::status::{Failure, Result};
 
 /// A reader begins with the first block, and a replica after the newest snapshot.
 pub const DELTABUS_START_DEFAULT: u32 = 0;
-/// With the first block.
+/// The reader begins with the first block.
 pub const DELTABUS_START_BEGINNING: u32 = 1;
-/// With the oldest block that has not been pruned.
+/// The reader begins with the oldest block that has not been pruned.
 pub const DELTABUS_START_OLDEST: u32 = 2;
-/// With the next block to be published.
+/// The reader begins with the next block to be published.
 pub const DELTABUS_START_NOW: u32 = 3;
-/// With the block after `position`.
+/// The reader begins with the block after `position`.
 pub const DELTABUS_START_AFTER: u32 = 4;
-/// After the last block whose commit time is `time_ns` or earlier.
+/// The reader begins after the last block whose commit time is `time_ns` or earlier.
 pub const DELTABUS_START_AS_OF: u32 = 5;
 
-/// It sees a block once that is published.
+/// The reader sees a block once it is published.
 pub const DELTABUS_SEE_PUBLISHED: u32 = 0;
-/// Once that is durable.
+/// The reader sees a block once it is durable.
 pub const DELTABUS_SEE_DURABLE: u32 = 1;
-/// Once that is replicated.
+/// The reader sees a block once it is replicated.
 pub const DELTABUS_SEE_REPLICATED: u32 = 2;
 
 /// How a reader or a replica attaches. Zeros are the defaults.
@@ -36,30 +36,30 @@ pub struct deltabus_reader_options {
     pub start: u32,
     /// A `DELTABUS_SEE_` constant.
     pub see: u32,
-    /// For `DELTABUS_START_AFTER`.
+    /// The position for `DELTABUS_START_AFTER`.
     pub position: deltabus_position,
-    /// For `DELTABUS_START_AS_OF`.
+    /// The time for `DELTABUS_START_AS_OF`, in UTC nanoseconds.
     pub time_ns: i64,
     /// The name that `deltabus status` shows.
     pub name: *const c_char,
-    /// A name to store its position under. It then begins there, and at `start` only the first time.
+    /// A name to store the reader's position under. `start` then applies only until one is stored.
     pub resume: *const c_char,
-    /// If there are any, it skips every other table.
+    /// The names of the tables to read. With none, all are read.
     pub tables: *const *const c_char,
-    /// How many there are.
+    /// The number of `tables`.
     pub table_count: usize,
-    /// If there are any, it skips the rows of every other instrument.
+    /// The instruments whose rows to read. With none, all are read.
     pub instruments: *const u32,
-    /// How many there are.
+    /// The number of `instruments`.
     pub instrument_count: usize,
-    /// Makes the writer wait rather than lap it.
+    /// Makes the writer wait rather than lap the reader.
     pub gating: bool,
     /// Lets a replica's tables grow as needed, instead of reserving what the writer does.
     pub frugal: bool,
 }
 
 impl deltabus_reader_options {
-    /// Its pointers must keep the contract.
+    /// The pointers must keep the contract.
     pub(super) unsafe fn convert(self, partition: &str) -> Result<ReaderOptions> {
         let unknown =
             |value, kind| Failure::invalid(format!("{value} is not a DELTABUS_{kind}_ constant"));

@@ -1,151 +1,14 @@
-//! Passes blocks and their deltas to C.
+//! Takes a reader's blocks, and runs the callbacks of each.
 
-use std::ffi::c_void;
-use std::mem::MaybeUninit;
-use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::ptr::NonNull;
 
-use deltabus::{Block, Operation, Record, RowId};
-
-use super::{Following, Source, deltabus_reader, with_reader};
-use crate::argument::{give, room};
-use crate::bus::deltabus_position;
+use super::dispatch::deltabus_handlers;
+use super::{AnyReader, ReaderState, deltabus_reader, with_reader};
+use crate::argument::give;
 use crate::status::{Result, deltabus_status};
-use crate::table::deltabus_table;
 
 /// The most blocks that a poll takes if it is given no limit.
 pub const DELTABUS_POLL_LIMIT: usize = 1024;
-
-/// What a delta did.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum deltabus_operation {
-    /// A row was added, or an event happened. There is a new row only.
-    DELTABUS_INSERT = 1,
-    /// A row changed. There is an old row and a new one.
-    DELTABUS_UPDATE = 2,
-    /// A row was removed, and there is an old row only. With no row at all, it is a truncate.
-    DELTABUS_DELETE = 3,
-}
-
-/// One transaction.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct deltabus_block {
-    /// Its place in the journal.
-    pub position: deltabus_position,
-    /// Its commit time, in UTC nanoseconds.
-    pub time_ns: i64,
-}
-
-/// One change. It and its rows last until its callback returns.
-#[repr(C)]
-#[derive(Clone, Copy, Debug)]
-pub struct deltabus_delta {
-    /// The block that holds it.
-    pub block: *const deltabus_block,
-    /// The table or event stream that changed.
-    pub table: *const deltabus_table,
-    /// The table's struct before the change, or null.
-    pub old_row: *const c_void,
-    /// The same after the change.
-    pub new_row: *const c_void,
-    /// The count of attempts to change the table. It rises strictly, with gaps.
-    pub modify_count: u64,
-    /// The row's id if its table has no key, or 0.
-    pub row_id: u64,
-    /// What happened.
-    pub operation: deltabus_operation,
-}
-
-/// What a poll calls. Either function may be null.
-///
-/// On a replica they may read its rows and books, which have the whole block applied and no later
-/// one. Any other call on the reader gives `DELTABUS_OUT_OF_TURN`.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default)]
-pub struct deltabus_handlers {
-    /// Takes each delta of the tables that were asked for, in order.
-    pub on_delta:
-        Option<unsafe extern "C-unwind" fn(context: *mut c_void, delta: *const deltabus_delta)>,
-    /// Takes each block, after its deltas.
-    pub on_block:
-        Option<unsafe extern "C-unwind" fn(context: *mut c_void, block: *const deltabus_block)>,
-    /// Passed to both.
-    pub context: *mut c_void,
-}
-
-#[derive(Debug, Default)]
-pub(super) struct Dispatcher {
-    /// By id.
-    tables: Vec<Option<Arc<deltabus_table>>>,
-    /// For an old row and a new one that cannot pass for their struct. Each fits that of any table.
-    scratch: [Vec<MaybeUninit<u64>>; 2],
-}
-
-impl Dispatcher {
-    pub(super) fn add(&mut self, table: Arc<deltabus_table>) {
-        let (id, words) = (table.handle.id() as usize, table.mapping.size.div_ceil(8));
-        for scratch in &mut self.scratch {
-            scratch.resize(scratch.len().max(words), MaybeUninit::uninit());
-        }
-        self.tables.resize(self.tables.len().max(id + 1), None);
-        self.tables[id] = Some(table);
-    }
-
-    /// `handlers` must keep the contract.
-    #[inline(always)]
-    unsafe fn dispatch(&mut self, source: Block<'_>, handlers: &deltabus_handlers) {
-        let block = deltabus_block {
-            position: source.position().into(),
-            time_ns: source.time().as_nanos(),
-        };
-        let [old, new] = &mut self.scratch;
-        if let Some(on_delta) = handlers.on_delta {
-            for delta in source.all_deltas() {
-                let Some(Some(table)) = self.tables.get(delta.table().id() as usize) else {
-                    continue;
-                };
-                let delta = deltabus_delta {
-                    block: &block,
-                    table: Arc::as_ptr(table),
-                    old_row: as_struct(table, delta.old(), old),
-                    new_row: as_struct(table, delta.new(), new),
-                    modify_count: delta.modify_count(),
-                    row_id: delta.row_id().map_or(0, RowId::get),
-                    operation: match delta.operation() {
-                        Operation::Insert => deltabus_operation::DELTABUS_INSERT,
-                        Operation::Update => deltabus_operation::DELTABUS_UPDATE,
-                        _ => deltabus_operation::DELTABUS_DELETE,
-                    },
-                };
-                // SAFETY: the caller's promise.
-                unsafe { on_delta(handlers.context, &delta) };
-            }
-        }
-        if let Some(on_block) = handlers.on_block {
-            // SAFETY: the caller's promise.
-            unsafe { on_block(handlers.context, &block) };
-        }
-    }
-}
-
-#[inline(always)]
-fn as_struct(
-    table: &deltabus_table,
-    record: Option<Record<'_>>,
-    scratch: &mut [MaybeUninit<u64>],
-) -> *const c_void {
-    let Some(record) = record else { return ptr::null() };
-    if let Some(row) = table.mapping.in_place(record) {
-        return row.as_ptr().cast();
-    }
-    // SAFETY: they are the bytes of `scratch`, which is borrowed.
-    let bytes = unsafe { room(scratch.as_mut_ptr().cast::<u8>(), size_of_val(scratch)) };
-    let bytes = &mut bytes.expect("a slice is not null")[..table.mapping.size];
-    table.mapping.unpack(record, bytes);
-    bytes.as_ptr().cast()
-}
 
 pub(crate) fn limit_of(limit: usize) -> usize {
     if limit == 0 { DELTABUS_POLL_LIMIT } else { limit }
@@ -153,34 +16,37 @@ pub(crate) fn limit_of(limit: usize) -> usize {
 
 /// Takes the blocks that are published, up to `limit` or if that is 0 `DELTABUS_POLL_LIMIT`, and never
 /// waits. A replica then publishes its views. `count` gets the number of blocks, also before a
-/// failure. It and `handlers` may be null.
+/// failure, once the callbacks have returned. `count` and `handlers` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_reader_poll(
     reader: *mut deltabus_reader,
     limit: usize,
-    handlers: Option<&deltabus_handlers>,
-    count: Option<&mut usize>,
+    handlers: *const deltabus_handlers,
+    count: *mut usize,
 ) -> deltabus_status {
-    let (handlers, limit, mut blocks) = (handlers.copied().unwrap_or_default(), limit_of(limit), 0);
+    // SAFETY: the contract. A callback may change or free the original, so this is a copy.
+    let handlers = unsafe { handlers.as_ref() }.copied().unwrap_or_default();
+    let limit = limit_of(limit);
+    let mut blocks = 0;
     let work = |reader: &deltabus_reader,
-                Following { source, dispatcher }: &mut Following|
+                ReaderState { inner, dispatcher }: &mut ReaderState|
      -> Result {
-        match source {
-            Source::Reader(source) => {
+        match inner {
+            AnyReader::Reader(inner) => {
                 while blocks < limit
-                    && let Some(block) = source.read()?
+                    && let Some(block) = inner.read()?
                 {
                     blocks += 1;
                     // SAFETY: the contract.
                     unsafe { dispatcher.dispatch(block, &handlers) };
                 }
             }
-            Source::Replica(source) => {
-                source.poll_up_to(limit, |block| {
+            AnyReader::Replica(inner) => {
+                inner.poll_up_to(limit, |block| {
                     blocks += 1;
                     let lent = NonNull::from(&block).cast();
                     // SAFETY: the contract, and `block` outlives the callbacks.
-                    unsafe { reader.turns.lend(lent, || dispatcher.dispatch(*block, &handlers)) };
+                    unsafe { reader.state.lend(lent, || dispatcher.dispatch(*block, &handlers)) };
                 })?;
             }
         }
@@ -188,6 +54,7 @@ pub unsafe extern "C" fn deltabus_reader_poll(
     };
     // SAFETY: the contract.
     let status = unsafe { with_reader(reader, work) };
-    give(count, blocks);
+    // SAFETY: the contract, and no callback runs from here on.
+    give(unsafe { count.as_mut() }, blocks);
     status
 }

@@ -14,10 +14,10 @@ class Delta(NamedTuple):
     new: dict[str, Any] | None
     modify_count: int
     position: str
-    """Its block's, as PARTITION:EPOCH:BLOCK."""
+    """The position of the delta's block, as PARTITION:EPOCH:BLOCK."""
     time: Timestamp
     last: bool
-    """Whether it is its block's last delta to the table."""
+    """Whether this is the last delta to the table in its block."""
 
 
 class Order(NamedTuple):
@@ -34,7 +34,7 @@ class Level(NamedTuple):
     size: Decimal
     orders: int
     queue: list[Order] | None
-    """First in line first, if it was asked for and the feed has orders."""
+    """The orders, first in line first, if they were asked for and the feed has them."""
 
 
 class Book(NamedTuple):

@@ -14,7 +14,7 @@ class Timestamp(datetime):
     """
 
     nanosecond: int = 0
-    """Those after the last whole microsecond."""
+    """The nanoseconds after the last whole microsecond."""
 
     @property
     def nanos(self) -> int:

@@ -2,16 +2,17 @@
 
 use std::ffi::c_void;
 
-use deltabus::__private::{BookKind, Put, Raw};
 use deltabus::Order;
+use deltabus::raw::{BookKind, Put, Raw};
 
-use super::{Mode, deltabus_writer, with};
 use crate::argument::{give, null, required};
 use crate::decimal::deltabus_decimal;
 use crate::status::{Result, deltabus_status};
 use crate::table::deltabus_table;
+use crate::transaction::{GuardedTransaction, Mode};
+use crate::writer::{deltabus_writer, with_writer};
 
-/// What a pointer is of.
+/// What a pointer points to.
 #[derive(Clone, Copy)]
 enum Given {
     Row,
@@ -34,15 +35,15 @@ fn checked(
     writer: Option<&mut deltabus_writer>,
     table: Option<&deltabus_table>,
     (pointer, size, given): (*const c_void, usize, Given),
-    route: impl FnOnce(&mut deltabus_writer, &deltabus_table) -> deltabus_status,
+    route: impl FnOnce(&mut GuardedTransaction, &deltabus_table) -> deltabus_status,
 ) -> deltabus_status {
     match (writer, table) {
         (Some(writer), Some(table))
-            if table.owner == writer.address()
+            if table.owner == writer.guarded.address()
                 && size == given.size_in(table)
                 && !pointer.is_null() =>
         {
-            route(writer, table)
+            route(&mut writer.guarded, table)
         }
         (writer, table) => refuse(writer, table, given, size),
     }
@@ -58,7 +59,7 @@ extern "C" fn refuse(
     given: Given,
     size: usize,
 ) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         let name = if matches!(given, Given::Row) { "row" } else { "key" };
         let table = required(table, "table")?;
         table.check_owner(writer.address())?;
@@ -70,7 +71,7 @@ extern "C" fn refuse(
 /// A table of the writer, which is not an event stream.
 #[inline(always)]
 fn own<'a>(
-    writer: &deltabus_writer,
+    writer: &GuardedTransaction,
     table: Option<&'a deltabus_table>,
 ) -> Result<&'a deltabus_table> {
     let table = required(table, "table")?;
@@ -88,11 +89,11 @@ unsafe fn put(
 ) -> deltabus_status {
     // SAFETY: the contract, and the checks.
     checked(writer, table, (row, size, Given::Row), |writer, table| unsafe {
-        (table.routes.first.put)(writer, table, row, put)
+        (table.routes.put)(writer, table, row, put)
     })
 }
 
-/// Adds a row. It is an error if its key is taken. `size` is the struct's, here and below.
+/// Adds a row. It is an error if its key is taken. `size` is that of the struct.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_insert(
     writer: Option<&mut deltabus_writer>,
@@ -104,7 +105,8 @@ pub unsafe extern "C" fn deltabus_insert(
     unsafe { put(writer, table, row, size, Put::Insert) }
 }
 
-/// Replaces the row with the same key. It is an error if there is none.
+/// Replaces the row with the same key. It is an error if there is none. `size` is that of
+/// the struct.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_update(
     writer: Option<&mut deltabus_writer>,
@@ -116,7 +118,7 @@ pub unsafe extern "C" fn deltabus_update(
     unsafe { put(writer, table, row, size, Put::Update) }
 }
 
-/// Adds a row, or replaces the one with the same key.
+/// Adds a row, or replaces the one with the same key. `size` is that of the struct.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_upsert(
     writer: Option<&mut deltabus_writer>,
@@ -142,7 +144,7 @@ pub unsafe extern "C" fn deltabus_delete(
 ) -> deltabus_status {
     // SAFETY: the contract, and the checks.
     checked(writer, table, (key, key_size, Given::Key), |writer, table| unsafe {
-        (table.routes.first.delete)(writer, table, key, found)
+        (table.routes.delete)(writer, table, key, found)
     })
 }
 
@@ -156,7 +158,7 @@ pub unsafe extern "C" fn deltabus_emit(
 ) -> deltabus_status {
     // SAFETY: the contract, and the checks.
     checked(writer, stream, (event, size, Given::Row), |writer, stream| unsafe {
-        (stream.routes.first.emit)(writer, stream, event, ())
+        (stream.routes.emit)(writer, stream, event, ())
     })
 }
 
@@ -171,16 +173,16 @@ pub unsafe extern "C" fn deltabus_replace(
     row: *const c_void,
     size: usize,
 ) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         let table = own(writer, table)?;
         // SAFETY: the contract.
         unsafe {
             table.pack_key(key, key_size, &mut writer.key)?;
             table.pack(row, size, &mut writer.row)?;
         }
-        let deltabus_writer { transaction, key, row, .. } = writer;
+        let GuardedTransaction { transaction, key, row, .. } = writer;
         match writer.mode {
-            Mode::Alone => {
+            Mode::AutoCommit => {
                 let writer = transaction.between_blocks();
                 Ok(writer.block(|block| block.replace::<Raw>(table.handle, key, row)).map(drop)?)
             }
@@ -201,16 +203,19 @@ pub extern "C" fn deltabus_reduce(
     size: deltabus_decimal,
     found: Option<&mut bool>,
 ) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         let table = required(orders, "orders")?;
         table.check_owner(writer.address())?;
         if table.book != BookKind::Orders {
             return Err(table.refuse("is not a table of orders"));
         }
-        let (orders, key, size) =
-            (table.handle.as_table::<Order>(), &(instrument, id), size.into());
+        let orders = table.handle.as_table::<Order>();
+        let key = &(instrument, id);
+        let size = size.into();
         let was_there = match writer.mode {
-            Mode::Alone => writer.transaction.between_blocks().reduce(orders, key, size)?.is_some(),
+            Mode::AutoCommit => {
+                writer.transaction.between_blocks().reduce(orders, key, size)?.is_some()
+            }
             Mode::InBlock => writer.transaction.block().reduce(orders, key, size)?.is_some(),
             Mode::Poisoned => return Err(writer.out_of_turn()),
         };
@@ -225,10 +230,12 @@ pub extern "C" fn deltabus_truncate(
     writer: Option<&mut deltabus_writer>,
     table: Option<&deltabus_table>,
 ) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         let table = own(writer, table)?.handle;
         match writer.mode {
-            Mode::Alone => Ok(writer.transaction.between_blocks().truncate(table).map(drop)?),
+            Mode::AutoCommit => {
+                Ok(writer.transaction.between_blocks().truncate(table).map(drop)?)
+            }
             Mode::InBlock => Ok(writer.transaction.block().truncate(table)?),
             Mode::Poisoned => Err(writer.out_of_turn()),
         }

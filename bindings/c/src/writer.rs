@@ -1,43 +1,24 @@
 //! The one writer of a partition: opening, declaring, blocks and durability.
 
-mod change;
-mod routes;
-
 use std::ffi::c_char;
 use std::ptr;
 use std::sync::Arc;
 
-use deltabus::__private::Raw;
-use deltabus::{TableOptions, Timestamp, Transaction, WhenFull, Writer, WriterOptions};
+use deltabus::{TableOptions, Timestamp, WhenFull, WriterOptions};
 
-pub use self::change::*;
-pub(crate) use self::routes::Routes;
 use crate::argument::{array, create, give, null, required, text};
+use crate::binding::Binding;
 use crate::bus::{deltabus_bus, deltabus_position};
 use crate::layout::{deltabus_layout, resolve};
-use crate::status::deltabus_status::{self, DELTABUS_OK, DELTABUS_OUT_OF_TURN};
-use crate::status::{Failure, Result, catch, guard};
+use crate::status::{Failure, Result, deltabus_status, guard};
 use crate::table::deltabus_table;
 use crate::thread::wait_of;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Mode {
-    /// Each change is a block of its own.
-    Alone,
-    InBlock,
-    Poisoned,
-}
+use crate::transaction::{GuardedTransaction, Mode};
 
 /// Changes a partition's tables, and publishes each block of changes.
 #[derive(Debug)]
 pub struct deltabus_writer {
-    /// Its open block is empty unless the mode is `InBlock`.
-    transaction: Transaction,
-    mode: Mode,
-    /// The open block's first failure. Core does not hear of those that come from bad arguments.
-    doom: Option<Failure>,
-    row: Raw,
-    key: Raw,
+    pub(crate) guarded: GuardedTransaction,
     tables: Vec<Arc<deltabus_table>>,
 }
 
@@ -45,13 +26,13 @@ pub struct deltabus_writer {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
 pub struct deltabus_writer_options {
-    /// How it waits for a gating reader that is a whole ring behind: a `DELTABUS_WAIT_` constant.
+    /// How the writer waits for a gating reader that is a whole ring behind: a `DELTABUS_WAIT_` constant.
     pub wait: u32,
     /// Gives `DELTABUS_RING_FULL` instead of waiting.
     pub fail_when_full: bool,
-    /// The cores of its background threads. By default they keep off those of pinned threads.
+    /// The cores of the writer's background threads. By default they keep off those of pinned threads.
     pub background_cores: *const usize,
-    /// How many there are.
+    /// The number of `background_cores`.
     pub background_core_count: usize,
 }
 
@@ -61,7 +42,7 @@ pub struct deltabus_writer_options {
 pub struct deltabus_table_options {
     /// The rows to reserve memory for. Beyond them the table doubles, which allocates.
     pub capacity: usize,
-    /// How long its history is kept, instead of the bus's own setting.
+    /// How long the table's history is kept, instead of the bus's own setting.
     pub retention_days: u32,
     /// Refuses rows beyond the capacity.
     pub fixed_capacity: bool,
@@ -84,61 +65,12 @@ impl deltabus_table_options {
     }
 }
 
-impl deltabus_writer {
-    /// What its tables know it by.
-    #[inline(always)]
-    pub(crate) fn address(&self) -> usize {
-        ptr::from_ref(self).addr()
-    }
-
-    #[inline]
-    pub(crate) fn look(&self) -> Result<&Writer> {
-        if self.mode == Mode::Poisoned { Err(Failure::poisoned()) } else { Ok(&self.transaction) }
-    }
-
-    /// The body of an exported function that changes it. A failure dooms the open block.
-    #[inline(always)]
-    fn run(&mut self, work: impl FnOnce(&mut Self) -> Result) -> deltabus_status {
-        match catch(
-            #[inline(always)]
-            || work(self),
-        ) {
-            Ok(()) => DELTABUS_OK,
-            Err(failure) => self.fail(failure),
-        }
-    }
-
-    #[cold]
-    fn fail(&mut self, failure: Failure) -> deltabus_status {
-        if failure.is_panic() {
-            self.mode = Mode::Poisoned;
-        } else if self.mode == Mode::InBlock {
-            self.doom.get_or_insert_with(|| failure.clone());
-        }
-        failure.report()
-    }
-
-    #[inline(always)]
-    fn expect(&self, mode: Mode) -> Result {
-        if self.mode == mode { Ok(()) } else { Err(self.out_of_turn()) }
-    }
-
-    #[cold]
-    fn out_of_turn(&self) -> Failure {
-        match self.mode {
-            Mode::Alone => Failure::new(DELTABUS_OUT_OF_TURN, "no block is open; begin one"),
-            Mode::InBlock => Failure::new(DELTABUS_OUT_OF_TURN, "a block is open; end it first"),
-            Mode::Poisoned => Failure::poisoned(),
-        }
-    }
-}
-
 #[inline(always)]
-fn with(
+pub(crate) fn with_writer(
     writer: Option<&mut deltabus_writer>,
-    work: impl FnOnce(&mut deltabus_writer) -> Result,
+    work: impl FnOnce(&mut GuardedTransaction) -> Result,
 ) -> deltabus_status {
-    writer.map_or_else(|| null("writer").report(), |writer| writer.run(work))
+    writer.map_or_else(|| null("writer").report(), |writer| writer.guarded.run(work))
 }
 
 /// Becomes the one writer of a partition, with its tables as the last writer left them. `options`
@@ -163,8 +95,7 @@ pub unsafe extern "C" fn deltabus_writer_open(
             .when_full(if given.fail_when_full { WhenFull::Fail } else { wait })
             .background_cores(cores.to_vec());
         let transaction = required(bus, "bus")?.0.writer_with(partition, &options)?.begin();
-        let (row, key, tables) = Default::default();
-        Ok(deltabus_writer { transaction, mode: Mode::Alone, doom: None, row, key, tables })
+        Ok(deltabus_writer { guarded: GuardedTransaction::new(transaction), tables: Vec::new() })
     };
     guard(|| create(out, open))
 }
@@ -173,8 +104,8 @@ pub unsafe extern "C" fn deltabus_writer_open(
 /// and its tables are freed even if that fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_writer_close(writer: Option<Box<deltabus_writer>>) -> deltabus_status {
-    guard(|| match writer {
-        // Closing may take a snapshot, which tables that a panic has struck must not go into.
+    guard(|| match writer.map(|writer| writer.guarded) {
+        // Closing may take a snapshot, which tables that a panic may have left half changed must not go into.
         Some(writer) if writer.mode != Mode::Poisoned => Ok(writer.transaction.end().close()?),
         _ => Ok(()),
     })
@@ -188,11 +119,13 @@ unsafe fn declare(
     out: Option<&mut *const deltabus_table>,
     is_event_stream: bool,
 ) -> deltabus_status {
-    with(writer, |own| {
+    let Some(deltabus_writer { guarded, tables }) = writer else { return null("writer").report() };
+    guarded.run(|own| {
         let out = required(out, "out")?;
         *out = ptr::null();
-        own.expect(Mode::Alone)?;
-        let (owner, writer) = (own.address(), own.transaction.between_blocks());
+        own.expect(Mode::AutoCommit)?;
+        let owner = own.address();
+        let writer = own.transaction.between_blocks();
         // SAFETY: the contract.
         let name = unsafe { text(name, "name") }?;
         let stored = writer.tables().iter().find(|table| table.name() == name).cloned();
@@ -205,13 +138,13 @@ unsafe fn declare(
             true => writer.dynamic_event_stream(name, &resolved.schema, &options)?.as_table(),
             false => writer.dynamic_table(name, &resolved.schema, &options)?.as_table(),
         };
-        let table = deltabus_table::new(owner, name, handle, resolved, stored, is_event_stream);
-        *out = Arc::as_ptr(own.tables.push_mut(table.into()));
+        let table = Binding::new(owner, name, handle, resolved, stored, is_event_stream);
+        *out = Arc::as_ptr(tables.push_mut(Arc::new(table.into())));
         Ok(())
     })
 }
 
-/// Gives the table of this name, which is created if need be. No block may be open.
+/// Gives the table of this name, which is created if it is missing. No block may be open.
 ///
 /// If the struct has more fields than the table, the table gains them. If it has fewer, this writer
 /// keeps the others as they are. `options` may be null.
@@ -227,7 +160,8 @@ pub unsafe extern "C" fn deltabus_writer_table(
     unsafe { declare(writer, name, layout, options, out, false) }
 }
 
-/// The same for an event stream, whose rows are journaled and never kept.
+/// Gives the event stream of this name, which is created if it is missing. Its rows are journaled
+/// and never kept. No block may be open. `options` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn deltabus_writer_event_stream(
     writer: Option<&mut deltabus_writer>,
@@ -246,16 +180,18 @@ pub unsafe extern "C" fn deltabus_writer_event_stream(
 /// coalesce. If a call that changes the writer fails meanwhile, so does the commit.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_begin(writer: Option<&mut deltabus_writer>) -> deltabus_status {
-    with(writer, |writer| writer.expect(Mode::Alone).map(|()| writer.mode = Mode::InBlock))
+    with_writer(writer, |writer| {
+        writer.expect(Mode::AutoCommit).map(|()| writer.mode = Mode::InBlock)
+    })
 }
 
 /// Publishes the open block, or fails and undoes it. Either way it is no longer open.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_commit(writer: Option<&mut deltabus_writer>) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         writer.expect(Mode::InBlock)?;
-        writer.mode = Mode::Alone;
-        if let Some(failure) = writer.doom.take() {
+        writer.mode = Mode::AutoCommit;
+        if let Some(failure) = writer.first_failure.take() {
             writer.transaction.roll_back();
             return Err(failure);
         }
@@ -266,9 +202,10 @@ pub extern "C" fn deltabus_commit(writer: Option<&mut deltabus_writer>) -> delta
 /// Undoes the open block, queue order included.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_abort(writer: Option<&mut deltabus_writer>) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         writer.expect(Mode::InBlock)?;
-        (writer.mode, writer.doom) = (Mode::Alone, None);
+        writer.mode = Mode::AutoCommit;
+        writer.first_failure = None;
         writer.transaction.roll_back();
         Ok(())
     })
@@ -281,25 +218,25 @@ pub extern "C" fn deltabus_writer_set_time(
     writer: Option<&mut deltabus_writer>,
     time_ns: i64,
 ) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         writer.transaction.set_time(Timestamp::from_nanos(time_ns));
         Ok(())
     })
 }
 
-/// Goes back to the host's clock.
+/// Takes commit times from the host's clock again, after `deltabus_writer_set_time`.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_writer_use_clock(
     writer: Option<&mut deltabus_writer>,
 ) -> deltabus_status {
-    with(writer, |writer| {
+    with_writer(writer, |writer| {
         writer.transaction.use_clock();
         Ok(())
     })
 }
 
-/// The position of the last block that was published, and the number of the last that is durable.
-/// Either may be null.
+/// Gives the position of the last block that was published, and the number of the last that is
+/// durable. Either pointer may be null.
 #[unsafe(no_mangle)]
 pub extern "C" fn deltabus_writer_position(
     writer: Option<&deltabus_writer>,
@@ -307,7 +244,7 @@ pub extern "C" fn deltabus_writer_position(
     durable: Option<&mut u64>,
 ) -> deltabus_status {
     guard(|| {
-        let writer = required(writer, "writer")?.look()?;
+        let writer = required(writer, "writer")?.guarded.read()?;
         give(published, writer.position().into());
         durable.into_iter().for_each(|durable| *durable = writer.durable());
         Ok(())
@@ -321,7 +258,7 @@ pub extern "C" fn deltabus_writer_wait_durable(
     position: Option<&deltabus_position>,
 ) -> deltabus_status {
     guard(|| {
-        let writer = required(writer, "writer")?.look()?;
+        let writer = required(writer, "writer")?.guarded.read()?;
         let last = writer.position();
         Ok(writer.wait_durable(position.map_or(Ok(last), |p| p.within(last.partition()))?)?)
     })
@@ -330,13 +267,14 @@ pub extern "C" fn deltabus_writer_wait_durable(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{DELTABUS_PANIC, deltabus_order_layout};
+    use crate::{DELTABUS_OK, DELTABUS_PANIC, deltabus_insert, deltabus_order_layout};
 
     #[test]
     fn a_panic_within_a_change_poisons_the_writer_and_publishes_nothing() {
         let scratch = tempfile::tempdir().unwrap();
         let bus = deltabus_bus(deltabus::Bus::open(scratch.path()).unwrap());
-        let (mut writer, mut orders) = (ptr::null_mut(), ptr::null());
+        let mut writer = ptr::null_mut();
+        let mut orders = ptr::null();
         let order = deltabus::Order::new(1, 1, deltabus::Side::BID, 1.into(), 1.into());
         // SAFETY: every pointer is a literal, a local or a handle that is open.
         unsafe {
@@ -350,8 +288,9 @@ mod tests {
                 Some(&mut orders),
             );
             // C cannot drop a table, and core panics at a change through the handle of one.
-            (*writer).transaction.between_blocks().drop_table("t").unwrap();
-            let (row, size) = (ptr::from_ref(&order).cast(), size_of_val(&order));
+            (*writer).guarded.transaction.between_blocks().drop_table("t").unwrap();
+            let row = ptr::from_ref(&order).cast();
+            let size = size_of_val(&order);
             assert_eq!(
                 deltabus_insert(writer.as_mut(), orders.as_ref(), row, size),
                 DELTABUS_PANIC
