@@ -48,6 +48,7 @@ impl Sampler {
     pub(crate) fn take(&mut self) -> Result<Sample> {
         // A bus that has been removed would pass for an empty one.
         let bus = Bus::open_existing(self.bus.path())?;
+        let started = Instant::now();
         // The roster may have history to replay, so the positions come after it.
         let roster = self.roster.read()?;
         let taken = Instant::now();
@@ -56,6 +57,7 @@ impl Sampler {
             status.readers.retain(|reader| reader.pid != std::process::id());
         }
         let free_bytes = free_bytes(&bus);
+        tracing::debug!(took = ?started.elapsed(), "sampled the bus");
         Ok(Sample { taken, partitions, node: NodeStatus::of(&bus)?, roster, free_bytes })
     }
 

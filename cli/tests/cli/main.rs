@@ -10,6 +10,7 @@ mod export;
 mod fixture;
 mod following;
 mod kills;
+mod log;
 mod manual;
 mod metrics;
 mod namespaces;

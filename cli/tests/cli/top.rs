@@ -1,6 +1,7 @@
 //! `deltabus top`, as a terminal emulator shows it.
 
 use std::num::NonZeroU16;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
@@ -28,8 +29,11 @@ fn side(cells: u16) -> NonZeroU16 {
 impl Top {
     /// The terminal does not tell its size, which is 80 by 24.
     fn start(desk: &Desk, arguments: &str) -> Self {
+        Self::spawn(desk.command(&format!("top {arguments}")))
+    }
+
+    fn spawn(mut command: Command) -> Self {
         let pty = Pty::new();
-        let mut command = desk.command(&format!("top {arguments}"));
         command.env("TERM", "xterm");
         let emulator = Arc::new(Mutex::new(vt100::Parser::new(side(24), side(80), 0)));
         let process = pty.spawn(command);
@@ -206,6 +210,22 @@ fn a_writer_laps_it_while_it_is_paused_and_it_then_catches_up() {
         )
     };
     top.view.shows(&[&best("bid"), &best("ask"), book["time"].as_str().unwrap()]);
+}
+
+#[test]
+fn the_log_is_held_back_until_the_terminal_is_restored() {
+    let desk = Desk::new();
+    desk.text(&format!("feed bus {SMALL}"));
+    let mut command = desk.command("top bus");
+    command.env("RUST_LOG", "deltabus::sample=debug");
+    let top = Top::spawn(command);
+    // A rate takes two samples, so the second was logged after the first drawing.
+    top.view.shows(&["feed-0 closed 1 0 "]);
+    assert!(!top.view.lines().concat().contains("sampled"));
+    top.view.pty.press("q");
+    top.process.succeeds();
+    top.view.is_restored();
+    top.view.shows(&["DEBUG*sampled the bus"]);
 }
 
 #[test]

@@ -1,0 +1,48 @@
+//! What the libraries log, on standard error.
+
+use deltabus::{Bus, ReaderOptions};
+
+use crate::fixture::{Desk, SMALL, wait_until};
+
+/// The standard error of a command that must succeed, with `RUST_LOG` set to `filter`.
+fn logged(desk: &Desk, arguments: &str, filter: &str) -> String {
+    let output = desk.command(arguments).env("RUST_LOG", filter).output().unwrap();
+    let log = String::from_utf8(output.stderr).unwrap();
+    assert!(output.status.success(), "{log}");
+    log
+}
+
+#[test]
+fn a_warning_is_printed_once_by_default_and_with_names_escaped() {
+    let desk = Desk::new();
+    desk.text("config bus ring-size 4KiB");
+    desk.text("config bus evict-after 10ms");
+    let bus = Bus::open_existing(desk.path("bus")).unwrap();
+    let file = desk.simulate("ABC", 2_000);
+    desk.text(&format!("feed bus {file} --limit 1"));
+    let options = ReaderOptions::default().name("slow\x1b[2J").gating();
+    let mut reader = bus.reader("feed-0", &options).unwrap();
+    while reader.read().unwrap().is_some() {}
+
+    let log = logged(&desk, &format!("feed bus {file}"), "");
+    let evictions: Vec<_> = log.lines().filter(|line| line.contains("evicted")).collect();
+    assert!(
+        matches!(evictions[..], [line] if line.contains("WARN") && line.contains("slow")),
+        "{log}"
+    );
+    assert!(!log.contains('\x1b') && !log.contains("INFO"), "{log}");
+}
+
+#[test]
+fn rust_log_asks_for_more_and_a_malformed_one_is_named() {
+    let desk = Desk::new();
+    let file = desk.simulate("ABC", 2_000);
+    let feed = desk.start(&format!("feed bus {file} --rate 10"), "feed");
+    wait_until(|| desk.partition()["published"].as_u64() > Some(1));
+    drop(feed);
+    let log = logged(&desk, &format!("feed bus {file}"), "deltabus_journal=info");
+    assert!(log.contains("INFO") && log.contains("a writer that died"), "{log}");
+
+    let log = logged(&desk, &format!("feed other {SMALL}"), "deltabus=loud");
+    assert!(log.starts_with("warning: RUST_LOG is ignored: "), "{log}");
+}
