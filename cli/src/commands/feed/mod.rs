@@ -22,7 +22,7 @@ use crate::units::{parse_bytes, parse_positive};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example: deltabus feed desk 01302020.NASDAQ_ITCH50.gz --symbol AAPL")]
 pub(crate) struct Args {
-    /// The bus's directory, which is created if need be
+    /// The bus's directory, which is created if it is missing
     bus: PathBuf,
     /// ITCH 5.0 or its pcap, Databento MBO, LOBSTER or Tardis L2 files, plain, gzip or zstd; - is standard input
     #[arg(required = true, value_name = "FILE")]
@@ -99,10 +99,13 @@ fn parse_cores(text: &str) -> std::result::Result<Vec<usize>, &'static str> {
 
 pub(crate) fn run(args: &Args) -> Result {
     let mut options = ReplayOptions::default();
-    (options.symbol, options.cores) = (args.symbol.clone(), args.cores.concat());
-    (options.limit, options.rate, options.speed) = (args.limit, args.rate, args.speed);
-    (options.partitions, options.standby) =
-        (args.partitions.map(usize::from), args.standby || args.node.is_clustered());
+    options.symbol = args.symbol.clone();
+    options.cores = args.cores.concat();
+    options.limit = args.limit;
+    options.rate = args.rate;
+    options.speed = args.speed;
+    options.partitions = args.partitions.map(usize::from);
+    options.standby = args.standby || args.node.is_clustered();
     options.strict = args.strict;
     if args.node.is_clustered()
         && args
@@ -114,12 +117,14 @@ pub(crate) fn run(args: &Args) -> Result {
             "a node reads its files again after a failover, so it cannot take a pipe".into(),
         ));
     }
-    let anew = || Ok(Replay::new(open_files(args)?, options.clone())?);
-    let mut replay = anew()?;
+    let start_over = || Ok(Replay::new(open_files(args)?, options.clone())?);
+    let mut replay = start_over()?;
     signal::catch();
     let bus = open_bus(args, replay.partitions())?;
 
-    let (started, mut progress, mut waiting) = (Instant::now(), Progress::new(), None);
+    let started = Instant::now();
+    let mut progress = Progress::new();
+    let mut waiting = None;
     let mut run = |replay: &mut Replay, watch: &mut dyn FnMut() -> ControlFlow<()>| {
         replay.run(&bus, |now| {
             if waiting.as_ref().map(discriminant) != now.waiting.as_ref().map(discriminant) {
@@ -136,7 +141,7 @@ pub(crate) fn run(args: &Args) -> Result {
         })
     };
     let outcome = match args.node.is_clustered() {
-        true => args.node.feed(&bus, &mut replay, anew, &mut run),
+        true => args.node.feed(&bus, &mut replay, start_over, &mut run),
         false => run(&mut replay, &mut || ControlFlow::Continue(())).map_err(Failure::from),
     };
     drop(progress);
@@ -169,7 +174,7 @@ fn open_files(args: &Args) -> Result<Vec<MarketFile>> {
         .map(|path| MarketFile::open(path, &options))
         .collect::<deltabus_feeds::Result<Vec<_>>>()?;
     for assumption in files.iter().flat_map(MarketFile::assumptions) {
-        output::note(format!("warning: {assumption}"));
+        output::warn(assumption);
     }
     Ok(files)
 }
@@ -202,8 +207,8 @@ fn print(summary: &Summary, elapsed: Duration, format: Format) -> Result {
         ("missedMessages", "messages missed in sequence gaps", summary.missed),
     ];
     for (first, last) in &summary.gaps {
-        output::note(format!(
-            "warning: sequence gap: messages {first} to {last} are missing, so the books are marked stale"
+        output::warn(format!(
+            "sequence gap: messages {first} to {last} are missing, so the books are marked stale"
         ));
     }
     let mut out = output::results();

@@ -39,7 +39,7 @@ pub(super) struct Args {
     /// What the cluster is called in etcd
     #[arg(long, value_name = "NAME", default_value = "default", requires = "cluster")]
     cluster_name: String,
-    /// How long a silent leader keeps its place
+    /// How long a silent leader stays the leader
     #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration, requires = "cluster")]
     lease: Duration,
     /// The authority of etcd's certificate [default: --tls-ca, with this node's certificate]
@@ -48,7 +48,7 @@ pub(super) struct Args {
     /// The client certificate for etcd
     #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"])]
     etcd_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key of --etcd-cert
     #[arg(long, value_name = "FILE", requires = "etcd_cert")]
     etcd_key: Option<PathBuf>,
     #[command(flatten)]
@@ -68,18 +68,19 @@ impl Args {
         !self.cluster.is_empty()
     }
 
-    /// Runs `replay` until it has come to its end on a leader. It starts `anew` after each failover
-    /// that concerns this node, because the bus may then have less than it has read past.
+    /// Runs `replay` until it has come to its end on a leader. It calls `start_over` after each failover
+    /// that concerns this node, because the bus may then lack messages that `replay` has already read.
     pub(super) fn feed(
         &self,
         bus: &Bus,
         replay: &mut Replay,
-        anew: impl Fn() -> Result<Replay>,
+        start_over: impl Fn() -> Result<Replay>,
         run: Run<'_>,
     ) -> Result {
         let mut node = self.start(bus)?;
         loop {
-            let (mut is_deposed, mut failure) = (false, Ok(()));
+            let mut is_deposed = false;
+            let mut failure = Ok(());
             let mut watch = || {
                 match node.next_event(Duration::ZERO) {
                     Ok(event) => is_deposed |= matches!(event, Some(Event::Deposed)),
@@ -105,10 +106,10 @@ impl Args {
             {
                 break;
             }
-            *replay = anew()?;
+            *replay = start_over()?;
         }
         if !node.close()? {
-            output::note("warning: a follower had not caught up when this node left");
+            output::warn("a follower had not caught up when this node left");
         }
         Ok(())
     }
@@ -132,7 +133,8 @@ impl Args {
 
     /// Gives followers a few leases to take the last blocks, and tells whether the node still leads.
     fn replicate(&self, bus: &Bus, node: &Node) -> Result<bool> {
-        let (started, partitions) = (Instant::now(), bus.partitions()?);
+        let started = Instant::now();
+        let partitions = bus.partitions()?;
         let is_safe = || {
             partitions.iter().all(|name| {
                 bus.status(name).is_ok_and(|status| status.replicated >= status.published)
@@ -142,8 +144,8 @@ impl Args {
             is_safe() || !node.is_leading() || started.elapsed() > 3 * self.lease
         });
         if node.is_leading() && !is_safe() {
-            output::note(
-                "warning: the last blocks are durable here and not replicated, because too few nodes are in sync",
+            output::warn(
+                "the last blocks are durable here and not replicated, because too few nodes are in sync",
             );
         }
         Ok(node.is_leading())
