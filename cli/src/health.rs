@@ -53,7 +53,7 @@ impl Health {
         if self.check && !problems.is_empty() {
             return Err(Failure::Message(problems.join("; ")));
         }
-        problems.iter().for_each(|problem| output::warn(problem));
+        problems.iter().for_each(output::warn);
         Ok(())
     }
 }

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::io::{self, IsTerminal};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing::{Level, Metadata};
+use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::prelude::*;
 
 use crate::output;
@@ -24,9 +25,18 @@ pub(crate) fn install() {
     let asked = asked.and_then(|text| {
         text.parse().inspect_err(|cause| output::warn(format!("RUST_LOG is ignored: {cause}"))).ok()
     });
-    let filter = asked.unwrap_or_else(|| Targets::new().with_default(LevelFilter::WARN));
+    let filter = asked.unwrap_or_else(|| Targets::new().with_default(Level::WARN));
     let lines = tracing_subscriber::fmt::layer().with_writer(|| Line);
-    tracing_subscriber::registry().with(lines).with(filter).init();
+    tracing_subscriber::registry().with(lines).with(filter).with(filter_fn(is_news)).init();
+}
+
+/// False for an event that its library also passes to a callback, from which the command prints it.
+fn is_news(event: &Metadata<'_>) -> bool {
+    match event.target().split("::").next() {
+        Some("deltabus_net") => *event.level() > Level::INFO,
+        Some("deltabus_sql" | "deltabus_feeds") => *event.level() > Level::WARN,
+        _ => true,
+    }
 }
 
 /// Keeps log lines off the terminal while something else draws on it, and prints them when dropped.

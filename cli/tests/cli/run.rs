@@ -228,7 +228,8 @@ fn a_second_run_waits_and_takes_over_when_the_first_dies() {
     drop(first);
     sql(&desk, "bus", "INSERT INTO s VALUES (2)");
     wait_for_total(&desk, 3);
-    assert_eq!(desk.read("second.err").matches("warning: ").count(), 1);
+    let messages = desk.read("second.err");
+    assert!(messages.matches("warning: ").count() == 1 && !messages.contains("WARN"), "{messages}");
 }
 
 #[test]

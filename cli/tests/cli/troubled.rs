@@ -10,7 +10,7 @@ use rustix::process::Signal;
 
 use crate::fixture::{Desk, Process, SMALL, wait_until};
 
-/// It would clear the screen, end a label and begin a line.
+/// A name that would clear the screen, end a label and begin a line.
 pub(crate) const AWKWARD: &str = "\x1b[2J\"\\\n";
 
 /// A source that cannot reach its server, and a sink that idles.
@@ -36,7 +36,7 @@ impl Connector for Line {
 /// The bus `bus`, with [`SMALL`] in `feed-0`.
 pub(crate) struct Troubled {
     pub(crate) published: u64,
-    /// It is connected as `west`.
+    /// The follower, which is connected as `west`.
     pub(crate) follower: Process,
     _server: Process,
     runner: Option<Runner>,

@@ -14,7 +14,7 @@ pub(super) struct Column {
     title: &'static str,
     is_number: bool,
     can_shrink: bool,
-    /// Those of the highest rank are left out first, and those of rank 0 never.
+    /// Columns of the highest rank are left out first, and those of rank 0 never.
     rank: u8,
 }
 

@@ -22,7 +22,7 @@ use crate::fixture::{Desk, parse};
 
 const DAY: &str = "AAA_2020-01-30.csv";
 
-/// It has every type of field that a Rust row can.
+/// A row with every type of field that a Rust row can have.
 #[derive(Row, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Ticket {
