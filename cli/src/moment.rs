@@ -22,9 +22,10 @@ impl Moment {
             (_, Ok(time)) => Ok(Self::Time(time)),
             (_, Err(error)) if starts_with_date => Err(error),
             (Ok(position), _) => Ok(Self::Position(position)),
-            _ => Err(deltabus::Error::Invalid(format!(
-                "{text:?} is neither a time nor a position; write RFC 3339, YYYY-MM-DD HH:MM:SS[.fff] Zone, or PARTITION:EPOCH:BLOCK"
-            ))),
+            _ => Err(deltabus::Error::InvalidText {
+                text: text.into(),
+                cause: "is neither a time nor a position; write RFC 3339, YYYY-MM-DD HH:MM:SS[.fff] Zone, or PARTITION:EPOCH:BLOCK".into(),
+            }),
         }
     }
 }

@@ -99,7 +99,21 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         use JournalError as J;
         let status = match &error {
-            Error::Invalid(_) | Error::NotYetCreated { .. } => DELTABUS_INVALID,
+            Error::Invalid(_)
+            | Error::InvalidSchema { .. }
+            | Error::InvalidName { .. }
+            | Error::InvalidValue { .. }
+            | Error::InvalidText { .. }
+            | Error::InvalidBookRow { .. }
+            | Error::WrongKind { .. }
+            | Error::NotYetCreated { .. }
+            | Error::TableDropped { .. }
+            | Error::TableReplaced { .. }
+            | Error::NoSuchPartition { .. }
+            | Error::NoSuchShard { .. }
+            | Error::MemoryOnly { .. }
+            | Error::NotYetSafe { .. }
+            | Error::PartitionChanged { .. } => DELTABUS_INVALID,
             Error::NoSuchTable { .. } => DELTABUS_NOT_FOUND,
             Error::WrongRowType { .. } => DELTABUS_WRONG_ROW_TYPE,
             Error::DuplicateKey { .. } => DELTABUS_DUPLICATE_KEY,
