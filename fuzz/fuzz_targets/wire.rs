@@ -5,7 +5,7 @@
 #[allow(dead_code, unused_imports, reason = "the rest is for sending")]
 mod wire;
 
-use wire::{Assembler, Inbox, Message, Outbox};
+use wire::{FragmentAssembler, PeerMessage, ReceiveBuffer, SendBuffer};
 
 /// Most words of a real body are small.
 #[derive(Debug, arbitrary::Arbitrary)]
@@ -15,50 +15,50 @@ enum Word {
     Hello,
 }
 
-fn receive(stream: &[u8], piece: usize, mut each: impl FnMut(Message<'_>)) -> Option<()> {
-    let (mut inbox, mut rest) = (Inbox::new(), stream);
-    inbox.trust();
+fn receive(stream: &[u8], piece: usize, mut each: impl FnMut(PeerMessage<'_>)) -> Option<()> {
+    let mut input = ReceiveBuffer::new();
+    let mut rest = stream;
+    input.allow_large_frames();
     loop {
-        while inbox.is_ready().ok()? {
-            each(Message::read(inbox.take().ok()?)?);
+        while input.is_ready().ok()? {
+            each(PeerMessage::read(input.take().ok()?)?);
         }
-        let len = piece.min(rest.len()).min(inbox.space().len());
+        let len = piece.min(rest.len()).min(input.space().len());
         if len == 0 {
-            return rest
-                .is_empty()
-                .then_some(())
-                .or_else(|| panic!("the inbox is full, and has no frame"));
+            assert!(rest.is_empty(), "the buffer is full, and has no frame");
+            return Some(());
         }
-        inbox.space()[..len].copy_from_slice(rest.split_off(..len)?);
-        inbox.filled(len);
+        input.space()[..len].copy_from_slice(rest.split_off(..len)?);
+        input.filled(len);
     }
 }
 
-libfuzzer_sys::fuzz_target!(|input: (u8, Vec<Vec<Word>>, &[u8])| {
-    let (piece, bodies, noise) = input;
-    let (mut outbox, mut assembler) = (Outbox::default(), Assembler::default());
+libfuzzer_sys::fuzz_target!(|case: (u8, Vec<Vec<Word>>, &[u8])| {
+    let (piece, bodies, noise) = case;
+    let mut output = SendBuffer::default();
+    let mut assembler = FragmentAssembler::default();
     for body in bodies {
-        outbox.begin();
+        output.begin();
         for word in body {
-            outbox.extend(&[match word {
+            output.extend(&[match word {
                 Word::Small(word) => u64::from(word % 16),
                 Word::Any(word) => word,
                 Word::Hello => u64::from_le_bytes(*b"dbus.net"),
             }]);
         }
-        outbox.end();
+        output.end();
     }
-    receive(&[outbox.unsent(), noise].concat(), 1 + usize::from(piece), |message| {
-        if let Message::Data { fragments, .. } = message {
+    receive(&[output.unsent(), noise].concat(), 1 + usize::from(piece), |message| {
+        if let PeerMessage::Data { fragments, .. } = message {
             let _ = assembler.take(fragments, |_| (), |_| Ok(()));
         }
         // What has been read is written as itself.
-        let mut again = Outbox::default();
+        let mut again = SendBuffer::default();
         message.write(&mut again);
-        let mut inbox = Inbox::new();
-        inbox.trust();
-        inbox.space()[..again.unsent().len()].copy_from_slice(again.unsent());
-        inbox.filled(again.unsent().len());
-        assert_eq!(Message::read(inbox.take().unwrap()), Some(message));
+        let mut input = ReceiveBuffer::new();
+        input.allow_large_frames();
+        input.space()[..again.unsent().len()].copy_from_slice(again.unsent());
+        input.filled(again.unsent().len());
+        assert_eq!(PeerMessage::read(input.take().unwrap()), Some(message));
     });
 });

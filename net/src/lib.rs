@@ -3,23 +3,28 @@
 //! A [`Server`] ships a bus's journal over TCP, and a [`Follower`] appends it to a bus of its own,
 //! where local readers attach as usual. [`Replication`] tells a writer when a block is safe from the
 //! loss of its host. [`promote`] makes a copy writable by hand, and a [`Node`] does all of it by
-//! itself, with etcd to agree on the leader.
+//! itself, with etcd to agree on the leader. Connections, changes of role and failures are logged
+//! through `tracing`.
 //!
 //! ```
 //! use std::time::Duration;
 //! use deltabus::{Bus, Order, Side};
 //! use deltabus_net::{Follower, Options, Replication, Server, promote};
 //! # let scratch = tempfile::tempdir()?;
-//! # let (here, there) = (scratch.path().join("here"), scratch.path().join("there"));
+//! # let here = scratch.path().join("here");
+//! # let there = scratch.path().join("there");
 //!
-//! let (bus, copy) = (Bus::open(here)?, Bus::open(there)?);
+//! let bus = Bus::open(here)?;
+//! let copy = Bus::open(there)?;
 //! let server = Server::start(&bus, "127.0.0.1:0", &Options::default().in_sync(["backup"]))?;
 //! let follower = Follower::start(&copy, &server.address().to_string(), &Options::default().name("backup"))?;
 //!
 //! let mut writer = bus.writer("desk")?;
 //! let orders = writer.table::<Order>("orders")?;
 //! let position = writer.insert(orders, Order::new(7, 1, Side::BID, 100.into(), 5.into()))?;
-//! Replication::of(&bus)?.wait(position, Duration::from_secs(60))?;
+//! let replication = Replication::of(&bus)?;
+//! replication.wait(position, Duration::from_secs(60))?;
+//! assert_eq!(replication.block("desk")?, position.block());
 //!
 //! drop((writer, server, follower));
 //! promote(&copy)?;
@@ -28,27 +33,28 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod cluster;
+// Each module uses only those above it.
 mod error;
-mod follower;
-mod leader;
-mod link;
-mod membership;
-mod options;
-mod promote;
-mod protocol;
-mod replication;
+mod log;
 mod security;
-mod status;
+mod membership;
 mod wire;
+mod status;
+mod protocol;
+mod options;
+mod connection;
+mod replication;
+mod promote;
+mod context;
+mod leader;
+mod follower;
+mod cluster;
 
 pub use cluster::{Cluster, Event, Leadership, Node};
+pub use connection::resolve;
 pub use error::{Error, Result};
 pub use follower::Follower;
 pub use leader::Server;
-// For the command line, whose metrics listen at an address of the same form.
-#[doc(hidden)]
-pub use link::resolve;
 pub use options::{Acknowledge, Options};
 pub use promote::promote;
 pub use replication::Replication;

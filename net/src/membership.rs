@@ -2,16 +2,16 @@
 
 use deltabus_journal::{Access, Directory, Fence, FenceLock, FenceState};
 
-use crate::error::Result;
+use crate::{Error, Result};
 
-/// Who may write to a bus.
+/// The stored role of a bus, which decides when writers may open on it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// Anyone.
+pub(crate) enum BusRole {
+    /// Writers may always open.
     Primary,
-    /// Nobody: it is a copy.
+    /// The bus is a copy, and no writer may open.
     Follower,
-    /// Anyone, while its node leads the cluster.
+    /// The bus is in a cluster, and writers may open while its node leads.
     Member,
     /// A member that may found the cluster, since it has not been in one.
     Founder,
@@ -22,30 +22,36 @@ pub(crate) enum Role {
 pub(crate) struct Membership {
     /// An id that all copies of a bus share. An empty bus has none until it has met its leader.
     pub(crate) bus: Option<u64>,
-    pub(crate) role: Role,
+    pub(crate) role: BusRole,
     /// The highest term that the bus has led or followed. Each new leader has a higher one.
     pub(crate) term: u64,
-    /// The journal changes these whenever durable or published blocks may have been lost.
+    /// The journal changes this whenever durable blocks may have been lost.
     pub(crate) durable_id: u64,
+    /// The journal changes this whenever published blocks may have been lost.
     pub(crate) published_id: u64,
 }
 
 impl From<FenceState> for Membership {
     fn from(FenceState { bus, access, term, durable_id, published_id }: FenceState) -> Self {
         let role = match access {
-            Access::Open => Role::Primary,
-            Access::Closed => Role::Follower,
-            Access::WhileHeld { flag: false } => Role::Member,
-            Access::WhileHeld { flag: true } => Role::Founder,
+            Access::Open => BusRole::Primary,
+            Access::Closed => BusRole::Follower,
+            Access::WhileHeld { flag: false } => BusRole::Member,
+            Access::WhileHeld { flag: true } => BusRole::Founder,
         };
         Self { bus, role, term, durable_id, published_id }
     }
 }
 
 impl Membership {
-    /// None if the bus has had nothing to do with other hosts.
+    /// Reads the membership of a bus, which has none until it has been served or has followed.
     pub(crate) fn of(directory: &Directory) -> Result<Option<Self>> {
         Ok(directory.fence().state()?.map(Self::from))
+    }
+
+    /// Reads the membership of a bus that must have one.
+    pub(crate) fn load(directory: &Directory) -> Result<Self> {
+        Self::of(directory)?.ok_or_else(|| Error::MembershipGone { path: directory.path().into() })
     }
 
     /// Changes the id, the role or the term, durably. A bus starts as a primary in term 0.
@@ -54,10 +60,10 @@ impl Membership {
             let mut own = Self::from(*state);
             change(&mut own);
             let access = match own.role {
-                Role::Primary => Access::Open,
-                Role::Follower => Access::Closed,
-                Role::Member => Access::WhileHeld { flag: false },
-                Role::Founder => Access::WhileHeld { flag: true },
+                BusRole::Primary => Access::Open,
+                BusRole::Follower => Access::Closed,
+                BusRole::Member => Access::WhileHeld { flag: false },
+                BusRole::Founder => Access::WhileHeld { flag: true },
             };
             *state = FenceState { bus: own.bus, access, term: own.term, ..*state };
         });
@@ -65,24 +71,28 @@ impl Membership {
     }
 }
 
-/// What one process at a time does for a bus. Each is the number of one of the fence's locks.
+/// The locks of a bus's fence, by their numbers. One process at a time holds each.
 #[derive(Clone, Copy, Debug)]
 #[repr(u8)]
-pub(crate) enum Duty {
-    /// Serves the bus, follows into it or is its node.
+pub(crate) enum BusLock {
+    /// Held by whoever serves the bus, follows into it or is its node.
     Node = 0,
-    /// Leads the bus, and so lets writers open on a member.
+    /// Held by whoever leads the bus. Writers open on a member only meanwhile.
     Leader = Fence::HOLDER,
-    /// Asks the bus's follower to stop.
-    Promoter = 2,
+    /// Held during a promotion, to ask the bus's follower to stop.
+    Promotion = 2,
 }
 
-impl Duty {
+impl BusLock {
     pub(crate) fn try_take(self, directory: &Directory) -> Result<Option<FenceLock>> {
         Ok(directory.fence().try_lock(self as u8)?)
     }
 
-    /// Whether a live process has the duty.
+    pub(crate) fn take(self, directory: &Directory) -> Result<FenceLock> {
+        self.try_take(directory)?.ok_or_else(|| Error::InUse { path: directory.path().into() })
+    }
+
+    /// Whether a live process holds the lock.
     pub(crate) fn is_taken(self, directory: &Directory) -> Result<bool> {
         Ok(directory.fence().is_locked(self as u8)?)
     }

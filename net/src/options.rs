@@ -1,11 +1,13 @@
 use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use deltabus::{Bus, Wait};
 use deltabus_journal::{Directory, FenceLock};
 
-use crate::membership::{Duty, Membership};
-use crate::protocol::Member;
+use crate::membership::{BusLock, BusRole, Membership};
+use crate::protocol::{ElectionSettings, NodeId, StoredState};
 use crate::{Error, Result, Security};
 
 const MAX_NAME_BYTES: usize = 64;
@@ -14,17 +16,18 @@ const MAX_NAME_BYTES: usize = 64;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Acknowledge {
-    /// Once it is durable there.
+    /// A node holds a block once the block is durable there.
     #[default]
     Disk,
-    /// Once it is in the ring there. That is faster, and lost if all nodes lose power together.
+    /// A node holds a block once the block is in its ring. This is faster, but replicated blocks are
+    /// lost if all nodes lose power together.
     Ring,
 }
 
 /// How a [`Server`](crate::Server), a [`Follower`](crate::Follower) or a [`Node`](crate::Node) runs.
 #[derive(Clone)]
 pub struct Options {
-    name: Option<String>,
+    pub(crate) name: Option<String>,
     pub(crate) security: Security,
     pub(crate) in_sync: Vec<String>,
     pub(crate) min_in_sync: usize,
@@ -81,7 +84,7 @@ impl Options {
         Self { wait, ..self }
     }
 
-    /// The cores of its threads. The default is all of the process's, less those of pinned threads.
+    /// The cores of the network's threads. The default is all of the process's, less those of pinned threads.
     pub fn cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
         Self { cores: cores.into_iter().collect(), ..self }
     }
@@ -91,58 +94,68 @@ impl Options {
         Self { log: Arc::new(log), ..self }
     }
 
-    pub(crate) fn tell(&self, line: impl AsRef<str>) {
-        (self.log)(line.as_ref());
+    pub(crate) fn log_line(
+        &self,
+        level: &str,
+        message: String,
+        fields: &[(&str, &dyn fmt::Display)],
+    ) {
+        let prefix = if level == "warn" { "warning: " } else { "" };
+        let fields: String =
+            fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+        (self.log)(&format!("{prefix}{message}{fields}"));
     }
 
     /// Checks the options, and becomes the one process that does the networking of `bus`.
-    pub(crate) fn take_bus(&self, bus: &Bus) -> Result<(Directory, FenceLock)> {
-        if let Some(name) = self.name.iter().chain(&self.in_sync).find(|name| !is_name(name)) {
-            return Err(Error::Invalid(format!(
-                "{name:?} cannot name a node; use 1 to {MAX_NAME_BYTES} letters, digits, '_', '-' or '.'"
-            )));
-        }
-        let (directory, path) = (Directory::open_existing(bus.path())?, bus.path().display());
+    pub(crate) fn lock_bus(&self, bus: &Bus) -> Result<(Directory, FenceLock)> {
+        self.name.iter().chain(&self.in_sync).try_for_each(|name| check_name(name, "node"))?;
+        let directory = Directory::open_existing(bus.path())?;
         if !directory.config().archive {
-            return Err(Error::Invalid(format!(
-                "the bus at {path} is memory-only, and only a bus with an archive can be copied"
-            )));
+            return Err(Error::MemoryOnly { path: bus.path().into() });
         }
-        let busy = || {
-            Error::Invalid(format!(
-                "another process serves the bus at {path}, follows into it or is its node; stop that first"
-            ))
-        };
-        let duty = Duty::Node.try_take(&directory)?.ok_or_else(busy)?;
-        Ok((directory, duty))
+        let lock = BusLock::Node.take(&directory)?;
+        Ok((directory, lock))
     }
 
-    /// This node as others know it. A copy of its directory is another.
-    pub(crate) fn member(
+    /// This node as others know it. The inode makes a copy of its directory another node.
+    pub(crate) fn node_id(
         &self,
         directory: &Directory,
-        membership: &Membership,
+        own: &Membership,
         acknowledge: Acknowledge,
-    ) -> Member {
-        let inode =
-            directory.path().metadata().map_or(0, |m| std::os::unix::fs::MetadataExt::ino(&m));
-        let id = if acknowledge == Acknowledge::Ring {
-            membership.published_id
-        } else {
-            membership.durable_id
-        };
-        let made_up = || format!("node-{:06x}", (membership.durable_id ^ inode) & 0xff_ffff);
-        Member { name: self.name.clone().unwrap_or_else(made_up), incarnation: id ^ inode }
+    ) -> NodeId {
+        let inode = directory.path().metadata().map_or(0, |metadata| metadata.ino());
+        let id = if acknowledge == Acknowledge::Ring { own.published_id } else { own.durable_id };
+        let made_up = || format!("node-{:06x}", (own.durable_id ^ inode) & 0xff_ffff);
+        NodeId { name: self.name.clone().unwrap_or_else(made_up), incarnation: id ^ inode }
     }
 
-    pub(crate) fn has_name(&self) -> bool {
-        self.name.is_some()
+    pub(crate) fn stored_state(&self, directory: &Directory) -> Result<StoredState> {
+        let own = Membership::load(directory)?;
+        let id = self.node_id(directory, &own, self.acknowledge);
+        Ok(StoredState {
+            id,
+            bus: own.bus,
+            term: own.term,
+            may_found: own.role == BusRole::Founder,
+        })
+    }
+
+    pub(crate) fn election_settings(&self, address: String, lease: Duration) -> ElectionSettings {
+        let from_ring = self.acknowledge == Acknowledge::Ring;
+        ElectionSettings { address, lease, min_in_sync: self.min_in_sync, from_ring }
     }
 }
 
-pub(crate) fn is_name(name: &str) -> bool {
+/// Checks the name of a node or a cluster. `kind` says which it is.
+pub(crate) fn check_name(name: &str, kind: &str) -> Result<()> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-    (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed)
+    if (1..=MAX_NAME_BYTES).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!(
+        "{name:?} cannot name a {kind}; use 1 to {MAX_NAME_BYTES} letters, digits, '_', '-' or '.'"
+    )))
 }
 
 impl fmt::Debug for Options {

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
@@ -15,19 +15,21 @@ use crate::{Error, Result};
 
 const MAX_TOKEN_BYTES: usize = 1 << 10;
 
-/// Any address but loopback needs TLS, and a token or client certificates with it.
+/// How connections are protected. Any address but loopback needs TLS, with a token or client
+/// certificates.
 ///
 /// A node with a certificate serves TLS. One with an authority connects by TLS, and when it serves
 /// demands a client certificate from that authority.
 #[derive(Clone, Default)]
 pub struct Security {
     token: Option<Vec<u8>>,
-    identity: Option<(PathBuf, PathBuf)>,
+    /// The files of the chain of certificates and of its private key.
+    certificate: Option<(PathBuf, PathBuf)>,
     authority: Option<PathBuf>,
     pub(crate) insecure: bool,
 }
 
-type Identity<Key> = (Vec<CertificateDer<'static>>, Key);
+type Certificates = Vec<CertificateDer<'static>>;
 
 impl Security {
     /// The secret that a follower must show its leader.
@@ -37,7 +39,7 @@ impl Security {
 
     /// The PEM files of this node's chain of certificates and of its private key.
     pub fn certificate(self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        Self { identity: Some((chain.into(), key.into())), ..self }
+        Self { certificate: Some((chain.into(), key.into())), ..self }
     }
 
     /// The PEM file of the authorities that this node trusts.
@@ -50,122 +52,103 @@ impl Security {
         Self { insecure: true, ..self }
     }
 
-    pub(crate) fn shown_token(&self) -> Vec<u8> {
+    pub(crate) fn token_to_send(&self) -> Vec<u8> {
         self.token.clone().unwrap_or_default()
     }
 
-    pub(crate) fn admits(&self, shown: &[u8]) -> bool {
-        self.token.as_ref().is_none_or(|token| token.ct_eq(shown).into())
+    pub(crate) fn admits(&self, received: &[u8]) -> bool {
+        self.token.as_ref().is_none_or(|token| token.ct_eq(received).into())
     }
 
-    /// How to serve at `address`: by TLS, or plainly.
+    /// The TLS configuration to serve with at `address`, or None to serve plainly.
     pub(crate) fn server(&self, address: SocketAddr) -> Result<Option<Arc<ServerConfig>>> {
         self.check_token()?;
-        let is_protected =
-            self.identity.is_some() && (self.token.is_some() || self.authority.is_some());
-        self.check(
-            address,
-            is_protected,
-            "a TLS certificate, and a token or an authority for client certificates",
-        )?;
-        let Some((chain, key)) = self.identity()? else {
-            let missing = || {
-                Err(Error::Invalid(
-                    "a server with a TLS authority needs a certificate of its own".into(),
-                ))
+        if self.certificate.is_none() || self.token.is_none() && self.authority.is_none() {
+            let needs = "a TLS certificate, and a token or an authority for client certificates";
+            self.allow_unprotected(address, needs)?;
+        }
+        let Some((chain, key)) = &self.certificate else {
+            let cause = "a server with a TLS authority needs a certificate of its own";
+            return if self.authority.is_some() {
+                Err(Error::Invalid(cause.into()))
+            } else {
+                Ok(None)
             };
-            return self.authority.as_ref().map_or(Ok(None), |_| missing());
         };
-        let builder = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(unusable)?;
-        let builder = match self.roots()? {
-            Some(roots) => builder.with_client_cert_verifier(
-                WebPkiClientVerifier::builder_with_provider(roots, provider())
-                    .build()
-                    .map_err(unusable)?,
-            ),
-            None => builder.with_no_client_auth(),
+        let chain = certificates(chain)?;
+        let key = private_key(key)?;
+        let verifier = match self.roots()? {
+            Some(roots) => WebPkiClientVerifier::builder_with_provider(roots, provider()).build(),
+            None => Ok(WebPkiClientVerifier::no_client_auth()),
         };
+        let builder = ServerConfig::builder_with_provider(provider());
+        let builder = builder.with_safe_default_protocol_versions().map_err(unusable)?;
+        let builder = builder.with_client_cert_verifier(verifier.map_err(unusable)?);
         Ok(Some(builder.with_single_cert(chain, key).map_err(unusable)?.into()))
     }
 
-    /// How to connect: by TLS, or plainly.
+    /// The TLS configuration to connect with, or None to connect plainly.
     pub(crate) fn client(&self) -> Result<Option<Arc<ClientConfig>>> {
         self.check_token()?;
         let Some(roots) = self.roots()? else {
-            let missing = || {
-                Err(Error::Invalid(
-                    "a node with a TLS certificate needs an authority to check its leader's".into(),
-                ))
+            let cause = "a node with a TLS certificate needs an authority to check its leader's";
+            return if self.certificate.is_some() {
+                Err(Error::Invalid(cause.into()))
+            } else {
+                Ok(None)
             };
-            return self.identity.as_ref().map_or(Ok(None), |_| missing());
         };
-        let builder = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
-            .map_err(unusable)?;
+        let builder = ClientConfig::builder_with_provider(provider());
+        let builder = builder.with_safe_default_protocol_versions().map_err(unusable)?;
         let builder = builder.with_root_certificates(roots);
-        Ok(Some(Arc::new(match self.identity()? {
-            Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unusable)?,
-            None => builder.with_no_client_auth(),
-        })))
+        let config = match &self.certificate {
+            Some((chain, key)) => {
+                builder.with_client_auth_cert(certificates(chain)?, private_key(key)?)
+            }
+            None => Ok(builder.with_no_client_auth()),
+        };
+        Ok(Some(config.map_err(unusable)?.into()))
     }
 
-    pub(crate) fn check_destination(&self, address: SocketAddr) -> Result<()> {
-        self.check(
-            address,
-            self.authority.is_some(),
-            "TLS, with an authority to check the certificate there",
-        )
-    }
-
-    fn check(&self, address: SocketAddr, is_protected: bool, needs: &str) -> Result<()> {
-        if is_protected || self.insecure || address.ip().to_canonical().is_loopback() {
+    /// Checks that this node may connect to each of `addresses`.
+    pub(crate) fn check_destinations(&self, addresses: &[SocketAddr]) -> Result<()> {
+        if self.authority.is_some() {
             return Ok(());
         }
-        Err(Error::Invalid(format!(
-            "{address} is not loopback, so it needs {needs}; or allow it with --insecure"
-        )))
+        let needs = "TLS, with an authority to check the certificate there";
+        addresses.iter().try_for_each(|&address| self.allow_unprotected(address, needs))
+    }
+
+    fn allow_unprotected(&self, address: SocketAddr, needs: &'static str) -> Result<()> {
+        if self.insecure || address.ip().to_canonical().is_loopback() {
+            return Ok(());
+        }
+        Err(Error::Unprotected { address: address.to_string(), needs })
     }
 
     fn check_token(&self) -> Result<()> {
-        let is_sound =
-            self.token.as_ref().is_none_or(|token| (1..=MAX_TOKEN_BYTES).contains(&token.len()));
-        if is_sound {
-            Ok(())
-        } else {
-            Err(Error::Invalid("the token must have 1 to 1,024 bytes".into()))
+        match self.token.as_ref().map(Vec::len) {
+            None | Some(1..=MAX_TOKEN_BYTES) => Ok(()),
+            Some(_) => Err(Error::Invalid("the token must have 1 to 1,024 bytes".into())),
         }
     }
 
-    /// The chain, and the key as its file has it.
-    pub(crate) fn identity_pem(&self) -> Result<Option<Identity<Vec<u8>>>> {
-        let Some(((chain, _), (_, key))) = self.identity()?.zip(self.identity.as_ref()) else {
-            return Ok(None);
-        };
-        let pem = std::fs::read(key).map_err(|cause| {
-            unreadable(key, "private key", &rustls::pki_types::pem::Error::Io(cause))
-        })?;
-        Ok(Some((chain, pem)))
+    /// This node's chain of certificates, and its private key in PEM.
+    pub(crate) fn certificate_and_pem_key(&self) -> Result<Option<(Certificates, Vec<u8>)>> {
+        let Some((chain, key)) = &self.certificate else { return Ok(None) };
+        let chain = certificates(chain)?;
+        private_key(key)?;
+        let pem = std::fs::read(key).map_err(pem::Error::Io);
+        Ok(Some((chain, pem.map_err(|error| unreadable(key, "private key", &error))?)))
     }
 
-    fn identity(&self) -> Result<Option<Identity<PrivateKeyDer<'static>>>> {
-        let Some((chain, key)) = &self.identity else { return Ok(None) };
-        Ok(Some((
-            certificates(chain)?,
-            PrivateKeyDer::from_pem_file(key)
-                .map_err(|error| unreadable(key, "private key", &error))?,
-        )))
-    }
-
-    pub(crate) fn authorities(&self) -> Result<Option<Vec<CertificateDer<'static>>>> {
+    pub(crate) fn authorities(&self) -> Result<Option<Certificates>> {
         self.authority.as_deref().map(certificates).transpose()
     }
 
     fn roots(&self) -> Result<Option<Arc<RootCertStore>>> {
-        let (Some(authorities), mut roots) = (self.authorities()?, RootCertStore::empty()) else {
-            return Ok(None);
-        };
+        let Some(authorities) = self.authorities()? else { return Ok(None) };
+        let mut roots = RootCertStore::empty();
         authorities.into_iter().try_for_each(|authority| roots.add(authority)).map_err(unusable)?;
         Ok(Some(roots.into()))
     }
@@ -179,26 +162,27 @@ pub(crate) fn provider() -> Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()
 }
 
-fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-    let read = read.and_then(|all| {
-        if all.is_empty() { Err(rustls::pki_types::pem::Error::NoItemsFound) } else { Ok(all) }
-    });
-    read.map_err(|error| unreadable(path, "certificate", &error))
+fn certificates(path: &Path) -> Result<Certificates> {
+    let failed = |error| unreadable(path, "certificate", &error);
+    let read = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+    let all: Certificates = read.map_err(failed)?;
+    if all.is_empty() { Err(failed(pem::Error::NoItemsFound)) } else { Ok(all) }
 }
 
-/// The parser's own messages may quote the file, which may be a secret.
-fn unreadable(path: &Path, what: &str, error: &rustls::pki_types::pem::Error) -> Error {
-    Error::Invalid(match error {
-        rustls::pki_types::pem::Error::Io(cause) => {
-            format!("cannot read {}: {cause}", path.display())
-        }
+fn private_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    PrivateKeyDer::from_pem_file(path).map_err(|error| unreadable(path, "private key", &error))
+}
+
+/// The parser's own messages are left out: they may quote the file, which may be a secret.
+fn unreadable(path: &Path, what: &str, error: &pem::Error) -> Error {
+    unusable(match error {
+        pem::Error::Io(cause) => format!("cannot read {}: {cause}", path.display()),
         _ => format!("{} holds no {what} in PEM", path.display()),
     })
 }
 
-fn unusable(cause: impl fmt::Display) -> Error {
-    Error::Invalid(format!("the TLS files cannot be used: {cause}"))
+pub(crate) fn unusable(cause: impl ToString) -> Error {
+    Error::TlsFiles { cause: cause.to_string() }
 }
 
 impl fmt::Debug for Security {

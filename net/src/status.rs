@@ -1,44 +1,45 @@
-//! How a bus stands among its copies, seen from any process on its host.
+//! The role and the lag of a bus, for any process on its host.
 
 use deltabus::Bus;
 use deltabus_journal::Directory;
 use deltabus_support::codec::{Decoder, Encoder};
 
 use crate::Result;
-use crate::membership::{Duty, Membership, Role};
+use crate::membership::{BusLock, BusRole, Membership};
+use crate::wire::encode_names;
 
-/// What a bus is at the moment.
+/// Whether a bus is written to or is a copy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum NodeRole {
-    /// Writers may open it.
+    /// Writers may open on the bus.
     #[default]
     Leader,
-    /// It is a copy.
+    /// The bus is a copy, and refuses writers.
     Follower,
 }
 
-/// A bus among its copies. All but its role and term is empty unless its node is running.
+/// A bus among its copies. Only the role and the term are known unless its node is running.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NodeStatus {
-    /// Whether it is written to or copies.
+    /// Whether the bus leads or follows.
     pub role: NodeRole,
-    /// The highest term that it has led or followed.
+    /// The highest term that the bus has led or followed.
     pub term: u64,
-    /// Whether a process serves it, follows into it or is its node.
+    /// Whether a process serves the bus, follows into it or is its node.
     pub is_running: bool,
-    /// That node's name.
+    /// The name of the running node.
     pub name: String,
     /// The address of the leader that a follower is connected to.
     pub leader: Option<String>,
-    /// How many of that leader's blocks a follower lacks.
+    /// How many of its leader's blocks a follower lacks.
     pub lag: u64,
     /// The nodes that hold all that is replicated, leader included.
     pub in_sync: Vec<String>,
-    /// On a leader, how many of those are there.
+    /// On a leader, how many nodes of the in-sync set are available.
     pub available: usize,
-    /// On a leader, how many must be for anything to be replicated.
+    /// On a leader, how many nodes must be available for anything to be replicated.
     pub needed: usize,
     /// A leader's followers.
     pub followers: Vec<FollowerStatus>,
@@ -48,24 +49,27 @@ pub struct NodeStatus {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct FollowerStatus {
-    /// Its name.
+    /// The follower's name.
     pub name: String,
-    /// Whether it is connected.
+    /// Whether the follower is connected.
     pub is_connected: bool,
-    /// How many published blocks it does not hold, over all partitions.
+    /// How many published blocks the follower does not hold, over all partitions.
     pub lag: u64,
 }
 
 impl NodeStatus {
-    /// None if the bus has never been served and has never followed. Looking changes nothing.
+    /// Reads the status of a bus, which has none until it has been served or has followed.
+    ///
+    /// # Errors
+    /// [`Error::Bus`](crate::Error::Bus) if the bus's files cannot be read.
     pub fn of(bus: &Bus) -> Result<Option<Self>> {
         Self::read(&Directory::open_existing(bus.path())?)
     }
 
     pub(crate) fn read(directory: &Directory) -> Result<Option<Self>> {
         let Some(membership) = Membership::of(directory)? else { return Ok(None) };
-        let is_running = Duty::Node.is_taken(directory)?;
-        let leads = membership.role == Role::Primary || Duty::Leader.is_taken(directory)?;
+        let is_running = BusLock::Node.is_taken(directory)?;
+        let leads = membership.role == BusRole::Primary || BusLock::Leader.is_taken(directory)?;
         let role = if leads { NodeRole::Leader } else { NodeRole::Follower };
         let report = directory.fence().report()?.filter(|_| is_running);
         let report =
@@ -73,20 +77,22 @@ impl NodeStatus {
         Ok(Some(Self { role, term: membership.term, is_running, ..report }))
     }
 
-    /// Leaves it for other processes, unless it is the same as the `last`. That can only fail with
-    /// the disk, which others report.
+    /// The status of a running node that neither leads nor is connected to a leader.
+    pub(crate) fn idle(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    /// Stores the status for other processes, unless it equals the `last` one. A failure is the
+    /// disk's, which the journal reports.
     pub(crate) fn publish(self, directory: &Directory, last: &mut Option<Self>) {
         if last.as_ref() == Some(&self) {
             return;
         }
         let mut out = Encoder::default();
-        out.bytes(self.name.as_bytes())
-            .bytes(self.leader.as_deref().unwrap_or_default().as_bytes());
-        out.number(self.lag)
-            .number(self.available as u64)
-            .number(self.needed as u64)
-            .number(self.in_sync.len() as u64);
-        self.in_sync.iter().for_each(|name| _ = out.bytes(name.as_bytes()));
+        out.bytes(self.name.as_bytes());
+        out.bytes(self.leader.as_deref().unwrap_or_default().as_bytes());
+        out.number(self.lag).number(self.available as u64).number(self.needed as u64);
+        encode_names(self.in_sync.iter().map(String::as_str), &mut out);
         out.number(self.followers.len() as u64);
         for FollowerStatus { name, is_connected, lag } in &self.followers {
             out.bytes(name.as_bytes()).number((*is_connected).into()).number(*lag);

@@ -20,7 +20,8 @@ const LEASE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
-    let (mut failovers, mut handovers) = (Vec::new(), Vec::new());
+    let mut failovers = Vec::new();
+    let mut handovers = Vec::new();
     for _ in 0..stage.scale(1, 9) {
         let etcd = Etcd::start(Command::new("etcd"), "http://127.0.0.1").context("install etcd")?;
         let [failover, handover] =
@@ -30,12 +31,9 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     }
     let [failover, handover] = [failovers, handovers]
         .map(|times| vec![median(times.iter().copied()), times.into_iter().fold(0.0, f64::max)]);
+    let lease_and_more = ("the lease plus 0.5 s", LEASE.as_secs_f64() * 1e3 + 500.0);
     for (measure, ours, reference) in [
-        (
-            "failover, from the kill",
-            failover[0],
-            ("the lease plus 0.5 s", LEASE.as_secs_f64() * 1e3 + 500.0),
-        ),
+        ("failover, from the kill", failover[0], lease_and_more),
         ("planned handover", handover[0], ("a fixed limit", 200.0)),
     ] {
         report.target(Target {
@@ -65,8 +63,8 @@ fn lead(node: &mut Node) -> Result<Box<Leadership>> {
     let Some(Event::Leading(mut leadership)) = node.next_event(PATIENCE)? else {
         anyhow::bail!("the node did not get the lead")
     };
-    let (row, writer) =
-        (Holding { account: 0, quantity: leadership.term as i64 }, &mut leadership.writers[0]);
+    let row = Holding { account: 0, quantity: leadership.term as i64 };
+    let writer = &mut leadership.writers[0];
     let table = writer.table::<Holding>(holdings::TABLE)?;
     ensure!(
         row.quantity == 1 || writer.rows(table).len() as u64 == ROWS,
@@ -77,20 +75,19 @@ fn lead(node: &mut Node) -> Result<Box<Leadership>> {
 }
 
 /// Keeps `follower` warm until it is in sync with `leader`, and then up to a renewal of the lease longer.
-fn settle(leader: &Bus, follower: &mut Node) -> Result<()> {
+fn wait_in_sync(leader: &Bus, follower: &mut Node) -> Result<()> {
     let started = Instant::now();
     while NodeStatus::of(leader)?.is_none_or(|status| status.available != 2)
         || leader.status(ScratchBus::PARTITION)?.replicated < ROWS / 1_000 + 3
     {
+        let event = follower.next_event(Duration::from_millis(10))?;
         ensure!(
-            follower.next_event(Duration::from_millis(10))?.is_none()
-                && started.elapsed() < PATIENCE,
-            "the follower did not settle"
+            event.is_none() && started.elapsed() < PATIENCE,
+            "the follower did not get in sync"
         );
     }
-    Ok(follower
-        .next_event(Duration::from_millis(300) + LEASE.mul_f64(fastrand::f64() / 3.0))
-        .map(drop)?)
+    follower.next_event(Duration::from_millis(300) + LEASE.mul_f64(fastrand::f64() / 3.0))?;
+    Ok(())
 }
 
 fn fail_and_hand_back([east, west]: &[ScratchBus; 2], etcd: &str) -> Result<[f64; 2]> {
@@ -100,14 +97,14 @@ fn fail_and_hand_back([east, west]: &[ScratchBus; 2], etcd: &str) -> Result<[f64
         thread::sleep(Duration::from_millis(10));
     }
     let mut second = join(&west.bus, etcd, "west")?;
-    settle(&east.bus, &mut second)?;
+    wait_in_sync(&east.bus, &mut second)?;
     let killed = Instant::now();
     victim.0.kill()?;
     let mut leadership = lead(&mut second)?;
     let failover = killed.elapsed();
 
     let mut first = join(&east.bus, etcd, "east")?;
-    settle(&west.bus, &mut first)?;
+    wait_in_sync(&west.bus, &mut first)?;
     let begun = Instant::now();
     let handover = thread::scope(|scope| {
         let successor =

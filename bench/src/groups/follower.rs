@@ -42,7 +42,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 
 /// Sends at a steady rate, and gives the time of each.
 fn pace(mut send: impl FnMut(usize) -> Result<()>) -> Result<Vec<Instant>> {
-    let (start, mut sent) = (Instant::now(), Vec::with_capacity(CHANGES));
+    let start = Instant::now();
+    let mut sent = Vec::with_capacity(CHANGES);
     for index in 0..CHANGES {
         while start.elapsed() < INTERVAL * index as u32 {
             thread::yield_now();
@@ -59,12 +60,14 @@ fn latencies((sent, taken): (Vec<Instant>, Vec<Instant>)) -> Latencies {
 
 fn bare(stage: &Stage) -> Result<Trial<Latencies>> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
-    let (mut near, (mut far, _)) =
-        (TcpStream::connect(listener.local_addr()?)?, listener.accept()?);
+    let mut near = TcpStream::connect(listener.local_addr()?)?;
+    let (mut far, _) = listener.accept()?;
     near.set_nodelay(true)?;
     far.set_nonblocking(true)?;
     let receive = || {
-        let (mut taken, mut bytes, mut buffer) = (Vec::with_capacity(CHANGES), 0, [0; 1 << 12]);
+        let mut taken = Vec::with_capacity(CHANGES);
+        let mut bytes = 0;
+        let mut buffer = [0; 1 << 12];
         while taken.len() < CHANGES {
             match far.read(&mut buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
@@ -76,24 +79,19 @@ fn bare(stage: &Stage) -> Result<Trial<Latencies>> {
         }
         Ok(taken)
     };
-    Ok(stage
-        .duet(
-            |part| part.timed(|| pace(|_| Ok(near.write_all(&[1; 64])?))),
-            |part| part.timed(receive),
-        )
-        .map(latencies))
+    let send = || pace(|_| Ok(near.write_all(&[1; 64])?));
+    Ok(stage.duet(|part| part.timed(send), |part| part.timed(receive)).map(latencies))
 }
 
 fn shipped(stage: &Stage) -> Result<Trial<Latencies>> {
-    let (here, there) = (stage.disk_bus()?, stage.disk_bus()?);
+    let here = stage.disk_bus()?;
+    let there = stage.disk_bus()?;
     let [leading, following] =
         stage.cores.map(|core| Options::default().wait(Wait::Yield).cores([core]));
-    let mut writer = here.bus.writer_with(
-        ScratchBus::PARTITION,
-        &WriterOptions::default().background_cores([stage.cores[0]]),
-    )?;
-    let (table, server) =
-        (holdings::fill(&mut writer, 1, || Ok(()))?, Server::start(&here.bus, "0", &leading)?);
+    let options = WriterOptions::default().background_cores([stage.cores[0]]);
+    let mut writer = here.bus.writer_with(ScratchBus::PARTITION, &options)?;
+    let table = holdings::fill(&mut writer, 1, || Ok(()))?;
+    let server = Server::start(&here.bus, "0", &leading)?;
     let _follower = caught_up(&there, &server, &following)?;
     let mut replica = there.bus.replica(ScratchBus::PARTITION)?;
     replica.catch_up()?;
@@ -120,11 +118,8 @@ fn shipped(stage: &Stage) -> Result<Trial<Latencies>> {
 fn caught_up(bus: &ScratchBus, server: &Server, options: &Options) -> Result<Follower> {
     let follower = Follower::start(&bus.bus, &server.address().to_string(), options)?;
     while !follower.is_caught_up() {
-        ensure!(
-            follower.last_error().is_none() && !follower.has_stopped(),
-            "{:?}",
-            follower.last_error()
-        );
+        let error = follower.last_error();
+        ensure!(error.is_none() && !follower.has_stopped(), "{error:?}");
         thread::sleep(Duration::from_millis(1));
     }
     Ok(follower)
@@ -132,13 +127,13 @@ fn caught_up(bus: &ScratchBus, server: &Server, options: &Options) -> Result<Fol
 
 /// With no snapshot to start from, the follower takes every block, until all are durable.
 fn catch_up(stage: &Stage, report: &mut Report) -> Result<()> {
-    let (tape, wanted) = (stage.tape()?, stage.scale(3_000_000, 30_000_000));
-    let (here, there, capacity) = (
-        stage.disk_bus_without_snapshots()?,
-        stage.disk_bus_without_snapshots()?,
-        Capacity::of(&tape.steps),
-    );
-    let (mut book, cycle) = (OurBook::open(&here, capacity)?, OurBook::inputs(&tape.cycle()));
+    let tape = stage.tape()?;
+    let wanted = stage.scale(3_000_000, 30_000_000);
+    let here = stage.disk_bus_without_snapshots()?;
+    let there = stage.disk_bus_without_snapshots()?;
+    let capacity = Capacity::of(&tape.steps);
+    let mut book = OurBook::open(&here, capacity)?;
+    let cycle = OurBook::inputs(&tape.cycle());
     while book.writer.position().block() < wanted {
         cycle.iter().try_for_each(|input| book.change(input))?;
     }
@@ -146,9 +141,11 @@ fn catch_up(stage: &Stage, report: &mut Report) -> Result<()> {
     let deltas = book.writer.position().block() as f64;
     book.writer.close()?;
 
-    let (server, start) = (Server::start(&here.bus, "0", &Options::default())?, Instant::now());
+    let server = Server::start(&here.bus, "0", &Options::default())?;
+    let start = Instant::now();
     caught_up(&there, &server, &Options::default())?.close()?;
-    let (seconds, bytes) = (start.elapsed().as_secs_f64(), stored_bytes(there.bus.path())?);
+    let seconds = start.elapsed().as_secs_f64();
+    let bytes = stored_bytes(there.bus.path())?;
     let mut referee = Referee::new(capacity);
     referee.watch(&tape.steps)?;
     referee.check(&OurReplica::attach(&there)?)?;

@@ -23,17 +23,17 @@ pub(crate) fn serve(listener: &TcpListener, venue: &Arc<Mutex<Venue>>) {
 fn converse(mut connection: &TcpStream, venue: &Mutex<Venue>) -> io::Result<()> {
     let mut term = 0;
     for line in BufReader::new(connection).lines() {
-        let (line, mut venue) = (line?, venue.lock().expect("no thread panics"));
-        let answer = match line
-            .split_once(' ')
-            .and_then(|(word, number)| Some((word, number.parse().ok()?)))
-        {
-            Some(("logon", own)) if own >= venue.term => {
-                (term, venue.term) = (own, own);
+        let line = line?;
+        let Some((word, number)) = line.split_once(' ') else { break };
+        let mut venue = venue.lock().expect("no thread panics");
+        let answer = match (word, number.parse()) {
+            ("logon", Ok(own)) if own >= venue.term => {
+                term = own;
+                venue.term = own;
                 true
             }
-            Some(("knows", id)) if term == venue.term => venue.orders.contains(&id),
-            Some(("order", id)) if term == venue.term => {
+            ("knows", Ok(id)) if term == venue.term => venue.orders.contains(&id),
+            ("order", Ok(id)) if term == venue.term => {
                 venue.orders.push(id);
                 true
             }

@@ -1,5 +1,5 @@
-//! The two threads that connect a node's state machine to the world: one asks etcd, and one does
-//! what the stance demands. Neither waits for the other, so a hanging etcd delays no stepping down.
+//! The two threads that connect a node's election to the world: one asks etcd, and one takes on the
+//! role that the election demands. Neither waits for the other, so a hanging etcd delays no stepping down.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,168 +8,161 @@ use std::time::Duration;
 use deltabus_support::worker::{Stop, lock};
 
 use super::etcd::Etcd;
-use crate::leader::{Hub, Term};
-use crate::membership::{Membership, Role};
-use crate::protocol::{Request, Stance};
+use crate::context::NodeContext;
+use crate::leader::LeaderTerm;
+use crate::log::log;
+use crate::membership::{BusRole, Membership};
+use crate::protocol::{DesiredRole, Election, EtcdRequest};
 use crate::{Error, Follower, NodeStatus, Result, promote};
 
-const TICK: Duration = Duration::from_millis(5);
-const REST_AFTER_FAILURE: Duration = Duration::from_millis(50);
+const ETCD_TICK: Duration = Duration::from_millis(5);
+const ETCD_BACKOFF: Duration = Duration::from_millis(50);
+const ROLE_TICK: Duration = Duration::from_millis(20);
+const ROLE_BACKOFF: Duration = Duration::from_millis(500);
 
+/// What the two threads share with each other and with the application.
 #[derive(Debug, Default)]
-pub(super) struct Shared {
-    /// The term that the node leads in, from when writers can open, and the last that it has ended.
-    pub(super) term: Mutex<Option<u64>>,
-    pub(super) ended: Mutex<u64>,
-    /// Whether the node leads or is connected to a leader. Relaxed: it only paces the reading.
-    is_in_touch: AtomicBool,
+pub(super) struct DriverState {
+    /// The term that the node leads in, from when writers can open.
+    pub(super) leading_term: Mutex<Option<u64>>,
+    /// The last term that the node has stopped leading in.
+    pub(super) ended_term: Mutex<u64>,
+    /// Whether the node leads or is connected to a leader. Relaxed: it only paces the reading of etcd.
+    has_leader: AtomicBool,
     /// Why the node must stop, if what etcd holds is not for this build.
     refusal: Mutex<Option<Error>>,
 }
 
-pub(super) fn ask_etcd(hub: &Hub, shared: &Shared, mut etcd: Etcd, stop: &Stop) {
+/// Makes the election's requests of etcd, one at a time, and gives it the answers.
+pub(super) fn run_etcd(context: &NodeContext, state: &DriverState, mut etcd: Etcd, stop: &Stop) {
+    let observe = |observed| context.with_election(|election, now| election.observe(now, observed));
     let mut is_failing = false;
     while !stop.is_requested() {
-        let (request, asked) = {
-            let (mut election, now) = hub.election();
-            (election.request(now, shared.is_in_touch.load(Ordering::Relaxed)), now)
-        };
-        let see = |seen| {
-            let (mut election, now) = hub.election();
-            election.see(now, seen);
+        let has_leader = state.has_leader.load(Ordering::Relaxed);
+        let due =
+            context.with_election(|election, now| Some((election.request(now, has_leader)?, now)));
+        let Some((request, asked_at)) = due else {
+            stop.sleep(ETCD_TICK);
+            continue;
         };
         let outcome = match request {
-            None => {
-                stop.sleep(TICK);
-                continue;
-            }
-            Some(Request::Read) => etcd.read().map(see),
-            Some(Request::Elect(revision, record)) => etcd.elect(revision, &record).map(see),
-            Some(Request::Amend(revision, record)) => etcd.amend(revision, &record).map(see),
-            Some(Request::Renew(lease)) => {
-                etcd.renew(lease).map(|lives| hub.election().0.renewed(lease, asked, lives))
-            }
+            EtcdRequest::Read => etcd.read().map(observe),
+            EtcdRequest::Elect { revision, record } => etcd.elect(revision, &record).map(observe),
+            EtcdRequest::Update { revision, record } => etcd.update(revision, &record).map(observe),
+            EtcdRequest::Renew(lease) => etcd.renew(lease).map(|is_alive| {
+                context.with_election(|election, _| election.renewed(lease, asked_at, is_alive));
+            }),
             // If this fails, the lease runs out by itself.
-            Some(Request::Revoke(lease)) => {
+            EtcdRequest::Revoke(lease) => {
                 let outcome = etcd.revoke(lease);
-                hub.election().0.revoked();
+                context.with_election(|election, _| election.revoked());
                 outcome
             }
         };
-        hub.wake();
-        match (&outcome, std::mem::replace(&mut is_failing, outcome.is_err())) {
-            (Err(error @ Error::Refused { .. }), _) => *lock(&shared.refusal) = Some(error.clone()),
-            (Err(error), false) => hub.options.tell(format!("warning: {error}; trying again")),
-            (Ok(()), true) => hub.options.tell("etcd answers again"),
+        context.notify();
+        match &outcome {
+            Err(error @ Error::Refused { .. }) => *lock(&state.refusal) = Some(error.clone()),
+            Err(error) if !is_failing => {
+                log!(context.options, warn, "etcd has failed; trying again", cause = error);
+            }
+            Ok(()) if is_failing => log!(context.options, info, "etcd answers again"),
             _ => {}
         }
+        is_failing = outcome.is_err();
         if is_failing {
-            stop.sleep(REST_AFTER_FAILURE);
+            stop.sleep(ETCD_BACKOFF);
         }
     }
 }
 
 /// What the node is doing.
-enum Activity {
+enum ActiveRole {
     Idle,
-    Following(String, Follower),
-    Leading(Term),
+    Follower { address: String, follower: Follower },
+    Leader(LeaderTerm),
 }
 
-pub(super) fn act(hub: &Hub, shared: &Shared, stop: &Stop) -> Result<()> {
-    let mut activity = Activity::Idle;
+/// Keeps the node in the role that the election demands, until it is stopped or refused.
+pub(super) fn run_roles(context: &NodeContext, state: &DriverState, stop: &Stop) -> Result<()> {
+    let mut active = ActiveRole::Idle;
     let mut outcome = Ok(());
-    while !stop.is_requested() {
-        match step(hub, shared, &mut activity) {
+    while outcome.is_ok() && !stop.is_requested() {
+        match step(context, state, &mut active) {
             Ok(()) => {}
-            Err(refusal @ Error::Refused { .. }) => {
-                outcome = Err(refusal);
-                break;
-            }
+            Err(refusal @ Error::Refused { .. }) => outcome = Err(refusal),
             // A full disk may pass. Meanwhile another node is the better leader.
             Err(error) => {
-                hub.options.tell(format!("warning: {error}; trying again"));
-                let (mut election, now) = hub.election();
-                election.resign(now);
-                drop(election);
-                let _ = end(hub, shared, &mut activity);
-                stop.sleep(10 * REST_AFTER_FAILURE);
+                log!(context.options, warn, "this node has failed; trying again", cause = error);
+                context.with_election(Election::resign);
+                let _ = leave_role(context, state, &mut active);
+                stop.sleep(ROLE_BACKOFF);
             }
         }
     }
-    let (mut election, now) = hub.election();
-    election.retire(now);
-    drop(election);
-    outcome.and(end(hub, shared, &mut activity))
+    context.with_election(Election::retire);
+    outcome.and(leave_role(context, state, &mut active))
 }
 
-fn step(hub: &Hub, shared: &Shared, activity: &mut Activity) -> Result<()> {
-    if let Some(refusal) = lock(&shared.refusal).take() {
+fn step(context: &NodeContext, state: &DriverState, active: &mut ActiveRole) -> Result<()> {
+    if let Some(refusal) = lock(&state.refusal).take() {
         return Err(refusal);
     }
-    let stance = {
-        let (mut election, now) = hub.election();
-        election.stance(now)
-    };
-    let mut rest = 4 * TICK;
-    match (stance, &mut *activity) {
-        (Stance::Misplaced(cause), _) => {
+    let mut timeout = ROLE_TICK;
+    match (context.with_election(Election::desired_role), &mut *active) {
+        (DesiredRole::Rejected(cause), _) => {
             return Err(Error::Refused { peer: "the cluster".into(), cause });
         }
-        (Stance::Leading { term, .. }, Activity::Leading(own)) if own.number == term => {
-            own.survey(hub);
-            rest = own.rest();
+        (DesiredRole::Leader { term, .. }, ActiveRole::Leader(own)) if own.number == term => {
+            own.update(context);
+            timeout = own.update_interval();
         }
-        (Stance::Following { address }, Activity::Following(own, follower))
-            if *own == address && !follower.has_stopped() =>
+        (DesiredRole::Follower { address: wanted }, ActiveRole::Follower { address, follower })
+            if *address == wanted && !follower.has_stopped() =>
         {
-            shared.is_in_touch.store(follower.is_connected(), Ordering::Relaxed);
-            let me = hub.identity()?;
-            hub.election().0.identify(me);
+            state.has_leader.store(follower.is_connected(), Ordering::Relaxed);
+            let stored = context.stored_state()?;
+            context.with_election(|election, _| election.set_stored_state(stored));
         }
-        (Stance::Waiting, Activity::Idle) => {}
-        (Stance::Fencing, Activity::Idle) => {
-            promote::recover(&hub.directory)?;
-            let (me, (mut election, _)) = (hub.identity()?, hub.election());
-            election.identify(me);
-            election.fenced();
+        (DesiredRole::Idle, ActiveRole::Idle) => {}
+        (DesiredRole::Fencing, ActiveRole::Idle) => {
+            promote::recover(&context.directory)?;
+            let stored = context.stored_state()?;
+            context.with_election(|election, _| election.fenced(stored));
         }
-        (Stance::Following { address }, Activity::Idle) => {
-            *activity = Activity::Following(
-                address.clone(),
-                Follower::spawn(hub.directory.clone(), &address, &hub.options, None)?,
-            );
+        (DesiredRole::Follower { address }, ActiveRole::Idle) => {
+            let follower =
+                Follower::spawn(context.directory.clone(), &address, &context.options, None)?;
+            *active = ActiveRole::Follower { address, follower };
         }
-        (Stance::Leading { bus, term }, Activity::Idle) => {
-            Membership::change(&hub.directory, |own| {
-                (own.bus, own.term, own.role) = (Some(bus), term, Role::Member);
+        (DesiredRole::Leader { bus, term }, ActiveRole::Idle) => {
+            Membership::change(&context.directory, |own| {
+                *own = Membership { bus: Some(bus), term, role: BusRole::Member, ..*own };
             })?;
-            *activity = Activity::Leading(Term::begin(hub, term)?);
-            *lock(&shared.term) = Some(term);
-            shared.is_in_touch.store(true, Ordering::Relaxed);
-            hub.options.tell(format!("this node leads, in term {term}"));
+            *active = ActiveRole::Leader(LeaderTerm::begin(context, term)?);
+            *lock(&state.leading_term) = Some(term);
+            state.has_leader.store(true, Ordering::Relaxed);
+            log!(context.options, info, "this node leads", term = term);
         }
-        _ => return end(hub, shared, activity),
+        _ => return leave_role(context, state, active),
     }
-    hub.rest(rest);
+    context.wait_for_change(timeout);
     Ok(())
 }
 
-fn end(hub: &Hub, shared: &Shared, activity: &mut Activity) -> Result<()> {
-    shared.is_in_touch.store(false, Ordering::Relaxed);
-    match std::mem::replace(activity, Activity::Idle) {
-        Activity::Idle => return Ok(()),
-        Activity::Following(_, follower) => follower.close()?,
-        Activity::Leading(term) => {
-            *lock(&shared.term) = None;
+fn leave_role(context: &NodeContext, state: &DriverState, active: &mut ActiveRole) -> Result<()> {
+    state.has_leader.store(false, Ordering::Relaxed);
+    match std::mem::replace(active, ActiveRole::Idle) {
+        ActiveRole::Idle => return Ok(()),
+        ActiveRole::Follower { follower, .. } => follower.close()?,
+        ActiveRole::Leader(term) => {
+            *lock(&state.leading_term) = None;
             let number = term.number;
             // No writer can open from here on.
             drop(term);
-            *lock(&shared.ended) = number;
-            hub.options.tell(format!("this node no longer leads, after term {number}"));
+            *lock(&state.ended_term) = number;
+            log!(context.options, info, "this node no longer leads", term = number);
         }
     }
-    NodeStatus { name: hub.identity()?.member.name, ..NodeStatus::default() }
-        .publish(&hub.directory, &mut None);
+    NodeStatus::idle(context.stored_state()?.id.name).publish(&context.directory, &mut None);
     Ok(())
 }

@@ -5,17 +5,19 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD as BASE64;
+use rustls::pki_types::CertificateDer;
 use serde_json::{Value, json};
 use ureq::Agent;
 use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 
-use super::{Cluster, record};
-use crate::protocol::{Record, Seen};
-use crate::{Error, Result, Security, link, security};
+use super::Cluster;
+use crate::connection::resolve;
+use crate::protocol::{ClusterRecord, Observation};
+use crate::{Error, Result, Security, security};
 
 pub(super) struct Etcd {
     agent: Agent,
-    /// The first is in use, and goes last when it fails.
+    /// The first endpoint is in use, and goes last when it fails.
     endpoints: Vec<String>,
     record_key: String,
     lease_key: String,
@@ -32,18 +34,7 @@ impl Etcd {
         let own = cluster.etcd_security.as_ref().unwrap_or(security);
         let endpoints =
             cluster.endpoints.iter().map(|endpoint| url(endpoint, own, security.insecure));
-        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(security::provider());
-        let convert = |all: &[rustls::pki_types::CertificateDer<'_>]| -> Vec<_> {
-            all.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
-        };
-        tls = tls.root_certs(RootCerts::new_with_certs(&convert(
-            &own.authorities()?.unwrap_or_default(),
-        )));
-        if let Some((chain, key)) = own.identity_pem()? {
-            let key = PrivateKey::from_pem(&key)
-                .map_err(|_| Error::Invalid("the private key for etcd cannot be used".into()))?;
-            tls = tls.client_cert(Some(ClientCert::new_with_certs(&convert(&chain), key)));
-        }
+        let tls = tls_config(own)?;
         // An endpoint that hangs must leave time to renew the lease at the next.
         let config = Agent::config_builder()
             .timeout_global(Some(cluster.lease / 4))
@@ -51,7 +42,7 @@ impl Etcd {
             .max_redirects(0);
         let key = |name| BASE64.encode(format!("/deltabus/{}/{name}", cluster.name));
         Ok(Self {
-            agent: config.http_status_as_error(false).tls_config(tls.build()).build().into(),
+            agent: config.http_status_as_error(false).tls_config(tls).build().into(),
             endpoints: endpoints.collect::<Result<_>>()?,
             record_key: key("record"),
             lease_key: key("lease"),
@@ -59,32 +50,29 @@ impl Etcd {
         })
     }
 
-    pub(super) fn read(&mut self) -> Result<Seen> {
+    pub(super) fn read(&mut self) -> Result<Observation> {
         self.transact(json!([]), Vec::new())
     }
 
-    pub(super) fn elect(&mut self, revision: u64, record: &Record) -> Result<Seen> {
+    pub(super) fn elect(&mut self, revision: u64, record: &ClusterRecord) -> Result<Observation> {
         let id = record.lease.to_string();
-        self.call(
-            "lease/grant",
-            &json!({"ID": id, "TTL": self.lease.as_secs_f64().ceil() as u64}),
-        )?;
-        let lease = json!({"request_put": {"key": self.lease_key, "value": BASE64.encode(&record.leader), "lease": id}});
+        let seconds = self.lease.as_secs_f64().ceil() as u64;
+        self.call("lease/grant", &json!({"ID": id, "TTL": seconds}))?;
+        let leader = BASE64.encode(&record.leader);
+        let lease = json!({"request_put": {"key": self.lease_key, "value": leader, "lease": id}});
         self.transact(self.is_at(revision), vec![self.put(record), lease])
     }
 
-    pub(super) fn amend(&mut self, revision: u64, record: &Record) -> Result<Seen> {
+    pub(super) fn update(&mut self, revision: u64, record: &ClusterRecord) -> Result<Observation> {
         self.transact(self.is_at(revision), vec![self.put(record)])
     }
 
     /// Tells whether the lease still lives.
     pub(super) fn renew(&mut self, lease: u64) -> Result<bool> {
         let answer = self.call("lease/keepalive", &json!({"ID": lease.to_string()}))?;
-        match answer.get("result") {
-            Some(result) => Ok(number(&result["TTL"]) > 0),
-            None => Err(self
-                .fail(answer["error"]["message"].as_str().unwrap_or("the renewal has no result"))),
-        }
+        let cause = answer["error"]["message"].as_str().unwrap_or("the renewal has no result");
+        let result = answer.get("result").ok_or_else(|| self.fail(cause))?;
+        Ok(number(&result["TTL"]) > 0)
     }
 
     pub(super) fn revoke(&mut self, lease: u64) -> Result<()> {
@@ -95,35 +83,34 @@ impl Etcd {
         json!([{"key": self.record_key, "target": "MOD", "result": "EQUAL", "mod_revision": revision.to_string()}])
     }
 
-    fn put(&self, record: &Record) -> Value {
-        let value = BASE64.encode(record::encode(record));
+    fn put(&self, record: &ClusterRecord) -> Value {
+        let value = BASE64.encode(record.encode());
         json!({"request_put": {"key": self.record_key, "value": value}})
     }
 
     /// Makes the `changes` if the `conditions` hold, and reads both keys either way.
-    fn transact(&mut self, conditions: Value, mut changes: Vec<Value>) -> Result<Seen> {
+    fn transact(&mut self, conditions: Value, mut changes: Vec<Value>) -> Result<Observation> {
         let reads =
             [&self.record_key, &self.lease_key].map(|key| json!({"request_range": {"key": key}}));
         changes.extend(reads.clone());
-        let answer = self.call(
-            "kv/txn",
-            &json!({"compare": conditions, "success": changes, "failure": reads}),
-        )?;
+        let request = json!({"compare": conditions, "success": changes, "failure": reads});
+        let answer = self.call("kv/txn", &request)?;
         let Some([.., record, lease]) = answer["responses"].as_array().map(Vec::as_slice) else {
             return Err(self.fail("the answer is not one of etcd's"));
         };
         let [record, lease] = [record, lease].map(|read| &read["response_range"]["kvs"][0]);
         let stored = (!record.is_null()).then(|| self.decode(&record["value"]));
-        Ok(Seen {
+        Ok(Observation {
             revision: number(&record["mod_revision"]),
             record: stored.transpose()?,
             is_leased: !lease.is_null(),
         })
     }
 
-    fn decode(&mut self, value: &Value) -> Result<Record> {
+    fn decode(&mut self, value: &Value) -> Result<ClusterRecord> {
         let bytes = value.as_str().and_then(|text| BASE64.decode(text).ok()).unwrap_or_default();
-        record::decode(&bytes)?.ok_or_else(|| self.fail("the cluster's record cannot be read"))
+        ClusterRecord::decode(&bytes)?
+            .ok_or_else(|| self.fail("the cluster's record cannot be read"))
     }
 
     fn call(&mut self, method: &str, request: &Value) -> Result<Value> {
@@ -144,6 +131,7 @@ impl Etcd {
         }
     }
 
+    /// Moves on to the next endpoint, and gives the error of the one that has failed.
     fn fail(&mut self, cause: impl ToString) -> Error {
         let peer = format!("etcd at {}", self.endpoints[0]);
         self.endpoints.rotate_left(1);
@@ -151,32 +139,45 @@ impl Etcd {
     }
 }
 
+fn tls_config(security: &Security) -> Result<TlsConfig> {
+    let convert = |all: &[CertificateDer<'_>]| -> Vec<_> {
+        all.iter().map(|der| Certificate::from_der(der).to_owned()).collect()
+    };
+    let roots = RootCerts::new_with_certs(&convert(&security.authorities()?.unwrap_or_default()));
+    let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(security::provider());
+    if let Some((chain, key)) = security.certificate_and_pem_key()? {
+        // The parser's own message is left out: it may quote the key.
+        let key = PrivateKey::from_pem(&key)
+            .map_err(|_| security::unusable("the key does not suit etcd"))?;
+        tls = tls.client_cert(Some(ClientCert::new_with_certs(&convert(&chain), key)));
+    }
+    Ok(tls.root_certs(roots).build())
+}
+
 /// An endpoint as a URL, if it may be used.
 fn url(endpoint: &str, security: &Security, insecure: bool) -> Result<String> {
     let (scheme, address) =
         endpoint.trim_end_matches('/').split_once("://").unwrap_or(("http", endpoint));
-    let invalid = |cause: &str| {
-        Err(Error::Invalid(format!(
-            "the etcd endpoint {} {cause}",
-            endpoint.rsplit('@').next().unwrap_or_default()
-        )))
-    };
+    // A password in the URL is kept out of messages.
+    let shown = endpoint.rsplit('@').next().unwrap_or_default();
+    let invalid = |cause: &str| Err(Error::Invalid(format!("the etcd endpoint {shown} {cause}")));
+    let resolved = resolve(address);
+    if address.contains(['@', '/'])
+        || !address.contains(':')
+        || matches!(resolved, Err(Error::InvalidAddress { .. }))
+    {
+        return invalid("is not http://HOST:PORT or https://HOST:PORT");
+    }
     let is_loopback =
-        |all: Vec<std::net::SocketAddr>| all.iter().all(|address| address.ip().is_loopback());
-    match (scheme, link::resolve(address)) {
-        _ if address.contains(['@', '/']) || !address.contains(':') => {
-            invalid("is not http://HOST:PORT or https://HOST:PORT")
-        }
-        (_, Err(Error::Invalid(_))) => invalid("is not http://HOST:PORT or https://HOST:PORT"),
-        ("https", _) if security.authorities()?.is_none() => {
+        resolved.is_ok_and(|all| all.iter().all(|address| address.ip().is_loopback()));
+    match scheme {
+        "https" if security.authorities()?.is_none() => {
             invalid("needs an authority to check its certificate")
         }
-        ("http", found)
-            if !insecure && !security.insecure && !found.clone().is_ok_and(is_loopback) =>
-        {
-            invalid("is not loopback, so it needs https; or allow it with --insecure")
+        "http" if !insecure && !security.insecure && !is_loopback => {
+            Err(Error::Unprotected { address: shown.into(), needs: "https" })
         }
-        ("http" | "https", _) => Ok(format!("{scheme}://{address}")),
+        "http" | "https" => Ok(format!("{scheme}://{address}")),
         _ => invalid("is neither http nor https"),
     }
 }

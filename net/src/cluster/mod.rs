@@ -1,10 +1,9 @@
 //! Automatic failover.
 
-mod driver;
-mod etcd;
-mod record;
 mod settings;
-mod warm;
+mod etcd;
+mod standbys;
+mod driver;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,15 +11,17 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Wait, Waiter, Writer};
-use deltabus_journal::{FenceLock, random_id};
+use deltabus_journal::{Directory, FenceLock, random_id};
 use deltabus_support::worker::{Worker, lock};
 
-use self::driver::Shared;
+use self::driver::DriverState;
 use self::etcd::Etcd;
 pub use self::settings::Cluster;
-use self::warm::Warm;
-use crate::leader::{Hub, Listener};
-use crate::membership::{Membership, Role};
+use self::standbys::Standbys;
+use crate::context::NodeContext;
+use crate::leader::Acceptor;
+use crate::membership::{BusRole, Membership};
+use crate::protocol::{Election, LastBlocks};
 use crate::{Error, NodeStatus, Options, Replication, Result, promote};
 
 /// One host's part in a cluster. It follows the leader, and takes over if that is lost. Writers open on
@@ -50,17 +51,18 @@ pub struct Node {
     bus: Bus,
     cluster: Cluster,
     address: SocketAddr,
-    hub: Arc<Hub>,
-    shared: Arc<Shared>,
-    warm: Warm,
+    context: Arc<NodeContext>,
+    state: Arc<DriverState>,
+    standbys: Standbys,
     /// The term that the application has been told it leads in.
-    told: Option<u64>,
-    /// The last term that it has been told is over.
-    told_ended: u64,
-    /// None once it has been joined.
-    actor: Option<Worker<Result<()>>>,
-    _threads: [Worker; 2],
-    _duty: FenceLock,
+    announced_term: Option<u64>,
+    /// The last term that the application has been told is over.
+    announced_end: u64,
+    /// The thread that takes on each role. It is None once it has been joined.
+    roles: Option<Worker<Result<()>>>,
+    _etcd: Worker,
+    _acceptor: Worker,
+    _lock: FenceLock,
 }
 
 /// A change of a node's role.
@@ -69,7 +71,7 @@ pub struct Node {
 pub enum Event {
     /// The node leads.
     Leading(Box<Leadership>),
-    /// It no longer does. Drop its writers: it cannot follow until then, and what they write from
+    /// The node has lost the lead. Drop its writers: it cannot follow until then, and what they write from
     /// now on may be dropped. If it led too briefly to be told so, this comes alone.
     Deposed,
 }
@@ -78,9 +80,9 @@ pub enum Event {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Leadership {
-    /// Higher than that of any earlier leader, so that outside systems can refuse those.
+    /// The new term. It is higher than any earlier leader's, so that outside systems can refuse those.
     pub term: u64,
-    /// One for each of the [partitions](Cluster::partitions), over tables that were kept warm. Their
+    /// A writer for each of the [partitions](Cluster::partitions), over tables that were kept warm. Their
     /// last blocks may not be replicated yet.
     pub writers: Vec<Writer>,
     /// Tells when a block is safe.
@@ -90,98 +92,88 @@ pub struct Leadership {
 impl Node {
     /// Joins the cluster, or founds it if etcd has no record of it and this bus has not been in it.
     /// The options must have a name.
+    ///
+    /// # Errors
+    /// [`Error::MemoryOnly`], [`Error::InUse`] or [`Error::HasWriter`] if the bus cannot join.
+    /// [`Error::CannotListen`], [`Error::Unprotected`], [`Error::TlsFiles`] or [`Error::Invalid`] if the
+    /// settings cannot be used. An etcd that cannot be reached is no error: the node keeps trying.
     pub fn start(bus: &Bus, cluster: &Cluster, options: &Options) -> Result<Self> {
         cluster.check()?;
-        if !options.has_name() || !options.in_sync.is_empty() {
-            return Err(Error::Invalid(
-                "a node of a cluster needs a name, and is told no in-sync set".into(),
-            ));
+        if options.name.is_none() || !options.in_sync.is_empty() {
+            let cause = "a node of a cluster needs a name, and is told no in-sync set";
+            return Err(Error::Invalid(cause.into()));
         }
         options.security.client()?;
-        let (etcd, listener) =
-            (Etcd::new(cluster, &options.security)?, Listener::bind(&cluster.listen, options)?);
-        let address = listener.address;
+        let etcd = Etcd::new(cluster, &options.security)?;
+        let acceptor = Acceptor::bind(&cluster.listen, &options.security)?;
+        let address = acceptor.address;
         if cluster.advertise.is_none() && address.ip().is_unspecified() {
-            return Err(Error::Invalid(format!(
-                "others cannot connect to {address}; give an address to advertise"
-            )));
+            let cause = format!("others cannot connect to {address}; give an address to advertise");
+            return Err(Error::Invalid(cause));
         }
-        let (directory, duty) = options.take_bus(bus)?;
-        let (partitions, new_id) = (directory.partitions()?, random_id()?);
-        if let Some(written) =
-            partitions.iter().find(|partition| partition.has_writer().unwrap_or(false))
-        {
-            return Err(Error::Invalid(format!(
-                "partition {} has a writer; stop it before the bus joins a cluster",
-                written.name()
-            )));
-        }
-        Membership::change(&directory, |own| {
-            own.bus = own.bus.or((!partitions.is_empty()).then_some(new_id));
-            own.role = if matches!(own.role, Role::Primary | Role::Founder) {
-                Role::Founder
-            } else {
-                Role::Member
-            };
+        let (directory, lock) = options.lock_bus(bus)?;
+        become_member(&directory)?;
+
+        let me = options.stored_state(&directory)?;
+        NodeStatus::idle(me.id.name.clone()).publish(&directory, &mut None);
+        let advertised = cluster.advertise.clone().unwrap_or(address.to_string());
+        let settings = options.election_settings(advertised, cluster.lease);
+        let context =
+            NodeContext::new(directory, options, Election::new(settings, me, random_id()?));
+        let state = Arc::<DriverState>::default();
+        let shared = Arc::clone(&state);
+        let roles = context.spawn("deltabus-node", move |context, stop| {
+            driver::run_roles(context, &shared, stop)
         })?;
-        promote::recover(&directory)?;
-        let (own, advertised) = (
-            Membership::change(&directory, |_| {})?,
-            cluster.advertise.clone().unwrap_or(address.to_string()),
-        );
-        let (hub, shared) = (
-            Arc::new(Hub::begin_election(directory, options, &own, advertised, cluster.lease)?),
-            Arc::<Shared>::default(),
-        );
-        NodeStatus { name: hub.identity()?.member.name, ..NodeStatus::default() }
-            .publish(&hub.directory, &mut None);
-        let ([actor_hub, etcd_hub], [actor_shared, etcd_shared]) =
-            ([(); 2].map(|()| Arc::clone(&hub)), [(); 2].map(|()| Arc::clone(&shared)));
-        let actor = deltabus::cores::spawn_worker("deltabus-node", &options.cores, move |stop| {
-            driver::act(&actor_hub, &actor_shared, stop)
+        let shared = Arc::clone(&state);
+        let etcd = context.spawn("deltabus-etcd", move |context, stop| {
+            driver::run_etcd(context, &shared, etcd, stop);
         })?;
-        let asker = deltabus::cores::spawn_worker("deltabus-etcd", &options.cores, move |stop| {
-            driver::ask_etcd(&etcd_hub, &etcd_shared, etcd, stop);
-        })?;
-        let _threads = [asker, listener.start(Arc::clone(&hub))?];
         Ok(Self {
+            _acceptor: acceptor.start(&context)?,
             bus: bus.clone(),
             cluster: cluster.clone(),
             address,
-            hub,
-            shared,
-            warm: Warm::default(),
-            told: None,
-            told_ended: 0,
-            actor: Some(actor),
-            _threads,
-            _duty: duty,
+            context,
+            state,
+            standbys: Standbys::default(),
+            announced_term: None,
+            announced_end: 0,
+            roles: Some(roles),
+            _etcd: etcd,
+            _lock: lock,
         })
     }
 
-    /// Where it listens.
+    /// The address that the node listens at.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
     /// Waits up to `timeout` for the node's role to change. The tables are kept warm meanwhile, on the
     /// calling thread, so call it again and again while the node does not lead.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] if the node does not fit the cluster, and [`Error::Stopped`] from then on.
+    /// [`Error::Bus`] if a partition cannot be read or taken over.
     pub fn next_event(&mut self, timeout: Duration) -> Result<Option<Event>> {
-        let (started, mut waiter) = (Instant::now(), Waiter::new(Wait::Sleep));
+        let started = Instant::now();
+        let mut waiter = Waiter::new(Wait::Sleep);
         loop {
-            if self.actor.as_ref().is_none_or(Worker::is_finished) {
+            if self.roles.as_ref().is_none_or(Worker::is_finished) {
                 self.stop()?;
-                return Err(Error::Invalid("the node has stopped".into()));
+                return Err(Error::Stopped);
             }
-            let ended = *lock(&self.shared.ended);
-            if ended > self.told_ended && self.told.is_none_or(|term| term <= ended) {
-                (self.told, self.told_ended) = (None, ended);
+            let ended = *lock(&self.state.ended_term);
+            if ended > self.announced_end && self.announced_term.is_none_or(|term| term <= ended) {
+                self.announced_term = None;
+                self.announced_end = ended;
                 return Ok(Some(Event::Deposed));
             }
             let mut work = 0;
-            if self.told.is_none() {
-                work = self.warm.poll(&self.bus, &self.cluster)?;
-                if let Some(leadership) = self.try_leading()? {
+            if self.announced_term.is_none() {
+                work = self.standbys.poll(&self.bus, &self.cluster)?;
+                if let Some(leadership) = self.try_take_over()? {
                     return Ok(Some(Event::Leading(leadership.into())));
                 }
             }
@@ -192,57 +184,65 @@ impl Node {
         }
     }
 
-    fn try_leading(&mut self) -> Result<Option<Leadership>> {
-        let Some(term) = *lock(&self.shared.term) else {
-            self.warm.release();
+    fn try_take_over(&mut self) -> Result<Option<Leadership>> {
+        let Some(term) = *lock(&self.state.leading_term) else {
+            self.standbys.release();
             return Ok(None);
         };
-        let Some(writers) = self.warm.try_take_over(&self.cluster)? else { return Ok(None) };
-        (self.told, self.told_ended) = (Some(term), term - 1);
-        Ok(Some(Leadership {
-            term,
-            writers,
-            replication: Replication::in_term(self.hub.directory.clone(), term),
-        }))
+        let Some(writers) = self.standbys.try_take_over(&self.cluster)? else { return Ok(None) };
+        self.announced_term = Some(term);
+        self.announced_end = term - 1;
+        let replication = Replication::in_term(self.context.directory.clone(), term);
+        Ok(Some(Leadership { term, writers, replication }))
     }
 
     /// Whether the last [`Event::Leading`] still holds, as far as this node knows. It takes a lock.
     /// Only replication makes an action safe: a node that was paused can be wrong about this.
     pub fn is_leading(&self) -> bool {
-        self.told.is_some_and(|term| self.hub.with_quorum(term, |_, _| ()).is_some())
+        self.announced_term.is_some_and(|term| self.context.with_tracker(term, |_, _| ()).is_some())
     }
 
     /// Gives up the lead without waiting for the lease, once every connected follower has all that is
     /// published. Close the writers first. It tells whether the followers got there within a lease.
+    ///
+    /// # Errors
+    /// [`Error::Bus`] if the bus's positions cannot be read.
     pub fn hand_over(&mut self) -> Result<bool> {
-        let Some(term) = *lock(&self.shared.term) else { return Ok(true) };
-        let published = |partition: &deltabus_journal::Partition| {
-            Ok((partition.name().to_string(), partition.positions().published()?))
-        };
-        let goal = self.hub.directory.partitions()?.iter().map(published).collect::<Result<_>>()?;
-        let is_level = || {
-            self.hub.with_quorum(term, |quorum, _| *quorum.published() == goal && quorum.is_level())
-        };
-        self.hub.wake();
-        let is_level = self.wait_until(|| is_level() != Some(false));
-        let (mut election, now) = self.hub.election();
-        election.resign(now);
-        drop(election);
-        self.hub.wake();
-        Ok(is_level)
+        let Some(term) = *lock(&self.state.leading_term) else { return Ok(true) };
+        let mut published = LastBlocks::new();
+        for partition in self.context.directory.partitions()? {
+            published.insert(partition.name().to_string(), partition.positions().published()?);
+        }
+        self.context.notify();
+        let are_caught_up = self.wait_until(|| {
+            let are_caught_up = self.context.with_tracker(term, |tracker, _| {
+                *tracker.published() == published && tracker.are_all_caught_up()
+            });
+            // A node that has lost the lead meanwhile has nobody to wait for.
+            are_caught_up.unwrap_or(true)
+        });
+        self.context.with_election(Election::resign);
+        self.context.notify();
+        Ok(are_caught_up)
     }
 
-    /// [Hands over](Self::hand_over) if it leads, and stops with every block durable.
+    /// [Hands over](Self::hand_over) if the node leads, and stops with every block durable. It tells
+    /// whether the followers had caught up.
+    ///
+    /// # Errors
+    /// [`Error::Bus`] if the bus fails, or [`Error::Refused`] if the node did not fit the cluster and
+    /// [`next_event`](Self::next_event) has not said so.
     pub fn close(mut self) -> Result<bool> {
-        let is_level = self.hand_over()?;
-        self.hub.wake();
-        self.stop().map(|()| is_level)
+        let are_caught_up = self.hand_over()?;
+        self.context.notify();
+        self.stop().map(|()| are_caught_up)
     }
 
     fn stop(&mut self) -> Result<()> {
-        self.actor.take().map_or(Ok(()), Worker::join)
+        self.roles.take().map_or(Ok(()), Worker::join)
     }
 
+    /// Waits for up to a lease, and tells whether `condition` holds.
     fn wait_until(&self, condition: impl Fn() -> bool) -> bool {
         let started = Instant::now();
         while !condition() && started.elapsed() < self.cluster.lease {
@@ -254,7 +254,25 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.actor = None;
-        self.wait_until(|| !self.hub.election().0.is_resigning());
+        self.roles = None;
+        self.wait_until(|| !self.context.with_election(|election, _| election.is_revoking()));
     }
+}
+
+/// Fences the bus so that writers open only while its node leads, and recovers its partitions.
+fn become_member(directory: &Directory) -> Result<()> {
+    let partitions = directory.partitions()?;
+    if let Some(written) = partitions.iter().find(|each| each.has_writer().unwrap_or(false)) {
+        return Err(Error::HasWriter { partition: written.name().to_string() });
+    }
+    // An empty bus takes the cluster's id later.
+    let new_id = (!partitions.is_empty()).then_some(random_id()?);
+    Membership::change(directory, |own| {
+        own.bus = own.bus.or(new_id);
+        own.role = match own.role {
+            BusRole::Primary | BusRole::Founder => BusRole::Founder,
+            BusRole::Follower | BusRole::Member => BusRole::Member,
+        };
+    })?;
+    promote::recover(directory)
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use deltabus::WriterOptions;
 
-use crate::options::is_name;
+use crate::options::check_name;
 use crate::{Error, Result, Security};
 
 /// Where a [`Node`](crate::Node) finds its cluster, and where the others find it.
@@ -19,7 +19,7 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// etcd's endpoints, such as `https://etcd-1:2379`, and the address that this node listens at.
+    /// Takes etcd's endpoints, such as `https://etcd-1:2379`, and the address that this node listens at.
     pub fn new(
         endpoints: impl IntoIterator<Item = impl Into<String>>,
         listen: impl Into<String>,
@@ -36,7 +36,7 @@ impl Cluster {
         }
     }
 
-    /// The address that the others connect to. The default is the one that it listens at.
+    /// The address that the others connect to. The default is the one that the node listens at.
     pub fn advertise(self, address: impl Into<String>) -> Self {
         Self { advertise: Some(address.into()), ..self }
     }
@@ -62,21 +62,17 @@ impl Cluster {
         Self { partitions: names.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// The options of those writers.
+    /// The options of the writers that a leader gets.
     pub fn writer(self, writer: WriterOptions) -> Self {
         Self { writer, ..self }
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        let cause = if self.endpoints.is_empty() {
-            "a cluster needs an endpoint of etcd".into()
-        } else if !is_name(&self.name) {
-            format!("{:?} cannot name a cluster; use letters, digits, '_', '-' or '.'", self.name)
+        if self.endpoints.is_empty() {
+            return Err(Error::Invalid("a cluster needs an endpoint of etcd".into()));
         } else if !(1..=3_600).contains(&self.lease.as_secs()) {
-            "a lease lasts from a second to an hour".into()
-        } else {
-            return Ok(());
-        };
-        Err(Error::Invalid(cause))
+            return Err(Error::Invalid("a lease lasts from a second to an hour".into()));
+        }
+        check_name(&self.name, "cluster")
     }
 }

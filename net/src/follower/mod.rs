@@ -1,6 +1,8 @@
 //! Keeps a bus a copy of one that is served.
 
 mod copies;
+mod context;
+mod handshake;
 mod session;
 
 use std::sync::{Arc, Mutex};
@@ -10,13 +12,15 @@ use deltabus::Bus;
 use deltabus_journal::{Directory, FenceLock};
 use deltabus_support::worker::{Stop, Worker, lock};
 
-use self::copies::Copies;
-use self::session::Session;
-use crate::link::{self, Link};
-use crate::membership::{Duty, Membership, Role};
+use self::context::{FollowerContext, FollowerState};
+use self::copies::PartitionCopies;
+use self::session::FollowerSession;
+use crate::connection::{Connection, resolve};
+use crate::log::log;
+use crate::membership::{BusRole, Membership};
 use crate::{Error, NodeStatus, Options, Result};
 
-const SHORTEST_REST: Duration = Duration::from_millis(5);
+const MIN_BACKOFF: Duration = Duration::from_millis(5);
 
 /// Keeps a bus a copy of a served one, until it is dropped or [promoted](crate::promote). It connects
 /// again after any break. Local readers attach to the bus as usual, and local writers are refused.
@@ -25,7 +29,8 @@ const SHORTEST_REST: Duration = Duration::from_millis(5);
 /// use deltabus::{Bus, Order, Side};
 /// use deltabus_net::{Follower, Options, Server};
 /// # let scratch = tempfile::tempdir()?;
-/// # let (bus, copy) = (Bus::open(scratch.path().join("here"))?, Bus::open(scratch.path().join("there"))?);
+/// # let bus = Bus::open(scratch.path().join("here"))?;
+/// # let copy = Bus::open(scratch.path().join("there"))?;
 ///
 /// let mut writer = bus.writer("desk")?;
 /// let orders = writer.table::<Order>("orders")?;
@@ -46,171 +51,143 @@ const SHORTEST_REST: Duration = Duration::from_millis(5);
 #[derive(Debug)]
 pub struct Follower {
     worker: Worker<Result<()>>,
-    standing: Arc<Mutex<Standing>>,
-}
-
-/// What the thread tells its owner.
-#[derive(Clone, Debug, Default)]
-struct Standing {
-    is_connected: bool,
-    is_caught_up: bool,
-    last_error: Option<Error>,
-}
-
-/// What a follower's thread works with.
-struct Context {
-    directory: Directory,
-    address: String,
-    options: Options,
-    /// Whether a node runs it. Then it never gives up, and is quick to stop.
-    is_clustered: bool,
-    standing: Arc<Mutex<Standing>>,
+    state: Arc<Mutex<FollowerState>>,
 }
 
 impl Follower {
     /// Follows the server at `HOST:PORT`. The bus is empty or an earlier copy of the same one. If it
     /// is an old leader, it drops the blocks that the new one lacks.
+    ///
+    /// # Errors
+    /// As [`check`](Self::check), and [`Error::MemoryOnly`], [`Error::InUse`] or [`Error::NotEmpty`] if
+    /// the bus cannot be a copy. A leader that cannot be reached is no error: the follower keeps trying.
     pub fn start(bus: &Bus, address: &str, options: &Options) -> Result<Self> {
         Self::check(address, options)?;
-        let (directory, duty) = options.take_bus(bus)?;
+        let (directory, node_lock) = options.lock_bus(bus)?;
         if Membership::of(&directory)?.is_none() {
             if !directory.partitions()?.is_empty() {
-                let path = bus.path().display();
-                return Err(Error::Invalid(format!(
-                    "the bus at {path} is a different bus, with partitions of its own; follow into a new directory"
-                )));
+                return Err(Error::NotEmpty { path: bus.path().into() });
             }
-            Membership::change(&directory, |own| own.role = Role::Follower)?;
+            Membership::change(&directory, |own| own.role = BusRole::Follower)?;
         }
-        Self::spawn(directory, address, options, Some(duty))
+        Self::spawn(directory, address, options, Some(node_lock))
     }
 
-    /// Checks the address and the options, as [`start`](Self::start) does before it touches a bus.
-    // For the command line, which makes no bus for a follower that cannot start.
-    #[doc(hidden)]
+    /// Checks a leader's address and the security options, without connecting. Call it before creating
+    /// a bus to follow into, so that a mistake leaves no directory behind.
+    ///
+    /// # Errors
+    /// [`Error::InvalidAddress`], [`Error::Unprotected`], [`Error::TlsFiles`] or [`Error::Invalid`].
     pub fn check(address: &str, options: &Options) -> Result<()> {
-        match link::resolve(address) {
+        match resolve(address) {
             // The name may have an address later.
             Err(Error::Network { .. }) => {}
-            known => known?
-                .into_iter()
-                .try_for_each(|address| options.security.check_destination(address))?,
+            addresses => options.security.check_destinations(&addresses?)?,
         }
         options.security.client().map(drop)
     }
 
-    /// A node has the duty itself, and gives none.
+    /// Starts the thread. A cluster's node keeps the bus's lock itself, and passes none.
     pub(crate) fn spawn(
         directory: Directory,
         address: &str,
         options: &Options,
-        duty: Option<FenceLock>,
+        node_lock: Option<FenceLock>,
     ) -> Result<Self> {
-        let (standing, is_clustered) = (Arc::<Mutex<Standing>>::default(), duty.is_none());
-        let context = Context {
+        let state = Arc::default();
+        let context = FollowerContext {
+            copies: PartitionCopies::new(&directory, options),
             directory,
             address: address.into(),
             options: options.clone(),
-            is_clustered,
-            standing: Arc::clone(&standing),
+            is_clustered: node_lock.is_none(),
+            state: Arc::clone(&state),
+            status: None,
         };
-        // The thread has the duty, so that a promotion need not wait for the owner to notice.
-        let worker =
-            deltabus::cores::spawn_worker("deltabus-follower", &options.cores, move |stop| {
-                let _duty = duty;
-                context.run(stop)
-            })?;
-        Ok(Self { worker, standing })
+        let work = move |stop: &Stop| {
+            // The thread holds the lock, so that a promotion need not wait for the owner to notice.
+            let _node_lock = node_lock;
+            keep_following(context, stop)
+        };
+        let worker = deltabus::cores::spawn_worker("deltabus-follower", &options.cores, work)?;
+        Ok(Self { worker, state })
     }
 
-    /// Whether it is connected to its leader.
+    /// Whether the follower is connected to its leader.
     pub fn is_connected(&self) -> bool {
-        lock(&self.standing).is_connected
+        lock(&self.state).is_connected
     }
 
-    /// Whether it has all that the leader had published when it last connected.
+    /// Whether the follower has all that the leader had published when it last connected.
     pub fn is_caught_up(&self) -> bool {
-        lock(&self.standing).is_caught_up
+        lock(&self.state).is_caught_up
     }
 
     /// Why the last connection failed or broke, if one has.
     pub fn last_error(&self) -> Option<Error> {
-        lock(&self.standing).last_error.clone()
+        lock(&self.state).last_error.clone()
     }
 
-    /// Whether it has stopped by itself, because it was refused or promoted.
+    /// Whether the follower has stopped by itself, because it gave up or was promoted.
     pub fn has_stopped(&self) -> bool {
         self.worker.is_finished()
     }
 
-    /// Stops with every block durable. It fails if it had been refused.
+    /// Stops following, with every block durable.
+    ///
+    /// # Errors
+    /// Why the follower gave up, if it has: most often [`Error::Refused`] or [`Error::CannotDemote`].
+    /// [`Error::Bus`] if the last blocks cannot be made durable.
     pub fn close(self) -> Result<()> {
         self.worker.join()
     }
 }
 
-impl Context {
-    fn run(&self, stop: &Stop) -> Result<()> {
-        let (mut copies, mut rest, mut status) =
-            (Copies::new(&self.directory, &self.options), SHORTEST_REST, None);
-        let patience = Duration::from_millis(if self.is_clustered { 250 } else { 2_000 });
-        while !self.should_stop(stop) {
-            let started = Instant::now();
-            let outcome = self.attempt(&mut copies, &mut status, patience, stop);
-            lock(&self.standing).is_connected = false;
-            let Err(error) = outcome else { break };
-            if matches!(error, Error::Refused { .. } | Error::Invalid(_)) && !self.is_clustered {
-                return copies.close().and(Err(error));
-            } else if !matches!(error, Error::Network { .. }) {
-                let _ = copies.close();
-            }
-            let before = lock(&self.standing).last_error.replace(error.clone());
-            if before.is_none_or(|before| before.to_string() != error.to_string()) {
-                self.options.tell(format!("warning: {error}; trying again"));
-            }
-            rest = if started.elapsed() > 4 * patience {
-                SHORTEST_REST
-            } else {
-                (2 * rest).min(patience / 4)
-            };
-            stop.sleep(rest);
+/// Connects again after each failure, until the follower is stopped or gives up.
+fn keep_following(mut context: FollowerContext, stop: &Stop) -> Result<()> {
+    let connect_timeout = Duration::from_millis(if context.is_clustered { 250 } else { 2_000 });
+    let mut backoff = MIN_BACKOFF;
+    while !context.should_stop(stop) {
+        let started = Instant::now();
+        let outcome = follow_once(&mut context, connect_timeout, stop);
+        lock(&context.state).is_connected = false;
+        let Err(error) = outcome else { break };
+        match error {
+            Error::Network { .. } => {}
+            // A failure of the local disk may pass, and the copies are then recovered.
+            Error::Bus(_) => _ = context.copies.close(),
+            _ if context.is_clustered => _ = context.copies.close(),
+            _ => return context.copies.close().and(Err(error)),
         }
-        copies.close()
+        let before = lock(&context.state).last_error.replace(error.clone());
+        if before.is_none_or(|before| before.to_string() != error.to_string()) {
+            log!(
+                context.options,
+                warn,
+                "cannot follow; trying again",
+                peer = context.address,
+                cause = error
+            );
+        }
+        let has_lasted = started.elapsed() > 4 * connect_timeout;
+        backoff = if has_lasted { MIN_BACKOFF } else { (2 * backoff).min(connect_timeout / 4) };
+        stop.sleep(backoff);
     }
+    context.copies.close()
+}
 
-    fn attempt(
-        &self,
-        copies: &mut Copies,
-        status: &mut Option<NodeStatus>,
-        patience: Duration,
-        stop: &Stop,
-    ) -> Result<()> {
-        NodeStatus { name: self.name()?, ..NodeStatus::default() }.publish(&self.directory, status);
-        // The files are read each time, so that certificates can be replaced. One may be half written.
-        let tls = self.options.security.client().map_err(|error| Error::Network {
-            peer: self.address.clone(),
-            cause: error.to_string(),
-        })?;
-        Session::run(
-            self,
-            Link::connect(&self.address, &self.options.security, tls.as_ref(), patience)?,
-            copies,
-            status,
-            stop,
-        )
-    }
-
-    fn name(&self) -> Result<String> {
-        Ok(self.options.member(&self.directory, &self.membership()?, self.options.acknowledge).name)
-    }
-
-    fn membership(&self) -> Result<Membership> {
-        Membership::of(&self.directory)?
-            .ok_or(Error::Invalid("the bus's file `membership` has gone".into()))
-    }
-
-    fn should_stop(&self, stop: &Stop) -> bool {
-        stop.is_requested()
-            || !self.is_clustered && Duty::Promoter.is_taken(&self.directory).unwrap_or(false)
-    }
+/// Follows over one connection. It returns `Ok` only when the follower is to stop.
+fn follow_once(
+    context: &mut FollowerContext,
+    connect_timeout: Duration,
+    stop: &Stop,
+) -> Result<()> {
+    let name = context.options.stored_state(&context.directory)?.id.name;
+    NodeStatus::idle(name).publish(&context.directory, &mut context.status);
+    let mut connection =
+        Connection::connect(&context.address, &context.options.security, connect_timeout)?;
+    let Some(handshake) = handshake::run(context, &mut connection, stop)? else { return Ok(()) };
+    log!(context.options, info, "following", peer = context.address, term = handshake.welcome.term);
+    *lock(&context.state) = FollowerState { is_connected: true, ..FollowerState::default() };
+    FollowerSession::new(context, handshake).run(&mut connection, stop)
 }

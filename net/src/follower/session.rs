@@ -1,4 +1,4 @@
-//! The follower's end of one connection.
+//! The follower's end of one connection, after the handshake.
 
 use std::time::{Duration, Instant};
 
@@ -6,159 +6,125 @@ use deltabus::{PartitionCopy, Wait, Waiter};
 use deltabus_journal::SnapshotWriter;
 use deltabus_support::worker::{Stop, lock};
 
-use super::{Context, Copies};
-use crate::link::{Link, nonsense};
-use crate::membership::{Membership, Role};
-use crate::protocol::{check_leader, common_block};
-use crate::wire::{Assembler, Data, Hello, History, Message, Progress, Welcome};
-use crate::{Acknowledge, Error, NodeStatus, Result};
+use super::context::FollowerContext;
+use super::handshake::{Handshake, SILENCE_TIMEOUT};
+use crate::connection::{Connection, protocol_violation};
+use crate::log::log;
+use crate::protocol::common_block;
+use crate::wire::{DataKind, EpochHistory, FragmentAssembler, Heartbeat, PeerMessage};
+use crate::{Error, NodeStatus, Result};
 
-const SILENCE: Duration = Duration::from_secs(3);
-const HEARTBEAT: Duration = Duration::from_millis(100);
-/// The least time between two acknowledgements, and between two updates of the bus's notes.
-const ACKNOWLEDGE_INTERVAL: Duration = Duration::from_micros(200);
-const NOTE_INTERVAL: Duration = Duration::from_millis(2);
-const MAX_LANES: usize = 1 << 12;
+/// The least time between two acknowledgements, and the most.
+const MIN_ACK_INTERVAL: Duration = Duration::from_micros(200);
+const MAX_ACK_INTERVAL: Duration = Duration::from_millis(100);
+/// The least time between two updates of the status and of the replicated positions.
+const STATUS_INTERVAL: Duration = Duration::from_millis(2);
+const IDLE_WAIT: Duration = Duration::from_millis(20);
+const MAX_PARTITIONS: usize = 1 << 12;
 
-pub(super) struct Session<'a> {
-    context: &'a Context,
-    copies: &'a mut Copies,
-    own: Membership,
-    welcome: Welcome,
-    lanes: Vec<Lane>,
-    /// The copies that have been offered since the last progress, with the leader's histories.
-    offers: Vec<(usize, History)>,
-    /// One serves all lanes, since a record's fragments come together.
-    assembler: Assembler,
-    /// What the leader had published at first, and what it has said last.
-    goal: Option<Progress>,
-    progress: Progress,
+pub(super) struct FollowerSession<'a> {
+    context: &'a mut FollowerContext,
+    handshake: Handshake,
+    /// One for each partition whose offer has been answered, in the order of the offers.
+    receivers: Vec<PartitionReceiver>,
+    /// The offers that have come since the last heartbeat.
+    offers: Vec<Offer>,
+    /// One serves all partitions, since a record's fragments come together.
+    assembler: FragmentAssembler,
+    /// The follower has caught up once it has all that the first heartbeat calls published.
+    first_heartbeat: Option<Heartbeat>,
+    last_heartbeat: Heartbeat,
 }
 
-#[derive(Default)]
-struct Lane {
-    /// Its place among the copies.
+struct Offer {
+    /// The partition's index among the open copies.
     copy: usize,
-    /// A snapshot that is on its way, its first frame, and its count of frames.
-    snapshot: Option<(SnapshotWriter, Vec<u64>, u64)>,
-    noted: u64,
+    leader_history: EpochHistory,
 }
 
-impl<'a> Session<'a> {
-    /// It ends without an error only when it is to stop.
-    pub(super) fn run(
-        context: &'a Context,
-        mut link: Link,
-        copies: &'a mut Copies,
-        status: &mut Option<NodeStatus>,
-        stop: &Stop,
-    ) -> Result<()> {
-        // Recovery may find that blocks were lost, and the leader must hear of it in the hello.
-        if context.membership()?.role != Role::Primary {
-            copies.open_all()?;
-        }
-        let own = context.membership()?;
-        let [disk, ring] = [Acknowledge::Disk, Acknowledge::Ring]
-            .map(|from| context.options.member(&context.directory, &own, from));
-        let token = context.options.security.shown_token();
-        link.send(&Message::Hello(Hello {
-            token,
-            name: disk.name,
-            bus: own.bus,
-            incarnations: [disk.incarnation, ring.incarnation],
-        }));
-        let Some(welcome) = welcome(&mut link, stop)? else { return Ok(()) };
-        check_leader(&own, context.directory.partitions()?.is_empty(), &welcome)
-            .map_err(|cause| link.refused(cause))?;
-        let mut session = Self {
-            context,
-            copies,
-            own,
-            welcome,
-            lanes: Vec::new(),
-            offers: Vec::new(),
-            assembler: Assembler::default(),
-            goal: None,
-            progress: Progress::default(),
+struct PartitionReceiver {
+    /// The partition's index among the open copies.
+    copy: usize,
+    snapshot: Option<IncomingSnapshot>,
+    /// The replicated block that was last stored.
+    replicated: u64,
+}
+
+struct IncomingSnapshot {
+    draft: SnapshotWriter,
+    /// The snapshot's first frame, which lists its tables.
+    contents: Vec<u64>,
+    frames: u64,
+}
+
+impl PartitionReceiver {
+    fn write_snapshot_frame(&mut self, copy: &PartitionCopy, frame: &[u64]) -> Result<()> {
+        let snapshot = match &mut self.snapshot {
+            Some(snapshot) => snapshot,
+            none => {
+                let draft = copy.partition().snapshots().draft()?;
+                none.insert(IncomingSnapshot { draft, contents: frame.to_vec(), frames: 0 })
+            }
         };
-        session.submit()?;
-        link.inbox.trust();
-        context.options.tell(format!("following {} in term {}", link.peer, welcome.term));
-        *lock(&context.standing) = super::Standing { is_connected: true, ..Default::default() };
-        link.is_established = true;
-        session.follow(&mut link, status, stop)
+        snapshot.frames += 1;
+        Ok(snapshot.draft.write(frame)?)
     }
+}
 
-    /// Stores the leader's term, after which no older one is followed and no local writer opens.
-    fn submit(&mut self) -> Result<()> {
-        let (directory, Welcome { bus, term, .. }) = (&self.context.directory, self.welcome);
-        let role = if self.context.is_clustered { Role::Member } else { Role::Follower };
-        Membership::change(directory, |own| own.role = role)?;
-        if let Err(error) = self.copies.open_all() {
-            Membership::change(directory, |own| own.role = self.own.role)?;
-            return Err(if self.own.role == Role::Primary {
-                Error::Invalid(error.to_string())
-            } else {
-                error
-            });
+impl<'a> FollowerSession<'a> {
+    pub(super) fn new(context: &'a mut FollowerContext, handshake: Handshake) -> Self {
+        Self {
+            context,
+            handshake,
+            receivers: Vec::new(),
+            offers: Vec::new(),
+            assembler: FragmentAssembler::default(),
+            first_heartbeat: None,
+            last_heartbeat: Heartbeat::default(),
         }
-        Membership::change(directory, |own| (own.bus, own.term) = (Some(bus), term))?;
-        self.check_incarnation()
     }
 
-    /// The leader counts what it is told for the incarnation in the hello.
-    fn check_incarnation(&self) -> Result<()> {
-        if self.context.membership()?.published_id == self.own.published_id {
-            return Ok(());
-        }
-        Err(Error::Network {
-            peer: self.context.address.clone(),
-            cause: "this node has dropped blocks, and joins as new".into(),
-        })
-    }
-
-    fn follow(
-        &mut self,
-        link: &mut Link,
-        status: &mut Option<NodeStatus>,
-        stop: &Stop,
-    ) -> Result<()> {
-        let (wait, started) = (self.context.options.wait, Instant::now());
-        let (mut waiter, mut told, mut told_at, mut noted_at) =
-            (Waiter::new(wait), Vec::new(), started, started);
+    /// Applies and acknowledges what the leader sends. It returns `Ok` only when the follower is to stop.
+    pub(super) fn run(mut self, connection: &mut Connection, stop: &Stop) -> Result<()> {
+        let wait = self.context.options.wait;
+        let mut waiter = Waiter::new(wait);
+        let mut acked = Vec::new();
+        let mut acked_at = Instant::now();
+        let mut status_at = acked_at;
         while !stop.is_requested() {
-            let (has_message, answer) = match link.receive()? {
-                Some(message) => (true, self.take(message)?),
-                None => (false, Vec::new()),
-            };
-            answer.iter().for_each(|answer| link.send(answer));
-            if has_message && wait == Wait::Yield {
-                // A local reader that shares this core has a block to get on with.
-                std::thread::yield_now();
+            let message = connection.receive()?;
+            let has_message = message.is_some();
+            if let Some(message) = message {
+                self.handle(message)?.iter().for_each(|answer| connection.send(answer));
+                if wait == Wait::Yield {
+                    // A local reader that shares this core has a block to get on with.
+                    std::thread::yield_now();
+                }
             }
             let now = Instant::now();
-            let is_told = self.held().eq(told.iter().copied());
-            if now >= told_at + if is_told { HEARTBEAT } else { ACKNOWLEDGE_INTERVAL } {
-                (told, told_at) = (self.held().collect(), now);
-                link.send(&Message::Held(told.clone()));
+            let is_acked = self.held().eq(acked.iter().copied());
+            if now >= acked_at + if is_acked { MAX_ACK_INTERVAL } else { MIN_ACK_INTERVAL } {
+                acked = self.held().collect();
+                acked_at = now;
+                connection.send(&PeerMessage::Ack(acked.clone()));
             }
-            link.flush()?;
-            if now >= noted_at + NOTE_INTERVAL {
+            connection.flush()?;
+            if now >= status_at + STATUS_INTERVAL {
                 if self.context.should_stop(stop) {
                     break;
                 }
-                self.note(status)?;
-                noted_at = now;
+                self.update_status()?;
+                status_at = now;
             }
             if !has_message {
-                link.check_heard_within(SILENCE)?;
+                connection.check_heard_within(SILENCE_TIMEOUT)?;
             }
             match wait {
                 Wait::Sleep if has_message => {}
-                Wait::Sleep if self.published().eq(told.iter().copied()) => {
-                    link.wait(10 * NOTE_INTERVAL);
+                Wait::Sleep if self.published().eq(acked.iter().copied()) => {
+                    connection.wait(IDLE_WAIT);
                 }
-                Wait::Sleep => link.wait(ACKNOWLEDGE_INTERVAL),
+                Wait::Sleep => connection.wait(MIN_ACK_INTERVAL),
                 _ => waiter.after(has_message.into()),
             }
         }
@@ -166,7 +132,7 @@ impl<'a> Session<'a> {
     }
 
     fn copies(&self) -> impl Iterator<Item = &PartitionCopy> {
-        self.lanes.iter().map(|lane| &self.copies.open[lane.copy])
+        self.receivers.iter().map(|receiver| &self.context.copies.open[receiver.copy])
     }
 
     fn published(&self) -> impl Iterator<Item = u64> {
@@ -174,102 +140,98 @@ impl<'a> Session<'a> {
     }
 
     fn held(&self) -> impl Iterator<Item = u64> {
-        self.copies().map(if self.welcome.from_ring {
-            PartitionCopy::published
-        } else {
-            PartitionCopy::durable
-        })
+        let from_ring = self.handshake.welcome.from_ring;
+        self.copies().map(if from_ring { PartitionCopy::published } else { PartitionCopy::durable })
     }
 
-    /// Tells other threads and processes how far it is.
-    fn note(&mut self, status: &mut Option<NodeStatus>) -> Result<()> {
-        for (lane, &(_, replicated)) in self.lanes.iter_mut().zip(&self.progress.lanes) {
-            let copy = &self.copies.open[lane.copy];
-            let block = replicated.min(copy.published());
-            if std::mem::replace(&mut lane.noted, block) != block {
+    /// How many of the blocks that `heartbeat` calls published are not here.
+    fn lag(&self, heartbeat: &Heartbeat) -> u64 {
+        let ends = heartbeat.partitions.iter().zip(self.published());
+        ends.map(|(leader, own)| leader.published.saturating_sub(own)).fold(0, u64::saturating_add)
+    }
+
+    /// Tells other threads and processes how far the follower is.
+    fn update_status(&mut self) -> Result<()> {
+        for (receiver, leader) in self.receivers.iter_mut().zip(&self.last_heartbeat.partitions) {
+            let copy = &self.context.copies.open[receiver.copy];
+            let block = leader.replicated.min(copy.published());
+            if std::mem::replace(&mut receiver.replicated, block) != block {
                 copy.partition().positions().store_replicated(block)?;
             }
         }
-        let lag = |of: &Progress| {
-            of.lanes
-                .iter()
-                .zip(self.published())
-                .fold(0u64, |lag, (lane, own)| lag.saturating_add(lane.0.saturating_sub(own)))
+        lock(&self.context.state).is_caught_up =
+            self.first_heartbeat.as_ref().is_some_and(|first| self.lag(first) == 0);
+        let status = NodeStatus {
+            leader: Some(self.context.address.clone()),
+            lag: self.lag(&self.last_heartbeat),
+            in_sync: self.last_heartbeat.in_sync.clone(),
+            ..NodeStatus::idle(self.handshake.name.clone())
         };
-        lock(&self.context.standing).is_caught_up =
-            self.goal.as_ref().is_some_and(|goal| lag(goal) == 0);
-        let name = status.as_ref().map(|status| status.name.clone()).unwrap_or_default();
-        let (leader, in_sync) = (Some(self.context.address.clone()), self.progress.in_sync.clone());
-        NodeStatus { name, leader, lag: lag(&self.progress), in_sync, ..NodeStatus::default() }
-            .publish(&self.context.directory, status);
+        status.publish(&self.context.directory, &mut self.context.status);
         Ok(())
     }
 
     /// Acts on a message, and gives any answers.
     #[inline]
-    fn take(&mut self, message: Message<'_>) -> Result<Vec<Message<'static>>> {
-        let malformed = |cause: &str| nonsense(&self.context.address, cause);
+    fn handle(&mut self, message: PeerMessage<'_>) -> Result<Vec<PeerMessage<'static>>> {
+        let malformed = |cause: &str| protocol_violation(&self.context.address, cause);
+        let copies = &mut self.context.copies;
+        let count = self.receivers.len();
         match message {
-            Message::Data { kind, lane, number, fragments } if lane < self.lanes.len() => {
-                let Lane { copy, snapshot, .. } = &mut self.lanes[lane];
-                let copy = &mut self.copies.open[*copy];
-                let due = if kind == Data::Blocks {
-                    copy.published() + 1
-                } else {
-                    snapshot.as_ref().map_or(0, |s| s.2)
+            PeerMessage::Data { kind, index, number, fragments } if index < count => {
+                let receiver = &mut self.receivers[index];
+                let copy = &mut copies.open[receiver.copy];
+                let expected = match kind {
+                    DataKind::Blocks => copy.published() + 1,
+                    DataKind::Snapshot => {
+                        receiver.snapshot.as_ref().map_or(0, |begun| begun.frames)
+                    }
                 };
-                if number != due {
+                if number != expected {
                     return Err(malformed("a record is out of turn"));
                 }
-                self.assembler.take(fragments, malformed, |record| {
-                    match (kind, record.split_first()) {
-                        (_, None) => Err(malformed("a record is empty")),
-                        (Data::Blocks, Some((&time_ns, payload))) => {
-                            Ok(copy.append(time_ns as i64, payload)?)
-                        }
-                        (Data::Snapshot, _) => {
-                            let begin = || {
-                                Ok::<_, Error>((
-                                    copy.partition().snapshots().draft()?,
-                                    record.to_vec(),
-                                    0,
-                                ))
-                            };
-                            let begun = snapshot.take().map_or_else(begin, Ok)?;
-                            let (draft, _, frames) = snapshot.insert(begun);
-                            *frames += 1;
-                            Ok(draft.write(record)?)
-                        }
+                self.assembler.take(fragments, malformed, |record| match (kind, record) {
+                    (_, []) => Err(malformed("a record is empty")),
+                    (DataKind::Blocks, [time, payload @ ..]) => {
+                        Ok(copy.append(*time as i64, payload)?)
                     }
+                    (DataKind::Snapshot, frame) => receiver.write_snapshot_frame(copy, frame),
                 })?;
             }
-            Message::Epoch { lane, epoch } if lane < self.lanes.len() => {
-                self.copies.open[self.lanes[lane].copy].enter(epoch)?;
+            PeerMessage::Epoch { index, epoch } if index < count => {
+                copies.open[self.receivers[index].copy].enter(epoch)?;
             }
-            Message::Install { lane, time_ns, history, sources } if lane < self.lanes.len() => {
-                let (draft, contents, _) = self.lanes[lane]
-                    .snapshot
-                    .take()
-                    .ok_or_else(|| malformed("a snapshot is empty"))?;
-                let copy = &mut self.copies.open[self.lanes[lane].copy];
-                sources
+            PeerMessage::Install { index, time_ns, history, upstream } if index < count => {
+                let receiver = &mut self.receivers[index];
+                let snapshot =
+                    receiver.snapshot.take().ok_or_else(|| malformed("a snapshot is empty"))?;
+                let copy = &mut copies.open[receiver.copy];
+                upstream
                     .into_iter()
-                    .try_for_each(|source| copy.partition().upstream().insert(source))?;
-                copy.install(draft, &contents, &history, time_ns)?;
+                    .try_for_each(|name| copy.partition().upstream().insert(name))?;
+                copy.install(snapshot.draft, &snapshot.contents, &history, time_ns)?;
+                let name = copy.partition().name();
+                log!(
+                    self.context.options,
+                    info,
+                    "installed a snapshot",
+                    partition = name,
+                    block = copy.published()
+                );
             }
-            Message::Offer { partition, history }
-                if self.lanes.len() + self.offers.len() < MAX_LANES =>
+            PeerMessage::Offer { partition, history }
+                if count + self.offers.len() < MAX_PARTITIONS =>
             {
-                let copy = self.copies.find(&partition)?;
+                let copy = copies.open(&self.context.directory.partition(&partition)?)?;
                 if self.is_offered(copy) {
                     return Err(malformed("a partition is offered twice"));
                 }
-                self.offers.push((copy, history));
+                self.offers.push(Offer { copy, leader_history: history });
             }
-            Message::Progress(progress) => {
+            PeerMessage::Heartbeat(heartbeat) => {
                 let answers = self.answer_offers()?;
-                self.goal.get_or_insert_with(|| progress.clone());
-                self.progress = progress;
+                self.first_heartbeat.get_or_insert_with(|| heartbeat.clone());
+                self.last_heartbeat = heartbeat;
                 return Ok(answers);
             }
             _ => return Err(malformed("a message is out of turn")),
@@ -278,81 +240,67 @@ impl<'a> Session<'a> {
     }
 
     fn is_offered(&self, copy: usize) -> bool {
-        self.lanes.iter().any(|lane| lane.copy == copy)
-            || self.offers.iter().any(|offer| offer.0 == copy)
+        self.receivers.iter().any(|receiver| receiver.copy == copy)
+            || self.offers.iter().any(|offer| offer.copy == copy)
     }
 
-    /// Drops the blocks that the leader lacks, and says where each new lane is to resume.
-    fn answer_offers(&mut self) -> Result<Vec<Message<'static>>> {
-        // All that the leader has was offered before the first progress.
-        let unoffered = (0..self.copies.open.len())
-            .filter(|&copy| self.goal.is_none() && !self.is_offered(copy))
-            .map(|copy| (copy, History::new()));
-        let unoffered: Vec<_> = unoffered.collect();
+    /// Drops the blocks that the leader lacks, and says where each offered partition is to resume.
+    fn answer_offers(&mut self) -> Result<Vec<PeerMessage<'static>>> {
+        // The leader offers all that it has before its first heartbeat, so it lacks any other partition.
+        let unoffered: Vec<_> = (0..self.context.copies.open.len())
+            .filter(|&copy| self.first_heartbeat.is_none() && !self.is_offered(copy))
+            .map(|copy| Offer { copy, leader_history: EpochHistory::new() })
+            .collect();
         let offers = std::mem::take(&mut self.offers);
+        if !offers.is_empty() || !unoffered.is_empty() {
+            self.rewind_to_leader(offers.iter().chain(&unoffered))?;
+            self.context.check_incarnation(&self.handshake.membership)?;
+        }
+        let mut answers = Vec::new();
+        for Offer { copy, .. } in offers {
+            let block = self.context.copies.open[copy].published();
+            answers.push(PeerMessage::Resume { index: self.receivers.len(), block });
+            self.receivers.push(PartitionReceiver { copy, snapshot: None, replicated: 0 });
+        }
+        Ok(answers)
+    }
+
+    /// Drops each partition's blocks after the last that it shares with the leader. It drops nothing, and
+    /// fails, if any of those is replicated.
+    fn rewind_to_leader<'o>(&mut self, offers: impl Iterator<Item = &'o Offer>) -> Result<()> {
         let mut rewinds = Vec::new();
-        for (copy, history) in offers.iter().chain(&unoffered) {
-            let (common, last) =
-                (self.common_block(*copy, history)?, self.copies.open[*copy].published());
-            rewinds.extend((common < last).then_some((*copy, common, last)));
+        let mut old_ends = Vec::new();
+        for offer in offers {
+            let copy = &self.context.copies.open[offer.copy];
+            let positions = copy.partition().positions();
+            let common = common_block(&positions.epochs()?, &offer.leader_history);
+            let replicated = positions.replicated()?.min(copy.published());
+            if common < replicated {
+                let cause = format!(
+                    "it lacks blocks {} to {replicated} of {}, which are replicated and here; promote this copy, or follow into a new directory",
+                    common + 1,
+                    copy.partition().name()
+                );
+                return Err(Error::Refused { peer: self.context.address.clone(), cause });
+            } else if common < copy.published() {
+                rewinds.push((copy.partition().clone(), common));
+                old_ends.push((offer.copy, copy.published()));
+            }
         }
         if !rewinds.is_empty() {
-            self.copies.rewind(rewinds.iter().map(|&(copy, common, _)| (copy, common)))?;
+            self.context.copies.rewind(&rewinds)?;
         }
-        for (copy, _, last) in rewinds {
-            let copy = &self.copies.open[copy];
-            let (name, kept) = (copy.partition().name(), copy.published());
-            self.context.options.tell(format!("warning: rewound {name} from block {last} to {kept}, since the leader's history parts from it"));
-        }
-        if !offers.is_empty() || !unoffered.is_empty() {
-            self.check_incarnation()?;
-        }
-        let resume = |(copy, _)| {
-            self.lanes.push(Lane { copy, ..Lane::default() });
-            Message::Resume {
-                lane: self.lanes.len() - 1,
-                block: self.copies.open[copy].published(),
-            }
-        };
-        Ok(offers.into_iter().map(resume).collect())
-    }
-
-    /// The last block of a copy that the leader's `history` has. It fails if a later one is replicated.
-    fn common_block(&self, copy: usize, history: &History) -> Result<u64> {
-        let copy = &self.copies.open[copy];
-        let (common, replicated) = (
-            common_block(&copy.partition().positions().epochs()?, history),
-            copy.partition().positions().replicated()?.min(copy.published()),
-        );
-        if common < replicated {
-            let cause = format!(
-                "it lacks blocks {} to {replicated} of {}, which are replicated and here; promote this copy, or follow into a new directory",
-                common + 1,
-                copy.partition().name()
+        for (copy, old_end) in old_ends {
+            let copy = &self.context.copies.open[copy];
+            log!(
+                self.context.options,
+                warn,
+                "rewound {partition}, since the leader's history diverges",
+                partition = copy.partition().name(),
+                from_block = old_end,
+                to_block = copy.published(),
             );
-            return Err(Error::Refused { peer: self.context.address.clone(), cause });
         }
-        Ok(common)
+        Ok(())
     }
-}
-
-/// The leader's answer to the hello.
-fn welcome(link: &mut Link, stop: &Stop) -> Result<Option<Welcome>> {
-    while !stop.is_requested() {
-        link.flush()?;
-        match link.receive() {
-            Ok(Some(Message::Welcome(welcome))) => return Ok(Some(welcome)),
-            Ok(Some(Message::Refusal { is_final: true, cause })) => return Err(link.refused(cause)),
-            Ok(Some(Message::Refusal { cause, .. })) => return Err(link.broken(cause)),
-            Ok(Some(_)) => return Err(nonsense(&link.peer, "it did not answer the hello")),
-            Ok(None) => link.check_heard_within(SILENCE)?,
-            Err(Error::Network { cause, .. }) => {
-                return Err(link.broken(format!("{cause}; do both sides use TLS, or neither?")));
-            }
-            Err(error) => return Err(error),
-        }
-        link.flush()?;
-        link.wait(NOTE_INTERVAL);
-    }
-    Ok(None)
 }

@@ -1,30 +1,28 @@
-//! Ships a bus to its followers: a thread that accepts them, one for each, and one that keeps the
-//! account. All read the journal as any reader that is not gating does, so none can slow a writer.
+//! Ships a bus to its followers: one thread accepts them, one serves each, and one stores what is
+//! replicated. All read the journal as readers that are not gating, so none can slow a writer.
 
-mod hub;
-mod lane;
-mod listener;
-mod order;
+mod dependencies;
+mod shipper;
 mod session;
+mod acceptor;
 mod term;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use deltabus::Bus;
 use deltabus_journal::{FenceLock, random_id};
 use deltabus_support::worker::Worker;
 
-pub(crate) use self::hub::Hub;
-pub(crate) use self::listener::Listener;
-pub(crate) use self::term::Term;
-use crate::membership::{Membership, Role};
-use crate::protocol::{Election, Member};
+pub(crate) use self::acceptor::Acceptor;
+pub(crate) use self::term::LeaderTerm;
+use crate::context::NodeContext;
+use crate::membership::{BusRole, Membership};
+use crate::protocol::{Election, NodeId};
 use crate::{Error, Options, Result};
 
 /// How long the followers of the in-sync set have to connect before waits fail for lack of them.
-const PATIENCE: Duration = Duration::from_secs(2);
+const GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 /// Ships a bus to any followers that connect, until it is dropped. It needs no etcd: it is told its
 /// [in-sync set](Options::in_sync).
@@ -43,55 +41,52 @@ const PATIENCE: Duration = Duration::from_secs(2);
 #[derive(Debug)]
 pub struct Server {
     address: SocketAddr,
-    _listener: Worker,
-    accountant: Worker,
-    _duty: FenceLock,
+    _acceptor: Worker,
+    term: Worker,
+    _lock: FenceLock,
 }
 
 impl Server {
     /// Listens at `HOST:PORT`, or at a port on loopback. Writers may be in this process or in others.
+    ///
+    /// # Errors
+    /// [`Error::MemoryOnly`], [`Error::InUse`] or [`Error::NotPromoted`] if the bus cannot be served.
+    /// [`Error::CannotListen`], [`Error::Unprotected`] or [`Error::TlsFiles`] if the address cannot.
     pub fn start(bus: &Bus, address: &str, options: &Options) -> Result<Self> {
-        let (directory, duty) = options.take_bus(bus)?;
-        if Membership::of(&directory)?.is_some_and(|own| own.role != Role::Primary) {
-            let path = bus.path().display();
-            return Err(Error::Invalid(format!(
-                "the bus at {path} is a follower's copy or in a cluster; run `deltabus promote` on it to serve it"
-            )));
+        let (directory, lock) = options.lock_bus(bus)?;
+        if Membership::of(&directory)?.is_some_and(|own| own.role != BusRole::Primary) {
+            return Err(Error::NotPromoted { path: bus.path().into() });
         }
-        let (listener, new_id) = (Listener::bind(address, options)?, random_id()?);
+        let acceptor = Acceptor::bind(address, &options.security)?;
+        let address = acceptor.address;
+        let mut bus_id = random_id()?;
         let own = Membership::change(&directory, |own| {
-            (own.bus, own.term) = (own.bus.or(Some(new_id)), own.term.max(1));
+            bus_id = *own.bus.get_or_insert(bus_id);
+            own.term = own.term.max(1);
         })?;
-        let (me, bus_id, address) =
-            (hub::identity(&directory, options, &own), own.bus.unwrap_or(new_id), listener.address);
-        let mut in_sync = vec![me.member.clone()];
+
+        let me = options.stored_state(&directory)?;
+        let mut in_sync = vec![me.id.clone()];
         for name in &options.in_sync {
             if in_sync.iter().all(|member| member.name != *name) {
-                in_sync.push(Member { name: name.clone(), incarnation: 0 });
+                in_sync.push(NodeId { name: name.clone(), incarnation: 0 });
             }
         }
-        let election = Election::fixed(
-            hub::settings(options, address.to_string(), PATIENCE),
-            me,
-            bus_id,
-            in_sync,
-        );
-        let hub = Arc::new(Hub::new(directory, options, election));
-        let mut term = Term::begin(&hub, own.term)?;
-        let accountant = deltabus::cores::spawn_worker("deltabus-leader", &options.cores, {
-            let hub = Arc::clone(&hub);
-            move |stop| {
-                while !stop.is_requested() {
-                    term.survey(&hub);
-                    hub.rest(term.rest());
-                }
-                term.survey(&hub);
+        let settings = options.election_settings(address.to_string(), GRACE_PERIOD);
+        let election = Election::fixed(settings, me, bus_id, in_sync);
+        let context = NodeContext::new(directory, options, election);
+        let mut term = LeaderTerm::begin(&context, own.term)?;
+        let term = context.spawn("deltabus-leader", move |context, stop| {
+            while !stop.is_requested() {
+                term.update(context);
+                context.wait_for_change(term.update_interval());
             }
+            term.update(context);
         })?;
-        Ok(Self { address, _listener: listener.start(hub)?, accountant, _duty: duty })
+        Ok(Self { address, _acceptor: acceptor.start(&context)?, term, _lock: lock })
     }
 
-    /// Where it listens.
+    /// The address that the server listens at.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -99,6 +94,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.accountant.stop();
+        // It winds down while the acceptor is joined.
+        self.term.stop();
     }
 }

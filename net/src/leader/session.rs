@@ -5,206 +5,255 @@ use std::time::{Duration, Instant};
 use deltabus::Waiter;
 use deltabus_support::worker::Stop;
 
-use super::Hub;
-use super::lane::Lane;
-use super::order::Sent;
-use crate::link::{Link, nonsense};
-use crate::options::is_name;
-use crate::protocol::{Member, Stance};
-use crate::wire::{Hello, Message, Progress, VERSION, Welcome};
-use crate::{Acknowledge, Error, Result};
+use super::dependencies::BlockId;
+use super::shipper::PartitionShipper;
+use crate::connection::{Connection, protocol_violation};
+use crate::context::NodeContext;
+use crate::log::log;
+use crate::options::check_name;
+use crate::protocol::{DesiredRole, NodeId, last_block};
+use crate::wire::{Heartbeat, Hello, PartitionEnds, PeerMessage, VERSION, Welcome};
+use crate::{Acknowledge, Result};
 
 const MAX_FOLLOWERS: usize = 32;
-const GREETING_PATIENCE: Duration = Duration::from_secs(5);
-const SILENCE: Duration = Duration::from_secs(10);
-const HEARTBEAT: Duration = Duration::from_millis(100);
-/// Looking for acknowledgements takes a system call, and for news a lock, so neither is done for
-/// every block.
-const LISTEN_INTERVAL: Duration = Duration::from_micros(100);
-const NEWS_INTERVAL: Duration = Duration::from_millis(2);
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The least time between two heartbeats, since making one takes a lock, and the most.
+const MIN_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(2);
+const MAX_HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
+/// Looking for acknowledgements takes a system call, so it is not done for every block.
+const RECEIVE_INTERVAL: Duration = Duration::from_micros(100);
 const TICK: Duration = Duration::from_millis(5);
 
-struct Session<'a> {
-    hub: &'a Hub,
-    link: Link,
+struct LeaderSession<'a> {
+    context: &'a NodeContext,
+    connection: Connection,
     term: u64,
-    /// Its number with the quorum.
-    connection: u64,
-    lanes: Vec<Lane>,
-    sent: Sent,
-    /// What the follower was last told, and when.
-    told: Option<(Progress, Instant)>,
+    /// The number that the tracker has given the connection.
+    connection_id: u64,
+    shippers: Vec<PartitionShipper>,
+    /// The last block that each of the shippers has sent.
+    sent: Vec<BlockId>,
+    /// The last heartbeat, and when it was sent.
+    heartbeat: Option<(Heartbeat, Instant)>,
 }
 
-pub(super) fn run(hub: &Hub, mut link: Link, stop: &Stop, admitted: impl FnOnce()) -> Result<()> {
-    let Some(hello) = greeting(&mut link, stop)? else { return Ok(()) };
-    let (name, welcome, connection) = match admit(hub, hello) {
+/// Why a follower is turned away.
+enum Denial {
+    Final(String),
+    /// The follower should try again.
+    Temporary(String),
+}
+
+/// Serves one connection until it ends. `on_admitted` is called once the peer has authenticated.
+pub(super) fn run(
+    context: &NodeContext,
+    mut connection: Connection,
+    stop: &Stop,
+    on_admitted: impl FnOnce(),
+) -> Result<()> {
+    let peer = connection.peer.clone();
+    let Some(hello) = receive_hello(&mut connection, stop)? else { return Ok(()) };
+    let admitted = hello.and_then(|hello| Ok((admit(context, &hello)?, hello.name)));
+    let ((welcome, connection_id), follower) = match admitted {
         Ok(admitted) => admitted,
-        Err((is_final, cause)) => {
-            if is_final {
-                hub.options.tell(format!("warning: refused {}: {cause}", link.peer));
-            }
-            link.send(&Message::Refusal { is_final, cause });
-            return link.flush().map(drop);
+        Err(denial) => {
+            connection.send(&match denial {
+                Denial::Temporary(cause) => PeerMessage::Refusal { is_final: false, cause },
+                Denial::Final(cause) => {
+                    log!(context.options, warn, "refused a follower", peer = peer, cause = cause);
+                    PeerMessage::Refusal { is_final: true, cause }
+                }
+            });
+            return connection.flush().map(drop);
         }
     };
-    admitted();
-    hub.options.tell(format!("follower {name} has connected from {}", link.peer));
-    link.inbox.trust();
-    link.send(&Message::Welcome(welcome));
-    let outcome = Session {
-        hub,
-        link,
-        term: welcome.term,
+    on_admitted();
+    let term = welcome.term;
+    log!(
+        context.options,
+        info,
+        "follower connected",
+        follower = follower,
+        peer = peer,
+        term = term
+    );
+    connection.input.allow_large_frames();
+    connection.send(&PeerMessage::Welcome(welcome));
+    let session = LeaderSession {
+        context,
         connection,
-        lanes: Vec::new(),
-        sent: Sent::default(),
-        told: None,
-    }
-    .ship(stop);
-    hub.with_quorum(welcome.term, |quorum, _| quorum.disconnect(connection));
-    hub.wake();
-    outcome.inspect_err(|error| hub.options.tell(format!("follower {name} has gone: {error}")))
+        term,
+        connection_id,
+        shippers: Vec::new(),
+        sent: Vec::new(),
+        heartbeat: None,
+    };
+    let outcome = session.ship(stop);
+    context.with_tracker(term, |tracker, _| tracker.disconnect(connection_id));
+    context.notify();
+    outcome.inspect_err(|error| {
+        log!(context.options, info, "follower disconnected", follower = follower, cause = error);
+    })
 }
 
-/// The peer's hello, or the version of one that cannot be read.
-fn greeting(link: &mut Link, stop: &Stop) -> Result<Option<Result<Hello, u64>>> {
+/// Waits for the peer's hello, or gives None if the worker is stopped first.
+fn receive_hello(
+    connection: &mut Connection,
+    stop: &Stop,
+) -> Result<Option<Result<Hello, Denial>>> {
     while !stop.is_requested() {
-        match link.receive()? {
-            Some(Message::Hello(hello)) => return Ok(Some(Ok(hello))),
-            Some(Message::OtherVersion(version)) => return Ok(Some(Err(version))),
-            Some(_) => return Err(nonsense(&link.peer, "it did not say hello")),
-            None => link.check_heard_within(GREETING_PATIENCE)?,
+        match connection.receive()? {
+            Some(PeerMessage::Hello(hello)) => return Ok(Some(Ok(hello))),
+            Some(PeerMessage::OtherVersion(version)) => {
+                return Ok(Some(Err(Denial::Final(format!(
+                    "the follower speaks protocol version {version}, and the leader version {VERSION}; upgrade the older"
+                )))));
+            }
+            Some(_) => return Err(protocol_violation(&connection.peer, "it did not say hello")),
+            None => connection.check_heard_within(HELLO_TIMEOUT)?,
         }
-        link.flush()?;
-        link.wait(TICK);
+        connection.flush()?;
+        connection.wait(TICK);
     }
     Ok(None)
 }
 
-/// A refusal says whether it is final.
-fn admit(hub: &Hub, hello: Result<Hello, u64>) -> Result<(String, Welcome, u64), (bool, String)> {
-    let Hello { token, name, bus: its_bus, incarnations } = hello.map_err(|version| {
-        (true, format!("the follower speaks protocol version {version}, and the leader version {VERSION}; upgrade the older"))
-    })?;
-    if !hub.options.security.admits(&token) {
-        return Err((true, "the token is wrong or missing".into()));
-    } else if !is_name(&name) {
-        return Err((true, "the follower's name is not one".into()));
+/// Registers a follower with the tracker, and gives its welcome and the number of its connection.
+fn admit(context: &NodeContext, hello: &Hello) -> Result<(Welcome, u64), Denial> {
+    let Hello { token, name, incarnations, .. } = hello;
+    if !context.options.security.admits(token) {
+        return Err(Denial::Final("the token is wrong or missing".into()));
     }
-    let (mut election, now) = hub.election();
-    let not_leader = || (false, "this node is not the leader".to_owned());
-    let Stance::Leading { bus, term } = election.stance(now) else { return Err(not_leader()) };
-    if let Some(its_bus) = its_bus.filter(|&its_bus| its_bus != bus) {
-        return Err((
-            true,
-            format!(
-                "follower {name} has a different bus, {its_bus:016x}, and the leader has {bus:016x}; follow into a new directory"
-            ),
-        ));
-    }
-    let (quorum, from_ring) = (
-        election.quorum(now, term).ok_or_else(not_leader)?,
-        hub.options.acknowledge == Acknowledge::Ring,
-    );
-    if quorum.lags().filter(|&(other, is_connected, _)| is_connected && other != name).count()
-        >= MAX_FOLLOWERS
-    {
-        return Err((false, format!("the leader already has {MAX_FOLLOWERS} followers")));
-    }
-    let member = Member { name: name.clone(), incarnation: incarnations[usize::from(from_ring)] };
-    let connection = quorum.connect(now, member).map_err(|cause| (false, cause))?;
-    Ok((name, Welcome { bus, term, from_ring }, connection))
+    // The error is left out, since it would put a peer's arbitrary text in the log.
+    check_name(name, "node")
+        .map_err(|_| Denial::Final("the follower's name is not valid".into()))?;
+    let from_ring = context.options.acknowledge == Acknowledge::Ring;
+    let id = NodeId { name: name.clone(), incarnation: incarnations[usize::from(from_ring)] };
+    let not_leader = || Denial::Temporary("this node is not the leader".into());
+    context.with_election(|election, now| {
+        let DesiredRole::Leader { bus, term } = election.desired_role(now) else { return Err(not_leader()) };
+        if let Some(other) = hello.bus.filter(|&other| other != bus) {
+            return Err(Denial::Final(format!(
+                "follower {name} has a different bus, {other:016x}, and the leader has {bus:016x}; follow into a new directory"
+            )));
+        }
+        let tracker = election.tracker(now, term).ok_or_else(not_leader)?;
+        let others = tracker.followers().filter(|other| other.is_connected && other.name != *name);
+        if others.count() >= MAX_FOLLOWERS {
+            return Err(Denial::Temporary(format!("the leader already has {MAX_FOLLOWERS} followers")));
+        }
+        let connection_id = tracker.connect(now, id).map_err(Denial::Temporary)?;
+        Ok((Welcome { bus, term, from_ring }, connection_id))
+    })
 }
 
-impl Session<'_> {
+impl LeaderSession<'_> {
     fn ship(mut self, stop: &Stop) -> Result<()> {
-        let (mut waiter, mut listen_at, mut news_at) =
-            (Waiter::new(self.hub.options.wait), Instant::now(), Instant::now());
+        let mut waiter = Waiter::new(self.context.options.wait);
+        let mut receive_at = Instant::now();
+        let mut heartbeat_at = receive_at;
         while !stop.is_requested() {
-            let (mut work, now) = (0, Instant::now());
-            if self.link.flush()? {
-                for (number, lane) in self.lanes.iter_mut().enumerate() {
-                    work += lane.fill(self.hub, &self.sent, now, &mut self.link.outbox)?;
-                    self.sent.0[number].1 = lane.sent;
+            let now = Instant::now();
+            if self.connection.flush()? {
+                let mut work = 0;
+                for (index, shipper) in self.shippers.iter_mut().enumerate() {
+                    work +=
+                        shipper.fill(self.context, &self.sent, now, &mut self.connection.output)?;
+                    self.sent[index].block = shipper.sent;
                 }
-                if now >= news_at {
-                    self.tell_news(now)?;
-                    news_at = now + NEWS_INTERVAL;
+                if now >= heartbeat_at {
+                    self.send_heartbeat(now)?;
+                    heartbeat_at = now + MIN_HEARTBEAT_INTERVAL;
                 }
-                self.link.flush()?;
+                self.connection.flush()?;
                 waiter.after(work);
             } else {
-                self.link.wait(TICK);
+                self.connection.wait(TICK);
             }
-            if now >= listen_at {
-                self.listen()?;
-                listen_at = now + LISTEN_INTERVAL;
+            if now >= receive_at {
+                self.receive()?;
+                receive_at = now + RECEIVE_INTERVAL;
             }
         }
         Ok(())
     }
 
-    /// Offers new partitions, and says how far all are. So the first progress follows every offer.
-    fn tell_news(&mut self, now: Instant) -> Result<()> {
-        let account = self.hub.with_quorum(self.term, |quorum, _| {
-            (quorum.published().clone(), quorum.replicated().clone(), quorum.in_sync())
+    /// Offers any new partitions, and sends a heartbeat if one is due or would differ from the last.
+    /// The follower relies on the first heartbeat coming after the offers of all partitions.
+    fn send_heartbeat(&mut self, now: Instant) -> Result<()> {
+        let tracked = self.context.with_tracker(self.term, |tracker, _| {
+            (tracker.published().clone(), tracker.replicated().clone(), tracker.in_sync())
         });
         let (published, replicated, in_sync) =
-            account.ok_or_else(|| self.link.broken("this node no longer leads"))?;
-        if self.told.is_none() || published.len() > self.lanes.len() {
-            for partition in self.hub.directory.partitions()? {
-                if self.lanes.iter().all(|lane| lane.name != partition.name().as_str()) {
-                    self.lanes.push(Lane::offer(
-                        partition,
-                        self.lanes.len(),
-                        &mut self.link.outbox,
-                    )?);
-                }
-            }
+            tracked.ok_or_else(|| self.connection.broken("this node no longer leads"))?;
+        if self.heartbeat.is_none() || published.len() > self.shippers.len() {
+            self.offer_new_partitions()?;
         }
-        self.sent.0.extend(self.lanes[self.sent.0.len()..].iter().map(Lane::progress));
-        let at = |lane: &Lane| {
-            let [published, replicated] = [&published, &replicated]
-                .map(|blocks| blocks.get(&lane.name).copied().unwrap_or(0));
-            (published.max(lane.offered), replicated)
+        let ends = |shipper: &PartitionShipper| PartitionEnds {
+            published: last_block(&published, &shipper.name).max(shipper.offered),
+            replicated: last_block(&replicated, &shipper.name),
         };
-        let progress = Progress { lanes: self.lanes.iter().map(at).collect(), in_sync };
-        if self.told.as_ref().is_none_or(|(told, at)| *told != progress || now >= *at + HEARTBEAT) {
-            self.link.send(&Message::Progress(progress.clone()));
-            self.told = Some((progress, now));
+        let heartbeat = Heartbeat { partitions: self.shippers.iter().map(ends).collect(), in_sync };
+        let last = self.heartbeat.as_ref();
+        if last.is_none_or(|(last, at)| *last != heartbeat || now >= *at + MAX_HEARTBEAT_INTERVAL) {
+            self.connection.send(&PeerMessage::Heartbeat(heartbeat.clone()));
+            self.heartbeat = Some((heartbeat, now));
         }
         Ok(())
     }
 
-    fn listen(&mut self) -> Result<()> {
-        let peer = self.link.peer.clone();
-        while let Some(message) = self.link.receive()? {
-            match message {
-                Message::Resume { lane, block }
-                    if self.lanes.get(lane).is_some_and(|lane| lane.can_resume(block)) =>
-                {
-                    self.lanes[lane].resume(self.hub, block)?;
-                }
-                Message::Held(blocks)
-                    if blocks.iter().zip(&self.lanes).all(|(&block, lane)| block <= lane.sent) =>
-                {
-                    let held =
-                        self.lanes.iter().map(|lane| lane.name.clone()).zip(blocks).collect();
-                    if self.hub.with_quorum(self.term, |quorum, now| {
-                        quorum.acknowledge(now, self.connection, held)
-                    }) != Some(true)
-                    {
-                        return Err(Error::Network {
-                            peer,
-                            cause: "it has connected again, or this node no longer leads".into(),
-                        });
-                    }
-                    self.hub.wake();
-                }
-                _ => return Err(nonsense(&peer, "a message is out of turn")),
+    fn offer_new_partitions(&mut self) -> Result<()> {
+        for partition in self.context.directory.partitions()? {
+            if self.shippers.iter().all(|shipper| shipper.name != partition.name().as_str()) {
+                let output = &mut self.connection.output;
+                let shipper = PartitionShipper::offer(partition, self.shippers.len(), output)?;
+                self.sent.push(shipper.last_sent());
+                self.shippers.push(shipper);
             }
         }
-        self.link.check_heard_within(SILENCE)
+        Ok(())
+    }
+
+    fn receive(&mut self) -> Result<()> {
+        while let Some(message) = self.connection.receive()? {
+            let shippers = &mut self.shippers;
+            match message {
+                PeerMessage::Resume { index, block }
+                    if shippers.get(index).is_some_and(|shipper| shipper.can_resume(block)) =>
+                {
+                    shippers[index].resume(self.context, block)?;
+                }
+                PeerMessage::Ack(blocks)
+                    if blocks
+                        .iter()
+                        .zip(&*shippers)
+                        .all(|(&block, shipper)| block <= shipper.sent) =>
+                {
+                    self.acknowledge(blocks)?;
+                }
+                _ => {
+                    return Err(protocol_violation(
+                        &self.connection.peer,
+                        "a message is out of turn",
+                    ));
+                }
+            }
+        }
+        self.connection.check_heard_within(SILENCE_TIMEOUT)
+    }
+
+    fn acknowledge(&self, blocks: Vec<u64>) -> Result<()> {
+        let held = self.shippers.iter().map(|shipper| shipper.name.clone()).zip(blocks).collect();
+        let is_counted = self.context.with_tracker(self.term, |tracker, now| {
+            tracker.acknowledge(now, self.connection_id, held)
+        });
+        if is_counted != Some(true) {
+            return Err(self
+                .connection
+                .broken("it has connected again, or this node no longer leads"));
+        }
+        self.context.notify();
+        Ok(())
     }
 }

@@ -1,23 +1,23 @@
-//! One node's part in choosing the leader.
+//! The leader election, as one node runs it.
 
-use super::{Member, Quorum, Record, Time};
+use super::{ClusterRecord, InSyncTracker, NodeId, Time};
 
-/// How often the record is read while a leader is at hand, and while none is.
-const CALM_POLL: Time = Time::from_millis(100);
-const EAGER_POLL: Time = Time::from_millis(15);
+/// How often the record is read while the node leads or is connected to a leader, and otherwise.
+const SLOW_POLL: Time = Time::from_millis(100);
+const FAST_POLL: Time = Time::from_millis(15);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct ElectionSettings {
     pub(crate) address: String,
     pub(crate) lease: Time,
-    pub(crate) minimum: usize,
+    pub(crate) min_in_sync: usize,
     pub(crate) from_ring: bool,
 }
 
 /// What a node's own disk says.
 #[derive(Clone, Debug)]
-pub(crate) struct Identity {
-    pub(crate) member: Member,
+pub(crate) struct StoredState {
+    pub(crate) id: NodeId,
     pub(crate) bus: Option<u64>,
     pub(crate) term: u64,
     pub(crate) may_found: bool,
@@ -25,66 +25,73 @@ pub(crate) struct Identity {
 
 /// What etcd held at one moment.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Seen {
+pub(crate) struct Observation {
     /// 0 if there is no record.
     pub(crate) revision: u64,
-    pub(crate) record: Option<Record>,
+    pub(crate) record: Option<ClusterRecord>,
     /// Whether the leader's lease lives.
     pub(crate) is_leased: bool,
 }
 
 /// What to ask of etcd. Any may fail and still take effect, at any later time.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Request {
+pub(crate) enum EtcdRequest {
+    /// Reads the record, and whether its lease lives.
     Read,
-    /// Grants the record's lease, and stores both if the revision is still this.
-    Elect(u64, Record),
-    /// Stores the record if the revision is still this.
-    Amend(u64, Record),
+    /// Grants the record's lease, and stores both if the record in etcd is still at `revision`.
+    Elect { revision: u64, record: ClusterRecord },
+    /// Stores the record if the one in etcd is still at `revision`.
+    Update { revision: u64, record: ClusterRecord },
+    /// Keeps the lease with this id alive.
     Renew(u64),
+    /// Ends the lease with this id.
     Revoke(u64),
 }
 
 /// What the node must be doing.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Stance {
-    Waiting,
-    Following {
-        address: String,
-    },
-    /// It must stop following, and then call [`Election::fenced`].
+pub(crate) enum DesiredRole {
+    /// The node waits for a leader, or for the answer to its candidacy.
+    Idle,
+    /// The node follows the leader at this address.
+    Follower { address: String },
+    /// The node must stop following, and then call [`Election::fenced`].
     Fencing,
-    Leading {
-        bus: u64,
-        term: u64,
-    },
-    /// It cannot be part of this cluster.
-    Misplaced(String),
+    /// The node leads.
+    Leader { bus: u64, term: u64 },
+    /// The node cannot be in this cluster, for this cause.
+    Rejected(String),
 }
 
 #[derive(Debug)]
-enum State {
-    Outside,
+enum ElectionState {
+    Follower,
     Fencing,
-    /// With the lease of the last attempt, and when that began.
-    Standing(Option<(u64, Time)>),
-    Leading(Box<Lead>),
+    /// Holds the last attempt to be elected, once there has been one.
+    Candidate(Option<Candidacy>),
+    Leader(Box<LeaderState>),
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Candidacy {
+    lease: u64,
+    began: Time,
 }
 
 #[derive(Debug)]
-struct Lead {
-    record: Record,
-    quorum: Quorum,
+struct LeaderState {
+    record: ClusterRecord,
+    tracker: InSyncTracker,
     /// When the last renewal that worked was asked for.
-    renewed: Time,
+    renewed_at: Time,
 }
 
 #[derive(Debug)]
 pub(crate) struct Election {
-    settings: Settings,
-    me: Identity,
-    seen: Option<Seen>,
-    state: State,
+    settings: ElectionSettings,
+    me: StoredState,
+    observed: Option<Observation>,
+    state: ElectionState,
     /// The id of the last lease. It starts at random.
     lease: u64,
     read_at: Option<Time>,
@@ -93,12 +100,12 @@ pub(crate) struct Election {
 }
 
 impl Election {
-    pub(crate) fn new(settings: Settings, me: Identity, seed: u64) -> Self {
+    pub(crate) fn new(settings: ElectionSettings, me: StoredState, seed: u64) -> Self {
         Self {
             settings,
             me,
-            seen: None,
-            state: State::Outside,
+            observed: None,
+            state: ElectionState::Follower,
             lease: seed >> 2,
             read_at: None,
             to_revoke: None,
@@ -107,39 +114,55 @@ impl Election {
     }
 
     /// A node that leads for good, with no etcd and this set.
-    pub(crate) fn fixed(settings: Settings, me: Identity, bus: u64, in_sync: Vec<Member>) -> Self {
-        let quorum =
-            Quorum::new(me.member.clone(), in_sync.clone(), settings.minimum, settings.lease, true);
+    pub(crate) fn fixed(
+        settings: ElectionSettings,
+        me: StoredState,
+        bus: u64,
+        in_sync: Vec<NodeId>,
+    ) -> Self {
         let mut election = Self::new(settings, me, 0);
         let record = election.record(bus, election.me.term, in_sync);
-        // Half of all time leaves room to add a lease to it.
-        election.state = State::Leading(Box::new(Lead { record, quorum, renewed: Time::MAX / 2 }));
+        // The lease never runs out, and adding to half of all time cannot overflow.
+        election.become_leader(record, Time::MAX / 2, true);
         election
     }
 
-    fn record(&self, bus: u64, term: u64, in_sync: Vec<Member>) -> Record {
-        let (leader, Settings { address, from_ring, .. }) =
-            (self.me.member.name.clone(), self.settings.clone());
-        Record { bus, from_ring, term, leader, address, lease: self.lease, in_sync }
+    fn become_leader(&mut self, record: ClusterRecord, renewed_at: Time, is_fixed: bool) {
+        let ElectionSettings { min_in_sync, lease, .. } = self.settings;
+        let in_sync = record.in_sync.clone();
+        let tracker = InSyncTracker::new(self.me.id.clone(), in_sync, min_in_sync, lease, is_fixed);
+        self.me.term = record.term;
+        self.me.may_found = false;
+        self.state = ElectionState::Leader(Box::new(LeaderState { record, tracker, renewed_at }));
     }
 
-    pub(crate) fn stance(&mut self, now: Time) -> Stance {
+    fn record(&self, bus: u64, term: u64, in_sync: Vec<NodeId>) -> ClusterRecord {
+        let leader = self.me.id.name.clone();
+        let ElectionSettings { address, from_ring, .. } = self.settings.clone();
+        ClusterRecord { bus, from_ring, term, leader, address, lease: self.lease, in_sync }
+    }
+
+    fn observed_record(&self) -> Option<&ClusterRecord> {
+        self.observed.as_ref()?.record.as_ref()
+    }
+
+    pub(crate) fn desired_role(&mut self, now: Time) -> DesiredRole {
         self.decide(now);
-        match (&self.state, self.seen.as_ref().and_then(|seen| seen.record.as_ref())) {
-            (State::Leading(lead), _) => {
-                Stance::Leading { bus: lead.record.bus, term: lead.record.term }
+        match (&self.state, self.observed_record()) {
+            (ElectionState::Leader(leader), _) => {
+                DesiredRole::Leader { bus: leader.record.bus, term: leader.record.term }
             }
-            (State::Fencing, _) => Stance::Fencing,
-            (State::Outside, Some(record)) => match self.misfit(record) {
-                Some(cause) => Stance::Misplaced(cause),
-                None if record.leader == self.me.member.name => Stance::Waiting,
-                None => Stance::Following { address: record.address.clone() },
+            (ElectionState::Fencing, _) => DesiredRole::Fencing,
+            (ElectionState::Follower, Some(record)) => match self.rejection(record) {
+                Some(cause) => DesiredRole::Rejected(cause),
+                None if record.leader == self.me.id.name => DesiredRole::Idle,
+                None => DesiredRole::Follower { address: record.address.clone() },
             },
-            _ => Stance::Waiting,
+            _ => DesiredRole::Idle,
         }
     }
 
-    fn misfit(&self, record: &Record) -> Option<String> {
+    fn rejection(&self, record: &ClusterRecord) -> Option<String> {
         match self.me.bus {
             Some(own) if own != record.bus => Some(format!(
                 "the cluster has bus {:016x}, and this is a different bus, {own:016x}; use a new directory, or another name for the cluster",
@@ -154,109 +177,105 @@ impl Election {
     }
 
     /// Takes what the node's disk says now.
-    pub(crate) fn identify(&mut self, me: Identity) {
+    pub(crate) fn set_stored_state(&mut self, me: StoredState) {
         self.me = me;
     }
 
-    /// Says that the node has stopped following, and has been identified since.
-    pub(crate) fn fenced(&mut self) {
-        if matches!(self.state, State::Fencing) {
-            self.state = State::Standing(None);
+    /// Says that the node has stopped following, and what its disk has said since.
+    pub(crate) fn fenced(&mut self, me: StoredState) {
+        self.me = me;
+        if matches!(self.state, ElectionState::Fencing) {
+            self.state = ElectionState::Candidate(None);
         }
     }
 
-    /// The account of followers, while the node leads in `term`.
-    pub(crate) fn quorum(&mut self, now: Time, term: u64) -> Option<&mut Quorum> {
+    /// The tracker of followers, while the node leads in `term`.
+    pub(crate) fn tracker(&mut self, now: Time, term: u64) -> Option<&mut InSyncTracker> {
         self.decide(now);
-        match &mut self.state {
-            State::Leading(lead) if lead.record.term == term => Some(&mut lead.quorum),
-            _ => None,
-        }
+        let ElectionState::Leader(leader) = &mut self.state else { return None };
+        (leader.record.term == term).then_some(&mut leader.tracker)
     }
 
     /// Stops leading, and leaves the next election to others for the time of a lease.
     pub(crate) fn resign(&mut self, now: Time) {
-        if let State::Leading(lead) = std::mem::replace(&mut self.state, State::Outside) {
-            self.to_revoke = Some(lead.record.lease);
+        if let ElectionState::Leader(leader) = &self.state {
+            self.to_revoke = Some(leader.record.lease);
         }
+        self.state = ElectionState::Follower;
         self.abstains_until = self.abstains_until.max(now + self.settings.lease);
     }
 
-    /// The same, for good.
+    /// Stops leading, and never becomes a candidate again.
     pub(crate) fn retire(&mut self, now: Time) {
         self.resign(now);
         self.abstains_until = Time::MAX;
     }
 
-    pub(crate) fn is_resigning(&self) -> bool {
+    pub(crate) fn is_revoking(&self) -> bool {
         self.to_revoke.is_some()
     }
 
     fn decide(&mut self, now: Time) {
         match &self.state {
-            State::Leading(lead) if now < lead.renewed + self.settings.lease => {}
-            State::Fencing | State::Standing(_) if self.may_stand(now) => {}
-            _ => self.state = if self.may_stand(now) { State::Fencing } else { State::Outside },
+            ElectionState::Leader(leader) if now < leader.renewed_at + self.settings.lease => {}
+            ElectionState::Fencing | ElectionState::Candidate(_) if self.may_be_candidate(now) => {}
+            _ if self.may_be_candidate(now) => self.state = ElectionState::Fencing,
+            _ => self.state = ElectionState::Follower,
         }
     }
 
-    fn may_stand(&self, now: Time) -> bool {
-        let Some(seen) = self.seen.as_ref().filter(|_| now >= self.abstains_until) else {
+    fn may_be_candidate(&self, now: Time) -> bool {
+        let Some(observed) = self.observed.as_ref().filter(|_| now >= self.abstains_until) else {
             return false;
         };
-        seen.record.as_ref().map_or(self.me.may_found, |record| {
+        observed.record.as_ref().map_or(self.me.may_found, |record| {
             // A node need not wait for its own lease: it knows that it has stopped leading.
-            let is_vacant = !seen.is_leased || record.leader == self.me.member.name;
+            let is_vacant = !observed.is_leased || record.leader == self.me.id.name;
             // An etcd that was restored from a backup may have a set that is out of date.
-            let is_recent = record.term >= self.me.term && self.misfit(record).is_none();
-            is_vacant && is_recent && record.in_sync.contains(&self.me.member)
+            let is_recent = record.term >= self.me.term && self.rejection(record).is_none();
+            is_vacant && is_recent && record.in_sync.contains(&self.me.id)
         })
     }
 
     /// The next request, if one is due. Only one may be under way at a time.
-    pub(crate) fn request(&mut self, now: Time, is_in_touch: bool) -> Option<Request> {
+    pub(crate) fn request(&mut self, now: Time, has_leader: bool) -> Option<EtcdRequest> {
         self.decide(now);
         if let Some(lease) = self.to_revoke {
-            return Some(Request::Revoke(lease));
+            return Some(EtcdRequest::Revoke(lease));
         }
-        let revision = self.seen.as_ref().map_or(0, |seen| seen.revision);
+        let revision = self.observed.as_ref().map_or(0, |observed| observed.revision);
         match &mut self.state {
-            State::Leading(lead) if now >= lead.renewed + self.settings.lease / 3 => {
-                return Some(Request::Renew(lead.record.lease));
+            ElectionState::Leader(leader) if now >= leader.renewed_at + self.settings.lease / 3 => {
+                return Some(EtcdRequest::Renew(leader.record.lease));
             }
-            State::Leading(lead) => {
-                if let Some(in_sync) = lead.quorum.propose(now) {
-                    return Some(Request::Amend(
-                        revision,
-                        Record { in_sync, ..lead.record.clone() },
-                    ));
+            ElectionState::Leader(leader) => {
+                if let Some(in_sync) = leader.tracker.propose(now) {
+                    let record = ClusterRecord { in_sync, ..leader.record.clone() };
+                    return Some(EtcdRequest::Update { revision, record });
                 }
             }
-            State::Standing(attempt) => {
+            ElectionState::Candidate(candidacy) => {
                 self.lease += 1;
-                *attempt = Some((self.lease, now));
-                return Some(Request::Elect(revision, self.next_record()));
+                *candidacy = Some(Candidacy { lease: self.lease, began: now });
+                return Some(EtcdRequest::Elect { revision, record: self.next_record() });
             }
-            State::Outside | State::Fencing => {}
+            ElectionState::Follower | ElectionState::Fencing => {}
         }
-        let interval = if is_in_touch { CALM_POLL } else { EAGER_POLL };
+        let interval = if has_leader { SLOW_POLL } else { FAST_POLL };
         self.read_at.is_none_or(|at| now >= at + interval).then(|| {
             self.read_at = Some(now);
-            Request::Read
+            EtcdRequest::Read
         })
     }
 
-    fn next_record(&self) -> Record {
-        let Some(old) = self.seen.as_ref().and_then(|seen| seen.record.as_ref()) else {
-            return self.record(
-                self.me.bus.unwrap_or(self.lease),
-                self.me.term + 1,
-                vec![self.me.member.clone()],
-            );
+    fn next_record(&self) -> ClusterRecord {
+        let Some(old) = self.observed_record() else {
+            let bus = self.me.bus.unwrap_or(self.lease);
+            return self.record(bus, self.me.term + 1, vec![self.me.id.clone()]);
         };
         // The old leader has most likely gone, and waiting for it would stall the new one.
         let mut in_sync = old.in_sync.clone();
-        if in_sync.len() > self.settings.minimum && old.leader != self.me.member.name {
+        if in_sync.len() > self.settings.min_in_sync && old.leader != self.me.id.name {
             in_sync.retain(|member| member.name != old.leader);
         }
         self.record(old.bus, old.term + 1, in_sync)
@@ -264,10 +283,10 @@ impl Election {
 
     /// Takes the answer to a renewal that was asked for at `asked`.
     pub(crate) fn renewed(&mut self, lease: u64, asked: Time, is_alive: bool) {
-        if let State::Leading(lead) = &mut self.state
-            && lead.record.lease == lease
+        if let ElectionState::Leader(leader) = &mut self.state
+            && leader.record.lease == lease
         {
-            if is_alive { lead.renewed = asked } else { self.state = State::Outside }
+            if is_alive { leader.renewed_at = asked } else { self.state = ElectionState::Follower }
         }
     }
 
@@ -275,33 +294,23 @@ impl Election {
         self.to_revoke = None;
     }
 
-    /// Takes what etcd held after a read, an election or an amendment.
-    pub(crate) fn see(&mut self, now: Time, seen: Seen) {
-        let is_new = self.seen.as_ref().is_none_or(|known| known.revision != seen.revision);
-        match (&mut self.state, seen.record.as_ref().filter(|_| seen.is_leased)) {
-            (State::Leading(lead), Some(record)) if record.lease == lead.record.lease && is_new => {
-                lead.quorum.confirm(now, record.in_sync.clone());
+    /// Takes what etcd held after a read, an election or an update.
+    pub(crate) fn observe(&mut self, now: Time, observed: Observation) {
+        let is_new = self.observed.as_ref().is_none_or(|known| known.revision != observed.revision);
+        let leased = observed.record.as_ref().filter(|_| observed.is_leased);
+        let record_of = |lease| leased.filter(|record| record.lease == lease);
+        if let ElectionState::Leader(leader) = &mut self.state {
+            match record_of(leader.record.lease) {
+                Some(record) if is_new => leader.tracker.confirm(now, record.in_sync.clone()),
+                Some(_) => {}
+                None => self.state = ElectionState::Follower,
             }
-            (State::Leading(lead), Some(record)) if record.lease == lead.record.lease => {}
-            (State::Leading(_), _) => self.state = State::Outside,
-            (&mut State::Standing(Some((lease, renewed))), Some(record))
-                if record.lease == lease =>
-            {
-                let Settings { minimum, lease: patience, .. } = self.settings;
-                let quorum = Quorum::new(
-                    self.me.member.clone(),
-                    record.in_sync.clone(),
-                    minimum,
-                    patience,
-                    false,
-                );
-                (self.me.term, self.me.may_found) = (record.term, false);
-                self.state =
-                    State::Leading(Box::new(Lead { record: record.clone(), quorum, renewed }));
-            }
-            _ => {}
+        } else if let ElectionState::Candidate(Some(own)) = self.state
+            && let Some(record) = record_of(own.lease)
+        {
+            self.become_leader(record.clone(), own.began, false);
         }
-        self.seen = Some(seen);
+        self.observed = Some(observed);
         self.decide(now);
     }
 }

@@ -1,18 +1,20 @@
 //! Whether a bus may follow a leader, and from where.
 
+use std::collections::HashMap;
+
 use deltabus_journal::EpochName;
 
-use crate::membership::{Membership, Role};
+use crate::membership::{BusRole, Membership};
 use crate::wire::Welcome;
 
-/// The last block that two histories share. Those that have one epoch agree on all before it.
+/// The last block that two histories share. Two that have the same epoch agree on all before it.
 pub(crate) fn common_block(own: &[(EpochName, u64)], other: &[(EpochName, u64)]) -> u64 {
-    let other: std::collections::HashMap<_, _> =
-        other.iter().map(|&(epoch, last)| (epoch.id, last)).collect();
+    let other: HashMap<_, _> = other.iter().map(|&(epoch, last)| (epoch.id, last)).collect();
     own.iter().rev().find_map(|(epoch, last)| Some(*last.min(other.get(&epoch.id)?))).unwrap_or(0)
 }
 
-/// Following drops whatever the leader lacks, so this says why not unless the leader is the newer.
+/// Says why a bus must not follow `leader`. Following drops whatever the leader lacks, so the leader
+/// must have the same bus, and must not be the older of the two.
 pub(crate) fn check_leader(
     own: &Membership,
     is_empty: bool,
@@ -31,7 +33,7 @@ pub(crate) fn check_leader(
             "it leads in term {term}, and this bus has seen term {}; make it follow the newer leader",
             own.term
         )),
-        Some(_) if term == own.term && matches!(own.role, Role::Primary | Role::Founder) => {
+        Some(_) if term == own.term && matches!(own.role, BusRole::Primary | BusRole::Founder) => {
             Err(format!(
                 "both buses are writable in term {term}; run `deltabus promote` on the one to keep"
             ))

@@ -3,7 +3,7 @@
 
 use deltabus_journal::MAX_BLOCK_BYTES;
 
-use super::{Data, Outbox};
+use super::{DataKind, SendBuffer};
 
 /// A frame of data ends at about this size, so that the follower works on one while the next is sent.
 const TARGET_WORDS: usize = 1 << 13;
@@ -11,18 +11,23 @@ const TARGET_WORDS: usize = 1 << 13;
 const MAX_RECORD_WORDS: usize = 2 * (1 + MAX_BLOCK_BYTES / 8);
 
 /// Writes one partition's records as frames of data.
-pub(crate) struct Packer<'a> {
-    outbox: &'a mut Outbox,
-    kind: Data,
-    lane: u64,
+pub(crate) struct Fragmenter<'a> {
+    output: &'a mut SendBuffer,
+    kind: DataKind,
+    index: u64,
     /// The number of the record that is next to end.
     number: u64,
     is_open: bool,
 }
 
-impl<'a> Packer<'a> {
-    pub(crate) fn new(outbox: &'a mut Outbox, kind: Data, lane: usize, number: u64) -> Self {
-        Self { outbox, kind, lane: lane as u64, number, is_open: false }
+impl<'a> Fragmenter<'a> {
+    pub(crate) fn new(
+        output: &'a mut SendBuffer,
+        kind: DataKind,
+        index: usize,
+        number: u64,
+    ) -> Self {
+        Self { output, kind, index: index as u64, number, is_open: false }
     }
 
     /// Adds the record of `first`, which is short, followed by `rest`.
@@ -30,40 +35,42 @@ impl<'a> Packer<'a> {
     pub(crate) fn push(&mut self, mut first: &[u64], mut rest: &[u64]) {
         loop {
             if !std::mem::replace(&mut self.is_open, true) {
-                self.outbox.begin();
-                self.outbox.extend(&[self.kind as u64, self.lane, self.number]);
+                self.output.begin();
+                self.output.extend(&[self.kind as u64, self.index, self.number]);
             }
-            let (part, later) = rest.split_at(rest.len().min(TARGET_WORDS));
-            self.outbox
-                .extend(&[((first.len() + part.len()) as u64) << 1 | u64::from(later.is_empty())]);
-            self.outbox.extend(first);
-            self.outbox.extend(part);
-            if self.outbox.len() >= TARGET_WORDS {
+            let (fragment, later) = rest.split_at(rest.len().min(TARGET_WORDS));
+            let words = (first.len() + fragment.len()) as u64;
+            self.output.extend(&[words << 1 | u64::from(later.is_empty())]);
+            self.output.extend(first);
+            self.output.extend(fragment);
+            if self.output.len() >= TARGET_WORDS {
                 self.finish();
             }
             if later.is_empty() {
                 self.number += 1;
                 return;
             }
-            (first, rest) = (&[], later);
+            first = &[];
+            rest = later;
         }
     }
 
     /// Ends the frame, if one is open.
     pub(crate) fn finish(&mut self) {
         if std::mem::take(&mut self.is_open) {
-            self.outbox.end();
+            self.output.end();
         }
     }
 }
 
 /// Puts records together again.
 #[derive(Default)]
-pub(crate) struct Assembler {
+pub(crate) struct FragmentAssembler {
+    /// The fragments so far of a record that has not ended.
     begun: Vec<u64>,
 }
 
-impl Assembler {
+impl FragmentAssembler {
     /// Gives `each` the records that `fragments` end.
     #[inline]
     pub(crate) fn take<E>(
@@ -76,7 +83,8 @@ impl Assembler {
             let fragment = fragments
                 .split_off(..(header >> 1) as usize)
                 .ok_or_else(|| malformed("a fragment is cut short"))?;
-            if header & 1 == 1 && self.begun.is_empty() {
+            let is_last = header & 1 == 1;
+            if is_last && self.begun.is_empty() {
                 each(fragment)?;
                 continue;
             }
@@ -84,7 +92,7 @@ impl Assembler {
                 return Err(malformed("a record is too long"));
             }
             self.begun.extend_from_slice(fragment);
-            if header & 1 == 1 {
+            if is_last {
                 each(&std::mem::take(&mut self.begun))?;
             }
         }

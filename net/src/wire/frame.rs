@@ -3,9 +3,10 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 
-/// 1 MiB, and 4 KiB from a peer that is not known yet.
+/// 1 MiB.
 const MAX_FRAME_WORDS: usize = 1 << 17;
-const MAX_FIRST_WORDS: usize = 1 << 9;
+/// 4 KiB, the limit for a peer that has not authenticated.
+const MAX_HANDSHAKE_WORDS: usize = 1 << 9;
 
 fn header(body: &[u64]) -> u64 {
     let mut hasher = crc32fast::Hasher::new_with_initial(body.len() as u32);
@@ -14,29 +15,30 @@ fn header(body: &[u64]) -> u64 {
 }
 
 /// Bytes that have come, and the frames in them.
-pub(crate) struct Inbox {
+pub(crate) struct ReceiveBuffer {
     words: Vec<u64>,
     /// Where the next frame starts, in words, and where the bytes end.
     start: usize,
     end_byte: usize,
 }
 
-impl Inbox {
+impl ReceiveBuffer {
     pub(crate) fn new() -> Self {
-        Self { words: vec![0; 1 + MAX_FIRST_WORDS], start: 0, end_byte: 0 }
+        Self { words: vec![0; 1 + MAX_HANDSHAKE_WORDS], start: 0, end_byte: 0 }
     }
 
-    /// Takes frames of any size from now on.
-    pub(crate) fn trust(&mut self) {
+    /// Raises the limit on frames, once the peer has authenticated.
+    pub(crate) fn allow_large_frames(&mut self) {
         self.words.resize(1 + MAX_FRAME_WORDS, 0);
     }
 
-    /// Room for more bytes. There is some, unless a frame is ready.
+    /// Free space for more bytes. There is some, unless a frame is ready.
     pub(crate) fn space(&mut self) -> &mut [u8] {
         let bytes = cast_slice_mut(&mut self.words);
         if self.start > 0 {
             bytes.copy_within(self.start * 8..self.end_byte, 0);
-            (self.end_byte, self.start) = (self.end_byte - self.start * 8, 0);
+            self.end_byte -= self.start * 8;
+            self.start = 0;
         }
         &mut bytes[self.end_byte..]
     }
@@ -66,14 +68,14 @@ impl Inbox {
 
 /// Frames that are yet to be sent.
 #[derive(Default)]
-pub(crate) struct Outbox {
+pub(crate) struct SendBuffer {
     words: Vec<u64>,
     sent_bytes: usize,
     /// Where the frame that is being written starts.
     open: usize,
 }
 
-impl Outbox {
+impl SendBuffer {
     pub(crate) fn begin(&mut self) {
         self.open = self.words.len();
         self.words.push(0);

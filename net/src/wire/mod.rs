@@ -1,12 +1,15 @@
 //! What a leader and a follower send each other (see `docs/formats.md`). It does no input or output,
 //! and trusts nothing.
 
-mod fragments;
 mod frame;
 mod message;
+mod fragments;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use fragments::{Assembler, Packer};
-pub(crate) use frame::{Inbox, Outbox};
-pub(crate) use message::{Data, Hello, History, Message, Progress, VERSION, Welcome};
+pub(crate) use fragments::{FragmentAssembler, Fragmenter};
+pub(crate) use frame::{ReceiveBuffer, SendBuffer};
+pub(crate) use message::{
+    DataKind, EpochHistory, Heartbeat, Hello, PartitionEnds, PeerMessage, VERSION, Welcome,
+    encode_names,
+};

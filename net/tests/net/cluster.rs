@@ -1,3 +1,4 @@
+use std::net::TcpListener;
 use std::process::Command;
 use std::time::Duration;
 
@@ -12,8 +13,11 @@ use crate::fixture::*;
 use crate::security::certify;
 
 fn cluster(etcd: &Etcd) -> Cluster {
-    // Nothing listens at the first endpoint.
-    Cluster::new(["http://127.0.0.1:1", &etcd.url], "0").partitions(["p"])
+    // The first endpoint hangs up on everyone, so each node must move on to the second.
+    let broken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let broken_url = format!("http://{}", broken.local_addr().unwrap());
+    std::thread::spawn(move || broken.incoming().for_each(drop));
+    Cluster::new([&broken_url, &etcd.url], "0").partitions(["p"])
 }
 
 fn join(bus: &Bus, etcd: &Etcd, name: &str) -> Node {
@@ -38,8 +42,10 @@ fn replicate(leadership: &mut Leadership, ids: std::ops::Range<u64>) {
 #[test]
 fn a_handover_loses_nothing_that_was_published_and_waits_for_no_lease() {
     let Some(etcd) = etcd() else { return };
-    let (hosts, long) = (Hosts::new(), cluster(&etcd).lease(10 * PATIENCE));
-    let (east, west) = (hosts.bus("a"), hosts.bus("b"));
+    let hosts = Hosts::new();
+    let long = cluster(&etcd).lease(10 * PATIENCE);
+    let east = hosts.bus("a");
+    let west = hosts.bus("b");
     let mut first = Node::start(&east, &long, &Options::default().name("east")).unwrap();
     let mut leadership = lead(&mut first);
     let position = add(&mut leadership.writers[0], 0..10);
@@ -99,7 +105,8 @@ fn without_etcd_nobody_leads_and_with_it_back_one_does() {
 fn a_node_with_a_new_disk_cannot_lead_until_it_has_caught_up_and_another_bus_never_joins() {
     let Some(etcd) = etcd() else { return };
     let hosts = Hosts::new();
-    let (east, other) = (hosts.bus("a"), hosts.bus("other"));
+    let east = hosts.bus("a");
+    let other = hosts.bus("other");
     let mut first = join(&east, &etcd, "east");
     let mut leadership = lead(&mut first);
     let second = join(&hosts.bus("b"), &etcd, "west");
@@ -119,13 +126,15 @@ fn a_node_with_a_new_disk_cannot_lead_until_it_has_caught_up_and_another_bus_nev
     assert_eq!(lead(&mut second).writers[0].position().block(), 21);
 
     add(&mut other.writer("p").unwrap(), 0..1);
-    let error = join(&other, &etcd, "other").next_event(PATIENCE).unwrap_err();
-    assert!(error.to_string().contains("a different bus"), "{error}");
+    let mut misfit = join(&other, &etcd, "other");
+    assert_refused(&misfit.next_event(PATIENCE).unwrap_err(), "a different bus");
+    assert!(matches!(misfit.next_event(PATIENCE), Err(Error::Stopped)));
 }
 
 #[test]
 fn nodes_reach_etcd_and_each_other_by_tls_with_client_certificates() {
-    let (hosts, mut command) = (Hosts::new(), Command::new("etcd"));
+    let hosts = Hosts::new();
+    let mut command = Command::new("etcd");
     let options = Options::default().security(certify(&hosts, "all"));
     for (flag, file) in
         [("--cert-file", "all.crt"), ("--key-file", "all.key"), ("--trusted-ca-file", "all.ca")]
@@ -138,7 +147,8 @@ fn nodes_reach_etcd_and_each_other_by_tls_with_client_certificates() {
         Node::start(&hosts.bus(name), &cluster(&etcd), &options.clone().name(name)).unwrap()
     };
     let mut first = start("a");
-    let (mut leadership, _second) = (lead(&mut first), start("b"));
+    let mut leadership = lead(&mut first);
+    let _second = start("b");
     replicate(&mut leadership, 0..10);
     assert_eq!(digest(&hosts.bus("b")).0, 10);
 }
@@ -154,5 +164,5 @@ fn a_node_stops_at_a_record_of_a_newer_version() {
     wait_until(|| agent.post(format!("{}/v3/kv/put", etcd.url)).send(request.clone()).is_ok());
 
     let error = join(&hosts.bus("a"), &etcd, "a").next_event(PATIENCE).unwrap_err();
-    assert!(error.to_string().contains("version 2 and this build reads 1"), "{error}");
+    assert_refused(&error, "version 2 and this build reads 1");
 }

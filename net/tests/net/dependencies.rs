@@ -1,4 +1,4 @@
-//! A follower never has a block without the positions that it needs.
+//! A follower never has a block without the positions that it depends on.
 
 use deltabus::{Bus, Position};
 use deltabus_journal::{Dependency, Directory, Partition, Writer, WriterOptions};
@@ -22,17 +22,18 @@ fn published(bus: &Bus, name: &str) -> u64 {
     partition(bus, name).positions().published().unwrap()
 }
 
-/// A source that takes many turns to send.
+/// Writes an upstream partition that takes many turns to send.
 fn backlog(bus: &Bus) -> Position {
-    let mut source = open(bus, "s");
-    (0..2_000).for_each(|_| source.append(0, &[0; 1_000]).unwrap());
-    source.position()
+    let mut upstream = open(bus, "s");
+    (0..2_000).for_each(|_| upstream.append(0, &[0; 1_000]).unwrap());
+    upstream.position()
 }
 
 #[test]
-fn a_block_is_sent_only_after_its_need() {
+fn a_block_is_sent_only_after_its_dependency() {
     let hosts = Hosts::new();
-    let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+    let bus = hosts.bus("a");
+    let copy = hosts.bus("b");
     let dependency = backlog(&bus);
     derive(&mut open(&bus, "p"), dependency);
     let server = serve(&bus, &[]);
@@ -44,14 +45,15 @@ fn a_block_is_sent_only_after_its_need() {
 }
 
 #[test]
-fn a_snapshot_is_installed_only_after_its_sources() {
+fn a_snapshot_is_installed_only_after_its_upstream_partitions() {
     let hosts = Hosts::new();
-    let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+    let bus = hosts.bus("a");
+    let copy = hosts.bus("b");
     let dependency = backlog(&bus);
     let last = add(&mut bus.writer("p").unwrap(), 0..10).block();
     bus.snapshot("p").unwrap();
-    let source = "s".parse().unwrap();
-    partition(&bus, "p").upstream().insert(source).unwrap();
+    let upstream = "s".parse().unwrap();
+    partition(&bus, "p").upstream().insert(upstream).unwrap();
     let server = serve(&bus, &[]);
     let _follower = follow(&copy, &server, "b");
     wait_until(|| published(&copy, "p") == last);
@@ -59,17 +61,19 @@ fn a_snapshot_is_installed_only_after_its_sources() {
     let copied = partition(&copy, "p");
     assert_eq!(
         (copied.positions().gaps().unwrap(), copied.upstream().names().unwrap()),
-        (vec![(1, last)], vec![source])
+        (vec![(1, last)], vec![upstream])
     );
 }
 
 #[test]
-fn needs_that_are_mutual_or_lost_stop_no_follower() {
+fn dependencies_that_are_mutual_or_lost_stop_no_follower() {
     let hosts = Hosts::new();
-    let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+    let bus = hosts.bus("a");
+    let copy = hosts.bus("b");
     let server = serve(&bus, &[]);
     let follower = follow(&copy, &server, "b");
-    let (mut one, mut other) = (open(&bus, "p"), open(&bus, "q"));
+    let mut one = open(&bus, "p");
+    let mut other = open(&bus, "q");
     for lost in ["removed:1:1", "q:1:9999", "p:1:9999"] {
         derive(&mut one, lost.parse().unwrap());
     }
@@ -78,8 +82,9 @@ fn needs_that_are_mutual_or_lost_stop_no_follower() {
         derive(&mut one, other.position());
     }
     wait_until(|| {
-        let (dependent, source) = (published(&copy, "p"), published(&copy, "q"));
-        assert!(dependent <= source + 3);
+        let dependent = published(&copy, "p");
+        let upstream = published(&copy, "q");
+        assert!(dependent <= upstream + 3);
         dependent == 103
     });
     follower.close().unwrap();
@@ -90,14 +95,16 @@ fn needs_that_are_mutual_or_lost_stop_no_follower() {
 }
 
 #[test]
-fn a_source_is_rewound_together_with_the_blocks_that_need_it() {
+fn an_upstream_partition_is_rewound_together_with_the_blocks_that_depend_on_it() {
     let hosts = Hosts::new();
-    let (old, new) = (hosts.bus("a"), hosts.bus("b"));
+    let old = hosts.bus("a");
+    let new = hosts.bus("b");
     let write = |bus: &Bus, count| {
-        let (mut source, mut writer) = (open(bus, "s"), open(bus, "p"));
+        let mut upstream = open(bus, "s");
+        let mut writer = open(bus, "p");
         for _ in 0..count {
-            source.append(0, &[]).unwrap();
-            derive(&mut writer, source.position());
+            upstream.append(0, &[]).unwrap();
+            derive(&mut writer, upstream.position());
         }
     };
     let server = serve(&old, &[]);

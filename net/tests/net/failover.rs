@@ -10,9 +10,12 @@ use crate::fixture::*;
 #[test]
 fn an_old_leader_drops_what_only_it_had_and_its_readers_are_told() {
     let hosts = Hosts::new();
-    let (old, new) = (hosts.bus("a"), hosts.bus("b"));
-    let (server, mut writer) = (serve(&old, &["b"]), old.writer("p").unwrap());
-    let (follower, mut standby) = (follow(&new, &server, "b"), new.standby("p").unwrap());
+    let old = hosts.bus("a");
+    let new = hosts.bus("b");
+    let server = serve(&old, &["b"]);
+    let mut writer = old.writer("p").unwrap();
+    let follower = follow(&new, &server, "b");
+    let mut standby = new.standby("p").unwrap();
     let shared = add(&mut writer, 0..2_000);
     wait_until(|| Replication::of(&old).unwrap().wait(shared, PATIENCE).is_ok());
     standby.catch_up().unwrap();
@@ -34,22 +37,21 @@ fn an_old_leader_drops_what_only_it_had_and_its_readers_are_told() {
 
     let mut durable = old.reader("p", &ReaderOptions::default().durable_only()).unwrap();
     while durable.read().unwrap().is_some() {}
-    assert!(
-        refusal(&new, &server.address().to_string(), &Options::default())
-            .contains("has seen term 2")
-    );
+    let error = refusal(&new, &server.address().to_string(), &Options::default());
+    assert_refused(&error, "has seen term 2");
     drop(server);
 
     let mut successor = standby.take_over(&WriterOptions::default(), |_| {}).unwrap();
     let last = add(&mut successor, 9_000..9_100);
     let server = serve(&new, &[]);
-    assert!(
-        refusal(&old, &server.address().to_string(), &Options::default())
-            .contains("already has a writer")
-    );
+    let error = refusal(&old, &server.address().to_string(), &Options::default());
+    assert!(matches!(error, deltabus_net::Error::CannotDemote { .. }), "{error}");
+    assert!(error.to_string().contains("already has a writer"), "{error}");
     drop(writer);
     catch_up(&old, &server);
     assert!(blocks(&old) == blocks(&new));
+    let range = format!("from_block={} to_block={}", lost.block(), shared.block());
+    assert!(is_logged(&["WARN", "rewound", "partition=p", &range]));
     assert_eq!(
         (digest(&old), old.tables("p").unwrap().len(), old.status("q").unwrap().published),
         (digest(&new), 1, 0)
@@ -65,9 +67,10 @@ fn an_old_leader_drops_what_only_it_had_and_its_readers_are_told() {
 }
 
 #[test]
-fn an_old_leader_that_has_pruned_past_the_parting_starts_anew() {
+fn an_old_leader_that_has_pruned_past_the_divergence_starts_anew() {
     let hosts = Hosts::new();
-    let (old, new) = (hosts.bus("a"), hosts.bus("b"));
+    let old = hosts.bus("a");
+    let new = hosts.bus("b");
     add(&mut old.writer("p").unwrap(), 0..100);
     catch_up(&new, &serve(&old, &[]));
     add(&mut old.writer("p").unwrap(), 100..3_000);
@@ -82,41 +85,35 @@ fn an_old_leader_that_has_pruned_past_the_parting_starts_anew() {
 #[test]
 fn no_follower_gives_up_blocks_to_a_leader_that_is_no_newer() {
     let hosts = Hosts::new();
-    let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+    let bus = hosts.bus("a");
+    let copy = hosts.bus("b");
     add(&mut bus.writer("p").unwrap(), 0..10);
     let server = serve(&bus, &["b"]);
-    assert!(
-        Command::new("cp")
-            .arg("-r")
-            .args([hosts.path("a"), hosts.path("stale")])
-            .status()
-            .unwrap()
-            .success()
-    );
+    let copied = Command::new("cp").arg("-r").args([hosts.path("a"), hosts.path("stale")]).status();
+    assert!(copied.unwrap().success());
     let stale = Bus::open(hosts.path("stale")).unwrap();
-    assert!(
-        refusal(&stale, &server.address().to_string(), &Options::default())
-            .contains("both buses are writable")
-    );
+    let error = refusal(&stale, &server.address().to_string(), &Options::default());
+    assert_refused(&error, "both buses are writable");
 
-    let (follower, last) =
-        (follow(&copy, &server, "b"), add(&mut bus.writer("p").unwrap(), 10..20));
+    let follower = follow(&copy, &server, "b");
+    let last = add(&mut bus.writer("p").unwrap(), 10..20);
     wait_until(|| copy.status("p").unwrap().replicated == last.block());
     drop(follower);
     let restored = serve(&stale, &[]);
-    assert!(
-        refusal(&copy, &restored.address().to_string(), &Options::default())
-            .contains("lacks blocks 12 to 21")
-    );
+    let error = refusal(&copy, &restored.address().to_string(), &Options::default());
+    assert_refused(&error, "lacks blocks 12 to 21");
     assert_eq!(digest(&copy), digest(&bus));
 }
 
 #[test]
 fn a_dropped_block_never_passes_for_the_one_that_has_its_number_now() {
     let hosts = Hosts::new();
-    let (old, new) = (hosts.bus("a"), hosts.bus("b"));
-    let (server, mut writer) = (serve(&old, &["b"]), old.writer("p").unwrap());
-    let (follower, shared) = (follow(&new, &server, "b"), add(&mut writer, 0..50));
+    let old = hosts.bus("a");
+    let new = hosts.bus("b");
+    let server = serve(&old, &["b"]);
+    let mut writer = old.writer("p").unwrap();
+    let follower = follow(&new, &server, "b");
+    let shared = add(&mut writer, 0..50);
     wait_until(|| old.status("p").unwrap().replicated == shared.block());
     drop((follower, server));
     add(&mut writer, 50..100);
@@ -127,7 +124,8 @@ fn a_dropped_block_never_passes_for_the_one_that_has_its_number_now() {
     let lost = [100, 101].map(|id| add(&mut old.writer("p").unwrap(), id..id + 1))[1];
 
     promote(&new).unwrap();
-    let (last, server) = (add(&mut new.writer("p").unwrap(), 1_000..1_100), serve(&new, &["a"]));
+    let last = add(&mut new.writer("p").unwrap(), 1_000..1_100);
+    let server = serve(&new, &["a"]);
     let follower = follow(&old, &server, "a");
     wait_until(|| old.status("p").unwrap().replicated == last.block());
     safe.catch_up().unwrap();

@@ -1,22 +1,28 @@
+use std::io;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Config, Order, Position, ReaderOptions, Side, Start, Writer};
-use deltabus_net::{Follower, Options, Server};
+use deltabus_net::{Error, Follower, Options, Server};
 use tempfile::TempDir;
 
 use crate::etcd::Etcd;
 
-/// It only turns a hang into a failure.
+/// A limit that only turns a hang into a failure.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 pub(crate) struct Hosts(TempDir);
 
 impl Hosts {
     pub(crate) fn new() -> Self {
+        static SUBSCRIBE: Once = Once::new();
+        SUBSCRIBE.call_once(|| {
+            let lines = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
+            lines.with_ansi(false).with_writer(|| LogWriter).init();
+        });
         Self(TempDir::new_in("/dev/shm").unwrap())
     }
 
@@ -24,10 +30,11 @@ impl Hosts {
         self.0.path().join(name)
     }
 
-    /// With a small ring and small segments.
+    /// Opens a bus with a small ring and small segments.
     pub(crate) fn bus(&self, name: &str) -> Bus {
         let config = Config::default().ring_bytes(1 << 16).with(|config| {
-            (config.ring_directory, config.segment_bytes) = (self.0.path().into(), 1 << 13);
+            config.ring_directory = self.0.path().into();
+            config.segment_bytes = 1 << 13;
         });
         Bus::open_with(self.path(name), &config).unwrap()
     }
@@ -54,36 +61,31 @@ pub(crate) fn catch_up(bus: &Bus, server: &Server) {
 }
 
 /// Why a follower stops.
-pub(crate) fn refusal(bus: &Bus, address: &str, options: &Options) -> String {
+pub(crate) fn refusal(bus: &Bus, address: &str, options: &Options) -> Error {
     let stopped = Follower::start(bus, address, options).and_then(|follower| {
         wait_until(|| follower.has_stopped());
         follower.close()
     });
-    stopped.unwrap_err().to_string()
+    stopped.unwrap_err()
 }
 
 /// Adds an order for each id, a block each, to a table that is named after the partition.
 pub(crate) fn add(writer: &mut Writer, ids: Range<u64>) -> Position {
     let orders = writer.table::<Order>(writer.position().partition()).unwrap();
-    ids.for_each(|id| {
-        _ = writer
-            .insert(orders, Order::new(1, id, Side::BID, (id as i32 % 7).into(), 1.into()))
-            .unwrap();
-    });
+    for id in ids {
+        let order = Order::new(1, id, Side::BID, (id as i32 % 7).into(), 1.into());
+        writer.insert(orders, order).unwrap();
+    }
     writer.position()
 }
 
 /// The position, the time and the deltas of every block of `p` that is kept.
 pub(crate) fn blocks(bus: &Bus) -> Vec<String> {
-    let (mut reader, mut blocks) =
-        (bus.reader("p", &ReaderOptions::default().start(Start::Oldest)).unwrap(), Vec::new());
+    let mut reader = bus.reader("p", &ReaderOptions::default().start(Start::Oldest)).unwrap();
+    let mut blocks = Vec::new();
     while let Some(block) = reader.read().unwrap() {
-        blocks.push(format!(
-            "{} {:?} {:?}",
-            block.position(),
-            block.time(),
-            block.all_deltas().collect::<Vec<_>>()
-        ));
+        let deltas: Vec<_> = block.all_deltas().collect();
+        blocks.push(format!("{} {:?} {deltas:?}", block.position(), block.time()));
     }
     blocks
 }
@@ -96,11 +98,30 @@ pub(crate) fn digest(bus: &Bus) -> (u64, String) {
     (found.rows, found.digest.to_string())
 }
 
-/// Options whose log is kept.
-pub(crate) fn logged(options: Options) -> (Options, Arc<Mutex<String>>) {
-    let log = Arc::<Mutex<String>>::default();
-    let own = Arc::clone(&log);
-    (options.log(move |line| own.lock().unwrap().push_str(line)), log)
+/// All that has been logged in this process, by any test.
+static LOG: Mutex<String> = Mutex::new(String::new());
+
+struct LogWriter;
+
+impl io::Write for LogWriter {
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        LOG.lock().unwrap().push_str(&String::from_utf8_lossy(event));
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Whether one line of the log has all of `words`.
+pub(crate) fn is_logged(words: &[&str]) -> bool {
+    LOG.lock().unwrap().lines().any(|line| words.iter().all(|word| line.contains(word)))
+}
+
+#[track_caller]
+pub(crate) fn assert_refused(error: &Error, cause: &str) {
+    assert!(matches!(error, Error::Refused { .. }) && error.to_string().contains(cause), "{error}");
 }
 
 #[track_caller]

@@ -1,20 +1,24 @@
 use std::time::Duration;
 
-use deltabus::{Config, JournalError, Order, ReaderOptions, Side, Timestamp};
-use deltabus_net::{Acknowledge, Error, NodeRole, NodeStatus, Options, Replication, Server};
+use deltabus::{Bus, Config, JournalError, Order, ReaderOptions, Side, Timestamp};
+use deltabus_net::{
+    Acknowledge, Error, NodeRole, NodeStatus, Options, Replication, Server, promote,
+};
 
 use crate::fixture::*;
 
 #[test]
 fn a_follower_has_the_same_blocks_at_the_same_positions_across_breaks_and_epochs() {
     let hosts = Hosts::new();
-    let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+    let bus = hosts.bus("a");
+    let copy = hosts.bus("b");
     let mut server = serve(&bus, &["b"]);
     let mut replica = copy.replica("p").unwrap();
     for epoch in 0..3 {
         let mut writer = bus.writer("p").unwrap();
-        for part in 0..2 {
-            let (first, follower) = (3_000 * (2 * epoch + part), follow(&copy, &server, "b"));
+        for half in 0..2 {
+            let first = 3_000 * (2 * epoch + half);
+            let follower = follow(&copy, &server, "b");
             add(&mut writer, first..first + 1_500);
             let address = server.address().to_string();
             drop(server);
@@ -38,7 +42,8 @@ fn a_follower_has_the_same_blocks_at_the_same_positions_across_breaks_and_epochs
 #[test]
 fn partitions_that_appear_later_and_blocks_larger_than_a_frame_are_copied() {
     let hosts = Hosts::new();
-    let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+    let bus = hosts.bus("a");
+    let copy = hosts.bus("b");
     let server = serve(&bus, &["b"]);
     let _follower = follow(&copy, &server, "b");
     for name in ["p", "q"] {
@@ -56,7 +61,9 @@ fn partitions_that_appear_later_and_blocks_larger_than_a_frame_are_copied() {
 #[test]
 fn a_new_follower_and_one_that_is_behind_retention_start_from_a_snapshot() {
     let hosts = Hosts::new();
-    let (bus, early, late) = (hosts.bus("a"), hosts.bus("b"), hosts.bus("c"));
+    let bus = hosts.bus("a");
+    let early = hosts.bus("b");
+    let late = hosts.bus("c");
     let server = serve(&bus, &[]);
     add(&mut bus.writer("p").unwrap(), 0..100);
     catch_up(&early, &server);
@@ -77,23 +84,23 @@ fn a_new_follower_and_one_that_is_behind_retention_start_from_a_snapshot() {
 fn a_wait_fails_clearly_without_its_followers_and_readers_may_see_only_what_is_safe() {
     for acknowledge in [Acknowledge::Disk, Acknowledge::Ring] {
         let hosts = Hosts::new();
-        let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+        let bus = hosts.bus("a");
+        let copy = hosts.bus("b");
         assert!(matches!(Replication::of(&bus), Err(Error::NotLeading)));
-        let server =
-            Server::start(&bus, "0", &Options::default().in_sync(["b"]).acknowledge(acknowledge))
-                .unwrap();
-        let (follower, replication, mut writer) =
-            (follow(&copy, &server, "b"), Replication::of(&bus).unwrap(), bus.writer("p").unwrap());
+        let options = Options::default().in_sync(["b"]).acknowledge(acknowledge);
+        let server = Server::start(&bus, "0", &options).unwrap();
+        let follower = follow(&copy, &server, "b");
+        let replication = Replication::of(&bus).unwrap();
+        let mut writer = bus.writer("p").unwrap();
         let safe = add(&mut writer, 0..10);
         wait_until(|| {
             replication.wait(safe, PATIENCE).is_ok()
                 && copy.status("p").unwrap().replicated == safe.block()
         });
         let [leader, own] = [&bus, &copy].map(|bus| NodeStatus::of(bus).unwrap().unwrap());
-        assert_eq!(
-            (leader.role, own.role, &own.in_sync[1..], &*leader.followers[0].name),
-            (NodeRole::Leader, NodeRole::Follower, &["b".to_owned()][..], "b")
-        );
+        assert_eq!((leader.role, own.role), (NodeRole::Leader, NodeRole::Follower));
+        assert_eq!(own.in_sync[1..], ["b"]);
+        assert_eq!(leader.followers[0].name, "b");
 
         drop(follower);
         let unsafe_one = add(&mut writer, 10..20);
@@ -130,35 +137,46 @@ fn one_node_is_enough_only_if_the_minimum_is_lowered() {
 #[test]
 fn what_is_not_a_copy_of_the_same_bus_is_refused_by_name_and_left_as_it_was() {
     let hosts = Hosts::new();
-    let (bus, other, copy) = (hosts.bus("a"), hosts.bus("b"), hosts.bus("c"));
+    let bus = hosts.bus("a");
+    let other = hosts.bus("b");
+    let copy = hosts.bus("c");
     add(&mut other.writer("p").unwrap(), 0..5);
-    let (server, before) = (serve(&bus, &[]), digest(&other));
+    let server = serve(&bus, &[]);
+    let before = digest(&other);
     let address = server.address().to_string();
-    assert!(refusal(&other, &address, &Options::default()).contains("a different bus"));
+    assert!(matches!(refusal(&other, &address, &Options::default()), Error::NotEmpty { .. }));
     catch_up(&copy, &serve(&other, &[]));
     for different in [&other, &copy] {
-        assert!(refusal(different, &address, &Options::default()).contains("has a different bus"));
+        assert_refused(&refusal(different, &address, &Options::default()), "has a different bus");
         assert_eq!(digest(different), before);
     }
     other.writer("p").unwrap();
-    assert!(
-        Server::start(&copy, "0", &Options::default())
-            .unwrap_err()
-            .to_string()
-            .contains("deltabus promote")
-    );
-    assert!(
-        Server::start(&bus, "0", &Options::default())
-            .unwrap_err()
-            .to_string()
-            .contains("another process serves")
-    );
-    let volatile =
-        deltabus::Bus::open_with(hosts.path("d"), &Config::default().memory_only()).unwrap();
-    assert!(
-        Server::start(&volatile, "0", &Options::default())
-            .unwrap_err()
-            .to_string()
-            .contains("memory-only")
-    );
+    let failure = |bus, address| Server::start(bus, address, &Options::default()).unwrap_err();
+    assert!(matches!(failure(&copy, "0"), Error::NotPromoted { .. }));
+    assert!(matches!(failure(&bus, "0"), Error::InUse { .. }));
+    assert!(matches!(failure(&other, &address), Error::CannotListen { .. }));
+    assert!(matches!(failure(&other, "no port"), Error::InvalidAddress { .. }));
+    let volatile = Bus::open_with(hosts.path("d"), &Config::default().memory_only()).unwrap();
+    assert!(matches!(failure(&volatile, "0"), Error::MemoryOnly { .. }));
+    assert!(matches!(promote(&bus), Err(Error::InUse { .. })));
+    assert!(matches!(promote(&hosts.bus("e")), Err(Error::NotACopy { .. })));
+}
+
+#[test]
+fn a_follower_gives_up_once_its_membership_is_removed() {
+    let hosts = Hosts::new();
+    let copy = hosts.bus("b");
+    let server = serve(&hosts.bus("a"), &[]);
+    let follower = follow(&copy, &server, "orphan");
+    wait_until(|| follower.is_caught_up());
+    assert!(is_logged(&[
+        "INFO",
+        "following",
+        "orphan",
+        &format!("peer={} term=1", server.address())
+    ]));
+    std::fs::remove_file(copy.path().join("membership")).unwrap();
+    drop(server);
+    wait_until(|| follower.has_stopped());
+    assert!(matches!(follower.close(), Err(Error::MembershipGone { .. })));
 }

@@ -48,9 +48,11 @@ fn the_venue_sees_each_id_once_whichever_step_a_gateway_fails_at() {
         return be_a_gateway(&setting);
     }
     let Some(etcd) = etcd() else { return };
-    let (hosts, listener, venue) =
-        (Hosts::new(), TcpListener::bind("127.0.0.1:0").unwrap(), Arc::<Mutex<Venue>>::default());
-    let (address, served) = (listener.local_addr().unwrap(), Arc::clone(&venue));
+    let hosts = Hosts::new();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let venue = Arc::<Mutex<Venue>>::default();
+    let address = listener.local_addr().unwrap();
+    let served = Arc::clone(&venue);
     thread::spawn(move || venue::serve(&listener, &served));
     let mut faults = Vec::new();
     for (first, ending) in [(3, "kill"), (12, "stop")] {
@@ -63,22 +65,14 @@ fn the_venue_sees_each_id_once_whichever_step_a_gateway_fails_at() {
     }
     faults.iter().for_each(|fault| fs::write(fault, "").unwrap());
     let start = |index: usize| {
-        let setting = format!(
-            "{} {index} {} {address}",
-            hosts.bus(&index.to_string()).path().parent().unwrap().display(),
-            etcd.url
-        );
+        let bus = hosts.bus(&index.to_string());
+        let folder = bus.path().parent().unwrap().display();
         let mut command = Command::new(env::current_exe().unwrap());
-        Gateway(
-            command
-                .args(["--exact", NAME])
-                .env("DELTABUS_GATEWAY", setting)
-                .stdout(Stdio::null())
-                .spawn()
-                .unwrap(),
-        )
+        command.env("DELTABUS_GATEWAY", format!("{folder} {index} {} {address}", etcd.url));
+        Gateway(command.args(["--exact", NAME]).stdout(Stdio::null()).spawn().unwrap())
     };
-    let (mut gateways, mut struck_in) = ([0, 1, 2].map(start), [None; 3]);
+    let mut gateways = [0, 1, 2].map(start);
+    let mut struck_in = [None; 3];
     wait_until(|| {
         let Venue { term, ref orders } = *venue.lock().unwrap();
         for (index, gateway) in gateways.iter_mut().enumerate() {
@@ -101,10 +95,6 @@ fn the_venue_sees_each_id_once_whichever_step_a_gateway_fails_at() {
     });
     let venue = venue.lock().unwrap();
     assert_eq!(venue.orders, Vec::from_iter(1..=ORDERS));
-    assert!(
-        venue.term > faults.len() as u64 / 2
-            && faults.iter().filter(|fault| fault.exists()).count() <= 1,
-        "term {}",
-        venue.term
-    );
+    assert!(venue.term > faults.len() as u64 / 2, "term {}", venue.term);
+    assert!(faults.iter().filter(|fault| fault.exists()).count() <= 1);
 }

@@ -6,14 +6,14 @@ use super::Cluster;
 use crate::Result;
 
 #[derive(Debug, Default)]
-pub(super) struct Warm {
+pub(super) struct Standbys {
     /// One for each of the cluster's partitions, or fewer while they are being attached.
     standbys: Vec<Standby>,
-    /// Whether any may hold its partition.
+    /// Whether any standby may hold its partition.
     has_claims: bool,
 }
 
-impl Warm {
+impl Standbys {
     /// Applies blocks, and tells how many there were.
     pub(super) fn poll(&mut self, bus: &Bus, cluster: &Cluster) -> Result<usize> {
         let mut poll = || {
@@ -31,7 +31,7 @@ impl Warm {
         }
     }
 
-    /// Gives the writers once it has every partition.
+    /// Gives the writers, once the standbys have claimed every partition.
     pub(super) fn try_take_over(&mut self, cluster: &Cluster) -> Result<Option<Vec<Writer>>> {
         self.has_claims = true;
         for standby in &mut self.standbys {
@@ -42,10 +42,8 @@ impl Warm {
         if self.standbys.len() < cluster.partitions.len() {
             return Ok(None);
         }
-        let writers = std::mem::take(self)
-            .standbys
-            .into_iter()
-            .map(|standby| standby.take_over(&cluster.writer, |_| {}));
+        let standbys = std::mem::take(self).standbys.into_iter();
+        let writers = standbys.map(|standby| standby.take_over(&cluster.writer, |_| {}));
         Ok(Some(writers.collect::<deltabus::Result<_>>()?))
     }
 

@@ -1,4 +1,4 @@
-//! One connection, plain or TLS. Nothing here blocks but [`Link::wait`].
+//! One connection, plain or TLS. Nothing here blocks but [`Connection::wait`].
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
@@ -7,24 +7,27 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ClientConnection, Connection, ServerConfig, ServerConnection};
+use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
-use crate::wire::{Inbox, Message, Outbox};
+use crate::wire::{PeerMessage, ReceiveBuffer, SendBuffer};
 use crate::{Error, Result, Security};
 
-pub(crate) struct Link {
+pub(crate) struct Connection {
     pub(crate) peer: String,
     socket: TcpStream,
-    tls: Option<Connection>,
-    pub(crate) inbox: Inbox,
-    pub(crate) outbox: Outbox,
+    tls: Option<rustls::Connection>,
+    pub(crate) input: ReceiveBuffer,
+    pub(crate) output: SendBuffer,
     /// When a whole frame last came.
     heard_at: Instant,
-    /// From then on, a failure of TLS is the network's and no refusal.
+    /// Whether the handshake is over. After it, a failure of TLS is the network's and no refusal.
     pub(crate) is_established: bool,
 }
 
-/// The addresses of `HOST:PORT`, or of a port on loopback.
+/// Looks up an address as this crate takes it: `HOST:PORT`, or a bare port, which is on loopback.
+///
+/// # Errors
+/// [`Error::InvalidAddress`] for any other form, and [`Error::Network`] if the look-up fails.
 pub fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
     if let Ok(port) = address.parse::<u16>() {
         return Ok(vec![([127, 0, 0, 1], port).into()]);
@@ -32,63 +35,52 @@ pub fn resolve(address: &str) -> Result<Vec<SocketAddr>> {
     match address.to_socket_addrs() {
         Ok(addresses) => Ok(addresses.collect()),
         Err(error) if error.kind() == ErrorKind::InvalidInput => {
-            Err(Error::Invalid(format!("{address:?} is not an address; write HOST:PORT")))
+            Err(Error::InvalidAddress { address: address.into() })
         }
         Err(error) => Err(Error::Network { peer: address.into(), cause: error.to_string() }),
     }
 }
 
-impl Link {
-    pub(crate) fn connect(
-        address: &str,
-        security: &Security,
-        tls: Option<&Arc<ClientConfig>>,
-        timeout: Duration,
-    ) -> Result<Self> {
+impl Connection {
+    pub(crate) fn connect(address: &str, security: &Security, timeout: Duration) -> Result<Self> {
+        let failed = |cause| Error::Network { peer: address.into(), cause };
+        // The files are read each time, so that certificates can be replaced. One may be half
+        // written, so a failure here is worth another try.
+        let tls = security.client().map_err(|error| failed(error.to_string()))?;
         let addresses = resolve(address)?;
-        addresses.iter().try_for_each(|&address| security.check_destination(address))?;
-        let host =
-            address.rsplit_once(':').map_or("127.0.0.1", |(host, _)| host.trim_matches(['[', ']']));
-        let secure = |config: &Arc<ClientConfig>| {
-            let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-            Ok::<_, io::Error>(
-                ClientConnection::new(Arc::clone(config), name).map_err(io::Error::other)?.into(),
-            )
-        };
+        security.check_destinations(&addresses)?;
         let mut socket = Err(io::Error::other("the name has no address"));
         for address in &addresses {
             socket = socket.or_else(|_| TcpStream::connect_timeout(address, timeout));
         }
-        let link = socket
-            .and_then(|socket| Self::new(address.into(), socket, tls.map(secure).transpose()?));
-        link.map_err(|error| Error::Network {
-            peer: address.into(),
-            cause: format!("cannot connect: {error}"),
-        })
+        let connection = socket.and_then(|socket| {
+            let tls = tls.map(|config| begin_tls(config, address)).transpose()?;
+            Self::new(address.into(), socket, tls)
+        });
+        connection.map_err(|error| failed(format!("cannot connect: {error}")))
     }
 
-    pub(crate) fn accept(socket: TcpStream, tls: Option<&Arc<ServerConfig>>) -> io::Result<Self> {
-        let tls =
-            tls.map(|config| ServerConnection::new(Arc::clone(config)).map_err(io::Error::other));
-        Self::new(socket.peer_addr()?.to_string(), socket, tls.transpose()?.map(Into::into))
+    pub(crate) fn accept(socket: TcpStream, tls: Option<Arc<ServerConfig>>) -> io::Result<Self> {
+        let tls = tls.map(ServerConnection::new).transpose().map_err(io::Error::other)?;
+        Self::new(socket.peer_addr()?.to_string(), socket, tls.map(Into::into))
     }
 
-    fn new(peer: String, socket: TcpStream, tls: Option<Connection>) -> io::Result<Self> {
+    fn new(peer: String, socket: TcpStream, tls: Option<rustls::Connection>) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         socket.set_nonblocking(true)?;
         Ok(Self {
             peer,
             socket,
             tls,
-            inbox: Inbox::new(),
-            outbox: Outbox::default(),
+            input: ReceiveBuffer::new(),
+            output: SendBuffer::default(),
             heard_at: Instant::now(),
             is_established: false,
         })
     }
 
-    pub(crate) fn send(&mut self, message: &Message<'_>) {
-        message.write(&mut self.outbox);
+    pub(crate) fn send(&mut self, message: &PeerMessage<'_>) {
+        message.write(&mut self.output);
     }
 
     /// Writes what the socket takes, and tells whether that was all.
@@ -96,13 +88,13 @@ impl Link {
         loop {
             let written = match &mut self.tls {
                 Some(tls) if tls.wants_write() => tls.write_tls(&mut self.socket).map(|_| 0),
-                _ if self.outbox.unsent().is_empty() => return Ok(true),
+                _ if self.output.unsent().is_empty() => return Ok(true),
                 Some(tls) if tls.is_handshaking() => return Ok(false),
-                Some(tls) => tls.writer().write(self.outbox.unsent()),
-                None => self.socket.write(self.outbox.unsent()),
+                Some(tls) => tls.writer().write(self.output.unsent()),
+                None => self.socket.write(self.output.unsent()),
             };
             match written {
-                Ok(bytes) => self.outbox.sent(bytes),
+                Ok(bytes) => self.output.sent(bytes),
                 Err(error) if is_temporary(&error) => return Ok(false),
                 Err(error) => return Err(self.broken(error)),
             }
@@ -111,11 +103,11 @@ impl Link {
 
     /// The next message, if it has come.
     #[inline]
-    pub(crate) fn receive(&mut self) -> Result<Option<Message<'_>>> {
-        while !self.inbox.is_ready().map_err(|cause| nonsense(&self.peer, cause))? {
+    pub(crate) fn receive(&mut self) -> Result<Option<PeerMessage<'_>>> {
+        while !self.input.is_ready().map_err(|cause| protocol_violation(&self.peer, cause))? {
             match self.read() {
                 Ok(0) => return Err(self.broken("the connection was closed")),
-                Ok(bytes) => self.inbox.filled(bytes),
+                Ok(bytes) => self.input.filled(bytes),
                 Err(error) if is_temporary(&error) => return Ok(None),
                 Err(error) if error.kind() == ErrorKind::InvalidData && !self.is_established => {
                     // The alert that says why is waiting to be sent.
@@ -126,15 +118,17 @@ impl Link {
             }
         }
         self.heard_at = Instant::now();
-        let body = self.inbox.take().map_err(|cause| nonsense(&self.peer, cause))?;
-        Message::read(body).map(Some).ok_or_else(|| nonsense(&self.peer, "a frame is malformed"))
+        let body = self.input.take().map_err(|cause| protocol_violation(&self.peer, cause))?;
+        PeerMessage::read(body)
+            .map(Some)
+            .ok_or_else(|| protocol_violation(&self.peer, "a frame is malformed"))
     }
 
     fn read(&mut self) -> io::Result<usize> {
-        let Some(tls) = &mut self.tls else { return self.socket.read(self.inbox.space()) };
-        // A peer that sends no end of records that hold nothing must not keep this thread here.
+        let Some(tls) = &mut self.tls else { return self.socket.read(self.input.space()) };
+        // Bounded, so that an endless run of empty TLS records cannot keep this thread here.
         for _ in 0..64 {
-            match tls.reader().read(self.inbox.space()) {
+            match tls.reader().read(self.input.space()) {
                 Err(error) if is_temporary(&error) => {}
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => return Ok(0),
                 read => return read,
@@ -143,24 +137,24 @@ impl Link {
             tls.process_new_packets()
                 .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
         }
-        tls.reader().read(self.inbox.space())
+        tls.reader().read(self.input.space())
     }
 
     /// Waits until something has come or can be written.
     pub(crate) fn wait(&self, timeout: Duration) {
         let has_output = match &self.tls {
             Some(tls) if tls.wants_write() || tls.is_handshaking() => tls.wants_write(),
-            _ => !self.outbox.unsent().is_empty(),
+            _ => !self.output.unsent().is_empty(),
         };
         let interest = if has_output { PollFlags::IN | PollFlags::OUT } else { PollFlags::IN };
         let _ = poll(&mut [PollFd::new(&self.socket, interest)], timeout.try_into().ok().as_ref());
     }
 
-    pub(crate) fn check_heard_within(&self, patience: Duration) -> Result<()> {
-        if self.heard_at.elapsed() < patience {
+    pub(crate) fn check_heard_within(&self, timeout: Duration) -> Result<()> {
+        if self.heard_at.elapsed() < timeout {
             Ok(())
         } else {
-            Err(self.broken(format!("nothing has come for {patience:?}")))
+            Err(self.broken(format!("nothing has come for {timeout:?}")))
         }
     }
 
@@ -173,7 +167,14 @@ impl Link {
     }
 }
 
-pub(crate) fn nonsense(peer: &str, cause: &str) -> Error {
+fn begin_tls(config: Arc<ClientConfig>, address: &str) -> io::Result<rustls::Connection> {
+    let host = address.rsplit_once(':').map_or("127.0.0.1", |(host, _)| host);
+    let name =
+        ServerName::try_from(host.trim_matches(['[', ']']).to_owned()).map_err(io::Error::other)?;
+    Ok(ClientConnection::new(config, name).map_err(io::Error::other)?.into())
+}
+
+pub(crate) fn protocol_violation(peer: &str, cause: &str) -> Error {
     Error::Network {
         peer: peer.into(),
         cause: format!("it does not speak deltabus's protocol: {cause}"),

@@ -1,0 +1,48 @@
+//! What a follower's thread keeps from one connection to the next.
+
+use std::sync::{Arc, Mutex};
+
+use deltabus_journal::Directory;
+use deltabus_support::worker::Stop;
+
+use super::copies::PartitionCopies;
+use crate::membership::{BusLock, Membership};
+use crate::{Error, NodeStatus, Options, Result};
+
+/// What a follower's thread tells its owner.
+#[derive(Debug, Default)]
+pub(super) struct FollowerState {
+    pub(super) is_connected: bool,
+    pub(super) is_caught_up: bool,
+    pub(super) last_error: Option<Error>,
+}
+
+pub(super) struct FollowerContext {
+    pub(super) directory: Directory,
+    /// The leader's address.
+    pub(super) address: String,
+    pub(super) options: Options,
+    /// Whether a node runs the follower, which then never gives up, and is quick to stop.
+    pub(super) is_clustered: bool,
+    pub(super) state: Arc<Mutex<FollowerState>>,
+    pub(super) copies: PartitionCopies,
+    /// The status that was last stored in the bus.
+    pub(super) status: Option<NodeStatus>,
+}
+
+impl FollowerContext {
+    pub(super) fn should_stop(&self, stop: &Stop) -> bool {
+        stop.is_requested()
+            || !self.is_clustered && BusLock::Promotion.is_taken(&self.directory).unwrap_or(false)
+    }
+
+    /// Fails if the bus has dropped blocks since it had the membership `in_hello`. The leader counts
+    /// acknowledgements for the incarnation in the hello, so the follower must then connect again.
+    pub(super) fn check_incarnation(&self, in_hello: &Membership) -> Result<()> {
+        if Membership::load(&self.directory)?.published_id == in_hello.published_id {
+            return Ok(());
+        }
+        let cause = "this node has dropped blocks, and joins as new".into();
+        Err(Error::Network { peer: self.address.clone(), cause })
+    }
+}
