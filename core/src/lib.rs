@@ -102,7 +102,6 @@ pub use schema::{Field, Schema, Type};
 pub use storage::PREFETCH_BATCH;
 pub use stream::{Change, ChangeType, Changes, StreamOptions, TableStream, Until};
 pub use table::Rows;
-
 pub use types::{Decimal, Flag, Nullable, Text, Value, WideDecimal};
 pub use writer::{
     BatchError, Edit, OpenBlock, Scope, Standby, TableOptions, Transaction, Upcoming, Writer,

@@ -51,8 +51,7 @@ impl Applier {
             self.seen = self.seen.saturating_sub(1);
             let is_in_turn = std::mem::replace(&mut table.count, header.count()) < header.count();
             let store = &mut table.store;
-            let search = shape.hash(row);
-            let search = store.slots.index.begin(search);
+            let search = store.slots.index.begin(shape.hash(row));
             let fits = is_in_turn
                 && match header.is_insert() {
                     true => shape.fits(row) && insert(store, shape, search, row),

@@ -25,7 +25,7 @@ pub enum Type {
     },
     /// A decimal of up to 38 digits that carries its own point.
     Numeric,
-    /// A [`Timestamp`](crate::Timestamp).
+    /// A [`Timestamp`].
     Timestamp,
     /// Days since the start of 1970.
     Date,

@@ -222,8 +222,7 @@ impl<'a> Netting<'a> {
     #[inline]
     fn add(&mut self, hash: u32, old: &[u64], new: &[u64], commit: Commit) {
         self.sequence += 1;
-        let shard = self.shard;
-        let sequence = self.sequence;
+        let Self { shard, sequence, .. } = *self;
         let empty = Span::default();
         let mut net = Net { old: empty, new: empty, shard, hash, commit, sequence };
         net.old.store(old, self.words);

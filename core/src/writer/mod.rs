@@ -51,7 +51,8 @@ use crate::{Delta, Error, Position, Result, RowType, Rows, Table, TableInfo, Tim
 /// Changes a partition's tables, and publishes each block of changes to the journal.
 ///
 /// Use it in your own loop, on a thread that you have [pinned](crate::cores::pin), or let a
-/// [`PinnedWriter`] run it. In steady state no change locks, allocates or enters the kernel.
+/// [`PinnedWriter`](crate::PinnedWriter) run it. In steady state no change locks, allocates or enters
+/// the kernel.
 ///
 /// Dropping it closes the partition, but only [`close`](Self::close) can report a failure.
 ///
