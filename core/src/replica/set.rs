@@ -1,5 +1,4 @@
 use std::ops::{Deref, DerefMut};
-use std::time::{Duration, Instant};
 
 use crate::{AppliedBlock, Replica, Result, WriterState};
 
@@ -7,18 +6,12 @@ use crate::{AppliedBlock, Replica, Result, WriterState};
 #[derive(Debug, Default)]
 pub struct ReplicaSet {
     replicas: Vec<Replica>,
-    /// For each replica that has no writer, when it last had nothing to read.
-    idle_at: Vec<Option<Instant>>,
 }
 
 impl ReplicaSet {
-    /// Polling a partition without a writer takes system calls, so it is done only this often.
-    const DORMANT_INTERVAL: Duration = Duration::from_millis(1);
-
     /// Adds a replica, and gives its index.
     pub fn push(&mut self, replica: Replica) -> usize {
         self.replicas.push(replica);
-        self.idle_at.push(None);
         self.replicas.len() - 1
     }
 
@@ -33,15 +26,8 @@ impl ReplicaSet {
         mut each: impl FnMut(usize, AppliedBlock<'_>),
     ) -> Result<usize> {
         let mut total = 0;
-        for (index, (replica, idle_at)) in
-            self.replicas.iter_mut().zip(&mut self.idle_at).enumerate()
-        {
-            if idle_at.is_some_and(|at| at.elapsed() < Self::DORMANT_INTERVAL) {
-                continue;
-            }
-            let count = replica.poll_up_to(limit, |block| each(index, block))?;
-            *idle_at = (count < limit && replica.reader.journal.is_dormant()).then(Instant::now);
-            total += count;
+        for (index, replica) in self.replicas.iter_mut().enumerate() {
+            total += replica.poll_up_to(limit, |block| each(index, block))?;
         }
         Ok(total)
     }
@@ -53,14 +39,8 @@ impl ReplicaSet {
     /// The first error of any [`Replica::next_time`].
     pub fn earliest(&mut self) -> Result<Option<usize>> {
         let mut earliest = None;
-        for (index, (replica, idle_at)) in
-            self.replicas.iter_mut().zip(&mut self.idle_at).enumerate()
-        {
-            if idle_at.is_some_and(|at| at.elapsed() < Self::DORMANT_INTERVAL) {
-                continue;
-            }
+        for (index, replica) in self.replicas.iter_mut().enumerate() {
             let next = replica.next_time()?;
-            *idle_at = (next.is_none() && replica.reader.journal.is_dormant()).then(Instant::now);
             earliest = earliest.into_iter().chain(next.map(|time| (time, index))).min();
         }
         Ok(earliest.map(|(_, index)| index))
@@ -81,8 +61,7 @@ impl ReplicaSet {
 
 impl FromIterator<Replica> for ReplicaSet {
     fn from_iter<I: IntoIterator<Item = Replica>>(replicas: I) -> Self {
-        let replicas = Vec::from_iter(replicas);
-        Self { idle_at: vec![None; replicas.len()], replicas }
+        Self { replicas: Vec::from_iter(replicas) }
     }
 }
 

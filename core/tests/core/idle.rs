@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use deltabus::{Bus, ReaderOptions, Replica};
+use deltabus::{Bus, ReaderOptions, Replica, ReplicaSet};
 use deltabus_journal::Directory;
 
 use crate::fixture::{Fixture, Holding, holding, wait_until};
@@ -35,6 +35,22 @@ fn the_very_next_poll_sees_a_new_writers_block() {
         replica.poll(|_| {}).unwrap();
         assert_eq!(replica.position(), position);
     }
+}
+
+#[test]
+fn a_set_seldom_reads_the_files_of_a_partition_without_a_writer() {
+    let bus = Fixture::new();
+    drop(bus.writer());
+    let mut set = ReplicaSet::from_iter([bus.bus.replica("p").unwrap()]);
+    let reads = reads_in(|| {
+        for _ in 0..5_000 {
+            assert_eq!(set.poll(1, |_, _| {}).unwrap(), 0);
+            assert_eq!(set.earliest().unwrap(), None);
+        }
+    });
+    assert!(reads < 1_000, "{reads} reads in 10,000 polls");
+    bus.writer().table::<Holding>("holdings").unwrap();
+    assert_eq!(set.earliest().unwrap(), Some(0));
 }
 
 #[test]
