@@ -113,7 +113,5 @@ pub use writer::{
 pub mod __private {
     pub use bytemuck::Zeroable;
 
-    pub use crate::row::BookKind;
-    pub use crate::row::{Raw, parts_of, words_of};
-    pub use crate::writer::Put;
+    pub use crate::row::parts_of;
 }
