@@ -93,7 +93,8 @@ fn writer(criterion: &mut Criterion) {
         assert!(desk.writer.reduce(desk.orders, &key, 1.into()).unwrap().is_some());
     });
     bench("writer/block of 8 upserts", |desk| {
-        let (changes, orders) = ([(); 8].map(|()| desk.next_change()), desk.orders);
+        let changes = [(); 8].map(|()| desk.next_change());
+        let orders = desk.orders;
         desk.writer.block(|b| changes.iter().try_for_each(|&row| b.upsert(orders, row))).unwrap();
     });
     bench("writer/get", |desk| {

@@ -46,7 +46,8 @@ pub struct Tape {
 
 impl Tape {
     pub fn load() -> Result<Self> {
-        let (mut messages, mut block) = (Vec::new(), Vec::new());
+        let mut messages = Vec::new();
+        let mut block = Vec::new();
         let Some(directory) = market_data() else {
             let mut simulator = Simulator::new(1, 1);
             while messages.len() < SIMULATED_MESSAGES {
@@ -72,7 +73,9 @@ impl Tape {
     }
 
     pub fn describe(&self) -> String {
-        let (steps, messages, name) = (self.steps.len(), self.messages, self.name);
+        let steps = self.steps.len();
+        let messages = self.messages;
+        let name = self.name;
         let reason = if name == "MSFT" { "" } else { " DELTABUS_MARKET_DATA is not set." };
         format!("Load: {steps} changes to the book from {messages} {name} messages.{reason}")
     }
@@ -157,7 +160,9 @@ impl Resolver {
 
     fn add(&mut self, id: u64, side: Side, price: Decimal, size: Decimal) -> Result<()> {
         self.delete(id);
-        let (time_ns, price, size) = (self.time_ns, units(price, PRICE_SCALE)?, units(size, 0)?);
+        let time_ns = self.time_ns;
+        let price = units(price, PRICE_SCALE)?;
+        let size = units(size, 0)?;
         let step = Step { time_ns, instrument: 0, change: Change::Add, id, side, price, size };
         self.orders.insert(id, step);
         self.steps.push(step);
@@ -192,7 +197,9 @@ pub fn units<T: TryFrom<i64>>(value: Decimal, scale: u32) -> Result<T> {
 impl Tape {
     /// A short tape that needs no market data.
     pub fn sample() -> Self {
-        let (mut simulator, mut messages, mut block) = (Simulator::new(3, 1), vec![], vec![]);
+        let mut simulator = Simulator::new(3, 1);
+        let mut messages = vec![];
+        let mut block = vec![];
         while messages.len() < 5_000 {
             simulator.next_block(&mut block);
             messages.append(&mut block);

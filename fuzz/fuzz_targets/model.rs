@@ -164,9 +164,12 @@ fn run(steps: &[Step]) -> Result<()> {
     let mut standby = Some(bus.standby(PARTITION)?);
     let mut replica = bus.replica_with(PARTITION, &ReaderOptions::default().frugal())?;
     replica.catch_up()?;
-    let (view, quotes) = (replica.view(orders), replica.quotes(orders, 0));
-    let (mut model, mut held) = (Model::default(), (view.load(), Model::default()));
-    let (mut replayed, mut count) = (BTreeMap::new(), 0);
+    let view = replica.view(orders);
+    let quotes = replica.quotes(orders, 0);
+    let mut model = Model::default();
+    let mut held = (view.load(), Model::default());
+    let mut replayed = BTreeMap::new();
+    let mut count = 0;
 
     for step in steps.iter().chain([&Step::Check]) {
         match step {
@@ -205,7 +208,8 @@ fn run(steps: &[Step]) -> Result<()> {
                 }
                 held.1.check(held.0.rows(orders));
                 held = (present, model.clone());
-                let (quote, book) = (quotes.load(), writer.rows(orders).book(0));
+                let quote = quotes.load();
+                let book = writer.rows(orders).book(0);
                 assert_eq!((quote.bid, quote.ask), (book.best_bid(), book.best_ask()));
             }
         }

@@ -9,12 +9,12 @@ use arbitrary::Arbitrary;
 use deltabus::Config;
 use deltabus_fuzz::{Change, Edit, Expect, Remains, Sample, Scratch, Usage};
 
-/// The identity, the head, the gates and the first seats. Nothing reads the rest of the header.
+/// The identity, the head, the gates and the first slots. Nothing reads the rest of the header.
 const HEADER_BYTES_IN_USE: usize = 128 * (2 + 32 + 34);
 
 #[derive(Arbitrary, Debug)]
 enum Input {
-    Bytes { usage: Usage, ring: Ring, faults: Vec<(Part, Edit)> },
+    Bytes { usage: Usage, ring: Ring, faults: Vec<(Region, Edit)> },
     Blocks { usage: Usage, changes: Vec<Change> },
 }
 
@@ -28,7 +28,7 @@ enum Ring {
 }
 
 #[derive(Arbitrary, Clone, Copy, Debug, PartialEq)]
-enum Part {
+enum Region {
     Identity,
     Head,
     Header,
@@ -49,7 +49,7 @@ libfuzzer_sys::fuzz_target!(|input: Input| match input {
     }
 });
 
-fn overwrite(usage: Usage, ring: Ring, faults: &[(Part, Edit)]) {
+fn overwrite(usage: Usage, ring: Ring, faults: &[(Region, Edit)]) {
     let sample = &SAMPLES[ring as usize];
     let scratch = sample.restore();
     if ring == Ring::Unarchived {
@@ -61,10 +61,10 @@ fn overwrite(usage: Usage, ring: Ring, faults: &[(Part, Edit)]) {
     let lines = bytes.len() - scratch.bus().config().ring_bytes as usize;
     for (part, edit) in faults {
         edit.apply(match part {
-            Part::Identity => &mut bytes[..56],
-            Part::Head => &mut bytes[128..144],
-            Part::Header => &mut bytes[..HEADER_BYTES_IN_USE],
-            Part::Lines => &mut bytes[lines..],
+            Region::Identity => &mut bytes[..56],
+            Region::Head => &mut bytes[128..144],
+            Region::Header => &mut bytes[..HEADER_BYTES_IN_USE],
+            Region::Lines => &mut bytes[lines..],
         });
     }
     fs::write(path, bytes).unwrap();

@@ -30,7 +30,8 @@ fn run(input: &mut Unstructured<'_>) -> Result<()> {
     // The key of each row, and the values that it was last given.
     let mut model: Vec<(Vec<Value>, Vec<Value>)> = Vec::new();
     for known in [&fields[..first], &fields] {
-        let (schema, options) = (Schema::new(known.to_vec()), TableOptions::default().capacity(1));
+        let schema = Schema::new(known.to_vec());
+        let options = TableOptions::default().capacity(1);
         let table = writer.dynamic_table("t", &schema.unwrap(), &options).unwrap();
         for (_, row) in &mut model {
             row.extend(known[row.len()..].iter().map(zero));

@@ -58,10 +58,12 @@ static SAMPLES: LazyLock<[Sample; 2]> = LazyLock::new(|| {
 static LINES: LazyLock<[Vec<Line>; 2]> = LazyLock::new(|| SAMPLES.each_ref().map(lines_of));
 
 fn lines_of(sample: &Sample) -> Vec<Line> {
-    let (scratch, mut lines) = (sample.restore(), Vec::new());
+    let scratch = sample.restore();
+    let mut lines = Vec::new();
     let mut reader = scratch.partition().reader(&ReaderOptions::default()).unwrap();
     while let Some(read) = reader.read().unwrap() {
-        let (block, time_ns) = (read.number, read.time_ns as u64);
+        let block = read.number;
+        let time_ns = read.time_ns as u64;
         for words in [&[time_ns], read.payload].concat().chunks(LINE_WORDS) {
             lines.push(Line { words: words.into(), block, time_ns, ends_block: false });
         }
@@ -71,7 +73,8 @@ fn lines_of(sample: &Sample) -> Vec<Line> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: Input| {
-    let (lines, sample) = (&LINES[usize::from(input.open)], &SAMPLES[usize::from(input.open)]);
+    let lines = &LINES[usize::from(input.open)];
+    let sample = &SAMPLES[usize::from(input.open)];
     let scratch = sample.restore();
     let sound = scratch.files("segments").remove(0);
     // The magic number, the version, a checksum and the epoch's id.
@@ -82,7 +85,9 @@ libfuzzer_sys::fuzz_target!(|input: Input| {
     });
 
     let rest = Chunk { lines: u8::MAX, ..Chunk::default() };
-    let (mut segments, mut line, mut expect) = (Vec::new(), 0, Expect::Sound(sample));
+    let mut segments = Vec::new();
+    let mut line = 0;
+    let mut expect = Expect::Sound(sample);
     for chunk in input.chunks.iter().chain([&rest]) {
         if line == lines.len() {
             break;
@@ -147,7 +152,8 @@ fn encode(lines: &[Line], first: usize, epoch_id: u64, faults: &[Fault]) -> Vec<
     let stored = lz4_flex::block::compress_into(cast_slice(&words), &mut body).unwrap();
     body.truncate(stored);
 
-    let ([line, block, time_ns], begun_ns) = (mark(lines), lines[lines.len() - 1].time_ns);
+    let [line, block, time_ns] = mark(lines);
+    let begun_ns = lines[lines.len() - 1].time_ns;
     let sizes = (stored as u64) << 32 | words.len() as u64;
     let header = [first as u64, lines.len() as u64, line, block, time_ns, begun_ns, sizes];
     let mut header = cast_slice(&header).to_vec();

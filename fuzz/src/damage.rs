@@ -32,7 +32,8 @@ impl Edit {
     }
 
     pub fn apply(self, bytes: &mut [u8]) {
-        let (len, words) = (bytes.len(), bytes.as_chunks_mut::<8>().0);
+        let len = bytes.len();
+        let words = bytes.as_chunks_mut::<8>().0;
         let count = words.len();
         let index = |word: u16| usize::from(word) % count;
         match self {
@@ -40,11 +41,13 @@ impl Edit {
             Self::Byte { at, value } => bytes[usize::from(at) % len] = value,
             Self::Word { word, value } => words[index(word)] = value.to_le_bytes(),
             Self::Add { word, amount, shift } => {
-                let (word, amount) = (&mut words[index(word)], i64::from(amount) << (shift % 64));
+                let word = &mut words[index(word)];
+                let amount = i64::from(amount) << (shift % 64);
                 *word = i64::from_le_bytes(*word).wrapping_add(amount).to_le_bytes();
             }
             Self::Copy { from, to, words: len } => {
-                let (from, to) = (index(from), index(to));
+                let from = index(from);
+                let to = index(to);
                 let len = usize::from(len).min(count - from.max(to));
                 words.copy_within(from..from + len, to);
             }

@@ -65,7 +65,8 @@ impl Sample {
         while replica.poll_up_to(1, |_| {}).unwrap() > 0 {
             contents.push(tables::check(&mut replica));
         }
-        let (payloads, mut files) = (scratch.payloads(), Vec::new());
+        let payloads = scratch.payloads();
+        let mut files = Vec::new();
         if remains == Remains::Closed {
             writer.close().unwrap();
         }

@@ -89,7 +89,8 @@ impl Origin {
 
 impl Expect<'_> {
     fn check(self, replica: &mut Replica) {
-        let (contents, block) = (tables::check(replica), replica.position().block() as usize);
+        let contents = tables::check(replica);
+        let block = replica.position().block() as usize;
         if let Self::Sound(sample) | Self::Detected(sample) = self {
             assert_eq!(Some(&contents), sample.contents.get(block), "at block {block}");
         }
@@ -115,7 +116,8 @@ fn replicate(mut replica: Replica, viewed: bool, expect: Expect<'_>) -> Result<(
     outcome?;
     expect.check(&mut replica);
     if let Some((orders, view, quotes)) = watched {
-        let (rows, quote) = (replica.rows(orders), quotes.load());
+        let rows = replica.rows(orders);
+        let quote = quotes.load();
         assert!(view.load().rows(orders).iter().eq(rows.iter()));
         assert_eq!((quote.bid, quote.ask), (rows.book(1).best_bid(), rows.book(1).best_ask()));
     }

@@ -14,7 +14,7 @@ use crate::simulation::announce;
 #[derive(Clone, Copy, Debug)]
 #[cfg_attr(not(test), expect(dead_code, reason = "only the simulated disk looks inside"))]
 pub(crate) enum Operation<'a> {
-    /// This one has just happened.
+    /// The file has just been made.
     Create(&'a File),
     Write(&'a File, u64, &'a [u8]),
     Cut(&'a File, u64),

@@ -33,7 +33,7 @@ pub struct EpochName {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Epoch {
     pub(crate) name: EpochName,
-    /// Its place in the manifest, from 1.
+    /// The entry's index in the manifest, from 1.
     pub(crate) index: u64,
     /// Random, and in its ring and in each of its files, so that no other's can pass for them.
     pub(crate) key: u64,

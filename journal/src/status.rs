@@ -39,7 +39,7 @@ pub struct Status {
 pub struct ReaderStatus {
     /// The name that it gave, which may be empty.
     pub name: String,
-    /// Its process id.
+    /// The reader's process id.
     pub pid: u32,
     /// Whether the writer waits for it.
     pub gating: bool,

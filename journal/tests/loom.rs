@@ -84,7 +84,7 @@ fn check(model: fn()) {
     builder.check(model);
 }
 
-/// Publishes a record if there is room for it.
+/// Publishes a record if it fits in the ring.
 fn try_publish(producer: &mut Producer<Model>, record: &[u64]) -> bool {
     let has_capacity = producer.has_capacity(record.len().div_ceil(7) as u64);
     if has_capacity {

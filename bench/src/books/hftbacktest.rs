@@ -100,7 +100,8 @@ impl<D: L3MarketDepth<Error: Debug> + Send> Book for Hftbacktest<D> {
 
 impl<D: L3MarketDepth> Depth for Hftbacktest<D> {
     fn levels(&self, instrument: u32) -> Result<Vec<Level>> {
-        let (book, Grid { tick, prices }) = (&self.books[instrument as usize], &self.grid);
+        let book = &self.books[instrument as usize];
+        let Grid { tick, prices } = &self.grid;
         let ticks = prices.start() / tick..=prices.end() / tick;
         let level =
             |side, at, size: f64| Level { side, price: at * tick, size: size as u64, queue: None };

@@ -263,7 +263,8 @@ impl Depth for OurReplica {
 
 /// Asks for depth, queues and every order by its key.
 pub fn levels(rows: Rows<'_, Order>, instrument: u32) -> Result<Vec<Level>> {
-    let (book, mut levels) = (rows.book(instrument), Vec::new());
+    let book = rows.book(instrument);
+    let mut levels = Vec::new();
     for side in [Side::BID, Side::ASK] {
         for level in book.depth(side) {
             let queue = book.queue(side, level.price()).map(|order| {

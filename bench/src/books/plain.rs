@@ -204,7 +204,8 @@ mod tests {
     #[test]
     fn it_agrees_with_a_list_of_orders_in_arrival_order() {
         let steps = Tape::sample().steps;
-        let (mut book, mut list) = (PlainBook::new(Capacity::of(&steps)), Vec::<Step>::new());
+        let mut book = PlainBook::new(Capacity::of(&steps));
+        let mut list = Vec::<Step>::new();
         for step in &steps {
             book.apply(&PlainBook::input(step)).unwrap();
             match (step.change, list.iter().position(|order| order.id == step.id)) {

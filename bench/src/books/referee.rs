@@ -31,7 +31,8 @@ impl Referee {
                 && (found.queue.is_none() || expected.queue == found.queue)
         };
         for instrument in (0..self.instruments).step_by(SAMPLING as usize) {
-            let (expected, found) = (self.book.levels(instrument)?, contender.levels(instrument)?);
+            let expected = self.book.levels(instrument)?;
+            let found = contender.levels(instrument)?;
             ensure!(
                 expected.len() == found.len() && expected.iter().zip(&found).all(agree),
                 "the book of instrument {instrument} is wrong"

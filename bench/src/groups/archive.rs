@@ -20,11 +20,14 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let wanted_bytes: u64 = stage.scale(200_000_000, 2_000_000_000);
     let disk_bytes_per_second = disk_rate(stage, wanted_bytes)?;
 
-    let (bus, capacity) = (stage.disk_bus_without_snapshots()?, Capacity::of(&tape.steps));
+    let bus = stage.disk_bus_without_snapshots()?;
+    let capacity = Capacity::of(&tape.steps);
     let mut book = OurBook::open(&bus, capacity)?;
-    let (cycle, last) = (OurBook::inputs(&tape.cycle()), OurBook::inputs(&tape.steps));
+    let cycle = OurBook::inputs(&tape.cycle());
+    let last = OurBook::inputs(&tape.steps);
     let (deltas, seconds) = stage.solo(|| {
-        let (start, mut deltas) = (Instant::now(), last.len());
+        let start = Instant::now();
+        let mut deltas = last.len();
         // The host's clock gives the commit times. Replayed ones would stand still after the first
         // cycle, and compress too well.
         while stored_bytes(bus.bus.path())? < wanted_bytes {
@@ -38,12 +41,14 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let bytes = stored_bytes(bus.bus.path())? as f64;
 
     // With no snapshot, the replica reads the whole archive.
-    let (replica, mut referee) = (OurReplica::attach(&bus)?, Referee::new(capacity));
+    let replica = OurReplica::attach(&bus)?;
+    let mut referee = Referee::new(capacity);
     ensure!(replica.replica.position().block() as f64 >= deltas, "the archive lacks blocks");
     referee.watch(&tape.steps)?;
     referee.check(&replica)?;
 
-    let (ours_mb, disk_mb) = (bytes / seconds / 1e6, disk_bytes_per_second / 1e6);
+    let ours_mb = bytes / seconds / 1e6;
+    let disk_mb = disk_bytes_per_second / 1e6;
     report.figures(
         &format!("{:.2} GB on disk, after compression", bytes / 1e9),
         &["MB/s", "M deltas/s", "bytes each"],
@@ -80,7 +85,8 @@ pub(super) fn disk_rate(stage: &Stage, bytes: u64) -> Result<f64> {
     let mut piece = vec![0; 1 << 20];
     fastrand::fill(&mut piece);
     let pieces = bytes.div_ceil(piece.len() as u64);
-    let (mut file, start) = (File::create(scratch.path().join("sequential"))?, Instant::now());
+    let mut file = File::create(scratch.path().join("sequential"))?;
+    let start = Instant::now();
     (0..pieces).try_for_each(|_| file.write_all(&piece))?;
     file.sync_data()?;
     Ok(pieces as f64 * piece.len() as f64 / start.elapsed().as_secs_f64())

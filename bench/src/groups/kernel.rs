@@ -18,11 +18,13 @@ type Input = <OurBook as Book>::Input;
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let tape = stage.tape()?;
     report.note(&tape.describe());
-    let (cycle, capacity) = (OurBook::inputs(&tape.cycle()), Capacity::of(&tape.steps));
+    let cycle = OurBook::inputs(&tape.cycle());
+    let capacity = Capacity::of(&tape.steps);
     let cycles = stage.scale(4, 30);
 
     let bus = stage.memory_bus(RING_BYTES)?;
-    let (mut book, mut replica) = (OurBook::open(&bus, capacity)?, OurReplica::attach(&bus)?);
+    let mut book = OurBook::open(&bus, capacity)?;
+    let mut replica = OurReplica::attach(&bus)?;
     let trial = stage.duet(
         |_| watch(&mut book, &cycle, cycles),
         |_| replica.follow((WARM_UP_CYCLES + cycles) * cycle.len(), || ()),
@@ -55,7 +57,8 @@ fn watch(book: &mut OurBook, cycle: &[Input], cycles: usize) -> Result<[f64; 2]>
     count_system_calls(|calls| {
         play(book, cycle, WARM_UP_CYCLES)?;
         // Asking for the faults is a call itself, so it goes outside.
-        let (faults_before, calls_before) = (page_faults()?, calls());
+        let faults_before = page_faults()?;
+        let calls_before = calls();
         play(book, cycle, cycles)?;
         Ok([(calls() - calls_before) as f64, (page_faults()? - faults_before) as f64])
     })

@@ -21,7 +21,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let mut rows = names.map(|name| (name, Vec::new()));
     for orders in ORDERS {
         let steps = &resting(tape, orders);
-        let (capacity, bus) = (Capacity::of(steps), stage.memory_bus(RING_BYTES)?);
+        let capacity = Capacity::of(steps);
+        let bus = stage.memory_bus(RING_BYTES)?;
         let figures = [
             bytes_each(steps, || OurBook::open(&bus, capacity))?,
             bytes_each(steps, || OurBook::open(&bus, Capacity { orders: 1_024, ..capacity }))?,

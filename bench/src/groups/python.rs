@@ -18,11 +18,13 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         .context("DELTABUS_PYTHON must name a Python that has the package and Polars")?;
     let scratch = stage.disk_bus_without_snapshots()?;
     let mut writer = scratch.writer()?;
-    let (orders, mut deltas) = (writer.table::<Order>("orders")?, 0u64);
+    let orders = writer.table::<Order>("orders")?;
+    let mut deltas = 0u64;
     let mut random = fastrand::Rng::with_seed(1);
     // Each order comes, shrinks and goes, a block each.
     for id in 0..stage.scale(700_000, 3_400_000) {
-        let (price, size) = (random.u32(100..200).into(), random.u32(2..500).into());
+        let price = random.u32(100..200).into();
+        let size = random.u32(2..500).into();
         writer.insert(orders, Order::new(1, id, Side::BID, price, size))?;
         writer.reduce(orders, &(1, id), 1.into())?;
         deltas += 2 + u64::from(writer.delete(orders, &(1, id.wrapping_sub(RESTING)))?);

@@ -115,7 +115,8 @@ fn time_reads<T: PartialEq>(
     is_whole: impl Fn(&T) -> bool,
     done: &OnceLock<()>,
 ) -> Result<Vec<Duration>> {
-    let (mut times, mut last) = (Vec::with_capacity(CHANGES), read());
+    let mut times = Vec::with_capacity(CHANGES);
+    let mut last = read();
     let mut random = fastrand::Rng::with_seed(1);
     while done.get().is_none() {
         // A random gap keeps the reads from falling into step with the writes.

@@ -65,7 +65,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 
 fn measure(bus: &ScratchBus, rows: u64) -> Result<[f64; 4]> {
     let each = |start: Instant| start.elapsed().as_nanos() as f64 / rows as f64;
-    let (mut writer, start) = (bus.writer()?, Instant::now());
+    let mut writer = bus.writer()?;
+    let start = Instant::now();
     let table = holdings::declare(&mut writer, rows)?;
     for account in 0..rows {
         writer.insert(table, Holding { account, quantity: account as i64 })?;
@@ -73,9 +74,11 @@ fn measure(bus: &ScratchBus, rows: u64) -> Result<[f64; 4]> {
     let insert = each(start);
     writer.close()?;
     let recover = || -> Result<(f64, f64)> {
-        let (before, start) = (private_bytes()?, Instant::now());
+        let before = private_bytes()?;
+        let start = Instant::now();
         let writer = bus.writer()?;
-        let (time, bytes) = (each(start), private_bytes()? - before);
+        let time = each(start);
+        let bytes = private_bytes()? - before;
         let restored = writer.rows(table);
         let is_whole = restored.len() as u64 == rows
             && restored.iter().all(|row| row.quantity == row.account as i64);

@@ -37,7 +37,8 @@ fn judge(standing: &Standing<Latencies>, report: &mut Report) {
         ("ring round trip p50, against rtrb", p50, rtrb, Bound::Below(1.0)),
         ("ring round trip p99, against the floor's p50", p99, floor, Bound::AtMost(1.7)),
     ] {
-        let (measure, placement) = (measure.into(), Some(standing.placement));
+        let measure = measure.into();
+        let placement = Some(standing.placement);
         report.target(Target { measure, placement, unit: "ns", ours, reference, bound });
     }
 }
@@ -56,10 +57,12 @@ impl Exercise<WORDS> for RoundTrips {
         stage: &Stage,
         open: impl Fn() -> Result<Ring<S, R>>,
     ) -> Result<Trial<Latencies>> {
-        let (there, back) = (open()?, open()?);
+        let there = open()?;
+        let back = open()?;
         let trial = stage.duet(
             |part| {
-                let (mut sender, mut receiver) = ((there.sender)()?, (back.receiver)()?);
+                let mut sender = (there.sender)()?;
+                let mut receiver = (back.receiver)()?;
                 let mut checker = Checker::default();
                 let mut trip = || {
                     sender.send(&message(checker.received + 1))?;
@@ -73,10 +76,12 @@ impl Exercise<WORDS> for RoundTrips {
                 Ok(latencies)
             },
             |part| {
-                let (mut receiver, mut sender) = ((there.receiver)()?, (back.sender)()?);
+                let mut receiver = (there.receiver)()?;
+                let mut sender = (back.sender)()?;
                 // The leader checks the echo, which covers both directions.
                 let mut echo = |trips| {
-                    let (mut echoed, mut sent) = (0, Ok(()));
+                    let mut echoed = 0;
+                    let mut sent = Ok(());
                     while echoed < trips && sent.is_ok() {
                         echoed += receiver.poll(|words| sent = sender.send(words))?;
                     }

@@ -75,7 +75,8 @@ impl<const WORDS: usize> Exercise<WORDS> for Stream {
                 part.meet();
                 send(&mut sender, 0, warm_up)?;
                 part.timed(|| {
-                    let (start, mut sent) = (Instant::now(), warm_up);
+                    let start = Instant::now();
+                    let mut sent = warm_up;
                     while start.elapsed() < self.sending {
                         send(&mut sender, sent, MESSAGES_PER_CLOCK_READING)?;
                         sent += MESSAGES_PER_CLOCK_READING;
@@ -85,7 +86,8 @@ impl<const WORDS: usize> Exercise<WORDS> for Stream {
                 })
             },
             |part| {
-                let (mut receiver, mut checker) = ((ring.receiver)()?, Checker::default());
+                let mut receiver = (ring.receiver)()?;
+                let mut checker = Checker::default();
                 part.meet();
                 receive(&mut receiver, &mut checker, &OnceLock::from(warm_up))?;
                 let end = part.timed(|| {

@@ -19,7 +19,9 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let mut share = || {
         stage.solo(|| {
             let used = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
-            let (mut waiter, start, before) = (Waiter::new(Wait::Sleep), Instant::now(), used()?);
+            let mut waiter = Waiter::new(Wait::Sleep);
+            let start = Instant::now();
+            let before = used()?;
             while start.elapsed() < length {
                 ensure!(replica.poll(|_| ())? == 0, "a block came from nowhere");
                 waiter.after(0);
@@ -35,7 +37,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
         &["% of a core"],
         [("an idle writer", vec![idle]), ("no writer", vec![closed])],
     );
-    let (measure, reference) = ("a sleeping reader".into(), ("a fixed limit", 1.0));
+    let measure = "a sleeping reader".into();
+    let reference = ("a fixed limit", 1.0);
     report.target(Target {
         measure,
         placement: None,

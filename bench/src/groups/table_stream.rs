@@ -51,7 +51,8 @@ fn read_few(stage: &Stage, report: &mut Report) -> Result<()> {
 }
 
 fn net_many(stage: &Stage, report: &mut Report) -> Result<()> {
-    let (deltas, rounds) = (stage.scale(2_000_000, 10_000_000), stage.scale(3, 7));
+    let deltas = stage.scale(2_000_000, 10_000_000);
+    let rounds = stage.scale(3, 7);
     let buses = [stage.disk_bus_without_snapshots()?, stage.disk_bus_without_snapshots()?];
     let [repeated, distinct] = stage.solo(|| {
         let mut random = fastrand::Rng::with_seed(1);
@@ -111,13 +112,15 @@ impl Desk {
     fn fill(bus: &ScratchBus, rows: u64) -> Result<Self> {
         let mut writer = bus.writer()?;
         let holdings = holdings::fill(&mut writer, rows, || Ok(()))?;
-        let (consumer, random) = (consumer(bus)?, fastrand::Rng::with_seed(1));
+        let consumer = consumer(bus)?;
+        let random = fastrand::Rng::with_seed(1);
         Ok(Self { writer, consumer, holdings, rows, random })
     }
 
     /// The microseconds to read updates of rows all over the table, to a quantity that none has.
     fn change_and_read(&mut self, quantity: i64) -> Result<f64> {
-        let (stride, mut expected) = (self.rows / CHANGES, Vec::new());
+        let stride = self.rows / CHANGES;
+        let mut expected = Vec::new();
         for first in (0..CHANGES).map(|change| change * stride) {
             let new = Holding { account: first + self.random.u64(..stride), quantity };
             let old = self.writer.rows(self.holdings).get(&new.account);
@@ -146,7 +149,8 @@ impl Backlog {
     fn write(bus: &ScratchBus, keys: u64, accounts: impl Iterator<Item = u64>) -> Result<Self> {
         let mut writer = bus.writer()?;
         let table = holdings::declare(&mut writer, keys)?;
-        let (consumer, mut quantities) = (consumer(bus)?, vec![0; keys as usize]);
+        let consumer = consumer(bus)?;
+        let mut quantities = vec![0; keys as usize];
         for (account, quantity) in accounts.zip(1..) {
             writer.upsert(table, Holding { account, quantity })?;
             quantities[account as usize] = quantity;

@@ -24,7 +24,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let victim_core = stage.cores[1];
     let times = (0..stage.scale(3, 15)).map(|_| stage.solo(|| take_over(&bus, victim_core)));
     let times = times.collect::<Result<Vec<_>>>()?;
-    let (ours, worst) = (median(times.iter().copied()), times.iter().copied().fold(0.0, f64::max));
+    let ours = median(times.iter().copied());
+    let worst = times.iter().copied().fold(0.0, f64::max);
     report.figures(
         "A table of a million rows, at a million changes a second",
         &["median ms", "worst ms"],
@@ -44,8 +45,8 @@ pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
 fn take_over(bus: &ScratchBus, victim_core: usize) -> Result<f64> {
     let mut standby = bus.bus.standby(ScratchBus::PARTITION)?;
     standby.catch_up()?;
-    let (table, goal) =
-        (standby.table::<Holding>(holdings::TABLE)?, standby.position().block() + BLOCKS);
+    let table = standby.table::<Holding>(holdings::TABLE)?;
+    let goal = standby.position().block() + BLOCKS;
     let mut victim = Victim::start(bus.bus.path(), ["--cores", &victim_core.to_string()])?;
     while standby.position().block() < goal {
         if standby.poll(|_| ())? == 0 {
@@ -69,7 +70,8 @@ fn take_over(bus: &ScratchBus, victim_core: usize) -> Result<f64> {
 pub fn write_until_killed(bus: &Path, core: usize) -> Result<()> {
     cores::pin(core)?;
     let mut writer = Bus::open_existing(bus)?.writer(ScratchBus::PARTITION)?;
-    let (table, pace) = (writer.table::<Holding>(holdings::TABLE)?, Pace::start());
+    let table = writer.table::<Holding>(holdings::TABLE)?;
+    let pace = Pace::start();
     for index in 0..100 * BLOCKS as usize {
         pace.wait_for(index);
         writer.upsert(

@@ -60,7 +60,8 @@ struct Desk {
 
 impl Desk {
     fn fill(bus: &ScratchBus, rows: u64) -> Result<Self> {
-        let (mut writer, mut replica) = (bus.writer()?, bus.gating_replica()?);
+        let mut writer = bus.writer()?;
+        let mut replica = bus.gating_replica()?;
         let holdings = holdings::fill(&mut writer, rows, || Ok(replica.poll(|_| ()).map(drop)?))?;
         let view = replica.view(holdings);
         Ok(Self { writer, replica, holdings, view, rows, random: fastrand::Rng::with_seed(1) })

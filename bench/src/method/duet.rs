@@ -15,14 +15,14 @@ use super::{Floors, Latencies, Stage, Trial};
 const FLOOR_TRIPS: usize = 2_000;
 
 /// One thread's side of a duet. Both sides must call the same methods in the same order.
-pub struct Part<'a> {
+pub struct TrialThread<'a> {
     leads: bool,
     lines: &'a Lines,
     barrier: &'a Barrier,
     floors: Floors,
 }
 
-impl Part<'_> {
+impl TrialThread<'_> {
     /// Waits for the other side.
     pub fn meet(&self) {
         self.barrier.wait();
@@ -46,17 +46,24 @@ impl Stage {
     /// If either fails, the process ends, because the other may be spinning for it inside a peer.
     pub fn duet<A: Send, B: Send>(
         &self,
-        lead: impl FnOnce(&mut Part<'_>) -> Result<A> + Send,
-        follow: impl FnOnce(&mut Part<'_>) -> Result<B> + Send,
+        lead: impl FnOnce(&mut TrialThread<'_>) -> Result<A> + Send,
+        follow: impl FnOnce(&mut TrialThread<'_>) -> Result<B> + Send,
     ) -> Trial<(A, B)> {
-        let (lines, barrier) = (Lines::default(), Barrier::new(2));
-        let part =
-            |leads| Part { leads, lines: &lines, barrier: &barrier, floors: Floors::default() };
-        let (cores, scratch) = (self.cores, self.scratch_paths());
+        let lines = Lines::default();
+        let barrier = Barrier::new(2);
+        let part = |leads| TrialThread {
+            leads,
+            lines: &lines,
+            barrier: &barrier,
+            floors: Floors::default(),
+        };
+        let cores = self.cores;
+        let scratch = self.scratch_paths();
         thread::scope(|scope| {
             let leader = scope.spawn(|| play(cores[0], part(true), lead, &scratch));
             let follower = scope.spawn(|| play(cores[1], part(false), follow, &scratch));
-            let ((led, floors), (followed, _)) = (join(leader), join(follower));
+            let (led, floors) = join(leader);
+            let (followed, _) = join(follower);
             Trial { floors, outcome: (led, followed) }
         })
     }
@@ -64,7 +71,7 @@ impl Stage {
     /// A trial of the floor itself.
     pub fn floor(&self, trips: usize) -> Trial<Latencies> {
         let lines = Lines::default();
-        let side = |part: &mut Part<'_>| {
+        let side = |part: &mut TrialThread<'_>| {
             let leads = part.leads;
             part.timed(|| lines.round_trips(leads, trips))
         };
@@ -85,8 +92,8 @@ impl Stage {
 
 fn play<T>(
     core: usize,
-    mut part: Part<'_>,
-    work: impl FnOnce(&mut Part<'_>) -> Result<T>,
+    mut part: TrialThread<'_>,
+    work: impl FnOnce(&mut TrialThread<'_>) -> Result<T>,
     scratch: &[&std::path::Path],
 ) -> (T, Floors) {
     let outcome = catch_unwind(AssertUnwindSafe(|| {

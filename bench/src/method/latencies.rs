@@ -41,7 +41,8 @@ impl Default for Latencies {
 impl Latencies {
     /// The distribution of intervals that each span one reading of the clock.
     pub fn of(intervals: impl IntoIterator<Item = Duration>) -> Self {
-        let (mut latencies, clock_ns) = (Self::default(), clock_ns());
+        let mut latencies = Self::default();
+        let clock_ns = clock_ns();
         for interval in intervals {
             let ns = (interval.as_nanos() as u64).saturating_sub(clock_ns);
             latencies.0.record(ns).expect("the histogram grows to fit");

@@ -136,7 +136,8 @@ fn complete_placements<T>(trials: &[Trials<T>], far_ns: f64) -> Vec<Placement> {
 fn standings<T>(mut trials: Vec<Trials<T>>, far_ns: f64) -> Vec<Standing<T>> {
     let placements = complete_placements(&trials, far_ns);
     let standing = |placement| {
-        let (mut floors, mut outcomes) = (Vec::new(), Vec::new());
+        let mut floors = Vec::new();
+        let mut outcomes = Vec::new();
         for (name, trials) in &mut trials {
             let kept = trials.extract_if(.., |t| t.floors.placement(far_ns) == Some(placement));
             let kept = kept.inspect(|t| floors.extend([t.floors.before_ns, t.floors.after_ns]));

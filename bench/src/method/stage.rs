@@ -117,7 +117,7 @@ impl Stage {
         self.bus(self.scratch_on_disk()?, &self.config())
     }
 
-    /// The same, with no snapshots but those that are asked for.
+    /// A new bus with an archive, and no snapshots but those that are asked for.
     pub fn disk_bus_without_snapshots(&self) -> Result<ScratchBus> {
         self.bus(
             self.scratch_on_disk()?,

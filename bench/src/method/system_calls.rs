@@ -43,7 +43,8 @@ fn watch_this_thread() -> io::Result<OwnedFd> {
     let code = (libc::BPF_RET | libc::BPF_K) as u16;
     let mut notify = libc::sock_filter { code, jt: 0, jf: 0, k: libc::SECCOMP_RET_USER_NOTIF };
     let program = libc::sock_fprog { len: 1, filter: &raw mut notify };
-    let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    let mode = libc::SECCOMP_SET_MODE_FILTER;
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     // SAFETY: the program and its one instruction outlive the call, which copies them.
     match unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) } {
         ..0 => Err(io::Error::last_os_error()),

@@ -59,7 +59,8 @@ impl Report {
     /// The percentiles of contenders, which also go into the plot. The far tail is that of all
     /// rounds together, since one round has too few samples for it.
     pub fn latencies(&mut self, title: &str, standing: &Standing<Latencies>) {
-        let (mut rows, mut curves) = (Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut curves = Vec::new();
         for (name, trials) in &standing.outcomes {
             let all = Latencies::merged(trials);
             let figures = vec![

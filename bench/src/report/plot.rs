@@ -44,7 +44,8 @@ impl Panel {
         let low = decades(first).fold(f64::MAX, f64::min).floor();
         let high = decades(last).fold(low + 1.0, f64::max).ceil();
         let y = |decade: f64| BOTTOM - (BOTTOM - TOP) * (decade - low) / (high - low);
-        let (from, span) = (nines(first), nines(last) - nines(first));
+        let from = nines(first);
+        let span = nines(last) - nines(first);
         let x = |percentile| LEFT + (RIGHT - LEFT) * (nines(percentile) - from) / span;
 
         let mut svg = text(LEFT, TOP - 14.0, "font-weight='bold'", &self.title);

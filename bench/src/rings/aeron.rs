@@ -65,7 +65,8 @@ impl Driver {
         driver.start(true)?;
 
         let conductor = Conductor(Arc::new(Mutex::new(driver)));
-        let ((stop, stopped), on_duty) = (mpsc::channel(), conductor.clone());
+        let (stop, stopped) = mpsc::channel();
+        let on_duty = conductor.clone();
         let thread = thread::spawn(move || {
             let is_due =
                 || stopped.recv_timeout(DUTY_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout);

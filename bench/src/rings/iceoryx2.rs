@@ -11,13 +11,13 @@ use iceoryx2::service::port_factory::publish_subscribe::PortFactory as Ports;
 use super::{Receiver, Ring, Sender};
 use crate::method::Stage;
 
-type Outlet<const WORDS: usize> = Publisher<ipc::Service, [u64; WORDS], ()>;
-type Inlet<const WORDS: usize> = Subscriber<ipc::Service, [u64; WORDS], ()>;
+type Publishing<const WORDS: usize> = Publisher<ipc::Service, [u64; WORDS], ()>;
+type Subscribing<const WORDS: usize> = Subscriber<ipc::Service, [u64; WORDS], ()>;
 
 pub fn open<const WORDS: usize>(
     stage: &Stage,
     bytes: usize,
-) -> Result<Ring<Outlet<WORDS>, Inlet<WORDS>>> {
+) -> Result<Ring<Publishing<WORDS>, Subscribing<WORDS>>> {
     set_log_level(LogLevel::Error);
     let scratch = stage.scratch_in_memory()?;
     let mut config = Config::default();
@@ -40,7 +40,8 @@ pub fn open<const WORDS: usize>(
             .subscriber_max_buffer_size(samples)
             .open_or_create()?)
     };
-    let (outlets, inlets) = (service()?, service()?);
+    let outlets = service()?;
+    let inlets = service()?;
     Ok(Ring {
         sender: Box::new(move || {
             let lossless = BackpressureStrategy::RetryUntilDelivered;
@@ -51,7 +52,7 @@ pub fn open<const WORDS: usize>(
     })
 }
 
-impl<const WORDS: usize> Sender<WORDS> for Outlet<WORDS> {
+impl<const WORDS: usize> Sender<WORDS> for Publishing<WORDS> {
     #[inline]
     fn send(&mut self, message: &[u64; WORDS]) -> Result<()> {
         self.loan_uninit()?.write_payload(*message).send()?;
@@ -59,7 +60,7 @@ impl<const WORDS: usize> Sender<WORDS> for Outlet<WORDS> {
     }
 }
 
-impl<const WORDS: usize> Receiver<WORDS> for Inlet<WORDS> {
+impl<const WORDS: usize> Receiver<WORDS> for Subscribing<WORDS> {
     #[inline]
     fn receive(&mut self, mut each: impl FnMut(&[u64; WORDS])) -> Result<usize> {
         let Some(sample) = Self::receive(self)? else { return Ok(0) };

@@ -75,7 +75,8 @@ pub struct Ring<S, R> {
 
 impl<S: Send + 'static, R: Send + 'static> Ring<S, R> {
     fn of(sender: S, receiver: R, support: impl Any) -> Self {
-        let (sender, receiver) = (Box::new(|| Ok(sender)), Box::new(|| Ok(receiver)));
+        let sender = Box::new(|| Ok(sender));
+        let receiver = Box::new(|| Ok(receiver));
         Self { sender, receiver, _support: Rc::new(support) }
     }
 }

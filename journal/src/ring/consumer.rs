@@ -29,7 +29,7 @@ pub(crate) struct Cursor {
     pub(crate) inside: bool,
 }
 
-/// Room for a record of one line or two, as nearly all are.
+/// A buffer for a record of one line or two, as nearly all are.
 pub(crate) type Short = [u64; 2 * LINE_WORDS];
 
 impl Cursor {

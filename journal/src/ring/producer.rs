@@ -58,7 +58,7 @@ impl<M: Memory> Producer<M> {
         self.limit
     }
 
-    /// Publishes the record of `first` followed by `rest`, for which there is room.
+    /// Publishes the record of `first` followed by `rest`, which fits in the ring.
     pub(crate) fn publish(&mut self, first: u64, rest: &[u64]) {
         let lines = lines_for(1 + rest.len());
         debug_assert!(self.line + lines <= self.limit);
@@ -68,7 +68,7 @@ impl<M: Memory> Producer<M> {
         self.end_record(self.line + lines);
     }
 
-    /// Publishes a record that has [`short_lines`], for which there is room. It takes no loop.
+    /// Publishes a record that has [`short_lines`], which fits in the ring. It takes no loop.
     #[inline(always)]
     pub(crate) fn publish_short(&mut self, first: u64, rest: &[u64]) {
         debug_assert!(short_lines(rest).is_some_and(|lines| self.line + lines <= self.limit));

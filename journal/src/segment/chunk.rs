@@ -211,7 +211,7 @@ impl Builder {
         let mut len = self.words.len();
         let mut blocks = 0;
         let mut time_ns = 0;
-        // Records are read straight into their place. The room grows in steps, since it is zeroed.
+        // Records are read straight into their place. The buffer grows in steps, since it is zeroed.
         while len < TARGET_WORDS {
             let Some((header, record)) =
                 self.words[len..].split_first_mut().and_then(|(header, rest)| {
@@ -251,7 +251,7 @@ impl Builder {
         let packed = packed.filter(|&bytes| 3 * bytes <= 2 * 8 * words);
         let stored_bytes = packed.unwrap_or_else(|| {
             lz4_flex::block::compress_into(cast_slice(&self.words), body)
-                .expect("the buffer has room for the worst case")
+                .expect("the buffer fits the worst case")
         });
         let mut header = Header {
             first_line,

@@ -40,7 +40,7 @@ fn pack_line(
     fragment: &[u64; LINE_FRAGMENT_WORDS],
     last: &mut [u64; LINE_FRAGMENT_WORDS],
     tags: &mut [u8; LINE_FRAGMENT_WORDS],
-    room: &mut [u8; 8 * LINE_FRAGMENT_WORDS + 8],
+    space: &mut [u8; 8 * LINE_FRAGMENT_WORDS + 8],
 ) -> usize {
     let mut at = 0;
     for place in 0..LINE_FRAGMENT_WORDS {
@@ -48,7 +48,7 @@ fn pack_line(
         // A header is nearly always that of the fragment before, and its tag is 0 already.
         if place > 0 || difference != 0 {
             // The mask changes nothing, and spares a check of the bounds.
-            let len = put(room, at & 63, difference);
+            let len = put(space, at & 63, difference);
             tags[place] = len as u8;
             at += len;
         }
@@ -56,7 +56,7 @@ fn pack_line(
     at
 }
 
-/// Gives the length. `out` has room for 8.5 bytes a word, and 8 more. `tags` is working memory.
+/// Gives the length. `out` holds 8.5 bytes a word, and 8 more. `tags` is working memory.
 pub(super) fn pack(words: &[u64], tags: &mut Vec<u8>, out: &mut [u8]) -> usize {
     let (pairs, bytes) = out.split_at_mut(words.len().div_ceil(2));
     tags.clear();
@@ -68,10 +68,10 @@ pub(super) fn pack(words: &[u64], tags: &mut Vec<u8>, out: &mut [u8]) -> usize {
         let count = fragment_words(header, words.len() - start);
         if count == LINE_FRAGMENT_WORDS {
             let fragment = words[start..].first_chunk().expect("it was counted");
-            let room = bytes[at..].first_chunk_mut().expect("the caller gives room");
+            let space = bytes[at..].first_chunk_mut().expect("the buffer is large enough");
             let last = last.first_chunk_mut().expect("there are more places");
             let tags = tags[start..].first_chunk_mut().expect("each word has one");
-            at += pack_line(fragment, last, tags, room);
+            at += pack_line(fragment, last, tags, space);
         } else {
             for (place, index) in (start..start + count).enumerate() {
                 let word = words[index];

@@ -1,4 +1,4 @@
-//! A block is archived only after the positions that it needs.
+//! A block is archived only after the positions that it depends on.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -57,92 +57,92 @@ fn kill(bus: &Fixture, writers: impl IntoIterator<Item = Writer>) {
 }
 
 #[track_caller]
-fn assert_waits_for(error: &Error, source: Position) {
+fn assert_waits_for(error: &Error, upstream: Position) {
     assert!(
-        matches!(error, Error::SourceBehind { position, .. } if *position == source),
+        matches!(error, Error::SourceBehind { position, .. } if *position == upstream),
         "{error}"
     );
-    assert!(error.to_string().contains(&source.to_string()), "{error}");
+    assert!(error.to_string().contains(&upstream.to_string()), "{error}");
 }
 
 #[test]
-fn a_block_is_archived_only_once_its_source_is_durable() {
+fn a_block_is_archived_only_once_its_upstream_partition_is_durable() {
     let bus = Fixture::new(tiny());
-    let mut source = open_lazy(&bus, "s", Duration::from_millis(50));
+    let mut upstream = open_lazy(&bus, "s", Duration::from_millis(50));
     let mut writer = bus.writer();
-    write(&mut source, 1);
+    write(&mut upstream, 1);
     write(&mut writer, 1);
-    derive(&mut writer, source.position());
-    assert_waits_for(&writer.wait_durable(writer.position()).unwrap_err(), source.position());
+    derive(&mut writer, upstream.position());
+    assert_waits_for(&writer.wait_durable(writer.position()).unwrap_err(), upstream.position());
     let status = bus.partition.status().unwrap();
     assert_eq!(
         (status.published, status.durable, bus.partition.positions().archived().unwrap()),
         (2, 1, 1)
     );
 
-    sync(&source);
+    sync(&upstream);
     sync(&writer);
     assert_eq!(bus.partition.positions().durable().unwrap(), 2);
 }
 
 #[test]
-fn every_need_of_a_block_counts_even_if_the_block_is_larger_than_the_ring() {
+fn every_dependency_of_a_block_counts_even_if_the_block_is_larger_than_the_ring() {
     let bus = Fixture::new(tiny());
     let mut ready = open(&bus, "r");
-    let mut source = open_lazy(&bus, "s", Duration::from_millis(50));
+    let mut upstream = open_lazy(&bus, "s", Duration::from_millis(50));
     let mut writer = bus.writer();
     write(&mut ready, 1);
-    write(&mut source, 1);
+    write(&mut upstream, 1);
     let mut payload = Dependency::of(ready.position()).words().repeat(20);
-    payload.extend(Dependency::of(source.position()).words().into_iter().chain(0..1_000));
+    payload.extend(Dependency::of(upstream.position()).words().into_iter().chain(0..1_000));
     thread::scope(|scope| {
         scope.spawn(|| writer.append(0, &payload).unwrap());
         wait_until(|| bus.partition.status().unwrap().disk_failing);
         assert!(bus.segments().is_empty());
-        sync(&source);
+        sync(&upstream);
     });
     writer.close().unwrap();
     assert_eq!(bus.reader().read().unwrap().unwrap().payload, payload);
 }
 
 #[test]
-fn a_writer_waits_for_room_while_its_source_is_merely_slow_to_sync() {
+fn a_writer_waits_while_its_upstream_partition_is_merely_slow_to_sync() {
     let bus = Fixture::new(tiny());
-    let mut source = open_lazy(&bus, "s", NEVER);
+    let mut upstream = open_lazy(&bus, "s", NEVER);
     let stall = Duration::from_millis(500);
     configure(&bus, |config| (config.sync_interval, config.stall_timeout) = (NEVER, stall));
     let mut writer = bus.writer();
-    write(&mut source, 1);
-    let position = source.position();
+    write(&mut upstream, 1);
+    let position = upstream.position();
     thread::scope(|scope| {
         scope.spawn(|| (0..100).for_each(|_| derive(&mut writer, position)));
         wait_until(|| bus.partition.positions().published().unwrap() == 16);
         thread::sleep(3 * stall);
         let status = bus.partition.status().unwrap();
         assert_eq!((status.published, status.disk_failing), (16, false));
-        sync(&source);
+        sync(&upstream);
     });
     writer.close().unwrap();
     assert_eq!(bus.partition.positions().durable().unwrap(), 100);
 }
 
 #[test]
-fn closing_and_recovery_give_up_on_a_stuck_source_and_leave_the_ring() {
+fn closing_and_recovery_give_up_on_a_stuck_upstream_partition_and_leave_the_ring() {
     let bus = Fixture::new(tiny());
-    let mut source = open_lazy(&bus, "s", Duration::from_millis(50));
+    let mut upstream = open_lazy(&bus, "s", Duration::from_millis(50));
     let mut writer = bus.writer();
-    write(&mut source, 1);
-    derive(&mut writer, source.position());
-    assert_waits_for(&writer.close().unwrap_err(), source.position());
-    assert_waits_for(&bus.partition.claim().unwrap_err(), source.position());
+    write(&mut upstream, 1);
+    derive(&mut writer, upstream.position());
+    assert_waits_for(&writer.close().unwrap_err(), upstream.position());
+    assert_waits_for(&bus.partition.claim().unwrap_err(), upstream.position());
     assert_eq!(bus.partition.positions().archived().unwrap(), 0);
 
-    sync(&source);
+    sync(&upstream);
     assert_eq!(bus.writer().durable(), 1);
 }
 
 #[test]
-fn a_need_that_is_lost_or_its_own_holds_nothing_up() {
+fn a_dependency_that_is_lost_or_its_own_holds_nothing_up() {
     let bus = Fixture::new(tiny());
     write(&mut open(&bus, "closed"), 2);
     write(&mut open(&bus, "live"), 2);
@@ -157,14 +157,14 @@ fn a_need_that_is_lost_or_its_own_holds_nothing_up() {
 }
 
 #[test]
-fn partitions_that_need_each_other_do_not_deadlock() {
+fn partitions_that_depend_on_each_other_do_not_deadlock() {
     let bus = Fixture::new(tiny());
     let mut one = open(&bus, "a");
     let mut other = open(&bus, "b");
     for _ in 0..200 {
         derive(&mut one, other.position());
         derive(&mut other, one.position());
-        // Block n of `b` needs block n of `a`, which needs block n - 1 of `b`.
+        // Block n of `b` depends on block n of `a`, which depends on block n - 1 of `b`.
         assert!(other.durable() <= partition(&bus, "a").positions().durable().unwrap());
         assert!(one.durable() <= partition(&bus, "b").positions().durable().unwrap() + 1);
     }
@@ -177,15 +177,15 @@ fn partitions_that_need_each_other_do_not_deadlock() {
 }
 
 #[test]
-fn a_dead_sources_ring_is_archived_and_its_epoch_left_open() {
+fn a_dead_upstream_partitions_ring_is_archived_and_its_epoch_left_open() {
     for has_ring in [true, false] {
         let bus = Fixture::new(tiny().ring_bytes(4 << 10));
-        let mut source = open_lazy(&bus, "s", NEVER);
-        write(&mut source, 5);
-        let position = source.position();
+        let mut upstream = open_lazy(&bus, "s", NEVER);
+        write(&mut upstream, 5);
+        let position = upstream.position();
         let dead = partition(&bus, "s");
         wait_until(|| dead.positions().archived().unwrap() == 5);
-        kill(&bus, [source]);
+        kill(&bus, [upstream]);
         if !has_ring {
             fs::remove_file(&bus.ring_files()[0]).unwrap();
         }
@@ -200,7 +200,7 @@ fn a_dead_sources_ring_is_archived_and_its_epoch_left_open() {
     }
 }
 
-/// Two dead writers that need each other, with 30 blocks each in their rings alone.
+/// Two dead writers that depend on each other, with 30 blocks each in their rings alone.
 fn dead_pair() -> Fixture {
     let bus = Fixture::new(tiny().ring_bytes(4 << 10));
     let mut first = open_lazy(&bus, "s", NEVER);
@@ -218,7 +218,7 @@ fn dead_pair() -> Fixture {
 }
 
 #[test]
-fn recovery_archives_the_dead_sources_that_it_needs() {
+fn recovery_archives_the_dead_upstream_partitions_that_it_depends_on() {
     let bus = dead_pair();
     let durable =
         || ["s", "a", "b"].map(|name| partition(&bus, name).positions().durable().unwrap());
@@ -250,17 +250,17 @@ fn a_writer_opens_while_another_stands_in_for_its_archiver() {
 }
 
 #[test]
-fn a_backup_holds_no_block_without_its_need() {
+fn a_backup_holds_no_block_without_its_dependency() {
     let bus = Fixture::new(tiny().ring_bytes(1 << 16));
-    // The source is copied first, so it is the one that falls behind.
-    let mut source = open(&bus, "a");
+    // The upstream is copied first, so it is the one that falls behind.
+    let mut upstream = open(&bus, "a");
     let mut writer = bus.writer();
     let done = AtomicBool::new(false);
     let backups = thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(SeqCst) {
-                write(&mut source, 1);
-                derive(&mut writer, source.position());
+                write(&mut upstream, 1);
+                derive(&mut writer, upstream.position());
                 thread::sleep(Duration::from_micros(50));
             }
         });
@@ -305,18 +305,18 @@ fn rewinds_that_were_decided_together_are_carried_out_by_the_next_claims() {
 }
 
 #[test]
-fn a_snapshot_is_installed_only_once_its_sources_are_durable() {
+fn a_snapshot_is_installed_only_once_its_upstream_partitions_are_durable() {
     let bus = Fixture::new(tiny());
-    let mut source = open_lazy(&bus, "s", Duration::from_millis(50));
-    write(&mut source, 3);
+    let mut upstream = open_lazy(&bus, "s", Duration::from_millis(50));
+    write(&mut upstream, 3);
     let mut claim = bus.partition.claim_copy().unwrap();
     bus.partition.upstream().insert("s".parse().unwrap()).unwrap();
-    let history = [(source.epoch(), 9)];
+    let history = [(upstream.epoch(), 9)];
     let mut install = || claim.install(bus.partition.snapshots().draft().unwrap(), &history, 0);
-    assert_waits_for(&install().unwrap_err(), source.position());
+    assert_waits_for(&install().unwrap_err(), upstream.position());
     assert!(bus.partition.snapshots().list().unwrap().is_empty());
 
-    sync(&source);
+    sync(&upstream);
     install().unwrap();
     assert_eq!(bus.partition.positions().durable().unwrap(), 9);
 }

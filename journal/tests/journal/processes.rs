@@ -12,10 +12,10 @@ use crate::fixture::{Fixture, drain, tiny, wait_until, write};
 
 const BUS: &str = "DELTABUS_TEST_BUS";
 
-/// In the copy, runs `part` and then waits to be killed. In the original, does nothing.
-fn other_process<T>(part: impl FnOnce(Partition) -> T) {
+/// In the copy, runs `work` and then waits to be killed. In the original, does nothing.
+fn other_process<T>(work: impl FnOnce(Partition) -> T) {
     if let Some(path) = env::var_os(BUS) {
-        let _kept = part(Directory::open_existing(path).unwrap().partition("p").unwrap());
+        let _kept = work(Directory::open_existing(path).unwrap().partition("p").unwrap());
         ready();
         loop {
             thread::park();

@@ -204,7 +204,7 @@ impl ShadowReplica for Counter {
 }
 
 /// A writer that has published up to block 105 past a disk that failed after block 5, and a way to
-/// mend the disk. Until then a file lies where the snapshots belong, so the gap cannot be bridged.
+/// mend the disk. Until then a file lies where the snapshots belong, so the gap cannot be covered.
 fn past_a_failed_disk() -> (Fixture, Writer, impl FnOnce()) {
     let bus = Fixture::new(tiny().ring_bytes(4 << 10).with(|config| {
         config.when_disk_fails = WhenDiskFails::Publish;
@@ -245,7 +245,7 @@ fn the_epoch_ends_with_its_archive_if_its_writer_died_past_a_failed_disk() {
 }
 
 #[test]
-fn a_standby_bridges_the_gap_of_a_writer_that_died_past_a_failed_disk() {
+fn a_standby_covers_the_gap_of_a_writer_that_died_past_a_failed_disk() {
     let (bus, writer, mend) = past_a_failed_disk();
     let disk = Remains::of(files(bus.partition.path()));
     die(&bus, writer, &disk);
