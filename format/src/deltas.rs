@@ -20,8 +20,8 @@ pub enum DeltaFormat {
     Table,
     /// One object a line.
     Json,
-    /// The same keys as columns. Rows of one table spread over `old_` and `new_` columns, and rows
-    /// of several are JSON in the columns `old` and `new`.
+    /// A column for each key of [`Json`](Self::Json). Rows of one table spread over `old_` and `new_` columns,
+    /// and rows of several are JSON in the columns `old` and `new`.
     Csv,
     /// Debezium's envelope: `before`, `after`, `source`, `op`, `ts_ms` and `transaction`.
     Debezium,
@@ -43,7 +43,8 @@ pub enum DeltaFormat {
 /// let holdings = writer.dynamic_table("holdings", &schema, &TableOptions::default())?;
 /// writer.insert(holdings, &[7.into(), 100.into()])?;
 ///
-/// let (printer, mut out) = (DeltaPrinter::new(DeltaFormat::KeyValue, Some(&schema)), Vec::new());
+/// let printer = DeltaPrinter::new(DeltaFormat::KeyValue, Some(&schema));
+/// let mut out = Vec::new();
 /// printer.header(&mut out)?;
 /// let mut reader = bus.reader("risk", &ReaderOptions::default())?;
 /// while let Some(block) = reader.read()? {
@@ -60,7 +61,7 @@ pub struct DeltaPrinter {
 }
 
 impl DeltaPrinter {
-    /// `schema` is given if all deltas will be of one table.
+    /// A printer of this format. Give a `schema` if all deltas will be of one table.
     pub fn new(format: DeltaFormat, schema: Option<&Schema>) -> Self {
         let names = |schema: &Schema| {
             schema
@@ -74,6 +75,9 @@ impl DeltaPrinter {
     }
 
     /// Writes what comes before the first delta.
+    ///
+    /// # Errors
+    /// If `out` fails.
     pub fn header(&self, out: &mut impl Write) -> io::Result<()> {
         match self.format {
             DeltaFormat::Json | DeltaFormat::Debezium | DeltaFormat::KeyValue => Ok(()),
@@ -94,6 +98,9 @@ impl DeltaPrinter {
     }
 
     /// Writes the block's deltas that are `wanted`. `last` is true on the last of those.
+    ///
+    /// # Errors
+    /// If `out` fails.
     pub fn block(
         &self,
         out: &mut impl Write,
@@ -153,9 +160,12 @@ fn write_envelopes<'a>(
     block: Block<'a>,
     deltas: impl Iterator<Item = Delta<'a, Dynamic>>,
 ) -> io::Result<()> {
-    let (mut writer, mut line) = (None, Vec::new());
+    let mut writer = None;
+    let mut line = Vec::new();
     for (delta, order) in deltas.zip(1..) {
-        let (table, position, time) = (delta.table(), block.position(), block.time());
+        let table = delta.table();
+        let position = block.position();
+        let time = block.time();
         let writer = writer.get_or_insert_with(|| EnvelopeWriter::new(table, position, time));
         writer.move_to(table, position, time);
         line.clear();

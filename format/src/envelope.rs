@@ -6,7 +6,7 @@ use serde_json::{Map, Value as Json};
 use crate::row_writer::{RowWriter, write_json, write_whole};
 use crate::value::record_to_json;
 
-/// The `source.connector` of our own envelopes.
+/// The `source.connector` of the envelopes that an [`EnvelopeWriter`] writes.
 pub const CONNECTOR: &str = "deltabus";
 
 /// Writes one table's deltas in Debezium's envelope, without its schema. A block is a transaction. Both
@@ -24,7 +24,7 @@ pub struct EnvelopeWriter {
 }
 
 impl EnvelopeWriter {
-    /// One for the deltas that `table` has in the block at `position`.
+    /// A writer for the deltas that `table` has in the block at `position`.
     pub fn new(table: &TableInfo, position: Position, time: Timestamp) -> Self {
         let [source, times, own_time, id] = Default::default();
         let rows = RowWriter::new(table.schema());
@@ -33,7 +33,7 @@ impl EnvelopeWriter {
         writer
     }
 
-    /// Makes it one for another block or table.
+    /// Goes on with another block or table.
     pub fn move_to(&mut self, table: &TableInfo, position: Position, at: Timestamp) {
         let Self { rows, source, times, time, id } = self;
         if !rows.is_for(table.schema()) {
@@ -64,7 +64,7 @@ impl EnvelopeWriter {
         append(time, [r#","transaction":"#]);
     }
 
-    /// What it writes rows with.
+    /// The writer of the table's rows.
     pub fn rows(&mut self) -> &mut RowWriter {
         &mut self.rows
     }

@@ -6,7 +6,7 @@ use deltabus::{Block, Delta, Dynamic, Field, Record, Type, Value};
 
 #[cfg(feature = "parquet")]
 use crate::parquet::ParquetFile;
-use crate::spreadsheet::Sheet;
+use crate::spreadsheet::CsvFile;
 
 /// The kind of file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,18 +52,24 @@ pub struct Export<W: Write + Send> {
 }
 
 enum Target<W: Write + Send> {
-    Csv(Sheet<W>),
+    Csv(CsvFile<W>),
     #[cfg(feature = "parquet")]
     Parquet(Box<ParquetFile<W>>),
 }
 
 impl<W: Write + Send> Export<W> {
-    /// For [rows](Self::row) with these fields.
+    /// Starts a file of [rows](Self::row) with these fields.
+    ///
+    /// # Errors
+    /// If the header cannot be written.
     pub fn of_rows(out: W, format: ExportFormat, fields: &[Field]) -> io::Result<Self> {
         Self::new(out, format, fields, false)
     }
 
-    /// For the [deltas](Self::delta) of a table with these fields.
+    /// Starts a file of the [deltas](Self::delta) of a table with these fields.
+    ///
+    /// # Errors
+    /// If the header cannot be written.
     pub fn of_deltas(out: W, format: ExportFormat, fields: &[Field]) -> io::Result<Self> {
         Self::new(out, format, fields, true)
     }
@@ -74,7 +80,7 @@ impl<W: Write + Send> Export<W> {
             let target = Target::Parquet(ParquetFile::new(out, fields, has_deltas)?.into());
             return Ok(Self { fields: fields.into(), has_deltas, target });
         }
-        let mut sheet = Sheet::new(out, format == ExportFormat::Csv);
+        let mut file = CsvFile::new(out, format == ExportFormat::Csv);
         let (own, prefixes): (&[_], &[_]) = match has_deltas {
             true => (
                 &["partition", "epoch", "block", "time", "operation", "modifyCount"],
@@ -82,15 +88,15 @@ impl<W: Write + Send> Export<W> {
             ),
             false => (&[], &[""]),
         };
-        own.iter().try_for_each(|name| sheet.text(name))?;
+        own.iter().try_for_each(|name| file.text(name))?;
         for prefix in prefixes {
             fields
                 .iter()
                 .filter(|field| !field.is_padding())
-                .try_for_each(|field| sheet.text(&format!("{prefix}{}", field.name())))?;
+                .try_for_each(|field| file.text(&format!("{prefix}{}", field.name())))?;
         }
-        sheet.end_line()?;
-        Ok(Self { fields: fields.into(), has_deltas, target: Target::Csv(sheet) })
+        file.end_line()?;
+        Ok(Self { fields: fields.into(), has_deltas, target: Target::Csv(file) })
     }
 
     fn check_kind(&self, is_delta: bool) -> io::Result<()> {
@@ -100,24 +106,31 @@ impl<W: Write + Send> Export<W> {
         Err(io::Error::new(io::ErrorKind::InvalidInput, "an export has rows or deltas, not both"))
     }
 
-    /// Writes a row. It fails on an export of deltas.
+    /// Writes a row.
+    ///
+    /// # Errors
+    /// If this is an export of deltas, the output fails, or Parquet cannot hold a value exactly.
     pub fn row(&mut self, record: Record<'_>) -> io::Result<()> {
         self.check_kind(false)?;
         match &mut self.target {
-            Target::Csv(sheet) => {
-                cells(sheet, &self.fields, Some(record)).and_then(|()| sheet.end_line())
+            Target::Csv(file) => {
+                cells(file, &self.fields, Some(record)).and_then(|()| file.end_line())
             }
             #[cfg(feature = "parquet")]
             Target::Parquet(file) => file.row(record),
         }
     }
 
-    /// Writes one of a block's deltas. It fails on an export of rows.
+    /// Writes one of a block's deltas.
+    ///
+    /// # Errors
+    /// If this is an export of rows, the output fails, or Parquet cannot hold a value exactly.
     pub fn delta(&mut self, block: Block<'_>, delta: &Delta<'_, Dynamic>) -> io::Result<()> {
         self.check_kind(true)?;
         match &mut self.target {
-            Target::Csv(sheet) => {
-                let (at, operation) = (block.position(), delta.operation().as_str());
+            Target::Csv(file) => {
+                let at = block.position();
+                let operation = delta.operation().as_str();
                 let own = [
                     at.partition().into(),
                     at.epoch().into(),
@@ -126,11 +139,11 @@ impl<W: Write + Send> Export<W> {
                     operation.into(),
                     delta.modify_count().into(),
                 ];
-                own.into_iter().try_for_each(|value| sheet.value(&Type::UInt(8), value))?;
+                own.into_iter().try_for_each(|value| file.value(&Type::UInt(8), value))?;
                 [delta.old(), delta.new()]
                     .into_iter()
-                    .try_for_each(|record| cells(sheet, &self.fields, record))?;
-                sheet.end_line()
+                    .try_for_each(|record| cells(file, &self.fields, record))?;
+                file.end_line()
             }
             #[cfg(feature = "parquet")]
             Target::Parquet(file) => file.delta(block, delta),
@@ -138,9 +151,12 @@ impl<W: Write + Send> Export<W> {
     }
 
     /// Writes what is left, and flushes.
+    ///
+    /// # Errors
+    /// If the output fails.
     pub fn finish(self) -> io::Result<()> {
         match self.target {
-            Target::Csv(mut sheet) => sheet.flush(),
+            Target::Csv(mut file) => file.flush(),
             #[cfg(feature = "parquet")]
             Target::Parquet(file) => file.finish(),
         }
@@ -154,7 +170,7 @@ impl<W: Write + Send> std::fmt::Debug for Export<W> {
 }
 
 fn cells(
-    sheet: &mut Sheet<impl Write>,
+    file: &mut CsvFile<impl Write>,
     fields: &[Field],
     record: Option<Record<'_>>,
 ) -> io::Result<()> {
@@ -167,5 +183,5 @@ fn cells(
         .iter()
         .zip(values)
         .filter(|(field, _)| !field.is_padding())
-        .try_for_each(|(field, value)| sheet.value(field.kind(), value))
+        .try_for_each(|(field, value)| file.value(field.kind(), value))
 }

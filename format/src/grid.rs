@@ -22,7 +22,7 @@ pub enum Align {
     Right,
 }
 
-/// Rows of cells under a header. It displays with its columns lined up.
+/// Rows of cells under a header. A grid displays with its columns lined up.
 #[derive(Debug)]
 pub struct Grid {
     aligns: Vec<Align>,
@@ -37,7 +37,7 @@ impl Grid {
         Self { aligns, rows: vec![titles] }
     }
 
-    /// Adds a row. Its control characters are escaped.
+    /// Adds a row, with its control characters escaped.
     pub fn push(&mut self, cells: impl IntoIterator<Item = impl ToString>) {
         self.rows
             .push(cells.into_iter().map(|cell| escape(&cell.to_string()).into_owned()).collect());

@@ -2,48 +2,35 @@
 //! of those names.
 //!
 //! A [`DeltaPrinter`] prints deltas as they come, an [`Export`] writes a table to a file, and a
-//! [`RowWriter`] writes single rows as JSON.
+//! [`RowWriter`] writes single rows as JSON. An [`EnvelopeWriter`] writes Debezium's envelopes, and a
+//! [`Reading`] turns JSON back into values.
 //!
 //! In text, decimals are exact strings, times are RFC 3339 in UTC, binary is hexadecimal, and padding fields
 //! are left out.
 #![forbid(unsafe_code)]
 
-#[cfg(feature = "arrow")]
-mod arrow;
-mod deltas;
-mod envelope;
-mod export;
-mod grid;
-#[cfg(feature = "parquet")]
-mod parquet;
-mod read;
-mod row_writer;
-mod spreadsheet;
+// Each module may use only those above it.
 mod time;
 mod value;
+mod grid;
+mod row_writer;
+mod envelope;
+mod deltas;
+mod spreadsheet;
+#[cfg(feature = "arrow")]
+mod arrow;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod export;
+mod read;
 
 #[cfg(feature = "arrow")]
 pub use arrow::{DeltaBatcher, RowBatcher};
 pub use deltas::{DeltaFormat, DeltaPrinter};
+pub use envelope::{CONNECTOR, EnvelopeWriter};
 pub use export::{Export, ExportFormat};
+pub use grid::{Align, Grid, escape};
+pub use read::{BinaryMode, DecimalMode, Dialect, Object, Reading, Spelling, TimeUnit};
 pub use row_writer::RowWriter;
-pub use time::{format_time, parse_time};
-pub use value::value_to_text;
-
-// For `deltabus-cli`.
-#[doc(hidden)]
-pub use {
-    grid::{Align, Grid, escape},
-    value::row_to_json,
-};
-
-// For `deltabus-connect`.
-#[doc(hidden)]
-pub use {
-    envelope::{CONNECTOR, EnvelopeWriter},
-    read::{BinaryMode, DecimalMode, Dialect, Object, Reading, Spelling, TimeUnit},
-};
-
-// For `deltabus-sql` and `deltabus-connect`.
-#[doc(hidden)]
-pub use time::{parse_date, parse_time_or_utc};
+pub use time::{format_time, parse_date, parse_time, parse_time_or_utc};
+pub use value::{row_to_json, value_to_text};

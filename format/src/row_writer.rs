@@ -17,7 +17,7 @@ pub struct RowWriter {
 }
 
 impl RowWriter {
-    /// One for rows of this schema.
+    /// A writer for rows of this schema.
     pub fn new(schema: &Schema) -> Self {
         let member = |field: &Field| {
             let mut label = Vec::new();
@@ -33,7 +33,7 @@ impl RowWriter {
         }
     }
 
-    /// Whether it is for this schema. It errs towards no, and is quick.
+    /// Whether the writer is for this schema. The answer errs towards no, and is quick.
     pub(crate) fn is_for(&self, schema: &Schema) -> bool {
         std::ptr::eq(self.schema.fields(), schema.fields())
     }
@@ -48,8 +48,9 @@ impl RowWriter {
     }
 
     /// Appends the fields at these indexes as members of an object, without its braces.
-    // For `deltabus-connect`, which writes keys with it.
-    #[doc(hidden)]
+    ///
+    /// # Panics
+    /// If the schema has no field at one of the indexes.
     pub fn members(&mut self, out: &mut Vec<u8>, record: Record<'_>, indexes: &[usize]) {
         for (count, &index) in indexes.iter().enumerate() {
             if count > 0 {
@@ -95,8 +96,10 @@ fn write_value(out: &mut Vec<u8>, kind: &Type, value: &Value) {
 
 /// With at least `shown` digits after the point.
 fn write_decimal(out: &mut Vec<u8>, number: WideDecimal, shown: usize) {
-    let ((units, scale), mut buffer) = (number.parts(), itoa::Buffer::new());
-    let (digits, scale) = (buffer.format(units.unsigned_abs()).as_bytes(), scale as usize);
+    let (units, scale) = number.parts();
+    let scale = scale as usize;
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(units.unsigned_abs()).as_bytes();
     let (whole, fraction) = digits.split_at(digits.len().saturating_sub(scale));
     out.extend_from_slice(if units < 0 { b"\"-" } else { b"\"" });
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });

@@ -19,14 +19,15 @@ fn needs_mark(text: &str) -> bool {
         || ["true", "false"].iter().any(|word| trimmed.trim_end().eq_ignore_ascii_case(word))
 }
 
-/// Writes lines of cells. Text is always in quotes, which tells an empty one from null.
-pub(crate) struct Sheet<W> {
+/// Writes lines of cells. Text is always in quotes, which tells an empty one from null. The `csv`
+/// crate cannot choose that cell by cell.
+pub(crate) struct CsvFile<W> {
     out: W,
     marks_text: bool,
     is_in_line: bool,
 }
 
-impl<W: Write> Sheet<W> {
+impl<W: Write> CsvFile<W> {
     pub(crate) fn new(out: W, marks_text: bool) -> Self {
         Self { out, marks_text, is_in_line: false }
     }

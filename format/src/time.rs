@@ -14,7 +14,11 @@ pub fn format_time(time: Timestamp) -> String {
 }
 
 /// Reads RFC 3339, or `YYYY-MM-DD HH:MM:SS[.fff] Zone` with a zone such as `America/New_York`, `UTC`
-/// or `-05:00`. A local time that a change of clocks skips or repeats is refused.
+/// or `-05:00`.
+///
+/// # Errors
+/// If the text has another form, names an unknown zone, is a local time that a change of clocks skips or
+/// repeats, or is not from 1678 to 2261.
 pub fn parse_time(text: &str) -> Result<Timestamp> {
     let invalid = |cause: String| Error::Invalid(format!("{text:?} is not a time: {cause}"));
     let spelling = || invalid("write RFC 3339, or YYYY-MM-DD HH:MM:SS[.fff] Zone".into());
@@ -40,7 +44,10 @@ pub fn parse_time(text: &str) -> Result<Timestamp> {
     Ok(Timestamp::from_nanos(nanos))
 }
 
-/// The same, except that a time without a zone is in UTC, and a date alone is its start.
+/// Reads what [`parse_time`] does, and also a time without a zone, as UTC, and a date, as its start in UTC.
+///
+/// # Errors
+/// If the text has none of those forms, or is not exactly one instant from 1678 to 2261.
 pub fn parse_time_or_utc(text: &str) -> Result<Timestamp> {
     let text = text.trim();
     // A local time parses with an offset or a zone in brackets too, and would ignore them.
@@ -57,6 +64,9 @@ pub(crate) fn format_date(days: i32) -> Option<String> {
 }
 
 /// Reads `YYYY-MM-DD` as days since 1970.
+///
+/// # Errors
+/// If the text is no such date.
 pub fn parse_date(text: &str) -> Result<i32> {
     let date = Date::strptime("%Y-%m-%d", text.trim());
     let days = date.and_then(|date| date.since(EPOCH)).map(|span| span.get_days());

@@ -1,7 +1,7 @@
 //! Values as JSON, and as the plain text of a cell.
 
 use deltabus::{Field, Record, Type, Value};
-use serde_json::{Map, Value as Json};
+use serde_json::Value as Json;
 
 use crate::time::{format_date, format_time};
 
@@ -10,19 +10,15 @@ pub(crate) fn record_to_json(record: Record<'_>) -> Json {
     row_to_json(record.schema().fields(), record.values())
 }
 
-/// The same, for a value of each of `fields`.
+/// A JSON object with one of `values` for each of `fields`, in order. Padding is left out.
 pub fn row_to_json(fields: &[Field], values: Vec<Value>) -> Json {
-    Json::Object(members(fields, values))
+    let shown = fields.iter().zip(values).filter(|(field, _)| !field.is_padding());
+    shown.map(|(field, value)| (field.name(), to_json(field.kind(), value))).collect()
 }
 
 /// A value as plain text: its JSON, without the quotes of a string. Null is nothing.
 pub fn value_to_text(kind: &Type, value: Value) -> String {
     plain(&to_json(kind, value))
-}
-
-fn members(fields: &[Field], values: Vec<Value>) -> Map<String, Json> {
-    let shown = fields.iter().zip(values).filter(|(field, _)| !field.is_padding());
-    shown.map(|(field, value)| (field.name().to_owned(), to_json(field.kind(), value))).collect()
 }
 
 pub(crate) fn to_json(kind: &Type, value: Value) -> Json {
@@ -45,7 +41,7 @@ pub(crate) fn to_json(kind: &Type, value: Value) -> Json {
         (Type::Array(element) | Type::FixedArray(element, _), Value::Array(values)) => {
             values.into_iter().map(|value| to_json(element.kind(), value)).collect()
         }
-        (Type::Struct(fields), Value::Struct(values)) => Json::Object(members(fields, values)),
+        (Type::Struct(fields), Value::Struct(values)) => row_to_json(fields, values),
         (_, other) => other.to_string().into(),
     }
 }

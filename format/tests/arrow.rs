@@ -46,7 +46,8 @@ proptest! {
             let schema = Schema::new(own.to_vec()).unwrap();
             (writer.dynamic_table(name, &schema, &TableOptions::default()).unwrap(), own)
         });
-        let (mut by_record, mut by_value) = (RowBatcher::new(&fields), RowBatcher::new(&fields));
+        let mut by_record = RowBatcher::new(&fields);
+        let mut by_value = RowBatcher::new(&fields);
         for seed in seeds {
             let (table, own) = tables[usize::from(seed % 500 == 0)];
             let row: Vec<_> = own.iter().zip(0..).map(|(field, n)| value_of(field, seed.rotate_left(n))).collect();

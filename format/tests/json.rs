@@ -54,18 +54,21 @@ fn columns() -> Vec<(Type, BoxedStrategy<Value>)> {
 
 #[test]
 fn any_row_is_written_alike_by_both_writers_and_reads_back_equal() {
-    let (mut fields, mut values) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut values = Vec::new();
     for (index, (kind, value)) in columns().into_iter().enumerate() {
         fields.push(Field::new(format!("\"{index}"), kind).nullable());
         values.push(prop_oneof![1 => Just(Value::Null), 9 => value]);
     }
-    let (scratch, schema) = (tempfile::tempdir().unwrap(), Schema::new(fields.clone()).unwrap());
+    let scratch = tempfile::tempdir().unwrap();
+    let schema = Schema::new(fields.clone()).unwrap();
     let mut writer = Bus::open(scratch.path()).unwrap().writer("p").unwrap();
     let table = writer.dynamic_table("t", &schema, &TableOptions::default()).unwrap();
     let both = std::cell::RefCell::new((writer, RowWriter::new(&schema)));
     let config = ProptestConfig { cases: 2_000, failure_persistence: None, ..Default::default() };
     proptest!(config, |(row in values)| {
-        let ((writer, rows), mut text) = (&mut *both.borrow_mut(), Vec::new());
+        let (writer, rows) = &mut *both.borrow_mut();
+        let mut text = Vec::new();
         writer.truncate(table).unwrap();
         writer.insert(table, &row).unwrap();
         let record = writer.rows(table).iter().next().unwrap();
@@ -80,7 +83,8 @@ fn any_row_is_written_alike_by_both_writers_and_reads_back_equal() {
 
 /// The value as text, or the error.
 fn read(dialect: Dialect, spelling: &Spelling, kind: &Type, json: &str) -> String {
-    let (fields, text) = ([Field::new("x", kind.clone())], format!(r#"{{"x": {json} }}"#));
+    let fields = [Field::new("x", kind.clone())];
+    let text = format!(r#"{{"x": {json} }}"#);
     match Object::parse(text.as_bytes()).unwrap().values(&fields, Reading::new(dialect, spelling)) {
         Ok(mut values) => value_to_text(kind, values.remove(0)),
         Err(cause) => cause,
@@ -171,7 +175,8 @@ fn debezium_is_read_without_a_schema_where_that_is_clear() {
 #[test]
 fn a_spelling_settles_what_is_not_clear_and_never_changes_our_own() {
     let mut spelling = Spelling::default();
-    (spelling.decimals, spelling.binary) = ("precise".parse().ok(), "base64".parse().ok());
+    spelling.decimals = "precise".parse().ok();
+    spelling.binary = "base64".parse().ok();
     spelling.time_unit = "seconds".parse().ok();
     let cases = [
         (Type::Int(4), r#""1234""#, "-2658824"),

@@ -17,8 +17,8 @@ const FORMATS: [(&str, &str); 4] = [
 
 libfuzzer_sys::fuzz_target!(|input: (u8, u8, bool, Vec<(u8, &str)>)| {
     let (format, delimiter, is_utf16, changes) = input;
-    let ((header, row), delimiter) =
-        (FORMATS[usize::from(format) % 4], [",", ";", "\t", " "][usize::from(delimiter) % 4]);
+    let (header, row) = FORMATS[usize::from(format) % 4];
+    let delimiter = [",", ";", "\t", " "][usize::from(delimiter) % 4];
     let mut lines = vec![header.replace(',', delimiter), row.replace(',', delimiter)];
     for (column, text) in changes {
         let mut cells: Vec<_> = row.split(',').collect();

@@ -1,17 +1,19 @@
-//! One column of a batch that is being built, in Arrow's own layout.
+//! The columns of a batch that is being built, in Arrow's own layout. A column of structs has columns itself.
 
-use arrow_buffer::{BooleanBufferBuilder, Buffer, MutableBuffer, NullBuffer, NullBufferBuilder};
+use arrow_buffer::{
+    BooleanBuffer, BooleanBufferBuilder, Buffer, MutableBuffer, NullBuffer, NullBufferBuilder,
+};
 use arrow_data::ArrayData;
-use arrow_schema::{DataType, Field as ArrowField, TimeUnit};
+use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use deltabus::{Decimal, Error, Record, Result, Type, Value};
-
-use super::invalid;
-use super::members::Members;
+use deltabus::__private::parts_of;
+use deltabus::{Decimal, Error, Field, Record, Result, Schema, Type, Value};
 
 const DECIMAL_DIGITS: u8 = 38;
 /// Arrow has no decimal that carries its own point. This many places hold any quotient of SQL's.
 const NUMERIC_SCALE: u8 = 18;
+/// So that the waiting rows stay in the nearest cache.
+const MOST_WAITING_BYTES: usize = 16 << 10;
 
 #[derive(Debug)]
 pub(super) struct Column {
@@ -74,7 +76,7 @@ impl Column {
         ArrowField::new(&self.name, self.kind.clone(), true)
     }
 
-    /// About how much it holds beyond a few bytes for each row.
+    /// About how much the column holds beyond a few bytes for each row.
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         match &self.data {
@@ -105,13 +107,13 @@ impl Column {
     }
 
     /// Whether [`extend`](Self::extend) takes this type: it has a fixed size, and Arrow holds all its values.
-    pub(super) fn is_plain(kind: &Type) -> bool {
+    fn is_plain(kind: &Type) -> bool {
         use Type::{Bool, Date, Decimal, Enum, Float, Int, Timestamp, UInt};
         matches!(kind, Bool | Int(_) | UInt(_) | Float(_) | Decimal | Timestamp | Date | Enum(_))
     }
 
     /// Adds values of a plain type. Each of `cells` starts with one, in the form that a row has it.
-    pub(super) fn extend<'a>(
+    fn extend<'a>(
         &mut self,
         kind: &Type,
         cells: impl ExactSizeIterator<Item = &'a [u8]>,
@@ -150,7 +152,7 @@ impl Column {
     }
 
     #[inline]
-    pub(super) fn push_null(&mut self) {
+    fn push_null(&mut self) {
         self.valid.append_null();
         match &mut self.data {
             Data::Bool(values) => values.append(false),
@@ -161,7 +163,7 @@ impl Column {
     }
 
     #[inline(always)]
-    pub(super) fn push(&mut self, value: &Value) -> Result<()> {
+    fn push(&mut self, value: &Value) -> Result<()> {
         match (&mut self.data, value, &self.kind) {
             (Data::Fixed(values, width), &Value::Int(whole), kind) if kind.is_integer() => {
                 push_integer(values, *width, whole);
@@ -227,7 +229,7 @@ impl Column {
         self.push(value)
     }
 
-    /// Its values so far. The next batch gets as much room.
+    /// Takes the values so far. The next batch gets the same capacity.
     pub(super) fn take(&mut self) -> Result<ArrayData> {
         let array =
             ArrayData::builder(self.kind.clone()).len(self.valid.len()).nulls(self.valid.finish());
@@ -255,6 +257,162 @@ impl Column {
     }
 }
 
+/// The columns of a row or a struct.
+///
+/// Choosing by a field's type costs more than copying its value. So records wait as bytes until there are
+/// a few hundred, and then each column of a plain type takes its values from all of them in one loop.
+#[derive(Debug)]
+pub(super) struct Members {
+    fields: Box<[Field]>,
+    members: Vec<Member>,
+    is_variable: bool,
+    are_all_plain: bool,
+    /// The last record's schema, and whether it starts with `fields`.
+    known: Option<(Schema, bool)>,
+    /// The bytes of a row up to the end of its last plain field.
+    width: usize,
+    /// So much of each row that the plain columns lack, or zeros if it is absent.
+    waiting: Vec<u8>,
+    are_present: Vec<bool>,
+}
+
+#[derive(Debug)]
+struct Member {
+    column: Column,
+    /// The index of its field.
+    index: usize,
+    /// Where it is in a row, if its type is plain.
+    offset: Option<usize>,
+    /// Memory to read it into.
+    value: Value,
+}
+
+/// Whether any of the fields can hold more than a few bytes a row.
+pub(super) fn is_variable(fields: &[Field]) -> bool {
+    use Type::{Array, Binary, FixedText, Struct, Text};
+    fields
+        .iter()
+        .any(|field| matches!(field.kind(), Text | FixedText(_) | Binary | Array(_) | Struct(_)))
+}
+
+impl Members {
+    pub(super) fn new(fields: &[Field]) -> Self {
+        let mut members = Vec::new();
+        let mut offset = 0;
+        let mut width = 0;
+        for (index, field) in fields.iter().enumerate() {
+            if !field.is_padding() {
+                let column = Column::new(field.name(), field.kind());
+                let plain = Column::is_plain(field.kind()).then_some(offset);
+                members.push(Member { column, index, offset: plain, value: Value::Null });
+                width = plain.map_or(width, |offset| offset + field.bytes());
+            }
+            offset += field.bytes();
+        }
+        Self {
+            fields: fields.into(),
+            is_variable: is_variable(fields),
+            are_all_plain: members.iter().all(|member| member.offset.is_some()),
+            members,
+            known: None,
+            width,
+            waiting: Vec::new(),
+            are_present: Vec::new(),
+        }
+    }
+
+    pub(super) fn fields(&self) -> Fields {
+        self.members.iter().map(|member| member.column.field()).collect()
+    }
+
+    /// The columns, each with every row so far.
+    pub(super) fn columns(&mut self) -> impl Iterator<Item = &mut Column> {
+        self.flush_waiting();
+        self.members.iter_mut().map(|member| &mut member.column)
+    }
+
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        if self.is_variable {
+            self.members.iter().map(|member| member.column.bytes()).sum()
+        } else {
+            0
+        }
+    }
+
+    #[inline]
+    pub(super) fn push_record(&mut self, record: Option<Record<'_>>) -> Result<()> {
+        let waits = self.width > 0 && record.is_none_or(|record| self.suits(record.schema()));
+        if !waits || self.waiting.len() >= MOST_WAITING_BYTES {
+            self.flush_waiting();
+        }
+        if waits {
+            match record {
+                Some(record) => self.waiting.extend_from_slice(&parts_of(record).0[..self.width]),
+                None => self.waiting.resize(self.waiting.len() + self.width, 0),
+            }
+            self.are_present.push(record.is_some());
+        }
+        if waits && self.are_all_plain { Ok(()) } else { self.push_by_value(record, waits) }
+    }
+
+    fn push_by_value(&mut self, record: Option<Record<'_>>, skips_plain: bool) -> Result<()> {
+        let count = record.map_or(0, |record| record.schema().fields().len());
+        for Member { column, index, offset, value } in &mut self.members {
+            match record {
+                _ if skips_plain && offset.is_some() => {}
+                Some(record) if *index < count => {
+                    record.read(*index, value);
+                    column.push(value)?;
+                }
+                _ => column.push_null(),
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn push_values(&mut self, values: &[Value]) -> Result<()> {
+        self.flush_waiting();
+        self.members.iter_mut().try_for_each(|Member { column, index, .. }| {
+            column.push(values.get(*index).unwrap_or(&Value::Null))
+        })
+    }
+
+    #[inline]
+    fn suits(&mut self, schema: &Schema) -> bool {
+        match &self.known {
+            // The schema that is held keeps any other from having its address.
+            Some((known, suits)) if std::ptr::eq(known.fields(), schema.fields()) => *suits,
+            _ => self.known.insert((schema.clone(), schema.fields().starts_with(&self.fields))).1,
+        }
+    }
+
+    /// Gives the plain columns the rows that wait.
+    fn flush_waiting(&mut self) {
+        let Self { fields, members, width, waiting, are_present, .. } = self;
+        let count = are_present.len();
+        if count == 0 {
+            return;
+        }
+        let present = NullBuffer::new(BooleanBuffer::collect_bool(count, |row| are_present[row]));
+        for Member { column, index, offset, .. } in members {
+            let (field, Some(offset)) = (&fields[*index], *offset) else { continue };
+            let flag = offset + field.bytes() - 1;
+            let flags =
+                || BooleanBuffer::collect_bool(count, |row| waiting[row * *width + flag] != 0);
+            let own = field.is_nullable().then(flags).map(NullBuffer::new);
+            let cells = waiting.chunks_exact(*width).map(|row| &row[offset..]);
+            column.extend(field.kind(), cells, own.as_ref().unwrap_or(&present));
+        }
+        waiting.clear();
+        are_present.clear();
+    }
+}
+
+pub(super) fn invalid(cause: arrow_schema::ArrowError) -> Error {
+    Error::Invalid(format!("cannot make an Arrow batch: {cause}"))
+}
+
 fn renew<T>(items: &mut Vec<T>) -> Vec<T> {
     std::mem::replace(items, Vec::with_capacity(items.len()))
 }
@@ -268,8 +426,8 @@ fn first<T: Pod>(cell: &[u8]) -> T {
 fn fill<T: Pod>(values: &mut MutableBuffer, items: impl ExactSizeIterator<Item = T>) {
     let start = values.len();
     values.extend_zeros(items.len() * size_of::<T>());
-    for (place, item) in values[start..].chunks_exact_mut(size_of::<T>()).zip(items) {
-        place.copy_from_slice(bytes_of(&item));
+    for (slot, item) in values[start..].chunks_exact_mut(size_of::<T>()).zip(items) {
+        slot.copy_from_slice(bytes_of(&item));
     }
 }
 

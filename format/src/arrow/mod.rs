@@ -1,16 +1,14 @@
 //! Rows and deltas as Arrow's record batches. Every column is nullable, and padding is left out.
 
 mod column;
-mod members;
 
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions, make_array};
 use arrow_schema::{Schema, SchemaRef};
-use deltabus::{Block, Delta, Dynamic, Error, Field, Record, Result, Type, Value};
+use deltabus::{Block, Delta, Dynamic, Field, Record, Result, Type, Value};
 
-use self::column::Column;
-use self::members::{Members, is_variable};
+use self::column::{Column, Members, invalid, is_variable};
 
 /// A batch counts as full with this many rows, or with this many bytes of text, binary and arrays.
 const FULL_ROWS: usize = 1 << 16;
@@ -30,10 +28,6 @@ fn batch(
     .map_err(invalid)
 }
 
-fn invalid(cause: arrow_schema::ArrowError) -> Error {
-    Error::Invalid(format!("cannot make an Arrow batch: {cause}"))
-}
-
 /// Gathers rows into batches. After an error it is of no more use.
 #[derive(Debug)]
 pub struct RowBatcher {
@@ -43,18 +37,22 @@ pub struct RowBatcher {
 }
 
 impl RowBatcher {
-    /// For rows with these fields. A row that lacks the last of them gets nulls, and later ones are ignored.
+    /// A batcher of rows with these fields. A row that lacks the last of them gets nulls, and later fields are
+    /// ignored.
     pub fn new(fields: &[Field]) -> Self {
         let members = Members::new(fields);
         Self { schema: Schema::new(members.fields()).into(), members, rows: 0 }
     }
 
-    /// That of every batch.
+    /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     /// Adds a row.
+    ///
+    /// # Errors
+    /// If Arrow cannot hold one of the values exactly.
     #[inline]
     pub fn push(&mut self, record: Record<'_>) -> Result<()> {
         self.rows += 1;
@@ -62,6 +60,9 @@ impl RowBatcher {
     }
 
     /// Adds a row that is a value for each field.
+    ///
+    /// # Errors
+    /// If a value is not of its field's type, or Arrow cannot hold it exactly.
     pub fn push_values(&mut self, values: &[Value]) -> Result<()> {
         self.rows += 1;
         self.members.push_values(values)
@@ -72,7 +73,10 @@ impl RowBatcher {
         self.rows >= FULL_ROWS || self.members.bytes() >= FULL_BYTES
     }
 
-    /// The rows since the last batch.
+    /// Takes the rows since the last batch.
+    ///
+    /// # Errors
+    /// If a column has grown past 2 GiB, or a push has failed.
     pub fn take(&mut self) -> Result<RecordBatch> {
         batch(
             &self.schema,
@@ -93,9 +97,10 @@ pub struct DeltaBatcher {
 }
 
 impl DeltaBatcher {
-    /// For a table with these fields.
+    /// A batcher of the deltas of a table with these fields.
     pub fn new(fields: &[Field]) -> Self {
-        let (count, row) = (Type::UInt(8), Type::Struct(fields.into()));
+        let count = Type::UInt(8);
+        let row = Type::Struct(fields.into());
         let columns = [
             ("partition", &Type::Text),
             ("epoch", &count),
@@ -115,16 +120,19 @@ impl DeltaBatcher {
         }
     }
 
-    /// That of every batch.
+    /// The schema of every batch.
     pub fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     /// Adds one of a block's deltas.
+    ///
+    /// # Errors
+    /// If Arrow cannot hold one of the values exactly.
     #[inline]
     pub fn push(&mut self, block: Block<'_>, delta: &Delta<'_, Dynamic>) -> Result<()> {
-        let ([partition, epoch, number, time, operation, count, old, new], position) =
-            (&mut self.columns, block.position());
+        let [partition, epoch, number, time, operation, count, old, new] = &mut self.columns;
+        let position = block.position();
         self.rows += 1;
         partition.push_bytes(position.partition_bytes());
         epoch.push_word(position.epoch());
@@ -136,7 +144,7 @@ impl DeltaBatcher {
         new.push_record(delta.new())
     }
 
-    /// Whether it has no deltas.
+    /// Whether the batch has no deltas.
     pub fn is_empty(&self) -> bool {
         self.rows == 0
     }
@@ -149,7 +157,10 @@ impl DeltaBatcher {
                 && self.columns[6..].iter().map(Column::bytes).sum::<usize>() >= FULL_BYTES
     }
 
-    /// The deltas since the last batch.
+    /// Takes the deltas since the last batch.
+    ///
+    /// # Errors
+    /// If a column has grown past 2 GiB, or a push has failed.
     pub fn take(&mut self) -> Result<RecordBatch> {
         batch(
             &self.schema,

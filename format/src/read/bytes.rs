@@ -1,36 +1,10 @@
 //! Binary, which JSON has only as text.
 
-use std::str::FromStr;
-
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 
-use super::{Dialect, Reading, Result};
-
-/// How bytes are written. The names are those of Debezium's `binary.handling.mode`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum BinaryMode {
-    /// `bytes` or `base64`.
-    Base64,
-    /// `base64-url-safe`.
-    UrlSafe,
-    /// `hex`.
-    Hex,
-}
-
-impl FromStr for BinaryMode {
-    type Err = ();
-
-    fn from_str(name: &str) -> std::result::Result<Self, ()> {
-        match name {
-            "bytes" | "base64" => Ok(Self::Base64),
-            "base64-url-safe" => Ok(Self::UrlSafe),
-            "hex" => Ok(Self::Hex),
-            _ => Err(()),
-        }
-    }
-}
+use super::reading::{BinaryMode, Dialect, Reading};
+use super::token::Result;
 
 impl BinaryMode {
     pub(super) fn decode(self, text: &str) -> Option<Vec<u8>> {

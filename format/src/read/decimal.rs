@@ -1,32 +1,10 @@
 //! Decimals: as digits, or packed as Kafka Connect does, which is two's complement in Base64.
 
-use std::str::FromStr;
-
 use deltabus::{Type, WideDecimal};
 
-use super::{BinaryMode, Dialect, Object, Reading, Result, Token};
-
-/// What a string in a column of numbers is. The names are those of Debezium's `decimal.handling.mode`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum DecimalMode {
-    /// `precise`: Base64, with the column's scale.
-    Packed,
-    /// `string` or `double`: digits.
-    Digits,
-}
-
-impl FromStr for DecimalMode {
-    type Err = ();
-
-    fn from_str(name: &str) -> std::result::Result<Self, ()> {
-        match name {
-            "precise" => Ok(Self::Packed),
-            "string" | "double" => Ok(Self::Digits),
-            _ => Err(()),
-        }
-    }
-}
+use super::object::Object;
+use super::reading::{BinaryMode, DecimalMode, Dialect, Reading};
+use super::token::{Result, Token};
 
 fn unpack(text: &str, scale: i128) -> Result<WideDecimal> {
     let bytes = BinaryMode::Base64.decode(text).filter(|bytes| !bytes.is_empty());

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use deltabus::{Field, Value};
+use deltabus::Field;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Reading, Result, Token, excerpt, parse};
+use super::token::{Result, Token, excerpt, parse};
 
-/// An object whose members are still text.
+/// A JSON object whose members are still text.
 #[derive(Debug)]
 pub struct Object<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
 
@@ -47,6 +47,9 @@ fn is_same_in_any_case(a: &str, b: &str) -> bool {
 
 impl<'a> Object<'a> {
     /// Reads UTF-8, after a byte order mark if there is one.
+    ///
+    /// # Errors
+    /// A message, if the bytes are not UTF-8 or not a JSON object.
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
         let text = str::from_utf8(bytes).map_err(|cause| format!("it is not UTF-8: {cause}"))?;
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
@@ -60,7 +63,7 @@ impl<'a> Object<'a> {
         parse::<Members<'_>>(text)?.0.into_iter().map(member).collect::<Result<_>>().map(Self)
     }
 
-    /// The names of its members.
+    /// The names of the object's members.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| &**name)
     }
@@ -71,8 +74,11 @@ impl<'a> Object<'a> {
         member.map(|&(_, raw)| raw).filter(|raw| raw.get() != "null")
     }
 
-    /// The member for `field`, with its name. One of exactly its name beats one in another case, and one
-    /// that is exactly another's of `fields` never counts.
+    /// The name and the value of the member for `field`. An exact name is preferred to one in another letter
+    /// case, and the exact name of another of `fields` never counts.
+    ///
+    /// # Errors
+    /// A message, if two members match equally well.
     pub fn find(&self, field: &Field, fields: &[Field]) -> Result<Option<(&str, &'a RawValue)>> {
         let only = |is_wanted: &dyn Fn(&str) -> bool| {
             let mut found = self.0.iter().filter(|(name, _)| is_wanted(name));
@@ -90,28 +96,5 @@ impl<'a> Object<'a> {
             }),
             exact => Ok(exact),
         }
-    }
-
-    /// The value of the member for `field`, which is one of `fields`, if there is such a member.
-    pub fn value(
-        &self,
-        field: &Field,
-        fields: &[Field],
-        reading: Reading<'_>,
-    ) -> Result<Option<Value>> {
-        let read = |(name, raw)| {
-            reading.member(name).value(field, raw).map_err(|cause| format!("{name}: {cause}"))
-        };
-        self.find(field, fields)?.map(read).transpose()
-    }
-
-    /// A value for each of `fields`. Other members are ignored, and a missing one is null.
-    pub fn values(&self, fields: &[Field], reading: Reading<'_>) -> Result<Vec<Value>> {
-        let read = |field: &Field| match self.value(field, fields, reading)? {
-            Some(value) => Ok(value),
-            None if field.is_nullable() => Ok(Value::Null),
-            None => Err(format!("{} is missing, and cannot be null", field.name())),
-        };
-        fields.iter().map(read).collect()
     }
 }

@@ -1,32 +1,18 @@
 //! Dates and times: as text, or as counts since 1970.
 
-use std::str::FromStr;
-
 use deltabus::Timestamp;
 use jiff::civil::{Date, DateTime};
 
-use super::{Dialect, Reading, Result, Token};
+use super::reading::{DAY_NANOS, Dialect, Reading, TimeUnit};
+use super::token::{Result, Token};
 use crate::time::{format_date, parse_time_or_utc};
 
-const DAY_NANOS: i128 = 86_400_000_000_000;
 /// The days from 1970 to the years 1 and 10000.
 const CALENDAR_DAYS: std::ops::Range<i128> = -719_162..2_932_897;
 /// Every timestamp is this near to 1970 if it is counted in a unit a thousand times too small.
 const NEAR_DAYS: i128 = 107;
 
-/// What a timestamp that is a number counts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TimeUnit {
-    nanos: i128,
-}
-
 impl TimeUnit {
-    const SECOND: Self = Self { nanos: 1_000_000_000 };
-    const MILLI: Self = Self { nanos: 1_000_000 };
-    const MICRO: Self = Self { nanos: 1_000 };
-    const NANO: Self = Self { nanos: 1 };
-    const DAY: Self = Self { nanos: DAY_NANOS };
-
     /// The only unit in which the count is a date of the calendar that is not next to 1970.
     fn guess(count: i128) -> Option<Self> {
         let mut units = [Self::MILLI, Self::MICRO, Self::NANO].into_iter().filter(|unit| {
@@ -34,20 +20,6 @@ impl TimeUnit {
             CALENDAR_DAYS.contains(&days) && days.abs() >= NEAR_DAYS
         });
         units.next().filter(|_| units.next().is_none()).or((count == 0).then_some(Self::NANO))
-    }
-}
-
-impl FromStr for TimeUnit {
-    type Err = ();
-
-    fn from_str(name: &str) -> std::result::Result<Self, ()> {
-        match name {
-            "seconds" => Ok(Self::SECOND),
-            "milliseconds" => Ok(Self::MILLI),
-            "microseconds" => Ok(Self::MICRO),
-            "nanoseconds" => Ok(Self::NANO),
-            _ => Err(()),
-        }
     }
 }
 
@@ -65,7 +37,8 @@ impl Reading<'_> {
     /// Nanoseconds since 1970.
     fn nanos(self, count: &str) -> Result<Option<i128>> {
         let Ok(count) = count.parse::<deltabus::WideDecimal>() else { return Ok(None) };
-        let (name, whole) = (self.name, count.to_units(0));
+        let name = self.name;
+        let whole = count.to_units(0);
         let unit = self
             .unit_in_schema()
             .or_else(|| self.spelling.time_units.get(&name.to_lowercase()).copied())
@@ -141,7 +114,8 @@ impl Reading<'_> {
 
 /// Databases mark "never" with the last day of 9999, which only text can hold.
 fn any_time(nanos: i128) -> Option<DateTime> {
-    let (seconds, rest) = (nanos.div_euclid(1_000_000_000), nanos.rem_euclid(1_000_000_000));
+    let seconds = nanos.div_euclid(1_000_000_000);
+    let rest = nanos.rem_euclid(1_000_000_000);
     let since = jiff::SignedDuration::new(seconds.try_into().ok()?, rest as i32);
     DateTime::constant(1970, 1, 1, 0, 0, 0, 0).checked_add(since).ok()
 }
