@@ -40,15 +40,15 @@ pub struct Books {
     bus: Bus,
     replicas: ReplicaSet,
     /// One for each replica.
-    parts: Vec<Part>,
-    /// Each symbol's venues, in order, with the part and the number of its instrument there.
+    partitions: Vec<Partition>,
+    /// Each symbol's venues, in order, with the partition and the number of its instrument there.
     venues: BTreeMap<String, Vec<(String, usize, u32)>>,
     tops: HashMap<String, Top>,
     touched: Vec<u32>,
 }
 
 #[derive(Debug, Default)]
-struct Part {
+struct Partition {
     name: String,
     orders: Option<Table<Order>>,
     levels: Option<Table<PriceLevel>>,
@@ -64,7 +64,7 @@ struct Part {
 pub struct Top {
     /// The highest bid, summed over the venues that have it.
     pub bid: Option<Level>,
-    /// The lowest ask, likewise.
+    /// The lowest ask, summed over the venues that have it.
     pub ask: Option<Level>,
 }
 
@@ -77,9 +77,9 @@ pub struct VenueBook<'a> {
     pub venue: &'a str,
     /// The price levels.
     pub levels: Book<'a, PriceLevel>,
-    /// The same book with its queues, if it is one of orders.
+    /// The book with its queues, if it is a book of orders.
     pub orders: Option<Book<'a, Order>>,
-    /// Whether it trades.
+    /// Whether the instrument trades.
     pub state: TradingState,
     /// Whether messages have been missed.
     pub stale: bool,
@@ -89,11 +89,18 @@ pub struct VenueBook<'a> {
 
 impl Books {
     /// Attaches to the partitions that there are, with their books as they are now.
+    ///
+    /// # Errors
+    /// If a replica cannot attach, or a table `orders` has rows that are not orders.
     pub fn attach(bus: &Bus) -> Result<Self> {
         Self::attach_with(bus, |_| Ok(Some(ReaderOptions::default().start(Start::Now))))
     }
 
-    /// The same, with each partition's own options, or `None` to leave it out for now.
+    /// Attaches to the partitions that there are, each with the options that `options` gives for its name.
+    /// With `None` it is left out, until [`discover`](Self::discover) is called.
+    ///
+    /// # Errors
+    /// If `options` fails, a replica cannot attach, or a table `orders` has rows that are not orders.
     pub fn attach_with(
         bus: &Bus,
         options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
@@ -101,7 +108,7 @@ impl Books {
         let mut books = Self {
             bus: bus.clone(),
             replicas: ReplicaSet::default(),
-            parts: Vec::new(),
+            partitions: Vec::new(),
             venues: BTreeMap::new(),
             tops: HashMap::new(),
             touched: Vec::new(),
@@ -113,6 +120,9 @@ impl Books {
 
     /// Attaches to the partitions that have appeared since, from their start. This makes system
     /// calls, so call it now and then.
+    ///
+    /// # Errors
+    /// If a replica cannot attach, or a table `orders` has rows that are not orders.
     pub fn discover(&mut self) -> Result<()> {
         self.discover_with(|_| {
             Ok(Some(ReaderOptions::default().name("books").frugal().start(Start::Oldest)))
@@ -124,15 +134,15 @@ impl Books {
         mut options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
     ) -> Result<()> {
         for name in self.bus.partitions()? {
-            if self.parts.iter().all(|part| part.name != name)
+            if self.partitions.iter().all(|partition| partition.name != name)
                 && self.bus.tables(&name)?.iter().any(|table| TABLES[..2].contains(&table.name()))
                 && let Some(options) = options(&name)?
             {
                 let mut replica = self.bus.replica_with(&name, &options.tables(TABLES))?;
-                let mut part = Part { name, ..Part::default() };
-                part.find_tables(&mut replica)?;
-                let instruments = part.instruments(&replica);
-                self.parts.push(part);
+                let mut partition = Partition { name, ..Partition::default() };
+                partition.find_tables(&mut replica)?;
+                let instruments = partition.instruments(&replica);
+                self.partitions.push(partition);
                 let index = self.replicas.push(replica);
                 instruments.into_iter().for_each(|instrument| self.name(index, instrument));
             }
@@ -143,28 +153,35 @@ impl Books {
     /// Applies the blocks that are published, up to `limit`, in order of commit time across
     /// partitions. After each it calls `changed` with every symbol that the block concerns. It tells
     /// how many blocks there were, and never waits.
+    ///
+    /// # Errors
+    /// If a replica fails, as when it has missed blocks, or a new table `orders` has rows that are not orders.
     pub fn poll(&mut self, limit: usize, mut changed: impl FnMut(&Self, &str)) -> Result<usize> {
         for count in 0..limit {
             let Some(index) = self.replicas.earliest()? else { return Ok(count) };
-            let (replica, part) = (&mut self.replicas[index], &mut self.parts[index]);
+            let replica = &mut self.replicas[index];
+            let partition = &mut self.partitions[index];
             let mut touched = std::mem::take(&mut self.touched);
-            replica.poll_up_to(1, |block| part.touched_by(block, &mut touched))?;
-            if replica.tables().len() != part.tables {
-                part.find_tables(replica)?;
+            replica.poll_up_to(1, |block| partition.touched_by(block, &mut touched))?;
+            if replica.tables().len() != partition.tables {
+                partition.find_tables(replica)?;
             }
             touched.sort_unstable();
             touched.dedup();
             touched.iter().for_each(|&instrument| self.name(index, instrument));
             touched
                 .drain(..)
-                .for_each(|instrument| changed(self, &self.parts[index].symbols[&instrument]));
+                .for_each(|instrument| changed(self, &self.partitions[index].symbols[&instrument]));
             self.touched = touched;
         }
         Ok(limit)
     }
 
-    /// The same for up to 1,024 blocks, but it calls `changed` only when the price or the size of a
-    /// symbol's best bid or ask has changed.
+    /// Applies up to 1,024 blocks as [`poll`](Self::poll) does, but calls `changed` only when the price or the
+    /// size of a symbol's best bid or ask has changed.
+    ///
+    /// # Errors
+    /// If a replica fails, as when it has missed blocks, or a new table `orders` has rows that are not orders.
     pub fn poll_tops(&mut self, mut changed: impl FnMut(&str, Top)) -> Result<usize> {
         let mut tops = std::mem::take(&mut self.tops);
         let key = |top: Top| {
@@ -192,15 +209,16 @@ impl Books {
     /// A symbol's book at each of its venues, in order of their names.
     pub fn venues(&self, symbol: &str) -> impl Iterator<Item = VenueBook<'_>> {
         self.venues.get(symbol).into_iter().flatten().filter_map(|(venue, index, instrument)| {
-            let (part, replica) = (&self.parts[*index], &self.replicas[*index]);
-            let levels = part.levels.map(|table| replica.rows(table).book(*instrument));
+            let partition = &self.partitions[*index];
+            let replica = &self.replicas[*index];
+            let levels = partition.levels.map(|table| replica.rows(table).book(*instrument));
             let has_levels =
                 levels.is_some_and(|book| book.best_bid().or(book.best_ask()).is_some());
-            let orders = part
+            let orders = partition
                 .orders
                 .filter(|_| !has_levels)
                 .map(|table| replica.rows(table).book(*instrument));
-            let row = part.listing(replica, *instrument);
+            let row = partition.listing(replica, *instrument);
             Some(VenueBook {
                 venue,
                 levels: orders.map(Book::by_price).or(levels)?,
@@ -224,12 +242,15 @@ impl Books {
     }
 
     /// The partitions whose writer has died. This makes system calls.
+    ///
+    /// # Errors
+    /// If a partition's files cannot be read.
     pub fn dead_writers(&mut self) -> Result<Vec<&str>> {
         Ok(self
             .replicas
             .dead_writers()?
             .into_iter()
-            .map(|index| self.parts[index].name.as_str())
+            .map(|index| self.partitions[index].name.as_str())
             .collect())
     }
 
@@ -240,21 +261,21 @@ impl Books {
 
     /// Files an instrument under its symbol, if that is new. One that has been delisted keeps its last.
     fn name(&mut self, index: usize, instrument: u32) {
-        let part = &mut self.parts[index];
-        let (row, known) =
-            (part.listing(&self.replicas[index], instrument), part.symbols.get(&instrument));
+        let partition = &mut self.partitions[index];
+        let row = partition.listing(&self.replicas[index], instrument);
+        let known = partition.symbols.get(&instrument);
         if known.is_some_and(|known| row.is_none_or(|row| row.symbol.as_str() == known)) {
             return;
         }
         let (symbol, venue) = row.map_or_else(
-            || (instrument.to_string(), part.name.clone()),
+            || (instrument.to_string(), partition.name.clone()),
             |row| (row.symbol.to_string(), row.venue.to_string()),
         );
-        if let Some(old) = part.symbols.insert(instrument, symbol.clone()) {
+        if let Some(old) = partition.symbols.insert(instrument, symbol.clone()) {
             self.venues
                 .entry(old)
                 .or_default()
-                .retain(|&(_, part, number)| (part, number) != (index, instrument));
+                .retain(|&(_, partition, number)| (partition, number) != (index, instrument));
             self.venues.retain(|_, venues| !venues.is_empty());
         }
         let venues = self.venues.entry(symbol).or_default();
@@ -263,7 +284,7 @@ impl Books {
     }
 }
 
-impl Part {
+impl Partition {
     fn find_tables(&mut self, replica: &mut Replica) -> Result<()> {
         /// A table of this name may be someone's own, with other rows.
         fn find<R: Row>(replica: &mut Replica, name: &str) -> Result<Option<Table<R>>> {
@@ -273,8 +294,10 @@ impl Part {
                 found => found.map(Some),
             }
         }
-        (self.orders, self.levels) = (find(replica, TABLES[0])?, find(replica, TABLES[1])?);
-        (self.instruments, self.tables) = (find(replica, TABLES[2])?, replica.tables().len());
+        self.orders = find(replica, TABLES[0])?;
+        self.levels = find(replica, TABLES[1])?;
+        self.instruments = find(replica, TABLES[2])?;
+        self.tables = replica.tables().len();
         Ok(())
     }
 
@@ -282,7 +305,7 @@ impl Part {
         replica.rows(self.instruments?).get(&instrument)
     }
 
-    /// Those that are listed or have a book.
+    /// The instruments that are listed or have a book.
     fn instruments(&self, replica: &Replica) -> Vec<u32> {
         let listed = self.instruments.into_iter().flat_map(|table| replica.rows(table).iter());
         let orders = self.orders.into_iter().flat_map(|table| replica.rows(table).instruments());

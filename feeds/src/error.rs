@@ -25,15 +25,17 @@ pub enum Error {
     #[non_exhaustive]
     NotMarketData { file: String, cause: String },
 
-    /// The file breaks its format at `place`, which is a line or a byte of its uncompressed content.
-    #[error("{file}, {place}: {cause}")]
+    /// The file breaks its format at `location`, which is a line or a byte of its uncompressed content.
+    #[error("{file}, {location}: {cause}")]
     #[non_exhaustive]
-    Malformed { file: String, place: String, cause: String },
+    Malformed { file: String, location: String, cause: String },
 
     /// A strict replay has met imperfect data. Its block was not applied.
-    #[error("{file}, {place}: {cause}; feed it without --strict to count such messages and go on")]
+    #[error(
+        "{file}, {location}: {cause}; feed it without --strict to count such messages and go on"
+    )]
     #[non_exhaustive]
-    Imperfect { file: String, place: String, cause: String },
+    Imperfect { file: String, location: String, cause: String },
 
     /// The file starts like one that the bus was fed, but differs in messages that the bus has.
     #[error(

@@ -13,7 +13,9 @@
 //!
 //! let mut writer = bus.writer("simulated")?;
 //! let market = Market::declare(&mut writer, 10_000)?;
-//! let (mut simulator, mut messages, mut summary) = (Simulator::new(7, 1), Vec::new(), Summary::default());
+//! let mut simulator = Simulator::new(7, 1);
+//! let mut messages = Vec::new();
+//! let mut summary = Summary::default();
 //! for _ in 0..1_000 {
 //!     simulator.next_block(&mut messages);
 //!     writer.block(|block| messages.iter().try_for_each(|m| market.apply(block, m, &mut summary)))?;

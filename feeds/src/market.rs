@@ -23,7 +23,10 @@ pub struct Market {
 }
 
 impl Market {
-    /// Declares the tables, sharded, with room for this many orders before they must grow.
+    /// Declares the tables, sharded, with a first capacity of this many orders.
+    ///
+    /// # Errors
+    /// If a table of one of these names has other fields or is not sharded, or the writer refuses a block.
     pub fn declare(writer: &mut Writer, orders: usize) -> Result<Self> {
         let sharded = TableOptions::default().sharded();
         Ok(Self {
@@ -58,14 +61,15 @@ impl Market {
     /// Those of one time are a block, whose commit time is the writer's.
     ///
     /// # Errors
-    /// It stops at the first block that the writer refuses, which changes nothing.
+    /// If the writer refuses a block. That block changes nothing, and the ones before it stay.
     pub fn apply_all(
         &self,
         writer: &mut Writer,
         messages: &[Message],
         summary: &mut Summary,
     ) -> Result<()> {
-        let (mut start, mut prefetched) = (0, 0);
+        let mut start = 0;
+        let mut prefetched = 0;
         for together in messages.chunk_by(|a, b| a.time == b.time) {
             if start + together.len() > prefetched {
                 prefetched = messages.len().min(start + PREFETCH_BATCH);
@@ -80,6 +84,9 @@ impl Market {
 
     /// Applies one message. Data that is imperfect, such as a cancel of an unknown order, is no
     /// error: it is counted in `summary`.
+    ///
+    /// # Errors
+    /// If the block refuses a change, as when a table of fixed capacity is full.
     #[inline(always)]
     pub fn apply(
         &self,
@@ -185,7 +192,9 @@ impl Market {
         };
         if another_day(&row) {
             self.restart(block, row.instrument, summary)?;
-            (row.day, row.state, row.stale) = (new.day, TradingState::TRADING, false.into());
+            row.day = new.day;
+            row.state = TradingState::TRADING;
+            row.stale = false.into();
         }
         row.code = if new.code == 0 { row.code } else { new.code };
         block.update(self.instruments, row)
@@ -213,7 +222,7 @@ impl Market {
         Ok(is_unknown.then_some(Flaw::UnknownOrder(id)))
     }
 
-    /// Puts a new order in the place of one that has its id.
+    /// Replaces the order that has the id of a new one.
     #[cold]
     fn supersede(&self, block: &mut OpenBlock<'_>, order: Order) -> Result<()> {
         block.delete(self.orders, &order.key())?;
@@ -247,12 +256,13 @@ impl Market {
         self.note(block, instrument, |row| row.stale = false.into())
     }
 
-    /// Tells whether the book had anything. It goes by the book, so that the cost is that of this
+    /// Empties a book, and tells whether it had anything. It goes by the book, so that the cost is that of this
     /// instrument and not of the table.
     fn clear(&self, block: &mut OpenBlock<'_>, instrument: u32) -> Result<bool> {
-        let (orders, levels) =
-            (block.rows(self.orders).book(instrument), block.rows(self.levels).book(instrument));
-        let (mut ids, mut prices) = (Vec::new(), Vec::new());
+        let orders = block.rows(self.orders).book(instrument);
+        let levels = block.rows(self.levels).book(instrument);
+        let mut ids = Vec::new();
+        let mut prices = Vec::new();
         for side in [Side::BID, Side::ASK] {
             let queues = orders.depth(side).flat_map(|level| orders.queue(side, level.price()));
             ids.extend(queues.map(|order| (instrument, order.id)));

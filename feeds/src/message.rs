@@ -6,13 +6,13 @@ use crate::{TradeKind, TradingState};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
-    /// When it happened.
+    /// When the event happened.
     pub time: Timestamp,
-    /// What it is about, or [`Message::NO_INSTRUMENT`].
+    /// The instrument that the message is about, or [`Message::NO_INSTRUMENT`].
     pub instrument: u32,
     /// What happened.
     pub action: Action,
-    /// Its line in a text file, or its byte in another.
+    /// The message's line in a text file, or its byte in another.
     pub(crate) origin: u64,
 }
 
@@ -64,7 +64,7 @@ pub enum Action {
 }
 
 impl Action {
-    /// Whether it follows from a file's messages and is not one of them, so that no count has it.
+    /// Whether the action follows from a file's messages and is not one of them, so that no count has it.
     #[inline]
     pub(crate) fn is_implied(&self) -> bool {
         matches!(self, Self::Restart | Self::Gap { .. } | Self::Stale)

@@ -16,7 +16,7 @@ macro_rules! labelled {
         impl $name {
             $($(#[$about])* pub const $constant: Self = Self($index);)*
 
-            /// Its name in the journal.
+            /// The value's name in the journal.
             pub fn as_str(self) -> &'static str {
                 [$($label),*].get(usize::from(self.0)).unwrap_or(&"unknown")
             }
@@ -39,13 +39,13 @@ macro_rules! labelled {
 labelled! {
     /// Whether an instrument trades.
     TradingState {
-        /// It trades, or the feed has not said otherwise.
+        /// The instrument trades, or the feed has not said otherwise.
         TRADING = 0 "trading",
-        /// It is halted.
+        /// Trading is halted.
         HALTED = 1 "halted",
-        /// It is paused for volatility.
+        /// Trading is paused for volatility.
         PAUSED = 2 "paused",
-        /// Orders are taken before it reopens, and nothing trades.
+        /// Orders are taken before trading resumes, and nothing trades.
         QUOTING = 3 "quoting",
     }
 }
@@ -71,9 +71,9 @@ pub struct Instrument {
     /// The number, which is unique on the bus.
     #[row(key)]
     pub instrument: u32,
-    /// Where it trades.
+    /// Where the instrument trades.
     pub venue: Text<20>,
-    /// What it is called there.
+    /// What the venue calls the instrument.
     pub symbol: Text<72>,
     /// ITCH's stock locate code on that day, or 0.
     pub code: u32,
@@ -81,7 +81,7 @@ pub struct Instrument {
     pub round_lot: u32,
     /// The start of the trading day that the book is of, if its feed has days.
     pub day: Nullable<Timestamp>,
-    /// Whether it trades.
+    /// Whether the instrument trades.
     pub state: TradingState,
     /// Whether messages have been missed since the book was last rebuilt.
     pub stale: Flag,
@@ -89,7 +89,10 @@ pub struct Instrument {
 }
 
 impl Instrument {
-    /// An instrument that trades. It fails if a name is too long.
+    /// An instrument that trades.
+    ///
+    /// # Errors
+    /// If the venue has over 20 bytes, or the symbol over 72.
     pub fn new(instrument: u32, venue: &str, symbol: &str) -> deltabus::Result<Self> {
         Ok(Self { instrument, venue: venue.parse()?, symbol: symbol.parse()?, ..Self::zeroed() })
     }
@@ -103,7 +106,7 @@ pub struct Trade {
     pub instrument: u32,
     /// The side that took liquidity, if the feed says.
     pub aggressor: Side,
-    /// How it came about.
+    /// How the trade came about.
     pub kind: TradeKind,
     _reserved: [u8; 2],
     /// The price.

@@ -96,7 +96,8 @@ impl Simulator {
 
     fn add(&mut self, index: usize, side: usize) -> (u64, Decimal, Decimal) {
         let reach = if self.random.u8(..10) == 0 { 150 } else { 8 };
-        let (away, size) = (self.skewed(reach) as i64, 100 * (1 + self.skewed(10) as u32));
+        let away = self.skewed(reach) as i64;
+        let size = 100 * (1 + self.skewed(10) as u32);
         let book = &mut self.books[index];
         let opposite = book.sides[1 - side].keys().next();
         let rank = opposite.map_or(flip(side, book.reference), |rank| -rank) + 1 + away;
@@ -131,15 +132,19 @@ impl Simulator {
     }
 
     fn trade(&mut self, index: usize, mut send: impl FnMut(Action)) {
-        let (mut wanted, side) = (100 * (1 + self.skewed(12) as u32), self.random.usize(..2));
+        let mut wanted = 100 * (1 + self.skewed(12) as u32);
+        let side = self.random.usize(..2);
         let book = &mut self.books[index];
         let side = if book.sides[side].is_empty() { 1 - side } else { side };
         while wanted > 0
             && let Some((&rank, queue)) = book.sides[side].iter_mut().next()
         {
             let (id, left) = &mut queue[0];
-            let (id, size) = (*id, wanted.min(*left));
-            (wanted, *left, book.reference) = (wanted - size, *left - size, flip(side, rank));
+            let id = *id;
+            let size = wanted.min(*left);
+            wanted -= size;
+            *left -= size;
+            book.reference = flip(side, rank);
             if *left == 0 {
                 book.remove(book.by_age.partition_point(|order| order.0 < id));
             }

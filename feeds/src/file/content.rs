@@ -9,9 +9,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 pub(super) const HEAD_BYTES: u64 = 4 << 10;
 const BUFFER_BYTES: usize = 256 << 10;
 
-pub(super) type Bytes = BufReader<Box<dyn Read + Send>>;
+pub(crate) type Bytes = BufReader<Box<dyn Read + Send>>;
 
-pub(super) struct Content {
+pub(crate) struct Content {
     /// The first 4 KiB, or all there is. `bytes` starts with them too.
     pub(super) head: Vec<u8>,
     pub(super) bytes: Bytes,
@@ -21,9 +21,9 @@ pub(super) struct Content {
     pub(super) before_waiting: Hook,
 }
 
-/// What to do before each read from a source that has no size, which may have to wait for more.
+/// What to do before each read from an input that has no size, which may have to wait for more.
 #[derive(Clone, Default)]
-pub(super) struct Hook(Arc<Mutex<Option<Action>>>);
+pub(crate) struct Hook(Arc<Mutex<Option<Action>>>);
 
 type Action = Box<dyn FnMut() + Send>;
 
@@ -46,7 +46,7 @@ impl<R: Read> Read for Hooked<R> {
 
 /// A count of bytes. It is relaxed, since only the thread that reads them looks at it.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Counter(Arc<AtomicU64>);
+pub(crate) struct Counter(Arc<AtomicU64>);
 
 impl Counter {
     pub(super) fn get(&self) -> u64 {
@@ -58,7 +58,7 @@ impl Counter {
     }
 }
 
-pub(super) struct Counted<R>(R, Counter);
+pub(crate) struct Counted<R>(R, Counter);
 
 impl<R: Read> Read for Counted<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -107,7 +107,7 @@ pub(super) fn buffered(reader: impl Read + Send + 'static) -> Bytes {
 }
 
 /// The first bytes of `reader`, and a reader of all of them. An error after the first byte is met
-/// again at its place, so that what lies before it is read.
+/// again at its offset, so that what lies before it is read.
 fn peek<R: Read>(mut reader: R, len: u64) -> io::Result<(Vec<u8>, impl Read + use<R>)> {
     let mut head = Vec::new();
     match reader.by_ref().take(len).read_to_end(&mut head) {

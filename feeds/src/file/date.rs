@@ -7,6 +7,15 @@ use crate::Error;
 
 const ZONE: &str = "America/New_York";
 
+/// Which trading day a file is of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Day {
+    /// The books last from day to day, until a snapshot replaces them.
+    Continuous,
+    Known(Date),
+    Unknown,
+}
+
 /// The trading day of a file whose times count from midnight in New York.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Date(civil::Date);

@@ -7,14 +7,14 @@ use super::itch::{self, Itch, capture};
 use super::lobster::{self, Lobster};
 use super::parser::{Fault, Parser};
 use super::tardis::{self, Tardis};
-use super::text::{ByTime, Outline, Sheet};
+use super::text::{ByTime, TextLayout, TextTable};
 use super::{Date, Day, FileOptions, Format};
 
 pub(super) enum Encoding {
     Itch,
     Capture,
     Dbn,
-    Text(Format, Outline),
+    Text(Format, TextLayout),
 }
 
 /// A parser at the start of its file.
@@ -37,15 +37,15 @@ pub(super) fn detect(head: &[u8], wanted: Option<Format>) -> Option<Result<Encod
     } else if wanted == Some(Format::Itch) || wanted.is_none() && itch::recognises(head) {
         return Some(Ok(Encoding::Itch));
     }
-    let outline = |format| match format {
-        Format::Dbn => Outline::under_header(head, csv::COLUMNS),
-        Format::L2 => Outline::under_header(head, tardis::COLUMNS),
-        _ => lobster::outline(head, wanted.is_some()),
+    let layout = |format| match format {
+        Format::Dbn => TextLayout::under_header(head, csv::COLUMNS),
+        Format::L2 => TextLayout::under_header(head, tardis::COLUMNS),
+        _ => lobster::layout(head, wanted.is_some()),
     };
     let formats =
         [Format::Dbn, Format::L2, Format::Lobster].into_iter().filter(|&format| may_be(format));
     let found = formats
-        .filter_map(|format| Some(outline(format)?.map(|found| Encoding::Text(format, found))));
+        .filter_map(|format| Some(layout(format)?.map(|found| Encoding::Text(format, found))));
     found.min_by_key(Result::is_err)
 }
 
@@ -58,10 +58,10 @@ impl Encoding {
         name: &str,
         options: &FileOptions,
     ) -> Result<Opened, Fault> {
-        let (mut date, mut assumptions) =
-            (options.date.or_else(|| Date::in_name(name)), Vec::new());
-        let (midnight_ns, is_text) =
-            (date.unwrap_or(Date::UNKNOWN).midnight_ns(), matches!(self, Self::Text(..)));
+        let mut date = options.date.or_else(|| Date::in_name(name));
+        let mut assumptions = Vec::new();
+        let midnight_ns = date.unwrap_or(Date::UNKNOWN).midnight_ns();
+        let is_text = matches!(self, Self::Text(..));
         let (format, parser): (_, Box<dyn Parser>) = match self {
             Self::Itch => (Format::Itch, Box::new(Itch::new(bytes, midnight_ns))),
             Self::Capture => {
@@ -70,16 +70,16 @@ impl Encoding {
                 (Format::Itch, Box::new(mold))
             }
             Self::Dbn => (Format::Dbn, Box::new(binary::Dbn::new(bytes, head)?)),
-            Self::Text(format, outline) => {
-                if let titles @ 1.. = outline.titles {
+            Self::Text(format, layout) => {
+                if let titles @ 1.. = layout.titles {
                     assumptions.push(format!(
                         "starts with {titles} line(s) of other text, taken for a title"
                     ));
                 }
-                let sheet = Sheet::new(bytes, head, outline);
+                let table = TextTable::new(bytes, head, layout);
                 let parser: Box<dyn Parser> = match format {
-                    Format::Dbn => Box::new(csv::Csv::new(sheet)),
-                    Format::L2 => Box::new(ByTime::new(sheet, Tardis::default())),
+                    Format::Dbn => Box::new(csv::Csv::new(table)),
+                    Format::L2 => Box::new(ByTime::new(table, Tardis::default())),
                     _ => {
                         let symbol = options.symbol.as_deref().or(lobster::symbol_in_name(name));
                         assumptions.extend(
@@ -88,7 +88,7 @@ impl Encoding {
                                 .then(|| "has no symbol, so it is called UNKNOWN".into()),
                         );
                         let symbol = symbol.unwrap_or("UNKNOWN").into();
-                        Box::new(ByTime::new(sheet, Lobster { symbol, midnight_ns }))
+                        Box::new(ByTime::new(table, Lobster { symbol, midnight_ns }))
                     }
                 };
                 (format, parser)

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Listing {
-    /// Where it trades.
+    /// Where the instrument trades.
     pub venue: String,
-    /// What it is called there. It is empty for a stock that an ITCH file gives only by its code,
+    /// What the venue calls the instrument. This is empty for a stock that an ITCH file gives only by its code,
     /// because an earlier file of the day has named it.
     pub symbol: String,
     /// ITCH's stock locate code, or 0.
@@ -15,7 +15,7 @@ pub struct Listing {
 
 /// Numbers a file's instruments from 0, in the order that they appear.
 #[derive(Debug, Default)]
-pub(super) struct Listings {
+pub(crate) struct Listings {
     pub(super) all: Vec<Listing>,
     numbers: HashMap<Listing, u32>,
     /// The venue of them all, whatever the file says.

@@ -4,7 +4,7 @@ use deltabus::{Side, Timestamp, WideDecimal};
 
 use super::listings::Listings;
 use super::parser::Fault;
-use super::text::{Column, Outline, Row, TimedRows};
+use super::text::{Column, TextLayout, TextRow, TimedRows};
 use crate::{Action, Message, TradeKind, TradingState};
 
 const VENUE: &str = "XNAS";
@@ -26,22 +26,22 @@ const PRICE: usize = 4;
 const DIRECTION: usize = 5;
 
 /// Finds the messages, unless the file has none. If it `must` have, they start with its first line.
-pub(super) fn outline(head: &[u8], must: bool) -> Option<Result<Outline, Fault>> {
+pub(super) fn layout(head: &[u8], must: bool) -> Option<Result<TextLayout, Fault>> {
     // A line that only looks like a message is the first all the same, so that its fault is told.
     // The header that pandas makes up, which counts from 0, does not.
-    let is_message = |row: &Row| {
+    let is_message = |row: &TextRow| {
         let is_numeric = (5..=7).contains(&row.len())
             && time_of_day(row).is_ok()
             && row.whole::<u8>(TYPE).is_ok();
         is_numeric && [TIME, DIRECTION].map(|column| row.text(column)) != ["0", "5"]
     };
-    let found = Outline::under_header(head, COLUMNS)
-        .or_else(|| Outline::without_header(head, COLUMNS, is_message).map(Ok))
-        .or_else(|| must.then(|| Ok(Outline::plain(COLUMNS))))?;
+    let found = TextLayout::under_header(head, COLUMNS)
+        .or_else(|| TextLayout::without_header(head, COLUMNS, is_message).map(Ok))
+        .or_else(|| must.then(|| Ok(TextLayout::plain(COLUMNS))))?;
     // A seventh column holds a market participant.
-    Some(found.map(|mut outline| {
-        outline.max_cells = outline.max_cells.max(7);
-        outline
+    Some(found.map(|mut layout| {
+        layout.max_cells = layout.max_cells.max(7);
+        layout
     }))
 }
 
@@ -52,7 +52,7 @@ pub(super) fn symbol_in_name(name: &str) -> Option<&str> {
     (!symbol.is_empty() && symbol.chars().all(plausible)).then_some(symbol)
 }
 
-fn time_of_day(row: &Row) -> Result<i64, String> {
+fn time_of_day(row: &TextRow) -> Result<i64, String> {
     // Files have stray digits past the nanosecond, from the floats that they were printed from.
     let femtoseconds =
         row.number(TIME)?.to_units(15).filter(|time| (0..DAY_NS * 1_000_000).contains(time));
@@ -61,7 +61,7 @@ fn time_of_day(row: &Row) -> Result<i64, String> {
     Ok(((femtoseconds + 500_000) / 1_000_000) as i64)
 }
 
-fn action(row: &Row) -> Result<Action, String> {
+fn action(row: &TextRow) -> Result<Action, String> {
     let kind = row.whole::<u8>(TYPE)?;
     let side = match row.whole::<i8>(DIRECTION)? {
         1 => Side::BID,
@@ -69,7 +69,8 @@ fn action(row: &Row) -> Result<Action, String> {
         _ if kind >= 6 => Side::NONE,
         _ => return Err(row.complain(DIRECTION, "is not 1 or -1")),
     };
-    let (size, aggressor) = (row.whole::<u32>(SIZE)?.into(), side.opposite());
+    let size = row.whole::<u32>(SIZE)?.into();
+    let aggressor = side.opposite();
     let units = row
         .number(PRICE)?
         .to_units(0)
@@ -102,13 +103,13 @@ pub(super) struct Lobster {
 impl TimedRows for Lobster {
     const TIME: usize = TIME;
 
-    fn time(&self, row: &Row) -> Result<Timestamp, String> {
+    fn time(&self, row: &TextRow) -> Result<Timestamp, String> {
         Ok(Timestamp::from_nanos(self.midnight_ns + time_of_day(row)?))
     }
 
     fn push(
         &mut self,
-        row: &Row,
+        row: &TextRow,
         time: Timestamp,
         block: &mut Vec<Message>,
         listings: &mut Listings,

@@ -1,15 +1,17 @@
 //! Market data files, of any format, as blocks of messages.
 
-mod content;
-mod databento;
+// Each module may use only those above it.
 mod date;
-mod detect;
-mod itch;
+mod options;
 mod listings;
-mod lobster;
+mod content;
 mod parser;
-mod tardis;
 mod text;
+mod itch;
+mod databento;
+mod lobster;
+mod tardis;
+mod detect;
 
 use std::fmt;
 use std::io::{self, Read};
@@ -17,73 +19,21 @@ use std::path::Path;
 
 use self::content::{Content, Counter, Hook};
 pub use self::date::Date;
+pub(crate) use self::date::Day;
 use self::detect::Opened;
 pub use self::listings::Listing;
 use self::listings::Listings;
+pub use self::options::{FileOptions, Format};
 use self::parser::Parser;
 use crate::{Error, Message, Result};
-
-/// A format of market data.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
-    /// Nasdaq TotalView-ITCH 5.0, also as MoldUDP64 in pcap or pcapng. A block is one message.
-    Itch,
-    /// Databento's market by order, as DBN or CSV. A block is an event, up to its `F_LAST` record.
-    Dbn,
-    /// A LOBSTER message file. A block is the rows of one timestamp.
-    Lobster,
-    /// Tardis's `incremental_book_L2`. A block is the rows of one `local_timestamp`.
-    L2,
-}
-
-/// Which trading day a file is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Day {
-    /// Its books last from day to day, until a snapshot replaces them.
-    Continuous,
-    Known(Date),
-    Unknown,
-}
-
-/// What a file cannot say for itself.
-#[derive(Clone, Debug, Default)]
-pub struct FileOptions {
-    format: Option<Format>,
-    symbol: Option<String>,
-    date: Option<Date>,
-    venue: Option<String>,
-}
-
-impl FileOptions {
-    /// The format. By default it is detected from the content.
-    pub fn format(self, format: Format) -> Self {
-        Self { format: Some(format), ..self }
-    }
-
-    /// The symbol of a LOBSTER file. By default it is the start of the file's name.
-    pub fn symbol(self, symbol: impl Into<String>) -> Self {
-        Self { symbol: Some(symbol.into()), ..self }
-    }
-
-    /// The venue of every instrument. By default it is the file's own, or `XNAS` for ITCH and LOBSTER.
-    pub fn venue(self, venue: impl Into<String>) -> Self {
-        Self { venue: Some(venue.into()), ..self }
-    }
-
-    /// The day of an ITCH or LOBSTER file. By default it is that of a capture, or the date in the
-    /// file's name.
-    pub fn date(self, date: Date) -> Self {
-        Self { date: Some(date), ..self }
-    }
-}
 
 /// A file of market data, plain, gzip or zstd, read in constant memory.
 ///
 /// ```
 /// use deltabus_feeds::{Action, FileOptions, Format, MarketFile};
 ///
-/// let (name, rows) = ("MSFT_2012-06-21_message.csv", "34200,1,7,100,310100,1\n");
+/// let name = "MSFT_2012-06-21_message.csv";
+/// let rows = "34200,1,7,100,310100,1\n";
 /// let mut file = MarketFile::from_reader(name, rows.as_bytes(), &FileOptions::default())?;
 /// assert_eq!(file.format(), Format::Lobster);
 ///
@@ -110,11 +60,19 @@ pub struct MarketFile {
 
 impl MarketFile {
     /// Opens a file, or standard input if the path is `-`.
+    ///
+    /// # Errors
+    /// If the file cannot be [read](Error::Io), is [not market data](Error::NotMarketData), or has a
+    /// [malformed](Error::Malformed) header.
     pub fn open(path: impl AsRef<Path>, options: &FileOptions) -> Result<Self> {
         Self::new(path.as_ref(), Content::open(path.as_ref()), options)
     }
 
     /// Reads from anything. `name` serves as a file's name does.
+    ///
+    /// # Errors
+    /// If the content cannot be [read](Error::Io), is [not market data](Error::NotMarketData), or has a
+    /// [malformed](Error::Malformed) header.
     pub fn from_reader(
         name: &str,
         reader: impl Read + Send + 'static,
@@ -157,6 +115,10 @@ impl MarketFile {
 
     /// Replaces the content of `block` by the next block's messages. It gives `false` at the end.
     /// Instruments are numbered from 0 in the order that they appear.
+    ///
+    /// # Errors
+    /// [`Error::Malformed`] with the line or the byte, if the file breaks its format, is cut off or cannot be
+    /// read further.
     #[inline(always)]
     pub fn next_block(&mut self, block: &mut Vec<Message>) -> Result<bool> {
         block.clear();
@@ -176,7 +138,7 @@ impl MarketFile {
         &self.name
     }
 
-    /// The format.
+    /// The file's format.
     pub fn format(&self) -> Format {
         self.format
     }
@@ -206,7 +168,7 @@ impl MarketFile {
     }
 
     /// The origin of a message, in words.
-    pub(crate) fn place(&self, origin: u64) -> String {
+    pub(crate) fn location(&self, origin: u64) -> String {
         format!("{} {origin}", if self.is_text { "line" } else { "byte" })
     }
 

@@ -8,7 +8,7 @@ const MAX_BLOCK_MESSAGES: usize = 4_000_000;
 pub(super) const CUT_OFF: &str =
     "the file is cut off inside a message; feed the whole file to go on";
 
-pub(super) trait Parser: Send {
+pub(crate) trait Parser: Send {
     /// Adds the next block's messages to the empty `block`, or none at the end of the file.
     fn next_block(
         &mut self,
@@ -23,18 +23,18 @@ pub(super) trait Parser: Send {
 }
 
 /// Where and how a file breaks its format.
-pub(super) struct Fault {
-    pub(super) place: String,
+pub(crate) struct Fault {
+    pub(super) location: String,
     pub(super) cause: String,
 }
 
 impl Fault {
     pub(super) fn at_byte(offset: u64, cause: impl ToString) -> Self {
-        Self { place: format!("byte {offset}"), cause: cause.to_string() }
+        Self { location: format!("byte {offset}"), cause: cause.to_string() }
     }
 
     pub(super) fn at_line(line: u64, cause: impl ToString) -> Self {
-        Self { place: format!("line {line}"), cause: cause.to_string() }
+        Self { location: format!("line {line}"), cause: cause.to_string() }
     }
 
     pub(super) fn cut_off(offset: u64) -> Self {
@@ -42,7 +42,7 @@ impl Fault {
     }
 
     pub(super) fn in_file(self, file: &str) -> Error {
-        Error::Malformed { file: file.into(), place: self.place, cause: self.cause }
+        Error::Malformed { file: file.into(), location: self.location, cause: self.cause }
     }
 }
 

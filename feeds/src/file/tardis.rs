@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use deltabus::{Decimal, Side, Timestamp};
 
 use super::listings::Listings;
-use super::text::{Column, Row, TimedRows};
+use super::text::{Column, TextRow, TimedRows};
 use crate::{Action, Message};
 
 pub(super) const COLUMNS: &[Column] = &[
@@ -40,24 +40,26 @@ pub(super) struct Tardis {
 impl TimedRows for Tardis {
     const TIME: usize = TIME;
 
-    fn time(&self, row: &Row) -> Result<Timestamp, String> {
+    fn time(&self, row: &TextRow) -> Result<Timestamp, String> {
         row.time(TIME, 1_000)
     }
 
     fn push(
         &mut self,
-        row: &Row,
+        row: &TextRow,
         time: Timestamp,
         block: &mut Vec<Message>,
         listings: &mut Listings,
     ) -> Result<(), String> {
-        let (side, price, size) =
-            (row.word(SIDE, SIDES)?, row.decimal(PRICE)?, row.decimal(AMOUNT)?);
+        let side = row.word(SIDE, SIDES)?;
+        let price = row.decimal(PRICE)?;
+        let size = row.decimal(AMOUNT)?;
         if size < Decimal::ZERO {
             return Err(row.complain(AMOUNT, "is below zero"));
         }
         let snapshot = row.word(IS_SNAPSHOT, FLAGS)?.then_some(time);
-        let (venue, symbol) = (row.name(EXCHANGE)?, row.name(SYMBOL)?);
+        let venue = row.name(EXCHANGE)?;
+        let symbol = row.name(SYMBOL)?;
         let known = self.instruments.entry([venue, symbol].map(str::to_lowercase));
         let instrument = *known.or_insert_with(|| listings.number(venue, symbol, 0));
         self.snapshots.resize(listings.all.len(), None);

@@ -45,7 +45,8 @@ const BLOCKS_PER_REPORT: u64 = 1 << 10;
 /// # let scratch = tempfile::tempdir()?;
 /// # let bus = deltabus::Bus::open(scratch.path())?;
 ///
-/// let (name, rows) = ("MSFT_2012-06-21_message.csv", "34200,1,7,100,310100,1\n34201,3,7,100,310100,1\n");
+/// let name = "MSFT_2012-06-21_message.csv";
+/// let rows = "34200,1,7,100,310100,1\n34201,3,7,100,310100,1\n";
 /// let mut options = ReplayOptions::default();
 /// options.limit = Some(1);
 /// for earlier in 0..2 {
@@ -82,7 +83,7 @@ impl Replay {
         }
         let wanted = options.cores.clone();
         let tried = thread::spawn(move || wanted.into_iter().try_for_each(cores::pin));
-        tried.join().expect("pinning does not panic").map_err(deltabus::Error::from)?;
+        tried.join().expect("pinning does not panic")?;
 
         let cursors = files.into_iter().map(Cursor::new).collect::<Result<Vec<_>>>()?;
         let mut seen = HashSet::new();
@@ -181,7 +182,7 @@ impl Replay {
         match cursor.zip(report.summary.first_flaw) {
             Some((Cursor { file, .. }, (flaw, origin))) => Err(Error::Imperfect {
                 file: file.name().into(),
-                place: file.place(origin),
+                location: file.location(origin),
                 cause: flaw.to_string(),
             }),
             None => Ok(outcome?),

@@ -178,11 +178,13 @@ impl Router {
     ) -> Result<Tally> {
         self.add_routes(cursor)?;
         let day = cursor.file.day;
-        let (mut lowest, mut highest) = (usize::MAX, 0);
+        let mut lowest = usize::MAX;
+        let mut highest = 0;
         let tally = cursor.select(
             #[inline(always)]
             |message, route| {
-                (lowest, highest) = (lowest.min(route.shard), highest.max(route.shard));
+                lowest = lowest.min(route.shard);
+                highest = highest.max(route.shard);
                 let batch = &mut shards[route.shard].batch;
                 if let Some(key) = route.key {
                     std::hint::cold_path();

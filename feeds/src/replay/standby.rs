@@ -36,7 +36,7 @@ pub(super) struct Takeover<'a> {
 impl Takeover<'_> {
     /// Gives the writers of all partitions once it has them, or none if it is stopped first.
     ///
-    /// Every feed takes its partitions in order, so no two standbys each get a part of them.
+    /// Every feed takes its partitions in order, so no two standbys each get some of them.
     pub(super) fn wait(mut self) -> Result<Option<Vec<Writer>>> {
         let control = self.control;
         loop {

@@ -89,7 +89,8 @@ fn a_gap_is_reported_and_marks_every_book_stale() {
         // Only a heartbeat shows this one.
         (&[(1, 2), (9, 0)], (3, 8), ["S1@XNAS 2x1 / stale", "S2@XNAS 1x1 / stale"]),
     ] {
-        let (bus, content) = (Fixture::new(), pcap(&frames(packets)));
+        let bus = Fixture::new();
+        let content = pcap(&frames(packets));
         let error = bus.feed_with(vec![file("c", content.clone()).unwrap()], strict()).unwrap_err();
         assert!(error.to_string().contains(&format!("messages {} to {}", gap.0, gap.1)), "{error}");
         let summary = bus.feed(file("c", content).unwrap()).unwrap();

@@ -61,10 +61,14 @@ fn an_event_is_a_block_and_only_order_records_change_the_book() {
 
 #[test]
 fn an_event_that_is_cut_off_is_not_applied() {
-    let (bus, content) = (Fixture::new(), events());
+    let bus = Fixture::new();
+    let content = events();
     let error = bus.feed(file("x", &content[..content.len() - 1]).unwrap()).unwrap_err();
     let start_of_last = format!("byte {}", content.len() - size_of::<MboMsg>());
-    assert!(matches!(&error, Error::Malformed { place, .. } if *place == start_of_last), "{error}");
+    assert!(
+        matches!(&error, Error::Malformed { location, .. } if *location == start_of_last),
+        "{error}"
+    );
     assert!(bus.trades().is_empty());
 }
 
@@ -76,7 +80,8 @@ fn another_schema_is_refused_by_name() {
 
 #[test]
 fn a_length_that_no_record_or_metadata_has_is_an_error_at_its_byte() {
-    let (bus, mut content) = (Fixture::new(), events());
+    let bus = Fixture::new();
+    let mut content = events();
     let third = content.len() - 8 * size_of::<MboMsg>();
     content[third] += 1;
     let error = bus.feed(file("x", content).unwrap()).unwrap_err().to_string();

@@ -40,7 +40,8 @@ fn without_dates_a_file_that_starts_earlier_is_another_day() {
 
 #[test]
 fn a_later_part_of_an_itch_day_finds_its_stocks_by_their_codes() {
-    let (bus, mut parts) = (Fixture::new(), [(); 3].map(|()| Itch::default()));
+    let bus = Fixture::new();
+    let mut parts = [(); 3].map(|()| Itch::default());
     parts[0].add(7, 1, b'B', 5, 10_000).add(7, 2, b'B', 5, 20_000);
     parts[1].message(b'D', 7, &[&1u64.to_be_bytes()]).message(b'D', 8, &[&2u64.to_be_bytes()]);
     parts[2].message(b'S', 0, &[b"O"]).add(7, 3, b'S', 1, 30_000);

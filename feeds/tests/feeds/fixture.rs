@@ -114,7 +114,8 @@ impl Fixture {
     /// The trades of `feed-0`, as `aggressor size@price #order`.
     pub(crate) fn trades(&self) -> Vec<String> {
         let mut reader = self.bus.reader("feed-0", &ReaderOptions::default()).unwrap();
-        let (stream, mut trades) = (reader.event_stream::<Trade>("trades").unwrap(), Vec::new());
+        let stream = reader.event_stream::<Trade>("trades").unwrap();
+        let mut trades = Vec::new();
         while let Some(block) = reader.read().unwrap() {
             trades.extend(
                 block

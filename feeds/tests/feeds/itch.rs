@@ -5,7 +5,8 @@ use deltabus_feeds::{Error, Instrument, Trade};
 use crate::fixture::{Fixture, Itch, file};
 
 fn day() -> Vec<u8> {
-    let (id, size) = (u64::to_be_bytes, u32::to_be_bytes);
+    let id = u64::to_be_bytes;
+    let size = u32::to_be_bytes;
     let mut itch = Itch::default();
     itch.message(b'S', 0, &[b"O"]);
     for order in 1..=5 {
@@ -65,9 +66,13 @@ fn compressed_files_give_the_same_books_and_a_cut_in_them_is_an_error() {
 
 #[test]
 fn a_cut_off_file_applies_its_whole_messages_and_names_the_byte() {
-    let (bus, content) = (Fixture::new(), day());
+    let bus = Fixture::new();
+    let content = day();
     let error = bus.feed(file("day", &content[..14 + 38 + 20]).unwrap()).unwrap_err();
-    assert!(matches!(&error, Error::Malformed { place, .. } if place == "byte 52"), "{error}");
+    assert!(
+        matches!(&error, Error::Malformed { location, .. } if location == "byte 52"),
+        "{error}"
+    );
     assert_eq!(bus.books(), ["S1 bid 1 1:100"]);
 }
 
@@ -86,7 +91,9 @@ fn what_is_not_market_data_is_refused() {
 
 #[test]
 fn the_directory_halts_crosses_and_broken_trades_are_recorded() {
-    let (bus, mut itch, name) = (Fixture::new(), Itch::default(), b"S1      ");
+    let bus = Fixture::new();
+    let mut itch = Itch::default();
+    let name = b"S1      ";
     itch.message(b'R', 1, &[name, b"QN", &100u32.to_be_bytes(), &[b'N'; 14]])
         .message(
             b'Q',
@@ -99,11 +106,10 @@ fn the_directory_halts_crosses_and_broken_trades_are_recorded() {
         .message(b'h', 1, &[name, b"BT"]);
     assert_eq!(bus.feed(file("day", itch.0).unwrap()).unwrap().trades, 1);
     assert_eq!(bus.levels(), ["S1@XNAS / paused", "S2@XNAS / halted"]);
-    let (mut replica, mut seen) = (bus.bus.replica("feed-0").unwrap(), Vec::new());
-    let (trades, instruments) = (
-        replica.event_stream::<Trade>("trades").unwrap(),
-        replica.table::<Instrument>("instruments").unwrap(),
-    );
+    let mut replica = bus.bus.replica("feed-0").unwrap();
+    let mut seen = Vec::new();
+    let trades = replica.event_stream::<Trade>("trades").unwrap();
+    let instruments = replica.table::<Instrument>("instruments").unwrap();
     replica
         .poll(|block| {
             seen.extend(block.events(trades).map(|t| format!("{:?} {} {}", t.kind, t.id, t.size)));

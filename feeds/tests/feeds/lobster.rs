@@ -43,7 +43,7 @@ fn a_bad_row_is_an_error_that_names_its_line_and_cause() {
     ] {
         let error = Fixture::new().feed(file(NAME, format!("{ROWS}{row}\n")).unwrap()).unwrap_err();
         assert!(
-            matches!(&error, Error::Malformed { place, cause, .. } if place == "line 10" && cause.contains(reason)),
+            matches!(&error, Error::Malformed { location, cause, .. } if location == "line 10" && cause.contains(reason)),
             "{error}"
         );
     }

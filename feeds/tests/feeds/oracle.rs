@@ -52,7 +52,8 @@ fn expected(body: Body) -> (Option<Action>, Option<itchy::ArrayString8>) {
         }
         Body::DeleteOrder { reference: id } => (Action::Delete { id }, None),
         Body::ReplaceOrder(new) => {
-            let (id, new_id) = (new.old_reference, new.new_reference);
+            let id = new.old_reference;
+            let new_id = new.new_reference;
             (Action::Replace { id, new_id, price: exact(new.price), size: new.shares.into() }, None)
         }
         Body::NonCrossTrade(t) => (
@@ -85,12 +86,15 @@ fn expected(body: Body) -> (Option<Action>, Option<itchy::ArrayString8>) {
 
 /// Compares a file with its `messages`, each after its length, and counts those that `itchy` reads.
 fn compare(name: &str, messages: Vec<&[u8]>) -> usize {
-    let (mut file, mut block, mut compared) = (open(name).unwrap(), Vec::new(), 0);
+    let mut file = open(name).unwrap();
+    let mut block = Vec::new();
+    let mut compared = 0;
     let mut midnight_ns = None;
     for bytes in messages {
         assert!(file.next_block(&mut block).unwrap(), "{name}");
         let Some(Ok(theirs)) = MessageStream::from_reader(bytes).next() else { continue };
-        let (ours, (action, stock)) = (block[block.len() - 1], expected(theirs.body));
+        let ours = block[block.len() - 1];
+        let (action, stock) = expected(theirs.body);
         let offset_ns = ours.time.as_nanos() - theirs.timestamp as i64;
         assert_eq!(
             (offset_ns, offset_ns % 3_600_000_000_000),
@@ -163,7 +167,8 @@ fn every_message_of_the_captures_decodes_as_itchy_has_it() {
     let mut compared = 0;
     for entry in folder.read_dir().unwrap() {
         let path = entry.unwrap().path();
-        let (bytes, mut messages) = (fs::read(&path).unwrap(), Vec::new());
+        let bytes = fs::read(&path).unwrap();
+        let mut messages = Vec::new();
         let mut rest = &bytes[24..];
         while let Some(header) = rest.split_off(..16) {
             let frame =

@@ -42,7 +42,8 @@ fn aapl_gives_the_known_books_and_every_execution_hits_the_head_of_the_best_leve
 
     let mut replica = bus.bus.replica("feed-0").unwrap();
     let trades = replica.event_stream::<Trade>("trades").unwrap();
-    let (mut heads, mut executions) = ([None; 2], 0);
+    let mut heads = [None; 2];
+    let mut executions = 0;
     let each = |block: deltabus::AppliedBlock<'_>| {
         for trade in block.events(trades).filter(|trade| trade.order != 0) {
             assert!(heads.contains(&Some(trade.order)), "{trade:?}");
@@ -133,17 +134,19 @@ fn lobster_messages_give_each_row_of_the_orderbook_file() {
     let mut writer = bus.bus.writer("p").unwrap();
     let market = Market::declare(&mut writer, 0).unwrap();
     let (mut replica, orders) = bus.replica("p");
-    let (mut previous, mut block, mut compared) = (None::<&str>, Vec::new(), 0);
+    let mut previous = None::<&str>;
+    let mut block = Vec::new();
+    let mut compared = 0;
     for (line, row) in messages.lines().zip(books.lines()) {
         let worst = |row, side| known_levels(row, side).last().unwrap().0;
         if let Some(previous) = previous {
             file("MSFT_", line).unwrap().next_block(&mut block).unwrap();
             let columns: Vec<i64> =
                 line.split(',').skip(3).map(|number| number.parse().unwrap()).collect();
-            let (size, price) =
-                (Decimal::new(columns[0], 0).unwrap(), Decimal::new(columns[1], 4).unwrap());
-            let (side, mut message) =
-                (if columns[2] == 1 { Side::BID } else { Side::ASK }, block[0]);
+            let size = Decimal::new(columns[0], 0).unwrap();
+            let price = Decimal::new(columns[1], 4).unwrap();
+            let side = if columns[2] == 1 { Side::BID } else { Side::ASK };
+            let mut message = block[0];
             if let Action::Reduce { id, .. } | Action::Execute { id, .. } | Action::Delete { id } =
                 message.action
                 && !writer.rows(orders).contains(&(0, id))
@@ -199,8 +202,8 @@ fn lobster_messages_give_each_row_of_the_orderbook_file() {
 #[test]
 fn a_second_snapshot_of_esh4_replaces_the_first_book() {
     let Some(path) = path("dbn/esh4-glbx-mdp3-20231225.mbo.dbn.zst") else { return };
-    let (bus, mut content) =
-        (Fixture::new(), zstd::decode_all(fs::File::open(path).unwrap()).unwrap());
+    let bus = Fixture::new();
+    let mut content = zstd::decode_all(fs::File::open(path).unwrap()).unwrap();
     bus.feed(file("first", content.clone()).unwrap()).unwrap();
     let first = bus.books();
     // Another start time in the metadata makes it another file.
@@ -234,7 +237,8 @@ fn dbn_of_every_version_is_read_and_other_schemas_are_refused() {
 #[test]
 fn a_cut_off_day_gives_its_whole_messages_and_the_byte_of_the_cut() {
     let Some(mut file) = open("itch/day_head_4096_truncated.itch") else { return };
-    let (mut block, mut blocks) = (Vec::new(), 0);
+    let mut block = Vec::new();
+    let mut blocks = 0;
     let error = loop {
         match file.next_block(&mut block) {
             Ok(more) => blocks += more.then_some(1).unwrap(),
@@ -255,7 +259,8 @@ fn arl_gives_the_vendors_own_ten_levels_after_every_sequence() {
     };
     let (orders, known): (_, HashMap<_, _>) =
         (rows(&orders), rows(&levels).into_iter().map(|row| (row[13].clone(), row)).collect());
-    let (mut messages, mut block) = (Vec::new(), Vec::new());
+    let mut messages = Vec::new();
+    let mut block = Vec::new();
     while file.next_block(&mut block).unwrap() {
         messages.append(&mut block);
     }
@@ -264,7 +269,8 @@ fn arl_gives_the_vendors_own_ten_levels_after_every_sequence() {
     let bus = Fixture::new();
     let mut writer = bus.bus.writer("p").unwrap();
     let market = Market::declare(&mut writer, 0).unwrap();
-    let ((mut replica, table), mut expected) = (bus.replica("p"), &known["0"]);
+    let (mut replica, table) = bus.replica("p");
+    let mut expected = &known["0"];
     for sequence in orders.chunk_by(|a, b| a[13] == b[13]) {
         let mut own = messages.drain(..sequence.len());
         writer
@@ -292,14 +298,15 @@ fn arl_gives_the_vendors_own_ten_levels_after_every_sequence() {
 #[test]
 fn every_one_of_krakens_checksums_holds() {
     let Some(file) = open("l2/kraken_2021-04-17_incremental_book_L2.csv") else { return };
-    let (bus, mut options) = (Fixture::new(), deltabus_feeds::ReplayOptions::default());
+    let bus = Fixture::new();
+    let mut options = deltabus_feeds::ReplayOptions::default();
     options.partitions = Some(3);
     bus.feed_with(vec![file], options).unwrap();
     let checksums =
         fs::read_to_string(path("l2/kraken_2021-04-17_checksums.csv").unwrap()).unwrap();
     let from_start = |_: &str| Ok(Some(ReaderOptions::default().start(Start::Beginning)));
-    let (mut books, mut seen) =
-        (Books::attach_with(&bus.bus, from_start).unwrap(), HashMap::<_, Vec<_>>::new());
+    let mut books = Books::attach_with(&bus.bus, from_start).unwrap();
+    let mut seen = HashMap::<_, Vec<_>>::new();
     let note = |books: &Books, symbol: &str| {
         let book = books.venues(symbol).next().unwrap();
         let top =
@@ -314,10 +321,8 @@ fn every_one_of_krakens_checksums_holds() {
         let numbers: Vec<i64> = numbers.split(',').map(|number| number.parse().unwrap()).collect();
         let (_, top) = seen[symbol].iter().rfind(|(time, _)| *time <= numbers[0]).unwrap();
         let digits = top.iter().map(|level| {
-            let (price, size) = (
-                level.price().to_units(numbers[1] as u32),
-                level.size().to_units(numbers[2] as u32),
-            );
+            let price = level.price().to_units(numbers[1] as u32);
+            let size = level.size().to_units(numbers[2] as u32);
             format!("{}{}", price.unwrap(), size.unwrap())
         });
         assert_eq!(

@@ -10,7 +10,8 @@ use crate::fixture::{Fixture, Itch, file, limit};
 fn day(last_size: u32) -> Vec<u8> {
     let mut itch = Itch::default();
     for id in 0..300u64 {
-        let (stock, size) = (id as u16 % 6, if id == 299 { last_size } else { 1 });
+        let stock = id as u16 % 6;
+        let size = if id == 299 { last_size } else { 1 };
         itch.add(stock, id, b'B', 100, 100).message(
             b'X',
             stock,
@@ -44,7 +45,8 @@ fn a_file_goes_on_from_where_the_bus_stopped_over_any_number_of_partitions() {
 
 #[test]
 fn instruments_spread_over_partitions() {
-    let (bus, mut options) = (Fixture::new(), ReplayOptions::default());
+    let bus = Fixture::new();
+    let mut options = ReplayOptions::default();
     options.partitions = Some(3);
     bus.feed_with(vec![file("day", day(1)).unwrap()], options.clone()).unwrap();
     assert_eq!(bus.books(), undisturbed());
@@ -60,7 +62,8 @@ fn instruments_spread_over_partitions() {
 
 #[test]
 fn one_symbol_can_be_fed_first_and_the_rest_later() {
-    let (bus, mut options) = (Fixture::new(), ReplayOptions::default());
+    let bus = Fixture::new();
+    let mut options = ReplayOptions::default();
     options.symbol = Some("S4".into());
     bus.feed_with(vec![file("day", day(1)).unwrap()], options.clone()).unwrap();
     assert_eq!(bus.books(), undisturbed()[4..5]);
@@ -121,8 +124,8 @@ fn files_are_merged_by_time_and_a_time_that_goes_back_is_raised_and_counted() {
     let files = files.map(|(name, rows)| file(name, rows).unwrap()).into();
     assert_eq!(bus.feed_with(files, ReplayOptions::default()).unwrap().times_raised, 1);
 
-    let (mut reader, mut seconds) =
-        (bus.bus.reader("feed-0", &ReaderOptions::default()).unwrap(), Vec::new());
+    let mut reader = bus.bus.reader("feed-0", &ReaderOptions::default()).unwrap();
+    let mut seconds = Vec::new();
     reader
         .poll(|block| {
             seconds.extend(
@@ -135,7 +138,8 @@ fn files_are_merged_by_time_and_a_time_that_goes_back_is_raised_and_counted() {
 
 #[test]
 fn what_a_pipe_has_given_is_published_while_the_feed_waits_for_more() {
-    let (bus, (pipe, mut sender)) = (Fixture::new(), std::io::pipe().unwrap());
+    let bus = Fixture::new();
+    let (pipe, mut sender) = std::io::pipe().unwrap();
     let whole = day(1);
     let (first, rest) = whole.split_at(whole.len() / 2);
     sender.write_all(first).unwrap();
@@ -143,7 +147,8 @@ fn what_a_pipe_has_given_is_published_while_the_feed_waits_for_more() {
     std::thread::scope(|scope| {
         let feeding = scope.spawn(|| bus.feed(file).unwrap());
         let mut reader = bus.bus.reader("feed-0", &ReaderOptions::default()).unwrap();
-        let (mut blocks, started) = (0, Instant::now());
+        let mut blocks = 0;
+        let started = Instant::now();
         while blocks < 300 && started.elapsed() < Duration::from_secs(120) {
             reader.poll(|block| blocks += block.all_deltas().take(1).count()).unwrap();
         }

@@ -6,7 +6,8 @@ use crate::fixture::Fixture;
 #[test]
 fn the_same_seed_gives_the_same_market() {
     let run = |seed| {
-        let (mut simulator, mut block) = (Simulator::new(seed, 5), Vec::new());
+        let mut simulator = Simulator::new(seed, 5);
+        let mut block = Vec::new();
         (0..5_000).for_each(|_| simulator.next_block(&mut block));
         block
     };
@@ -19,9 +20,11 @@ fn the_flow_is_valid_mostly_cancelled_and_deep() {
     let bus = Fixture::new();
     let mut writer = bus.bus.writer("simulated").unwrap();
     let market = Market::declare(&mut writer, 0).unwrap();
-    let (mut simulator, mut messages, mut summary) =
-        (Simulator::new(3, 4), Vec::new(), Summary::default());
-    let (mut entered, mut cancelled) = (0, 0);
+    let mut simulator = Simulator::new(3, 4);
+    let mut messages = Vec::new();
+    let mut summary = Summary::default();
+    let mut entered = 0;
+    let mut cancelled = 0;
     for _ in 0..200_000 {
         simulator.next_block(&mut messages);
         for message in &messages {

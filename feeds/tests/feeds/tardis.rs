@@ -21,7 +21,8 @@ fn a_row_sets_its_level_and_a_new_snapshot_replaces_the_book() {
 
 #[test]
 fn venues_of_orders_and_of_levels_consolidate_across_partitions_in_order_of_time() {
-    let (bus, mut options) = (Fixture::new(), ReplayOptions::default());
+    let bus = Fixture::new();
+    let mut options = ReplayOptions::default();
     options.partitions = Some(2);
     // The times are seconds after midnight in New York on the first day of 1970.
     let levels = "e,A,0,18001000000,true,bid,1,5\ne,A,0,18003000000,false,bid,2,4\ne,A,0,18004000000,false,bid,1,9\n";
@@ -33,7 +34,8 @@ fn venues_of_orders_and_of_levels_consolidate_across_partitions_in_order_of_time
     assert!(["feed-0", "feed-1"].iter().all(|name| bus.bus.status(name).unwrap().published > 5));
 
     let from_start = |_: &str| Ok(Some(ReaderOptions::default().start(Start::Beginning)));
-    let (mut books, mut bids) = (Books::attach_with(&bus.bus, from_start).unwrap(), Vec::new());
+    let mut books = Books::attach_with(&bus.bus, from_start).unwrap();
+    let mut bids = Vec::new();
     books.poll_tops(|symbol, top| bids.push(format!("{symbol} {:?}", top.bid.unwrap()))).unwrap();
     assert_eq!(bids, ["A 1 x 5 (0)", "A 2 x 3 (1)", "A 2 x 7 (1)", "A 2 x 4 (0)"]);
     let book = books.consolidated("A");

@@ -55,6 +55,8 @@ fn variants(text: &str) -> Vec<Vec<u8>> {
         .replace("bid", "Bid"),
         each(";", |cell| if cell.contains('T') { cell.into() } else { cell.replace('.', ",") }),
         each(" , ", |cell| format!("\"{cell}\"")),
+        each(",", |cell| format!("'{cell}'")),
+        each(",", |cell| format!("=\"{cell}\"")),
         cells(text, ",", |_, row| row.into_iter().rev().map(String::from).collect()),
         cells(text, ",", |at, row| {
             [if at == 0 { "" } else { "\"a, \"\"b\"\"\"" }]
@@ -91,6 +93,7 @@ fn every_way_of_saving_a_file_gives_the_same_book() {
         format!("0,1,2,3,4,5\n{headless}"),
         format!("MSFT, 21 June\n{}", headless.replace('\n', ",GSCO\n")),
         headless.replace(',', "\t"),
+        format!(" {}", headless.replace(',', "   ")),
     ];
     for content in [LOBSTER, DATABENTO, &raw, TARDIS]
         .into_iter()
@@ -147,6 +150,8 @@ fn what_is_ambiguous_or_would_be_rounded_is_refused_with_its_line_and_cause() {
         (TARDIS, "31.05,50", "31,05,50", "line 4: it has 9 cells"),
         (TARDIS, "31.05,50", "31.05,-1", "line 4: the amount \"-1\" is below zero"),
         (TARDIS, "false,ask", "false,\"ask", "line 4: a quote is not closed"),
+        // Two stray quotes must not make one cell of the rows between them.
+        (DATABENTO, ",130,A\n", ",130,\"A\r\r", "line 3: a quote is not closed"),
     ] {
         let error = books(text.replace(old, new)).unwrap_err();
         assert!(error.contains(message), "{error}");
@@ -177,10 +182,8 @@ fn a_strict_feed_stops_before_the_first_imperfect_block_and_a_lenient_one_goes_o
             "line 6: an over-fill takes 51 off order 16113576, which has 50",
         ),
     ] {
-        let (bus, content) = (
-            Fixture::new(),
-            format!("{LOBSTER}34202,1,9,1,10000,1\n{row}\n34203,1,10,1,10000,1\n"),
-        );
+        let bus = Fixture::new();
+        let content = format!("{LOBSTER}34202,1,9,1,10000,1\n{row}\n34203,1,10,1,10000,1\n");
         let error =
             bus.feed_with(vec![file("A_", content.clone()).unwrap()], strict()).unwrap_err();
         assert!(error.to_string().contains(cause) && bus.levels() == BOOK, "{error}");

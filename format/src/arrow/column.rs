@@ -396,7 +396,8 @@ impl Members {
         }
         let present = NullBuffer::new(BooleanBuffer::collect_bool(count, |row| are_present[row]));
         for Member { column, index, offset, .. } in members {
-            let (field, Some(offset)) = (&fields[*index], *offset) else { continue };
+            let Some(offset) = *offset else { continue };
+            let field = &fields[*index];
             let flag = offset + field.bytes() - 1;
             let flags =
                 || BooleanBuffer::collect_bool(count, |row| waiting[row * *width + flag] != 0);

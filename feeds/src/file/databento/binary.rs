@@ -7,7 +7,7 @@ use dbn::{MboMsg, Record as _, Schema, VersionUpgradePolicy};
 use deltabus::{Decimal, Timestamp};
 
 use super::symbols::Symbols;
-use super::{Instruments, Record};
+use super::{Instruments, Mbo};
 use crate::file::content::{Bytes, Counted, Counter};
 use crate::file::listings::Listings;
 use crate::file::parser::{Fault, Parser, check_size};
@@ -17,11 +17,11 @@ use crate::{Action, Message};
 const PRELUDE_BYTES: usize = 8;
 const MAX_METADATA_BYTES: u64 = 256 << 20;
 
-pub(in crate::file) fn recognises(head: &[u8]) -> bool {
+pub(crate) fn recognises(head: &[u8]) -> bool {
     head.starts_with(b"DBN") && head.get(3).is_some_and(|version| *version < b'\t')
 }
 
-pub(in crate::file) struct Dbn {
+pub(crate) struct Dbn {
     decoder: DbnDecoder<Counted<Chain<Cursor<Vec<u8>>, Records>>>,
     /// The bytes given to the decoder, and those that it has made records of.
     taken: Counter,
@@ -42,7 +42,8 @@ struct Records {
 impl Read for Records {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let buffer = self.bytes.fill_buf()?;
-        let (most, mut end) = (buffer.len().min(out.len()), self.left);
+        let most = buffer.len().min(out.len());
+        let mut end = self.left;
         while let Some(&quads) =
             buffer[..most].get(end).filter(|&&quads| quads >= 4 && quads % 2 == 0)
         {
@@ -63,7 +64,7 @@ impl Read for Records {
 }
 
 impl Dbn {
-    pub(in crate::file) fn new(mut bytes: Bytes, head: &[u8]) -> Result<Self, Fault> {
+    pub(crate) fn new(mut bytes: Bytes, head: &[u8]) -> Result<Self, Fault> {
         let length = head.get(4..).and_then(<[u8]>::first_chunk).ok_or(Fault::cut_off(0))?;
         let offset = PRELUDE_BYTES as u64 + u64::from(u32::from_le_bytes(*length));
         if offset > MAX_METADATA_BYTES {
@@ -80,8 +81,8 @@ impl Dbn {
         {
             return Err(Fault::cut_off(0));
         }
-        let (taken, bytes) =
-            (Counter::default(), Cursor::new(metadata).chain(Records { bytes, left: 0 }));
+        let taken = Counter::default();
+        let bytes = Cursor::new(metadata).chain(Records { bytes, left: 0 });
         let decoder =
             DbnDecoder::with_upgrade_policy(taken.count(bytes), VersionUpgradePolicy::AsIs)
                 .map_err(|error| Fault::at_byte(0, error))?;
@@ -91,7 +92,8 @@ impl Dbn {
                 format!("the schema is {schema}, which has no orders; ask for mbo"),
             ));
         }
-        let (symbols, instruments) = (Symbols::of(decoder.metadata()), Instruments::default());
+        let symbols = Symbols::of(decoder.metadata());
+        let instruments = Instruments::default();
         Ok(Self { decoder, taken, offset, symbols, instruments, time: Timestamp::default() })
     }
 }
@@ -141,11 +143,11 @@ impl Parser for Dbn {
 }
 
 /// A record without a time has that of the one `before`.
-fn convert(record: &MboMsg, before: Timestamp) -> Result<Record, String> {
+fn convert(record: &MboMsg, before: Timestamp) -> Result<Mbo, String> {
     let exact = |units| {
         Decimal::new(units, 9).ok_or_else(|| format!("the price {units} has over 17 digits"))
     };
-    Ok(Record {
+    Ok(Mbo {
         time: record.ts_recv.try_into().map_or(before, Timestamp::from_nanos),
         publisher: record.hd.publisher_id,
         instrument: record.hd.instrument_id,

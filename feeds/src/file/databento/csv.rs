@@ -2,13 +2,13 @@
 
 use deltabus::{Decimal, Timestamp, WideDecimal};
 
-use super::{Instruments, Record};
+use super::{Instruments, Mbo};
 use crate::Message;
 use crate::file::listings::Listings;
 use crate::file::parser::{Fault, Parser, check_size};
-use crate::file::text::{Column, Row, Sheet};
+use crate::file::text::{Column, TextRow, TextTable};
 
-pub(in crate::file) const COLUMNS: &[Column] = &[
+pub(crate) const COLUMNS: &[Column] = &[
     Column::required(&["ts_recv"]),
     Column::required(&["action"]),
     Column::required(&["side"]),
@@ -36,8 +36,8 @@ const RTYPE: usize = 10;
 /// No pretty price is this large, and few raw ones are smaller.
 const LEAST_RAW_PRICE: i128 = 10_000_000;
 
-pub(in crate::file) struct Csv {
-    sheet: Sheet,
+pub(crate) struct Csv {
+    table: TextTable,
     has_raw_prices: bool,
     instruments: Instruments,
     /// For a file that has no ids.
@@ -46,9 +46,11 @@ pub(in crate::file) struct Csv {
 
 impl Csv {
     /// A spreadsheet saves `5510.000000000` as `5510`, so the lack of a point is not enough to go by.
-    pub(in crate::file) fn new(mut sheet: Sheet) -> Self {
-        let (mut has_point, mut is_large, mut has_raw_times) = (false, false, false);
-        sheet.sample(|row| {
+    pub(crate) fn new(mut table: TextTable) -> Self {
+        let mut has_point = false;
+        let mut is_large = false;
+        let mut has_raw_times = false;
+        table.sample(|row| {
             let price = row.number(PRICE).ok().map(|price| price.to_units(0));
             has_point |= price == Some(None);
             is_large |= price
@@ -58,11 +60,11 @@ impl Csv {
                 row.whole::<u64>(TIME).is_ok() && !row.text(PRICE).contains(['.', ',']);
         });
         let has_raw_prices = !has_point && (is_large || has_raw_times);
-        Self { sheet, has_raw_prices, instruments: Instruments::default(), ids: Default::default() }
+        Self { table, has_raw_prices, instruments: Instruments::default(), ids: Default::default() }
     }
 }
 
-fn price(row: &Row, is_raw: bool) -> Result<Option<Decimal>, String> {
+fn price(row: &TextRow, is_raw: bool) -> Result<Option<Decimal>, String> {
     if row.is_null(PRICE) {
         return Ok(None);
     }
@@ -77,23 +79,23 @@ fn price(row: &Row, is_raw: bool) -> Result<Option<Decimal>, String> {
     }
 }
 
-fn letter(row: &Row, column: usize) -> Result<u8, String> {
+fn letter(row: &TextRow, column: usize) -> Result<u8, String> {
     match row.text(column).as_bytes() {
         [letter] => Ok(letter.to_ascii_uppercase()),
         _ => Err(row.complain(column, "is not one letter")),
     }
 }
 
-fn or<T: TryFrom<i128>>(row: &Row, column: usize, absent: T) -> Result<T, String> {
+fn or<T: TryFrom<i128>>(row: &TextRow, column: usize, absent: T) -> Result<T, String> {
     if row.has(column) { row.whole(column) } else { Ok(absent) }
 }
 
-fn record(row: &Row, has_raw_prices: bool) -> Result<Record, String> {
+fn record(row: &TextRow, has_raw_prices: bool) -> Result<Mbo, String> {
     if or(row, RTYPE, dbn::rtype::MBO)? != dbn::rtype::MBO && !row.text(RTYPE).is_empty() {
         return Err(row.complain(RTYPE, "is not 160, so the file has no orders; ask for mbo"));
     }
     let time: Timestamp = row.time(TIME, 1)?;
-    Ok(Record {
+    Ok(Mbo {
         time,
         publisher: or(row, PUBLISHER, 0)?,
         instrument: or(row, INSTRUMENT, 0)?,
@@ -112,7 +114,7 @@ impl Parser for Csv {
         block: &mut Vec<Message>,
         listings: &mut Listings,
     ) -> Result<(), Fault> {
-        while let Some(row) = self.sheet.next()? {
+        while let Some(row) = self.table.next()? {
             let mut record = record(row, self.has_raw_prices).map_err(|cause| row.fault(cause))?;
             let symbol = (!row.text(SYMBOL).is_empty()).then(|| row.name(SYMBOL));
             let symbol = symbol.transpose().map_err(|cause| row.fault(cause))?;

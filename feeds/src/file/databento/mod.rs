@@ -1,8 +1,9 @@
 //! Databento's market by order, as DBN or as CSV.
 
+// Each module may use only those above it.
+mod symbols;
 pub(super) mod binary;
 pub(super) mod csv;
-mod symbols;
 
 use std::collections::HashMap;
 
@@ -15,7 +16,7 @@ use crate::{Action, Message, TradeKind};
 const DAY_NS: i64 = 86_400_000_000_000;
 
 /// What both encodings have of a record.
-struct Record {
+struct Mbo {
     time: Timestamp,
     publisher: u16,
     instrument: u32,
@@ -27,9 +28,10 @@ struct Record {
     flags: FlagSet,
 }
 
-impl Record {
+impl Mbo {
     fn action(&self) -> Action {
-        let (id, size) = (self.order, self.size);
+        let id = self.order;
+        let size = self.size;
         let side = match self.side {
             b'B' => Side::BID,
             b'A' => Side::ASK,
@@ -68,14 +70,15 @@ impl Instruments {
     /// Adds a record to `block`, after what it implies.
     fn push<'s>(
         &mut self,
-        record: &Record,
+        record: &Mbo,
         origin: u64,
         symbol: impl FnOnce() -> Option<&'s str>,
         block: &mut Vec<Message>,
         listings: &mut Listings,
     ) {
-        let &Record { time, publisher, instrument: id, .. } = record;
-        let (day, earlier) = (time.as_nanos() / DAY_NS, self.0.get(&(publisher, id)).copied());
+        let &Mbo { time, publisher, instrument: id, .. } = record;
+        let day = time.as_nanos() / DAY_NS;
+        let earlier = self.0.get(&(publisher, id)).copied();
         let known = earlier.filter(|known| known.day == day).unwrap_or_else(|| {
             let venue = Publisher::try_from(publisher)
                 .map_or(publisher.to_string(), |p| p.venue().to_string());
@@ -86,7 +89,8 @@ impl Instruments {
             };
             Known { day, number, is_in_snapshot: false }
         });
-        let (is_in_snapshot, instrument) = (record.flags.is_snapshot(), known.number);
+        let is_in_snapshot = record.flags.is_snapshot();
+        let instrument = known.number;
         let known_now = Known { is_in_snapshot, ..known };
         if earlier != Some(known_now) {
             self.0.insert((publisher, id), known_now);

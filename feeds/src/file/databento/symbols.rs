@@ -23,11 +23,12 @@ pub(super) struct Symbols {
 impl Symbols {
     /// A file without usable mappings still has books. Its instruments go by their ids.
     pub(super) fn of(metadata: &Metadata) -> Self {
-        let (mut listed, is_inverse) =
-            (HashMap::<_, Vec<_>>::new(), metadata.stype_out != SType::InstrumentId);
+        let mut listed = HashMap::<_, Vec<_>>::new();
+        let is_inverse = metadata.stype_out != SType::InstrumentId;
         for mapping in &metadata.mappings {
             for interval in &mapping.intervals {
-                let (asked, given) = (&mapping.raw_symbol, &interval.symbol);
+                let asked = &mapping.raw_symbol;
+                let given = &interval.symbol;
                 let (id, symbol) = if is_inverse { (asked, given) } else { (given, asked) };
                 let [start, end] = [interval.start_date, interval.end_date]
                     .map(|date| i64::from(date.to_julian_day() - JULIAN_DAY_OF_1970));

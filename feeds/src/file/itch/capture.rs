@@ -11,7 +11,7 @@ use crate::file::parser::Fault;
 const BUFFER_BYTES: usize = 1 << 20;
 const MAX_INTERFACES: usize = 1 << 10;
 
-pub(in crate::file) fn recognises(head: &[u8]) -> bool {
+pub(crate) fn recognises(head: &[u8]) -> bool {
     let magics =
         [0xa1b2_c3d4_u32, 0xa1b2_3c4d].map(|magic| [magic.to_le_bytes(), magic.to_be_bytes()]);
     let is_pcapng = head.starts_with(b"\n\r\r\n")
@@ -31,7 +31,7 @@ pub(super) struct Datagram {
 
 pub(super) struct Capture {
     records: Box<dyn PcapReaderIterator + Send>,
-    /// For each interface: its kind of link, and the ticks of its clock in a second.
+    /// For each interface: its link type, and the ticks of its clock in a second.
     interfaces: Vec<(Linktype, u64)>,
 }
 
@@ -84,39 +84,45 @@ fn read(
                     interfaces.push((Linktype(header.network.0 & 0xffff), 1));
                 }
                 PcapBlockOwned::NG(Block::SectionHeader(_)) => interfaces.clear(),
-                PcapBlockOwned::NG(Block::InterfaceDescription(link))
+                PcapBlockOwned::NG(Block::InterfaceDescription(interface))
                     if interfaces.len() < MAX_INTERFACES =>
                 {
-                    let (base, power) =
-                        (if link.if_tsresol < 0x80 { 10u64 } else { 2 }, link.if_tsresol & 0x7f);
-                    interfaces.push((link.linktype, base.saturating_pow(power.into())));
+                    let resolution = interface.if_tsresol;
+                    let base = if resolution < 0x80 { 10u64 } else { 2 };
+                    let ticks = base.saturating_pow((resolution & 0x7f).into());
+                    interfaces.push((interface.linktype, ticks));
                 }
                 _ => {}
             }
             return Ok(None);
         }
     };
-    let &(link, ticks_per_second) = interfaces
+    let &(link_type, ticks_per_second) = interfaces
         .get(interface as usize)
         .ok_or("the packet is of an interface that is not described")?;
-    let payload = udp_payload(link, frame)?.unwrap_or_default().to_vec();
+    let payload = udp_payload(link_type, frame)?.unwrap_or_default().to_vec();
     Ok(Some(Datagram { offset, seconds: ticks / ticks_per_second, payload }))
 }
 
-fn udp_payload(link: Linktype, frame: &[u8]) -> Result<Option<&[u8]>, String> {
+fn udp_payload(link_type: Linktype, frame: &[u8]) -> Result<Option<&[u8]>, String> {
     let after_header = |type_at: usize, len: usize| {
         let (header, rest) = frame.split_at_checked(len)?;
         let kind = EtherType(u16::from_be_bytes([header[type_at], header[type_at + 1]]));
         Some(LaxSlicedPacket::from_ether_type(kind, rest))
     };
     let ip = |at: usize| LaxSlicedPacket::from_ip(frame.get(at..)?).ok();
-    let packet = match link {
+    let packet = match link_type {
         Linktype::ETHERNET => after_header(12, 14),
         Linktype::LINUX_SLL => after_header(14, 16),
         Linktype::LINUX_SLL2 => after_header(0, 20),
         Linktype::RAW | Linktype::IPV4 | Linktype::IPV6 => ip(0),
         Linktype::NULL | Linktype::LOOP => ip(4),
-        _ => return Err(format!("the link type {} is not Ethernet, IP or Linux cooked", link.0)),
+        _ => {
+            return Err(format!(
+                "the link type {} is not Ethernet, IP or Linux cooked",
+                link_type.0
+            ));
+        }
     };
     Ok(match packet.and_then(|packet| packet.transport) {
         Some(TransportSlice::Udp(datagram)) => Some(datagram.payload()),

@@ -19,7 +19,8 @@ pub(super) const DAY_NS: u64 = 86_400_000_000_000;
 pub(super) fn length_of(kind: u8) -> Option<usize> {
     // A table takes no branch, and the next type cannot be predicted.
     const LENGTHS: [u8; 256] = {
-        let (mut lengths, mut kind) = ([0; 256], 0);
+        let mut lengths = [0; 256];
+        let mut kind = 0;
         while kind < lengths.len() {
             lengths[kind] = specified_length(kind as u8);
             kind += 1;
@@ -85,7 +86,8 @@ pub(super) struct Decoder {
 
 impl Decoder {
     pub(super) fn new(midnight_ns: i64) -> Self {
-        let (stocks, time) = (vec![None; 1 << 16], Timestamp::from_nanos(midnight_ns));
+        let stocks = vec![None; 1 << 16];
+        let time = Timestamp::from_nanos(midnight_ns);
         Self { midnight_ns, stocks, has_start: false, has_gap: false, time }
     }
 
@@ -98,16 +100,19 @@ impl Decoder {
         block: &mut Vec<Message>,
         listings: &mut Listings,
     ) {
-        let (mut what, mut name_at) = (Action::Skip("messages of an unknown type"), None);
+        let mut what = Action::Skip("messages of an unknown type");
+        let mut name_at = None;
         let mut code = 0;
         if length_of(message[0]).is_some() {
             let time_of_day = number(&message[5..HEADER_BYTES]).min(DAY_NS);
             self.time = Timestamp::from_nanos(self.midnight_ns + time_of_day as i64);
-            (code, (what, name_at)) = (number(&message[1..3]) as usize, action(message));
+            code = number(&message[1..3]) as usize;
+            (what, name_at) = action(message);
         }
         if message[0] == b'S' && message[HEADER_BYTES] == b'O' {
             self.stocks.fill(None);
-            (self.has_start, self.has_gap) = (true, false);
+            self.has_start = true;
+            self.has_gap = false;
         }
         let name = name_at.and_then(|at| message[at..].first_chunk().copied());
         let instrument = match self.stocks[code] {
@@ -136,7 +141,8 @@ impl Decoder {
         if name.is_none() && self.has_start {
             return Message::NO_INSTRUMENT;
         }
-        let (name, known) = (name.unwrap_or_default(), listings.all.len());
+        let name = name.unwrap_or_default();
+        let known = listings.all.len();
         let symbol = String::from_utf8_lossy(&name).replace('\0', " ");
         let instrument = listings.number(VENUE, symbol.trim_end(), code as u32);
         // Some tools give every stock the same code, so a name may well come back.

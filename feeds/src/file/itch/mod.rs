@@ -1,8 +1,9 @@
 //! Nasdaq TotalView-ITCH 5.0, as a file of messages that each follow a length of two bytes, or as a
 //! capture of MoldUDP64 packets.
 
-pub(super) mod capture;
+// Each module may use only those above it.
 mod message;
+pub(super) mod capture;
 pub(super) mod mold;
 
 use std::io::{self, BufRead, ErrorKind, Read};
@@ -17,7 +18,8 @@ use crate::Message;
 pub(super) fn recognises(head: &[u8]) -> bool {
     let first_length = |bytes: &[u8]| {
         let length = length_of(*bytes.get(2)?)?;
-        let (prefix, time) = (number(&bytes[..2]) as usize, number(bytes.get(7..13)?));
+        let prefix = number(&bytes[..2]) as usize;
+        let time = number(bytes.get(7..13)?);
         ((prefix == 0 || prefix == length) && time < DAY_NS).then_some(2 + length)
     };
     let rest = first_length(head).and_then(|length| head.get(length..));
@@ -67,7 +69,8 @@ impl Itch {
         let mut start = [0; 3];
         self.bytes.read_exact(&mut start).map_err(failed)?;
         let length = length(start).ok_or_else(|| {
-            let (kind, length) = (start[2].escape_ascii(), number(&start[..2]));
+            let kind = start[2].escape_ascii();
+            let length = number(&start[..2]);
             Fault::at_byte(
                 offset,
                 format!("no ITCH 5.0 message has type '{kind}' and length {length}"),

@@ -34,25 +34,28 @@ impl Packet {
     /// None if the datagram is not exactly a packet of ITCH messages.
     fn of(datagram: Datagram) -> Option<Self> {
         let (header, mut rest) = datagram.payload.split_at_checked(HEADER_BYTES)?;
-        let (session, sequence) = (*header.first_chunk()?, number(&header[10..18]));
+        let session = *header.first_chunk()?;
+        let sequence = number(&header[10..18]);
         let count = number(&header[18..]) % END_OF_SESSION;
         for _ in 0..count {
             let length = number(rest.split_off(..2)?) as usize;
             rest.split_off(..length)?.first().filter(|&&kind| can_have(kind, length))?;
         }
-        let (end, is_whole) = (sequence.checked_add(count)?, rest.is_empty());
+        let end = sequence.checked_add(count)?;
+        let is_whole = rest.is_empty();
         is_whole.then_some(Self { datagram, session, sequence, end, at: HEADER_BYTES })
     }
 
     fn take_message(&mut self) -> &[u8] {
-        let (start, payload) = (self.at + 2, &self.datagram.payload);
-        (self.at, self.sequence) =
-            (start + number(&payload[self.at..start]) as usize, self.sequence + 1);
+        let start = self.at + 2;
+        let payload = &self.datagram.payload;
+        self.at = start + number(&payload[self.at..start]) as usize;
+        self.sequence += 1;
         &payload[start..self.at]
     }
 }
 
-pub(in crate::file) struct Mold {
+pub(crate) struct Mold {
     capture: Capture,
     decoder: Decoder,
     /// The day of the session, and whether the user gave it.
@@ -72,7 +75,7 @@ pub(in crate::file) struct Mold {
 
 impl Mold {
     /// The day is the one `given`, or that of the capture, or the one `named`.
-    pub(in crate::file) fn new(
+    pub(crate) fn new(
         bytes: Bytes,
         given: Option<Date>,
         named: Option<Date>,
@@ -98,7 +101,7 @@ impl Mold {
         Ok(mold)
     }
 
-    pub(in crate::file) fn date(&self) -> Option<Date> {
+    pub(crate) fn date(&self) -> Option<Date> {
         self.date
     }
 
@@ -122,7 +125,9 @@ impl Mold {
     fn begin(&mut self, first: Packet) {
         self.date = Date::at(first.datagram.seconds).filter(|_| !self.is_date_given).or(self.date);
         self.decoder = Decoder::new(self.date.unwrap_or(Date::UNKNOWN).midnight_ns());
-        (self.session, self.next, self.current) = (first.session, first.sequence, Some(first));
+        self.session = first.session;
+        self.next = first.sequence;
+        self.current = Some(first);
     }
 
     /// Makes the packet that is due the current one, and tells whether there is one.
@@ -158,7 +163,8 @@ impl Mold {
             match self.read(true) {
                 // Sessions count from 1. A tool has blanked these numbers, so they say nothing.
                 Ok(Some(packet)) if packet.sequence == 0 && self.held.is_empty() => {
-                    (self.next, self.current) = (0, Some(packet));
+                    self.next = 0;
+                    self.current = Some(packet);
                     return Ok(true);
                 }
                 Ok(Some(packet)) if packet.session == self.session => self.hold(packet),
@@ -188,7 +194,8 @@ impl Parser for Mold {
             while let Some(packet) =
                 self.current.as_mut().filter(|packet| packet.sequence < packet.end)
             {
-                let (is_due, offset) = (packet.sequence == self.next, packet.datagram.offset);
+                let is_due = packet.sequence == self.next;
+                let offset = packet.datagram.offset;
                 let message = packet.take_message();
                 if is_due {
                     self.decoder.decode(message, offset, block, listings);

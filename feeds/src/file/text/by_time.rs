@@ -2,37 +2,38 @@
 
 use deltabus::Timestamp;
 
-use super::{Row, Sheet};
+use super::row::TextRow;
+use super::table::TextTable;
 use crate::Message;
 use crate::file::listings::Listings;
 use crate::file::parser::{Fault, Parser, check_size};
 
-pub(in crate::file) trait TimedRows: Send {
+pub(crate) trait TimedRows: Send {
     /// The column of the time.
     const TIME: usize;
 
-    fn time(&self, row: &Row) -> Result<Timestamp, String>;
+    fn time(&self, row: &TextRow) -> Result<Timestamp, String>;
 
     /// Adds the row's message to `block`, after what it implies.
     fn push(
         &mut self,
-        row: &Row,
+        row: &TextRow,
         time: Timestamp,
         block: &mut Vec<Message>,
         listings: &mut Listings,
     ) -> Result<(), String>;
 }
 
-pub(in crate::file) struct ByTime<R> {
-    sheet: Sheet,
+pub(crate) struct ByTime<R> {
+    table: TextTable,
     rows: R,
-    /// Whether the sheet is at the first row of the next block, which showed that the last had ended.
+    /// Whether the table is at the first row of the next block, which showed that the last had ended.
     is_ahead: bool,
 }
 
 impl<R> ByTime<R> {
-    pub(in crate::file) fn new(sheet: Sheet, rows: R) -> Self {
-        Self { sheet, rows, is_ahead: false }
+    pub(crate) fn new(table: TextTable, rows: R) -> Self {
+        Self { table, rows, is_ahead: false }
     }
 }
 
@@ -42,13 +43,13 @@ impl<R: TimedRows> Parser for ByTime<R> {
         block: &mut Vec<Message>,
         listings: &mut Listings,
     ) -> Result<(), Fault> {
-        while std::mem::take(&mut self.is_ahead) || self.sheet.next()?.is_some() {
-            let row = &self.sheet.row;
+        while std::mem::take(&mut self.is_ahead) || self.table.next()?.is_some() {
+            let row = &self.table.row;
             let time = self.rows.time(row).map_err(|cause| row.fault(cause))?;
             // The file may end inside the time itself. Then the rest of the row is missing, unless
             // the time is its last cell.
             let is_later = block.first().is_some_and(|first| first.time != time);
-            if is_later && (row.is_whole(R::TIME) || row.len() == self.sheet.outline.max_cells) {
+            if is_later && (row.is_whole(R::TIME) || row.len() == self.table.layout.max_cells) {
                 self.is_ahead = true;
                 break;
             }

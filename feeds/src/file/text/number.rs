@@ -49,8 +49,9 @@ impl Notation {
         let Some(at) = digits.rfind(['.', ',']) else {
             return Ok((ungrouped(digits)?, "", None));
         };
-        let (whole, mark, fraction) =
-            (&digits[..at], char::from(digits.as_bytes()[at]), &digits[at + 1..]);
+        let whole = &digits[..at];
+        let mark = char::from(digits.as_bytes()[at]);
+        let fraction = &digits[at + 1..];
         if whole.contains(mark) {
             return Ok((ungrouped(digits)?, "", None));
         }
@@ -81,7 +82,7 @@ fn with_plain_point(text: &str) -> Option<WideDecimal> {
     WideDecimal::new(units.into(), fraction.len() as u32)
 }
 
-/// A whole number without its thousands separators, which must be in their places.
+/// A whole number without its thousands separators, which must be after every third digit.
 fn ungrouped(digits: &str) -> Result<String, &'static str> {
     let mut groups = digits.split(|c| SPACES.contains(&c) || c == '.' || c == ',');
     let first = groups.next().unwrap_or_default();

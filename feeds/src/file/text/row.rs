@@ -1,90 +1,36 @@
 //! One line, as cells, and the values in them.
 
-use std::ops::Range;
-
+use csv::StringRecord;
 use deltabus::{Decimal, Timestamp, WideDecimal};
 
-use super::Outline;
+use super::cells::content;
 use super::number::Notation;
 use crate::file::parser::{CUT_OFF, Fault};
 
 /// Above this, a float cannot hold every whole number.
 const EXACT_IN_A_FLOAT: u64 = 1 << 53;
 
-/// Its columns are numbered as the format lists them, wherever the file has them.
+/// A line's cells. Columns are numbered as the format lists them, wherever the file has them.
 #[derive(Default)]
-pub(in crate::file) struct Row {
-    pub(in crate::file) line: u64,
+pub(crate) struct TextRow {
+    pub(crate) line: u64,
     /// Where the line starts, if the file ends inside it.
     pub(super) cut_at: Option<u64>,
-    pub(super) text: String,
-    cells: Vec<Range<usize>>,
+    pub(super) cells: StringRecord,
     /// Each column's name, and its cell if the file has it.
     columns: Vec<(&'static str, Option<usize>)>,
-    notation: Notation,
+    pub(super) notation: Notation,
 }
 
-impl Row {
-    pub(super) fn new(outline: &Outline) -> Self {
-        Self { columns: outline.columns.clone(), ..Self::default() }
+impl TextRow {
+    pub(super) fn new(columns: &[(&'static str, Option<usize>)]) -> Self {
+        Self { columns: columns.into(), ..Self::default() }
     }
 
-    /// Cuts the text into cells, less their quotes and the spaces around them.
-    pub(super) fn split(&mut self, delimiter: char) -> Result<(), String> {
-        let is_padding = |c: char| c.is_whitespace() && (c != delimiter || c == ' ');
-        self.cells.clear();
-        if self.split_bare(delimiter) {
-            return Ok(());
-        }
-        self.cells.clear();
-        let end = self.text.len();
-        let mut rest = self.text.as_str();
-        loop {
-            rest = rest.trim_start_matches(is_padding);
-            // A formula is how a spreadsheet is made to keep a long id.
-            let quoted = ["\"", "=\"", "'"]
-                .iter()
-                .find_map(|open| Some((rest.strip_prefix(open)?, &open[open.len() - 1..])));
-            let closed = quoted.and_then(|(inside, quote)| Some((inside, closing(inside, quote)?)));
-            let (cell, after) = match (closed, quoted) {
-                (Some((inside, at)), _) => (&inside[..at], &inside[at + 1..]),
-                (None, Some((_, "\""))) => return Err("a quote is not closed".into()),
-                _ => rest.split_at(rest.find(delimiter).unwrap_or(rest.len())),
-            };
-            let stop = end - after.len() - usize::from(closed.is_some());
-            let cell = cell.trim_start();
-            self.cells.push(stop - cell.len()..stop - cell.len() + cell.trim_end().len());
-            let after = after.trim_start_matches(|c| c != delimiter && is_padding(c));
-            match after.strip_prefix(delimiter) {
-                Some(next) => rest = next,
-                None if after.is_empty() => return Ok(()),
-                None => return Err("text follows a closing quote".into()),
-            }
-        }
-    }
-
-    /// Cuts a line that has no quotes and no spaces, and tells whether it is one.
-    fn split_bare(&mut self, delimiter: char) -> bool {
-        let mut start = 0;
-        for (at, byte) in self.text.bytes().enumerate() {
-            if !byte.is_ascii_graphic() || matches!(byte, b'"' | b'\'') {
-                return false;
-            } else if char::from(byte) == delimiter {
-                self.cells.push(start..at);
-                start = at + 1;
-            }
-        }
-        self.cells.push(start..self.text.len());
-        true
-    }
-
-    /// The cells up to the last that is not empty.
-    pub(in crate::file) fn len(&self) -> usize {
-        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    pub(super) fn cells(&self) -> impl Iterator<Item = &str> {
-        self.cells[..self.len()].iter().map(|cell| &self.text[cell.clone()])
+    /// The count of cells up to the last that is not empty.
+    pub(crate) fn len(&self) -> usize {
+        let is_filled = |&at: &usize| !content(&self.cells[at]).is_empty();
+        (0..self.cells.len()).rfind(is_filled).map_or(0, |last| last + 1)
     }
 
     pub(super) fn columns(&self) -> usize {
@@ -92,7 +38,7 @@ impl Row {
     }
 
     /// Whether the file has the column.
-    pub(in crate::file) fn has(&self, column: usize) -> bool {
+    pub(crate) fn has(&self, column: usize) -> bool {
         self.columns[column].1.is_some()
     }
 
@@ -102,45 +48,41 @@ impl Row {
             || self.columns[column].1.is_some_and(|cell| cell + 1 < self.cells.len())
     }
 
-    pub(in crate::file) fn text(&self, column: usize) -> &str {
+    pub(crate) fn text(&self, column: usize) -> &str {
         let cell = self.columns[column].1.and_then(|cell| self.cells.get(cell));
-        cell.map_or("", |cell| &self.text[cell.clone()])
+        cell.map_or("", content)
     }
 
-    pub(in crate::file) fn is_null(&self, column: usize) -> bool {
+    pub(crate) fn is_null(&self, column: usize) -> bool {
         ["", "nan", "na", "n/a", "null", "none"]
             .iter()
             .any(|null| self.text(column).eq_ignore_ascii_case(null))
     }
 
     /// The value of the first of `words` that the cell is, in any letter case.
-    pub(in crate::file) fn word<T: Copy>(
-        &self,
-        column: usize,
-        words: &[(&str, T)],
-    ) -> Result<T, String> {
+    pub(crate) fn word<T: Copy>(&self, column: usize, words: &[(&str, T)]) -> Result<T, String> {
         let found = words.iter().find(|(word, _)| self.text(column).eq_ignore_ascii_case(word));
         found.map(|&(_, value)| value).ok_or_else(|| {
             self.complain(column, &format!("is not {} or {}", words[0].0, words[1].0))
         })
     }
 
-    pub(in crate::file) fn name(&self, column: usize) -> Result<&str, String> {
+    pub(crate) fn name(&self, column: usize) -> Result<&str, String> {
         let name = self.text(column);
         let is_sound = !name.is_empty() && !name.contains([char::REPLACEMENT_CHARACTER, '\0']);
         if is_sound { Ok(name) } else { Err(self.complain(column, "is not UTF-8 text")) }
     }
 
-    pub(in crate::file) fn number(&self, column: usize) -> Result<WideDecimal, String> {
+    pub(crate) fn number(&self, column: usize) -> Result<WideDecimal, String> {
         self.notation.read(self.text(column), false).map_err(|cause| self.complain(column, cause))
     }
 
-    pub(in crate::file) fn decimal(&self, column: usize) -> Result<Decimal, String> {
+    pub(crate) fn decimal(&self, column: usize) -> Result<Decimal, String> {
         self.narrow(column, Some(self.number(column)?))
     }
 
     /// The column's `number` in eight bytes. It is never rounded.
-    pub(in crate::file) fn narrow(
+    pub(crate) fn narrow(
         &self,
         column: usize,
         number: Option<WideDecimal>,
@@ -154,12 +96,12 @@ impl Row {
         number.and_then(WideDecimal::to_decimal).ok_or_else(too_long)
     }
 
-    pub(in crate::file) fn whole<T: TryFrom<i128>>(&self, column: usize) -> Result<T, String> {
+    pub(crate) fn whole<T: TryFrom<i128>>(&self, column: usize) -> Result<T, String> {
         self.fit(column, self.number(column)?)
     }
 
     /// A whole number of which every digit counts.
-    pub(in crate::file) fn id(&self, column: usize) -> Result<u64, String> {
+    pub(crate) fn id(&self, column: usize) -> Result<u64, String> {
         let text = self.text(column);
         if let Ok(id) = text.parse() {
             return Ok(id);
@@ -181,7 +123,7 @@ impl Row {
     }
 
     /// A count of `unit_ns` since 1970, or a time with its offset from UTC.
-    pub(in crate::file) fn time(&self, column: usize, unit_ns: i64) -> Result<Timestamp, String> {
+    pub(crate) fn time(&self, column: usize, unit_ns: i64) -> Result<Timestamp, String> {
         let text = self.text(column);
         let nanos = if text.contains([':', '/']) || text.get(4..5) == Some("-") {
             let time: jiff::Timestamp = text
@@ -203,32 +145,20 @@ impl Row {
         whole.try_into().map_err(|_| self.complain(column, "is out of range"))
     }
 
-    pub(in crate::file) fn complain(&self, column: usize, cause: &str) -> String {
+    pub(crate) fn complain(&self, column: usize, cause: &str) -> String {
         match (self.columns[column].0, self.text(column)) {
             (name, "") => format!("the {name} is missing"),
             (name, text) => format!("the {name} {text:?} {cause}"),
         }
     }
 
-    pub(in crate::file) fn fault(&self, cause: String) -> Fault {
+    pub(crate) fn fault(&self, cause: String) -> Fault {
         match self.cut_at {
             Some(byte) => Fault {
-                place: format!("line {}, byte {byte}", self.line),
+                location: format!("line {}, byte {byte}", self.line),
                 cause: format!("{cause}: {CUT_OFF}"),
             },
             None => Fault::at_line(self.line, cause),
         }
-    }
-}
-
-/// Where the first `quote` is that is not doubled.
-fn closing(text: &str, quote: &str) -> Option<usize> {
-    let mut at = 0;
-    loop {
-        at += text[at..].find(quote)?;
-        if !text[at + 1..].starts_with(quote) {
-            return Some(at);
-        }
-        at += 2;
     }
 }

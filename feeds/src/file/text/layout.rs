@@ -2,52 +2,50 @@
 
 use std::io::Cursor;
 
-use super::{Lines, Row};
+use super::cells::Splitter;
+use super::lines::Lines;
+use super::row::TextRow;
 use crate::file::content::{self, HEAD_BYTES};
 use crate::file::parser::Fault;
 
-const DELIMITERS: [char; 5] = [',', ';', '\t', '|', ' '];
+const DELIMITERS: [u8; 5] = *b",;\t| ";
 
 /// A column of a format, by every name that it goes by.
-pub(in crate::file) struct Column {
+pub(crate) struct Column {
     names: &'static [&'static str],
     is_required: bool,
 }
 
 impl Column {
-    pub(in crate::file) const fn required(names: &'static [&'static str]) -> Self {
+    pub(crate) const fn required(names: &'static [&'static str]) -> Self {
         Self { names, is_required: true }
     }
 
-    pub(in crate::file) const fn optional(names: &'static [&'static str]) -> Self {
+    pub(crate) const fn optional(names: &'static [&'static str]) -> Self {
         Self { names, is_required: false }
     }
 
     /// The cells that have its best name. Letter case, spaces and punctuation do not count.
-    fn find(&self, header: &Row) -> Vec<usize> {
+    fn find(&self, header: &TextRow) -> Vec<usize> {
         fn letters(name: &str) -> impl Iterator<Item = char> {
             name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
         }
         let named = |name: &&str| {
-            header
-                .cells()
-                .enumerate()
-                .filter(|(_, cell)| letters(cell).eq(letters(name)))
-                .map(|(at, _)| at)
-                .collect()
+            let is_named = |&at: &usize| letters(&header.cells[at]).eq(letters(name));
+            (0..header.cells.len()).filter(is_named).collect()
         };
         self.names.iter().map(named).find(|cells: &Vec<_>| !cells.is_empty()).unwrap_or_default()
     }
 }
 
-pub(in crate::file) struct Outline {
-    pub(super) delimiter: char,
+pub(crate) struct TextLayout {
+    pub(super) delimiter: u8,
     /// The lines before the first row, and how many of them have a title.
     pub(super) lines_above: u64,
-    pub(in crate::file) titles: usize,
+    pub(crate) titles: usize,
     pub(super) header: Option<String>,
     pub(super) columns: Vec<(&'static str, Option<usize>)>,
-    pub(in crate::file) max_cells: usize,
+    pub(crate) max_cells: usize,
     /// The first rows.
     pub(super) sample: Vec<String>,
 }
@@ -55,61 +53,60 @@ pub(in crate::file) struct Outline {
 /// The whole lines in the head of a file.
 fn lines_of(head: &[u8]) -> Vec<String> {
     let mut lines = Lines::new(content::buffered(Cursor::new(head.to_vec())), head);
-    let (mut all, mut line) = (Vec::new(), String::new());
+    let mut all = Vec::new();
+    let mut line = String::new();
     while let Ok(Some((_, cut_at))) = lines.next(&mut line) {
         all.extend((cut_at.is_none() || (head.len() as u64) < HEAD_BYTES).then(|| line.clone()));
     }
     all
 }
 
-impl Outline {
+impl TextLayout {
     /// Finds the first line that names most of the columns that are required. It is a fault if that
     /// lacks one of the others, or has one twice.
-    pub(in crate::file) fn under_header(
-        head: &[u8],
-        columns: &[Column],
-    ) -> Option<Result<Self, Fault>> {
+    pub(crate) fn under_header(head: &[u8], columns: &[Column]) -> Option<Result<Self, Fault>> {
         let required = || columns.iter().filter(|column| column.is_required);
-        let is_header = |row: &Row| {
+        let is_header = |row: &TextRow| {
             required().filter(|column| !column.find(row).is_empty()).count() + 1
                 >= required().count()
         };
-        let (mut outline, header) = Self::find(head, &Row::default, is_header)?;
-        outline.lines_above += 1;
-        outline.sample.remove(0);
-        outline.max_cells = header.cells().count();
+        let (mut layout, header) = Self::find(head, TextRow::default(), is_header)?;
+        layout.lines_above += 1;
+        layout.header = Some(layout.sample.remove(0));
+        layout.max_cells = header.len();
         for column in columns {
-            let (name, cells) = (column.names[0], column.find(&header));
+            let name = column.names[0];
+            let cells = column.find(&header);
             let cause = match cells[..] {
                 [] if column.is_required => format!("the header has no column {name}"),
                 [_, _, ..] => format!("the header has two columns {name}"),
                 _ => {
-                    outline.columns.push((name, cells.first().copied()));
+                    layout.columns.push((name, cells.first().copied()));
                     continue;
                 }
             };
-            return Some(Err(Fault::at_line(outline.lines_above, cause)));
+            return Some(Err(Fault::at_line(layout.lines_above, cause)));
         }
-        Some(Ok(Self { header: Some(header.text), ..outline }))
+        Some(Ok(layout))
     }
 
     /// Finds the first line that `is_row`, with the columns in their order.
-    pub(in crate::file) fn without_header(
+    pub(crate) fn without_header(
         head: &[u8],
         columns: &[Column],
-        is_row: impl Fn(&Row) -> bool,
+        is_row: impl Fn(&TextRow) -> bool,
     ) -> Option<Self> {
         let plain = Self::plain(columns);
-        let (found, _) = Self::find(head, &|| Row::new(&plain), is_row)?;
+        let (found, _) = Self::find(head, TextRow::new(&plain.columns), is_row)?;
         Some(Self { columns: plain.columns, max_cells: plain.max_cells, ..found })
     }
 
     /// Commas, and the columns in their order from the first line.
-    pub(in crate::file) fn plain(columns: &[Column]) -> Self {
+    pub(crate) fn plain(columns: &[Column]) -> Self {
         let columns: Vec<_> =
             columns.iter().zip(0..).map(|(column, cell)| (column.names[0], Some(cell))).collect();
         Self {
-            delimiter: ',',
+            delimiter: b',',
             lines_above: 0,
             titles: 0,
             header: None,
@@ -119,30 +116,27 @@ impl Outline {
         }
     }
 
+    /// Finds the first line and delimiter that `fits`. It reads each into `row`.
     fn find(
         head: &[u8],
-        new_row: &dyn Fn() -> Row,
-        fits: impl Fn(&Row) -> bool,
-    ) -> Option<(Self, Row)> {
+        mut row: TextRow,
+        fits: impl Fn(&TextRow) -> bool,
+    ) -> Option<(Self, TextRow)> {
         let lines = lines_of(head);
-        let mut attempts =
-            (0..lines.len()).flat_map(|line| DELIMITERS.map(|delimiter| (line, delimiter)));
-        attempts.find_map(|(line, delimiter)| {
-            let mut row = new_row();
-            row.text.clone_from(&lines[line]);
-            row.split(delimiter).ok().filter(|()| fits(&row))?;
-            let titles =
-                lines[..line].iter().filter(|line| line.contains(char::is_alphanumeric)).count();
-            Some((
-                Self {
-                    delimiter,
-                    lines_above: line as u64,
-                    titles,
-                    sample: lines[line..].to_vec(),
-                    ..Self::plain(&[])
-                },
-                row,
-            ))
-        })
+        let mut splitters = DELIMITERS.map(Splitter::new);
+        let (line, delimiter) = lines.iter().enumerate().find_map(|(line, text)| {
+            let found = splitters.iter_mut().position(|splitter| {
+                row.notation = Default::default();
+                splitter.split(text, &mut row.cells).is_ok() && fits(&row)
+            });
+            Some((line, DELIMITERS[found?]))
+        })?;
+        let titles =
+            lines[..line].iter().filter(|line| line.contains(char::is_alphanumeric)).count();
+        let sample = lines[line..].to_vec();
+        Some((
+            Self { delimiter, lines_above: line as u64, titles, sample, ..Self::plain(&[]) },
+            row,
+        ))
     }
 }

@@ -1,0 +1,55 @@
+//! Splits a line into cells with the `csv` crate.
+//!
+//! The crate is given one line at a time. So a stray quote is an error in its own line, and cannot swallow
+//! the rows after it.
+
+use std::collections::VecDeque;
+
+use csv::{Reader, ReaderBuilder, StringRecord};
+
+pub(super) struct Splitter {
+    delimiter: u8,
+    reader: Reader<VecDeque<u8>>,
+}
+
+impl Splitter {
+    pub(super) fn new(delimiter: u8) -> Self {
+        let mut builder = ReaderBuilder::new();
+        builder.delimiter(delimiter).has_headers(false).flexible(true);
+        Self { delimiter, reader: builder.from_reader(VecDeque::new()) }
+    }
+
+    pub(super) fn split(&mut self, line: &str, cells: &mut StringRecord) -> Result<(), String> {
+        if line.trim_start().is_empty() {
+            cells.clear();
+            return Ok(());
+        }
+        let input = self.reader.get_mut();
+        if self.delimiter == b' ' {
+            // Columns are lined up with any number of spaces.
+            input.extend(Vec::from_iter(line.split_whitespace()).join(" ").as_bytes());
+        } else {
+            input.extend(line.as_bytes());
+        }
+        input.push_back(b'\n');
+        if matches!(self.reader.read_record(cells), Ok(true)) && !cells.as_slice().ends_with('\n') {
+            return Ok(());
+        }
+        // A reader that has met the end of its input reads no more.
+        *self = Self::new(self.delimiter);
+        Err("a quote is not closed".into())
+    }
+}
+
+/// A cell without its padding, and without the marks that CSV does not count as quotes: those after
+/// padding, single ones, and the formula that makes a spreadsheet keep a long id.
+#[inline]
+pub(super) fn content(cell: &str) -> &str {
+    let is_bare = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'-';
+    if cell.as_bytes().first().is_none_or(is_bare) && cell.as_bytes().last().is_none_or(is_bare) {
+        return cell;
+    }
+    let cell = cell.trim();
+    let inside = |(open, close)| cell.strip_prefix(open)?.strip_suffix(close);
+    [("\"", '"'), ("'", '\''), ("=\"", '"')].into_iter().find_map(inside).map_or(cell, str::trim)
+}
