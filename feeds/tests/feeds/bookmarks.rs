@@ -85,17 +85,20 @@ fn intents_have_the_words_of_version_2() {
 }
 
 #[test]
-fn a_feed_goes_on_from_a_bookmark_of_version_1() {
-    for (applied, place) in (1..).zip(PREFIXES_OF_VERSION_1) {
+fn a_feed_goes_on_from_a_bookmark_of_version_1_only_if_that_matches() {
+    let with_bookmark = |place| {
         let bus = Fixture::new();
         let mut writer = bus.bus.writer("feed-0").unwrap();
-        let bookmarks = writer
-            .table_with::<FirstBookmark>("_bookmarks", &TableOptions::default().sharded())
-            .unwrap();
+        let sharded = TableOptions::default().sharded();
+        let bookmarks = writer.table_with::<FirstBookmark>("_bookmarks", &sharded).unwrap();
         writer.insert(bookmarks, FirstBookmark { key: KEY, place }).unwrap();
         writer.close().unwrap();
-        let summary = bus.feed(day()).unwrap();
+        bus
+    };
+    for (applied, prefix) in (1..).zip(PREFIXES_OF_VERSION_1) {
+        let summary = with_bookmark(prefix).feed(day()).unwrap();
         assert_eq!((summary.already_applied, summary.messages), (applied, 2 - applied));
+        assert_differs(&with_bookmark(prefix ^ 1), day());
     }
 }
 

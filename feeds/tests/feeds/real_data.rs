@@ -257,8 +257,9 @@ fn arl_gives_the_vendors_own_ten_levels_after_every_sequence() {
     let rows = |text: &str| -> Vec<Vec<String>> {
         text.lines().skip(1).map(|line| line.split(',').map(String::from).collect()).collect()
     };
-    let (orders, known): (_, HashMap<_, _>) =
-        (rows(&orders), rows(&levels).into_iter().map(|row| (row[13].clone(), row)).collect());
+    let orders = rows(&orders);
+    let known: HashMap<_, _> =
+        rows(&levels).into_iter().map(|row| (row[13].clone(), row)).collect();
     let mut messages = Vec::new();
     let mut block = Vec::new();
     while file.next_block(&mut block).unwrap() {

@@ -43,12 +43,15 @@ impl Splitter {
 
 /// A cell without its padding, and without the marks that CSV does not count as quotes: those after
 /// padding, single ones, and the formula that makes a spreadsheet keep a long id.
-#[inline]
+#[inline(always)]
 pub(super) fn content(cell: &str) -> &str {
-    let is_bare = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'-';
-    if cell.as_bytes().first().is_none_or(is_bare) && cell.as_bytes().last().is_none_or(is_bare) {
-        return cell;
+    match cell.as_bytes() {
+        [b'0'..=b'z'] | [b'-'..=b'z', .., b'0'..=b'z'] => cell,
+        _ => unwrapped(cell),
     }
+}
+
+fn unwrapped(cell: &str) -> &str {
     let cell = cell.trim();
     let inside = |(open, close)| cell.strip_prefix(open)?.strip_suffix(close);
     [("\"", '"'), ("'", '\''), ("=\"", '"')].into_iter().find_map(inside).map_or(cell, str::trim)

@@ -49,8 +49,10 @@ impl TextRow {
     }
 
     pub(crate) fn text(&self, column: usize) -> &str {
-        let cell = self.columns[column].1.and_then(|cell| self.cells.get(cell));
-        cell.map_or("", content)
+        match self.columns[column].1 {
+            Some(at) if let Some(cell) = self.cells.get(at) => content(cell),
+            _ => "",
+        }
     }
 
     pub(crate) fn is_null(&self, column: usize) -> bool {
