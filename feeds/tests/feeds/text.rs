@@ -46,6 +46,7 @@ fn variants(text: &str) -> Vec<Vec<u8>> {
         text.replace(',', " | "),
         text.replace("XNAS,A,1618678133626512", "xnas,a,1618678133626512"),
         text.replace("0.00001", "1e-05").replace(",1000,", ",\"1,000\","),
+        text.replace(",1000,", ", \"1,000\" ,"),
         text.replacen(
             text.lines().next().unwrap(),
             &text.lines().next().unwrap().to_uppercase(),

@@ -28,6 +28,14 @@ impl Splitter {
         if self.delimiter == b' ' {
             // Columns are lined up with any number of spaces.
             input.extend(Vec::from_iter(line.split_whitespace()).join(" ").as_bytes());
+        } else if line.contains('"') {
+            // CSV takes a quote for one only at the very start of a cell.
+            let delimiter = char::from(self.delimiter).to_string();
+            let pieces = line.split(&delimiter).map(|piece| match piece.trim_start() {
+                quoted if quoted.starts_with('"') => quoted,
+                _ => piece,
+            });
+            input.extend(Vec::from_iter(pieces).join(&delimiter).as_bytes());
         } else {
             input.extend(line.as_bytes());
         }
@@ -41,8 +49,8 @@ impl Splitter {
     }
 }
 
-/// A cell without its padding, and without the marks that CSV does not count as quotes: those after
-/// padding, single ones, and the formula that makes a spreadsheet keep a long id.
+/// A cell without its padding, and without the marks that CSV does not count as quotes: single ones,
+/// and the formula that makes a spreadsheet keep a long id.
 #[inline(always)]
 pub(super) fn content(cell: &str) -> &str {
     match cell.as_bytes() {
@@ -54,5 +62,5 @@ pub(super) fn content(cell: &str) -> &str {
 fn unwrapped(cell: &str) -> &str {
     let cell = cell.trim();
     let inside = |(open, close)| cell.strip_prefix(open)?.strip_suffix(close);
-    [("\"", '"'), ("'", '\''), ("=\"", '"')].into_iter().find_map(inside).map_or(cell, str::trim)
+    [("'", '\''), ("=\"", '"')].into_iter().find_map(inside).map_or(cell, str::trim)
 }
