@@ -112,6 +112,4 @@ pub use writer::{
 #[doc(hidden)]
 pub mod __private {
     pub use bytemuck::Zeroable;
-
-    pub use crate::row::parts_of;
 }

@@ -14,8 +14,7 @@ use crate::storage::MAX_CELLS;
 use crate::table::Prefetcher;
 use crate::upkeep::{Housekeeper, Shadow};
 use crate::{
-    Error, JournalError, ReaderOptions, Replica, Result, Timestamp, WhenDiskFails, Writer,
-    WriterOptions,
+    Error, JournalError, ReaderOptions, Replica, Result, WhenDiskFails, Writer, WriterOptions,
 };
 
 impl Writer {
@@ -80,21 +79,14 @@ impl Writer {
         })
     }
 
-    /// The commit time of the last block of an earlier epoch, such as that of a writer that died. It is
-    /// `None` if the epoch has no block, or that is no longer kept.
+    /// The number of the last block of an epoch, such as that of a writer that died. It is `None` if
+    /// the epoch has no block.
     ///
     /// # Errors
-    /// If the archive cannot be read.
-    pub fn last_time_of_epoch(&self, epoch: u64) -> Result<Option<Timestamp>> {
-        let partition = self.partition();
-        let last =
-            partition.positions().epochs()?.into_iter().rfind(|(name, _)| name.number == epoch);
-        let Some((_, block)) = last else { return Ok(None) };
-        if partition.config().archive {
-            // The writer's own time will not do: after a repair it may be that of a block that was dropped.
-            return Ok(partition.archive().time_of(block)?.map(Timestamp::from_nanos));
-        }
-        Ok((block == self.position().block()).then(|| self.time()))
+    /// If the partition's manifest cannot be read.
+    pub fn last_block_of_epoch(&self, epoch: u64) -> Result<Option<u64>> {
+        let epochs = self.partition().positions().epochs()?;
+        Ok(epochs.into_iter().rfind(|(name, _)| name.number == epoch).map(|(_, block)| block))
     }
 
     /// Lets a snapshot that is due be made from the writer's own rows, which this then copies.

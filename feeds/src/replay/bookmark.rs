@@ -14,8 +14,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use deltabus::{Bus, Row, Rows, Schema, Table, TableInfo, TableOptions, Timestamp, Writer};
-use deltabus_journal::Directory;
+use deltabus::{Row, Rows, Schema, Table, TableInfo, TableOptions, Timestamp, Writer};
 
 use super::intent::{self, Intents};
 use crate::prefix::{Prefix, fold};
@@ -107,11 +106,11 @@ impl Tables {
     }
 
     /// The runs that an earlier writer's last batch took further, each as far as it got.
-    pub(super) fn recover(self, bus: &Bus, writer: &Writer) -> Result<Vec<Run>> {
+    pub(super) fn recover(self, writer: &Writer) -> Result<Vec<Run>> {
         let rows: Vec<_> = writer.rows(self.intents).iter().collect();
         let Some(&Intents { epoch, block, .. }) = rows.first() else { return Ok(Vec::new()) };
         let position = writer.position();
-        let last_block = last_block_of_epoch(bus, position.partition(), epoch)?;
+        let last_block = writer.last_block_of_epoch(epoch)?;
         let carried_out = last_block.and_then(|last| last.checked_sub(block)).ok_or_else(|| {
             Error::Invalid(format!("{INTENTS} names a block that is not in the journal"))
         })?;
@@ -129,12 +128,6 @@ impl Tables {
             std::collections::BTreeMap::from_iter(entries.into_iter().take(carried_out as usize));
         Ok(latest.into_iter().map(|entry| Run::new(epoch, entry)).collect())
     }
-}
-
-fn last_block_of_epoch(bus: &Bus, partition: &str, epoch: u64) -> deltabus::Result<Option<u64>> {
-    let partition = Directory::open_existing(bus.path())?.partition(partition)?;
-    let history = partition.positions().epochs()?;
-    Ok(history.into_iter().rfind(|(name, _)| name.number == epoch).map(|(_, block)| block))
 }
 
 /// What the bus has of one instrument of one file.

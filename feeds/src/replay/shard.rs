@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 
-use deltabus::{Bus, Inbox, PinnedOptions, PinnedWriter, Rows, Writer};
+use deltabus::{Inbox, PinnedOptions, PinnedWriter, Rows, Writer};
 
 use super::applier::{Applier, Report};
 use super::batch::Batch;
@@ -27,11 +27,11 @@ pub(super) struct Idle {
 }
 
 impl Idle {
-    pub(super) fn new(bus: &Bus, mut writer: Writer) -> Result<Self> {
+    pub(super) fn new(mut writer: Writer) -> Result<Self> {
         bookmark::check_version(writer.tables())?;
         let market = Market::declare(&mut writer, RESERVED_ORDERS)?;
         let (tables, writer) = Tables::declare(writer)?;
-        let recovered_runs = tables.recover(bus, &writer)?;
+        let recovered_runs = tables.recover(&writer)?;
         Ok(Self { writer, market, tables, recovered_runs })
     }
 

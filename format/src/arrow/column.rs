@@ -6,7 +6,7 @@ use arrow_buffer::{
 use arrow_data::ArrayData;
 use arrow_schema::{DataType, Field as ArrowField, Fields, TimeUnit};
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
-use deltabus::__private::parts_of;
+use deltabus::raw::parts_of;
 use deltabus::{Decimal, Error, Field, Record, Result, Schema, Type, Value};
 
 const DECIMAL_DIGITS: u8 = 38;
