@@ -26,7 +26,8 @@ pub(crate) fn install() {
         text.parse().inspect_err(|cause| output::warn(format!("RUST_LOG is ignored: {cause}"))).ok()
     });
     let filter = asked.unwrap_or_else(|| Targets::new().with_default(Level::WARN));
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| Line);
+    // Another crate of the build may turn colours on, and `output::note` would print them escaped.
+    let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(|| Line);
     tracing_subscriber::registry().with(lines).with(filter).with(filter_fn(is_news)).init();
 }
 

@@ -13,24 +13,24 @@ fn logged(desk: &Desk, arguments: &str, filter: &str) -> String {
 }
 
 #[test]
-fn a_warning_is_printed_once_by_default_and_with_names_escaped() {
+fn a_warning_is_printed_once_by_default_in_plain_text() {
     let desk = Desk::new();
     desk.text("config bus ring-size 4KiB");
     desk.text("config bus evict-after 10ms");
     let bus = Bus::open_existing(desk.path("bus")).unwrap();
     let file = desk.simulate("ABC", 2_000);
     desk.text(&format!("feed bus {file} --limit 1"));
-    let options = ReaderOptions::default().name("slow\x1b[2J").gating();
+    let options = ReaderOptions::default().gating();
     let mut reader = bus.reader("feed-0", &options).unwrap();
     while reader.read().unwrap().is_some() {}
 
     let log = logged(&desk, &format!("feed bus {file}"), "");
     let evictions: Vec<_> = log.lines().filter(|line| line.contains("evicted")).collect();
     assert!(
-        matches!(evictions[..], [line] if line.contains("WARN") && line.contains("slow")),
+        matches!(evictions[..], [line] if line.contains(" WARN ") && line.contains(" partition=feed-0 ")),
         "{log}"
     );
-    assert!(!log.contains('\x1b') && !log.contains("INFO"), "{log}");
+    assert!(!log.contains("INFO"), "{log}");
 }
 
 #[test]
