@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, ErrorKind, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -19,6 +20,17 @@ pub(crate) struct Content {
     pub(super) read: Counter,
     pub(super) stored_bytes: Option<u64>,
     pub(super) before_waiting: Hook,
+    /// The open file, if it can be read twice.
+    pub(super) file: Option<Arc<File>>,
+}
+
+/// Reads a file from an offset of its own, so that several readers can share it.
+struct At(Arc<File>, u64);
+
+impl Read for At {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|&len| self.1 += len as u64)
+    }
 }
 
 /// What to do before each read from an input that has no size, which may have to wait for more.
@@ -79,8 +91,13 @@ impl Content {
             return Self::new(io::stdin(), None);
         }
         let file = File::open(path)?;
-        let metadata = file.metadata()?;
-        Self::new(file, metadata.is_file().then_some(metadata.len()))
+        if file.metadata()?.is_file() { Self::of_file(file.into()) } else { Self::new(file, None) }
+    }
+
+    /// Reads a regular file from its start.
+    pub(super) fn of_file(file: Arc<File>) -> io::Result<Self> {
+        let content = Self::new(At(Arc::clone(&file), 0), Some(file.metadata()?.len()))?;
+        Ok(Self { file: Some(file), ..content })
     }
 
     pub(super) fn new(
@@ -98,7 +115,7 @@ impl Content {
             _ => Box::new(stored),
         };
         let (head, plain) = peek(Counter::default().count(plain), HEAD_BYTES)?;
-        Ok(Self { head, bytes: buffered(plain), read, stored_bytes, before_waiting })
+        Ok(Self { head, bytes: buffered(plain), read, stored_bytes, before_waiting, file: None })
     }
 }
 

@@ -14,8 +14,10 @@ mod tardis;
 mod detect;
 
 use std::fmt;
+use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+use std::sync::Arc;
 
 use self::content::{Content, Counter, Hook};
 pub use self::date::Date;
@@ -56,6 +58,8 @@ pub struct MarketFile {
     read: Counter,
     stored_bytes: Option<u64>,
     before_waiting: Hook,
+    file: Option<Arc<File>>,
+    options: FileOptions,
 }
 
 impl MarketFile {
@@ -83,7 +87,7 @@ impl MarketFile {
 
     fn new(path: &Path, content: io::Result<Content>, options: &FileOptions) -> Result<Self> {
         let name = path.display().to_string();
-        let Content { head, bytes, read, stored_bytes, before_waiting } =
+        let Content { head, bytes, read, stored_bytes, before_waiting, file } =
             content.map_err(|cause| Error::Io { file: name.clone(), cause })?;
         let Some(encoding) = detect::detect(&head, options.format).filter(|_| !head.is_empty())
         else {
@@ -110,7 +114,15 @@ impl MarketFile {
             read,
             stored_bytes,
             before_waiting,
+            file,
+            options: options.clone(),
         })
+    }
+
+    /// Another reader of the same file from its start, unless it [is a pipe](Self::may_wait).
+    pub(crate) fn reopen(&self) -> Result<Option<Self>> {
+        let open = |file| Self::new(Path::new(&self.name), Content::of_file(file), &self.options);
+        self.file.clone().map(open).transpose()
     }
 
     /// Replaces the content of `block` by the next block's messages. It gives `false` at the end.

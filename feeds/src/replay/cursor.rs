@@ -1,6 +1,6 @@
 //! A file, its next block, and which of that block's messages the bus lacks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use deltabus::Timestamp;
 
@@ -30,8 +30,12 @@ pub(super) struct Cursor {
     pub(super) appeared_after: Vec<u64>,
     /// The bookmarks that the bus had of this file, each with its shard.
     pub(super) bookmarks: Vec<(usize, Bookmark)>,
+    /// The keys of the bookmarks whose instruments have appeared.
+    pub(super) appeared_keys: HashSet<u64>,
+    /// Whether the rest of what the bus has is to be checked before any message is sent.
+    pub(super) is_check_ahead_due: bool,
     /// The stored prefixes that the file has yet to match.
-    expected: BTreeSet<Prefix>,
+    pub(super) expected: BTreeSet<Prefix>,
     /// By their count of messages modulo its length, the file's last prefixes in both versions. They are
     /// noted only while any is expected.
     recent: Vec<[Prefix; 2]>,
@@ -73,6 +77,8 @@ impl Cursor {
             routes: Vec::new(),
             appeared_after: Vec::new(),
             bookmarks: Vec::new(),
+            appeared_keys: HashSet::new(),
+            is_check_ahead_due: false,
             expected: BTreeSet::new(),
             recent: Vec::new(),
         };
@@ -129,6 +135,27 @@ impl Cursor {
         self.bookmarks.push((shard, bookmark));
         self.expected.extend([Prefix(bookmark.place), prefix]);
         self.recent.resize(RECENT_MESSAGES, Default::default());
+    }
+
+    /// Reads the file a second time, as far as it takes to check the `expected` prefixes, and gives the cursor
+    /// that did so. It gives none for a pipe.
+    pub(super) fn check_copy(
+        &self,
+        expected: BTreeSet<Prefix>,
+        control: &Control,
+    ) -> Result<Option<Self>> {
+        let Some(file) = self.file.reopen()? else { return Ok(None) };
+        let bookmarks = self.bookmarks.clone();
+        let recent = vec![Default::default(); RECENT_MESSAGES];
+        let mut copy = Self { expected, bookmarks, recent, ..Self::new(file)? };
+        while !copy.expected.is_empty() && !copy.block.is_empty() && !control.is_stopped() {
+            copy.check_block()?;
+            // A malformed file ends here. The cursor that feeds it reports the fault when it gets there.
+            if copy.advance().is_err() {
+                copy.block.clear();
+            }
+        }
+        Ok(Some(copy))
     }
 
     /// Checks each expected prefix that ends in the block. It may end inside it, since a file that was cut

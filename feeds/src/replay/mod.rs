@@ -109,7 +109,8 @@ impl Replay {
     /// If another writer has a partition and this is no standby, the bus cannot be written, a file is
     /// [malformed](Error::Malformed) or [differs](Error::FileDiffers) from the one that was fed, a strict replay
     /// meets [imperfect data](Error::Imperfect), or the options do not suit the bus or the files. The blocks
-    /// that were applied before stay.
+    /// that were applied before stay. Nothing is applied of a file that differs, unless it can be read only
+    /// once or a standby has been reading it.
     pub fn run(
         &mut self,
         bus: &Bus,
@@ -158,7 +159,7 @@ impl Replay {
             let shards = Arc::clone(&shards);
             cursor.file.before_waiting(move || _ = Shard::flush_all(&mut lock(&shards)));
         }
-        let fed = self.feed(&mut router, &shards, control);
+        let fed = self.feed(bus, &mut router, &shards, control);
         let mut shards = std::mem::take(&mut *lock(&shards));
         let fed = fed.and(Shard::flush_all(&mut shards));
         let closed: Vec<_> = shards.into_iter().map(|shard| self.close(shard)).collect();
@@ -167,9 +168,7 @@ impl Replay {
         }
         closed.into_iter().chain([fed]).collect::<Result<()>>()?;
         for cursor in self.cursors.iter().filter(|cursor| cursor.has_ended_early()) {
-            if bus.config().archive {
-                short_file::check(bus, cursor, control)?;
-            }
+            short_file::check(bus, cursor, control)?;
             tracing::info!(file = cursor.file.name(), "the bus was fed a longer copy of the file");
         }
         Ok(())
@@ -196,6 +195,7 @@ impl Replay {
 
     fn feed(
         &mut self,
+        bus: &Bus,
         router: &mut Router,
         all_shards: &Mutex<Vec<Shard>>,
         control: &Control,
@@ -206,7 +206,11 @@ impl Replay {
         let mut messages = 0;
         let mut blocks = 0;
         let mut is_report_due = true;
-        while let Some((index, turn_ends)) = self.next_turn() {
+        // A standby that has read along with another feed must take over without reading the file again.
+        for cursor in &mut self.cursors {
+            cursor.is_check_ahead_due = cursor.read.messages == cursor.block.len() as u64;
+        }
+        'turns: while let Some((index, turn_ends)) = self.next_turn() {
             if std::mem::take(&mut is_report_due) {
                 cursor::report(&self.cursors, messages, control);
                 // A block that is due must not wait while many of other symbols are passed over.
@@ -215,23 +219,33 @@ impl Replay {
                 }
             }
             let cursor = &mut self.cursors[index];
+            let looks_first = pace.is_some() || cursor.is_check_ahead_due;
             while !is_report_due {
                 blocks += 1;
                 is_report_due = blocks % BLOCKS_PER_REPORT == 0;
                 if control.is_stopped() || messages >= limit {
                     return Ok(());
                 }
-                if let Some(pace) = &mut pace
-                    && let Some(time) = router.tally(cursor)?.time
-                    && let wait = pace.wait(messages, time)
-                    && !wait.is_zero()
-                {
-                    Shard::flush_all(&mut shards)?;
-                    thread::sleep(wait.min(TICK));
-                    is_report_due = true;
-                    break;
-                }
-                let tally = router.send(cursor, index, &mut shards)?;
+                let tally = 'tally: {
+                    if looks_first {
+                        let tally = router.tally(cursor)?;
+                        let Some(time) = tally.time else { break 'tally tally };
+                        if cursor.is_check_ahead_due {
+                            check_ahead(bus, cursor, &mut shards, control)?;
+                            continue 'turns;
+                        }
+                        if let Some(pace) = &mut pace
+                            && let wait = pace.wait(messages, time)
+                            && !wait.is_zero()
+                        {
+                            Shard::flush_all(&mut shards)?;
+                            thread::sleep(wait.min(TICK));
+                            is_report_due = true;
+                            continue 'turns;
+                        }
+                    }
+                    router.send(cursor, index, &mut shards)?
+                };
                 self.summary.already_applied += tally.already_applied;
                 messages += tally.new;
                 if messages >= limit {
@@ -262,6 +276,26 @@ impl Replay {
         let (index, _) = unread.clone().min_by_key(|(_, cursor)| cursor.clock)?;
         let others = unread.filter(|&(other, _)| other != index).map(|(_, cursor)| cursor.clock);
         Some((index, others.min().unwrap_or(Timestamp::from_nanos(i64::MAX))))
+    }
+}
+
+/// Checks the stored prefixes that lie ahead of the cursor. If the file were fed up to them and then refused, the
+/// bus would have prefixes of two files, and would refuse both.
+#[cold]
+fn check_ahead(
+    bus: &Bus,
+    cursor: &mut Cursor,
+    shards: &mut [Shard],
+    control: &Control,
+) -> Result<()> {
+    cursor.is_check_ahead_due = false;
+    if cursor.expected.is_empty() {
+        return Ok(());
+    }
+    Shard::flush_all(shards)?;
+    match cursor.check_copy(cursor.expected.clone(), control)? {
+        Some(copy) if copy.has_ended_early() => short_file::check(bus, &copy, control),
+        _ => Ok(()),
     }
 }
 

@@ -33,6 +33,7 @@ impl Router {
         for cursor in cursors {
             cursor.routes.clear();
             cursor.bookmarks.clear();
+            cursor.appeared_keys.clear();
         }
         Self { shards, found_symbol: symbol.is_none(), symbol, ..Self::default() }
     }
@@ -98,12 +99,21 @@ impl Router {
         if index == cursor.appeared_after.len() {
             cursor.appeared_after.push(cursor.read.messages - cursor.block.len() as u64);
         }
-        let file = &cursor.file;
-        let listing = index.checked_sub(1).map(|number| &file.listings()[number]);
-        let day = match file.day {
+        let day = match cursor.file.day {
             Day::Known(date) => Some(Timestamp::from_nanos(date.midnight_ns())),
             Day::Continuous | Day::Unknown => None,
         };
+        // All that the bus has of the file is checked, even of instruments that appear late or never. But
+        // LOBSTER files of different symbols may start alike.
+        if index == 0 && cursor.file.format() != Format::Lobster {
+            for (row, shard) in self.instruments.values() {
+                if let Some(applied) = self.applied(cursor, day, row.day.get(), row.instrument) {
+                    cursor.expect(*shard, applied);
+                }
+            }
+        }
+        let file = &cursor.file;
+        let listing = index.checked_sub(1).map(|number| &file.listings()[number]);
         let mut route = Route {
             instrument: Message::NO_INSTRUMENT,
             shard: 0,
@@ -134,15 +144,12 @@ impl Router {
                 route.listing = Some(Box::new(row));
             }
         }
-        // The same content on another day is another file. A copy that has no date is the same.
-        let keys = [day, if day.is_some() { None } else { stored_day }]
-            .map(|day| Bookmark::key(file.fingerprint, day, route.instrument));
-        route.key = Some(keys[0]);
-        if let Some(&applied) = keys.iter().find_map(|key| self.bookmarks.get(key)) {
+        route.key = Some(Bookmark::key(file.fingerprint, day, route.instrument));
+        if let Some(applied) = self.applied(cursor, day, stored_day, route.instrument) {
             // In the file that was fed, the instrument had a message by its bookmark. One that has several
             // listings is judged by the first.
-            if Prefix(applied.bookmark.place).messages() <= cursor.appeared_after[index]
-                && cursor.bookmarks.iter().all(|(_, other)| *other != applied.bookmark)
+            if cursor.appeared_keys.insert(applied.bookmark.key)
+                && Prefix(applied.bookmark.place).messages() <= cursor.appeared_after[index]
             {
                 return Err(cursor.differs());
             }
@@ -152,6 +159,20 @@ impl Router {
             cursor.expect(route.shard, applied);
         }
         Ok(is_selected.then_some(route))
+    }
+
+    /// What the bus has of one instrument of the cursor's file. The same content on another day is another
+    /// file, and a copy that has no date is the same.
+    fn applied(
+        &self,
+        cursor: &Cursor,
+        day: Option<Timestamp>,
+        stored_day: Option<Timestamp>,
+        instrument: u32,
+    ) -> Option<Applied> {
+        let keys = [day, if day.is_some() { None } else { stored_day }]
+            .map(|day| Bookmark::key(cursor.file.fingerprint, day, instrument));
+        keys.iter().find_map(|key| self.bookmarks.get(key)).copied()
     }
 
     fn symbol_of(&self, listing: &Listing, day: Option<Timestamp>) -> Option<String> {

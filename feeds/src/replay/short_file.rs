@@ -17,6 +17,9 @@ use crate::prefix::Prefix;
 
 /// Fails if the blocks that are kept show that the bus was fed other messages than the cursor has read.
 pub(super) fn check(bus: &Bus, cursor: &Cursor, control: &Control) -> Result<()> {
+    if !bus.config().archive {
+        return Ok(());
+    }
     let shards: HashSet<_> = cursor.bookmarks.iter().map(|&(shard, _)| shard).collect();
     for shard in shards {
         // No block of the file has an earlier commit time.

@@ -7,7 +7,9 @@ use bytemuck::{Pod, Zeroable};
 use deltabus::{
     Block, OpenBlock, Order, ReaderOptions, Result, Row, Schema, Table, TableOptions, Timestamp,
 };
-use deltabus_feeds::{Error, Instrument, Market, MarketFile, Replay, ReplayOptions, Trade};
+use deltabus_feeds::{
+    Error, FileOptions, Instrument, Market, MarketFile, Replay, ReplayOptions, Trade,
+};
 
 use crate::fixture::{Fixture, Itch, file, limit};
 
@@ -359,5 +361,59 @@ fn a_killed_feed_is_resumed_after_another_program_has_written_and_the_blocks_are
         assert_eq!(bus.feed(hidden_trades(450, &[])).unwrap().messages, 0);
         let summary = bus.feed(hidden_trades(1_000, &[])).unwrap();
         assert_eq!((summary.already_applied, summary.messages), (500, 500));
+    }
+}
+
+/// ITCH trades of `S1`, with one of `S2` at each of the `rare` numbers. The one at `changed` has another size.
+fn two_stocks(count: u32, rare: &[u32], changed: u32) -> Vec<u8> {
+    let mut itch = Itch::default();
+    for number in 1..=count {
+        let stock = 1 + u16::from(rare.contains(&number));
+        let size = if number == changed { 9_999 } else { number };
+        let name = format!("S{stock:<7}");
+        let body =
+            [&[0; 8][..], b"B", &size.to_be_bytes(), name.as_bytes(), &[0, 0, 0, 1], &[0; 8]];
+        itch.message(b'P', stock, &body);
+    }
+    itch.0
+}
+
+/// A file that can be read twice, although its path is gone.
+fn on_disk(content: &[u8]) -> MarketFile {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("01302020");
+    std::fs::write(&path, content).unwrap();
+    MarketFile::open(path, &FileOptions::default()).unwrap()
+}
+
+fn fed_for_s2(content: &[u8]) -> Fixture {
+    let bus = Fixture::new();
+    let mut options = ReplayOptions::default();
+    options.symbol = Some("S2".into());
+    bus.feed_with(vec![on_disk(content)], options).unwrap();
+    bus
+}
+
+#[test]
+fn a_refused_file_leaves_the_bus_as_it_was() {
+    let rare = [300, 900];
+    let content = two_stocks(1_000, &rare, 0);
+    let one_symbol = fed_for_s2(&content);
+
+    let whole = Fixture::new();
+    let mut options = ReplayOptions::default();
+    options.partitions = Some(2);
+    whole.feed_with(vec![on_disk(&content)], options).unwrap();
+    let lagging = killed_copy(&whole, |blocks| blocks.min(DECLARING_BLOCKS + 150));
+
+    for bus in [one_symbol, lagging] {
+        for (length, changed) in [(1_000, 200), (1_000, 600), (800, 200)] {
+            assert_differs(&bus, on_disk(&two_stocks(length, &rare, changed)));
+        }
+        // A copy that is cut inside a message is fed as far as it goes.
+        let cut = bus.feed(on_disk(&content[..content.len() / 2 + 1]));
+        assert!(matches!(cut, Err(Error::Malformed { .. })), "{cut:?}");
+        assert_eq!(bus.feed(on_disk(&content)).unwrap().messages, 499);
+        assert_eq!(journaled_trades(&bus), journaled_trades(&whole));
     }
 }
