@@ -16,6 +16,11 @@ pub(crate) fn fold(hash: u64, word: u64) -> u64 {
     (hash.rotate_left(23) ^ word).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+/// Hashes bytes one at a time.
+pub(crate) fn hash_bytes(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0, |hash, &byte| fold(hash, byte.into()))
+}
+
 /// The first messages of a file, as their count and a checksum in one word. A longer prefix is greater.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Prefix(pub(crate) u64);
@@ -44,15 +49,30 @@ pub(crate) struct PrefixHasher {
     /// The hash of version 1, which mostly covers ids and sizes, and the hash of all other fields.
     first: u64,
     rest: u64,
+    /// How many instruments have had their names hashed.
+    named: usize,
     /// Times are hashed as distances from this one, since a copy of the file with no date has others.
     pub(crate) first_time: Timestamp,
 }
 
 impl PrefixHasher {
     pub(crate) fn new(first_time: Timestamp) -> Self {
-        Self { messages: 0, first: 0, rest: 0, first_time }
+        Self { messages: 0, first: 0, rest: 0, named: 0, first_time }
     }
 
+    /// Adds a message that may be its instrument's first, which also adds the instrument's hash among `names`.
+    #[inline]
+    pub(crate) fn add_with_name(&mut self, message: &Message, names: &[u64]) {
+        if message.instrument as usize == self.named
+            && let Some(&name) = names.get(self.named)
+        {
+            self.rest = fold(self.rest, name);
+            self.named += 1;
+        }
+        self.add(message);
+    }
+
+    /// Adds a message that is not its instrument's first.
     #[inline(always)]
     pub(crate) fn add(&mut self, message: &Message) {
         let (first, rest) = words(&message.action);

@@ -1,5 +1,7 @@
 use std::collections::HashMap;
 
+use crate::prefix::{fold, hash_bytes};
+
 /// An instrument as a file names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -17,6 +19,8 @@ pub struct Listing {
 #[derive(Debug, Default)]
 pub(crate) struct Listings {
     pub(super) all: Vec<Listing>,
+    /// For each of them, a hash of the venue, the symbol and the code that the file itself gives.
+    pub(super) name_hashes: Vec<u64>,
     numbers: HashMap<Listing, u32>,
     /// The venue of them all, whatever the file says.
     pub(super) venue: Option<String>,
@@ -24,9 +28,11 @@ pub(crate) struct Listings {
 
 impl Listings {
     pub(super) fn number(&mut self, venue: &str, symbol: &str, code: u32) -> u32 {
+        let name_hash = || fold(hash_bytes(venue.as_bytes()), hash_bytes(symbol.as_bytes()));
         let venue = self.venue.as_deref().unwrap_or(venue).into();
         *self.numbers.entry(Listing { venue, symbol: symbol.into(), code }).or_insert_with_key(
             |listing| {
+                self.name_hashes.push(fold(name_hash(), code.into()));
                 self.all.push(listing.clone());
                 self.all.len() as u32 - 1
             },

@@ -104,7 +104,7 @@ impl MarketFile {
                 .iter()
                 .map(|assumption| format!("{name} {assumption}"))
                 .collect(),
-            fingerprint: head.iter().fold(0, |hash, &byte| crate::prefix::fold(hash, byte.into())),
+            fingerprint: crate::prefix::hash_bytes(&head),
             name,
             format,
             parser,
@@ -143,6 +143,11 @@ impl MarketFile {
     /// The instruments that have appeared, by number.
     pub fn listings(&self) -> &[Listing] {
         &self.listings.all
+    }
+
+    /// A hash of each listing, for the checksum. A LOBSTER file has none, since its content names no instrument.
+    pub(crate) fn name_hashes(&self) -> &[u64] {
+        if self.format == Format::Lobster { &[] } else { &self.listings.name_hashes }
     }
 
     /// The file's name, as it was given.

@@ -102,6 +102,16 @@ impl Cursor {
         self.clock = self.block.last().map_or(self.clock, |last| last.time.max(self.clock));
     }
 
+    /// Hashes the block again, with the names of the instruments that it brings. A block that has a new listing
+    /// needs this before the cursor advances. Other blocks are spared the search for first messages.
+    #[inline(never)]
+    pub(super) fn hash_names(&mut self) {
+        self.read = self.before;
+        for message in &self.block {
+            self.read.add_with_name(message, self.file.name_hashes());
+        }
+    }
+
     /// Gives `lacking` each of the block's selected messages that the bus lacks, with its route, and
     /// counts them. Every listing must have its route.
     #[inline(always)]
@@ -149,6 +159,7 @@ impl Cursor {
         let recent = vec![Default::default(); RECENT_MESSAGES];
         let mut copy = Self { expected, bookmarks, recent, ..Self::new(file)? };
         while !copy.expected.is_empty() && !copy.block.is_empty() && !control.is_stopped() {
+            copy.hash_names();
             copy.check_block()?;
             // A malformed file ends here. The cursor that feeds it reports the fault when it gets there.
             if copy.advance().is_err() {
@@ -164,7 +175,7 @@ impl Cursor {
     fn check_block(&mut self) -> Result<()> {
         let mut hasher = self.before;
         for message in &self.block {
-            hasher.add(message);
+            hasher.add_with_name(message, self.file.name_hashes());
             self.recent[hasher.messages as usize % RECENT_MESSAGES] =
                 [hasher.prefix(), hasher.prefix_of_version_1()];
             while let Some(&stored) = self.expected.first()

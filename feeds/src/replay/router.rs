@@ -82,12 +82,15 @@ impl Router {
         cursor.select(|_, _| {})
     }
 
-    /// Routes the cursor's new instruments.
+    /// Routes the cursor's new instruments, and adds their names to its checksum.
     #[inline(always)]
     fn add_routes(&mut self, cursor: &mut Cursor) -> Result<()> {
         while cursor.routes.len() <= cursor.file.listings().len() {
             let route = self.new_route(cursor)?;
             cursor.routes.push(route);
+            if cursor.routes.len() > cursor.file.listings().len() {
+                cursor.hash_names();
+            }
         }
         Ok(())
     }

@@ -67,9 +67,9 @@ fn a_bookmark_and_its_run_have_the_words_of_version_2() {
     let bookmarks = replica.table::<Bookmark>("_bookmarks").unwrap();
     let runs = replica.table::<Run>("_feed_runs").unwrap();
     let bookmarks = replica.rows(bookmarks).iter().map(|row| (row.key, row.place, row.run));
-    assert_eq!(Vec::from_iter(bookmarks), [(KEY, 0x10a_9c53, 1 << 24)]);
+    assert_eq!(Vec::from_iter(bookmarks), [(KEY, 0x103_5144, 1 << 24)]);
     let runs = replica.rows(runs).iter().map(|row| (row.id, row.prefix));
-    assert_eq!(Vec::from_iter(runs), [(1 << 24, 0x206_e567)]);
+    assert_eq!(Vec::from_iter(runs), [(1 << 24, 0x209_a49a)]);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn intents_have_the_words_of_version_2() {
     assert_eq!((row.epoch, row.block), (1, 6));
     assert_eq!(
         row.units[..4],
-        [0x5d2c_1b33_ea28_0001, 0x5d7c_72e7_2d58_0b50, 0x6759_fb7f_e214_322b, 0]
+        [0x5120_b7d8_f1a8_0001, 0x610e_afa0_547a_f041, 0x503a_baf8_31bd_1361, 0]
     );
 }
 
@@ -415,5 +415,19 @@ fn a_refused_file_leaves_the_bus_as_it_was() {
         assert!(matches!(cut, Err(Error::Malformed { .. })), "{cut:?}");
         assert_eq!(bus.feed(on_disk(&content)).unwrap().messages, 499);
         assert_eq!(journaled_trades(&bus), journaled_trades(&whole));
+    }
+}
+
+#[test]
+fn a_file_in_which_a_stock_is_renamed_is_refused() {
+    let content = two_stocks(1_000, &[300, 900], 0);
+    let mut renamed = content.clone();
+    for at in (0..content.len()).filter(|&at| content[at..].starts_with(b"S2      ")) {
+        renamed[at] = b'T';
+    }
+    let whole = Fixture::new();
+    whole.feed(on_disk(&content)).unwrap();
+    for bus in [whole, fed_for_s2(&content)] {
+        assert_differs(&bus, on_disk(&renamed));
     }
 }
