@@ -39,6 +39,8 @@ pub(super) struct Cursor {
     /// By their count of messages modulo its length, the file's last prefixes in both versions. They are
     /// noted only while any is expected.
     recent: Vec<[Prefix; 2]>,
+    /// The prefixes that end with the last checked message that the bus has. It may be long before the recent ones.
+    last_applied: [Prefix; 2],
 }
 
 /// Where the messages of one instrument of one file go.
@@ -81,6 +83,7 @@ impl Cursor {
             is_check_ahead_due: false,
             expected: BTreeSet::new(),
             recent: Vec::new(),
+            last_applied: Default::default(),
         };
         cursor.note_block();
         Ok(cursor)
@@ -176,8 +179,13 @@ impl Cursor {
         let mut hasher = self.before;
         for message in &self.block {
             hasher.add_with_name(message, self.file.name_hashes());
-            self.recent[hasher.messages as usize % RECENT_MESSAGES] =
-                [hasher.prefix(), hasher.prefix_of_version_1()];
+            let own = [hasher.prefix(), hasher.prefix_of_version_1()];
+            self.recent[hasher.messages as usize % RECENT_MESSAGES] = own;
+            if let Some(Some(route)) = self.routes.get(message.instrument.wrapping_add(1) as usize)
+                && hasher.messages <= route.applied_messages
+            {
+                self.last_applied = own;
+            }
             while let Some(&stored) = self.expected.first()
                 && stored.messages() <= hasher.messages
             {
@@ -188,11 +196,13 @@ impl Cursor {
         Ok(())
     }
 
-    /// Fails if `stored` ends among the last messages that were checked, and the file has other ones.
-    pub(super) fn check(&self, stored: Prefix) -> Result<()> {
-        let own = self.recent[stored.messages() as usize % RECENT_MESSAGES];
-        let differs = own[0].messages() == stored.messages() && !own.contains(&stored);
-        if differs { Err(self.differs()) } else { Ok(()) }
+    /// Fails if the file's own prefix of that length is not `stored`. It gives `false` if that is not kept.
+    pub(super) fn check(&self, stored: Prefix) -> Result<bool> {
+        let kept = [&self.recent[stored.messages() as usize % RECENT_MESSAGES], &self.last_applied];
+        match kept.into_iter().find(|own| own[0].messages() == stored.messages()) {
+            Some(own) if !own.contains(&stored) => Err(self.differs()),
+            own => Ok(own.is_some()),
+        }
     }
 
     pub(super) fn differs(&self) -> Error {

@@ -1,7 +1,7 @@
 //! Tells a copy that was cut off from a shorter file that differs.
 //!
 //! The tables have only the prefixes at which feeds stopped, and such a file ends before those. The
-//! journal has the prefix of every block, so the file's last ones are looked up there.
+//! journal has the prefix of every block, so the longest that the file reaches is looked up there.
 
 use std::collections::HashSet;
 
@@ -21,11 +21,18 @@ pub(super) fn check(bus: &Bus, cursor: &Cursor, control: &Control) -> Result<()>
         return Ok(());
     }
     let shards: HashSet<_> = cursor.bookmarks.iter().map(|&(shard, _)| shard).collect();
+    let mut longest = Prefix::default();
+    let mut note = |stored: Prefix| {
+        if stored.messages() <= cursor.read.messages {
+            longest = longest.max(stored);
+        }
+        cursor.check(stored).map(drop)
+    };
     for shard in shards {
         // No block of the file has an earlier commit time.
         let mut start = Start::Time(cursor.read.first_time);
         loop {
-            match check_from(bus, shard, start, cursor, control) {
+            match check_from(bus, shard, start, cursor, control, &mut note) {
                 Err(crate::Error::Bus(Error::Journal(JournalError::Gone { oldest, .. }))) => {
                     start = Start::At(oldest);
                 }
@@ -33,15 +40,20 @@ pub(super) fn check(bus: &Bus, cursor: &Cursor, control: &Control) -> Result<()>
             }
         }
     }
+    if longest.messages() > 0 && !cursor.check(longest)? {
+        cursor.check_copy([longest].into(), control)?;
+    }
     Ok(())
 }
 
+/// Gives `note` each prefix of the cursor's file that the shard has journaled from `start` on.
 fn check_from(
     bus: &Bus,
     shard: usize,
     start: Start,
     cursor: &Cursor,
     control: &Control,
+    mut note: impl FnMut(Prefix) -> Result<()>,
 ) -> Result<()> {
     let options = ReaderOptions::default().start(start).tables([BOOKMARKS, RUNS, INTENTS]);
     let mut reader = bus.reader(&partition_name(shard), &options)?;
@@ -62,13 +74,13 @@ fn check_from(
         for bookmark in block.deltas(bookmarks).filter_map(|delta| delta.new()) {
             if keys.contains(&bookmark.key) {
                 own_runs.insert(bookmark.run);
-                cursor.check(Prefix(bookmark.place))?;
+                note(Prefix(bookmark.place))?;
             }
         }
         let written = block.deltas(runs).filter_map(|delta| delta.new());
         for run in written.chain(carried_out.map(|entry| Run::new(epoch, entry))) {
             if own_runs.contains(&run.id) {
-                cursor.check(Prefix(run.prefix))?;
+                note(Prefix(run.prefix))?;
             }
         }
         let rows: Vec<_> = block.deltas(intents).filter_map(|delta| delta.new()).collect();

@@ -431,3 +431,18 @@ fn a_file_in_which_a_stock_is_renamed_is_refused() {
         assert_differs(&bus, on_disk(&renamed));
     }
 }
+
+#[test]
+fn a_shorter_file_is_refused_if_it_differs_in_a_rare_symbol_long_before_its_end() {
+    let rare = [200, 300, 2_900];
+    let bus = fed_for_s2(&two_stocks(3_000, &rare, 0));
+    let changed = two_stocks(2_000, &rare, 300);
+    for differing in [&changed, &two_stocks(2_000, &[200], 0), &two_stocks(2_000, &[200, 301], 0)] {
+        assert_differs(&bus, on_disk(differing));
+    }
+    let summary = bus.feed(on_disk(&two_stocks(2_000, &rare, 0))).unwrap();
+    assert_eq!((summary.already_applied, summary.messages), (2, 1_998));
+
+    let piped = fed_for_s2(&two_stocks(3_000, &rare, 0)).feed(file("01302020", changed).unwrap());
+    assert!(matches!(piped, Err(Error::FileDiffers { .. })), "{piped:?}");
+}
