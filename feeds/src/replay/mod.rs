@@ -142,7 +142,7 @@ impl Replay {
             let open = |shard| Ok(bus.writer(&partition_name(shard))?);
             (0..self.options.partitions_on(bus)?).map(open).collect::<Result<_>>()?
         };
-        let idle = writers.into_iter().map(|writer| Idle::new(writer));
+        let idle = writers.into_iter().map(Idle::new);
         let idle = idle.collect::<Result<Vec<_>>>()?;
         let mut router = Router::new(&mut self.cursors, idle.len(), self.options.symbol.clone());
         for (index, shard) in idle.iter().enumerate() {
