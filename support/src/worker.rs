@@ -34,8 +34,9 @@ impl Stop {
     /// Whether the thread has been asked to return. It costs one load.
     #[inline]
     pub fn is_requested(&self) -> bool {
-        // Relaxed, here and in the store: the flag stands for no other data, and parking orders it.
-        self.0.load(Ordering::Relaxed)
+        // Pairs with the store in `Worker::stop`. The thread then sees all that its owner did before,
+        // so an archiver that is stopped finds the last block.
+        self.0.load(Ordering::Acquire)
     }
 
     /// Sleeps until `timeout` has passed or the worker is woken or stopped, and tells whether to go on.
@@ -75,7 +76,8 @@ impl<T> Worker<T> {
 
     /// Asks the thread to return, and does not wait for it.
     pub fn stop(&self) {
-        self.stop.0.store(true, Ordering::Relaxed);
+        // Pairs with the load in `Stop::is_requested`.
+        self.stop.0.store(true, Ordering::Release);
         self.wake();
     }
 

@@ -30,7 +30,7 @@ struct Report {
     /// The writer loads this for every block, so it has a line that is rarely written.
     failing: CachePadded<AtomicBool>,
     failure: LastError<Error>,
-    /// Whether the writer waits for a sync. Relaxed: it stands for no other data.
+    /// Whether the writer waits for a sync.
     hurry: AtomicBool,
     durable: AtomicU64,
     /// When the thread last found a block held by a dependency, in nanoseconds after it was started.
@@ -100,7 +100,8 @@ impl Archiver {
     }
 
     pub(crate) fn hurry(&self) {
-        self.report.hurry.store(true, Ordering::Relaxed);
+        // Pairs with the swap in `run`: the sync that this asks for covers every published block.
+        self.report.hurry.store(true, Ordering::Release);
         self.worker.wake();
     }
 
@@ -172,11 +173,13 @@ impl Work {
             };
             resumed_at = self.drain.appender.progress().line;
             // Waiting for the sync thread may have used up the wake that came with a request.
+            // Relaxed: it only shortens the rest.
             let is_asked = report.hurry.load(Ordering::Relaxed);
             if !stop.sleep(if is_asked { Duration::ZERO } else { rest }) {
                 break;
             }
-            hurry |= report.hurry.swap(false, Ordering::Relaxed);
+            // Pairs with the store in `Archiver::hurry`.
+            hurry |= report.hurry.swap(false, Ordering::Acquire);
         }
         self.drain.finish(Some(&self.ring), shadow)
     }
