@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use deltabus_journal::{Partition, Repair};
 
-use crate::{Bus, Error, Result};
+use crate::{Bus, Error, JournalError, Result};
 
 /// What is wrong with one partition.
 #[derive(Clone, Debug)]
@@ -75,7 +75,12 @@ impl Bus {
     pub fn repair(&self, damage: &Damage) -> Result<Repaired> {
         let name = &damage.partition;
         let partition = self.archived(&damage.partition, "a repair")?;
-        if !partition.has_writer()? && last_block(&partition)? != damage.published {
+        // The repair would refuse a writer too, but only after it has waited for any backup.
+        if partition.has_writer()? {
+            let pid = partition.status().ok().and_then(|status| status.writer_pid);
+            return Err(JournalError::WriterExists { partition: partition.name(), pid }.into());
+        }
+        if last_block(&partition)? != damage.published {
             return Err(Error::PartitionChanged { partition: name.clone() });
         }
         let kept_in = partition.maintenance()?.repair(&damage.repair)?;

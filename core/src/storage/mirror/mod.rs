@@ -15,7 +15,8 @@
 //!   a version that is held for minutes keeps its own pages and no others. `Arc::get_mut` acquires
 //!   the release of the last other holder's drop, so every read of a page happens before its reuse.
 //!
-//! `tests/loom.rs` checks all three files with a model checker.
+//! `tests/loom.rs` runs these files under a model checker, which checks the orderings of the chains. It
+//! takes `Arc`'s own orderings on trust.
 
 mod chain;
 mod version;
