@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Position, Status, WriterState};
 use deltabus_net::NodeStatus;
-use deltabus_sql::{Roster, Standing};
+use deltabus_sql::{Roster, RosterEntry};
 
 use crate::failure::Result;
 
@@ -16,7 +16,7 @@ pub(crate) struct Sample {
     pub(crate) partitions: Vec<(Status, String)>,
     pub(crate) node: Option<NodeStatus>,
     /// The applications, sources and sinks.
-    pub(crate) roster: Vec<Standing>,
+    pub(crate) roster: Vec<RosterEntry>,
     /// None if the file system has no limit.
     pub(crate) free_bytes: Option<u64>,
 }
@@ -63,7 +63,7 @@ impl Sampler {
 
     /// Between samples, this keeps the sampler from showing to others as a reader that lags.
     pub(crate) fn keep_up(&mut self) {
-        self.roster.keep_up();
+        self.roster.catch_up();
     }
 }
 

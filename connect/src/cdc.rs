@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use deltabus_sql::{Connector, Creation, Feed, Form, Link, Result};
+use deltabus_sql::{ConnectorConfig, ConnectorKind, Creation, Result};
 
 use crate::dialect::Dialect;
 use crate::error::fail;
+use crate::runtime::{Connector, SourceWriter};
 
 /// What a connection to a database may have as its `TYPE`.
 const CONNECTIONS: [&str; 6] = ["cdc", "jdbc", "postgres", "postgresql", "mysql", "mariadb"];
@@ -25,31 +26,31 @@ fn connector_of(options: &BTreeMap<String, String>) -> Result<&'static dyn Conne
     })
 }
 
-fn connector_to_create(source: &Link) -> Result<&'static dyn Connector> {
-    if source.form() != Form::Source {
+fn connector_to_create(source: &ConnectorConfig) -> Result<&'static dyn Connector> {
+    if source.kind() != ConnectorKind::Source {
         fail!("a database is only captured, with CREATE SOURCE");
     }
     connector_of(&source.options())
 }
 
 impl Connector for Cdc {
-    fn create(&self, source: &Link) -> Result<Creation> {
+    fn create(&self, source: &ConnectorConfig) -> Result<Creation> {
         connector_to_create(source)?.create(source)
     }
 
-    fn check(&self, source: &Link) -> Result<()> {
+    fn check(&self, source: &ConnectorConfig) -> Result<()> {
         connector_to_create(source)?.check(source)
     }
 
-    fn claim(&self, source: &Link) -> Option<String> {
-        connector_of(&source.options()).ok()?.claim(source)
+    fn exclusive_resource(&self, source: &ConnectorConfig) -> Option<String> {
+        connector_of(&source.options()).ok()?.exclusive_resource(source)
     }
 
-    fn receive(&self, source: &Link, feed: &mut Feed) -> Result<()> {
-        connector_of(&source.options())?.receive(source, feed)
+    fn receive(&self, source: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
+        connector_of(&source.options())?.receive(source, writer)
     }
 
-    fn remove(&self, source: &Link) -> Result<()> {
+    fn remove(&self, source: &ConnectorConfig) -> Result<()> {
         connector_of(&source.options())?.remove(source)
     }
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use deltabus_sql::{Connector, Creation, Error, Feed, Link, Outbox, Result};
+use deltabus_sql::{ConnectorConfig, Creation, Error, Result};
 
 use crate::error::error;
+use crate::runtime::{Connector, SinkReader, SourceWriter};
 
 pub(crate) struct LeftOut {
     name: &'static str,
@@ -31,44 +32,45 @@ impl LeftOut {
     }
 }
 
-/// Another build may run the link, so it does not fail here.
+/// Another build may run the source or the sink, so it does not fail here.
 impl Connector for LeftOut {
-    fn create(&self, _: &Link) -> Result<Creation> {
+    fn create(&self, _: &ConnectorConfig) -> Result<Creation> {
         Err(self.error())
     }
 
-    fn check(&self, _: &Link) -> Result<()> {
+    fn check(&self, _: &ConnectorConfig) -> Result<()> {
         Err(self.error())
     }
 
-    fn receive(&self, _: &Link, _: &mut Feed) -> Result<()> {
+    fn receive(&self, _: &ConnectorConfig, _: &mut SourceWriter) -> Result<()> {
         Err(Error::transient(self.error()))
     }
 
-    fn send(&self, _: &Link, _: &mut Outbox) -> Result<()> {
+    fn send(&self, _: &ConnectorConfig, _: &mut SinkReader) -> Result<()> {
         Err(Error::transient(self.error()))
     }
 
-    fn remove(&self, link: &Link) -> Result<()> {
+    fn remove(&self, config: &ConnectorConfig) -> Result<()> {
         Err(self
             .error()
-            .within(format!("what {} has set up outside the bus is left there", link.name())))
+            .within(format!("what {} has set up outside the bus is left there", config.name())))
     }
 
     fn takes_connection(&self, kind: &str, _: &BTreeMap<String, String>) -> Result<bool> {
         if self.connections.contains(&kind) { Err(self.error()) } else { Ok(false) }
     }
 
-    fn rows_since(&self, _: &Link, _: Option<deltabus::Timestamp>) -> Result<String> {
+    fn rows_since(&self, _: &ConnectorConfig, _: Option<deltabus::Timestamp>) -> Result<String> {
         Err(self.error())
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use deltabus_sql::{Connectors, Session};
+    use deltabus_sql::Session;
 
     use super::*;
+    use crate::Connectors;
 
     #[test]
     fn a_statement_that_needs_one_names_its_feature() {

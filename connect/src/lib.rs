@@ -2,6 +2,7 @@
 //!
 //! Give [`connectors`] to the `Session` that creates one and to the `Runner` that runs it. The cargo features
 //! `postgres`, `mysql`, `kafka` and `volume` add them. `docs/sources-and-sinks.md` has the statements.
+//! A [`Connector`] of your own adds another `'type'`.
 //!
 //! ```
 //! use deltabus_connect::connectors;
@@ -20,6 +21,7 @@
 
 // Each module uses only those that are declared before it.
 mod error;
+mod runtime;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka", feature = "volume"))]
 mod options;
 #[cfg(any(feature = "postgres", feature = "volume"))]
@@ -38,7 +40,9 @@ mod kafka;
 #[cfg(feature = "volume")]
 mod volume;
 
-use deltabus_sql::Connectors;
+pub use runtime::{
+    Connector, Connectors, SinkBatch, SinkReader, SourceWriter, TaskContext, mentions_secret,
+};
 
 /// Every connector. One that was left out of the build says which cargo feature adds it.
 pub fn connectors() -> Connectors {

@@ -1,4 +1,4 @@
-//! Reading a link's options, so that none is overlooked.
+//! Reading a connector's options, so that none is overlooked.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -9,9 +9,6 @@ use deltabus_sql::{Error, Result};
 
 use crate::error::error;
 
-/// The note that `SHOW` lists as how far a source or a sink has got.
-#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
-pub(crate) const POSITION: &str = "position";
 /// The default of Debezium's `unavailable.value.placeholder`, which stands in an event for a large value
 /// that the log leaves out as unchanged.
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]

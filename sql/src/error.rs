@@ -6,10 +6,10 @@ use sqlparser::tokenizer::Location;
 /// The result of running SQL.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A place in a script. Both numbers count from 1, and columns count characters.
+/// A location in a script. Both numbers count from 1, and columns count characters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Place {
+pub struct ScriptLocation {
     /// The line in the script.
     pub line: u64,
     /// The column in the line.
@@ -24,12 +24,12 @@ pub struct Error(Box<Cause>);
 #[derive(Clone, Debug)]
 struct Cause {
     message: String,
-    place: Option<Place>,
+    location: Option<ScriptLocation>,
     bus: Option<deltabus::Error>,
     is_transient: bool,
 }
 
-/// An [`Error`] with a formatted message, after `at LOCATION,` if it has a place.
+/// An [`Error`] with a formatted message, after `at LOCATION,` if it has a location.
 macro_rules! error {
     (at $location:expr, $($message:tt)*) => { $crate::Error::new(format!($($message)*)).at($location) };
     ($($message:tt)*) => { $crate::Error::new(format!($($message)*)) };
@@ -47,7 +47,7 @@ impl Error {
     pub fn new(message: impl Into<String>) -> Self {
         Self(Box::new(Cause {
             message: message.into(),
-            place: None,
+            location: None,
             bus: None,
             is_transient: false,
         }))
@@ -62,13 +62,21 @@ impl Error {
     }
 
     /// Where in the script it is.
-    pub fn place(&self) -> Option<Place> {
-        self.0.place
+    pub fn location(&self) -> Option<ScriptLocation> {
+        self.0.location
     }
 
     /// The bus's own error, if it is one.
     pub fn bus_error(&self) -> Option<&deltabus::Error> {
         self.0.bus.as_ref()
+    }
+
+    /// Whether another writer has the partition that was asked for.
+    pub(crate) fn is_partition_taken(&self) -> bool {
+        matches!(
+            self.bus_error(),
+            Some(deltabus::Error::Journal(JournalError::WriterExists { .. }))
+        )
     }
 
     pub(crate) fn message(&self) -> &str {
@@ -86,9 +94,9 @@ impl Error {
         error!("{what} is not supported")
     }
 
-    /// Gives it a place, unless it has a more exact one.
+    /// Gives it a location, unless it has a more exact one.
     pub(crate) fn at(mut self, Location { line, column }: Location) -> Self {
-        self.0.place = self.0.place.or((line > 0).then_some(Place { line, column }));
+        self.0.location = self.0.location.or((line > 0).then_some(ScriptLocation { line, column }));
         self
     }
 
@@ -122,7 +130,7 @@ impl From<deltabus::Error> for Error {
     fn from(error: deltabus::Error) -> Self {
         Self(Box::new(Cause {
             message: error.to_string(),
-            place: None,
+            location: None,
             bus: Some(error),
             is_transient: false,
         }))
@@ -137,7 +145,7 @@ impl From<JournalError> for Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(Place { line, column }) = self.0.place {
+        if let Some(ScriptLocation { line, column }) = self.0.location {
             write!(f, "line {line}, column {column}: ")?;
         }
         f.write_str(&self.0.message)

@@ -2,7 +2,7 @@
 //!
 //! A [`Session`] runs statements. A [`Job`] keeps one application's relations current, and a
 //! [`Runner`] those of every application on a bus, along with its sources and sinks, whose work a
-//! [`Connector`] does. A [`Roster`] tells a monitor how they stand. `docs/sql.md` has the language.
+//! [`ConnectorRuntime`] does. A [`Roster`] gives their states to a monitor. `docs/sql.md` has the language.
 //!
 //! ```
 //! use deltabus::Bus;
@@ -23,34 +23,38 @@
 //! ```
 #![forbid(unsafe_code)]
 
-mod application;
-mod database;
-mod definition;
+// Each module uses only those that are declared before it.
 mod error;
-mod expr;
-mod link;
-mod operator;
-mod outcome;
-mod plan;
-mod relation;
-mod roster;
-mod row_ids;
-mod runner;
-mod scan;
-mod session;
-mod shape;
-mod statement;
-mod syntax;
-mod target;
 mod value;
+mod expr;
+mod operator;
+mod syntax;
 mod versioned;
+mod outcome;
+mod relation;
+pub mod rows;
+mod scan;
+mod definition;
+mod connector;
+mod database;
+mod plan;
+mod shape;
+mod lifecycle;
+mod application;
+mod statement;
+mod session;
+mod runner;
+mod roster;
 
 pub use application::Job;
-pub use error::{Error, Place, Result};
-pub use link::{Connector, Connectors, Creation, Feed, Form, Link, Outbox, Parcel, Stop, Task};
+pub use connector::{Assignment, ConnectorRuntime, Creation};
+pub use definition::{
+    ConnectorConfig, ConnectorKind, ERROR_NOTE, POLLS_NOTE, POSITION_NOTE, REPEATED_TIME,
+};
+pub use error::{Error, Result, ScriptLocation};
 pub use operator::{Input, Operators, Output};
 pub use outcome::Outcome;
-pub use roster::{Roster, Standing};
+pub use roster::{Roster, RosterEntry};
 pub use runner::{Event, Runner};
 pub use session::Session;
 pub use syntax::{Script, Statement};

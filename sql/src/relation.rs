@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use deltabus::{Field, TableInfo};
+use deltabus::{Field, Schema, TableInfo, TableOptions, Transaction};
 use sqlparser::ast::Ident;
 
-use crate::syntax::{Kind, is_named};
+use crate::Result;
+use crate::syntax::{Create, Kind, is_named};
 
 /// The partition of all that SQL creates, except the outputs of applications.
 pub(crate) const OWN_PARTITION: &str = "sql";
@@ -129,6 +130,24 @@ impl Relation {
     pub(crate) fn partitions(&self) -> String {
         self.shards.iter().map(|shard| shard.partition.as_str()).collect::<Vec<_>>().join(", ")
     }
+
+    /// Creates the relation in the open block, or gives it the columns and the properties that it has gained.
+    pub(crate) fn declare(&self, transaction: &mut Transaction) -> Result<()> {
+        let options = self.properties.iter().fold(
+            TableOptions::default(),
+            |options, (key, value)| match value.parse() {
+                Ok(days) if key == property::RETENTION => options.retention_days(days),
+                _ => options.property(key, value),
+            },
+        );
+        let schema = Schema::new(self.fields.clone())?;
+        Ok(match self.kind {
+            Kind::Stream | Kind::Type => {
+                transaction.dynamic_event_stream(&self.stored_name(), &schema, &options).map(drop)
+            }
+            _ => transaction.dynamic_table(&self.name, &schema, &options).map(drop),
+        }?)
+    }
 }
 
 /// `field` with another name and nullability, and not in a key.
@@ -136,6 +155,13 @@ pub(crate) fn refit(field: &Field, name: &str, is_nullable: bool) -> Field {
     let plain = Field::new(name, field.kind().clone());
     let limited = field.max_length().into_iter().fold(plain, Field::limited_to);
     if is_nullable { limited.nullable() } else { limited }
+}
+
+impl Create {
+    /// Whether the relation is read from a store, or sent to one.
+    pub(crate) fn names_store(&self) -> bool {
+        self.properties.iter().any(|given| given.key == property::STORE)
+    }
 }
 
 /// The table whose delta stream `name` means, if it means one.

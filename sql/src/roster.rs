@@ -5,8 +5,9 @@ use std::collections::hash_map::{Entry, HashMap};
 use deltabus::Bus;
 
 use crate::Result;
-use crate::definition::{Bookkeeping, Definition, Report, STATES, STATUS, Watch};
-use crate::link::{ERROR, NOTES, notes_in};
+use crate::definition::{
+    Bookkeeping, Definition, DefinitionWatcher, NOTES, POSITION_NOTE, Report, STATES, STATUS,
+};
 
 /// Lists what `SHOW APPLICATIONS`, `SHOW SOURCES` and `SHOW SINKS` do, cheaply enough to ask often.
 ///
@@ -27,7 +28,7 @@ use crate::link::{ERROR, NOTES, notes_in};
 #[derive(Debug)]
 pub struct Roster {
     bus: Bus,
-    definitions: Option<Watch>,
+    definitions: Option<DefinitionWatcher>,
     /// By partition.
     own: HashMap<String, Bookkeeping>,
 }
@@ -35,7 +36,7 @@ pub struct Roster {
 /// An application, a source or a sink at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Standing {
+pub struct RosterEntry {
     /// `application`, `source` or `sink`.
     pub kind: String,
     /// The name, which is unique within the kind.
@@ -50,7 +51,7 @@ pub struct Standing {
     pub error: Option<String>,
 }
 
-impl Standing {
+impl RosterEntry {
     /// Every value that [`state`](Self::state) can have in this release.
     pub const STATES: &[&str] = &STATES;
 }
@@ -64,29 +65,27 @@ impl Roster {
     /// Lists the applications, then the sinks, then the sources, each by name and as they are now.
     ///
     /// # Errors
-    ///
-    /// Fails if a partition cannot be read, or a definition is damaged or of a newer format.
-    pub fn read(&mut self) -> Result<Vec<Standing>> {
+    /// If a partition cannot be read, or a definition is damaged or of a newer format.
+    pub fn read(&mut self) -> Result<Vec<RosterEntry>> {
         let watch = match &mut self.definitions {
             Some(watch) => watch,
-            none => none.insert(Watch::attach(&self.bus)?),
+            none => none.insert(DefinitionWatcher::attach(&self.bus)?),
         };
         let definitions = watch.read()?;
         self.own.retain(|partition, _| definitions.iter().any(|one| one.partition == *partition));
-        let mut all =
-            definitions.iter().map(|one| self.standing(one)).collect::<Result<Vec<_>>>()?;
+        let mut all = definitions.iter().map(|one| self.entry(one)).collect::<Result<Vec<_>>>()?;
         all.sort_by(|a, b| (&a.kind, &a.name).cmp(&(&b.kind, &b.name)));
         Ok(all)
     }
 
     /// Takes the blocks that have come. Calling it between reads keeps the roster on the rings, and
     /// from showing as a reader that lags. What fails here is tried again by the next read.
-    pub fn keep_up(&mut self) {
+    pub fn catch_up(&mut self) {
         self.definitions.take_if(|watch| watch.catch_up().is_err());
         self.own.retain(|_, own| own.catch_up().is_ok());
     }
 
-    fn standing(&mut self, definition: &Definition) -> Result<Standing> {
+    fn entry(&mut self, definition: &Definition) -> Result<RosterEntry> {
         let partition = &definition.partition;
         let own = match self.own.entry(partition.clone()) {
             Entry::Occupied(known) => known.into_mut(),
@@ -95,14 +94,13 @@ impl Roster {
             }
         };
         own.refresh()?;
-        let mut notes = notes_in(own, definition);
-        let report = Report::read(own, definition)?.troubled_by(notes.remove(ERROR));
-        Ok(Standing {
+        let mut report = Report::read(own, definition)?;
+        Ok(RosterEntry {
             kind: definition.kind().to_string(),
             name: definition.name.clone(),
             state: report.state,
-            late: definition.link().is_none().then_some(report.late),
-            position: notes.remove("position"),
+            late: definition.connector().is_none().then_some(report.late),
+            position: report.notes.remove(POSITION_NOTE),
             error: report.failure,
         })
     }

@@ -1,15 +1,16 @@
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deltabus::{Bus, JournalError};
+use deltabus::{Bus, Worker};
 
 use crate::application::HOUSEKEEPING_INTERVAL;
-use crate::definition::{Definition, Wanted, Watch, report};
-use crate::link::Worker;
+use crate::connector::{Assignment, Runtime};
+use crate::definition::{Definition, DefinitionWatcher, TargetState, report};
 use crate::syntax::Kind;
-use crate::{Connectors, Error, Job, Operators, Result};
+use crate::{ConnectorRuntime, Error, Job, Operators, Result};
 
-/// How long what could not be had is left alone, the first time and at most.
+/// How long the runner waits before it tries a start again, the first time and at most.
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
 
@@ -57,15 +58,15 @@ pub enum Event<'a> {
 pub struct Runner {
     bus: Bus,
     operators: Operators,
-    definitions: Watch,
+    definitions: DefinitionWatcher,
     jobs: Vec<Job>,
-    connectors: Connectors,
-    workers: Vec<Worker>,
-    /// How often the links have been found caught up.
+    connectors: Runtime,
+    tasks: Vec<Task>,
+    /// How often the sources and sinks have been found caught up.
     rounds: u64,
     /// The definitions that are not to be tried again until they change.
     given_up: Vec<Definition>,
-    /// By partition.
+    /// What could not be started for now, by partition.
     delayed: HashMap<String, Delay>,
     checked_at: Option<Instant>,
 }
@@ -74,23 +75,61 @@ pub struct Runner {
 struct Delay {
     since: Instant,
     next_try: Instant,
-    is_told: bool,
+    is_reported: bool,
+}
+
+/// A source or a sink that is running.
+#[derive(Debug)]
+struct Task {
+    assignment: Assignment,
+    worker: Worker<Result<()>>,
+    /// The message of the transient error that was last reported.
+    reported: Option<String>,
+}
+
+impl Task {
+    fn definition(&self) -> &Definition {
+        &self.assignment.definition
+    }
+
+    /// Makes a request to catch up, and tells whether it has been met.
+    fn has_caught_up(&self, request: u64) -> bool {
+        let mut progress = self.assignment.progress();
+        progress.requested = request;
+        progress.met >= request
+    }
+
+    /// For how long transient errors have held the task up, if they do.
+    fn delay(&self) -> Option<Duration> {
+        self.assignment.progress().retrying.as_ref().map(|(_, lasted)| *lasted)
+    }
+
+    /// The transient error that holds the task up, unless that has been reported.
+    fn new_error(&mut self) -> Option<Error> {
+        let error = self.assignment.progress().retrying.clone().map(|(error, _)| error);
+        let before = std::mem::replace(&mut self.reported, error.as_ref().map(Error::to_string));
+        error.filter(|_| before != self.reported).map(|error| error.within(self.definition()))
+    }
+}
+
+fn report_delay(definition: &Definition, error: &Error, on_event: &mut impl FnMut(Event<'_>)) {
+    tracing::warn!(partition = definition.partition, cause = %error, "{definition} is delayed");
+    on_event(Event::Delayed(error));
 }
 
 impl Runner {
     /// Makes a runner, which starts nothing until it is polled.
     ///
     /// # Errors
-    ///
-    /// Fails if the partition `sql` cannot be read.
+    /// If the partition `sql` cannot be read.
     pub fn new(bus: &Bus, operators: Operators) -> Result<Self> {
         Ok(Self {
             bus: bus.clone(),
             operators,
-            definitions: Watch::attach(bus)?,
+            definitions: DefinitionWatcher::attach(bus)?,
             jobs: Vec::new(),
-            connectors: Connectors::default(),
-            workers: Vec::new(),
+            connectors: Runtime::default(),
+            tasks: Vec::new(),
             rounds: 0,
             given_up: Vec::new(),
             delayed: HashMap::new(),
@@ -98,22 +137,21 @@ impl Runner {
         })
     }
 
-    /// Lets it run the sources and sinks that these connectors serve.
-    pub fn with_connectors(self, connectors: Connectors) -> Self {
-        Self { connectors, ..self }
+    /// Lets the runner run sources and sinks. Give it `deltabus_connect::connectors()`.
+    pub fn with_connectors(self, connectors: impl ConnectorRuntime + 'static) -> Self {
+        Self { connectors: Runtime(Some(Arc::new(connectors))), ..self }
     }
 
     /// Polls each job, and tells how many input blocks there were in all.
     ///
     /// # Errors
-    ///
-    /// Fails if the definitions cannot be read. The failure of what it runs is an [`Event`], not an error.
-    pub fn poll(&mut self, mut tell: impl FnMut(Event<'_>)) -> Result<usize> {
+    /// If the definitions cannot be read. The failure of what it runs is an [`Event`], not an error.
+    pub fn poll(&mut self, mut on_event: impl FnMut(Event<'_>)) -> Result<usize> {
         if self.checked_at.is_none_or(|at| at.elapsed() >= HOUSEKEEPING_INTERVAL) {
-            self.housekeep(&mut tell)?;
+            self.housekeep(&mut on_event)?;
         }
         let mut count = 0;
-        self.each_job(&mut tell, |job| job.poll().map(|blocks| count += blocks));
+        self.each_job(&mut on_event, |job| job.poll().map(|blocks| count += blocks));
         Ok(count)
     }
 
@@ -122,100 +160,94 @@ impl Runner {
     /// This makes system calls.
     ///
     /// # Errors
-    ///
-    /// Fails if the definitions cannot be read.
-    pub fn is_caught_up(&mut self, mut tell: impl FnMut(Event<'_>)) -> Result<bool> {
+    /// If the definitions cannot be read.
+    pub fn is_caught_up(&mut self, mut on_event: impl FnMut(Event<'_>)) -> Result<bool> {
         // A job that starts, or finds a new shard, may publish what an earlier one reads.
-        self.each_job(&mut tell, |job| job.is_caught_up().map(drop));
-        self.housekeep(&mut tell)?;
+        self.each_job(&mut on_event, |job| job.is_caught_up().map(drop));
+        self.housekeep(&mut on_event)?;
         let mut is_caught_up = self.have_caught_up(Kind::Source);
-        self.each_job(&mut tell, |job| job.is_caught_up().map(|own| is_caught_up &= own));
+        self.each_job(&mut on_event, |job| job.is_caught_up().map(|own| is_caught_up &= own));
         is_caught_up = is_caught_up && self.have_caught_up(Kind::Sink);
         self.rounds += u64::from(is_caught_up);
         Ok(is_caught_up)
     }
 
     fn have_caught_up(&self, kind: Kind) -> bool {
-        let workers = self.workers.iter().filter(|worker| worker.definition().kind() == kind);
+        let tasks = self.tasks.iter().filter(|task| task.definition().kind() == kind);
         // Each is asked, so that they answer at the same time.
-        workers
-            .filter(|worker| !worker.has_caught_up(self.rounds + 1) && worker.delay().is_none())
-            .count()
-            == 0
+        let is_behind =
+            |task: &&Task| !task.has_caught_up(self.rounds + 1) && task.delay().is_none();
+        tasks.filter(is_behind).count() == 0
     }
 
-    /// For how long what has been delayed the longest has been, if anything is.
+    /// The longest time for which anything has been [delayed](Event::Delayed) without a break, if anything is.
     pub fn longest_delay(&self) -> Option<Duration> {
         self.delayed
             .values()
             .map(|delay| delay.since.elapsed())
-            .chain(self.workers.iter().filter_map(Worker::delay))
+            .chain(self.tasks.iter().filter_map(Task::delay))
             .max()
     }
 
-    /// Closes every job and link.
+    /// Closes every job, source and sink.
     ///
     /// # Errors
-    ///
     /// Gives the first error that any of them ends with. The others are closed all the same.
-    pub fn close(mut self) -> Result<()> {
-        self.workers.iter().for_each(Worker::ask_to_stop);
+    pub fn close(self) -> Result<()> {
+        self.tasks.iter().for_each(|task| task.worker.stop());
         self.jobs
             .into_iter()
             .map(Job::close)
-            .chain(self.workers.iter_mut().map(Worker::join))
+            .chain(self.tasks.into_iter().map(|task| task.worker.join()))
             .fold(Ok(()), Result::and)
     }
 
     fn each_job(
         &mut self,
-        tell: &mut impl FnMut(Event<'_>),
+        on_event: &mut impl FnMut(Event<'_>),
         mut work: impl FnMut(&mut Job) -> Result<()>,
     ) {
         let mut index = 0;
         while let Some(job) = self.jobs.get_mut(index) {
             match work(job) {
                 Ok(()) if !job.is_stopped() => index += 1,
-                Ok(()) => tell(Event::Stopped(&self.jobs.remove(index).definition().to_string())),
+                Ok(()) => {
+                    on_event(Event::Stopped(&self.jobs.remove(index).definition().to_string()));
+                }
                 Err(error) => {
                     let job = self.jobs.remove(index);
-                    self.set_aside(job.definition().clone(), &error, false, tell);
+                    self.handle_error(job.definition().clone(), &error, false, on_event);
                 }
             }
         }
     }
 
-    fn housekeep(&mut self, tell: &mut impl FnMut(Event<'_>)) -> Result<()> {
+    fn housekeep(&mut self, on_event: &mut impl FnMut(Event<'_>)) -> Result<()> {
         let mut wanted = self.definitions.read()?;
-        wanted.retain(|definition| definition.wanted == Wanted::Running);
+        wanted.retain(|definition| definition.target == TargetState::Running);
         self.given_up.retain(|definition| wanted.contains(definition));
         self.delayed.retain(|partition, _| {
             wanted.iter().any(|definition| definition.partition == *partition)
         });
-        self.tend_workers(&wanted, tell);
+        self.check_tasks(&wanted, on_event);
         // A source declares what a crash has left undeclared, and an application may read that.
         wanted.sort_by_key(|definition| definition.kind() != Kind::Source);
         for definition in wanted {
-            let mut running = self
-                .jobs
-                .iter()
-                .map(Job::definition)
-                .chain(self.workers.iter().map(Worker::definition));
+            let tasks = self.tasks.iter().map(Task::definition);
+            let mut running = self.jobs.iter().map(Job::definition).chain(tasks);
             let is_running = running.any(|other| other.partition == definition.partition);
-            let is_resting = self
-                .delayed
-                .get(&definition.partition)
-                .is_some_and(|delay| Instant::now() < delay.next_try);
-            if is_running || is_resting || self.given_up.contains(&definition) {
+            let delay = self.delayed.get(&definition.partition);
+            let is_backing_off = delay.is_some_and(|delay| Instant::now() < delay.next_try);
+            if is_running || is_backing_off || self.given_up.contains(&definition) {
                 continue;
             }
             let had_failed = self.has_failed(&definition);
             match self.start(&definition) {
                 Ok(()) => {
-                    tell(Event::Started(&definition.to_string()));
+                    on_event(Event::Started(&definition.to_string()));
                     self.delayed.remove(&definition.partition);
                 }
-                Err(error) => self.set_aside(definition, &error, had_failed, tell),
+                Err(error) => self.handle_error(definition, &error, had_failed, on_event),
             }
         }
         self.checked_at = Some(Instant::now());
@@ -223,32 +255,31 @@ impl Runner {
     }
 
     fn start(&mut self, definition: &Definition) -> Result<()> {
-        match definition.link() {
-            Some(link) => self.workers.push(Worker::start(
-                &self.bus,
-                &mut self.definitions,
-                definition,
-                link,
-                &self.connectors,
-            )?),
+        match definition.connector() {
+            Some(config) => {
+                let runtime = self.connectors.of(config)?;
+                let (assignment, partition) =
+                    Assignment::claim(&mut self.definitions, definition, config)?;
+                let worker = runtime.start(&self.bus, assignment.clone(), partition)?;
+                self.tasks.push(Task { assignment, worker, reported: None });
+            }
             None => self.jobs.push(Job::open(&self.bus, &definition.name, &self.operators)?),
         }
         Ok(())
     }
 
-    fn tend_workers(&mut self, wanted: &[Definition], tell: &mut impl FnMut(Event<'_>)) {
-        for worker in &mut self.workers {
-            worker.news().iter().for_each(|error| tell(Event::Delayed(error)));
-            if !wanted.contains(worker.definition()) {
-                worker.ask_to_stop();
+    fn check_tasks(&mut self, wanted: &[Definition], on_event: &mut impl FnMut(Event<'_>)) {
+        for task in &mut self.tasks {
+            task.new_error().inspect(|error| report_delay(task.definition(), error, on_event));
+            if !wanted.contains(task.definition()) {
+                task.worker.stop();
             }
         }
-        for mut worker in
-            self.workers.extract_if(.., |worker| worker.has_ended()).collect::<Vec<_>>()
-        {
+        let ended: Vec<_> = self.tasks.extract_if(.., |task| task.worker.is_finished()).collect();
+        for Task { assignment, worker, .. } in ended {
             match worker.join() {
-                Ok(()) => tell(Event::Stopped(&worker.definition().to_string())),
-                Err(error) => self.set_aside(worker.definition().clone(), &error, false, tell),
+                Ok(()) => on_event(Event::Stopped(&assignment.definition.to_string())),
+                Err(error) => self.handle_error(assignment.definition, &error, false, on_event),
             }
         }
     }
@@ -257,33 +288,35 @@ impl Runner {
         report(&self.bus, definition).is_ok_and(|report| report.failure.is_some())
     }
 
-    fn set_aside(
+    fn handle_error(
         &mut self,
         definition: Definition,
         error: &Error,
         had_failed: bool,
-        tell: &mut impl FnMut(Event<'_>),
+        on_event: &mut impl FnMut(Event<'_>),
     ) {
         if error.is_transient() {
             let now = Instant::now();
-            let delay = self.delayed.entry(definition.partition).or_insert(Delay {
+            let delay = self.delayed.entry(definition.partition.clone()).or_insert(Delay {
                 since: now,
                 next_try: now,
-                is_told: false,
+                is_reported: false,
             });
             delay.next_try = now + delay.since.elapsed().clamp(FIRST_RETRY, LONGEST_RETRY);
             // The first try can meet the statement that creates it, which still has its partition.
-            let is_taken = matches!(
-                error.bus_error(),
-                Some(deltabus::Error::Journal(JournalError::WriterExists { .. }))
-            );
-            if (delay.since < now || !is_taken) && !std::mem::replace(&mut delay.is_told, true) {
-                tell(Event::Delayed(error));
+            let is_taken = error.is_partition_taken();
+            if (delay.since < now || !is_taken) && !std::mem::replace(&mut delay.is_reported, true)
+            {
+                report_delay(&definition, error, on_event);
             }
             return;
         }
-        let has_failed = !had_failed && self.has_failed(&definition);
-        tell(if has_failed { Event::Failed(error) } else { Event::Skipped(error) });
+        if !had_failed && self.has_failed(&definition) {
+            on_event(Event::Failed(error));
+        } else {
+            tracing::warn!(partition = definition.partition, cause = %error, "{definition} is skipped");
+            on_event(Event::Skipped(error));
+        }
         self.delayed.remove(&definition.partition);
         self.given_up.push(definition);
     }

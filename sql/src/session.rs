@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use deltabus::Bus;
 
+use crate::connector::Runtime;
 use crate::database::Database;
 use crate::error::fail;
 use crate::plan::Planner;
 use crate::syntax::{Command, Parsed};
-use crate::{Connectors, Operators, Outcome, Result, Script, Statement, statement};
+use crate::{ConnectorRuntime, Operators, Outcome, Result, Script, Statement, statement};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Transaction {
@@ -53,24 +54,24 @@ impl Session {
         }
     }
 
-    /// Lets its queries use these closures.
+    /// Lets the session's queries use these closures.
     pub fn with_operators(self, operators: Operators) -> Self {
         Self { operators, ..self }
     }
 
-    /// Lets it create and drop the sources and sinks that these connectors serve.
-    pub fn with_connectors(mut self, connectors: Connectors) -> Self {
-        self.database.connectors = connectors;
+    /// Lets the session create and drop sources and sinks. Give it `deltabus_connect::connectors()`.
+    pub fn with_connectors(mut self, connectors: impl ConnectorRuntime + 'static) -> Self {
+        self.database.connectors = Runtime(Some(Arc::new(connectors)));
         self
     }
 
-    /// Has it tell `on_wait`, again and again, what it is waiting for and for how long it has. If that
+    /// Has the session tell `wait_hook`, again and again, what it is waiting for and for how long it has. If that
     /// breaks, the statement fails. By default it waits for a minute.
-    pub fn with_patience(
+    pub fn with_wait_hook(
         mut self,
-        on_wait: impl Fn(&str, Duration) -> ControlFlow<()> + Send + Sync + 'static,
+        wait_hook: impl Fn(&str, Duration) -> ControlFlow<()> + Send + Sync + 'static,
     ) -> Self {
-        self.database.on_wait = Arc::new(on_wait);
+        self.database.wait_hook = Arc::new(wait_hook);
         self
     }
 
@@ -88,7 +89,6 @@ impl Session {
     /// [releases](Self::release) the partition.
     ///
     /// # Errors
-    ///
     /// Gives the error of the statement that fails, or else that of the release. Earlier statements stand.
     pub fn execute(&mut self, text: &str) -> Result<Outcome> {
         let mut script = Script::default();
@@ -103,8 +103,7 @@ impl Session {
     /// returns, or with its transaction. If it fails, it changes nothing, and nor does its transaction.
     ///
     /// # Errors
-    ///
-    /// Fails if the statement is wrong or refused, a wait is given up, or the bus cannot be read or written.
+    /// If the statement is wrong or refused, a wait is given up, or the bus cannot be read or written.
     pub fn run(&mut self, statement: &Statement) -> Result<Outcome> {
         let outcome = statement.parse().and_then(|parsed| {
             self.run_parsed(&parsed, statement).map_err(|error| error.at(parsed.at))
@@ -169,8 +168,7 @@ impl Session {
     /// written, it does nothing.
     ///
     /// # Errors
-    ///
-    /// Fails if what was committed cannot be made durable.
+    /// If what was committed cannot be made durable.
     pub fn release(&mut self) -> Result<()> {
         self.database.release()
     }

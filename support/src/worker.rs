@@ -91,6 +91,12 @@ impl<T> Worker<T> {
         thread.join().unwrap_or_else(|panic| panic::resume_unwind(panic))
     }
 
+    /// Asks the thread to return, and leaves it to end by itself. This is for work that blocks in a call
+    /// which nothing can interrupt.
+    pub fn detach(mut self) {
+        self.thread = None;
+    }
+
     /// Whether the caller is the worker's own thread, which cannot [`join`](Self::join) it.
     pub fn is_current(&self) -> bool {
         self.thread.as_ref().is_some_and(|thread| thread.thread().id() == thread::current().id())

@@ -117,7 +117,7 @@ impl Bus {
         interruptibly(py, || {
             let mut session = Session::new(&self.0)
                 .with_interrupt(waiting::flow)
-                .with_patience(|_, _| waiting::flow());
+                .with_wait_hook(|_, _| waiting::flow());
             let outcome = session.execute(statements);
             let is_open = session.is_in_transaction();
             session.roll_back();

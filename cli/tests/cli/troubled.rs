@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use deltabus::{Bus, Field, Reader, ReaderOptions, Type};
-use deltabus_sql::{
-    Connector, Connectors, Creation, Error, Feed, Link, Operators, Outbox, Result, Runner, Session,
-};
+use deltabus_connect::{Connector, Connectors, SinkReader, SourceWriter};
+use deltabus_sql::{ConnectorConfig, Creation, Error, Operators, Result, Runner, Session};
 use rustix::process::Signal;
 
 use crate::fixture::{Desk, Process, SMALL, wait_until};
@@ -17,18 +16,18 @@ pub(crate) const AWKWARD: &str = "\x1b[2J\"\\\n";
 struct Line;
 
 impl Connector for Line {
-    fn create(&self, link: &Link) -> Result<Creation> {
+    fn create(&self, config: &ConnectorConfig) -> Result<Creation> {
         let mut creation = Creation::default();
-        creation.fields.extend(link.fields().is_empty().then(|| Field::new("n", Type::Int(8))));
+        creation.fields.extend(config.fields().is_empty().then(|| Field::new("n", Type::Int(8))));
         Ok(creation)
     }
 
-    fn receive(&self, _: &Link, _: &mut Feed) -> Result<()> {
+    fn receive(&self, _: &ConnectorConfig, _: &mut SourceWriter) -> Result<()> {
         Err(Error::transient("the line is down"))
     }
 
-    fn send(&self, _: &Link, outbox: &mut Outbox) -> Result<()> {
-        outbox.sleep(Duration::MAX);
+    fn send(&self, _: &ConnectorConfig, reader: &mut SinkReader) -> Result<()> {
+        reader.sleep(Duration::MAX);
         Ok(())
     }
 }

@@ -158,7 +158,7 @@ impl KafkaClient {
         ends
     }
 
-    /// All committed records, by partition and then in order, once the topic has [no open transaction](Self::stable_ends).
+    /// All committed records, by partition and then in order, once the topic has no open transaction.
     pub fn read(&self, topic: &str) -> Vec<KafkaRecord> {
         let mut unread = self.stable_ends(topic).len();
         let mut list = TopicPartitionList::new();

@@ -4,14 +4,15 @@
 //! wrong is a panic.
 #![forbid(unsafe_code)]
 
+// Each module uses only those that are declared before it.
+mod process;
 mod certificates;
 #[cfg(feature = "kafka")]
-mod kafka;
-#[cfg(feature = "kafka")]
 mod kafka_client;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod mariadb;
 mod postgres;
-mod process;
 mod s3;
 
 pub use certificates::Certificates;

@@ -2,15 +2,16 @@
 
 use std::ops::ControlFlow;
 
-use deltabus::Value;
-use deltabus_sql::{Creation, Error, Link, Result, Stop};
+use deltabus::{Stop, Value};
+use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 use super::{Column, Settings, Table};
+use crate::error::transient;
 
 /// The order that rows are read in: by this column, from this value on.
 pub(crate) type Cursor<'a> = (&'a str, Option<&'a Value>);
 
-/// Takes a row, with a value for each of the bus table's slots. It breaks if it wants no more.
+/// Takes a row, with a value for each of the bus table's ordinals. It breaks if it wants no more.
 pub(crate) type EachRow<'a> = dyn FnMut(&mut Table<'_>, Vec<Value>) -> Result<ControlFlow<()>> + 'a;
 
 /// A connection that queries one table.
@@ -27,21 +28,22 @@ pub(crate) trait Database: Sized {
         each: &mut EachRow<'_>,
     ) -> Result<()>;
 
-    /// Makes the bus's table equal to what this connection sees, unless the feed is stopping.
+    /// Makes the bus's table equal to what this connection sees, unless the task is stopping.
     fn copy(&mut self, table: &mut Table<'_>) -> Result<()> {
+        tracing::info!("taking a snapshot of the table");
         self.read(table, None, &mut |table, row| {
-            table.feed.restate(&row)?;
-            table.feed.commit_if_large()?;
-            Ok(if table.feed.is_stopping() {
+            table.writer.merge(&row)?;
+            table.writer.commit_if_large()?;
+            Ok(if table.writer.is_stopping() {
                 ControlFlow::Break(())
             } else {
                 ControlFlow::Continue(())
             })
         })?;
-        if table.feed.is_stopping() {
-            return Err(Error::transient("it was stopped during its snapshot"));
+        if table.writer.is_stopping() {
+            return Err(transient!("it was stopped during its snapshot"));
         }
-        table.feed.delete_unstated()?;
+        table.writer.delete_unmerged()?;
         table.set_snapshot_due(false);
         Ok(())
     }
@@ -52,9 +54,9 @@ pub(crate) trait ChangeLog: Database {
     /// Checks that the log has what a source needs, and notes the place where it begins.
     fn prepare(&mut self, settings: &Settings, creation: &mut Creation) -> Result<()>;
 
-    /// Follows the log. It returns when the feed is stopping, or a snapshot is to be taken first.
+    /// Follows the log. It returns when the task is stopping, or a snapshot is to be taken first.
     fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()>;
 
     /// Removes what `prepare` has made.
-    fn remove(settings: &Settings, source: &Link) -> Result<()>;
+    fn remove(settings: &Settings, source: &ConnectorConfig) -> Result<()>;
 }

@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 use crate::dialect::Dialect;
-use crate::error::{error, fail};
+use crate::error::{error, fail, transient};
 use crate::options::{Options, Password};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,9 +107,6 @@ impl Endpoint {
     }
 
     pub(crate) fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
-        Error::transient(format!(
-            "cannot talk to the database at {}:{}: {cause}",
-            self.host, self.port
-        ))
+        transient!("cannot talk to the database at {}:{}: {cause}", self.host, self.port)
     }
 }

@@ -15,7 +15,8 @@ mod polling;
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
-use deltabus_sql::{Connector, Creation, Feed, Link, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 pub(crate) use self::database::{ChangeLog, Cursor, Database, EachRow};
 pub(crate) use self::endpoint::{Endpoint, Tls};
@@ -25,6 +26,7 @@ pub(crate) use self::text::{format_value, parse_value};
 use crate::dialect::Dialect;
 use crate::error::fail;
 use crate::options::Options;
+use crate::runtime::{Connector, SourceWriter};
 
 pub(crate) struct ChangeCapture<D>(PhantomData<fn() -> D>);
 
@@ -33,7 +35,7 @@ impl<D> ChangeCapture<D> {
 }
 
 /// Checks a new source against the database's table.
-fn examine<D: ChangeLog>(source: &Link) -> Result<(Settings, D, Creation)> {
+fn examine<D: ChangeLog>(source: &ConnectorConfig) -> Result<(Settings, D, Creation)> {
     if !source.fields().is_empty() {
         fail!(
             "the database gives the columns their types; list only names, as (id, name AS owner)"
@@ -52,7 +54,7 @@ fn examine<D: ChangeLog>(source: &Link) -> Result<(Settings, D, Creation)> {
 }
 
 impl<D: ChangeLog> Connector for ChangeCapture<D> {
-    fn create(&self, source: &Link) -> Result<Creation> {
+    fn create(&self, source: &ConnectorConfig) -> Result<Creation> {
         let (settings, mut database, mut creation) = examine::<D>(source)?;
         if settings.polling.is_none() {
             database.prepare(&settings, &mut creation)?;
@@ -60,11 +62,11 @@ impl<D: ChangeLog> Connector for ChangeCapture<D> {
         Ok(creation)
     }
 
-    fn check(&self, source: &Link) -> Result<()> {
+    fn check(&self, source: &ConnectorConfig) -> Result<()> {
         examine::<D>(source).map(drop)
     }
 
-    fn claim(&self, source: &Link) -> Option<String> {
+    fn exclusive_resource(&self, source: &ConnectorConfig) -> Option<String> {
         let Settings { endpoint, polling: None, slot, server_id, .. } =
             Settings::of(source).ok()?
         else {
@@ -77,19 +79,19 @@ impl<D: ChangeLog> Connector for ChangeCapture<D> {
         Some(format!("{what} at {}:{}", endpoint.host, endpoint.port))
     }
 
-    fn receive(&self, source: &Link, feed: &mut Feed) -> Result<()> {
+    fn receive(&self, source: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
         let settings = Settings::of(source)?;
-        let mut table = Table::new(&settings, feed);
+        let mut table = Table::new(&settings, writer);
         if let Some(polling) = &settings.polling {
             return polling.run::<D>(&settings, &mut table);
         }
-        while !table.feed.is_stopping() {
+        while !table.writer.is_stopping() {
             D::listen(&settings, &mut table)?;
         }
         Ok(())
     }
 
-    fn remove(&self, source: &Link) -> Result<()> {
+    fn remove(&self, source: &ConnectorConfig) -> Result<()> {
         let settings = Settings::of(source)?;
         if settings.polling.is_some() { Ok(()) } else { D::remove(&settings, source) }
     }

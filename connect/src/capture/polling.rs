@@ -8,16 +8,12 @@ use std::time::{Duration, Instant};
 
 use deltabus::{Timestamp, Type, Value};
 use deltabus_format::format_time;
-use deltabus_sql::{Creation, Result};
+use deltabus_sql::{Creation, POLLS_NOTE, POSITION_NOTE, Result};
 
 use super::schedule::Polling;
 use super::table::find;
 use super::{Column, Database, Settings, Table, format_value, parse_value};
 use crate::error::{error, fail};
-use crate::options::POSITION;
-
-/// The note that lists the last polls.
-const POLLS: &str = "polls";
 
 /// A number that is missing, and since when.
 type Gap = Option<(i128, Instant)>;
@@ -72,19 +68,19 @@ impl Polling {
         // A schedule starts with a wait, during which there is nothing to catch up with.
         let mut is_due = self.cron.is_none();
         let mut database = None;
-        while !table.feed.is_stopping() {
+        while !table.writer.is_stopping() {
             if std::mem::replace(&mut is_due, true) {
                 let database = match &mut database {
                     Some(database) => database,
-                    none => none.insert(D::connect(settings, table.feed.stop())?),
+                    none => none.insert(D::connect(settings, table.writer.stop())?),
                 };
                 self.poll(database, table, &mut gap)?;
             }
-            table.feed.set_caught_up()?;
+            table.writer.set_caught_up()?;
             let pause = self.pause()?;
             // Servers close connections that are idle for long, and that must not cost a poll.
             database = database.filter(|_| pause < Duration::from_secs(10));
-            table.feed.sleep(pause);
+            table.writer.sleep(pause);
         }
         Ok(())
     }
@@ -97,31 +93,34 @@ impl Polling {
     ) -> Result<()> {
         let started = Timestamp::now();
         let columns = database.columns()?;
-        let slots = table.adopt_present(&columns)?;
+        let ordinals = table.adopt_present(&columns)?;
         let found = find(&columns, &self.column)
-            .and_then(|index| Some((&columns[index].name, slots[index]?)));
-        let (name, slot) = found.ok_or_else(|| {
+            .and_then(|index| Some((&columns[index].name, ordinals[index]?)));
+        let (name, ordinal) = found.ok_or_else(|| {
             error!("the column {} that is polled was renamed or dropped", self.column)
         })?;
-        let kind = table.kind(slot).clone();
-        let from = table.feed.note(POSITION).and_then(|text| parse_value(text, &kind));
+        let kind = table.kind(ordinal).clone();
+        let from = table.writer.note(POSITION_NOTE).and_then(|text| parse_value(text, &kind));
         let mut last = from.clone();
         let mut rows = 0;
         database.read(table, Some((name, from.as_ref())), &mut |table, row| {
             // Numbers that are missing at the first poll are of rows that were deleted long ago.
-            if table.feed.is_stopping()
-                || from.is_some() && self.must_wait(last.as_ref(), &row[slot], gap)
+            if table.writer.is_stopping()
+                || from.is_some() && self.must_wait(last.as_ref(), &row[ordinal], gap)
             {
                 return Ok(ControlFlow::Break(()));
             }
-            rows += u64::from(table.feed.restate(&row)?);
-            if row[slot] != Value::Null && Some(&row[slot]) != last.as_ref() {
-                table.feed.set_note(POSITION, &format_value(last.insert(row[slot].clone()), &kind));
+            rows += u64::from(table.writer.merge(&row)?);
+            if row[ordinal] != Value::Null && Some(&row[ordinal]) != last.as_ref() {
+                table.writer.set_note(
+                    POSITION_NOTE,
+                    &format_value(last.insert(row[ordinal].clone()), &kind),
+                );
             }
-            table.feed.commit_if_large().map(ControlFlow::Continue)
+            table.writer.commit_if_large().map(ControlFlow::Continue)
         })?;
-        table.feed.forget_stated();
-        let earlier = table.feed.note(POLLS).unwrap_or_default().lines();
+        table.writer.keep_unmerged();
+        let earlier = table.writer.note(POLLS_NOTE).unwrap_or_default().lines();
         let latest = format!("{} {rows} rows", format_time(started));
         let polls = [latest.as_str()]
             .into_iter()
@@ -129,8 +128,8 @@ impl Polling {
             .take(self.history)
             .collect::<Vec<_>>()
             .join("\n");
-        table.feed.set_note(POLLS, &polls);
-        table.feed.commit().map(drop)
+        table.writer.set_note(POLLS_NOTE, &polls);
+        table.writer.commit().map(drop)
     }
 
     fn must_wait(&self, last: Option<&Value>, next: &Value, gap: &mut Gap) -> bool {

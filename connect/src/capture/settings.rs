@@ -1,6 +1,6 @@
 //! A source's options, checked.
 
-use deltabus_sql::{Link, Result};
+use deltabus_sql::{ConnectorConfig, Result};
 
 use super::Endpoint;
 use super::schedule::Polling;
@@ -85,7 +85,7 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn of(source: &Link) -> Result<Self> {
+    pub(super) fn of(source: &ConnectorConfig) -> Result<Self> {
         let all = source.options();
         let (dialect, url) = Dialect::of(&all)?;
         let mut options = Options(all.clone());

@@ -1,14 +1,15 @@
 //! The bus's side of a captured table.
 //!
-//! Each column that is captured has a *slot*, which the database's rows find by name. In a table the slots are
-//! the fields. An event stream has `operation`, and then each slot's field and its `before_` field.
+//! Each column that is captured has an *ordinal*, which the database's rows find by name. In a table it is
+//! the field's index. An event stream has `operation`, and then each ordinal's field and its `before_` field.
 
 use deltabus::{Field, Type, Value};
-use deltabus_sql::{Creation, Feed, Result};
+use deltabus_sql::{Creation, Result};
 
 use super::{Operation, Settings};
 use crate::error::{error, fail};
 use crate::options::UNAVAILABLE;
+use crate::runtime::SourceWriter;
 
 const SNAPSHOT: &str = "snapshot";
 const DUE: &str = "due";
@@ -22,13 +23,13 @@ pub(crate) struct Column {
     pub(crate) is_key: bool,
 }
 
-/// A row by slot. A value is `None` where the log leaves it out as unchanged.
+/// A row by ordinal. A value is `None` where the log leaves it out as unchanged.
 pub(crate) type Image = Vec<Option<Value>>;
 
 pub(crate) struct Table<'a> {
-    pub(crate) feed: &'a mut Feed,
+    pub(crate) writer: &'a mut SourceWriter,
     settings: &'a Settings,
-    /// Each slot's name in the database.
+    /// Each ordinal's name in the database.
     names: Vec<String>,
 }
 
@@ -86,42 +87,42 @@ pub(super) fn fields(settings: &Settings, columns: &[Column]) -> Result<Vec<Fiel
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn new(settings: &'a Settings, feed: &'a mut Feed) -> Self {
+    pub(super) fn new(settings: &'a Settings, writer: &'a mut SourceWriter) -> Self {
         let mut table = Self {
-            feed,
+            writer,
             settings,
             names: settings.columns.iter().map(|(own, _)| own.clone()).collect(),
         };
         if table.names.is_empty() {
             table.names = (0..)
-                .map_while(|slot| table.field(slot))
+                .map_while(|ordinal| table.field(ordinal))
                 .map(|field| field.name().into())
                 .collect();
         }
         table
     }
 
-    fn field(&self, slot: usize) -> Option<&Field> {
-        self.feed.fields().get(if self.settings.is_stream() { 1 + 2 * slot } else { slot })
+    fn field(&self, ordinal: usize) -> Option<&Field> {
+        self.writer.fields().get(if self.settings.is_stream() { 1 + 2 * ordinal } else { ordinal })
     }
 
-    pub(crate) fn kind(&self, slot: usize) -> &Type {
-        self.field(slot).expect("each slot has a field").kind()
+    pub(crate) fn kind(&self, ordinal: usize) -> &Type {
+        self.field(ordinal).expect("each ordinal has a field").kind()
     }
 
-    /// A row of nulls, which is what a slot has whose column is gone.
+    /// A row of nulls, which is what an ordinal has whose column is gone.
     pub(crate) fn blank(&self) -> Image {
         vec![Some(Value::Null); self.names.len()]
     }
 
-    /// The slot of each of the columns that the database's rows have now. A new column gets one, unless the
+    /// The ordinal of each of the columns that the database's rows have now. A new column gets one, unless the
     /// source lists its columns.
     pub(crate) fn adopt(&mut self, columns: &[Column]) -> Result<Vec<Option<usize>>> {
-        let mut slots = vec![None; columns.len()];
-        for (slot, name) in self.names.iter().enumerate() {
+        let mut ordinals = vec![None; columns.len()];
+        for (ordinal, name) in self.names.iter().enumerate() {
             match find(columns, name) {
-                Some(index) => slots[index] = Some(slot),
-                None if self.field(slot).is_some_and(Field::is_key) => {
+                Some(index) => ordinals[index] = Some(ordinal),
+                None if self.field(ordinal).is_some_and(Field::is_key) => {
                     fail!(
                         "the key's column {name} was renamed or dropped; drop the source and create it again"
                     );
@@ -129,47 +130,50 @@ impl<'a> Table<'a> {
                 None => {}
             }
         }
-        for (column, slot) in columns
+        for (column, ordinal) in columns
             .iter()
-            .zip(&mut slots)
-            .filter(|(_, slot)| slot.is_none() && self.settings.columns.is_empty())
+            .zip(&mut ordinals)
+            .filter(|(_, ordinal)| ordinal.is_none() && self.settings.columns.is_empty())
         {
-            self.feed.add_fields(fields_of(
+            self.writer.add_fields(fields_of(
                 &Column { is_key: false, ..column.clone() },
                 &column.name,
                 self.settings.is_stream(),
             )?)?;
-            *slot = Some(self.names.len());
+            *ordinal = Some(self.names.len());
             self.names.push(column.name.clone());
         }
-        Ok(slots)
+        Ok(ordinals)
     }
 
     /// Calls [`adopt`](Self::adopt) with the table's present columns, and fails if their key is not the bus's.
     pub(crate) fn adopt_present(&mut self, columns: &[Column]) -> Result<Vec<Option<usize>>> {
-        let slots = self.adopt(columns)?;
-        let is_key = |slot: &Option<usize>| {
-            slot.and_then(|slot| self.field(slot)).is_some_and(Field::is_key)
+        let ordinals = self.adopt(columns)?;
+        let is_key = |ordinal: &Option<usize>| {
+            ordinal.and_then(|ordinal| self.field(ordinal)).is_some_and(Field::is_key)
         };
         if !self.settings.is_stream()
-            && self.feed.has_key()
-            && columns.iter().zip(&slots).any(|(column, slot)| column.is_key != is_key(slot))
+            && self.writer.has_key()
+            && columns
+                .iter()
+                .zip(&ordinals)
+                .any(|(column, ordinal)| column.is_key != is_key(ordinal))
         {
             fail!(
                 "the key of {} has changed; drop the source and create it again",
                 self.settings.table
             );
         }
-        Ok(slots)
+        Ok(ordinals)
     }
 
     pub(crate) fn is_snapshot_due(&self) -> bool {
-        self.feed.note(SNAPSHOT) == Some(DUE)
+        self.writer.note(SNAPSHOT) == Some(DUE)
     }
 
     /// An event stream never takes one.
     pub(crate) fn set_snapshot_due(&mut self, is_due: bool) {
-        self.feed.set_note(SNAPSHOT, if is_due && !self.settings.is_stream() { DUE } else { "" });
+        self.writer.set_note(SNAPSHOT, if is_due && !self.settings.is_stream() { DUE } else { "" });
     }
 
     /// Takes a change. An update may come without its old row, and an old row may have only its key.
@@ -192,12 +196,12 @@ impl<'a> Table<'a> {
         };
         let old = old.as_ref().map(known);
         let is_whole = match new {
-            None => old.map_or(Ok(false), |old| self.feed.delete(&old))?,
+            None => old.map_or(Ok(false), |old| self.writer.delete(&old))?,
             Some(new) if new.iter().all(Option::is_some) => {
-                self.feed.put(old.as_deref(), &new.into_iter().flatten().collect::<Vec<_>>())?
+                self.writer.put(old.as_deref(), &new.into_iter().flatten().collect::<Vec<_>>())?
             }
-            Some(new) => match self.feed.get(&old.clone().unwrap_or_else(|| known(&new))) {
-                Some(kept) => self.feed.put(
+            Some(new) => match self.writer.get(&old.clone().unwrap_or_else(|| known(&new))) {
+                Some(kept) => self.writer.put(
                     old.as_deref(),
                     &new.into_iter()
                         .zip(kept)
@@ -219,7 +223,7 @@ impl<'a> Table<'a> {
         if self.settings.is_stream() {
             self.emit(Operation::Delete, None, None)
         } else {
-            self.feed.truncate()
+            self.writer.truncate()
         }
     }
 
@@ -228,32 +232,36 @@ impl<'a> Table<'a> {
             return Ok(());
         }
         let mut event = vec![operation.name().into()];
-        for (slot, (new, old)) in new
+        for (ordinal, (new, old)) in new
             .unwrap_or_else(|| self.blank())
             .into_iter()
             .zip(old.unwrap_or_else(|| self.blank()))
             .enumerate()
         {
-            let new = match (new, self.kind(slot)) {
+            let new = match (new, self.kind(ordinal)) {
                 (Some(value), _) => value,
                 (None, Type::Text) => UNAVAILABLE.into(),
                 (None, Type::Binary) => Value::Binary(UNAVAILABLE.into()),
                 _ => {
                     fail!(
                         "the log lacks a value of {}; set REPLICA IDENTITY FULL, and create the source again",
-                        self.names[slot]
+                        self.names[ordinal]
                     );
                 }
             };
             event.extend([new, old.unwrap_or(Value::Null)]);
         }
-        self.feed.put(None, &event).map(drop)
+        self.writer.put(None, &event).map(drop)
     }
 
-    /// The error for a value that its slot cannot hold.
-    pub(crate) fn misfit(&self, slot: usize, value: impl std::fmt::Display) -> deltabus_sql::Error {
-        let name = &self.names[slot];
-        let kind = self.kind(slot);
+    /// The error for a value that its ordinal cannot hold.
+    pub(crate) fn misfit(
+        &self,
+        ordinal: usize,
+        value: impl std::fmt::Display,
+    ) -> deltabus_sql::Error {
+        let name = &self.names[ordinal];
+        let kind = self.kind(ordinal);
         let value = value.to_string().chars().take(60).collect::<String>();
         error!(
             "the column {name} has the value {value}, which a {kind} cannot hold; create the source again, without that column if need be"

@@ -1,12 +1,12 @@
 //! Where the brokers are, and how to get in.
 
-use deltabus_sql::{Error, Result};
+use deltabus_sql::Result;
 use rdkafka::ClientConfig;
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::BaseConsumer;
 
 use super::events::{ClientEvents, ID_LOG};
-use crate::error::{error, fail};
+use crate::error::{error, fail, transient};
 use crate::options::{Options, Password};
 
 const PROTOCOLS: [&str; 4] = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
@@ -109,6 +109,6 @@ impl ClientSettings {
         // A certificate's file may yet appear.
         config
             .create_with_context(ClientEvents::new(&self.servers))
-            .map_err(|cause| Error::transient(format!("cannot make a Kafka client: {cause}")))
+            .map_err(|cause| transient!("cannot make a Kafka client: {cause}"))
     }
 }

@@ -3,7 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{Error, Result};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::{Offset, TopicPartitionList};

@@ -4,9 +4,11 @@
 use std::fmt::Display;
 use std::time::{Duration, Instant};
 
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{Error, Result};
 
 use super::events::ClientEvents;
+use crate::error::transient;
 
 const USUAL: Duration = Duration::from_secs(30);
 /// How long a wait goes on when the task is to stop, so that one which is going well can end well.
@@ -18,7 +20,7 @@ const OUTAGES: u64 = 3;
 
 /// What cuts work short when its task is to stop. Nobody is shown it.
 pub(super) fn stopped() -> Error {
-    Error::transient("it was stopped")
+    transient!("it was stopped")
 }
 
 /// Decides when one wait for the brokers is to be given up.
@@ -55,7 +57,7 @@ impl<'a> Deadline<'a> {
         let observed = self.events.observed();
         let waited = self.started.elapsed();
         let reason = || observed.reason.as_deref().unwrap_or("it gave no reason");
-        if self.stop.is_asked() && waited >= GRACE {
+        if self.stop.is_requested() && waited >= GRACE {
             Err(stopped())
         } else if observed.refusals > self.refusals {
             Err(self.events.transient(format!("cannot get in: {}", reason())))

@@ -12,6 +12,8 @@ use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 
+use crate::error::transient;
+
 /// The part of librdkafka's debug log that has topics' ids. The `rdkafka` crate has no other safe way to
 /// them, and only its id tells a topic from an earlier one of the same name.
 pub(super) const ID_LOG: &str = "metadata";
@@ -51,7 +53,7 @@ impl ClientEvents {
 
     /// A transient error that names the brokers.
     pub(super) fn transient(&self, what: impl Display) -> Error {
-        Error::transient(format!("Kafka at {}: {what}", self.servers))
+        transient!("Kafka at {}: {what}", self.servers)
     }
 }
 

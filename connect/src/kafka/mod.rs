@@ -14,34 +14,35 @@ mod source;
 use std::collections::BTreeMap;
 
 use deltabus::Timestamp;
-use deltabus_sql::{Connector, Creation, Feed, Link, Outbox, Result};
+use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 use self::access::ClientSettings;
 use self::sink::Sink;
 use self::source::Source;
 use crate::options::Options;
+use crate::runtime::{Connector, SinkReader, SourceWriter};
 
 pub(crate) struct Kafka;
 
 impl Connector for Kafka {
-    fn check(&self, link: &Link) -> Result<()> {
-        if link.is_sink() { Sink::of(link)?.check() } else { Source::of(link)?.check() }
+    fn check(&self, config: &ConnectorConfig) -> Result<()> {
+        if config.is_sink() { Sink::of(config)?.check() } else { Source::of(config)?.check() }
     }
 
-    fn create(&self, link: &Link) -> Result<Creation> {
-        if link.is_sink() { Sink::of(link)?.create() } else { Source::of(link)?.create() }
+    fn create(&self, config: &ConnectorConfig) -> Result<Creation> {
+        if config.is_sink() { Sink::of(config)?.create() } else { Source::of(config)?.create() }
     }
 
-    fn receive(&self, link: &Link, feed: &mut Feed) -> Result<()> {
-        Source::of(link)?.receive(feed)
+    fn receive(&self, config: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
+        Source::of(config)?.receive(writer)
     }
 
-    fn send(&self, link: &Link, outbox: &mut Outbox) -> Result<()> {
-        Sink::of(link)?.send(outbox)
+    fn send(&self, config: &ConnectorConfig, reader: &mut SinkReader) -> Result<()> {
+        Sink::of(config)?.send(reader)
     }
 
-    fn remove(&self, link: &Link) -> Result<()> {
-        if link.is_sink() { Sink::of(link)?.remove() } else { Ok(()) }
+    fn remove(&self, config: &ConnectorConfig) -> Result<()> {
+        if config.is_sink() { Sink::of(config)?.remove() } else { Ok(()) }
     }
 
     fn takes_connection(&self, kind: &str, options: &BTreeMap<String, String>) -> Result<bool> {
@@ -53,7 +54,7 @@ impl Connector for Kafka {
         options.finish("a Kafka connection").map(|()| true)
     }
 
-    fn rows_since(&self, link: &Link, time: Option<Timestamp>) -> Result<String> {
-        Source::of(link)?.rows_since(time)
+    fn rows_since(&self, config: &ConnectorConfig, time: Option<Timestamp>) -> Result<String> {
+        Source::of(config)?.rows_since(time)
     }
 }

@@ -11,7 +11,7 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use deltabus_sql::Result;
+use deltabus_sql::{POSITION_NOTE, Result};
 use mysql::binlog::events::{Event, EventData, RowsEventData, TableMapEvent};
 use mysql_common::io::ParseBuf;
 
@@ -25,7 +25,6 @@ use super::server::{FILE_MARK, ORIGIN};
 use super::statement::{Effect, Name};
 use crate::capture::{Database, Image, Operation, Settings, Table};
 use crate::error::fail;
-use crate::options::POSITION;
 
 /// While the table is idle, the position in the log is still stored this often.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -38,12 +37,12 @@ const COMPRESSED_STATEMENT: u8 = 165;
 const COMPRESSED_ROWS: std::ops::RangeInclusive<u8> = 166..=171;
 
 pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
-    let database = Mysql::open(settings, table.feed.stop())?;
+    let database = Mysql::open(settings, table.writer.stop())?;
     let origin = database.check_settings()?;
     let name = database.name.clone();
     let end = database.end()?;
-    let position: BinlogPosition = table.feed.note(POSITION).unwrap_or_default().parse()?;
-    let is_lost = table.feed.note(ORIGIN) != Some(&origin) || !database.has_log_at(&position)?;
+    let position: BinlogPosition = table.writer.note(POSITION_NOTE).unwrap_or_default().parse()?;
+    let is_lost = table.writer.note(ORIGIN) != Some(&origin) || !database.has_log_at(&position)?;
     if is_lost && settings.is_stream() {
         fail!(
             "the log after {position} is gone, or the server is another; raise binlog_expire_logs_seconds, and create the source again"
@@ -54,15 +53,15 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     } else {
         database.into_dump(settings.server_id, &position)?
     };
-    if table.feed.note(FILE_MARK).is_some_and(|mark| dump.contradicts(mark)) {
-        table.feed.set_note(ORIGIN, "");
-        return table.feed.commit().map(drop);
+    if table.writer.note(FILE_MARK).is_some_and(|mark| dump.contradicts(mark)) {
+        table.writer.set_note(ORIGIN, "");
+        return table.writer.commit().map(drop);
     }
     let mut log = Log {
         settings,
         name,
         dump,
-        layout: table.feed.note(LAYOUT).and_then(Layout::from_note),
+        layout: table.writer.note(LAYOUT).and_then(Layout::from_note),
         former: None,
         decoder: None,
         table_id: None,
@@ -75,7 +74,7 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
             if table.is_snapshot_due() {
                 return log.store(table);
             } else if log.dump.position.has_reached(&end) {
-                table.feed.set_caught_up()?;
+                table.writer.set_caught_up()?;
             }
         }
         // A stop is an error here, and a transaction that it cuts short comes again.
@@ -93,15 +92,15 @@ fn take_snapshot(
     table: &mut Table<'_>,
 ) -> Result<Dump> {
     table.set_snapshot_due(true);
-    let connect = || Mysql::open(settings, table.feed.stop());
+    let connect = || Mysql::open(settings, table.writer.stop());
     let (position, layout) = database.begin_snapshot(earliest, &connect)?;
     let dump = connect()?.into_dump(settings.server_id, &position)?;
     database.copy(table)?;
-    table.feed.set_note(ORIGIN, origin);
-    table.feed.set_note(FILE_MARK, &dump.file_mark());
-    table.feed.set_note(LAYOUT, &layout.to_note());
-    table.feed.set_note(POSITION, &position.to_string());
-    table.feed.commit().map(|_| dump)
+    table.writer.set_note(ORIGIN, origin);
+    table.writer.set_note(FILE_MARK, &dump.file_mark());
+    table.writer.set_note(LAYOUT, &layout.to_note());
+    table.writer.set_note(POSITION_NOTE, &position.to_string());
+    table.writer.commit().map(|_| dump)
 }
 
 type Change = (Operation, Option<Image>, Option<Image>);
@@ -189,10 +188,10 @@ impl Log<'_> {
     }
 
     fn store(&mut self, table: &mut Table<'_>) -> Result<()> {
-        table.feed.set_note(POSITION, &self.dump.position.to_string());
-        table.feed.set_note(FILE_MARK, &self.dump.file_mark());
+        table.writer.set_note(POSITION_NOTE, &self.dump.position.to_string());
+        table.writer.set_note(FILE_MARK, &self.dump.file_mark());
         self.stored_at = Instant::now();
-        table.feed.commit().map(drop)
+        table.writer.commit().map(drop)
     }
 
     fn commit(&mut self, table: &mut Table<'_>) -> Result<()> {
@@ -202,14 +201,14 @@ impl Log<'_> {
         }
         // No reader is to see part of a transaction. The snapshot brings all of it.
         if table.is_snapshot_due() {
-            table.feed.roll_back()?;
+            table.writer.roll_back()?;
         }
         if has_rows { self.store(table) } else { self.pass(table) }
     }
 
     fn roll_back(&mut self, table: &mut Table<'_>) -> Result<()> {
         if self.open.take().is_some_and(|open| open.has_rows) {
-            table.feed.roll_back()
+            table.writer.roll_back()
         } else {
             Ok(())
         }
@@ -262,7 +261,7 @@ impl Log<'_> {
             (Effect::ChangesColumns, open) => {
                 self.former = self.layout.take().or(self.former.take());
                 self.decoder = None;
-                table.feed.set_note(LAYOUT, "");
+                table.writer.set_note(LAYOUT, "");
                 table.set_snapshot_due(true);
                 // The note must not be stored with an earlier position.
                 match open {
@@ -301,7 +300,7 @@ impl Log<'_> {
     }
 
     fn find_layout(&self, map: &TableMap, table: &mut Table<'_>) -> Result<Layout> {
-        let connect = || Mysql::open(self.settings, table.feed.stop());
+        let connect = || Mysql::open(self.settings, table.writer.stop());
         let database = connect()?;
         let present = database.layout()?;
         let end = database.end()?;
@@ -326,7 +325,7 @@ impl Log<'_> {
                     .layout_from(map, &Vec::from_iter(self.former.iter().chain(&present)));
             }
         };
-        table.feed.set_note(LAYOUT, &layout.to_note());
+        table.writer.set_note(LAYOUT, &layout.to_note());
         Ok(layout)
     }
 

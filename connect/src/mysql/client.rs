@@ -1,11 +1,12 @@
 //! A connection to the server, with the name of the captured table.
 
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{Error, Result};
 
 use super::connection::Connection;
 use super::statement::Name;
 use crate::capture::Settings;
-use crate::error::fail;
+use crate::error::{fail, transient};
 
 pub(crate) struct Mysql {
     pub(super) connection: Connection,
@@ -49,9 +50,9 @@ impl Mysql {
     }
 
     pub(super) fn missing_table(&self) -> Error {
-        Error::transient(format!(
+        transient!(
             "the database has no table {} that this user may read; check 'table.name', and GRANT SELECT on it",
             self.quoted_name()
-        ))
+        )
     }
 }

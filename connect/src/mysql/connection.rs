@@ -4,16 +4,16 @@
 //! So it has a thread of its own, which is left to finish alone.
 
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread;
 use std::time::Duration;
 
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::{Stop, cores};
+use deltabus_sql::{Error, Result};
 use mysql::binlog::events::Event;
 use mysql::prelude::Queryable;
 use mysql::{BinlogRequest, Conn, DriverError, OptsBuilder, SslOpts, Value as Raw};
 
 use crate::capture::{Endpoint, Tls};
-use crate::error::error;
+use crate::error::{error, transient};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The log has heartbeats far more often.
@@ -46,9 +46,9 @@ pub(super) struct Replies<T> {
 fn failure(error: mysql::Error) -> Error {
     match error {
         mysql::Error::MySqlError(error) => {
-            Error::transient(format!("the database says: {}", error.message))
+            transient!("the database says: {}", error.message)
         }
-        other => Error::transient(format!("cannot talk to the database: {}", cause_of(other))),
+        other => transient!("cannot talk to the database: {}", cause_of(other)),
     }
 }
 
@@ -72,11 +72,7 @@ pub(super) fn is_denial(error: &Error) -> bool {
 /// Says what to grant, which the server's own message may not.
 pub(super) fn needing(privilege: &str) -> impl Fn(Error) -> Error {
     move |error| {
-        if is_denial(&error) {
-            Error::transient(format!("{error}; GRANT {privilege} to the user"))
-        } else {
-            error
-        }
+        if is_denial(&error) { transient!("{error}; GRANT {privilege} to the user") } else { error }
     }
 }
 
@@ -90,14 +86,14 @@ fn closed() -> mysql::Error {
 
 impl<T> Replies<T> {
     fn receive(&self) -> Result<mysql::Result<Option<T>>> {
-        while !self.stop.is_asked() {
+        while !self.stop.is_requested() {
             match self.receiver.recv_timeout(STOP_INTERVAL) {
                 Ok(reply) => return Ok(reply),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Ok(Err(closed())),
             }
         }
-        Err(Error::transient("it was stopped while it waited for the database"))
+        Err(transient!("it was stopped while it waited for the database"))
     }
 
     pub(super) fn next(&self) -> Result<Option<T>> {
@@ -122,10 +118,7 @@ impl Connection {
             .init(vec![SESSION]);
         if let Some(path) = &endpoint.authority {
             std::fs::File::open(path).map_err(|cause| {
-                Error::transient(format!(
-                    "cannot read {}, which 'ssl.ca' names: {cause}",
-                    path.display()
-                ))
+                transient!("cannot read {}, which 'ssl.ca' names: {cause}", path.display())
             })?;
         }
         let mode = endpoint.tls;
@@ -135,14 +128,11 @@ impl Connection {
             .with_danger_accept_invalid_certs(is_unverified)
             .with_danger_skip_domain_validation(is_unverified);
         let (jobs, queue) = mpsc::channel::<Job>();
-        let work = move || {
+        let work = move |_: &Stop| {
             let mut connection = None;
             queue.into_iter().for_each(|job| job(&mut connection));
         };
-        thread::Builder::new()
-            .name("deltabus-mysql".into())
-            .spawn(work)
-            .map_err(Error::transient)?;
+        cores::spawn_worker("deltabus-mysql", &[], work).map_err(Error::transient)?.detach();
         let connection = Self { jobs, stop };
         let opened = connection.ask::<()>(move |connection, _| {
             let secure = plain.clone().ssl_opts((mode != Tls::Off).then_some(tls));

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 
-use deltabus_sql::{Error, Result};
+use deltabus_sql::Result;
 use mysql::BinlogRequest;
 use mysql::binlog::EventType;
 use mysql::binlog::events::{Event, ExecuteLoadQueryEvent, QueryEvent, RotateEvent};
@@ -12,6 +12,7 @@ use super::Mysql;
 use super::connection::{Replies, needing, unreadable};
 use super::position::BinlogPosition;
 use super::statement::{Effect, Name};
+use crate::error::transient;
 
 const SERVER_IDS: RangeInclusive<u32> = 5_400..=6_400;
 /// The server speaks this often while it has nothing to say, which is when it finds that a replica has gone.
@@ -81,12 +82,12 @@ impl Mysql {
         let id = match id {
             Some(id) if self.claim(id, ID_TIMEOUT_SECONDS) => id,
             Some(id) => {
-                return Err(Error::transient(format!(
+                return Err(transient!(
                     "'database.server.id' is {id}, which another source has; give each its own"
-                )));
+                ));
             }
             None => self.claim_any().ok_or_else(|| {
-                Error::transient("every usual server id is taken; set 'database.server.id'")
+                transient!("every usual server id is taken; set 'database.server.id'")
             })?,
         };
         // The last has MariaDB send its own kinds of event as they are, instead of stand-ins.
@@ -113,7 +114,7 @@ impl Dump {
     pub(super) fn next(&mut self) -> Result<Event> {
         let event = self.events.next()?;
         let event =
-            event.ok_or_else(|| Error::transient("the server has ended the stream of its log"))?;
+            event.ok_or_else(|| transient!("the server has ended the stream of its log"))?;
         let header = event.header();
         match header.event_type() {
             // The first only repeats the request, and comes before the log says whether a checksum trails it.

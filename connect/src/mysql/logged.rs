@@ -22,8 +22,8 @@ use crate::capture::{Image, Table, parse_value};
 /// Reads the rows that follow one map.
 pub(super) struct Decoder {
     pub(super) map: TableMap,
-    /// The slot and the representation of each column that is captured.
-    slots: Vec<Option<(usize, Representation)>>,
+    /// The ordinal and the representation of each column that is captured.
+    ordinals: Vec<Option<(usize, Representation)>>,
 }
 
 fn take<'a>(bytes: &mut ParseBuf<'a>, count: usize) -> Result<&'a [u8]> {
@@ -38,10 +38,12 @@ impl Decoder {
     pub(super) fn new(map: TableMap, layout: &Layout, table: &mut Table<'_>) -> Result<Self> {
         let mut described = layout.described.clone();
         map.label(&mut described)?;
-        let slots = table.adopt(&layout.columns())?.into_iter().zip(described);
+        let ordinals = table.adopt(&layout.columns())?.into_iter().zip(described);
         Ok(Self {
             map,
-            slots: slots.map(|(slot, described)| Some((slot?, described.representation))).collect(),
+            ordinals: ordinals
+                .map(|(ordinal, described)| Some((ordinal?, described.representation)))
+                .collect(),
         })
     }
 
@@ -57,19 +59,19 @@ impl Decoder {
             if has_bit(nulls, index) {
                 continue;
             }
-            let slot = self.slots.get(index).and_then(Option::as_ref);
-            let is_unsigned =
-                slot.is_some_and(|(_, representation)| *representation == Representation::Unsigned);
+            let ordinal = self.ordinals.get(index).and_then(Option::as_ref);
+            let is_unsigned = ordinal
+                .is_some_and(|(_, representation)| *representation == Representation::Unsigned);
             let value = take_value(bytes, *logged, sizes, is_unsigned)?;
-            let Some((slot, representation)) = slot else { continue };
-            let kind = table.kind(*slot);
-            image[*slot] = Some(match value {
+            let Some((ordinal, representation)) = ordinal else { continue };
+            let kind = table.kind(*ordinal);
+            image[*ordinal] = Some(match value {
                 BinlogValue::Value(raw) => logged_value(&raw, *logged, kind, representation)
-                    .ok_or_else(|| table.misfit(*slot, raw.as_sql(true)))?,
+                    .ok_or_else(|| table.misfit(*ordinal, raw.as_sql(true)))?,
                 BinlogValue::Jsonb(json) if *kind == Type::Text => {
                     canonical(json_of(json.parse().map_err(unreadable)?))
                 }
-                _ => return Err(table.misfit(*slot, "of type JSON")),
+                _ => return Err(table.misfit(*ordinal, "of type JSON")),
             });
         }
         Ok(image)

@@ -13,7 +13,7 @@ mod dump;
 mod server;
 mod binlog;
 
-use deltabus_sql::{Creation, Link, Result};
+use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 pub(crate) use self::client::Mysql;
 use crate::capture::{ChangeLog, Settings, Table};
@@ -27,7 +27,7 @@ impl ChangeLog for Mysql {
         binlog::listen(settings, table)
     }
 
-    fn remove(_: &Settings, _: &Link) -> Result<()> {
+    fn remove(_: &Settings, _: &ConnectorConfig) -> Result<()> {
         Ok(())
     }
 }

@@ -1,11 +1,12 @@
 //! Reading the table's rows with a query, for a snapshot or a poll.
 
-use deltabus::Value;
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::{Stop, Value};
+use deltabus_sql::Result;
 
 use super::client::{Mysql, quoted};
 use super::types::{Representation, value_of};
 use crate::capture::{Column, Cursor, Database, EachRow, Settings, Table, format_value};
+use crate::error::transient;
 
 impl Database for Mysql {
     fn connect(settings: &Settings, stop: Stop) -> Result<Self> {
@@ -26,18 +27,18 @@ impl Database for Mysql {
         each: &mut EachRow<'_>,
     ) -> Result<()> {
         let layout = self.layout()?.ok_or_else(|| self.missing_table())?;
-        let slots = table.adopt_present(&layout.columns())?;
-        let wanted = layout.described.iter().zip(slots);
+        let ordinals = table.adopt_present(&layout.columns())?;
+        let wanted = layout.described.iter().zip(ordinals);
         let wanted: Vec<_> =
-            wanted.filter_map(|(described, slot)| Some((described, slot?))).collect();
+            wanted.filter_map(|(described, ordinal)| Some((described, ordinal?))).collect();
         let names: Vec<_> =
             wanted.iter().map(|(described, _)| quoted(&described.column.name)).collect();
         let mut sql = format!("SELECT {} FROM {}", names.join(", "), self.quoted_name());
         let mut parameters = Vec::new();
         if let Some((name, from)) = cursor {
             let found = wanted.iter().find(|(described, _)| described.column.name == name);
-            let &(described, slot) =
-                found.ok_or_else(|| Error::transient("the table was altered during a poll"))?;
+            let &(described, ordinal) =
+                found.ok_or_else(|| transient!("the table was altered during a poll"))?;
             let column = match described.representation {
                 // These sort by their numbers, but compare by their labels.
                 Representation::Enum(..) | Representation::Set(..) => {
@@ -45,7 +46,7 @@ impl Database for Mysql {
                 }
                 _ => quoted(name),
             };
-            match from.map(|from| (from, format_value(from, table.kind(slot)))) {
+            match from.map(|from| (from, format_value(from, table.kind(ordinal)))) {
                 // As a parameter it would be text, which is compared with a number as a float.
                 Some((Value::Int(_) | Value::Decimal(_), digits)) => {
                     sql += &format!(" WHERE {column} >= {digits}");
@@ -62,9 +63,9 @@ impl Database for Mysql {
         while let Some(rows) = replies.next()? {
             for raw in rows {
                 let mut row = vec![Value::Null; table.blank().len()];
-                for (raw, &(described, slot)) in raw.iter().zip(&wanted) {
-                    row[slot] = value_of(raw, table.kind(slot), &described.representation)
-                        .ok_or_else(|| table.misfit(slot, raw.as_sql(true)))?;
+                for (raw, &(described, ordinal)) in raw.iter().zip(&wanted) {
+                    row[ordinal] = value_of(raw, table.kind(ordinal), &described.representation)
+                        .ok_or_else(|| table.misfit(ordinal, raw.as_sql(true)))?;
                 }
                 if each(table, row)?.is_break() {
                     return Ok(());

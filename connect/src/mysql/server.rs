@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use deltabus_sql::{Creation, Error, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{Creation, Error, POSITION_NOTE, Result};
 
 use super::Mysql;
 use super::connection::{is_denial, needing};
 use super::layout::{LAYOUT, Layout};
 use super::position::BinlogPosition;
 use crate::capture::Settings;
-use crate::error::{error, fail};
-use crate::options::POSITION;
+use crate::error::{error, fail, transient};
 
 /// The note that tells the server from another, whose log has other positions.
 pub(super) const ORIGIN: &str = "origin";
@@ -72,7 +72,7 @@ impl Mysql {
                 }
                 format!("{file}:{offset}").parse()
             }
-            _ => Err(Error::transient("the server has no binary log; set log_bin")),
+            _ => Err(transient!("the server has no binary log; set log_bin")),
         }
     }
 
@@ -239,7 +239,7 @@ pub(super) fn prepare(
     }
     creation.warnings.extend(database.warnings(settings, &layout)?);
     creation.notes.extend([
-        (POSITION.into(), position.to_string()),
+        (POSITION_NOTE.into(), position.to_string()),
         (LAYOUT.into(), layout.to_note()),
         (FILE_MARK.into(), dump.file_mark()),
         (ORIGIN.into(), origin),

@@ -1,13 +1,13 @@
 //! A connection to the database, and the queries about the captured table.
 
-use deltabus::Value;
-use deltabus_sql::{Result, Stop};
+use deltabus::{Stop, Value};
+use deltabus_sql::Result;
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::types::{kind_of, value_of};
 use super::wire::Wire;
 use crate::capture::{Column, Cursor, Database, EachRow, Settings, Table, format_value};
-use crate::error::fail;
+use crate::error::{fail, transient};
 
 pub(crate) struct Postgres {
     pub(super) wire: Wire,
@@ -76,7 +76,7 @@ impl Database for Postgres {
             escape_literal(&self.id)
         ))?;
         if rows.is_empty() {
-            return Err(deltabus_sql::Error::transient(format!("the table {} is gone", self.name)));
+            return Err(transient!("the table {} is gone", self.name));
         }
         let typed =
             |id: &str, modifier: &str| (id.parse().unwrap_or(0), modifier.parse().unwrap_or(-1));
@@ -97,11 +97,15 @@ impl Database for Postgres {
         each: &mut EachRow<'_>,
     ) -> Result<()> {
         let columns = self.columns()?;
-        let slots = table.adopt_present(&columns)?;
-        let wanted =
-            || columns.iter().zip(&slots).filter_map(|(column, slot)| Some((column, (*slot)?)));
-        let (names, slots): (Vec<_>, Vec<_>) =
-            wanted().map(|(column, slot)| (escape_identifier(&column.name), slot)).unzip();
+        let ordinals = table.adopt_present(&columns)?;
+        let wanted = || {
+            columns
+                .iter()
+                .zip(&ordinals)
+                .filter_map(|(column, ordinal)| Some((column, (*ordinal)?)))
+        };
+        let (names, ordinals): (Vec<_>, Vec<_>) =
+            wanted().map(|(column, ordinal)| (escape_identifier(&column.name), ordinal)).unzip();
         let mut sql = format!(
             "SELECT {} FROM {}{}",
             names.join(", "),
@@ -109,8 +113,9 @@ impl Database for Postgres {
             self.name
         );
         if let Some((name, from)) = cursor {
-            let kind =
-                wanted().find(|(column, _)| column.name == name).map(|(_, slot)| table.kind(slot));
+            let kind = wanted()
+                .find(|(column, _)| column.name == name)
+                .map(|(_, ordinal)| table.kind(ordinal));
             let name = escape_identifier(name);
             sql.extend(from.zip(kind).map(|(from, kind)| {
                 format!(" WHERE {name} >= {}", escape_literal(&format_value(from, kind)))
@@ -120,14 +125,15 @@ impl Database for Postgres {
         let width = table.blank().len();
         self.wire.for_each_row(&sql, &mut |texts| {
             let mut row = vec![Value::Null; width];
-            for (&slot, text) in slots.iter().zip(texts) {
-                row[slot] = text.map_or(Ok(Value::Null), |text| value_in(table, slot, text))?;
+            for (&ordinal, text) in ordinals.iter().zip(texts) {
+                row[ordinal] =
+                    text.map_or(Ok(Value::Null), |text| value_in(table, ordinal, text))?;
             }
             each(table, row)
         })
     }
 }
 
-pub(super) fn value_in(table: &Table<'_>, slot: usize, text: &str) -> Result<Value> {
-    value_of(text, table.kind(slot)).ok_or_else(|| table.misfit(slot, text))
+pub(super) fn value_in(table: &Table<'_>, ordinal: usize, text: &str) -> Result<Value> {
+    value_of(text, table.kind(ordinal)).ok_or_else(|| table.misfit(ordinal, text))
 }

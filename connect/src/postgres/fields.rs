@@ -2,12 +2,14 @@
 
 use deltabus_sql::{Error, Result};
 
+use crate::error::transient;
+
 /// What is left of a message.
 #[derive(Clone, Copy)]
 pub(super) struct Fields<'a>(pub(super) &'a [u8]);
 
 pub(super) fn malformed() -> Error {
-    Error::transient("the server sent a malformed message")
+    transient!("the server sent a malformed message")
 }
 
 impl<'a> Fields<'a> {

@@ -10,7 +10,7 @@ mod storage;
 mod slot;
 mod stream;
 
-use deltabus_sql::{Creation, Link, Result};
+use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 pub(crate) use self::database::Postgres;
 use crate::capture::{ChangeLog, Settings, Table};
@@ -24,7 +24,7 @@ impl ChangeLog for Postgres {
         stream::listen(settings, table)
     }
 
-    fn remove(settings: &Settings, source: &Link) -> Result<()> {
+    fn remove(settings: &Settings, source: &ConnectorConfig) -> Result<()> {
         slot::remove(settings, source)
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use deltabus_sql::{Creation, Link, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{ConnectorConfig, Creation, POSITION_NOTE, Result};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 
 use super::Postgres;
@@ -10,7 +11,6 @@ use super::lsn::Lsn;
 use super::wire::Wire;
 use crate::capture::{Database, Operation, Settings, Table};
 use crate::error::{error, fail};
-use crate::options::POSITION;
 
 /// The note that lists what the source has made, and so drops.
 const MADE: &str = "made";
@@ -173,11 +173,13 @@ pub(super) fn prepare(
         None => create(&mut database.wire, slot).inspect(|_| made.push("slot")),
     };
     let position = position.inspect_err(|_| _ = remove_made(settings, &made.join(" ")))?;
-    creation.notes.extend([(MADE.into(), made.join(" ")), (POSITION.into(), position.to_string())]);
+    creation
+        .notes
+        .extend([(MADE.into(), made.join(" ")), (POSITION_NOTE.into(), position.to_string())]);
     Ok(())
 }
 
-pub(super) fn remove(settings: &Settings, source: &Link) -> Result<()> {
+pub(super) fn remove(settings: &Settings, source: &ConnectorConfig) -> Result<()> {
     let made = source.note(MADE).unwrap_or_default();
     remove_made(settings, made).map_err(|cause| {
         error!(
@@ -238,9 +240,9 @@ pub(super) fn check(
     }
     // A new slot must not be taken for the old one after a crash.
     table.set_snapshot_due(true);
-    table.feed.set_note(POSITION, &Lsn::default().to_string());
-    table.feed.commit()?;
-    table.feed.wait_durable()?;
+    table.writer.set_note(POSITION_NOTE, &Lsn::default().to_string());
+    table.writer.commit()?;
+    table.writer.wait_durable()?;
     if found.is_none_or(|acknowledged| acknowledged == Lsn(u64::MAX)) {
         drop_slot(&mut database.wire, slot)?;
         create(&mut database.wire, slot)?;

@@ -1,12 +1,13 @@
 //! Noticing what changes a table's rows and is not in the log: a rewrite, a new key, another table under its
 //! name, and a partition that is truncated, attached, detached or dropped.
 
-use deltabus_sql::{Error, Result};
+use deltabus_sql::Result;
 use postgres_protocol::escape::escape_literal;
 
 use super::Postgres;
 use super::lsn::Lsn;
 use crate::capture::Table;
+use crate::error::transient;
 
 /// The note with the table's files and key at the last snapshot.
 const STORAGE: &str = "storage";
@@ -31,18 +32,18 @@ impl Storage {
         ))?;
         if is_same_table != "t" {
             let name = &database.name;
-            return Err(Error::transient(format!("the table {name} was dropped or renamed")));
+            return Err(transient!("the table {name} was dropped or renamed"));
         }
         Ok(Self { files_and_key: format!("{files} {key}"), end: end.parse()? })
     }
 
     pub(super) fn store(&self, table: &mut Table<'_>) {
-        table.feed.set_note(STORAGE, &self.files_and_key);
+        table.writer.set_note(STORAGE, &self.files_and_key);
     }
 
     /// Makes a snapshot due if it is not as it was at the last.
     pub(super) fn check(&self, table: &mut Table<'_>) {
-        if table.feed.note(STORAGE) != Some(&self.files_and_key) {
+        if table.writer.note(STORAGE) != Some(&self.files_and_key) {
             table.set_snapshot_due(true);
         }
     }

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use deltabus::{Timestamp, Value};
-use deltabus_sql::Result;
+use deltabus_sql::{POSITION_NOTE, Result};
 use postgres_protocol::escape::escape_identifier;
 
 use super::database::{Postgres, signature, value_in};
@@ -17,7 +17,7 @@ use super::slot;
 use super::storage::Storage;
 use super::types::kind_of;
 use crate::capture::{Column, Database, Image, Operation, Settings, Table};
-use crate::options::POSITION;
+use crate::error::transient;
 
 /// The note with the [`signature`] of the columns at the last snapshot.
 const COLUMNS: &str = "columns";
@@ -28,11 +28,11 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 const MESSAGES_PER_BATCH: u32 = 256;
 
 fn stored_position(table: &Table<'_>) -> Result<Lsn> {
-    table.feed.note(POSITION).unwrap_or_default().parse()
+    table.writer.note(POSITION_NOTE).unwrap_or_default().parse()
 }
 
 pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
-    let mut database = Postgres::open(settings, true, table.feed.stop())?;
+    let mut database = Postgres::open(settings, true, table.writer.stop())?;
     let [_, _, end] = database.wire.row("IDENTIFY_SYSTEM")?;
     slot::check(&mut database, settings, table, stored_position(table)?, end.parse()?)?;
     if table.is_snapshot_due() {
@@ -54,13 +54,13 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     let mut stream = Stream {
         id: database.id.parse().map_err(|_| malformed())?,
         database,
-        monitor: Postgres::open(settings, false, table.feed.stop())?,
-        slots: Vec::new(),
+        monitor: Postgres::open(settings, false, table.writer.stop())?,
+        ordinals: Vec::new(),
         is_in_transaction: false,
         seen: position,
         stored: position,
         end: storage.end,
-        unsafe_blocks: VecDeque::from([(table.feed.commit()?, position)]),
+        unsafe_blocks: VecDeque::from([(table.writer.commit()?, position)]),
         acknowledged: Lsn::default(),
         heard_at: now,
         reported_at: now,
@@ -87,22 +87,20 @@ fn take_snapshot(database: &mut Postgres, table: &mut Table<'_>) -> Result<()> {
         database.id
     ))?;
     if is_as_it_was != "t" {
-        return Err(deltabus_sql::Error::transient(
-            "the table was rewritten as its snapshot began",
-        ));
+        return Err(transient!("the table was rewritten as its snapshot began"));
     }
     database.copy(table)?;
-    table.feed.set_note(COLUMNS, &database.signature);
+    table.writer.set_note(COLUMNS, &database.signature);
     Storage::of(database)?.store(table);
-    table.feed.set_note(POSITION, &position);
-    table.feed.commit()?;
+    table.writer.set_note(POSITION_NOTE, &position);
+    table.writer.commit()?;
     database.wire.execute("COMMIT")?;
     database.wire.execute(&format!("DROP_REPLICATION_SLOT {temporary}"))
 }
 
 /// The log has no rows for what `ALTER TABLE` does to them, such as giving them a default.
 fn note_columns(table: &mut Table<'_>, signature: &str) {
-    if table.feed.note(COLUMNS) != Some(signature) {
+    if table.writer.note(COLUMNS) != Some(signature) {
         table.set_snapshot_due(true);
     }
 }
@@ -112,8 +110,8 @@ struct Stream {
     /// A connection that streams takes no queries, so this one watches the table's [`Storage`].
     monitor: Postgres,
     id: u32,
-    /// The slot of each column that the log's rows have now.
-    slots: Vec<Option<usize>>,
+    /// The ordinal of each column that the log's rows have now.
+    ordinals: Vec<Option<usize>>,
     is_in_transaction: bool,
     /// How far the log has been seen, how far that is stored, and how far to follow it before a snapshot
     /// or before it has caught up.
@@ -132,7 +130,7 @@ struct Stream {
 impl Stream {
     fn follow(&mut self, table: &mut Table<'_>) -> Result<()> {
         self.report(table)?;
-        while !table.feed.is_stopping() {
+        while !table.writer.is_stopping() {
             let mut is_idle = false;
             for count in 0..MESSAGES_PER_BATCH {
                 match self.database.wire.try_receive()? {
@@ -152,7 +150,7 @@ impl Stream {
                 if table.is_snapshot_due() {
                     return Ok(());
                 }
-                table.feed.set_caught_up()?;
+                table.writer.set_caught_up()?;
             }
             if self.reported_at.elapsed() >= REPORT_INTERVAL || is_idle && self.seen < self.end {
                 self.report(table)?;
@@ -239,7 +237,7 @@ impl Stream {
             typed.push((name, id, modifier));
         }
         // Any other identity flags every column or none, whatever the key.
-        self.slots = match identity {
+        self.ordinals = match identity {
             b'd' | b'i' => table.adopt_present(&columns)?,
             _ => table.adopt(&columns)?,
         };
@@ -249,16 +247,16 @@ impl Stream {
 
     fn image(&self, message: &mut Fields<'_>, table: &Table<'_>) -> Result<Image> {
         let mut image = table.blank();
-        if usize::from(message.u16()?) != self.slots.len() {
+        if usize::from(message.u16()?) != self.ordinals.len() {
             return Err(malformed());
         }
-        for &slot in &self.slots {
+        for &ordinal in &self.ordinals {
             let (kind, text) = message
                 .u8()
                 .and_then(|kind| Ok((kind, if kind == b't' { message.value()? } else { None })))?;
-            if let Some(slot) = slot {
-                image[slot] = (kind != b'u')
-                    .then(|| text.map_or(Ok(Value::Null), |text| value_in(table, slot, text)))
+            if let Some(ordinal) = ordinal {
+                image[ordinal] = (kind != b'u')
+                    .then(|| text.map_or(Ok(Value::Null), |text| value_in(table, ordinal, text)))
                     .transpose()?;
             }
         }
@@ -266,8 +264,8 @@ impl Stream {
     }
 
     fn store(&mut self, table: &mut Table<'_>) -> Result<()> {
-        table.feed.set_note(POSITION, &self.seen.to_string());
-        self.unsafe_blocks.push_back((table.feed.commit()?, self.seen));
+        table.writer.set_note(POSITION_NOTE, &self.seen.to_string());
+        self.unsafe_blocks.push_back((table.writer.commit()?, self.seen));
         self.stored = self.seen;
         Ok(())
     }
@@ -282,7 +280,7 @@ impl Stream {
             self.stored_at = Instant::now();
             self.store(table)?;
         }
-        let safe = table.feed.safe_block()?;
+        let safe = table.writer.safe_block()?;
         while let Some((_, position)) = self.unsafe_blocks.pop_front_if(|(block, _)| *block <= safe)
         {
             self.acknowledged = position;
@@ -311,7 +309,7 @@ impl Stream {
             return Ok(());
         }
         self.store(table)?;
-        table.feed.wait_durable()?;
+        table.writer.wait_durable()?;
         self.report(table)?;
         self.database.wire.end_copy()
     }

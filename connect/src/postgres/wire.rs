@@ -7,7 +7,8 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes, BytesMut};
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{Error, Result};
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, ScramSha256};
 use postgres_protocol::message::frontend;
@@ -15,6 +16,7 @@ use postgres_protocol::message::frontend;
 use super::fields::{Fields, malformed};
 use super::tls;
 use crate::capture::{Endpoint, Settings, Tls};
+use crate::error::transient;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long one read waits, before its caller gets a turn.
@@ -180,7 +182,7 @@ impl Wire {
     }
 
     pub(super) fn lost(&self, cause: impl std::fmt::Display) -> Error {
-        Error::transient(format!("cannot talk to the database at {}: {cause}", self.address))
+        transient!("cannot talk to the database at {}: {cause}", self.address)
     }
 
     fn send(&mut self, write: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<()> {
@@ -232,7 +234,7 @@ impl Wire {
         loop {
             if let Some(message) = self.try_receive()? {
                 return Ok(message);
-            } else if self.stop.is_asked()
+            } else if self.stop.is_requested()
                 || since.get_or_insert_with(Instant::now).elapsed() > LONGEST_SILENCE
             {
                 return Err(self.lost("it has not answered"));
@@ -252,7 +254,7 @@ impl Wire {
                         &(0..fields.u16()?).map(|_| fields.value()).collect::<Result<Vec<_>>>()?,
                     )?;
                 }
-                (b'D', _) if self.stop.is_asked() => {
+                (b'D', _) if self.stop.is_requested() => {
                     return Err(self.lost("the source is stopping"));
                 }
                 // The second starts the replication stream.

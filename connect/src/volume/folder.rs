@@ -14,7 +14,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{Error, Result};
 use rustix::fs::{
     AtFlags, Dir, FileType, Mode, OFlags, Stat, StatxAttributes, StatxFlags, fstat, open, openat,
     stat, statat, statx,

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use deltabus::{Field, Timestamp, Type, Value};
-use deltabus_sql::{Result, Stop};
+use deltabus::{Field, Stop, Timestamp, Type, Value};
+use deltabus_sql::Result;
 
 use super::location::escaped;
 use crate::error::error;
@@ -19,7 +19,7 @@ pub(super) fn fields() -> Vec<Field> {
 
 /// A listing that is cut short must end as an error, so that it cannot pass for a whole one.
 pub(super) fn check_not_stopped(stop: &Stop) -> Result<()> {
-    if stop.is_asked() { Err(error!("the volume is being stopped")) } else { Ok(()) }
+    if stop.is_requested() { Err(error!("the volume is being stopped")) } else { Ok(()) }
 }
 
 /// Every file of a volume.

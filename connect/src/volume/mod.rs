@@ -11,26 +11,27 @@ mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::thread;
 use std::time::Duration;
 
-use deltabus_sql::{Connector, Creation, Error, Feed, Link, Result, Stop};
+use deltabus::{Stop, cores};
+use deltabus_sql::{ConnectorConfig, Creation, Error, Result};
 
 use self::listing::Listing;
 use self::settings::{Settings, Store};
-use crate::error::fail;
+use crate::error::{fail, transient};
 use crate::options::Options;
+use crate::runtime::{Connector, SourceWriter};
 
 /// The note with a listing's [`anchors`](Listing::anchors).
 const ANCHORS: &str = "anchors";
-/// How often a link that waits for a listing looks whether it is to stop.
+/// How often a volume that waits for a listing looks whether it is to stop.
 const STOP_INTERVAL: Duration = Duration::from_millis(20);
 
 pub(crate) struct Volumes;
 
 impl Connector for Volumes {
-    fn create(&self, link: &Link) -> Result<Creation> {
-        let settings = Settings::of(link)?;
+    fn create(&self, config: &ConnectorConfig) -> Result<Creation> {
+        let settings = Settings::of(config)?;
         let mut creation = Creation::default();
         creation.fields = listing::fields();
         if settings.has_directory {
@@ -40,24 +41,24 @@ impl Connector for Volumes {
         } else {
             creation.warnings.push(format!(
                 "the table of volume {} stays empty without DIRECTORY = (ENABLE = TRUE)",
-                link.name()
+                config.name()
             ));
         }
         Ok(creation)
     }
 
-    fn check(&self, link: &Link) -> Result<()> {
-        self.create(link).map(drop)
+    fn check(&self, config: &ConnectorConfig) -> Result<()> {
+        self.create(config).map(drop)
     }
 
-    fn receive(&self, link: &Link, feed: &mut Feed) -> Result<()> {
-        let settings = Settings::of(link)?;
-        while !feed.is_stopping() {
+    fn receive(&self, config: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
+        let settings = Settings::of(config)?;
+        while !writer.is_stopping() {
             if settings.has_directory {
-                refresh(&settings, feed)?;
+                refresh(&settings, writer)?;
             }
-            feed.set_caught_up()?;
-            feed.sleep(settings.interval.unwrap_or(Duration::MAX));
+            writer.set_caught_up()?;
+            writer.sleep(settings.interval.unwrap_or(Duration::MAX));
         }
         Ok(())
     }
@@ -78,37 +79,35 @@ fn list(settings: &Settings, anchors: &str, stop: &Stop) -> Result<Listing> {
         Store::Folder(root) => folder::list(root, settings.is_recursive, anchors, stop),
         Store::Bucket(bucket) => bucket.list(settings.is_recursive, stop),
     };
-    listed.map_err(|cause| Error::transient(format!("cannot list {}: {cause}", settings.location)))
+    listed.map_err(|cause| transient!("cannot list {}: {cause}", settings.location))
 }
 
 /// A silent server or a hung mount can block a listing, so it has a thread that a stop leaves behind. That
 /// holds nothing of the bus, and ends as soon as it is unblocked.
-fn list_until_stopped(settings: &Settings, feed: &Feed) -> Result<Listing> {
+fn list_until_stopped(settings: &Settings, writer: &SourceWriter) -> Result<Listing> {
     let (sender, listed) = mpsc::channel();
     let settings = settings.clone();
-    let stop = feed.stop();
-    let anchors = feed.note(ANCHORS).unwrap_or_default().to_owned();
-    thread::Builder::new()
-        .name("deltabus-list".into())
-        .spawn(move || _ = sender.send(list(&settings, &anchors, &stop)))
-        .map_err(Error::transient)?;
+    let stop = writer.stop();
+    let anchors = writer.note(ANCHORS).unwrap_or_default().to_owned();
+    let work = move |_: &Stop| _ = sender.send(list(&settings, &anchors, &stop));
+    cores::spawn_worker("deltabus-list", &[], work).map_err(Error::transient)?.detach();
     loop {
         match listed.recv_timeout(STOP_INTERVAL) {
             Ok(listing) => return listing,
-            Err(RecvTimeoutError::Timeout) => listing::check_not_stopped(&feed.stop())?,
+            Err(RecvTimeoutError::Timeout) => listing::check_not_stopped(&writer.stop())?,
             Err(RecvTimeoutError::Disconnected) => fail!("the listing has panicked"),
         }
     }
 }
 
 /// Makes the table equal to a new listing, and leaves the block open.
-fn refresh(settings: &Settings, feed: &mut Feed) -> Result<()> {
-    let listing = list_until_stopped(settings, feed)?;
-    feed.set_note(ANCHORS, &listing.anchors);
+fn refresh(settings: &Settings, writer: &mut SourceWriter) -> Result<()> {
+    let listing = list_until_stopped(settings, writer)?;
+    writer.set_note(ANCHORS, &listing.anchors);
     for row in listing.into_rows() {
-        listing::check_not_stopped(&feed.stop())?;
-        feed.restate(&row)?;
-        feed.commit_if_large()?;
+        listing::check_not_stopped(&writer.stop())?;
+        writer.merge(&row)?;
+        writer.commit_if_large()?;
     }
-    feed.delete_unstated()
+    writer.delete_unmerged()
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use deltabus_sql::{Form, Link, Result};
+use deltabus_sql::{ConnectorConfig, ConnectorKind, Result};
 
 use super::location::Location;
 use super::s3::{Bucket, Server};
@@ -30,11 +30,11 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) fn of(link: &Link) -> Result<Self> {
-        if link.form() != Form::Volume {
+    pub(super) fn of(config: &ConnectorConfig) -> Result<Self> {
+        if config.kind() != ConnectorKind::Volume {
             fail!("a folder or a bucket is declared with CREATE EXTERNAL VOLUME");
         }
-        let mut options = Options(link.options());
+        let mut options = Options(config.options());
         let location =
             options.take("location").ok_or_else(|| error!("a volume needs a LOCATION"))?;
         let has_directory = options.flag("directory.enable")?.unwrap_or(false);

@@ -126,8 +126,7 @@ impl<'a> Compiler<'_, 'a> {
             && (create.query.is_none() || !create.columns.is_empty() || create.of_type.is_some())
         {
             fail!("a virtual relation has AS SELECT, and no list of columns");
-        } else if *is_virtual && create.properties.iter().any(|given| given.key == property::STORE)
-        {
+        } else if *is_virtual && create.names_store() {
             fail!("a virtual relation is never stored, so it cannot name a 'store'");
         } else if create.query.is_some() && !is_continuous(create) {
             return Err(Error::unsupported(format!(

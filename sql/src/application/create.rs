@@ -1,12 +1,13 @@
 //! Creating an application.
 
 use super::{ApplicationSpec, Compiled};
-use crate::definition::{Definition, Launch, Stored, Work, drop_whole, drop_writer_of};
+use crate::Result;
+use crate::definition::{Definition, Work};
 use crate::error::fail;
+use crate::lifecycle::{self, Deployment, drop_whole, drop_writer_of};
 use crate::plan::Planner;
 use crate::relation::property;
 use crate::syntax::{IfTaken, Kind, is_named};
-use crate::{Result, link};
 
 pub(crate) fn create<'a>(
     mut planner: Planner<'a>,
@@ -17,8 +18,7 @@ pub(crate) fn create<'a>(
     let old = spec.alone.map(|create| planner.taken(&create.name, create.kind, if_taken));
     let old = old.transpose()?.flatten();
     // This is asked as well as the relation, since a crash can leave a definition without its outputs.
-    let namesake =
-        Definition::find(Definition::all(planner.database)?, Kind::Application, spec.name)?;
+    let namesake = Definition::find(planner.database.definitions()?, Kind::Application, spec.name)?;
     let is_old = |other: &Definition| match &old {
         Some(old) => old.property(property::APPLICATION) == Some(&other.name),
         None => {
@@ -36,7 +36,9 @@ pub(crate) fn create<'a>(
     }
     let Compiled { outputs, declared, used, closures, .. } = spec.compile(&mut planner)?;
     let database = planner.database;
-    outputs.iter().try_for_each(|(output, _)| link::check_output(database, output, if_taken))?;
+    outputs
+        .iter()
+        .try_for_each(|(output, _)| lifecycle::check_output(database, output, if_taken))?;
     match (old, namesake) {
         (Some(old), _) if used.iter().any(|source| source.name == old.name) => {
             fail!("this makes a cycle: {} would be made from itself", old.name)
@@ -47,11 +49,15 @@ pub(crate) fn create<'a>(
     }
     database.commit()?;
 
-    let mut launch = Launch::new(database);
+    let mut deployment = Deployment::new(database);
     let mut fed_from_stores = Vec::new();
     for relation in declared {
         match relation.property(property::STORE) {
-            Some(_) => fed_from_stores.push(link::add_from_store(database, &mut launch, relation)?),
+            Some(_) => fed_from_stores.push(lifecycle::add_from_store(
+                database,
+                &mut deployment,
+                relation,
+            )?),
             None => relation.declare(database.writer()?)?,
         }
     }
@@ -67,10 +73,10 @@ pub(crate) fn create<'a>(
     }
     let work = Work::Application { text: text.into(), closures };
     let outputs = outputs.into_iter().map(|(relation, _)| relation);
-    for output in launch.add(database, &spec.name.value, work, &sources, outputs.collect())? {
+    for output in deployment.add(database, &spec.name.value, work, &sources, outputs.collect())? {
         if output.property(property::STORE).is_some() {
-            link::add_to_store(database, &mut launch, output)?;
+            lifecycle::add_to_store(database, &mut deployment, output)?;
         }
     }
-    launch.finish(database)
+    deployment.finish(database)
 }

@@ -1,4 +1,4 @@
-//! An application's source partitions. Each is read once, by one replica, whatever reads its tables.
+//! An application's input partitions. Each is read once, by one replica, whatever reads its tables.
 
 use deltabus::{Bus, Error, Position, ReaderOptions, Replica, ReplicaSet, Start, Timestamp};
 
@@ -37,7 +37,7 @@ impl Inputs {
         self.replicas[input].position()
     }
 
-    /// The partitions that have a shard of a source, and are not read yet.
+    /// The partitions that have a shard of an input, and are not read yet.
     pub(super) fn missing(&self) -> Result<Vec<String>> {
         let mut missing = Vec::new();
         for (_, Scan { relation, .. }) in &self.scans {
@@ -144,7 +144,7 @@ fn find_tables(
         }
         .map(|table| table.id());
         if known.is_some() && *known != id {
-            fail!("its source {} was dropped or replaced, in block {position}", relation.name);
+            fail!("its input {} was dropped or replaced, in block {position}", relation.name);
         }
         *known = id;
     }

@@ -7,7 +7,7 @@ use sqlparser::ast::Ident;
 use super::checkpoint::CheckpointStore;
 use super::run::Run;
 use crate::database::Database;
-use crate::definition::{Definition, REPEATED_TIME, Watch, Work, fail_with};
+use crate::definition::{Definition, DefinitionWatcher, REPEATED_TIME, Work, fail_with};
 use crate::error::fail;
 use crate::plan::Planner;
 use crate::syntax::Kind;
@@ -43,7 +43,7 @@ pub(crate) const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(100);
 /// ```
 pub struct Job {
     definition: Definition,
-    definitions: Watch,
+    definitions: DefinitionWatcher,
     /// The running application and its partition's writer, until the job stops.
     work: Option<(Run, Writer)>,
     checked_at: Instant,
@@ -53,8 +53,7 @@ impl Job {
     /// Takes the application of this name where its last job left it.
     ///
     /// # Errors
-    ///
-    /// Fails if the application is missing, stopped or failed, needs a closure that `operators` lacks, or
+    /// If the application is missing, stopped or failed, needs a closure that `operators` lacks, or
     /// cannot be recovered. The error is [transient](crate::Error::is_transient) if another job has it.
     pub fn open(bus: &Bus, application: &str, operators: &Operators) -> Result<Self> {
         Self::open_with(bus, application, operators, &WriterOptions::default())
@@ -63,15 +62,14 @@ impl Job {
     /// Opens a job as [`open`](Self::open) does, with options for the writer of its partition.
     ///
     /// # Errors
-    ///
-    /// Fails as [`open`](Self::open) does.
+    /// As [`open`](Self::open).
     pub fn open_with(
         bus: &Bus,
         application: &str,
         operators: &Operators,
         options: &WriterOptions,
     ) -> Result<Self> {
-        let mut definitions = Watch::attach(bus)?;
+        let mut definitions = DefinitionWatcher::attach(bus)?;
         let definition =
             Definition::among(definitions.read()?, Kind::Application, &Ident::new(application))?;
         if let Work::Application { closures, .. } = &definition.work
@@ -95,12 +93,15 @@ impl Job {
             });
         let mut writer = own.end();
         match compiled.and_then(|compiled| Run::open(bus, &mut writer, store, compiled)) {
-            Ok(run) => Ok(Self {
-                definition,
-                definitions,
-                work: Some((run, writer)),
-                checked_at: Instant::now(),
-            }),
+            Ok(run) => {
+                tracing::info!(position = %writer.position(), "{definition} has started");
+                Ok(Self {
+                    definition,
+                    definitions,
+                    work: Some((run, writer)),
+                    checked_at: Instant::now(),
+                })
+            }
             Err(error) => Err(fail_with(&definition, writer, error)),
         }
     }
@@ -109,8 +110,7 @@ impl Job {
     /// second it also makes system calls, to see whether it is to stop.
     ///
     /// # Errors
-    ///
-    /// Fails if a block cannot be read, computed or written, and the job has then stopped. Unless the error
+    /// If a block cannot be read, computed or written, and the job has then stopped. Unless the error
     /// is [transient](crate::Error::is_transient), the application stays failed until it is restarted.
     pub fn poll(&mut self) -> Result<usize> {
         let count = self.attempt(|run, writer| {
@@ -129,8 +129,7 @@ impl Job {
     /// Whether it has taken every block that is published, in every shard. This makes system calls.
     ///
     /// # Errors
-    ///
-    /// Fails as [`poll`](Self::poll) does.
+    /// As [`poll`](Self::poll).
     pub fn is_caught_up(&mut self) -> Result<bool> {
         self.housekeep()?;
         Ok(!self.attempt(|run, _| run.has_input())?)
@@ -149,8 +148,7 @@ impl Job {
     /// Takes a checkpoint, makes everything durable and gives up the partition.
     ///
     /// # Errors
-    ///
-    /// Fails if the checkpoint cannot be written or made durable.
+    /// If the checkpoint cannot be written or made durable.
     pub fn close(mut self) -> Result<()> {
         self.stop()
     }
@@ -162,6 +160,7 @@ impl Job {
     fn stop(&mut self) -> Result<()> {
         let Some((run, mut writer)) = self.work.take() else { return Ok(()) };
         run.close(&mut writer)?;
+        tracing::info!(position = %writer.position(), "{} has stopped", self.definition);
         Ok(writer.close()?)
     }
 

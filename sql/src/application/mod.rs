@@ -1,6 +1,6 @@
 //! Applications: continuous queries that run as one job.
 //!
-//! A definition is a row in the partition `sql`. Its job plans it again, reads each source partition
+//! A definition is a row in the partition `sql`. Its job plans it again, reads each input partition
 //! with one replica, and turns each input block into at most one block of the application's own
 //! partition. That block has the outputs and the job's [`checkpoint`] tables, so they never disagree.
 

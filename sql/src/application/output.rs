@@ -6,7 +6,7 @@ use crate::Result;
 use crate::error::fail;
 use crate::operator::{Batch, Graph, Sign, Step};
 use crate::relation::Relation;
-use crate::target::Target;
+use crate::rows::Target;
 use crate::value::{TupleRef, compare, same_values};
 
 pub(super) struct OutputWriter {
@@ -25,7 +25,7 @@ impl OutputWriter {
         Self {
             name: relation.name.clone(),
             step,
-            target: Target::of(writer, relation),
+            target: Target::named(writer, &relation.name).expect("it is declared"),
             netted: Batch::new(relation.fields.len()),
         }
     }
@@ -35,8 +35,9 @@ impl OutputWriter {
         !graph.batch(self.step).is_empty()
     }
 
-    /// Writes the turn's rows, with no change that the block would coalesce away. That would raise `modifyCount` without
-    /// a trace in the journal, and a job that was restarted would count differently from one that was not.
+    /// Writes the turn's rows, with no change that the block would coalesce away. That would raise
+    /// `modifyCount` without a trace in the journal, and a job that was restarted would count differently
+    /// from one that was not.
     #[inline]
     pub(super) fn write(&mut self, graph: &Graph, block: &mut OpenBlock<'_>) -> Result<()> {
         let mut batch = graph.batch(self.step);

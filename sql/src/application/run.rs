@@ -16,7 +16,7 @@ use crate::operator::Graph;
 /// A checkpoint waits for this many rows for each thing that the operators remember, so that the time
 /// for checkpoints stays a small share however large the state.
 const ROWS_PER_REMEMBERED: u64 = 8;
-/// A quiet application also takes one after this long, which lets its sources be pruned.
+/// A quiet application also takes one after this long, which lets its inputs be pruned.
 const LONGEST_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(60);
 
 /// After an error its operators may be ahead of its partition, so it must not be used again.
@@ -34,7 +34,7 @@ pub(super) struct Run {
     least_work: u64,
     due_work: u64,
     checkpointed_at: Instant,
-    /// Each checkpoint's block and input positions, until the sources know that it is durable.
+    /// Each checkpoint's block and input positions, until the inputs know that it is durable.
     pending: Vec<(u64, Vec<Position>)>,
 }
 
@@ -99,7 +99,7 @@ impl Run {
             let position: Position = position.parse()?;
             self.inputs.attach(position.partition(), Start::After(position))?;
         }
-        // The last job may have ended before it told the sources, or have run on another host.
+        // The last job may have ended before it told the inputs, or have run on another host.
         self.pending.push((writer.position().block(), self.inputs.positions().collect()));
         for span in order {
             let input = span.input as usize;
@@ -110,7 +110,7 @@ impl Run {
             let position = self.inputs.position(input);
             if (position.epoch(), position.block()) != (span.epoch, span.block) {
                 fail!(
-                    "it had read block {} of epoch {}, and its source's history has {position} instead",
+                    "it had read block {} of epoch {}, and its input's history has {position} instead",
                     span.block,
                     span.epoch
                 );
@@ -233,7 +233,7 @@ impl Run {
         self.release_inputs(writer)
     }
 
-    /// The sources keep their blocks for this application from its last durable checkpoint on.
+    /// The inputs keep their blocks for this application from its last durable checkpoint on.
     fn release_inputs(&mut self, writer: &Writer) -> Result<()> {
         let durable = self.pending.partition_point(|(block, _)| *block <= writer.durable());
         let (_, positions) = self.pending.drain(..durable).next_back().unwrap_or_default();

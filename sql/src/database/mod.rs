@@ -3,6 +3,7 @@
 
 mod catalog;
 mod read;
+mod stored;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -14,12 +15,13 @@ use deltabus::{
     WriterOptions,
 };
 
+use crate::Result;
+use crate::connector::Runtime;
 use crate::error::fail;
 use crate::relation::OWN_PARTITION;
-use crate::{Connectors, Result};
 
 /// Is told what a session waits for and for how long it has. If it breaks, the statement fails.
-pub(crate) type OnWait = dyn Fn(&str, Duration) -> ControlFlow<()> + Send + Sync;
+pub(crate) type WaitHook = dyn Fn(&str, Duration) -> ControlFlow<()> + Send + Sync;
 /// Is asked between the turns of a query, and while the ring is full. If it breaks, the statement fails.
 pub(crate) type Interrupt = dyn Fn() -> ControlFlow<()> + Send + Sync;
 
@@ -34,9 +36,9 @@ enum Own {
 
 pub(crate) struct Database {
     pub(crate) bus: Bus,
-    pub(crate) on_wait: Arc<OnWait>,
+    pub(crate) wait_hook: Arc<WaitHook>,
     pub(crate) interrupt: Arc<Interrupt>,
-    pub(crate) connectors: Connectors,
+    pub(crate) connectors: Runtime,
     /// For the outcome of the statement at hand.
     pub(crate) warnings: Vec<String>,
     own: Own,
@@ -61,14 +63,14 @@ struct Reads {
 impl Database {
     pub(crate) fn new(bus: &Bus) -> Self {
         const LONGEST_WAIT: Duration = Duration::from_secs(60);
-        let on_wait = Arc::new(|_: &str, waited| {
+        let wait_hook = Arc::new(|_: &str, waited| {
             if waited < LONGEST_WAIT { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         });
         Self {
             bus: bus.clone(),
-            on_wait,
+            wait_hook,
             interrupt: Arc::new(|| ControlFlow::Continue(())),
-            connectors: Connectors::default(),
+            connectors: Runtime::default(),
             warnings: Vec::new(),
             own: Own::Detached,
             replicas: HashMap::new(),
@@ -87,7 +89,7 @@ impl Database {
         loop {
             if let Some(outcome) = attempt(self)? {
                 return Ok(outcome);
-            } else if (self.on_wait)(what, started.elapsed()).is_break() {
+            } else if (self.wait_hook)(what, started.elapsed()).is_break() {
                 fail!("gave up waiting for {what}");
             }
             waiter.pause();

@@ -1,12 +1,12 @@
-//! What `run` looks after, as the partition `sql` stores it: applications, sources and sinks.
+//! What a runner looks after, as the partition `sql` stores it: applications, sources and sinks.
 //!
 //! Each has a partition of its own, whose writer is whatever runs it.
 
-mod bookkeeping;
-mod control;
-mod launch;
-mod status;
 mod stored;
+mod config;
+mod config_format;
+mod bookkeeping;
+mod status;
 mod watch;
 
 use std::fmt;
@@ -15,25 +15,26 @@ use serde::{Deserialize, Serialize};
 use sqlparser::ast::Ident;
 
 pub(crate) use self::bookkeeping::Bookkeeping;
-pub(crate) use self::control::{
-    check_is_unread, drop_named, drop_whole, drop_writer_of, restart, stop,
-};
-pub(crate) use self::launch::{Launch, SMALL_RING_BYTES};
+pub(crate) use self::config::{Connection, Planned};
+pub use self::config::{ConnectorConfig, ConnectorKind};
+pub use self::status::{ERROR_NOTE, POLLS_NOTE, POSITION_NOTE, REPEATED_TIME};
 pub(crate) use self::status::{
-    REPEATED_TIME, Report, STATES, STATUS, Status, StatusTable, fail_with, report,
+    NOTES, Report, STATES, STATUS, Status, StatusTable, fail_with, notes_in, report,
 };
 pub(crate) use self::stored::Stored;
-pub(crate) use self::watch::Watch;
-use crate::database::Database;
+pub(crate) use self::watch::DefinitionWatcher;
+use crate::Result;
 use crate::error::error;
 use crate::relation::Relation;
 use crate::syntax::{Kind, pick};
-use crate::{Link, Result};
 
-/// What its user wants of it.
+/// The ring of a partition that is open only for a statement, or for a source or a sink.
+pub(crate) const SMALL_RING_BYTES: u32 = 1 << 20;
+
+/// What the user wants of an application, a source or a sink.
 // The order of the variants is a stored format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Wanted {
+pub(crate) enum TargetState {
     Running,
     Stopped,
     Dropped,
@@ -44,7 +45,7 @@ pub(crate) enum Wanted {
 pub(crate) struct Definition {
     pub(crate) name: String,
     pub(crate) partition: String,
-    pub(crate) wanted: Wanted,
+    pub(crate) target: TargetState,
     /// A failure counts until this has risen past what it was then.
     pub(crate) restarts: u64,
     pub(crate) inputs: Vec<Input>,
@@ -56,7 +57,7 @@ pub(crate) struct Definition {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Work {
     Application { text: String, closures: Vec<String> },
-    Link(#[serde(with = "crate::link::stored")] Box<Link>),
+    Connector(#[serde(with = "config_format")] Box<ConnectorConfig>),
 }
 
 /// A relation or a named type as it was first found, so that an application always has the same plan.
@@ -91,7 +92,7 @@ impl Input {
         });
         relation
             .filter(|relation| Self::of(relation) == *self)
-            .ok_or_else(|| error!("its source {} was dropped or replaced", self.name))
+            .ok_or_else(|| error!("its input {} was dropped or replaced", self.name))
     }
 }
 
@@ -106,13 +107,13 @@ impl Stored for Definition {
 
 impl Definition {
     pub(crate) fn kind(&self) -> Kind {
-        self.link().map_or(Kind::Application, |link| {
-            if link.is_sink() { Kind::Sink } else { Kind::Source }
+        self.connector().map_or(Kind::Application, |config| {
+            if config.is_sink() { Kind::Sink } else { Kind::Source }
         })
     }
 
-    pub(crate) fn link(&self) -> Option<&Link> {
-        if let Work::Link(link) = &self.work { Some(link) } else { None }
+    pub(crate) fn connector(&self) -> Option<&ConnectorConfig> {
+        if let Work::Connector(config) = &self.work { Some(config) } else { None }
     }
 
     pub(crate) fn find(all: Vec<Self>, kind: Kind, name: &Ident) -> Result<Option<Self>> {
@@ -122,17 +123,6 @@ impl Definition {
 
     pub(crate) fn among(all: Vec<Self>, kind: Kind, name: &Ident) -> Result<Self> {
         Self::find(all, kind, name)?.ok_or_else(|| error!(at name.span.start, "there is no {kind} {}; SHOW {}S lists them", name.value, kind.keywords()))
-    }
-
-    pub(crate) fn named(database: &mut Database, kind: Kind, name: &Ident) -> Result<Self> {
-        Self::among(Self::all(database)?, kind, name)
-    }
-
-    /// The one that writes a relation, if any does.
-    pub(crate) fn writer_of(database: &mut Database, relation: &Relation) -> Result<Option<Self>> {
-        Ok(Self::all(database)?
-            .into_iter()
-            .find(|definition| definition.partition == relation.partitions()))
     }
 }
 

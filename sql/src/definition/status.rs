@@ -1,19 +1,29 @@
-//! How an application, a source or a sink stands, as its own partition has it.
+//! The state of an application, a source or a sink, as its own partition has it.
+
+use std::collections::BTreeMap;
 
 use deltabus::{
     Bus, Dynamic, Field, OpenBlock, Rows, Schema, Table, TableOptions, Timestamp, Type, Value,
     Writer,
 };
 
-use super::{Bookkeeping, Definition, Wanted};
+use super::{Bookkeeping, Definition, TargetState};
 use crate::{Error, Result};
 
 pub(crate) const STATUS: &str = "_status";
+/// The table in which a source or a sink keeps its notes, which are keys and values as text.
+pub(crate) const NOTES: &str = "_notes";
+/// The note that `SHOW` lists as how far a source or a sink has got.
+pub const POSITION_NOTE: &str = "position";
+/// The note that `SHOW SOURCES` lists as a source's last polls. It has one on each line.
+pub const POLLS_NOTE: &str = "polls";
+/// The note with the transient error that holds a source or a sink up.
+pub const ERROR_NOTE: &str = "error";
 /// Every state that a [`Report`] can have.
 pub(crate) const STATES: [&str; 6] =
     ["ready", "running", "retrying", "stopped", "failed", "dropping"];
-/// The time of a bookkeeping block, which is raised to that of the one before.
-pub(crate) const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
+/// The commit time to set for a block of bookkeeping. The writer raises it to that of the block before.
+pub const REPEATED_TIME: Timestamp = Timestamp::from_nanos(i64::MIN);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Status {
@@ -87,6 +97,7 @@ pub(crate) fn fail_with(definition: &Definition, mut writer: Writer, error: Erro
     if error.is_transient() {
         return error.within(definition);
     }
+    tracing::error!(partition = definition.partition, cause = %error, "{definition} has failed");
     writer.set_time(REPEATED_TIME);
     // If this cannot be stored, the next run meets the same failure and tries again.
     let _ = StatusTable::open(&mut writer).and_then(|table| {
@@ -99,38 +110,52 @@ pub(crate) fn fail_with(definition: &Definition, mut writer: Writer, error: Erro
     error.within(format!("{definition} has failed"))
 }
 
+pub(crate) type Notes = BTreeMap<String, String>;
+
+/// The notes that a definition was created with, and over them those in the `rows` of its table [`NOTES`].
+pub(crate) fn notes_in(rows: Option<Rows<'_, Dynamic>>, definition: &Definition) -> Notes {
+    let mut notes = definition.connector().map(|config| config.notes.clone()).unwrap_or_default();
+    for record in rows.into_iter().flat_map(|rows| rows.iter()) {
+        if let Ok([Value::Text(key), Value::Text(value)]) = <[Value; 2]>::try_from(record.values())
+        {
+            notes.insert(key, value);
+        }
+    }
+    notes.retain(|_, value| !value.is_empty());
+    notes
+}
+
+/// What `SHOW` says of an application, a source or a sink.
 pub(crate) struct Report {
     pub(crate) state: &'static str,
     pub(crate) late: u64,
+    pub(crate) notes: Notes,
+    /// Why it has failed, or is retrying.
     pub(crate) failure: Option<String>,
 }
 
 impl Report {
-    /// `own` has the table [`STATUS`] of the definition's partition.
+    /// Reads the report from a copy of the tables [`STATUS`] and [`NOTES`] of the definition's partition.
     pub(crate) fn read(own: &mut Bookkeeping, definition: &Definition) -> Result<Self> {
         let status = own.rows(STATUS).map(Status::read).unwrap_or_default();
         let failure = status.failure_of(definition).map(String::from);
-        let state = match definition.wanted {
-            Wanted::Dropped => "dropping",
+        let mut notes = notes_in(own.rows(NOTES), definition);
+        let transient = notes.remove(ERROR_NOTE);
+        let state = match definition.target {
+            TargetState::Dropped => "dropping",
             _ if failure.is_some() => "failed",
-            Wanted::Stopped => "stopped",
-            Wanted::Running if own.has_writer()? => "running",
-            Wanted::Running => "ready",
+            TargetState::Stopped => "stopped",
+            TargetState::Running if !own.has_writer()? => "ready",
+            TargetState::Running if transient.is_some() => "retrying",
+            TargetState::Running => "running",
         };
-        Ok(Self { state, late: status.late, failure })
-    }
-
-    /// Takes in the transient error that holds a source or a sink up, if there is one.
-    pub(crate) fn troubled_by(self, trouble: Option<String>) -> Self {
-        let state =
-            if self.state == "running" && trouble.is_some() { "retrying" } else { self.state };
-        Self { state, failure: self.failure.or(trouble), ..self }
+        Ok(Self { state, late: status.late, notes, failure: failure.or(transient) })
     }
 }
 
 pub(crate) fn report(bus: &Bus, definition: &Definition) -> Result<Report> {
     Report::read(
-        &mut Bookkeeping::attach(bus, &definition.partition, "sql", &[STATUS])?,
+        &mut Bookkeeping::attach(bus, &definition.partition, "sql", &[STATUS, NOTES])?,
         definition,
     )
 }

@@ -1,12 +1,10 @@
 //! Values that the partition `sql` keeps in a bookkeeping table, each as a row with a format version.
 
-use deltabus::{Dynamic, Field, Record, Rows, Schema, TableOptions, Type, Value};
+use deltabus::{Dynamic, Record, Rows, Value};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use sqlparser::ast::Ident;
 
 use crate::Result;
-use crate::database::Database;
 use crate::error::fail;
 use crate::versioned::{decode, encode};
 
@@ -34,32 +32,8 @@ pub(crate) trait Stored: Serialize + DeserializeOwned {
         Ok(all)
     }
 
-    fn all(database: &mut Database) -> Result<Vec<Self>> {
-        let mut all = Vec::new();
-        if let Some(table) = database.find(&Ident::with_quote('"', Self::TABLE), false)? {
-            database
-                .with_rows(&table.shards[0], |rows| Self::read_all(rows).map(|read| all = read))?;
-        }
-        Ok(all)
-    }
-
-    /// Writes it in the open block, or removes it.
-    fn store(&self, database: &mut Database, is_kept: bool) -> Result<()> {
-        let schema = Schema::new([
-            Field::new("key", Type::Text).key(),
-            Field::new("definition", Type::Binary),
-        ])?;
-        let transaction = database.writer()?;
-        let table = transaction.dynamic_table(
-            Self::TABLE,
-            &schema,
-            &TableOptions::default().capacity(0),
-        )?;
-        let row = [self.key().into(), Value::Binary(encode(self, VERSION, Self::WHAT)?)];
-        Ok(if is_kept {
-            transaction.block().upsert(table, &row)
-        } else {
-            transaction.block().delete(table, &row[..1]).map(drop)
-        }?)
+    /// The row that stores the value: its key, and its bytes.
+    fn to_row(&self) -> Result<[Value; 2]> {
+        Ok([self.key().into(), Value::Binary(encode(self, VERSION, Self::WHAT)?)])
     }
 }

@@ -1,18 +1,20 @@
+//! Following the definitions, and claiming their partitions.
+
 use deltabus::{Bus, Position, Writer, WriterOptions};
 
-use super::{Bookkeeping, Definition, StatusTable, Stored, Wanted};
+use super::{Bookkeeping, Definition, StatusTable, Stored, TargetState};
 use crate::Result;
 use crate::error::error;
 use crate::relation::OWN_PARTITION;
 
 /// Follows the definitions, for what runs them.
 #[derive(Debug)]
-pub(crate) struct Watch {
+pub(crate) struct DefinitionWatcher {
     bus: Bus,
     table: Bookkeeping,
 }
 
-impl Watch {
+impl DefinitionWatcher {
     pub(crate) fn attach(bus: &Bus) -> Result<Self> {
         let table = Bookkeeping::attach(bus, OWN_PARTITION, "definitions", &[Definition::TABLE])?;
         Ok(Self { bus: bus.clone(), table })
@@ -28,7 +30,7 @@ impl Watch {
         self.table.catch_up()
     }
 
-    /// Takes the partition of one that is to run, and has not failed.
+    /// Takes the partition of a definition that is to run, and has not failed.
     pub(crate) fn claim(
         &mut self,
         definition: &Definition,
@@ -36,7 +38,7 @@ impl Watch {
     ) -> Result<Writer> {
         let restart = format!("use RESTART {}", definition.kind().keywords());
         let stopped = || error!("{definition} is stopped; {restart}");
-        if definition.wanted != Wanted::Running {
+        if definition.target != TargetState::Running {
             return Err(stopped());
         }
         let mut writer = self.bus.writer_with(&definition.partition, options)?;

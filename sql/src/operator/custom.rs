@@ -32,10 +32,10 @@ use crate::value::is_null;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Default)]
-pub struct Operators(Vec<Definition>);
+pub struct Operators(Vec<ClosureDefinition>);
 
 #[derive(Clone)]
-pub(crate) struct Definition {
+pub(crate) struct ClosureDefinition {
     pub(crate) name: String,
     pub(crate) output: Schema,
     start: Arc<dyn Fn() -> Box<dyn Stateful> + Send + Sync>,
@@ -75,11 +75,11 @@ impl Operators {
         let closure = Arc::new(closure);
         let start =
             Arc::new(move || Box::new((S::default(), Arc::clone(&closure))) as Box<dyn Stateful>);
-        self.0.insert(0, Definition { name: name.into(), output, start });
+        self.0.insert(0, ClosureDefinition { name: name.into(), output, start });
         self
     }
 
-    pub(crate) fn find(&self, name: &str) -> Option<&Definition> {
+    pub(crate) fn find(&self, name: &str) -> Option<&ClosureDefinition> {
         self.0.iter().find(|definition| definition.name.eq_ignore_ascii_case(name))
     }
 }
@@ -99,8 +99,7 @@ impl<'a> Input<'a> {
     /// The value of the column of this name, in any case.
     ///
     /// # Errors
-    ///
-    /// Fails if the input has no such column.
+    /// If the input has no such column.
     pub fn get(&self, column: &str) -> Result<&'a Value> {
         match self.columns.iter().position(|field| field.name().eq_ignore_ascii_case(column)) {
             Some(index) => Ok(&self.values[index]),
@@ -123,8 +122,7 @@ impl Output<'_> {
     /// Adds a row, with a value for each field.
     ///
     /// # Errors
-    ///
-    /// Fails if the count of values is wrong, or one does not fit its field.
+    /// If the count of values is wrong, or one does not fit its field.
     pub fn emit(&mut self, row: &[Value]) -> Result<()> {
         if row.len() != self.fields.len() {
             fail!(
@@ -164,14 +162,14 @@ where
 }
 
 pub(crate) struct Custom {
-    definition: Definition,
+    definition: ClosureDefinition,
     /// The first of its input's, which are those that the closure sees.
     columns: Vec<Field>,
     time: EventTime,
     closure: Box<dyn Stateful>,
 }
 
-impl Definition {
+impl ClosureDefinition {
     pub(crate) fn start(&self, columns: Vec<Field>, time: EventTime) -> Custom {
         Custom { definition: self.clone(), columns, time, closure: (self.start)() }
     }
@@ -179,7 +177,7 @@ impl Definition {
 
 impl Operator for Custom {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
-        let Definition { name, output, .. } = &self.definition;
+        let ClosureDefinition { name, output, .. } = &self.definition;
         let mut output = Output { fields: output.fields(), batch: out };
         for (sign, row) in turn.inputs[0].rows() {
             let time = self.time.of(row, turn)?.map(Timestamp::from_nanos);

@@ -18,15 +18,15 @@ pub(crate) struct WithinJoin {
 }
 
 /// An event's time, and its number to tell it from others of that time.
-type Place = (i64, u64);
+type ScriptLocation = (i64, u64);
 
 // The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Waiting {
     clock: Clock,
     count: u64,
-    events: [BTreeMap<Place, Event>; 2],
-    by_key: [Map<BTreeSet<Place>>; 2],
+    events: [BTreeMap<ScriptLocation, Event>; 2],
+    by_key: [Map<BTreeSet<ScriptLocation>>; 2],
 }
 
 // The order of the fields is a stored format.

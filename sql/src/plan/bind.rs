@@ -119,7 +119,9 @@ impl<'a> Planner<'a> {
             ast::Expr::Nested(inner) => self.bind_named(inner, scope),
             _ => self.unnamed(expr, scope).map(|value| Item::new("", value)),
         };
-        item.map_err(|error| if error.place().is_some() { error } else { error.at(start_of(expr)) })
+        item.map_err(
+            |error| if error.location().is_some() { error } else { error.at(start_of(expr)) },
+        )
     }
 
     pub(super) fn bind_all(

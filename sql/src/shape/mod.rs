@@ -6,7 +6,7 @@ mod properties;
 
 use std::mem::discriminant;
 
-use deltabus::{Field, Schema, TableOptions, Transaction};
+use deltabus::{Field, Schema};
 use sqlparser::ast::{self, ColumnDef, ColumnOption, Ident, ObjectName, TableConstraint};
 
 pub(crate) use self::insert::insert_parts;
@@ -95,24 +95,6 @@ impl Relation {
             Kind::Changelog if self.key().is_empty() => fail!("a changelog needs a PRIMARY KEY"),
             _ => Ok(()),
         }
-    }
-
-    /// Creates it in the open block, or gives it the columns and the properties that it has gained.
-    pub(crate) fn declare(&self, transaction: &mut Transaction) -> Result<()> {
-        let options = self.properties.iter().fold(
-            TableOptions::default(),
-            |options, (key, value)| match value.parse() {
-                Ok(days) if key == property::RETENTION => options.retention_days(days),
-                _ => options.property(key, value),
-            },
-        );
-        let schema = Schema::new(self.fields.clone())?;
-        Ok(match self.kind {
-            Kind::Stream | Kind::Type => {
-                transaction.dynamic_event_stream(&self.stored_name(), &schema, &options).map(drop)
-            }
-            _ => transaction.dynamic_table(&self.name, &schema, &options).map(drop),
-        }?)
     }
 }
 

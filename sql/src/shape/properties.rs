@@ -4,7 +4,6 @@ use sqlparser::ast::{Ident, ObjectName};
 
 use crate::Result;
 use crate::error::fail;
-use crate::link::check_has_no_secret;
 use crate::plan::{event_time_column, parse_lateness};
 use crate::relation::property::{COMMENT, KEY_COLUMNS, LATENESS, RETENTION, STORE, TIMESTAMP};
 use crate::relation::{Relation, refit};
@@ -60,7 +59,7 @@ pub(crate) fn set_properties(
         properties.iter().cloned().partition(|property| known.contains(&property.key.as_str()));
     if own.iter().any(|property| property.key == STORE) {
         // The store's connector checks the rest.
-        check_has_no_secret(properties).and_then(|()| check_are_distinct(properties))?;
+        check_are_distinct(properties)?;
         if let Some(Property { key, at, .. }) =
             others.iter().find(|property| property.key.starts_with("sql."))
         {

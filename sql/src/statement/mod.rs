@@ -10,9 +10,8 @@ mod show;
 use crate::application::{self, ApplicationSpec};
 use crate::error::fail;
 use crate::plan::Planner;
-use crate::relation::property::STORE;
 use crate::syntax::{Command, Kind, Parsed};
-use crate::{Outcome, Result, definition, link};
+use crate::{Outcome, Result, lifecycle};
 
 /// Runs any statement but those that begin and end a transaction. The caller commits.
 pub(crate) fn run<'a>(
@@ -38,6 +37,7 @@ pub(crate) fn run<'a>(
         _ => {}
     }
 
+    lifecycle::check_has_no_secret(planner.database, &parsed.command)?;
     // The turn comes first, so that the statement is planned on the tables that it will change.
     planner.database.writer()?;
     planner.writes = matches!(
@@ -64,16 +64,14 @@ pub(crate) fn run<'a>(
         Command::Delete(delete) => return modify::delete(planner, delete).map(Outcome::changing),
         Command::Merge(merge) => return merge::merge(planner, merge).map(Outcome::changing),
         Command::Truncate(truncate) => modify::truncate(planner, truncate)?,
-        Command::Create(create)
-            if !create.is_virtual && create.properties.iter().any(|given| given.key == STORE) =>
-        {
-            check_is_alone().and_then(|()| link::create_from_store(planner, create))?;
+        Command::Create(create) if !create.is_virtual && create.names_store() => {
+            check_is_alone().and_then(|()| lifecycle::create_from_store(planner, create))?;
         }
-        Command::CreateLink(create) if create.kind == Kind::Connection => {
-            link::create_connection(planner.database, create)?;
+        Command::CreateConnector(create) if create.kind == Kind::Connection => {
+            lifecycle::create_connection(planner.database, create)?;
         }
-        Command::CreateLink(create) => {
-            check_is_alone().and_then(|()| link::create(planner, create))?;
+        Command::CreateConnector(create) => {
+            check_is_alone().and_then(|()| lifecycle::create_connector(planner, create))?;
         }
         Command::Create(create) => define::create(planner, create)?,
         Command::CreateTableStream(create) => table_stream::create(planner, create)?,
@@ -84,20 +82,20 @@ pub(crate) fn run<'a>(
             define::set(planner, *kind, name, properties)?;
         }
         Command::Drop { kind: Kind::Connection, names, if_exists } => {
-            link::drop_connections(planner.database, names, *if_exists)?;
+            lifecycle::drop_connections(planner.database, names, *if_exists)?;
         }
         Command::Drop { kind, names, if_exists } if let Some(kind) = kind.running() => {
             check_is_alone()?;
-            definition::drop_named(planner.database, kind, names, *if_exists)?;
+            lifecycle::drop_named(planner.database, kind, names, *if_exists)?;
         }
         Command::Drop { kind, names, if_exists } => {
             define::drop(planner, *kind, names, *if_exists, check_is_alone)?;
         }
         Command::Stop(kind, name) => {
-            check_is_alone().and_then(|()| definition::stop(planner.database, *kind, name))?;
+            check_is_alone().and_then(|()| lifecycle::stop(planner.database, *kind, name))?;
         }
         Command::Restart(kind, name) => {
-            check_is_alone().and_then(|()| definition::restart(planner.database, *kind, name))?;
+            check_is_alone().and_then(|()| lifecycle::restart(planner.database, *kind, name))?;
         }
         other => unreachable!("{other:?} is handled earlier"),
     }

@@ -7,7 +7,6 @@ use super::define::check_kind;
 use super::show_running;
 use crate::application::{ApplicationSpec, Compiled};
 use crate::database::Database;
-use crate::definition::Definition;
 use crate::operator::Graph;
 use crate::outcome::{COUNT, TEXT, joined};
 use crate::plan::Planner;
@@ -154,7 +153,7 @@ pub(super) fn explain<'a>(mut planner: Planner<'a>, parsed: &'a Parsed) -> Resul
 }
 
 pub(super) fn explain_application(mut planner: Planner<'_>, name: &Ident) -> Result<Outcome> {
-    let definition = Definition::named(planner.database, Kind::Application, name)?;
+    let definition = planner.database.definition(Kind::Application, name)?;
     Ok(of_application(&definition.compile(&mut planner)?))
 }
 

@@ -6,34 +6,36 @@ use deltabus::{Bus, Field, Type, Value};
 use sqlparser::ast::Ident;
 
 use crate::database::Database;
-use crate::definition::{Definition, Stored, report};
-use crate::link::{Connection, ERROR, notes_of};
+use crate::definition::{Connection, Definition, POLLS_NOTE, POSITION_NOTE, Report, report};
+use crate::lifecycle::connection_named;
 use crate::outcome::{COUNT, TEXT, joined};
 use crate::syntax::Kind;
-use crate::{Form, Link, Outcome, Result};
+use crate::{ConnectorConfig, ConnectorKind, Outcome, Result};
 
 /// Lists everything of a kind, or the one of this name.
 pub(super) fn list(database: &mut Database, kind: Kind, name: Option<&Ident>) -> Result<Outcome> {
     let Some(running) = kind.running() else {
         return Ok(connections(match name {
-            Some(name) => vec![Connection::named(database, name)?],
-            None => Connection::all(database)?,
+            Some(name) => vec![connection_named(database, name)?],
+            None => database.all()?,
         }));
     };
     let mut definitions = match name {
-        Some(name) => vec![Definition::named(database, running, name)?],
-        None => Definition::all(database)?,
+        Some(name) => vec![database.definition(running, name)?],
+        None => database.definitions()?,
     };
-    definitions.retain(|definition| match (kind, definition.link().map(Link::form)) {
-        (Kind::ExternalTable, form) => form == Some(Form::ExternalTable),
-        (Kind::Volume, form) => form == Some(Form::Volume),
-        _ => definition.kind() == kind,
+    definitions.retain(|definition| {
+        match (kind, definition.connector().map(ConnectorConfig::kind)) {
+            (Kind::ExternalTable, form) => form == Some(ConnectorKind::ExternalTable),
+            (Kind::Volume, form) => form == Some(ConnectorKind::Volume),
+            _ => definition.kind() == kind,
+        }
     });
     definitions.sort_by(|a, b| a.name.cmp(&b.name));
     if kind == Kind::Application {
         applications(&database.bus, &definitions)
     } else {
-        links(&database.bus, &definitions, kind == Kind::Sink)
+        connectors(&database.bus, &definitions, kind == Kind::Sink)
     }
 }
 
@@ -79,23 +81,22 @@ fn applications(bus: &Bus, definitions: &[Definition]) -> Result<Outcome> {
     Ok(Outcome::new(columns, definitions.iter().map(row).collect::<Result<_>>()?))
 }
 
-fn links(bus: &Bus, definitions: &[Definition], are_sinks: bool) -> Result<Outcome> {
-    let row = |(definition, link): (&Definition, &Link)| {
-        let mut notes = notes_of(bus, definition)?;
-        let report = report(bus, definition)?.troubled_by(notes.remove(ERROR));
+fn connectors(bus: &Bus, definitions: &[Definition], are_sinks: bool) -> Result<Outcome> {
+    let row = |(definition, config): (&Definition, &ConnectorConfig)| {
+        let Report { state, mut notes, failure, .. } = report(bus, definition)?;
         let polls = notes
-            .remove("polls")
+            .remove(POLLS_NOTE)
             .map_or(Value::Null, |polls| Value::Array(polls.lines().map(Value::from).collect()));
         Ok(vec![
             definition.name.as_str().into(),
-            link.kind().into(),
-            report.state.into(),
+            config.connector_type().into(),
+            state.into(),
             definition.partition.as_str().into(),
-            notes.remove("position").into(),
-            if are_sinks { link.relation().into() } else { polls },
-            link.connection().into(),
-            listed(&link.options()),
-            report.failure.into(),
+            notes.remove(POSITION_NOTE).into(),
+            if are_sinks { config.relation().into() } else { polls },
+            config.connection().into(),
+            listed(&config.options()),
+            failure.into(),
         ])
     };
     let own = if are_sinks {
@@ -114,7 +115,9 @@ fn links(bus: &Bus, definitions: &[Definition], are_sinks: bool) -> Result<Outco
         ("options", TEXT),
         ("error", TEXT),
     ];
-    let rows =
-        definitions.iter().filter_map(|definition| Some((definition, definition.link()?))).map(row);
+    let rows = definitions
+        .iter()
+        .filter_map(|definition| Some((definition, definition.connector()?)))
+        .map(row);
     Ok(Outcome::new(columns, rows.collect::<Result<_>>()?))
 }

@@ -11,7 +11,7 @@ use crate::relation::property::{COMMENT, ROWS_WHERE};
 use crate::relation::{Relation, delta_stream_of};
 use crate::shape::check_keys;
 use crate::syntax::{CreateTableStream, IfTaken, Kind, Property};
-use crate::{Form, Link, Result};
+use crate::{ConnectorConfig, ConnectorKind, Result};
 
 const MODE: &str = "table_stream_mode";
 const INITIAL: &str = "show_initial_rows";
@@ -42,8 +42,11 @@ fn settings(
     }
 }
 
-fn check_volume(name: &str, link: Option<&Link>) -> Result<()> {
-    let Some(options) = link.filter(|link| link.form() == Form::Volume).map(Link::options) else {
+fn check_volume(name: &str, config: Option<&ConnectorConfig>) -> Result<()> {
+    let Some(options) = config
+        .filter(|config| config.kind() == ConnectorKind::Volume)
+        .map(ConnectorConfig::options)
+    else {
         fail!("{name} is no volume; SHOW VOLUMES lists them")
     };
     for (key, clause) in
@@ -60,15 +63,15 @@ fn check_volume(name: &str, link: Option<&Link>) -> Result<()> {
 /// and has a condition that leaves out the rows from before its start outside.
 fn on_external_table(
     database: &Database,
-    link: &Link,
+    config: &ConnectorConfig,
     table: &Relation,
     shows_initial: bool,
     as_of: Option<Timestamp>,
 ) -> Result<StreamOptions> {
     let mut options = StreamOptions::new(StreamMode::AppendOnly);
     if !shows_initial {
-        options =
-            options.property(ROWS_WHERE, database.connectors.of(link)?.rows_since(link, as_of)?);
+        options = options
+            .property(ROWS_WHERE, database.connectors.of(config)?.rows_since(config, as_of)?);
     }
     let oldest = database
         .bus
@@ -92,12 +95,15 @@ pub(super) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateTableStream
     }
     let table = planner.get(&create.table, false)?;
     let as_of = create.as_of.as_ref().map(|time| planner.instant(time)).transpose()?;
-    let writer = Definition::writer_of(planner.database, &table)?;
-    let link = writer.as_ref().and_then(Definition::link).filter(|link| link.name() == table.name);
+    let writer = planner.database.writer_of(&table)?;
+    let config = writer
+        .as_ref()
+        .and_then(Definition::connector)
+        .filter(|config| config.name() == table.name);
     if create.is_on_volume {
-        check_volume(&table.name, link)?;
+        check_volume(&table.name, config)?;
     }
-    let mut options = match link.filter(|link| link.form() == Form::ExternalTable) {
+    let mut options = match config.filter(|config| config.kind() == ConnectorKind::ExternalTable) {
         Some(_) if mode == StreamMode::Standard => {
             fail!(
                 "STANDARD is not supported on an external table, whose rows never change; use 'APPEND_ONLY'"
@@ -106,7 +112,7 @@ pub(super) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateTableStream
         Some(_) if as_of.is_some_and(|time| time > Timestamp::now()) => {
             fail!("a table stream cannot start in the future")
         }
-        Some(link) => on_external_table(planner.database, link, &table, shows_initial, as_of)?,
+        Some(config) => on_external_table(planner.database, config, &table, shows_initial, as_of)?,
         None => {
             let options = as_of.into_iter().fold(StreamOptions::new(mode), StreamOptions::as_of);
             if shows_initial { options.show_initial_rows() } else { options }

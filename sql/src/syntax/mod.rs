@@ -6,7 +6,7 @@ mod limits;
 mod script;
 mod tokens;
 mod parse;
-mod links;
+mod connectors;
 
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
 use sqlparser::tokenizer::Location;
@@ -36,7 +36,7 @@ pub(crate) enum Command {
     Rollback,
     Create(Box<Create>),
     CreateTableStream(Box<CreateTableStream>),
-    CreateLink(Box<CreateLink>),
+    CreateConnector(Box<CreateConnector>),
     AddColumns { kind: Kind, name: Ident, columns: Vec<(ColumnDef, IfTaken)> },
     SetProperties { kind: Kind, name: Ident, properties: Vec<Property> },
     Drop { kind: Kind, names: Vec<Ident>, if_exists: bool },
@@ -135,7 +135,7 @@ pub(crate) struct CreateTableStream {
 
 /// A source of any kind, a sink or a connection.
 #[derive(Debug)]
-pub(crate) struct CreateLink {
+pub(crate) struct CreateConnector {
     pub(crate) kind: Kind,
     pub(crate) name: Ident,
     pub(crate) if_taken: IfTaken,

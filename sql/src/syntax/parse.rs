@@ -277,7 +277,7 @@ impl Grammar {
             }
             Kind::TableStream => return self.table_stream(name, if_taken),
             _ if kind == Kind::Connection || kind.running().is_some() => {
-                return self.link(kind, name, if_taken);
+                return self.connector(kind, name, if_taken);
             }
             _ => {}
         }

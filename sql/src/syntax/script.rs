@@ -30,21 +30,13 @@ impl Statement {
     /// Whether the statement is a query, `SHOW`, `DESC` or `EXPLAIN`.
     ///
     /// # Errors
-    ///
-    /// Fails if the statement's syntax is wrong.
+    /// If the statement's syntax is wrong.
     pub fn only_reads(&self) -> Result<bool> {
         use Command::{Describe, Explain, ExplainApplication, Query, Show};
         Ok(matches!(
             self.parse()?.command,
             Query(_) | Show(_) | Describe(..) | Explain(_) | ExplainApplication(_)
         ))
-    }
-
-    /// Whether it may have a literal password, and so should be kept out of histories and logs.
-    // For the history of `deltabus-cli`'s shell.
-    #[doc(hidden)]
-    pub fn may_have_secret(&self) -> bool {
-        crate::link::mentions_secret(&self.text)
     }
 }
 

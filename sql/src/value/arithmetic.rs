@@ -56,7 +56,7 @@ impl Arithmetic {
         result.ok_or_else(|| self.failure(a, b))
     }
 
-    /// Writes the operation's result to `out`. A value that is built and then moved goes through memory, which stalls.
+    /// Writes the result to `out`. A value that is built and then moved goes through memory, which stalls.
     #[inline]
     pub(crate) fn apply_into(self, a: &Value, b: &Value, out: &mut Value) -> Result<()> {
         match (a, b, &mut *out) {

@@ -12,7 +12,8 @@ use std::borrow::Cow;
 use deltabus::{MAX_BLOCK_BYTES, Value};
 
 pub(crate) use self::order::{Direction, Ranked, compare};
-pub(crate) use self::tuple::{Map, Tuple, TupleRef, same_values, stored};
+pub use self::tuple::same_values;
+pub(crate) use self::tuple::{Map, Tuple, TupleRef, stored};
 use crate::Result;
 use crate::error::fail;
 
@@ -71,7 +72,8 @@ pub(crate) fn parts<'a>(
     values.map(take).collect()
 }
 
-pub(crate) fn bytes_of(value: &Value) -> usize {
+/// About how much memory a value takes.
+pub fn bytes_of(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
             Value::Text(text) => text.len(),

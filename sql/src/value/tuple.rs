@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::compare;
 
-/// A map by row. Its order follows from what was done to it and not from hashes, so a replay gives the same output.
+/// A map by row. Its order depends on its history and not on hashes, so a replay gives the same output.
 pub(crate) type Map<V> = IndexMap<Tuple, V, foldhash::fast::RandomState>;
 
 /// Values that are equal to others as `GROUP BY` sees them. Those in one place must have one type.
@@ -21,8 +21,9 @@ pub(crate) struct Tuple(pub(crate) Box<[Value]>);
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TupleRef<'a>(pub(crate) &'a [Value]);
 
+/// Whether two rows are equal, with null equal to null as in `GROUP BY`.
 #[inline(always)]
-pub(crate) fn same_values(a: &[Value], b: &[Value]) -> bool {
+pub fn same_values(a: &[Value], b: &[Value]) -> bool {
     a.len() == b.len() && a.iter().zip(b).all(|(a, b)| compare(a, b).is_eq())
 }
 

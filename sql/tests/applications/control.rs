@@ -51,7 +51,7 @@ fn remove_output(desk: &Desk, partition: &str, output: &str) {
 /// Cuts a `DROP` short after its first block.
 fn half_drop(desk: &Desk, application: &str) {
     let _job = desk.job(application);
-    let mut impatient = Session::new(&desk.bus).with_patience(|_, _| ControlFlow::Break(()));
+    let mut impatient = Session::new(&desk.bus).with_wait_hook(|_, _| ControlFlow::Break(()));
     let error = impatient.execute(&format!("DROP APPLICATION {application}")).unwrap_err();
     assert!(error.to_string().contains("gave up waiting"), "{error}");
 }

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use deltabus::{
     Bus, Config, EventStream, ReaderOptions, Record, Row, TableOptions, Timestamp, Value, Writer,
 };
-use deltabus_sql::{Connectors, Job, Operators, Runner, Script, Session};
+use deltabus_sql::{ConnectorRuntime, Job, Operators, Runner, Script, Session};
 use tempfile::TempDir;
 
 const NANOS_PER_MS: i64 = 1_000_000;
@@ -16,7 +16,7 @@ pub(crate) struct Desk {
     pub(crate) session: Session,
     pub(crate) bus: Bus,
     operators: Operators,
-    pub(crate) connectors: Connectors,
+    add_connectors: Box<dyn Fn(Runner) -> Runner + Send + Sync>,
     _directory: TempDir,
 }
 
@@ -36,7 +36,7 @@ impl Desk {
             session,
             bus,
             operators,
-            connectors: Connectors::default(),
+            add_connectors: Box::new(|runner| runner),
             _directory: directory,
         };
         desk.sql(statements);
@@ -93,11 +93,20 @@ impl Desk {
         Job::open(&self.bus, application, &self.operators).unwrap()
     }
 
+    /// Gives a new session and every later runner these connectors.
+    #[allow(dead_code, reason = "only the tests of deltabus-connect have connectors")]
+    pub(crate) fn use_connectors(&mut self, connectors: impl ConnectorRuntime + Clone + 'static) {
+        self.session = Session::new(&self.bus).with_connectors(connectors.clone());
+        self.add_connectors = Box::new(move |runner| runner.with_connectors(connectors.clone()));
+    }
+
+    pub(crate) fn runner(&self) -> Runner {
+        (self.add_connectors)(Runner::new(&self.bus, self.operators.clone()).unwrap())
+    }
+
     /// Runs every application until it has caught up, and gives the failures.
     pub(crate) fn try_run(&self) -> Vec<String> {
-        let mut runner = Runner::new(&self.bus, self.operators.clone())
-            .unwrap()
-            .with_connectors(self.connectors.clone());
+        let mut runner = self.runner();
         let mut failures = Vec::new();
         let mut tell = |event: deltabus_sql::Event<'_>| {
             if let deltabus_sql::Event::Failed(error) = event {

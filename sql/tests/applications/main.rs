@@ -7,7 +7,6 @@ mod equivalence;
 mod event_time;
 mod fixture;
 mod lineage;
-mod links;
 mod manual;
 mod model;
 mod outputs;

@@ -180,7 +180,7 @@ fn an_application_fails_when_its_sources_writer_drops_it() {
             Some(mut job) => job.is_caught_up().and_then(|_| job.poll()).unwrap_err().to_string(),
             None => desk.try_run().concat(),
         };
-        assert!(failure.contains("its source ticks was dropped"), "{failure}");
+        assert!(failure.contains("its input ticks was dropped"), "{failure}");
         assert_eq!([desk.shown("tape", "state"), desk.all("tape").concat()], ["failed", "1"]);
     }
 }

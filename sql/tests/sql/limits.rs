@@ -98,7 +98,7 @@ fn every_shape_at_every_size_gives_a_result_or_a_short_error_with_a_place() {
         for shape in SHAPES {
             for times in [8, 15, 30, 48, 95, 245, 490, 990, 20_000] {
                 if let Err(error) = fixture.session.execute(&statement(*shape, times)) {
-                    assert!(error.place().is_some(), "{shape:?} {times} times: {error}");
+                    assert!(error.location().is_some(), "{shape:?} {times} times: {error}");
                     assert!(error.to_string().len() < 300, "{shape:?} {times} times: {error}");
                 }
             }

@@ -18,7 +18,7 @@ struct Connection {
 impl Connection {
     fn new(bus: &Bus) -> Self {
         // All connections share a thread, so none could end what another waits for.
-        let session = Session::new(bus).with_patience(|_, _| ControlFlow::Break(()));
+        let session = Session::new(bus).with_wait_hook(|_, _| ControlFlow::Break(()));
         Self { bus: bus.clone(), session }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use deltabus::Status;
 use deltabus_net::{NodeRole, NodeStatus};
-use deltabus_sql::Standing;
+use deltabus_sql::RosterEntry;
 use prometheus::core::Collector;
 use prometheus::{Gauge, IntCounter, Opts, Registry, TextEncoder};
 
@@ -85,10 +85,10 @@ fn node(bus: &Labels<'_>, node: &NodeStatus) {
     }
 }
 
-fn job(bus: &Labels<'_>, job: &Standing) {
+fn job(bus: &Labels<'_>, job: &RosterEntry) {
     if ["application", "source", "sink"].contains(&&*job.kind) {
         let own = bus.with(&job.kind, &job.name);
-        own.add_states(&job.kind, Standing::STATES, job.state);
+        own.add_states(&job.kind, RosterEntry::STATES, job.state);
         if let Some(late) = job.late {
             own.add("application_late_rows_total", late, "The rows that came too late.");
         }

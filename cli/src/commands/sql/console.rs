@@ -33,7 +33,7 @@ fn session_on(bus: Bus) -> Session {
     let told = Mutex::new(String::new());
     let session =
         Session::new(&progress::watch(bus)).with_connectors(deltabus_connect::connectors());
-    session.with_interrupt(signal::flow).with_patience(move |what, waited| {
+    session.with_interrupt(signal::flow).with_wait_hook(move |what, waited| {
         let mut told = told.lock().unwrap_or_else(PoisonError::into_inner);
         if waited >= QUIET_WAIT && *told != what {
             output::note(format!("waiting for {what}"));

@@ -60,7 +60,10 @@ fn answer(console: &mut Console<'_>, input: &str) -> Result {
             Err(_) if signal::received() => return Err(Failure::Interrupted),
             Err(error) => {
                 output::note(format!("error: {error}"));
-                error.place().iter().for_each(|place| point_at(input, place.line, place.column));
+                error
+                    .location()
+                    .iter()
+                    .for_each(|location| point_at(input, location.line, location.column));
                 break;
             }
         }
@@ -106,7 +109,7 @@ fn edit(
                 Err(error) => return Err(error),
             }
         }
-        if !script_of(&input).any(|statement| statement.may_have_secret()) {
+        if !script_of(&input).any(|statement| deltabus_connect::mentions_secret(statement.text())) {
             editor.add_history_entry(input.trim())?;
             history.iter().for_each(|file| _ = editor.append_history(file));
         }

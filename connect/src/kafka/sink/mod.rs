@@ -11,7 +11,8 @@ mod records;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
-use deltabus_sql::{Creation, Form, Link, Outbox, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{ConnectorConfig, ConnectorKind, Creation, POSITION_NOTE, Result};
 
 use self::positions::Positions;
 use self::records::{Destination, Records};
@@ -24,7 +25,7 @@ use super::key::Key;
 use super::topic::{CLEANUP, Topic};
 use crate::error::fail;
 use crate::options::Options;
-use crate::options::POSITION;
+use crate::runtime::SinkReader;
 
 /// The note that tells the sink from every other of its name, on any bus and at any time.
 const ID: &str = "id";
@@ -43,27 +44,28 @@ pub(super) struct Sink {
 }
 
 impl Sink {
-    pub(super) fn of(link: &Link) -> Result<Self> {
-        let mut options = Options(link.options());
+    pub(super) fn of(config: &ConnectorConfig) -> Result<Self> {
+        let mut options = Options(config.options());
         let access = ClientSettings::take(&mut options)?;
-        let mut topic = Topic::take(&mut options, link.relation())?;
-        let usual = if link.form() == Form::Sink { Format::Debezium } else { Format::Json };
+        let mut topic = Topic::take(&mut options, config.relation())?;
+        let usual =
+            if config.kind() == ConnectorKind::Sink { Format::Debezium } else { Format::Json };
         let format = Format::take(&mut options)?.unwrap_or(usual);
         // Such a topic is the table itself, so no row may expire from it.
-        if format == Format::Json && !link.is_stream() {
+        if format == Format::Json && !config.is_stream() {
             topic.settings.entry(CLEANUP.into()).or_insert("compact".into());
         }
         // The keys of the standard hasher come from the system's source of randomness.
-        let new_id = || format!("{:016x}", RandomState::new().hash_one(link.name()));
-        let id = link.note(ID).map_or_else(new_id, String::from);
+        let new_id = || format!("{:016x}", RandomState::new().hash_one(config.name()));
+        let id = config.note(ID).map_or_else(new_id, String::from);
         let prefix = options.take("transactional.id.prefix").unwrap_or("deltabus".into());
-        let key = Key::take(&mut options, link.fields(), link.is_stream())?;
+        let key = Key::take(&mut options, config.fields(), config.is_stream())?;
         let sink = Self {
             access,
             destination: Destination { topic, format, key },
             tuning: ProducerSettings::take(&mut options)?,
             positions: Positions::take(&mut options)?,
-            transactional_id: format!("{prefix}-{}-{id}", link.name()),
+            transactional_id: format!("{prefix}-{}-{id}", config.name()),
             id,
         };
         if sink.destination.topic.name == sink.positions.topic() {
@@ -95,38 +97,38 @@ impl Sink {
         Sender::start(&self.access, &self.tuning, &self.transactional_id, stop)
     }
 
-    pub(super) fn send(&self, outbox: &mut Outbox) -> Result<()> {
-        let cluster = Cluster::new(&self.access, outbox.stop())?;
+    pub(super) fn send(&self, reader: &mut SinkReader) -> Result<()> {
+        let cluster = Cluster::new(&self.access, reader.stop())?;
         cluster.metadata(&self.destination.topic.name)?;
-        let mut sender = self.sender(outbox.stop())?;
-        let shown = outbox.note(POSITION).unwrap_or_default();
+        let mut sender = self.sender(reader.stop())?;
+        let shown = reader.note(POSITION_NOTE).unwrap_or_default();
         let stored = self.positions.read(&self.access, &cluster, &self.transactional_id, shown)?;
         drop(cluster);
-        outbox.resume(&stored)?;
+        reader.resume(&stored)?;
 
         let mut records = Records::new(&self.destination);
         let mut stored_at = Instant::now();
-        while !outbox.is_stopping() {
+        while !reader.is_stopping() {
             let started = Instant::now();
             let mut has_more = true;
             while has_more && started.elapsed() < LONGEST_TRANSACTION {
-                has_more = outbox.take(|parcel| records.send(parcel, &mut sender))?;
+                has_more = reader.take(|batch| records.send(batch, &mut sender))?;
             }
-            if sender.is_open() || stored_at.elapsed() >= IDLE_INTERVAL && outbox.has_moved() {
-                self.commit(&mut sender, outbox)?;
+            if sender.is_open() || stored_at.elapsed() >= IDLE_INTERVAL && reader.has_moved() {
+                self.commit(&mut sender, reader)?;
                 stored_at = Instant::now();
             } else if !has_more {
                 sender.poll_events();
-                outbox.rest()?;
+                reader.idle()?;
             }
         }
-        if outbox.has_moved() { self.commit(&mut sender, outbox) } else { Ok(()) }
+        if reader.has_moved() { self.commit(&mut sender, reader) } else { Ok(()) }
     }
 
-    fn commit(&self, sender: &mut Sender, outbox: &mut Outbox) -> Result<()> {
-        self.positions.write(sender, &self.transactional_id, Some(&outbox.positions()))?;
+    fn commit(&self, sender: &mut Sender, reader: &mut SinkReader) -> Result<()> {
+        self.positions.write(sender, &self.transactional_id, Some(&reader.positions()))?;
         sender.commit()?;
-        outbox.acknowledge()
+        reader.acknowledge()
     }
 
     /// The topic stays, for its consumers. A transaction that a killed sink has left open no longer holds

@@ -1,10 +1,10 @@
-//! The records that a parcel becomes.
+//! The records that a batch becomes.
 
 use std::io::Write;
 
 use deltabus::{Delta, Dynamic, Record, TableInfo};
 use deltabus_format::{CONNECTOR, EnvelopeWriter};
-use deltabus_sql::{Parcel, Result};
+use deltabus_sql::Result;
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::BaseRecord;
 
@@ -13,6 +13,7 @@ use crate::error::fail;
 use crate::kafka::format::Format;
 use crate::kafka::key::{CONNECTOR_HEADER, Key, ROW_ID, SHARD, TRUNCATE, write_primitive};
 use crate::kafka::topic::Topic;
+use crate::runtime::SinkBatch;
 
 /// Where a sink's records go, and how they are encoded.
 pub(super) struct Destination {
@@ -21,7 +22,7 @@ pub(super) struct Destination {
     pub(super) key: Key,
 }
 
-/// Encodes records. It keeps its buffers from one parcel to the next, so that a record needs no new memory.
+/// Encodes records. It keeps its buffers from one batch to the next, so that a record needs no new memory.
 pub(super) struct Records<'a> {
     destination: &'a Destination,
     /// The writer of values, and the indexes of the key's columns, which no change of a schema moves.
@@ -35,11 +36,11 @@ impl<'a> Records<'a> {
         Self { destination, writer: None, key: Vec::new(), value: Vec::new() }
     }
 
-    pub(super) fn send(&mut self, parcel: Parcel<'_>, sender: &mut Sender) -> Result<()> {
+    pub(super) fn send(&mut self, batch: SinkBatch<'_>, sender: &mut Sender) -> Result<()> {
         let Self { destination, writer, key, value } = self;
-        let table = parcel.table();
-        let position = parcel.position();
-        let time = parcel.time();
+        let table = batch.table();
+        let position = batch.position();
+        let time = batch.time();
         let (writer, columns) = writer.get_or_insert_with(|| {
             (
                 EnvelopeWriter::new(table, position, time),
@@ -54,13 +55,13 @@ impl<'a> Records<'a> {
         }
         let mut encoder =
             Encoder { destination, sender, writer, table, columns, shard, key, value };
-        encoder.parcel(parcel).map_err(|cause| {
+        encoder.batch(batch).map_err(|cause| {
             if cause.is_transient() { cause } else { cause.within(format!("sending {position}")) }
         })
     }
 }
 
-/// The sending of one parcel.
+/// The sending of one batch.
 struct Encoder<'a> {
     destination: &'a Destination,
     sender: &'a mut Sender,
@@ -73,18 +74,18 @@ struct Encoder<'a> {
 }
 
 impl Encoder<'_> {
-    fn parcel(&mut self, parcel: Parcel<'_>) -> Result<()> {
-        let rows = || parcel.rows().into_iter().flat_map(|rows| rows.iter());
-        if parcel.block().is_none() {
+    fn batch(&mut self, batch: SinkBatch<'_>) -> Result<()> {
+        let rows = || batch.rows().into_iter().flat_map(|rows| rows.iter());
+        if batch.block().is_none() {
             return rows().try_for_each(|row| self.first_row(row));
         }
-        for (delta, order) in parcel.deltas().zip(1..) {
+        for (delta, order) in batch.deltas().zip(1..) {
             if let Some(row) = delta.new().or_else(|| delta.old()) {
                 self.change(&delta, row, order)?;
                 continue;
             }
             self.truncate(&delta, order)?;
-            let earlier = parcel.deltas().take(order - 1).filter_map(|delta| delta.new());
+            let earlier = batch.deltas().take(order - 1).filter_map(|delta| delta.new());
             for row in rows().chain(earlier) {
                 let has_key = self.write_key(row);
                 self.tombstone(has_key)?;

@@ -3,7 +3,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use deltabus_sql::{Error, Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::{Error, Result};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, PurgeConfig};
 
@@ -138,7 +139,7 @@ impl Sender {
                 self.opened_at = Some(Instant::now());
             }
             // A table's first rows can take minutes.
-            Some(at) if self.stop.is_asked() && at.elapsed() > GRACE => return Err(stopped()),
+            Some(at) if self.stop.is_requested() && at.elapsed() > GRACE => return Err(stopped()),
             Some(_) => {}
         }
         let mut deadline = None;

@@ -1,7 +1,8 @@
 //! What a record does to the relation.
 
 use deltabus::Value;
-use deltabus_sql::Feed;
+
+use crate::runtime::SourceWriter;
 
 pub(super) enum Change {
     Nothing,
@@ -12,12 +13,12 @@ pub(super) enum Change {
 
 impl Change {
     /// A row that is to go may be missing: the source may have started after its record.
-    pub(super) fn apply(self, feed: &mut Feed) -> deltabus_sql::Result<()> {
+    pub(super) fn apply(self, writer: &mut SourceWriter) -> deltabus_sql::Result<()> {
         match self {
             Self::Nothing => Ok(()),
-            Self::Put { old, new } => feed.put(old.as_deref(), &new).map(drop),
-            Self::Delete(old) => feed.delete(&old).map(drop),
-            Self::Truncate => feed.truncate(),
+            Self::Put { old, new } => writer.put(old.as_deref(), &new).map(drop),
+            Self::Delete(old) => writer.delete(&old).map(drop),
+            Self::Truncate => writer.truncate(),
         }
     }
 }

@@ -4,7 +4,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use deltabus::Value;
 use deltabus_format::{CONNECTOR, Dialect, Object, Reading};
-use deltabus_sql::Feed;
 use rdkafka::Message;
 use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
 use serde_json::value::RawValue;
@@ -13,6 +12,7 @@ use super::change::Change;
 use super::rows::Rows;
 use super::wrapper::Unwrapper;
 use crate::kafka::key::{CONNECTOR_HEADER, SHARD, TRUNCATE};
+use crate::runtime::SourceWriter;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -45,7 +45,7 @@ impl Debezium {
         &mut self,
         record: &BorrowedMessage<'_>,
         partitions: usize,
-        feed: &Feed,
+        writer: &SourceWriter,
     ) -> Result<Change> {
         let rows = &self.rows;
         let key = record.key();
@@ -76,7 +76,7 @@ impl Debezium {
             None => return Err("it has no op, so it is no change event of Debezium's".into()),
         };
         if new.iter().any(|value| is_placeholder(value, placeholder)) {
-            let kept = feed.get(old.as_ref().unwrap_or(&new));
+            let kept = writer.get(old.as_ref().unwrap_or(&new));
             for (index, field) in rows.fields.iter().enumerate() {
                 if is_placeholder(&new[index], placeholder) {
                     new[index] =

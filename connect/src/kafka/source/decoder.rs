@@ -1,7 +1,6 @@
 //! From a record to a [`Change`]. A record is decoded in full before it is applied, so a bad one does nothing.
 
 use deltabus_format::Dialect;
-use deltabus_sql::Feed;
 use rdkafka::Message;
 use rdkafka::message::BorrowedMessage;
 
@@ -10,6 +9,7 @@ use super::debezium::Debezium;
 use super::external::External;
 use super::rows::Rows;
 use super::wrapper::Unwrapper;
+use crate::runtime::SourceWriter;
 
 pub(super) enum Decoder {
     External(External),
@@ -28,12 +28,12 @@ impl Decoder {
         &mut self,
         record: &BorrowedMessage<'_>,
         partitions: usize,
-        feed: &Feed,
+        writer: &SourceWriter,
     ) -> Result<Change, String> {
         match self {
             Self::External(table) => Ok(Change::Put { old: None, new: table.row(record)? }),
             Self::Json(rows, values) => plain(rows, values, record),
-            Self::Debezium(debezium) => debezium.decode(record, partitions, feed),
+            Self::Debezium(debezium) => debezium.decode(record, partitions, writer),
         }
     }
 }

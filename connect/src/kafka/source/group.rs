@@ -27,14 +27,15 @@ impl Group {
         let consumer = access.consumer(&[("group.id", name), ("session.timeout.ms", "2000")])?;
         let (offsets, queue) = mpsc::channel();
         let (alive, ended) = mpsc::channel();
-        cores::spawn_background("deltabus-group", &[], move |_| {
+        cores::spawn_worker("deltabus-group", &[], move |_| {
             while let Ok(first) = queue.recv() {
                 let _ =
                     consumer.commit(&queue.try_iter().last().unwrap_or(first), CommitMode::Sync);
                 while consumer.poll(Duration::from_millis(1)).is_some() {}
             }
             drop((consumer, alive));
-        })?;
+        })?
+        .detach();
         Ok(Self { offsets, ended })
     }
 

@@ -12,8 +12,8 @@ mod settings;
 mod subscription;
 mod receive;
 
-use deltabus::{Field, Timestamp};
-use deltabus_sql::{Creation, Error, Result, Stop};
+use deltabus::{Field, Stop, Timestamp};
+use deltabus_sql::{Creation, Error, Result};
 use rdkafka::Offset;
 
 use self::decoder::Decoder;

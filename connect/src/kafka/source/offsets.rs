@@ -1,10 +1,11 @@
 //! How far a topic has been read, and whether it can be read on from there.
 
-use deltabus_sql::{Error, Result, Task};
+use deltabus_sql::{Error, Result};
 use rdkafka::{Offset, TopicPartitionList};
 
 use crate::error::{error, fail};
 use crate::kafka::cluster::{Cluster, TopicMetadata};
+use crate::runtime::TaskContext;
 
 const ADVICE: &str = "drop the source and create it again";
 
@@ -31,7 +32,7 @@ impl Offsets {
     }
 
     /// Reads the offsets from the notes. A topic that has none starts with its oldest records.
-    pub(super) fn resume(topic: &str, task: &Task, cluster: &Cluster) -> Result<Self> {
+    pub(super) fn resume(topic: &str, task: &TaskContext, cluster: &Cluster) -> Result<Self> {
         let noted = (0..).map_while(|index| task.note(&offset_note(topic, index))?.parse().ok());
         let stored = noted.collect::<Vec<_>>();
         let metadata = cluster.metadata(topic)?;

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use deltabus_sql::{Feed, Result};
+use deltabus_sql::{POSITION_NOTE, Result};
 use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, TopicPartitionList};
 
@@ -12,7 +12,7 @@ use super::group::Group;
 use super::subscription::Subscription;
 use crate::error::error;
 use crate::kafka::cluster::Cluster;
-use crate::options::POSITION;
+use crate::runtime::SourceWriter;
 
 /// A block has what has come from one topic, up to about this much.
 const BLOCK_RECORDS: usize = 4_096;
@@ -24,7 +24,7 @@ type CommittedOffsets = (u64, TopicPartitionList);
 
 struct Receiver<'a> {
     source: Source,
-    feed: &'a mut Feed,
+    writer: &'a mut SourceWriter,
     cluster: Cluster,
     subscriptions: Vec<Subscription>,
     group: Option<Group>,
@@ -33,24 +33,24 @@ struct Receiver<'a> {
 }
 
 impl Source {
-    pub(crate) fn receive(self, feed: &mut Feed) -> Result<()> {
-        let cluster = Cluster::new(&self.access, feed.stop())?;
+    pub(crate) fn receive(self, writer: &mut SourceWriter) -> Result<()> {
+        let cluster = Cluster::new(&self.access, writer.stop())?;
         let topics = self.topics.iter();
         let subscriptions =
-            topics.map(|topic| Subscription::start(&self, &topic.name, feed, &cluster));
+            topics.map(|topic| Subscription::start(&self, &topic.name, writer, &cluster));
         let subscriptions = subscriptions.collect::<Result<_>>()?;
         let group = self.group.as_ref().map(|name| Group::start(&self.access, name)).transpose()?;
-        Receiver { source: self, feed, cluster, subscriptions, group, uncommitted: None }.run()
+        Receiver { source: self, writer, cluster, subscriptions, group, uncommitted: None }.run()
     }
 
     fn handle(
         &mut self,
         record: &BorrowedMessage<'_>,
         partitions: usize,
-        feed: &mut Feed,
+        writer: &mut SourceWriter,
     ) -> Handled {
-        let cause = match self.decoder.decode(record, partitions, feed) {
-            Ok(change) => return change.apply(feed).map(Ok),
+        let cause = match self.decoder.decode(record, partitions, writer) {
+            Ok(change) => return change.apply(writer).map(Ok),
             Err(cause) => cause,
         };
         let topic = record.topic();
@@ -58,7 +58,7 @@ impl Source {
         let offset = record.offset();
         if self.sets_aside {
             let location = format!("{topic}:{partition}:{offset}");
-            return feed.set_aside(&location, record.key(), record.payload(), &cause).map(Ok);
+            return writer.set_aside(&location, record.key(), record.payload(), &cause).map(Ok);
         }
         Ok(Err(error!(
             "the record at offset {offset} of topic {topic}, partition {partition}: {cause}; 'bad.records' = 'set_aside' would keep it apart and go on"
@@ -74,7 +74,7 @@ impl Receiver<'_> {
         self.commit_offsets()?;
         let mut refreshed_at = Instant::now();
         let mut is_caught_up = false;
-        while !self.feed.is_stopping() {
+        while !self.writer.is_stopping() {
             let mut has_records = false;
             for index in 0..self.subscriptions.len() {
                 has_records |= self.take_block(index)?;
@@ -82,7 +82,7 @@ impl Receiver<'_> {
             if !is_caught_up && self.subscriptions.iter().all(Subscription::has_caught_up) {
                 is_caught_up = true;
                 self.commit_offsets()?;
-                self.feed.set_caught_up()?;
+                self.writer.set_caught_up()?;
             }
             match METADATA_INTERVAL.checked_sub(refreshed_at.elapsed()) {
                 Some(_) if has_records => {}
@@ -100,7 +100,7 @@ impl Receiver<'_> {
         }
         self.uncommitted = Some(self.commit_offsets()?);
         if self.group.is_some() {
-            self.feed.wait_durable()?;
+            self.writer.wait_durable()?;
             self.commit_to_group()?;
         }
         self.group.into_iter().for_each(Group::close);
@@ -109,7 +109,7 @@ impl Receiver<'_> {
 
     /// Writes what has come from one topic as a block, and tells whether anything had come.
     fn take_block(&mut self, index: usize) -> Result<bool> {
-        let Self { source, feed, cluster, subscriptions, .. } = self;
+        let Self { source, writer, cluster, subscriptions, .. } = self;
         let subscription = &mut subscriptions[index];
         let mut taken = 0;
         let mut bytes = 0;
@@ -117,7 +117,7 @@ impl Receiver<'_> {
             let mut is_bad = false;
             let outcome = subscription.take(cluster, |record, partitions| {
                 bytes += record.key_len() + record.payload_len();
-                source.handle(record, partitions, feed)?.inspect_err(|_| is_bad = true)
+                source.handle(record, partitions, writer)?.inspect_err(|_| is_bad = true)
             });
             match outcome {
                 Ok(true) => taken += 1,
@@ -128,26 +128,26 @@ impl Receiver<'_> {
             }
         }
         if taken > 0 {
-            subscription.store(feed);
-            feed.commit()?;
+            subscription.store(writer);
+            writer.commit()?;
         }
         Ok(taken > 0)
     }
 
     /// Commits, with the position that `SHOW` has. That is too long to be in every block.
     fn commit_offsets(&mut self) -> Result<CommittedOffsets> {
-        self.subscriptions.iter_mut().for_each(|topic| topic.store(self.feed));
+        self.subscriptions.iter_mut().for_each(|topic| topic.store(self.writer));
         let offsets = || self.subscriptions.iter().map(Subscription::offsets);
         let descriptions: Vec<_> = offsets().flat_map(|offsets| offsets.descriptions()).collect();
-        self.feed.set_note(POSITION, &descriptions.join(", "));
+        self.writer.set_note(POSITION_NOTE, &descriptions.join(", "));
         let mut list = TopicPartitionList::new();
         offsets().for_each(|offsets| offsets.list(0, &mut list));
-        Ok((self.feed.commit()?, list))
+        Ok((self.writer.commit()?, list))
     }
 
     fn commit_to_group(&mut self) -> Result<()> {
         let Some(group) = &self.group else { return Ok(()) };
-        let safe = self.feed.safe_block()?;
+        let safe = self.writer.safe_block()?;
         if let Some((_, offsets)) = self.uncommitted.take_if(|(block, _)| *block <= safe) {
             group.commit(offsets);
         }

@@ -2,7 +2,7 @@
 
 use deltabus::Field;
 use deltabus_format::Spelling;
-use deltabus_sql::{Form, Link, Result};
+use deltabus_sql::{ConnectorConfig, ConnectorKind, Result};
 
 use super::Source;
 use super::debezium::Debezium;
@@ -61,15 +61,15 @@ fn has_name(fields: &[Field], name: &str) -> bool {
 }
 
 /// The decoder, and whether the relation is an event stream.
-fn typed(link: &Link, options: &mut Options) -> Result<(Decoder, bool)> {
-    let fields = link.fields();
+fn typed(config: &ConnectorConfig, options: &mut Options) -> Result<(Decoder, bool)> {
+    let fields = config.fields();
     if fields.is_empty() {
         fail!("a Kafka source needs its columns, each with its type");
     }
     let format = Format::take(options)?.unwrap_or(Format::Json);
     // `CREATE SOURCE` does not say which it makes. Nothing could change or delete such rows.
-    let is_stream = link.is_stream()
-        || link.form() == Form::Source
+    let is_stream = config.is_stream()
+        || config.kind() == ConnectorKind::Source
             && format == Format::Json
             && !fields.iter().any(Field::is_key);
     let key = Key::take(options, fields, is_stream)?;
@@ -89,17 +89,19 @@ fn typed(link: &Link, options: &mut Options) -> Result<(Decoder, bool)> {
 }
 
 impl Source {
-    pub(crate) fn of(link: &Link) -> Result<Self> {
-        let mut options = Options(link.options());
+    pub(crate) fn of(config: &ConnectorConfig) -> Result<Self> {
+        let mut options = Options(config.options());
         let access = ClientSettings::take(&mut options)?;
-        let (topics, fields, (decoder, is_stream), what) = if link.form() == Form::ExternalTable {
-            let external = External::of(link.fields())?;
+        let (topics, fields, (decoder, is_stream), what) = if config.kind()
+            == ConnectorKind::ExternalTable
+        {
+            let external = External::of(config.fields())?;
             let fields = external.fields();
             let decoder = Decoder::External(external);
             (topics(&mut options)?, fields, (decoder, true), "an external table on Kafka")
         } else {
-            let topic = Topic::take(&mut options, link.relation())?;
-            (vec![topic], link.fields().into(), typed(link, &mut options)?, "this Kafka source")
+            let topic = Topic::take(&mut options, config.relation())?;
+            (vec![topic], config.fields().into(), typed(config, &mut options)?, "this Kafka source")
         };
         let source = Self {
             access,

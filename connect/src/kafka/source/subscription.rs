@@ -4,7 +4,7 @@
 use std::thread;
 use std::time::Duration;
 
-use deltabus_sql::{Result, Task};
+use deltabus_sql::Result;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::BorrowedMessage;
@@ -14,6 +14,7 @@ use super::Source;
 use super::offsets::Offsets;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::events::ClientEvents;
+use crate::runtime::TaskContext;
 
 pub(super) struct Subscription {
     consumer: BaseConsumer<ClientEvents>,
@@ -29,7 +30,7 @@ impl Subscription {
     pub(super) fn start(
         source: &Source,
         topic: &str,
-        task: &Task,
+        task: &TaskContext,
         cluster: &Cluster,
     ) -> Result<Self> {
         let offsets = Offsets::resume(topic, task, cluster)?;
@@ -130,7 +131,7 @@ impl Subscription {
         self.initial_ends.iter().zip(self.offsets.next()).all(|(end, next)| next >= end)
     }
 
-    pub(super) fn store(&mut self, task: &mut Task) {
+    pub(super) fn store(&mut self, task: &mut TaskContext) {
         self.offsets.store(|key, value| task.set_note(key, value));
     }
 }

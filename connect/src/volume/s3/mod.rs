@@ -10,7 +10,8 @@ mod client;
 
 use std::collections::HashSet;
 
-use deltabus_sql::{Result, Stop};
+use deltabus::Stop;
+use deltabus_sql::Result;
 use percent_encoding::utf8_percent_encode;
 use url::Url;
 

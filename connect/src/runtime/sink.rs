@@ -1,6 +1,5 @@
 //! What a sink reads its table through.
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
@@ -8,20 +7,19 @@ use deltabus::{
     Block, Delta, Dynamic, Error, Position, ReaderOptions, Replica, Rows, Start, TableInfo,
     Timestamp, Wait, Waiter,
 };
+use deltabus_sql::{Assignment, POSITION_NOTE, Result};
 
-use super::Task;
-use crate::Result;
-use crate::definition::Input;
-use crate::error::fail;
+use super::TaskContext;
+use crate::error::{fail, transient};
 
 /// How many blocks a shard gives before the next has its turn.
 const TURN_BLOCKS: usize = 256;
-/// How often it looks for new shards and writers, and lets blocks go.
-const HOUSEKEEPING_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a sink looks for new shards and writers, and lets blocks go.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
-/// What a sink is to send next, and never in parts.
-#[derive(Clone, Copy)]
-pub struct Parcel<'a> {
+/// What a sink is to send next, all or none of it: one block's deltas, or a shard's first rows.
+#[derive(Clone, Copy, Debug)]
+pub struct SinkBatch<'a> {
     table: &'a TableInfo,
     rows: Option<Rows<'a, Dynamic>>,
     block: Option<Block<'a>>,
@@ -29,13 +27,13 @@ pub struct Parcel<'a> {
     time: Timestamp,
 }
 
-impl<'a> Parcel<'a> {
+impl<'a> SinkBatch<'a> {
     /// The table, with its columns at that block.
     pub fn table(self) -> &'a TableInfo {
         self.table
     }
 
-    /// The block that has the deltas. There is none if the parcel is the [`rows`](Self::rows) that a
+    /// The block that has the deltas. There is none if the batch is the [`rows`](Self::rows) that a
     /// shard had at its oldest block.
     pub fn block(self) -> Option<Block<'a>> {
         self.block
@@ -65,12 +63,7 @@ impl<'a> Parcel<'a> {
     }
 }
 
-impl fmt::Debug for Parcel<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Parcel").field("position", &self.position).finish_non_exhaustive()
-    }
-}
-
+#[derive(Debug)]
 struct Shard {
     replica: Replica,
     /// Whether its rows are still to be given.
@@ -83,66 +76,73 @@ struct Shard {
 ///
 /// The sink stores the [`positions`](Self::positions) outside, atomically with what it has sent, and
 /// [resumes](Self::resume) from them. Each shard comes in order, and shards take turns.
-pub struct Outbox {
-    task: Task,
-    input: Input,
+#[derive(Debug)]
+pub struct SinkReader {
+    task: TaskContext,
     shards: Vec<Shard>,
     /// The shard whose turn it is, and how many blocks it has given.
     turn: (usize, usize),
     /// The positions that the outside has, and those that the shards keep their blocks from.
     stored: Vec<Position>,
     kept: Vec<Position>,
-    /// Whether a parcel has been given since the last acknowledgement.
+    /// Whether a batch has been given since the last acknowledgement.
     has_unstored: bool,
-    /// The runner's last question, and each shard's last block when that was seen.
-    question: Option<(u64, Vec<u64>)>,
-    checked_at: Instant,
+    /// The runner's last request to catch up, and each shard's last block when that was seen.
+    request: Option<(u64, Vec<u64>)>,
+    refreshed_at: Instant,
     waiter: Waiter,
 }
 
 /// The table in a replica's partition, as far as that has read.
-fn table_in<'a>(input: &Input, replica: &'a Replica) -> Option<&'a TableInfo> {
+fn table_in<'a>(assignment: &Assignment, replica: &'a Replica) -> Option<&'a TableInfo> {
     let position = replica.position();
-    match input.shards.iter().find(|(partition, _)| partition == position.partition()) {
+    match assignment.shards().iter().find(|(partition, _)| partition == position.partition()) {
         Some(&(_, id)) => replica.table_by_id(id),
-        None => {
-            replica.tables().iter().find(|table| table.name() == input.name && table.is_sharded())
-        }
+        None => replica
+            .tables()
+            .iter()
+            .find(|table| table.name() == assignment.config().relation() && table.is_sharded()),
     }
     .map(|table| &**table)
 }
 
-impl Outbox {
-    pub(super) fn new(task: Task, input: Input) -> Self {
+impl SinkReader {
+    pub(super) fn new(task: TaskContext) -> Self {
         Self {
             task,
-            input,
             shards: Vec::new(),
             turn: (0, 0),
             stored: Vec::new(),
             kept: Vec::new(),
             has_unstored: false,
-            question: None,
-            checked_at: Instant::now(),
+            request: None,
+            refreshed_at: Instant::now(),
             waiter: Waiter::new(Wait::Sleep),
         }
     }
 
-    pub(super) fn into_task(self) -> Task {
+    fn table_name(&self) -> &str {
+        self.task.assignment.config().relation()
+    }
+
+    pub(super) fn into_task(self) -> TaskContext {
         self.task
     }
 
     /// Starts after these positions. A shard that has none starts with the history that is kept.
+    ///
+    /// # Errors
+    /// If a position is no longer kept. The error is transient if it is not safe on this node yet.
     pub fn resume(&mut self, positions: &[Position]) -> Result<()> {
         self.shards = Vec::new();
         self.turn = (0, 0);
         self.has_unstored = false;
-        self.question = None;
+        self.request = None;
         positions
             .iter()
             .try_for_each(|&position| self.attach(position.partition(), Start::After(position)))?;
         self.stored = positions.into();
-        self.housekeep()
+        self.refresh()
     }
 
     fn attach(&mut self, partition: &str, start: Start) -> Result<()> {
@@ -150,44 +150,42 @@ impl Outbox {
         let is_new = start == Start::Oldest;
         let options = ReaderOptions::default()
             .name(own.partition())
-            .tables([&self.input.name])
+            .tables([self.table_name()])
             .start(start)
             .frugal();
-        let options = if self.task.is_clustered() {
-            options.replicated_only()
-        } else {
-            options.durable_only()
-        };
+        let options =
+            if self.task.is_clustered { options.replicated_only() } else { options.durable_only() };
         let replica = self.task.bus.replica_with(partition, &options)?;
         match start {
             // A reader starts earlier if its start is not known to be safe, and would then repeat blocks.
             Start::After(position) if replica.position().block() != position.block() => {
-                return Err(crate::Error::transient(format!(
+                return Err(transient!(
                     "{position} has been sent, and is not known to be safe here yet"
-                )));
+                ));
             }
             Start::Oldest => self.task.bus.keep_for(own.partition(), replica.position())?,
             _ => {}
         }
         self.shards.push(Shard {
-            has_table: table_in(&self.input, &replica).is_some(),
+            has_table: table_in(&self.task.assignment, &replica).is_some(),
             replica,
             is_new,
         });
         Ok(())
     }
 
-    fn housekeep(&mut self) -> Result<()> {
-        self.checked_at = Instant::now();
+    /// Attaches to new shards, and lets the blocks go that the outside has.
+    fn refresh(&mut self) -> Result<()> {
+        self.refreshed_at = Instant::now();
         let mut partitions: Vec<_> =
-            self.input.shards.iter().map(|(partition, _)| partition.clone()).collect();
+            self.task.assignment.shards().iter().map(|(partition, _)| partition.clone()).collect();
         if self
             .shards
             .iter()
-            .filter_map(|shard| table_in(&self.input, &shard.replica))
+            .filter_map(|shard| table_in(&self.task.assignment, &shard.replica))
             .all(TableInfo::is_sharded)
         {
-            match self.task.bus.owners(&self.input.name) {
+            match self.task.bus.owners(self.table_name()) {
                 // The sink fails when it comes to the block that drops it, and no sooner.
                 Err(Error::NoSuchTable { .. }) => {}
                 owners => partitions.extend(owners?),
@@ -206,15 +204,19 @@ impl Outbox {
         }
         self.kept.clone_from(&self.stored);
         self.task.set_note(
-            "position",
+            POSITION_NOTE,
             &self.stored.iter().map(Position::to_string).collect::<Vec<_>>().join(", "),
         );
         self.task.commit().map(drop)
     }
 
     /// Takes one block, and shows it to `send` if it concerns the table. It gives false if there is none
-    /// for now. After an error, the outbox must be resumed.
-    pub fn take(&mut self, send: impl FnOnce(Parcel<'_>) -> Result<()>) -> Result<bool> {
+    /// for now.
+    ///
+    /// # Errors
+    /// Gives the error of `send`, or fails if the table was dropped or a block cannot be read. The reader
+    /// must then be [resumed](Self::resume).
+    pub fn take(&mut self, send: impl FnOnce(SinkBatch<'_>) -> Result<()>) -> Result<bool> {
         let mut send = Some(send);
         for _ in 0..=self.shards.len() {
             let (index, taken) = self.turn;
@@ -235,22 +237,25 @@ impl Outbox {
     fn take_from(
         &mut self,
         index: usize,
-        send: &mut Option<impl FnOnce(Parcel<'_>) -> Result<()>>,
+        send: &mut Option<impl FnOnce(SinkBatch<'_>) -> Result<()>>,
     ) -> Result<bool> {
-        let input = &self.input;
+        let assignment = &self.task.assignment;
         let Shard { replica, is_new, has_table } = &mut self.shards[index];
         let mut show = |replica: &Replica, block: Option<Block<'_>>| {
             let (position, time) = block.map_or((replica.position(), replica.time()), |block| {
                 (block.position(), block.time())
             });
-            let Some(table) = table_in(input, replica) else {
+            let Some(table) = table_in(assignment, replica) else {
                 if *has_table {
-                    fail!("its table {} was dropped or replaced, in block {position}", input.name);
+                    fail!(
+                        "its table {} was dropped or replaced, in block {position}",
+                        assignment.config().relation()
+                    );
                 }
                 return Ok(());
             };
             *has_table = true;
-            let parcel = Parcel {
+            let batch = SinkBatch {
                 table,
                 rows: table.table().map(|table| replica.rows(table)),
                 block,
@@ -258,11 +263,11 @@ impl Outbox {
                 time,
             };
             let is_empty = if block.is_some() {
-                parcel.deltas().next().is_none()
+                batch.deltas().next().is_none()
             } else {
-                parcel.rows.is_none_or(Rows::is_empty)
+                batch.rows.is_none_or(Rows::is_empty)
             };
-            send.take_if(|_| !is_empty).map_or(Ok(()), |send| send(parcel))
+            send.take_if(|_| !is_empty).map_or(Ok(()), |send| send(batch))
         };
         if std::mem::take(is_new) {
             return show(replica, None).map(|()| true);
@@ -289,41 +294,47 @@ impl Outbox {
     }
 
     /// Says that the outside has all that was taken, and the [`positions`](Self::positions).
+    ///
+    /// # Errors
+    /// If a shard cannot be read, or the sink's own partition cannot be written.
     pub fn acknowledge(&mut self) -> Result<()> {
         self.stored = self.positions();
         self.has_unstored = false;
-        self.tend()
+        self.report()
     }
 
     /// Waits a little, when there was nothing to take.
-    pub fn rest(&mut self) -> Result<()> {
-        self.tend()?;
+    ///
+    /// # Errors
+    /// As [`acknowledge`](Self::acknowledge).
+    pub fn idle(&mut self) -> Result<()> {
+        self.report()?;
         self.waiter.pause();
         Ok(())
     }
 
     /// Answers the runner, which asks whether all that is published has been sent.
-    fn tend(&mut self) -> Result<()> {
-        self.task.clear_trouble();
-        let asked = self.task.line.signals().asked;
-        let is_new = asked > 0 && self.question.as_ref().is_none_or(|(seen, _)| *seen != asked);
-        if is_new || self.checked_at.elapsed() >= HOUSEKEEPING_INTERVAL {
-            self.housekeep()?;
+    fn report(&mut self) -> Result<()> {
+        self.task.clear_error();
+        let number = self.task.assignment.catch_up_request();
+        let is_new = number > 0 && self.request.as_ref().is_none_or(|(seen, _)| *seen != number);
+        if is_new || self.refreshed_at.elapsed() >= REFRESH_INTERVAL {
+            self.refresh()?;
         }
         if is_new {
-            self.question = Some((
-                asked,
+            self.request = Some((
+                number,
                 self.shards.iter().map(|shard| self.end_of(shard)).collect::<Result<_>>()?,
             ));
         }
         let has_reached = |(shard, end): (&Shard, &u64)| {
             !shard.is_new && shard.replica.position().block() >= *end
         };
-        if let Some((asked, ends)) = &self.question
+        if let Some((number, ends)) = &self.request
             && !self.has_unstored
             && self.shards.iter().zip(ends).all(has_reached)
         {
-            self.task.line.signals().answered = Some(*asked);
+            self.task.assignment.report_caught_up(*number);
         }
         Ok(())
     }
@@ -340,26 +351,20 @@ impl Outbox {
 
     /// Shows and holds the last positions.
     pub(super) fn close(&mut self) -> Result<()> {
-        if self.shards.is_empty() { Ok(()) } else { self.housekeep() }
+        if self.shards.is_empty() { Ok(()) } else { self.refresh() }
     }
 }
 
-impl Deref for Outbox {
-    type Target = Task;
+impl Deref for SinkReader {
+    type Target = TaskContext;
 
-    fn deref(&self) -> &Task {
+    fn deref(&self) -> &TaskContext {
         &self.task
     }
 }
 
-impl DerefMut for Outbox {
-    fn deref_mut(&mut self) -> &mut Task {
+impl DerefMut for SinkReader {
+    fn deref_mut(&mut self) -> &mut TaskContext {
         &mut self.task
-    }
-}
-
-impl fmt::Debug for Outbox {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Outbox").field("table", &self.input.name).finish_non_exhaustive()
     }
 }

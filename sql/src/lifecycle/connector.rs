@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 use deltabus::{Field, Schema, Type};
 use sqlparser::ast::Ident;
 
-use super::{Connection, Creation, Form, Link, Planned, check_has_no_secret};
+use super::connection::{connection_named, options_of};
+use super::{Deployment, drop_whole, drop_writer_of};
 use crate::Result;
+use crate::connector::Creation;
 use crate::database::Database;
-use crate::definition::{Definition, Launch, Stored, Work, drop_whole, drop_writer_of};
+use crate::definition::{ConnectorConfig, ConnectorKind, Definition, Planned, Work};
 use crate::error::{error, fail};
 use crate::plan::Planner;
 use crate::relation::property::{
     self, COMMENT, KEY_COLUMNS, LATENESS, RETENTION, STORE, TIMESTAMP,
 };
 use crate::relation::{Relation, delta_stream_of};
-use crate::shape::{check_are_distinct, set_properties};
-use crate::syntax::{Create, CreateLink, IfTaken, Kind, Property};
+use crate::shape::set_properties;
+use crate::syntax::{Command, Create, CreateConnector, IfTaken, Kind, Property};
 
 /// The options that name a connection.
 const CONNECTION_KEYS: [&str; 3] = ["connection", "datasource.name", STORE];
@@ -25,52 +27,71 @@ const RELATION_KEYS: [&str; 4] = [COMMENT, RETENTION, TIMESTAMP, LATENESS];
 /// After a source's name, it makes that of the stream of records which the source has set aside.
 const REJECTS: &str = "_rejects";
 
-pub(super) fn options_of(properties: &[Property]) -> Result<BTreeMap<String, String>> {
-    check_has_no_secret(properties)?;
-    check_are_distinct(properties)?;
-    Ok(properties.iter().map(|property| (property.key.clone(), property.value.clone())).collect())
+/// Refuses a statement that would journal a literal password among a connector's options.
+pub(crate) fn check_has_no_secret(database: &Database, command: &Command) -> Result<()> {
+    let (properties, runtime) = match (command, &database.connectors.0) {
+        (Command::CreateConnector(create), Some(runtime)) => (&create.properties, runtime),
+        (Command::Create(create), Some(runtime)) if create.names_store() => {
+            (&create.properties, runtime)
+        }
+        (Command::Application(application), _) => {
+            let mut statements = application.statements.iter();
+            return statements.try_for_each(|inner| check_has_no_secret(database, &inner.command));
+        }
+        _ => return Ok(()),
+    };
+    for Property { key, value, at } in properties {
+        if key != COMMENT && runtime.is_secret(key, value) {
+            fail!(
+                at * at,
+                "'{key}' holds a literal password, which would be journaled; name a variable with 'password.env' or a file with 'password.file'"
+            );
+        }
+    }
+    Ok(())
 }
 
-impl Link {
+impl ConnectorConfig {
     fn new(
         database: &mut Database,
         name: &str,
-        form: Form,
+        kind: ConnectorKind,
         mut options: BTreeMap<String, String>,
         relation: &Relation,
     ) -> Result<Self> {
         let names: Vec<_> = CONNECTION_KEYS.iter().filter_map(|&key| options.remove(key)).collect();
         let connection = match &names[..] {
             [] => None,
-            [name] => Some(Connection::named(database, &Ident::new(name))?),
+            [name] => Some(connection_named(database, &Ident::new(name))?),
             _ => fail!("{name} names more than one connection"),
         };
-        let kind = match (options.remove("type").map(|kind| kind.to_lowercase()), &connection) {
-            (Some(kind), Some(named)) if kind != named.connector => fail!(
-                "connection {} is of the TYPE {}, which a {kind} cannot use",
-                named.name,
-                named.kind
-            ),
-            (Some(kind), _) => kind,
-            (None, Some(named)) => named.connector.clone(),
-            (None, None) => fail!("{name} needs a 'type'"),
-        };
+        let connector_type =
+            match (options.remove("type").map(|kind| kind.to_lowercase()), &connection) {
+                (Some(kind), Some(named)) if kind != named.connector_type => fail!(
+                    "connection {} is of the TYPE {}, which a {kind} cannot use",
+                    named.name,
+                    named.kind
+                ),
+                (Some(kind), _) => kind,
+                (None, Some(named)) => named.connector_type.clone(),
+                (None, None) => fail!("{name} needs a 'type'"),
+            };
         let relations = vec![Planned::of(relation)];
-        let link = Self {
+        let config = Self {
             name: name.into(),
-            form,
             kind,
+            connector_type,
             own_options: options,
             connection,
             columns: Vec::new(),
             notes: BTreeMap::new(),
             relations,
         };
-        database.connectors.of(&link).map(|_| link)
+        database.connectors.of(&config).map(|_| config)
     }
 
-    /// That of a relation which names a store.
-    fn of_store(database: &mut Database, form: Form, relation: &Relation) -> Result<Self> {
+    /// The source or the sink of a relation which names a store.
+    fn of_store(database: &mut Database, kind: ConnectorKind, relation: &Relation) -> Result<Self> {
         let mut options = relation.properties.clone();
         let is_key_of_table = |key: &str| key == KEY_COLUMNS && relation.kind != Kind::Stream;
         options.retain(|key, _| {
@@ -78,16 +99,24 @@ impl Link {
                 && !RELATION_KEYS.contains(&key.as_str())
                 && !is_key_of_table(key)
         });
-        Self::new(database, &relation.name, form, options, relation)
+        Self::new(database, &relation.name, kind, options, relation)
     }
 }
 
-/// Refuses what it can of a link before the one that it replaces is dropped.
-fn check_replacement(database: &Database, link: &Link, if_taken: IfTaken) -> Result<()> {
-    if if_taken == IfTaken::Replace { database.connectors.of(link)?.check(link) } else { Ok(()) }
+/// Refuses what it can of a source or a sink before the one that it replaces is dropped.
+fn check_replacement(
+    database: &Database,
+    config: &ConnectorConfig,
+    if_taken: IfTaken,
+) -> Result<()> {
+    if if_taken == IfTaken::Replace {
+        database.connectors.of(config)?.check(config)
+    } else {
+        Ok(())
+    }
 }
 
-/// The same for an application's output, if it names a store.
+/// Refuses what it can of the sink of an application's output, if that names a store.
 pub(crate) fn check_output(
     database: &mut Database,
     output: &Relation,
@@ -96,18 +125,18 @@ pub(crate) fn check_output(
     if output.property(STORE).is_none() {
         return Ok(());
     }
-    let link = Link::of_store(database, Form::ToStore, output)?;
-    check_replacement(database, &link, if_taken)
+    let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSink, output)?;
+    check_replacement(database, &config, if_taken)
 }
 
-/// Makes way for a link of this name. It gives false if there is one that is to be kept.
+/// Frees a name for a source or a sink. It gives false if there is one that is to be kept.
 fn clear_name(
     database: &mut Database,
     kind: Kind,
     name: &Ident,
     if_taken: IfTaken,
 ) -> Result<bool> {
-    match (Definition::find(Definition::all(database)?, kind, name)?, if_taken) {
+    match (Definition::find(database.definitions()?, kind, name)?, if_taken) {
         (Some(old), IfTaken::Keep) => return old.check_is_whole().map(|()| false),
         (Some(old), IfTaken::Fail) => fail!(at name.span.start, "{old} already exists"),
         (Some(old), IfTaken::Replace) => {
@@ -119,7 +148,10 @@ fn clear_name(
 }
 
 /// `CREATE SOURCE`, `EXTERNAL TABLE`, `EXTERNAL VOLUME` or `SINK`.
-pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Result<()> {
+pub(crate) fn create_connector<'a>(
+    mut planner: Planner<'a>,
+    create: &'a CreateConnector,
+) -> Result<()> {
     let mut options = options_of(&create.properties)?;
     let name = &create.name;
     if create.kind == Kind::Sink {
@@ -131,33 +163,34 @@ pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Re
             fail!("a sink sends a table or a stream, and {} is bookkeeping", relation.name);
         }
         options.remove(COMMENT);
-        let mut launch = Launch::new(planner.database);
+        let mut deployment = Deployment::new(planner.database);
         let database = planner.database;
-        let link = Link::new(database, &name.value, Form::Sink, options, &relation)?;
-        check_replacement(database, &link, create.if_taken)?;
+        let config =
+            ConnectorConfig::new(database, &name.value, ConnectorKind::Sink, options, &relation)?;
+        check_replacement(database, &config, create.if_taken)?;
         if clear_name(database, Kind::Sink, name, create.if_taken)? {
-            add_sink(database, &mut launch, link, relation)?;
+            add_sink(database, &mut deployment, config, relation)?;
         }
-        return launch.finish(database);
+        return deployment.finish(database);
     }
 
-    let form = match create.kind {
-        Kind::ExternalTable => Form::ExternalTable,
-        Kind::Volume => Form::Volume,
-        _ => Form::Source,
+    let kind = match create.kind {
+        Kind::ExternalTable => ConnectorKind::ExternalTable,
+        Kind::Volume => ConnectorKind::Volume,
+        _ => ConnectorKind::Source,
     };
     let mut relation = Relation::planned(name, Kind::Table)?;
     planner.add_columns(&mut relation, &create.columns, &create.constraints)?;
     options.retain(|key, _| !RELATION_KEYS.contains(&key.as_str()));
-    if form == Form::Volume && options.insert("type".into(), "volume".into()).is_some() {
+    if kind == ConnectorKind::Volume && options.insert("type".into(), "volume".into()).is_some() {
         fail!("a volume has no TYPE; its LOCATION says where it is");
     }
     let database = planner.database;
-    let link = Link {
+    let config = ConnectorConfig {
         columns: create.selection.clone(),
-        ..Link::new(database, &name.value, form, options, &relation)?
+        ..ConnectorConfig::new(database, &name.value, kind, options, &relation)?
     };
-    check_replacement(database, &link, create.if_taken)?;
+    check_replacement(database, &config, create.if_taken)?;
     if !clear_name(database, Kind::Source, name, create.if_taken)? {
         return Ok(());
     }
@@ -167,9 +200,9 @@ pub(crate) fn create<'a>(mut planner: Planner<'a>, create: &'a CreateLink) -> Re
         .filter(|property| RELATION_KEYS.contains(&property.key.as_str()))
         .cloned()
         .collect();
-    let mut launch = Launch::new(database);
-    add_source(database, &mut launch, link, relation, &properties)?;
-    launch.finish(database)
+    let mut deployment = Deployment::new(database);
+    add_source(database, &mut deployment, config, relation, &properties)?;
+    deployment.finish(database)
 }
 
 /// `CREATE STREAM`, `CHANGELOG` or `TABLE`, with columns and a `'store'`.
@@ -181,69 +214,70 @@ pub(crate) fn create_from_store<'a>(mut planner: Planner<'a>, create: &'a Create
     relation.check_can_be_fed()?;
     let old = planner.taken(&create.name, create.kind, create.if_taken)?;
     let database = planner.database;
-    let link = Link::of_store(database, Form::FromStore, &relation)?;
-    check_replacement(database, &link, create.if_taken)?;
+    let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSource, &relation)?;
+    check_replacement(database, &config, create.if_taken)?;
     match (old, create.if_taken) {
         (Some(_), IfTaken::Keep) => return Ok(()),
         (Some(old), _) => drop_writer_of(database, &old).and_then(|()| database.commit())?,
         (None, _) if clear_name(database, Kind::Source, &create.name, create.if_taken)? => {}
         (None, _) => return Ok(()),
     }
-    let mut launch = Launch::new(database);
-    add_from_store(database, &mut launch, relation)?;
-    launch.finish(database)
+    let mut deployment = Deployment::new(database);
+    add_from_store(database, &mut deployment, relation)?;
+    deployment.finish(database)
 }
 
-/// It gives the relation as it will be on the bus.
+/// Adds the source of a relation that names a store, and gives the relation as it will be on the bus.
 pub(crate) fn add_from_store(
     database: &mut Database,
-    launch: &mut Launch,
+    deployment: &mut Deployment,
     relation: Relation,
 ) -> Result<Relation> {
     clear_name(database, Kind::Source, &Ident::new(&relation.name), IfTaken::Fail)?;
-    let link = Link::of_store(database, Form::FromStore, &relation)?;
-    add_source(database, launch, link, relation, &[])
+    let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSource, &relation)?;
+    add_source(database, deployment, config, relation, &[])
 }
 
 pub(crate) fn add_to_store(
     database: &mut Database,
-    launch: &mut Launch,
+    deployment: &mut Deployment,
     relation: Relation,
 ) -> Result<()> {
     clear_name(database, Kind::Sink, &Ident::new(&relation.name), IfTaken::Fail)?;
-    let link = Link::of_store(database, Form::ToStore, &relation)?;
-    add_sink(database, launch, link, relation)
+    let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSink, &relation)?;
+    add_sink(database, deployment, config, relation)
 }
 
-/// Has the connector check a link, and set up what it needs outside.
-fn set_up(database: &mut Database, launch: &mut Launch, link: &mut Link) -> Result<Creation> {
-    let connector = database.connectors.of(link)?;
-    if let Some(claim) = connector.claim(link) {
-        let has_it = |other: &Link| {
-            other.kind == link.kind && connector.claim(other).as_ref() == Some(&claim)
-        };
-        if let Some(other) =
-            Definition::all(database)?.iter().find(|other| other.link().is_some_and(has_it))
-        {
-            fail!("{other} uses {claim}; choose another");
-        }
-    }
-    let creation = connector.create(link)?;
-    link.notes.clone_from(&creation.notes);
-    launch.guard(link);
+/// Has the connector check a source or a sink, and set up what it needs outside.
+fn set_up(
+    database: &mut Database,
+    deployment: &mut Deployment,
+    config: &mut ConnectorConfig,
+) -> Result<Creation> {
+    let definitions = database.definitions()?;
+    let others: Vec<_> = definitions.iter().filter_map(Definition::connector).collect();
+    let creation = database.connectors.of(config)?.create(config, &others)?;
+    config.notes.clone_from(&creation.notes);
+    deployment.guard(config);
     database.warnings.extend_from_slice(&creation.warnings);
     Ok(creation)
 }
 
 fn add_sink(
     database: &mut Database,
-    launch: &mut Launch,
-    mut link: Link,
+    deployment: &mut Deployment,
+    mut config: ConnectorConfig,
     relation: Relation,
 ) -> Result<()> {
-    set_up(database, launch, &mut link)?;
-    launch
-        .add(database, &link.name.clone(), Work::Link(link.into()), &[relation], Vec::new())
+    set_up(database, deployment, &mut config)?;
+    deployment
+        .add(
+            database,
+            &config.name.clone(),
+            Work::Connector(config.into()),
+            &[relation],
+            Vec::new(),
+        )
         .map(drop)
 }
 
@@ -261,13 +295,13 @@ fn check_is_free(database: &mut Database, name: &str) -> Result<()> {
 
 fn add_source(
     database: &mut Database,
-    launch: &mut Launch,
-    mut link: Link,
+    deployment: &mut Deployment,
+    mut config: ConnectorConfig,
     mut relation: Relation,
     properties: &[Property],
 ) -> Result<Relation> {
     check_is_free(database, &relation.name)?;
-    let creation = set_up(database, launch, &mut link)?;
+    let creation = set_up(database, deployment, &mut config)?;
     if !creation.fields.is_empty() {
         relation.fields = creation.fields;
     }
@@ -280,18 +314,18 @@ fn add_source(
     let mut outputs = vec![relation];
     if creation.sets_aside {
         let mut rejects =
-            Relation::planned(&Ident::new(format!("{}{REJECTS}", link.name)), Kind::Stream)?;
+            Relation::planned(&Ident::new(format!("{}{REJECTS}", config.name)), Kind::Stream)?;
         let text = |name| Field::new(name, Type::Text);
         let bytes = |name| Field::new(name, Type::Binary).nullable();
         rejects.fields = vec![text("place"), bytes("key"), bytes("value"), text("error")];
         outputs.push(check_is_free(database, &rejects.name).map(|()| rejects)?);
     }
     outputs.iter_mut().for_each(|output| {
-        _ = output.properties.insert(property::SOURCE.into(), link.name.clone());
+        _ = output.properties.insert(property::SOURCE.into(), config.name.clone());
     });
-    link.relations = outputs.iter().map(Planned::of).collect();
-    let relation = launch
-        .add(database, &link.name.clone(), Work::Link(link.into()), &[], outputs)?
+    config.relations = outputs.iter().map(Planned::of).collect();
+    let relation = deployment
+        .add(database, &config.name.clone(), Work::Connector(config.into()), &[], outputs)?
         .swap_remove(0);
-    launch.fill(&relation, &creation.rows).map(|()| relation)
+    deployment.fill(&relation, &creation.rows).map(|()| relation)
 }

@@ -1,71 +1,71 @@
 //! What a source writes its relation through.
 
-use std::fmt;
 use std::ops::{Deref, DerefMut};
 
 use deltabus::{Dynamic, EventStream, Field, Table, Value};
+use deltabus_sql::Result;
+use deltabus_sql::rows::{RowCounts, RowIds, Target, bytes_of, same_values};
 
-use super::{Link, Task};
-use crate::Result;
+use super::TaskContext;
 use crate::error::fail;
-use crate::relation::Relation;
-use crate::row_ids::RowIds;
-use crate::target::Target;
-use crate::value::{Map, Tuple, TupleRef, bytes_of, same_values};
 
-/// How much [`Feed::commit_if_large`] lets a block have. An update takes twice its row.
+/// How much [`SourceWriter::commit_if_large`] lets a block have. An update takes twice its row.
 const LARGE_BYTES: usize = 64 << 20;
+const DECLARED: &str = "the runner declares the relation before the task starts";
 
-/// Writes a source's relation. Nothing is published until it [commits](Task::commit).
+/// Writes a source's relation. Nothing is published until it [commits](TaskContext::commit).
 ///
 /// A row has a value for each of the [`fields`](Self::fields). Where one stands for a row that is there,
 /// only its key counts, unless the table has none.
-pub struct Feed {
-    task: Task,
-    relation: Relation,
+#[derive(Debug)]
+pub struct SourceWriter {
+    task: TaskContext,
+    fields: Vec<Field>,
     target: Target,
     rejects: Option<EventStream<Dynamic>>,
-    stated: Option<Stated>,
+    merged: Option<Merged>,
     /// About how much has been written since a large block was last committed.
     bytes: usize,
 }
 
-/// The rows that have been restated.
-enum Stated {
+/// The rows that a merge has had so far.
+#[derive(Debug)]
+enum Merged {
     /// The table was empty, so they are all that it has.
     All,
-    /// How often each key has been, or each row of a table without one.
-    These(Map<usize>),
+    /// The keys of the rows, or in a table without a key the whole rows.
+    These(RowCounts),
 }
 
 fn key_of(key: &[usize], row: &[Value]) -> Vec<Value> {
     key.iter().map(|&column| row[column].clone()).collect()
 }
 
-impl Feed {
-    /// The task has declared the link's relations.
-    pub(super) fn new(task: Task, link: &Link) -> Self {
+impl SourceWriter {
+    pub(super) fn new(task: TaskContext) -> Self {
         let info = |name: &str| task.own.tables().iter().find(|table| table.name() == name);
-        let mut relation = link.relations[0].relation();
-        relation.fields = info(&relation.name).expect("it is declared").schema().fields().into();
-        let rejects = link.relations.get(1).and_then(|rejects| info(&rejects.name)?.event_stream());
+        let name = task.assignment.config().relation();
         Self {
-            target: Target::of(&task.own, &relation),
+            fields: info(name).expect(DECLARED).schema().fields().into(),
+            target: Target::named(&task.own, name).expect(DECLARED),
+            rejects: task.assignment.rejects().and_then(|name| info(name)?.event_stream()),
             task,
-            relation,
-            rejects,
-            stated: None,
+            merged: None,
             bytes: 0,
         }
     }
 
-    pub(super) fn into_task(self) -> Task {
+    fn name(&self) -> &str {
+        self.task.assignment.config().relation()
+    }
+
+    pub(super) fn into_task(self) -> TaskContext {
         self.task
     }
 
     /// The relation's columns.
     pub fn fields(&self) -> &[Field] {
-        &self.relation.fields
+        &self.fields
     }
 
     /// Whether the relation is a table with a key.
@@ -74,25 +74,31 @@ impl Feed {
     }
 
     /// Gives the relation more columns.
+    ///
+    /// # Errors
+    /// If a name is taken, or the change would alter the key.
     pub fn add_fields(&mut self, fields: Vec<Field>) -> Result<()> {
-        self.relation.fields.extend(fields);
+        self.fields.extend(fields);
         self.declare()
     }
 
     fn declare(&mut self) -> Result<()> {
-        self.relation.declare(&mut self.task.own)?;
-        self.target = Target::of(&self.task.own, &self.relation);
+        self.task.assignment.declare(&mut self.task.own, &self.fields)?;
+        self.target = Target::named(&self.task.own, self.name()).expect(DECLARED);
         Ok(())
     }
 
     /// Undoes the rows since the last commit. New columns and notes stay as they are.
+    ///
+    /// # Errors
+    /// If the new columns cannot be declared again.
     pub fn roll_back(&mut self) -> Result<()> {
         self.task.own.roll_back();
         self.task.has_rows = false;
         self.declare()
     }
 
-    /// The table's row with the key of this one.
+    /// Finds the table's row that has the key of `row`.
     pub fn get(&self, row: &[Value]) -> Option<Vec<Value>> {
         let Target::Keyed(table, key) = &self.target else { return None };
         self.task.own.rows(*table).get(&key_of(key, row)).map(|record| record.values())
@@ -100,6 +106,9 @@ impl Feed {
 
     /// Emits an event, or writes a row in place of `old`, or else of any with its key. It gives false if
     /// the table lacks `old`, and writes the row all the same.
+    ///
+    /// # Errors
+    /// If a row does not fit the columns.
     pub fn put(&mut self, old: Option<&[Value]>, new: &[Value]) -> Result<bool> {
         self.bytes += new.iter().map(bytes_of).sum::<usize>();
         self.task.has_rows = true;
@@ -124,6 +133,9 @@ impl Feed {
     }
 
     /// Deletes a row, and tells whether the table had it.
+    ///
+    /// # Errors
+    /// If the relation is an event stream, or the row does not fit the columns.
     pub fn delete(&mut self, old: &[Value]) -> Result<bool> {
         self.bytes += old.iter().map(bytes_of).sum::<usize>();
         self.task.has_rows = true;
@@ -136,6 +148,9 @@ impl Feed {
     }
 
     /// Empties the table.
+    ///
+    /// # Errors
+    /// If the relation is an event stream.
     pub fn truncate(&mut self) -> Result<()> {
         let table = self.table()?;
         if let Target::Keyless(_, ids) = &mut self.target {
@@ -148,30 +163,31 @@ impl Feed {
     fn table(&self) -> Result<Table<Dynamic>> {
         match self.target {
             Target::Keyed(table, _) | Target::Keyless(table, _) => Ok(table),
-            Target::Events(_) => fail!("{} is a stream, and keeps no rows", self.relation.name),
+            Target::Events(_) => fail!("{} is a stream, and keeps no rows", self.name()),
         }
     }
 
-    /// Says that the outside has this row, and tells whether that changes the table. A round of such
-    /// calls ends with [`delete_unstated`](Self::delete_unstated) or [`forget_stated`](Self::forget_stated).
-    /// Without a key, the table gets a row as often as a round states it.
-    // For `deltabus-connect`.
-    #[doc(hidden)]
-    pub fn restate(&mut self, row: &[Value]) -> Result<bool> {
+    /// Makes the table have a row that the outside has, and tells whether that changed the table.
+    ///
+    /// Call it for each row of a snapshot or a poll, and then end the merge with
+    /// [`delete_unmerged`](Self::delete_unmerged) or [`keep_unmerged`](Self::keep_unmerged). A table without a
+    /// key gets a row as often as one merge has it.
+    ///
+    /// # Errors
+    /// If the relation is an event stream, or the row does not fit the columns.
+    pub fn merge(&mut self, row: &[Value]) -> Result<bool> {
         let is_empty = self.task.own.rows(self.table()?).is_empty();
-        let stated = self.stated.get_or_insert_with(|| {
-            if is_empty { Stated::All } else { Stated::These(Map::default()) }
+        let merged = self.merged.get_or_insert_with(|| {
+            if is_empty { Merged::All } else { Merged::These(RowCounts::default()) }
         });
-        let mut count = |identity: Tuple| match stated {
-            Stated::All => usize::MAX,
-            Stated::These(counts) => {
-                *counts.entry(identity).and_modify(|count| *count += 1).or_insert(1)
-            }
+        let mut count = |identity: &[Value]| match merged {
+            Merged::All => usize::MAX,
+            Merged::These(counts) => counts.add(identity),
         };
         let is_there = match &self.target {
-            Target::Keyless(_, ids) => count(row.into()) <= ids.count(row),
+            Target::Keyless(_, ids) => count(row) <= ids.count(row),
             Target::Keyed(_, key) => {
-                count(key_of(key, row)[..].into());
+                count(&key_of(key, row));
                 self.get(row).is_some_and(|kept| same_values(&kept, row))
             }
             Target::Events(_) => unreachable!("it is a table"),
@@ -179,37 +195,35 @@ impl Feed {
         if is_there { Ok(false) } else { self.put(None, row) }
     }
 
-    /// Deletes the rows that this round has not stated. It may commit, as
+    /// Ends a [merge](Self::merge), and deletes the rows that it has not had. It may commit, as
     /// [`commit_if_large`](Self::commit_if_large) does.
-    // For `deltabus-connect`.
-    #[doc(hidden)]
-    pub fn delete_unstated(&mut self) -> Result<()> {
-        let Stated::These(mut counts) = self.stated.take().unwrap_or(Stated::These(Map::default()))
-        else {
-            return Ok(());
+    ///
+    /// # Errors
+    /// If the relation is an event stream, or a commit fails.
+    pub fn delete_unmerged(&mut self) -> Result<()> {
+        let mut counts = match self.merged.take() {
+            Some(Merged::All) => return Ok(()),
+            Some(Merged::These(counts)) => counts,
+            None => RowCounts::default(),
         };
-        let mut unstated = Vec::new();
+        let mut unmerged = Vec::new();
         for record in self.task.own.rows(self.table()?).iter() {
-            match counts.get_mut(&TupleRef(&if self.has_key() {
-                record.key()
-            } else {
-                record.values()
-            })) {
-                Some(count @ 1..) => *count -= 1,
-                _ => unstated.push(record.values()),
+            if !counts.remove(&if self.has_key() { record.key() } else { record.values() }) {
+                unmerged.push(record.values());
             }
         }
-        unstated.iter().try_for_each(|row| self.delete(row).and_then(|_| self.commit_if_large()))
+        unmerged.iter().try_for_each(|row| self.delete(row).and_then(|_| self.commit_if_large()))
     }
 
-    /// Ends a round, and keeps the rows that it has not stated.
-    // For `deltabus-connect`.
-    #[doc(hidden)]
-    pub fn forget_stated(&mut self) {
-        self.stated = None;
+    /// Ends a [merge](Self::merge), and keeps the rows that it has not had.
+    pub fn keep_unmerged(&mut self) {
+        self.merged = None;
     }
 
     /// Commits if the block might otherwise outgrow the bus's limit.
+    ///
+    /// # Errors
+    /// As [`commit`](Self::commit).
     pub fn commit_if_large(&mut self) -> Result<()> {
         if self.bytes >= LARGE_BYTES {
             self.commit()?;
@@ -217,47 +231,48 @@ impl Feed {
         Ok(())
     }
 
-    /// As [`Task::commit`].
+    /// Publishes the rows and the notes that have changed, as one block, and gives the number of the
+    /// partition's last block.
+    ///
+    /// # Errors
+    /// If an earlier change has doomed the block, or the partition cannot be written.
     pub fn commit(&mut self) -> Result<u64> {
         self.bytes = 0;
         self.task.commit()
     }
 
     /// Keeps a record that cannot be made a row, in the stream `NAME_rejects`. The source must have been
-    /// [created](super::Creation::sets_aside) for that.
+    /// [created](deltabus_sql::Creation::sets_aside) for that.
+    ///
+    /// # Errors
+    /// Gives `error` itself, after `location`, if the source has no such stream.
     pub fn set_aside(
         &mut self,
-        place: &str,
+        location: &str,
         key: Option<&[u8]>,
         value: Option<&[u8]>,
         error: &str,
     ) -> Result<()> {
-        let Some(rejects) = self.rejects else { fail!("{place}: {error}") };
+        let Some(rejects) = self.rejects else { fail!("{location}: {error}") };
         let [key, value] = [key, value]
             .map(|bytes| bytes.map_or(Value::Null, |bytes| Value::Binary(bytes.into())));
-        let event = [place.into(), key, value, error.into()];
+        let event = [location.into(), key, value, error.into()];
         self.bytes += event.iter().map(bytes_of).sum::<usize>();
         self.task.has_rows = true;
         Ok(self.task.own.block().emit(rejects, &event)?)
     }
 }
 
-impl Deref for Feed {
-    type Target = Task;
+impl Deref for SourceWriter {
+    type Target = TaskContext;
 
-    fn deref(&self) -> &Task {
+    fn deref(&self) -> &TaskContext {
         &self.task
     }
 }
 
-impl DerefMut for Feed {
-    fn deref_mut(&mut self) -> &mut Task {
+impl DerefMut for SourceWriter {
+    fn deref_mut(&mut self) -> &mut TaskContext {
         &mut self.task
-    }
-}
-
-impl fmt::Debug for Feed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Feed").field("relation", &self.relation.name).finish_non_exhaustive()
     }
 }

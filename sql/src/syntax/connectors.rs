@@ -6,12 +6,17 @@ use sqlparser::tokenizer::Token;
 use super::dialect::is_word;
 use super::parse::Grammar;
 use super::tokens::parser_error;
-use super::{Command, CreateLink, IfTaken, Kind, Property};
+use super::{Command, CreateConnector, IfTaken, Kind, Property};
 use crate::Result;
 
 impl Grammar {
     /// What follows the name.
-    pub(super) fn link(&mut self, kind: Kind, name: Ident, if_taken: IfTaken) -> Result<Command> {
+    pub(super) fn connector(
+        &mut self,
+        kind: Kind,
+        name: Ident,
+        if_taken: IfTaken,
+    ) -> Result<Command> {
         let mut table = None;
         let mut selection = Vec::new();
         let mut declared = Default::default();
@@ -35,9 +40,18 @@ impl Grammar {
             self.settings()?
         };
         let (columns, constraints) = declared;
-        Ok(Command::CreateLink(
-            CreateLink { kind, name, if_taken, table, selection, columns, constraints, properties }
-                .into(),
+        Ok(Command::CreateConnector(
+            CreateConnector {
+                kind,
+                name,
+                if_taken,
+                table,
+                selection,
+                columns,
+                constraints,
+                properties,
+            }
+            .into(),
         ))
     }
 

@@ -1,13 +1,9 @@
-//! Keeping passwords out of the journal. No message here repeats a value.
-
-use crate::Result;
-use crate::error::fail;
-use crate::syntax::Property;
+//! Recognising literal passwords, to keep them out of the journal and of histories.
 
 const SECRET_WORDS: [&str; 7] = ["password", "passwd", "pwd", "secret", "jaas", "token", "key.pem"];
 
 /// Whether an option of this name would hold a secret itself.
-fn is_secret(key: &str) -> bool {
+pub(super) fn is_secret(key: &str) -> bool {
     let key = key.to_lowercase().replace('_', ".");
     let is_indirect = [".env", ".file"].iter().any(|suffix| key.ends_with(suffix));
     !is_indirect
@@ -28,8 +24,9 @@ fn has_url_with_password(text: &str) -> bool {
     text.split("://").skip(1).any(has_password)
 }
 
-/// Whether `text` sets a secret anywhere, as `key = value` or in a URL.
-pub(crate) fn mentions_secret(text: &str) -> bool {
+/// Whether `text` sets a secret anywhere, as `key = value` or in a URL. Keep a statement that does out of
+/// histories and logs.
+pub fn mentions_secret(text: &str) -> bool {
     let names_secret = |before: &str| {
         let before = before.trim_end_matches([' ', '\t', '\n', '\'', '"']);
         before
@@ -39,20 +36,6 @@ pub(crate) fn mentions_secret(text: &str) -> bool {
     };
     has_url_with_password(text)
         || text.match_indices('=').any(|(index, _)| names_secret(&text[..index]))
-}
-
-pub(crate) fn check_has_no_secret(properties: &[Property]) -> Result<()> {
-    for Property { key, value, at } in
-        properties.iter().filter(|property| property.key != "comment")
-    {
-        if is_secret(key) || mentions_secret(value) {
-            fail!(
-                at * at,
-                "'{key}' holds a literal password, which would be journaled; name a variable with 'password.env' or a file with 'password.file'"
-            );
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -5,23 +5,22 @@
 
 use deltabus::{Bus, Transaction, Value, WriterOptions};
 
-use super::{Definition, Input, REPEATED_TIME, Stored, Wanted, Work};
+use crate::connector::Runtime;
 use crate::database::Database;
+use crate::definition::{Definition, Input, REPEATED_TIME, SMALL_RING_BYTES, TargetState, Work};
 use crate::relation::{Relation, Shard};
 use crate::syntax::Kind;
-use crate::{Connectors, Link, Result};
+use crate::{ConnectorConfig, Result};
 
-/// The ring of a partition that is open only for a statement, or for a source or a sink.
-pub(crate) const SMALL_RING_BYTES: u32 = 1 << 20;
-
-pub(crate) struct Launch {
+/// The definitions of one statement, until they are stored. Dropping it undoes what they set up outside.
+pub(crate) struct Deployment {
     partitions: Vec<Transaction>,
-    connectors: Connectors,
-    /// The links whose connectors may have set something up outside, until their definitions are stored.
-    unstored: Vec<Link>,
+    connectors: Runtime,
+    /// The sources and sinks whose connectors may have set something up outside, until their definitions are stored.
+    unstored: Vec<ConnectorConfig>,
 }
 
-impl Launch {
+impl Deployment {
     pub(crate) fn new(database: &Database) -> Self {
         Self {
             partitions: Vec::new(),
@@ -30,9 +29,9 @@ impl Launch {
         }
     }
 
-    /// Has a link removed from the outside again, unless the launch succeeds.
-    pub(crate) fn guard(&mut self, link: &Link) {
-        self.unstored.push(link.clone());
+    /// Has what a connector has set up removed again, unless the statement succeeds.
+    pub(crate) fn guard(&mut self, config: &ConnectorConfig) {
+        self.unstored.push(config.clone());
     }
 
     /// Stages a definition and its outputs, which it gives back as they will be on the bus.
@@ -47,14 +46,14 @@ impl Launch {
         let mut definition = Definition {
             name: name.into(),
             partition: String::new(),
-            wanted: Wanted::Running,
+            target: TargetState::Running,
             restarts: 0,
             inputs: inputs.iter().map(Input::of).collect(),
             outputs: outputs.iter().map(|relation| relation.name.clone()).collect(),
             work,
         };
         definition.partition = new_partition(database, definition.kind(), name)?;
-        definition.store(database, true)?;
+        database.store(&definition)?;
         let own = self.partitions.push_mut(open(&database.bus, &definition.partition)?);
         for relation in &mut outputs {
             relation.declare(own)?;
@@ -82,11 +81,11 @@ impl Launch {
     }
 }
 
-impl Drop for Launch {
+impl Drop for Deployment {
     fn drop(&mut self) {
-        for link in &self.unstored {
+        for config in &self.unstored {
             // The statement's own error is the one to report.
-            let _ = self.connectors.of(link).and_then(|connector| connector.remove(link));
+            let _ = self.connectors.of(config).and_then(|runtime| runtime.remove(config));
         }
     }
 }
@@ -98,7 +97,7 @@ fn new_partition(database: &mut Database, kind: Kind, name: &str) -> Result<Stri
     let stem = format!("{prefix}-{}", name.chars().take(32).map(plain).collect::<String>());
     // A follower can have been promoted with a definition and without its partition.
     let mut taken = database.bus.partitions()?;
-    taken.extend(Definition::all(database)?.into_iter().map(|other| other.partition));
+    taken.extend(database.definitions()?.into_iter().map(|other| other.partition));
     let mut names =
         (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}-{number}") });
     Ok(names.find(|name| !taken.contains(name)).expect("not every number is taken"))

@@ -5,15 +5,20 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use deltabus::{Field, Position, Type};
-use deltabus_sql::{Connector, Connectors, Creation, Error, Feed, Link, Outbox, Result, Session};
+use deltabus_connect::{Connector, Connectors, SinkReader, SourceWriter};
+use deltabus_sql::{ConnectorConfig, Creation, Error, Event, Result};
 
 use crate::fixture::{Desk, NONE, line};
+
+#[path = "../../sql/tests/applications/fixture.rs"]
+#[allow(dead_code, reason = "the tests of applications use the rest")]
+mod fixture;
 
 /// What lies outside the bus.
 #[derive(Default)]
 struct World {
-    /// The links that are set up.
-    links: Vec<String>,
+    /// The sources and sinks that are set up.
+    set_up: Vec<String>,
     /// What each source reads: numbers, or text that is none.
     lines: Vec<&'static str>,
     /// How often a source is still to lose its connection, after it has written a row.
@@ -32,55 +37,56 @@ impl Pipe {
 }
 
 impl Connector for Pipe {
-    fn create(&self, link: &Link) -> Result<Creation> {
-        if link.options().contains_key("broken") {
+    fn create(&self, config: &ConnectorConfig) -> Result<Creation> {
+        if config.options().contains_key("broken") {
             return Err(Error::new("it is broken"));
         }
-        self.world().links.push(link.name().into());
+        self.world().set_up.push(config.name().into());
         let mut creation = Creation::default();
-        creation.sets_aside = link.options().contains_key("lenient");
-        creation.fields.extend(link.fields().is_empty().then(|| Field::new("n", Type::Int(8))));
+        creation.sets_aside = config.options().contains_key("lenient");
+        creation.fields.extend(config.fields().is_empty().then(|| Field::new("n", Type::Int(8))));
         Ok(creation)
     }
 
-    fn receive(&self, _: &Link, feed: &mut Feed) -> Result<()> {
+    fn receive(&self, config: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
+        assert!(!config.options().contains_key("panics"), "a bug");
         let lines = self.world().lines.clone();
         for (index, text) in lines
             .iter()
             .enumerate()
-            .skip(feed.note("position").map_or(0, |count| count.parse().unwrap()))
+            .skip(writer.note("position").map_or(0, |count| count.parse().unwrap()))
         {
             match text.parse::<i64>() {
-                Ok(number) => _ = feed.put(None, &[number.into()])?,
-                Err(_) => feed.set_aside(
+                Ok(number) => _ = writer.put(None, &[number.into()])?,
+                Err(_) => writer.set_aside(
                     &format!("line {index}"),
                     None,
                     Some(text.as_bytes()),
                     "no number",
                 )?,
             }
-            feed.set_note("position", &(index + 1).to_string());
+            writer.set_note("position", &(index + 1).to_string());
             if let outages @ 1.. = &mut self.world().outages {
                 *outages -= 1;
                 return Err(Error::transient("the line is down"));
             }
-            feed.commit()?;
+            writer.commit()?;
         }
-        feed.set_caught_up()?;
-        feed.sleep(Duration::MAX);
+        writer.set_caught_up()?;
+        writer.sleep(Duration::MAX);
         Ok(())
     }
 
-    fn send(&self, link: &Link, outbox: &mut Outbox) -> Result<()> {
-        outbox.resume(self.world().positions.entry(link.name().into()).or_default())?;
-        while !outbox.is_stopping() {
-            let has_taken = outbox.take(|parcel| {
-                let rows: Vec<_> = match parcel.block() {
-                    Some(_) => parcel
+    fn send(&self, config: &ConnectorConfig, reader: &mut SinkReader) -> Result<()> {
+        reader.resume(self.world().positions.entry(config.name().into()).or_default())?;
+        while !reader.is_stopping() {
+            let has_taken = reader.take(|batch| {
+                let rows: Vec<_> = match batch.block() {
+                    Some(_) => batch
                         .deltas()
                         .map(|delta| delta.new().map_or("-".into(), |row| line(&row.values())))
                         .collect(),
-                    None => parcel
+                    None => batch
                         .rows()
                         .unwrap()
                         .iter()
@@ -90,14 +96,14 @@ impl Connector for Pipe {
                 self.world().sent.push(rows.join(","));
                 Ok(())
             })?;
-            self.world().positions.insert(link.name().into(), outbox.positions());
-            if has_taken { outbox.acknowledge()? } else { outbox.rest()? }
+            self.world().positions.insert(config.name().into(), reader.positions());
+            if has_taken { reader.acknowledge()? } else { reader.idle()? }
         }
         Ok(())
     }
 
-    fn remove(&self, link: &Link) -> Result<()> {
-        self.world().links.retain(|name| name != link.name());
+    fn remove(&self, config: &ConnectorConfig) -> Result<()> {
+        self.world().set_up.retain(|name| name != config.name());
         Ok(())
     }
 
@@ -110,8 +116,7 @@ fn desk(lines: &[&'static str], statements: &str) -> (Desk, Pipe) {
     let mut desk = Desk::new("");
     let pipe = Pipe::default();
     pipe.world().lines = lines.into();
-    desk.connectors = Connectors::default().with("pipe", pipe.clone());
-    desk.session = Session::new(&desk.bus).with_connectors(desk.connectors.clone());
+    desk.use_connectors(Connectors::default().with("pipe", pipe.clone()));
     desk.sql(&format!("CREATE STORAGE CONNECTION c TYPE pipe; {statements}"));
     (desk, pipe)
 }
@@ -133,9 +138,9 @@ fn one_run_takes_rows_from_a_store_through_an_application_to_a_store() {
     desk.refuses("DROP SINK total", "names a store");
     desk.refuses("DROP STREAM numbers", "application a reads it");
     desk.sql("DROP APPLICATION a");
-    assert_eq!(pipe.world().links, ["numbers"]);
+    assert_eq!(pipe.world().set_up, ["numbers"]);
     desk.sql("DROP STREAM numbers; DROP CONNECTION c");
-    assert_eq!((desk.rows("SHOW TABLES"), pipe.world().links.len()), (vec![], 0));
+    assert_eq!((desk.rows("SHOW TABLES"), pipe.world().set_up.len()), (vec![], 0));
 }
 
 #[test]
@@ -154,6 +159,10 @@ fn a_statement_that_fails_leaves_nothing_here_or_outside() {
         ("CREATE STREAM s (n INT) WITH ('store' = 'c', 'sasl.password' = 'x')", "'password.env'"),
         ("CREATE STREAM s (n INT) WITH ('store' = 'c', 'sql.application' = 'x')", "not supported"),
         ("CREATE CONNECTION d TYPE pipe SECRET_KEY = 'x'", "'password.env'"),
+        (
+            "BEGIN APPLICATION a CREATE TABLE IF NOT EXISTS t (n INT) WITH ('store' = 'c', 'password' = 'x'); CREATE CHANGELOG o AS SELECT * FROM t; END APPLICATION",
+            "'password.env'",
+        ),
         ("CREATE CONNECTION d TYPE fax", "TYPE fax is not supported"),
         ("CREATE SINK k WITH ('store' = 'c')", "FROM table"),
         ("CREATE SINK k FROM nope WITH ('store' = 'c')", "there is no table nope"),
@@ -165,7 +174,7 @@ fn a_statement_that_fails_leaves_nothing_here_or_outside() {
     desk.sql("ROLLBACK");
     let made = ["SOURCES", "SINKS", "APPLICATIONS", "TABLES"]
         .map(|kind| desk.rows(&format!("SHOW {kind}")).len());
-    assert_eq!((made, pipe.world().links.len()), ([0, 0, 0, 1], 0));
+    assert_eq!((made, pipe.world().set_up.len()), ([0, 0, 0, 1], 0));
 }
 
 #[test]
@@ -176,16 +185,14 @@ fn a_replacement_that_is_refused_keeps_what_was_there() {
     desk.sql("CREATE SOURCE IF NOT EXISTS s WITH ('store' = 'c')");
     assert_eq!(desk.all("s"), ["1"]);
     desk.sql("CREATE OR REPLACE SOURCE s WITH ('store' = 'c')");
-    assert_eq!((desk.all("s"), &pipe.world().links[..]), (vec![], &["s".to_owned()][..]));
+    assert_eq!((desk.all("s"), &pipe.world().set_up[..]), (vec![], &["s".to_owned()][..]));
 }
 
 #[test]
 fn a_transient_error_undoes_the_open_block_and_the_source_goes_on() {
     let (mut desk, pipe) = desk(&["1", "1", "2"], "CREATE SOURCE s WITH ('type' = 'pipe')");
     pipe.world().outages = 2;
-    let mut runner = deltabus_sql::Runner::new(&desk.bus, Default::default())
-        .unwrap()
-        .with_connectors(desk.connectors.clone());
+    let mut runner = desk.runner();
     crate::fixture::wait_until(|| {
         runner.is_caught_up(|_| {}).unwrap() && runner.longest_delay().is_none()
     });
@@ -215,6 +222,27 @@ fn a_bad_record_fails_its_source_or_is_set_aside() {
     desk.feed("RESTART SOURCE strict");
     assert_eq!(desk.all("strict"), ["1", "2", "3"]);
     desk.refuses("DROP STREAM lax_rejects", "use DROP SOURCE");
+}
+
+#[test]
+fn a_connector_that_panics_leaves_the_runner_and_other_sources_running() {
+    let (mut desk, _) = desk(
+        &["1"],
+        "CREATE SOURCE bad WITH ('type' = 'pipe', 'panics' = 1); CREATE SOURCE good WITH ('type' = 'pipe')",
+    );
+    let mut runner = desk.runner();
+    let mut skipped = Vec::new();
+    crate::fixture::wait_until(|| {
+        let on_event = |event: Event<'_>| {
+            if let Event::Skipped(error) = event {
+                skipped.push(error.to_string());
+            }
+        };
+        runner.is_caught_up(on_event).unwrap()
+    });
+    runner.close().unwrap();
+    assert_eq!(skipped, ["the connector of source bad has panicked"]);
+    assert_eq!(desk.all("good"), ["1"]);
 }
 
 #[test]

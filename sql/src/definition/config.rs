@@ -1,42 +1,41 @@
-//! Sources and sinks, together called *links*. This module defines, stores and runs them, and a
-//! [`Connector`] talks to the outside.
-//!
-//! A link has a partition of its own. A source's has its relation and its [notes](Task::note), so that
-//! rows and the place that they were read from are in one block. A sink's has only notes.
-
-mod connection;
-mod connector;
-mod create;
-mod feed;
-mod outbox;
-mod secrets;
-pub(crate) mod stored;
-mod task;
-mod worker;
+//! A source, a sink or a connection, as its statement has defined it.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use deltabus::{Field, Schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
-pub(crate) use self::connection::{Connection, create_connection, drop_connections};
-pub use self::connector::{Connector, Connectors, Creation};
-pub(crate) use self::create::{
-    add_from_store, add_to_store, check_output, create, create_from_store,
-};
-pub use self::feed::Feed;
-pub use self::outbox::{Outbox, Parcel};
-pub(crate) use self::secrets::{check_has_no_secret, mentions_secret};
-pub(crate) use self::task::{ERROR, NOTES, notes_in, notes_of};
-pub use self::task::{Stop, Task};
-pub(crate) use self::worker::Worker;
+use super::Stored;
 use crate::relation::{Properties, Relation};
 use crate::syntax::Kind;
 
-/// The statement that a link comes from.
+/// Options that sources and sinks share under a name.
+// The order of the fields is a stored format.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Connection {
+    pub(crate) name: String,
+    /// The `TYPE` that the statement gave.
+    pub(crate) kind: String,
+    /// The type of the connector that takes such connections.
+    pub(crate) connector_type: String,
+    pub(crate) options: BTreeMap<String, String>,
+    pub(crate) comment: Option<String>,
+}
+
+impl Stored for Connection {
+    const TABLE: &str = "_connections";
+    const WHAT: &str = "a connection";
+
+    fn key(&self) -> &str {
+        &self.name
+    }
+}
+
+/// Which statement has made a source or a sink.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Form {
+pub enum ConnectorKind {
     /// `CREATE SOURCE`.
     Source,
     /// `CREATE EXTERNAL TABLE`.
@@ -44,33 +43,32 @@ pub enum Form {
     /// `CREATE EXTERNAL VOLUME`.
     Volume,
     /// A stream, a changelog or a table that names a `'store'`, and that no query writes.
-    FromStore,
+    StoreSource,
     /// `CREATE SINK`.
     Sink,
     /// An application's output that names a `'store'`.
-    ToStore,
+    StoreSink,
 }
 
 /// A source or a sink, as it was created.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Link {
-    name: String,
-    form: Form,
-    /// The name of its connector.
-    kind: String,
-    own_options: BTreeMap<String, String>,
-    connection: Option<Connection>,
-    columns: Vec<(String, String)>,
-    notes: BTreeMap<String, String>,
+pub struct ConnectorConfig {
+    pub(crate) name: String,
+    pub(crate) kind: ConnectorKind,
+    pub(crate) connector_type: String,
+    pub(crate) own_options: BTreeMap<String, String>,
+    pub(crate) connection: Option<Connection>,
+    pub(crate) columns: Vec<(String, String)>,
+    pub(crate) notes: BTreeMap<String, String>,
     /// A sink's table, or a source's relation and then that for the records which it sets aside.
-    relations: Vec<Planned>,
+    pub(crate) relations: Vec<Planned>,
 }
 
 /// A relation as it is stored before it is on the bus.
 // The order of the fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Planned {
-    name: String,
+pub(crate) struct Planned {
+    pub(crate) name: String,
     is_stream: bool,
     #[serde(serialize_with = "write_fields", deserialize_with = "read_fields")]
     fields: Vec<Field>,
@@ -87,7 +85,7 @@ fn read_fields<'a, D: Deserializer<'a>>(input: D) -> Result<Vec<Field>, D::Error
 }
 
 impl Planned {
-    fn of(Relation { name, kind, fields, properties, .. }: &Relation) -> Self {
+    pub(crate) fn of(Relation { name, kind, fields, properties, .. }: &Relation) -> Self {
         Self {
             name: name.clone(),
             is_stream: *kind == Kind::Stream,
@@ -96,7 +94,7 @@ impl Planned {
         }
     }
 
-    fn relation(&self) -> Relation {
+    pub(crate) fn relation(&self) -> Relation {
         let Self { name, is_stream, fields, properties } = self.clone();
         Relation {
             name,
@@ -108,24 +106,24 @@ impl Planned {
     }
 }
 
-impl Link {
-    /// Its name. A source's relation has the same.
+impl ConnectorConfig {
+    /// The name of the source or the sink. A source's relation has that name too.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The statement that it comes from.
-    pub fn form(&self) -> Form {
-        self.form
+    /// Which statement has made the source or the sink.
+    pub fn kind(&self) -> ConnectorKind {
+        self.kind
     }
 
-    /// Whether it sends rows out of the bus.
+    /// Whether rows go out of the bus, and not into it.
     pub fn is_sink(&self) -> bool {
-        matches!(self.form, Form::Sink | Form::ToStore)
+        matches!(self.kind, ConnectorKind::Sink | ConnectorKind::StoreSink)
     }
 
-    /// Its options, with the keys in lower case. Those of a connection that it names beat its own. What
-    /// SQL has a use for is left out: `'type'`, the connection's name and the relation's properties.
+    /// The options, with their keys in lower case. A named connection's options beat the statement's. What
+    /// SQL itself has a use for is left out: `'type'`, the connection's name and the relation's properties.
     pub fn options(&self) -> BTreeMap<String, String> {
         let mut options = self.own_options.clone();
         let Some(Connection { options: shared, .. }) = &self.connection else { return options };
@@ -137,17 +135,17 @@ impl Link {
         options
     }
 
-    /// The columns that it lists without types, each by its name outside and its name on the bus.
+    /// The columns that the statement lists without types, each by its name outside and its name on the bus.
     pub fn columns(&self) -> &[(String, String)] {
         &self.columns
     }
 
-    /// The name of the relation that it writes or sends.
+    /// The name of the relation that the source writes or the sink sends.
     pub fn relation(&self) -> &str {
         &self.relations[0].name
     }
 
-    /// The columns that the relation had when the link was created. For a source that is being created,
+    /// The columns that the relation had when the statement ran. For a source that is being created,
     /// they are those that its statement declares with types, if any.
     pub fn fields(&self) -> &[Field] {
         &self.relations[0].fields
@@ -158,16 +156,24 @@ impl Link {
         self.relations[0].is_stream
     }
 
-    /// What its connector [noted](Creation::notes) when it was created.
+    /// A note that the connector [made](crate::Creation::notes) when the statement ran.
     pub fn note(&self, key: &str) -> Option<&str> {
         self.notes.get(key).map(String::as_str)
     }
 
-    pub(crate) fn kind(&self) -> &str {
-        &self.kind
+    /// The option `'type'` in lower case, which names the connector.
+    pub fn connector_type(&self) -> &str {
+        &self.connector_type
     }
 
     pub(crate) fn connection(&self) -> Option<&str> {
         self.connection.as_ref().map(|connection| connection.name.as_str())
+    }
+}
+
+/// Shows `source NAME` or `sink NAME`.
+impl fmt::Display for ConnectorConfig {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", if self.is_sink() { Kind::Sink } else { Kind::Source }, self.name)
     }
 }

@@ -3,20 +3,20 @@
 //! The definition decides: it is marked first and removed last, so another `DROP` finishes what a crash
 //! has cut short.
 
-use deltabus::{JournalError, WriterState};
+use deltabus::WriterState;
 use sqlparser::ast::Ident;
 
-use super::launch::{finish, open};
-use super::{Definition, Stored, Wanted};
+use super::deployment::{finish, open};
 use crate::database::Database;
+use crate::definition::{Definition, TargetState};
 use crate::error::fail;
 use crate::relation::Relation;
 use crate::syntax::Kind;
-use crate::{Form, Result};
+use crate::{ConnectorKind, Result};
 
 impl Definition {
     pub(crate) fn check_is_whole(&self) -> Result<()> {
-        if self.wanted == Wanted::Dropped {
+        if self.target == TargetState::Dropped {
             fail!("{self} is half dropped; drop it again");
         }
         Ok(())
@@ -24,7 +24,7 @@ impl Definition {
 
     /// Whether it is the sink of a relation that names a store, which goes with that relation.
     fn is_implied(&self) -> bool {
-        self.link().is_some_and(|link| link.form() == Form::ToStore)
+        self.connector().is_some_and(|config| config.kind() == ConnectorKind::StoreSink)
     }
 
     fn first_read_of(&self, names: &[String]) -> Option<&str> {
@@ -34,20 +34,18 @@ impl Definition {
             .find(|&input| names.iter().any(|name| name == input))
     }
 
-    fn want(&mut self, database: &mut Database, wanted: Wanted) -> Result<()> {
-        if wanted != Wanted::Dropped {
+    fn set_target(&mut self, database: &mut Database, target: TargetState) -> Result<()> {
+        if target != TargetState::Dropped {
             self.check_is_whole()?;
         }
-        self.wanted = wanted;
-        self.store(database, true)?;
+        self.target = target;
+        database.store(self)?;
         database.commit()
     }
 
     fn stopping(&self) -> String {
-        format!(
-            "{}{self} to stop",
-            if self.kind() == Kind::Application { "the job of " } else { "" }
-        )
+        let prefix = if self.kind() == Kind::Application { "the job of " } else { "" };
+        format!("{prefix}{self} to stop")
     }
 }
 
@@ -57,7 +55,7 @@ pub(crate) fn check_is_unread(
     names: &[String],
     exempt: Option<&str>,
 ) -> Result<()> {
-    for other in Definition::all(database)? {
+    for other in database.definitions()? {
         if let Some(name) = other
             .first_read_of(names)
             .filter(|_| Some(other.partition.as_str()) != exempt && !other.is_implied())
@@ -70,17 +68,17 @@ pub(crate) fn check_is_unread(
 
 /// Runs `STOP`, and returns once the work has stopped, so that nothing written later reaches the outputs.
 pub(crate) fn stop(database: &mut Database, kind: Kind, name: &Ident) -> Result<()> {
-    let mut definition = Definition::named(database, kind, name)?;
-    definition.want(database, Wanted::Stopped)?;
+    let mut definition = database.definition(kind, name)?;
+    definition.set_target(database, TargetState::Stopped)?;
     database.wait_for(&definition.stopping(), |database| {
         Ok((database.bus.status(&definition.partition)?.writer != WriterState::Live).then_some(()))
     })
 }
 
 pub(crate) fn restart(database: &mut Database, kind: Kind, name: &Ident) -> Result<()> {
-    let mut definition = Definition::named(database, kind, name)?;
+    let mut definition = database.definition(kind, name)?;
     definition.restarts += 1;
-    definition.want(database, Wanted::Running)
+    definition.set_target(database, TargetState::Running)
 }
 
 pub(crate) fn drop_named(
@@ -90,27 +88,25 @@ pub(crate) fn drop_named(
     if_exists: bool,
 ) -> Result<()> {
     let [name] = names else { fail!("drop one {kind} at a time") };
-    let all = Definition::all(database)?;
-    match if if_exists {
-        Definition::find(all, kind, name)?
-    } else {
-        Some(Definition::among(all, kind, name)?)
-    } {
-        Some(sink) if sink.is_implied() => fail!(
+    if if_exists && Definition::find(database.definitions()?, kind, name)?.is_none() {
+        return Ok(());
+    }
+    match database.definition(kind, name)? {
+        sink if sink.is_implied() => fail!(
             "{sink} is that of a relation which names a store; drop the relation, or use STOP SINK"
         ),
-        found => found.map_or(Ok(()), |definition| drop_whole(database, definition)),
+        definition => drop_whole(database, definition),
     }
 }
 
 /// Drops a relation by dropping its source, or its application, which must write no other.
 pub(crate) fn drop_writer_of(database: &mut Database, relation: &Relation) -> Result<()> {
-    let Some(definition) = Definition::writer_of(database, relation)? else {
+    let Some(definition) = database.writer_of(relation)? else {
         relation.check_own("drop")?;
         check_is_unread(database, &[relation.stored_name()], None)?;
         return database.remove(relation);
     };
-    let is_all = if definition.link().is_some() {
+    let is_all = if definition.connector().is_some() {
         definition.name == relation.name
     } else {
         definition.outputs.len() == 1
@@ -132,29 +128,24 @@ pub(crate) fn drop_whole(database: &mut Database, mut definition: Definition) ->
     let stored = database.bus.tables(&definition.partition)?;
     outputs.retain(|output| stored.iter().any(|table| table.name() == output));
     check_is_unread(database, &outputs, Some(&definition.partition))?;
-    let connector = definition.link().map(|link| database.connectors.of(link)).transpose()?;
-    definition.want(database, Wanted::Dropped)?;
+    let runtime =
+        definition.connector().map(|config| database.connectors.of(config)).transpose()?;
+    definition.set_target(database, TargetState::Dropped)?;
     let is_own = |(partition, _): &(String, u32)| *partition == definition.partition;
-    for other in Definition::all(database)? {
+    for other in database.definitions()? {
         if other.is_implied() && other.inputs.iter().any(|input| input.shards.iter().any(is_own)) {
             drop_whole(database, other)?;
         }
     }
     let mut own = database.wait_for(&definition.stopping(), |database| {
         match open(&database.bus, &definition.partition) {
-            Err(error)
-                if matches!(
-                    error.bus_error(),
-                    Some(deltabus::Error::Journal(JournalError::WriterExists { .. }))
-                ) =>
-            {
-                Ok(None)
-            }
+            Err(error) if error.is_partition_taken() => Ok(None),
             opened => opened.map(Some),
         }
     })?;
     // A server that is gone for good must not keep a source from being dropped.
-    let removed = connector.zip(definition.link()).map(|(connector, link)| connector.remove(link));
+    let removed =
+        runtime.zip(definition.connector()).map(|(runtime, config)| runtime.remove(config));
     database.warnings.extend(removed.and_then(Result::err).map(|error| error.to_string()));
     for table in own.tables().to_vec() {
         own.drop_table(table.name())?;
@@ -163,5 +154,5 @@ pub(crate) fn drop_whole(database: &mut Database, mut definition: Definition) ->
     for partition in database.bus.partitions()? {
         database.bus.forget_reader(&partition, &definition.partition)?;
     }
-    definition.store(database, false)
+    database.delete(&definition)
 }

@@ -1,0 +1,16 @@
+//! Creating, stopping, restarting and dropping what a runner looks after.
+
+mod deployment;
+mod control;
+mod connection;
+mod connector;
+
+pub(crate) use self::connection::{connection_named, create_connection, drop_connections};
+pub(crate) use self::connector::{
+    add_from_store, add_to_store, check_has_no_secret, check_output, create_connector,
+    create_from_store,
+};
+pub(crate) use self::control::{
+    check_is_unread, drop_named, drop_whole, drop_writer_of, restart, stop,
+};
+pub(crate) use self::deployment::Deployment;
