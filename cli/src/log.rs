@@ -19,25 +19,25 @@ fn held() -> MutexGuard<'static, Option<VecDeque<String>>> {
     HELD.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Logs warnings and errors, or what `RUST_LOG` asks for.
+/// Logs warnings, errors and the changes in a cluster, or what `RUST_LOG` asks for.
 pub(crate) fn install() {
     let asked = std::env::var("RUST_LOG").ok().filter(|text| !text.is_empty());
     let asked = asked.and_then(|text| {
         text.parse().inspect_err(|cause| output::warn(format!("RUST_LOG is ignored: {cause}"))).ok()
     });
-    let filter = asked.unwrap_or_else(|| Targets::new().with_default(Level::WARN));
+    let filter = asked.unwrap_or_else(|| {
+        Targets::new().with_default(Level::WARN).with_target("deltabus_net", Level::INFO)
+    });
     // Another crate of the build may turn colours on, and `output::note` would print them escaped.
     let lines = tracing_subscriber::fmt::layer().with_ansi(false).with_writer(|| Line);
-    tracing_subscriber::registry().with(lines).with(filter).with(filter_fn(is_news)).init();
+    tracing_subscriber::registry().with(lines).with(filter).with(filter_fn(is_unreported)).init();
 }
 
-/// False for an event that its library also passes to a callback, from which the command prints it.
-fn is_news(event: &Metadata<'_>) -> bool {
-    match event.target().split("::").next() {
-        Some("deltabus_net") => *event.level() > Level::INFO,
-        Some("deltabus_sql" | "deltabus_feeds") => *event.level() > Level::WARN,
-        _ => true,
-    }
+/// False for a warning or an error that its library also passes to a callback, from which the command prints it.
+fn is_unreported(event: &Metadata<'_>) -> bool {
+    let is_reported =
+        ["deltabus_sql", "deltabus_feeds"].iter().any(|t| event.target().starts_with(t));
+    !is_reported || *event.level() > Level::WARN
 }
 
 /// Keeps log lines off the terminal while something else draws on it, and prints them when dropped.

@@ -7,7 +7,6 @@ use clap::ValueEnum;
 use deltabus_net::{Acknowledge, Options, Security};
 
 use crate::failure::{Failure, Result};
-use crate::output;
 
 pub(crate) const DEFAULT_ADDRESS: &str = "127.0.0.1:7411";
 
@@ -75,12 +74,7 @@ impl Network {
             .zip(&self.tls_key)
             .fold(security, |security, (chain, key)| security.certificate(chain, key));
         security = if self.insecure { security.insecure() } else { security };
-        Ok(self
-            .node
-            .iter()
-            .fold(Options::default(), Options::name)
-            .security(security)
-            .log(|line| output::note(line)))
+        Ok(self.node.iter().fold(Options::default(), Options::name).security(security))
     }
 }
 

@@ -12,7 +12,7 @@ use deltabus_support::worker::{Stop, Worker, lock};
 use rustix::process::{Pid, getpid};
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_setaffinity};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// Every live thread that is pinned, or is to keep off those that are.
 static THREADS: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
@@ -126,8 +126,8 @@ pub fn unpin() -> Result<()> {
     Ok(())
 }
 
-fn unavailable(core: usize) -> crate::Error {
-    JournalError::CoreUnavailable { core, available: available().to_vec() }.into()
+fn unavailable(core: usize) -> Error {
+    Error::CoreUnavailable { core, available: available().to_vec() }
 }
 
 /// Keeps the calling thread to a set of cores, which `core_affinity` cannot do.
@@ -173,21 +173,6 @@ pub fn spawn_worker<T: Send + 'static>(
     });
     let worker = worker.map_err(|cause| JournalError::Thread { cause: cause.into() })?;
     placed.recv().expect("the thread reports first").map(|()| worker)
-}
-
-/// Starts a thread on `cores`, or if there are none then away from pinned threads.
-#[doc(hidden)]
-pub fn spawn_background<T: Send + 'static>(
-    name: &str,
-    cores: &[usize],
-    work: impl FnOnce(()) -> T + Send + 'static,
-) -> Result<std::thread::JoinHandle<T>> {
-    let place = placement(cores);
-    let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-        _ = place();
-        work(())
-    });
-    Ok(thread.map_err(|cause| JournalError::Thread { cause: cause.into() })?)
 }
 
 #[cfg(test)]

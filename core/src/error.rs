@@ -101,6 +101,10 @@ pub enum Error {
     #[error("partition {partition} has changed; verify it again")]
     PartitionChanged { partition: String },
 
+    /// A thread cannot run on the core asked for.
+    #[error("core {core} cannot be had; this process started with cores {available:?}")]
+    CoreUnavailable { core: usize, available: Vec<usize> },
+
     /// What was asked for needs an archive, and the bus has none.
     #[error("{action} needs an archive, and the bus at {} is memory-only", bus.display())]
     MemoryOnly { bus: PathBuf, action: &'static str },

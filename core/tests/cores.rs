@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use deltabus::{Bus, Error, JournalError, WriterOptions, WriterState, cores};
+use deltabus::{Bus, Error, WriterOptions, WriterState, cores};
 use rustix::process::Pid;
 
 /// How many threads of deltabus there are, and how many of them may run on `core`.
@@ -43,8 +43,7 @@ fn background_threads_keep_off_pinned_cores_and_a_core_that_cannot_be_had_is_an_
     // The first writer's threads have the core back.
     assert_eq!(background_threads(core), (6, 3 + sharing(3).1));
 
-    let is_unavailable =
-        |error| matches!(error, Error::Journal(JournalError::CoreUnavailable { .. }));
+    let is_unavailable = |error| matches!(error, Error::CoreUnavailable { .. });
     for missing in [1_000, usize::MAX] {
         assert!(is_unavailable(cores::pin(missing).unwrap_err()));
         let options = WriterOptions::default().background_cores([core, missing]);

@@ -111,7 +111,7 @@ impl Config {
     ///
     /// # Errors
     /// [`Error::SharedMemory`] if they do not, and [`Error::Invalid`] for a setting that cannot work.
-    pub fn check_room(&self, rings: usize) -> Result<()> {
+    pub fn check_shared_memory(&self, rings: usize) -> Result<()> {
         self.check()?;
         ring_file::check_free_memory(&self.ring_directory, self.ring_bytes, rings)
     }

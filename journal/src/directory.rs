@@ -62,7 +62,7 @@ impl Directory {
 
     fn store(path: &Path, config: &Config, replace: bool) -> Result<Self> {
         // A bus that exists may have its rings in place, and need no memory for another.
-        config.check_room(usize::from(Self::open_existing(path).is_err()))?;
+        config.check_shared_memory(usize::from(Self::open_existing(path).is_err()))?;
         let new = Self::unstored(path, config)?;
         let folder = new.folder.clone();
         let _lock = new.lock()?;
@@ -70,11 +70,7 @@ impl Directory {
             Ok(existing) if !replace => return Ok(existing),
             Ok(Self { config: stored, .. }) => {
                 if (stored.archive, stored.group) != (config.archive, config.group) {
-                    return Err(Error::Invalid(format!(
-                        "the bus at {} was created with another archive or group setting, and \
-                         those are fixed; keep them, or create a new bus",
-                        folder.path.display()
-                    )));
+                    return Err(Error::FixedSetting { path: folder.path });
                 }
             }
             Err(Error::NoBus { .. }) => new.check_empty()?,

@@ -22,9 +22,42 @@ pub enum Error {
     #[error("{path} already holds files; choose an empty or new directory for a new bus")]
     NotEmpty { path: PathBuf },
 
-    /// A name, a position or a setting is not acceptable.
+    /// A setting cannot work, or a call is not for this handle.
     #[error("{0}")]
     Invalid(String),
+
+    /// The name is not one that a partition or a named reader may have.
+    #[error(
+        "{name:?} cannot name a {of}; use 1 to 47 letters, digits, '_', '-' or '.', and no dot first"
+    )]
+    InvalidName { name: String, of: &'static str },
+
+    /// The text does not spell a [`Position`].
+    #[error("{text:?} is not a position; write PARTITION:EPOCH:BLOCK")]
+    InvalidPosition { text: String },
+
+    /// A bus that exists was given another value for a setting that is fixed when it is created.
+    #[error(
+        "the bus at {path} was created with another archive or group setting, and those are fixed; \
+         keep them, or create a new bus"
+    )]
+    FixedSetting { path: PathBuf },
+
+    /// What was asked for takes an archive.
+    #[error("a memory-only bus has no archive {purpose}")]
+    MemoryOnly { purpose: &'static str },
+
+    /// A named reader is in use.
+    #[error("a reader named {name} is already attached to partition {partition}")]
+    ReaderExists { partition: PartitionName, name: String },
+
+    /// Pruning would leave blocks that no snapshot covers.
+    #[error("partition {partition} has no sound snapshot from block {block} on")]
+    NoSnapshot { partition: PartitionName, block: u64 },
+
+    /// The partition was pruned or got a gap during a backup, or since a repair was worked out.
+    #[error("partition {partition} has been pruned or got a gap meanwhile; {remedy}")]
+    GapsChanged { partition: PartitionName, remedy: &'static str },
 
     /// The partition has a live writer.
     #[error(
@@ -70,9 +103,11 @@ pub enum Error {
     /// A follower has dropped blocks that the reader has seen, because its new leader lacks them.
     #[error("partition {} was rewound to block {to} in a failover, and this reader had read up to {position}; attach again", position.partition())]
     Rewound { position: Position, to: u64 },
+
     /// The bus is a copy, or its node does not lead its cluster.
     #[error("the bus at {path} {remedy}")]
     NotLeader { path: PathBuf, remedy: &'static str },
+
     /// The position is not in the partition's history.
     #[error("position {position} is not in this bus: {cause}")]
     UnknownPosition { position: Position, cause: String },
@@ -112,10 +147,6 @@ pub enum Error {
     #[error("{path} was moved or deleted while it was open; open the bus again where it is now")]
     Moved { path: PathBuf },
 
-    /// A thread cannot run on the core asked for.
-    #[error("core {core} cannot be had; this process started with cores {available:?}")]
-    CoreUnavailable { core: usize, available: Vec<usize> },
-
     /// A thread could not be started.
     #[error("cannot start a thread: {cause}")]
     Thread { cause: Arc<io::Error> },
@@ -138,10 +169,19 @@ impl Error {
         matches!(self, Self::Rewound { .. } | Self::Gone { .. } | Self::UnknownPosition { .. })
     }
 
-    pub(crate) fn invalid_name(name: &str, of: &str) -> Self {
-        Self::Invalid(format!(
-            "{name:?} cannot name a {of}; use 1 to 47 letters, digits, '_', '-' or '.', and no dot first"
-        ))
+    /// Whether the call itself was at fault, and not the host or the stored data.
+    pub fn is_bad_request(&self) -> bool {
+        matches!(
+            self,
+            Self::Invalid(_)
+                | Self::InvalidName { .. }
+                | Self::InvalidPosition { .. }
+                | Self::FixedSetting { .. }
+                | Self::MemoryOnly { .. }
+                | Self::ReaderExists { .. }
+                | Self::NoSnapshot { .. }
+                | Self::GapsChanged { .. }
+        )
     }
 
     pub(crate) fn damaged(path: &Path, offset: u64, cause: impl Into<String>) -> Self {
@@ -164,7 +204,7 @@ impl FromStr for PartitionName {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        Self::new(name).ok_or_else(|| Error::invalid_name(name, "partition"))
+        Self::new(name).ok_or_else(|| Error::InvalidName { name: name.into(), of: "partition" })
     }
 }
 
@@ -172,9 +212,7 @@ impl FromStr for Position {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text).ok_or_else(|| {
-            Error::Invalid(format!("{text:?} is not a position; write PARTITION:EPOCH:BLOCK"))
-        })
+        Self::parse(text).ok_or_else(|| Error::InvalidPosition { text: text.into() })
     }
 }
 

@@ -1,6 +1,5 @@
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use deltabus::{Bus, Wait};
@@ -34,7 +33,6 @@ pub struct Options {
     pub(crate) acknowledge: Acknowledge,
     pub(crate) wait: Wait,
     pub(crate) cores: Vec<usize>,
-    log: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Default for Options {
@@ -47,7 +45,6 @@ impl Default for Options {
             acknowledge: Acknowledge::Disk,
             wait: Wait::Sleep,
             cores: Vec::new(),
-            log: Arc::new(|_| {}),
         }
     }
 }
@@ -87,23 +84,6 @@ impl Options {
     /// The cores of the network's threads. The default is all of the process's, less those of pinned threads.
     pub fn cores(self, cores: impl IntoIterator<Item = usize>) -> Self {
         Self { cores: cores.into_iter().collect(), ..self }
-    }
-
-    /// Takes a line whenever something happens that an operator would want to know.
-    pub fn log(self, log: impl Fn(&str) + Send + Sync + 'static) -> Self {
-        Self { log: Arc::new(log), ..self }
-    }
-
-    pub(crate) fn log_line(
-        &self,
-        level: &str,
-        message: String,
-        fields: &[(&str, &dyn fmt::Display)],
-    ) {
-        let prefix = if level == "warn" { "warning: " } else { "" };
-        let fields: String =
-            fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
-        (self.log)(&format!("{prefix}{message}{fields}"));
     }
 
     /// Checks the options, and becomes the one process that does the networking of `bus`.

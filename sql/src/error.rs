@@ -108,12 +108,12 @@ impl Error {
 
     /// Whether the host is at fault and not the data, so that the same may work later.
     pub fn is_transient(&self) -> bool {
-        use JournalError::{BlockTooLarge, Gone, Invalid, UnknownPosition};
+        use JournalError::{BlockTooLarge, Gone, UnknownPosition};
         match self.bus_error() {
-            Some(deltabus::Error::Journal(error)) => !matches!(
-                error,
-                BlockTooLarge { .. } | Gone { .. } | Invalid(_) | UnknownPosition { .. }
-            ),
+            Some(deltabus::Error::Journal(error)) => {
+                !error.is_bad_request()
+                    && !matches!(error, BlockTooLarge { .. } | Gone { .. } | UnknownPosition { .. })
+            }
             other => self.0.is_transient || matches!(other, Some(deltabus::Error::Interrupted)),
         }
     }

@@ -113,6 +113,7 @@ impl From<Error> for Failure {
             | Error::NoSuchShard { .. }
             | Error::MemoryOnly { .. }
             | Error::NotYetSafe { .. }
+            | Error::CoreUnavailable { .. }
             | Error::PartitionChanged { .. } => DELTABUS_INVALID,
             Error::NoSuchTable { .. } => DELTABUS_NOT_FOUND,
             Error::WrongRowType { .. } => DELTABUS_WRONG_ROW_TYPE,
@@ -123,7 +124,8 @@ impl From<Error> for Failure {
             Error::NotKept { .. } => DELTABUS_MISSED_BLOCKS,
             Error::DamagedBlock { .. } => DELTABUS_DAMAGED,
             Error::Journal(error) => match error {
-                J::Invalid(_) | J::NotEmpty { .. } | J::CoreUnavailable { .. } => DELTABUS_INVALID,
+                _ if error.is_bad_request() => DELTABUS_INVALID,
+                J::NotEmpty { .. } => DELTABUS_INVALID,
                 J::NoBus { .. } | J::UnknownPosition { .. } => DELTABUS_NOT_FOUND,
                 J::SharedMemory { .. } | J::BlockTooLarge { .. } => DELTABUS_NO_ROOM,
                 J::TooManyGatingReaders { .. } => DELTABUS_NO_ROOM,

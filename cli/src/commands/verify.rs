@@ -74,7 +74,7 @@ fn describe(found: &Verification, damage: &[Damage], kept: &[Repaired]) -> Vec<S
                 .map(|block| format!("{name}: {drops} the snapshot at block {block}")),
         );
         lines.extend(
-            damage.bridged_blocks().map(|run| blocks(run) + ", whose changes a later snapshot has"),
+            damage.covered_blocks().map(|run| blocks(run) + ", whose changes a later snapshot has"),
         );
         lines.extend(lost(damage, kept).map(|run| blocks(run) + ", and their changes with them"));
         lines.extend(kept.map(|kept| {
@@ -98,7 +98,7 @@ fn to_json(found: &Verification, damage: &[Damage], kept: &[Repaired]) -> Value 
             "partition": damage.partition(),
             "errors": damage.errors().iter().map(fault).collect::<Value>(),
             "lostBlocks": lost(damage, kept.get(index)).map(run),
-            "bridgedBlocks": damage.bridged_blocks().map(run).collect::<Value>(),
+            "bridgedBlocks": damage.covered_blocks().map(run).collect::<Value>(),
             "droppedSnapshots": damage.dropped_snapshots(),
             "keptIn": kept.get(index).map(|kept| kept.kept_in.display().to_string()),
         })

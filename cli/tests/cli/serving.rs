@@ -59,7 +59,10 @@ fn a_follower_is_a_full_bus_that_a_promotion_makes_writable_and_the_old_leader_t
     let output = desk.run(&format!("follow east --from {address} --until-idle"));
     assert!(
         output.status.success()
-            && String::from_utf8(output.stderr).unwrap().contains("rewound feed-0")
+            && String::from_utf8(output.stderr)
+                .unwrap()
+                .lines()
+                .any(|line| line.contains("rewound") && line.contains("partition=feed-0"))
     );
     assert_eq!(
         [desk.json("verify east"), desk.json("verify west")],

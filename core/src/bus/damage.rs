@@ -46,7 +46,7 @@ impl Damage {
     }
 
     /// The blocks that a repair would drop from the archive, and whose changes a later snapshot has.
-    pub fn bridged_blocks(&self) -> impl Iterator<Item = RangeInclusive<u64>> {
+    pub fn covered_blocks(&self) -> impl Iterator<Item = RangeInclusive<u64>> {
         self.repair.gaps.iter().map(|&(first, last)| first..=last)
     }
 

@@ -159,7 +159,10 @@ fn a_named_reader_resumes_and_keeps_its_blocks() {
     let bus = Fixture::with(small_segments());
     let named = ReaderOptions::default().resume("risk");
     let mut replica = bus.bus.replica_with("p", &named).unwrap();
-    assert!(matches!(bus.bus.reader("p", &named), Err(Error::Journal(JournalError::Invalid(_)))));
+    assert!(matches!(
+        bus.bus.reader("p", &named),
+        Err(Error::Journal(JournalError::ReaderExists { .. }))
+    ));
     let (mut writer, table) = bus.holdings();
     step(&mut writer, table, 1..=600);
     writer.close().unwrap();

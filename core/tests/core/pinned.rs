@@ -1,8 +1,8 @@
 use std::thread;
 
 use deltabus::{
-    Error, Inbox, JournalError, Order, PinnedOptions, PinnedWriter, Result, SendError, Shards,
-    Side, TableOptions, Writer, cores,
+    Error, Inbox, Order, PinnedOptions, PinnedWriter, Result, SendError, Shards, Side,
+    TableOptions, Writer, cores,
 };
 
 use crate::fixture::{Fixture, bid};
@@ -69,10 +69,7 @@ fn threads_shard_instruments_over_more_writers_than_there_are_cores() {
 fn a_pinned_writer_runs_on_its_core_or_does_not_start() {
     let bus = Fixture::new();
     let refused = spawn(&bus, "p", &PinnedOptions::default().core(999));
-    assert!(matches!(
-        refused,
-        Err(Error::Journal(JournalError::CoreUnavailable { core: 999, .. }))
-    ));
+    assert!(matches!(refused, Err(Error::CoreUnavailable { core: 999, .. })));
     assert!(bus.bus.partitions().unwrap().is_empty());
 
     let core = *cores::available().last().unwrap();

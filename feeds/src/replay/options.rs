@@ -46,7 +46,7 @@ impl ReplayOptions {
         }
         let count = self.new_partitions().max(existing);
         if count > existing.max(1) {
-            bus.config().check_room(count - existing).map_err(deltabus::Error::from)?;
+            bus.config().check_shared_memory(count - existing).map_err(deltabus::Error::from)?;
         }
         Ok(count)
     }

@@ -31,17 +31,13 @@ fn read(folder: &Folder, file: &str) -> Result<Option<Stored>> {
 
 impl Named {
     pub(crate) fn take(partition: &Partition, name: &str) -> Result<Self> {
-        PartitionName::new(name).ok_or_else(|| Error::invalid_name(name, "reader"))?;
+        PartitionName::new(name)
+            .ok_or_else(|| Error::InvalidName { name: name.into(), of: "reader" })?;
         let folder = partition.folder().child(FOLDER);
         partition.create_folders()?;
         folder.create()?;
         let lock = FileLock::try_take(folder.open_file(&format!("{name}.lock"))?)?;
-        let in_use = || {
-            Error::Invalid(format!(
-                "a reader named {name} is already attached to partition {}",
-                partition.name()
-            ))
-        };
+        let in_use = || Error::ReaderExists { partition: partition.name(), name: name.into() };
         Ok(Self { folder, file: format!("{name}{SUFFIX}"), _lock: lock.ok_or_else(in_use)? })
     }
 

@@ -35,7 +35,7 @@ impl Directory {
     /// If the bus is memory-only or damaged, `path` holds other files, or a disk fails.
     pub fn backup(&self, path: impl AsRef<Path>) -> Result<Vec<Position>> {
         if !self.config().archive {
-            return Err(Error::Invalid("a memory-only bus has no archive to copy".into()));
+            return Err(Error::MemoryOnly { purpose: "to copy" });
         }
         let copy = self.prepare_copy(path.as_ref())?;
         let originals = self.originals()?;
@@ -158,10 +158,7 @@ fn copy_partition(
     Upstream(partition).names()?.into_iter().try_for_each(|name| Upstream(copy).insert(name))?;
     from.copy_file(CATALOG_FILE, to)?;
     if Positions(partition).gaps()? != gaps_before {
-        return Err(Error::Invalid(format!(
-            "partition {} got a gap meanwhile; back up again",
-            partition.name()
-        )));
+        return Err(Error::GapsChanged { partition: partition.name(), remedy: "back up again" });
     }
     if let Some(epoch) = manifest.open_epoch() {
         let end = recovery::finish_archive(copy, epoch, manifest.time_ns, ring.as_ref(), None)?;

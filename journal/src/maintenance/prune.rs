@@ -19,7 +19,7 @@ impl Maintenance<'_> {
     /// them. It tells how many bytes that frees, and works on a full disk.
     ///
     /// # Errors
-    /// If no sound snapshot covers those blocks. Unless it is forced, it also fails with
+    /// [`Error::NoSnapshot`] if no sound snapshot covers those blocks. Unless it is forced, it also fails with
     /// [`Error::ReaderBehind`] if a named reader has not read them.
     pub fn prune(&self, block: u64, force: bool) -> Result<u64> {
         let partition = self.partition;
@@ -35,10 +35,7 @@ impl Maintenance<'_> {
             Snapshots(partition).list()?.into_iter().partition(|snapshot| snapshot.block < last);
         if last > 0 {
             if !kept.iter().any(|snapshot| Snapshots(partition).check(snapshot).is_ok()) {
-                let name = partition.name();
-                return Err(Error::Invalid(format!(
-                    "partition {name} has no sound snapshot from block {last} on"
-                )));
+                return Err(Error::NoSnapshot { partition: partition.name(), block: last });
             }
             gaps::record(partition.folder(), Gap::of(1, last))?;
         }

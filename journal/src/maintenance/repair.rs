@@ -42,10 +42,10 @@ impl Maintenance<'_> {
         let partition = self.partition;
         let _writer = lock_writer(partition)?;
         if Positions(partition).gaps()? != repair.known_gaps {
-            return Err(Error::Invalid(format!(
-                "partition {} has been pruned; verify it again",
-                partition.name()
-            )));
+            return Err(Error::GapsChanged {
+                partition: partition.name(),
+                remedy: "verify it again",
+            });
         }
         partition.folder().child(FOLDER).create()?;
         let kept = partition.folder().child(FOLDER);

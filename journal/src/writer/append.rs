@@ -175,7 +175,7 @@ impl Writer {
     /// published, and may be waited for again. It also fails on a memory-only bus.
     pub fn wait_durable(&self, position: Position) -> Result<()> {
         let Some(archiver) = &self.back_pressure.archiver else {
-            return Err(Error::Invalid("nothing becomes durable on a memory-only bus".into()));
+            return Err(Error::MemoryOnly { purpose: "in which a block could become durable" });
         };
         let own = self.position();
         if position.partition() != own.partition() || position.block() > own.block() {

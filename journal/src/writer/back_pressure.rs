@@ -142,8 +142,9 @@ impl BackPressure {
                     ring.slot(slot).show_stalled();
                 }
                 if evicted {
-                    let reader = ring.slot(slot).occupant().unwrap_or_default().0;
-                    tracing::warn!(partition = %partition.name(), reader, ?waited, "evicted a reader");
+                    // A reader that has not reached this epoch yet has left no name in its ring.
+                    let reader = ring.slot(slot).occupant().map(|(name, ..)| name);
+                    tracing::warn!(partition = %partition.name(), slot, reader, ?waited, "evicted a reader");
                     gate.open();
                 }
             }

@@ -48,7 +48,7 @@ impl Claim {
         let directory = Directory::open_existing(partition.directory().path())?;
         let partition = Partition::new(directory, partition.name());
         if !partition.exists() {
-            partition.config().check_room(1)?;
+            partition.config().check_shared_memory(1)?;
         }
         partition.create_folders()?;
         let locks = lock_writer(&partition)?;

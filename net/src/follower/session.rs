@@ -295,7 +295,7 @@ impl<'a> FollowerSession<'a> {
             log!(
                 self.context.options,
                 warn,
-                "rewound {partition}, since the leader's history diverges",
+                "rewound a partition, since the leader's history diverges",
                 partition = copy.partition().name(),
                 from_block = old_end,
                 to_block = copy.published(),

@@ -27,7 +27,9 @@ fn explained(relation: &Relation) -> impl Fn(deltabus::Error) -> Error {
         deltabus::Error::DuplicateKey { table, key } => {
             error!("table {table} already has the key {key}; use UPDATE or MERGE")
         }
-        deltabus::Error::Invalid(_) => {
+        deltabus::Error::Invalid(_)
+        | deltabus::Error::InvalidValue { .. }
+        | deltabus::Error::InvalidBookRow { .. } => {
             Error::from(error).within(format!("cannot write to {}", relation.name))
         }
         other => other.into(),

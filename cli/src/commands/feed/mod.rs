@@ -188,7 +188,7 @@ fn open_bus(args: &Args, partitions: usize) -> Result<Bus> {
         config = config.memory_only();
     }
     if stored.is_none() {
-        config.check_room(partitions)?;
+        config.check_shared_memory(partitions)?;
     }
     Ok(progress::watch(Bus::open_with(&args.bus, &config)?))
 }
