@@ -173,7 +173,7 @@ fn debezium_is_read_without_a_schema_where_that_is_clear() {
 }
 
 #[test]
-fn a_spelling_settles_what_is_not_clear_and_never_changes_our_own() {
+fn a_spelling_decides_what_is_not_clear_and_never_changes_our_own() {
     let mut spelling = Spelling::default();
     spelling.decimals = "precise".parse().ok();
     spelling.binary = "base64".parse().ok();

@@ -22,7 +22,7 @@ pub(super) fn clock_ns() -> u64 {
 }
 
 /// An empty list whose memory has been touched, so that noting `count` times takes no page fault.
-pub fn room_for_times(count: usize) -> Vec<Instant> {
+pub fn reserve_times(count: usize) -> Vec<Instant> {
     let mut times = vec![Instant::now(); count];
     times.clear();
     times

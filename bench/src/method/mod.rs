@@ -14,7 +14,7 @@ mod stage;
 mod system_calls;
 mod victim;
 
-pub use latencies::{Latencies, room_for_times};
+pub use latencies::{Latencies, reserve_times};
 pub use memory::{private_bytes, private_bytes_roughly};
 pub use pace::Pace;
 pub use rounds::{Contender, Floors, Placement, Standing, Trial, interleave, median};

@@ -40,12 +40,12 @@ pub fn open<const WORDS: usize>(
             .subscriber_max_buffer_size(samples)
             .open_or_create()?)
     };
-    let outlets = service()?;
+    let publishers = service()?;
     let inlets = service()?;
     Ok(Ring {
         sender: Box::new(move || {
             let lossless = BackpressureStrategy::RetryUntilDelivered;
-            Ok(outlets.publisher_builder().backpressure_strategy(lossless).create()?)
+            Ok(publishers.publisher_builder().backpressure_strategy(lossless).create()?)
         }),
         receiver: Box::new(move || Ok(inlets.subscriber_builder().create()?)),
         _support: Rc::new((node, scratch)),

@@ -156,7 +156,7 @@ fn a_feed_that_may_publish_past_a_full_disk_records_the_gap_and_keeps_its_rows()
         drop(input);
         feeding.succeeds();
         let gaps = status().gaps;
-        // A snapshot may have fitted where a chunk did not, and so have bridged a first gap at once.
+        // A snapshot may have fitted where a chunk did not, and so have covered a first gap at once.
         let was_bridged =
             desk.path(&format!("bus/partitions/feed-0/snapshots/{frozen:020}.snapshot")).exists();
         assert!(

@@ -147,7 +147,7 @@ fn a_full_ring_refuses_a_change_and_the_table_stays_as_it_was() {
 }
 
 #[test]
-fn an_interrupt_ends_a_wait_for_room_and_the_table_stays_as_it_was() {
+fn an_interrupt_ends_a_wait_for_a_full_ring_and_the_table_stays_as_it_was() {
     for wait in [Wait::Spin, Wait::Yield, Wait::Sleep] {
         let options = WriterOptions::default().when_full(WhenFull::Wait(wait));
         check_a_full_ring(&options.interrupt(|| ControlFlow::Break(())), |error| {

@@ -183,13 +183,13 @@ fn described<T: std::fmt::Debug>(rows: impl IntoIterator<Item = T>) -> Vec<Strin
 }
 
 /// The table, whose second shard opens only when a step first needs it.
-struct Source {
+struct Producer {
     bus: Fixture,
     shards: [Option<Shard>; 2],
     key: Key,
 }
 
-impl Source {
+impl Producer {
     fn shard(&mut self, index: usize) -> &mut Shard {
         self.shards[index].get_or_insert_with(|| Shard::open(&self.bus, SHARDS[index], self.key))
     }
@@ -229,7 +229,7 @@ proptest! {
         earlier in steps(6),
         later in steps(50),
     ) {
-        let mut source = Source { bus: Fixture::new(), shards: [None, None], key };
+        let mut source = Producer { bus: Fixture::new(), shards: [None, None], key };
         source.shard(0);
         earlier.iter().for_each(|step| _ = source.take(step));
         let mut consumer = source.bus.bus.writer("c").unwrap();

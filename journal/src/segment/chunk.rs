@@ -16,7 +16,7 @@ const MAX_WORDS: usize = 2 * TARGET_WORDS + LINE_WORDS + 1;
 /// How far ahead of its reading the archiver fetches the ring.
 const LINES_AHEAD: u64 = 32;
 
-const ROOM_STEP_WORDS: usize = 1 << 7;
+const GROWTH_STEP_WORDS: usize = 1 << 7;
 
 const PACKED: u32 = 1 << 31;
 
@@ -218,7 +218,7 @@ impl Builder {
                     Some((header, rest.first_chunk_mut::<{ 2 * LINE_WORDS }>()?))
                 })
             else {
-                self.words.resize(len + ROOM_STEP_WORDS, 0);
+                self.words.resize(len + GROWTH_STEP_WORDS, 0);
                 continue;
             };
             let Some(words) =

@@ -56,7 +56,7 @@ impl Query {
     }
 }
 
-pub struct Source {
+pub struct FillWriter {
     pub writer: Writer,
     stream: EventStream<Fill>,
     query: Query,
@@ -64,7 +64,7 @@ pub struct Source {
     expected: i64,
 }
 
-impl Source {
+impl FillWriter {
     pub fn publish(&mut self, fills: &[Fill]) -> Result<()> {
         self.writer
             .block(|block| fills.iter().try_for_each(|&fill| block.emit(self.stream, fill)))?;
@@ -78,7 +78,7 @@ impl Source {
 
 pub struct Desk {
     pub job: Job,
-    pub source: Source,
+    pub source: FillWriter,
     pub scratch: ScratchBus,
 }
 
@@ -88,7 +88,7 @@ impl Desk {
     pub fn open(stage: &Stage, query: Query) -> Result<Self> {
         let scratch = stage.disk_bus_without_snapshots()?;
         let mut writer = scratch.writer()?;
-        let source = Source { stream: writer.event_stream("fills")?, writer, query, expected: 0 };
+        let source = FillWriter { stream: writer.event_stream("fills")?, writer, query, expected: 0 };
         Session::new(&scratch.bus).execute(&format!("CREATE {}", query.definition()))?;
         let job = Job::open_with(&scratch.bus, "result", &Operators::default(), &scratch.options)?;
         Ok(Self { job, source, scratch })

@@ -13,7 +13,7 @@ use anyhow::Result;
 use crossbeam_utils::CachePadded;
 
 use crate::books::{Book, Replica};
-use crate::method::{Latencies, room_for_times};
+use crate::method::{Latencies, reserve_times};
 
 const BURST: usize = 1_000;
 const PERIOD: usize = BURST + 1;
@@ -38,7 +38,7 @@ pub fn timed_changes(count: usize) -> usize {
 impl Bursts {
     /// Gives the time at which each timed change was due.
     pub fn send<B: Book>(&self, book: &mut B, inputs: &[B::Input]) -> Result<Vec<Instant>> {
-        let mut due = room_for_times(timed_changes(inputs.len()));
+        let mut due = reserve_times(timed_changes(inputs.len()));
         let mut random = fastrand::Rng::with_seed(1);
         let (periods, rest) = inputs.as_chunks::<PERIOD>();
         for [burst @ .., last, lone] in periods {

@@ -10,7 +10,7 @@ use crate::books::{
     Book, Capacity, OURS, OurBook, OurReplica, PLAIN_REPLICATED, RING_BYTES, Referee, Replica,
     replicated_plain_book,
 };
-use crate::method::{Contender, Latencies, Stage, Standing, interleave, room_for_times};
+use crate::method::{Contender, Latencies, Stage, Standing, interleave, reserve_times};
 use crate::report::{Bound, Report, Target};
 use crate::tape::Tape;
 use bursts::Bursts;
@@ -92,8 +92,8 @@ fn contender<'a, B: Book + 'a, R: Replica + 'a>(
                 })
             },
             |part| {
-                let times = room_for_times(paced.len());
-                let burst_times = room_for_times(bursts::timed_changes(bursty.len()));
+                let times = reserve_times(paced.len());
+                let burst_times = reserve_times(bursts::timed_changes(bursty.len()));
                 replica.follow(untimed.len(), || ())?;
                 part.timed(|| {
                     let times = steady::follow(&mut *replica, paced.len(), times)?;

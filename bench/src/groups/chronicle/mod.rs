@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::ring_throughput::Stream;
-use crate::method::{Contender, Latencies, Pace, Stage, Trial, interleave, room_for_times};
+use crate::method::{Contender, Latencies, Pace, Stage, Trial, interleave, reserve_times};
 use crate::report::{Bound, Report, Target};
 use crate::rings::{self, Checker, Exercise, Receiver, Sender, message};
 use peer::Chronicle;
@@ -104,7 +104,7 @@ fn paced(stage: &Stage) -> Result<Trial<Latencies>> {
         |part| {
             let mut receiver = (ring.receiver)()?;
             let mut checker = Checker::default();
-            let mut times = room_for_times(PACED_MESSAGES);
+            let mut times = reserve_times(PACED_MESSAGES);
             while checker.received < lap {
                 receiver.poll(|words| checker.check::<PACED_WORDS>(words))?;
             }
