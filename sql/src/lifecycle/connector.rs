@@ -34,6 +34,15 @@ pub(crate) fn check_has_no_secret(database: &Database, command: &Command) -> Res
         (Command::Create(create), Some(runtime)) if create.names_store() => {
             (&create.properties, runtime)
         }
+        // An application's text is journaled whole, even a statement that `IF NOT EXISTS` skips.
+        (Command::Application(application), None) => {
+            for inner in &application.statements {
+                if matches!(&inner.command, Command::Create(create) if create.names_store()) {
+                    fail!("a relation with a 'store' needs a connector, and this program has none");
+                }
+            }
+            return Ok(());
+        }
         (Command::Application(application), _) => {
             let mut statements = application.statements.iter();
             return statements.try_for_each(|inner| check_has_no_secret(database, &inner.command));

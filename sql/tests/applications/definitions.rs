@@ -5,6 +5,17 @@ use crate::fixture::{Desk, NONE};
 const SOURCES: &str = "CREATE STREAM s (k INT, v INT); CREATE TABLE t (k INT PRIMARY KEY, v INT)";
 
 #[test]
+fn a_program_without_connectors_journals_no_options_that_it_cannot_check_for_secrets() {
+    Desk::new(SOURCES).refuses(
+        "BEGIN APPLICATION a
+           CREATE STREAM IF NOT EXISTS s (k INT, v INT) WITH ('store' = 'c', 'password' = 'x');
+           CREATE STREAM o AS SELECT * FROM s;
+         END APPLICATION",
+        "needs a connector",
+    );
+}
+
+#[test]
 fn outputs_live_in_the_applications_partition_and_only_it_writes_them() {
     let mut desk = Desk::new(
         "BEGIN APPLICATION desk
