@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
-CRATES = "support journal core feeds format net sql connect cli bindings/c bindings/python".split()
 NO_CODE = re.compile(
     r"""//[^\n]*|'\\?"'|r\#".*?"\#|"(?:\\.|[^"\\])*"|\#\[cfg\(test\)\]\s*mod\ \w+\ \{.*""",
     re.DOTALL,
@@ -108,7 +107,9 @@ def faults(modules: dict[Name, Module]) -> Iterator[str]:
 
 def main() -> int:
     found: set[str] = set()
-    for crate in sys.argv[1:] or CRATES:
+    crates = [path.parent for path in [*Path().glob("*/src"), *Path().glob("bindings/*/src")]]
+    # The benchmarks take some of their modules from other crates' folders.
+    for crate in sys.argv[1:] or [crate for crate in crates if crate.name != "bench"]:
         root = Path(crate, "src/lib.rs")
         found.update(faults(dict(load(root if root.exists() else root.with_stem("main"), ()))))
     print(*sorted(found), sep="\n", end="\n" if found else "", file=sys.stderr)

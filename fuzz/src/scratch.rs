@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use deltabus::{Bus, Config, WriterOptions};
+use deltabus::{Bus, Config};
 use deltabus_journal::{Directory, Partition, ReaderOptions};
 
 /// The one partition of a scratch bus.
@@ -29,7 +29,7 @@ impl Scratch {
         let ring_bytes = (64 * lines as u64).max(1 << 10).next_power_of_two();
         let scratch = Self::new(Config::default().memory_only().ring_bytes(ring_bytes));
         let claim = scratch.partition().claim().unwrap();
-        let mut writer = claim.begin(&WriterOptions::default()).unwrap();
+        let mut writer = claim.begin(&Default::default()).unwrap();
         (0..).zip(payloads).for_each(|(time_ns, payload)| writer.append(time_ns, payload).unwrap());
         let remains = [scratch.ring().unwrap(), scratch.path("manifest")];
         let remains = remains.map(|path| (fs::read(&path).unwrap(), path));

@@ -109,7 +109,7 @@ fn a_token_comes_from_a_file_or_the_environment_and_is_never_printed() {
                 && !said.contains("sesame"),
             "{said}"
         );
-        assert!(!said.contains("WARN"), "the log repeats the command's warning: {said}");
+        assert_eq!(desk.read("serve.err").matches("token is wrong").count(), 1, "{said}");
     }
     assert!(desk.error("promote east", 1).contains("is being served"));
     assert!(desk.error("serve absent", 1).contains("there is no bus"));

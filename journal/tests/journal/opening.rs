@@ -48,13 +48,14 @@ fn settings_that_cannot_work_are_refused() {
         tiny().ring_bytes(64),
         tiny().with(|config| config.ring_directory = "relative".into()),
         tiny().with(|config| config.ring_directory = "/proc".into()),
-        tiny().memory_only(),
     ] {
         assert!(
             matches!(Directory::open_with(path, &config), Err(Error::Invalid(_))),
             "{config:?}"
         );
     }
+    let changed = Directory::open_with(path, &tiny().memory_only());
+    assert!(matches!(changed, Err(Error::FixedSetting { .. })));
     assert_eq!(Directory::open(path).unwrap().config(), bus.partition.directory().config());
 }
 

@@ -88,7 +88,8 @@ impl Desk {
     pub fn open(stage: &Stage, query: Query) -> Result<Self> {
         let scratch = stage.disk_bus_without_snapshots()?;
         let mut writer = scratch.writer()?;
-        let source = FillWriter { stream: writer.event_stream("fills")?, writer, query, expected: 0 };
+        let source =
+            FillWriter { stream: writer.event_stream("fills")?, writer, query, expected: 0 };
         Session::new(&scratch.bus).execute(&format!("CREATE {}", query.definition()))?;
         let job = Job::open_with(&scratch.bus, "result", &Operators::default(), &scratch.options)?;
         Ok(Self { job, source, scratch })
