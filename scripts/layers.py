@@ -109,7 +109,7 @@ def main() -> int:
     found: set[str] = set()
     crates = [path.parent for path in [*Path().glob("*/src"), *Path().glob("bindings/*/src")]]
     # The benchmarks take some of their modules from other crates' folders.
-    for crate in sys.argv[1:] or [crate for crate in crates if crate.name != "bench"]:
+    for crate in sys.argv[1:] or [str(crate) for crate in crates if crate.name != "bench"]:
         root = Path(crate, "src/lib.rs")
         found.update(faults(dict(load(root if root.exists() else root.with_stem("main"), ()))))
     print(*sorted(found), sep="\n", end="\n" if found else "", file=sys.stderr)

@@ -2,9 +2,9 @@
 
 mod damage;
 mod memory;
-mod sample;
 mod scratch;
 mod tables;
+mod sample;
 mod usage;
 
 pub use damage::{Change, Edit};
