@@ -141,8 +141,9 @@ fn confine(cores: &[usize]) -> Result<()> {
 /// none then away from pinned threads.
 pub(crate) fn placement(cores: &[usize]) -> impl Fn() -> Result<()> + Send + Sync + use<> {
     let cores = cores.to_vec();
+    let caller = gettid();
     let inherited = lock(&THREADS).iter().find_map(|entry| match &entry.kind {
-        Kind::Background(spawner) if entry.thread == gettid() => Some(spawner.clone()),
+        Kind::Background(spawner) if entry.thread == caller => Some(spawner.clone()),
         _ => None,
     });
     let own = Some(current()).filter(|cores| cores != available());

@@ -6,9 +6,10 @@ use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use deltabus_support::codec::{Decoder, Encoder};
+use deltabus_support::worker::lock;
 
 use crate::disk::DiskFile;
 use crate::document::Format;
@@ -178,7 +179,7 @@ struct Cached {
 impl ManifestCache {
     pub(crate) fn read(&self, partition: &Folder) -> Result<Arc<Manifest>> {
         let identity = |of: &Metadata| (of.dev(), of.ino(), of.len(), of.ctime(), of.ctime_nsec());
-        let mut cached = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut cached = lock(&self.0);
         if let Some(Cached { file, metadata, manifest }) = &*cached
             && file.path.metadata().is_ok_and(|now| identity(&now) == identity(metadata))
         {
