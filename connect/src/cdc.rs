@@ -42,6 +42,10 @@ impl Connector for Cdc {
         connector_to_create(source)?.check(source)
     }
 
+    fn takes_tables(&self) -> bool {
+        true
+    }
+
     fn exclusive_resource(&self, source: &ConnectorConfig) -> Option<String> {
         connector_of(&source.options()).ok()?.exclusive_resource(source)
     }

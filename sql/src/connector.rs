@@ -1,6 +1,6 @@
 //! The boundary between SQL and the runtime of sources and sinks, which `deltabus-connect` has.
 //!
-//! A source or a sink has a partition of its own. A source's has its relation and its *notes*, so that rows
+//! A source or a sink has a partition of its own. A source's has its relations and its *notes*, so that rows
 //! and the position that they were read at are in one block. A sink's has only notes.
 
 use std::collections::BTreeMap;
@@ -83,7 +83,9 @@ pub trait ConnectorRuntime: Debug + Send + Sync {
 pub struct Creation {
     /// The relation's columns. If there are none, it has those that were [declared](ConnectorConfig::fields).
     pub fields: Vec<Field>,
-    /// Whether the relation is an event stream, and not a table.
+    /// The columns of each of the [tables](ConnectorConfig::tables) that the statement lists, if it does.
+    pub tables: Vec<Vec<Field>>,
+    /// Whether each relation is an event stream, and not a table.
     pub is_stream: bool,
     /// The rows that the table starts with.
     pub rows: Vec<Vec<Value>>,
@@ -174,15 +176,22 @@ impl Assignment {
 
     /// The name of the stream for the records that a source sets aside, if it has one.
     pub fn rejects(&self) -> Option<&str> {
-        self.config().relations.get(1).map(|rejects| rejects.name.as_str())
+        let config = self.config();
+        config.relations.get(config.relations().count()).map(|rejects| rejects.name.as_str())
     }
 
-    /// Declares a source's relation again in the open block, with these columns.
+    /// Declares the source's [relation](ConnectorConfig::relations) with this index again in the open block,
+    /// with these columns.
     ///
     /// # Errors
     /// Unless `fields` are the relation's columns, followed by any new ones.
-    pub fn declare(&self, partition: &mut Transaction, fields: &[Field]) -> Result<()> {
-        Relation { fields: fields.into(), ..self.config().relations[0].relation() }
+    pub fn declare(
+        &self,
+        partition: &mut Transaction,
+        index: usize,
+        fields: &[Field],
+    ) -> Result<()> {
+        Relation { fields: fields.into(), ..self.config().relations[index].relation() }
             .declare(partition)
     }
 

@@ -59,4 +59,4 @@ pub use outcome::Outcome;
 pub use roster::{Roster, RosterEntry};
 pub use runner::{Event, Runner};
 pub use session::Session;
-pub use syntax::{Script, Statement};
+pub use syntax::{Script, SourceTable, Statement};

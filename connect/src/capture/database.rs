@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use deltabus::{Stop, Value};
 use deltabus_sql::{ConnectorConfig, Creation, Result};
 
-use super::{Column, Settings, Table};
+use super::{Column, Settings, Table, Tables};
 use crate::error::transient;
 
 /// The order that rows are read in: by this column, from this value on.
@@ -14,12 +14,13 @@ pub(crate) type Cursor<'a> = (&'a str, Option<&'a Value>);
 /// Takes a row, with a value for each of the bus table's ordinals. It breaks if it wants no more.
 pub(crate) type EachRow<'a> = dyn FnMut(&mut Table<'_>, Vec<Value>) -> Result<ControlFlow<()>> + 'a;
 
-/// A connection that queries one table.
+/// A connection that queries a source's tables.
 pub(crate) trait Database: Sized {
     /// Opens a connection, which gives up waiting for the server once `stop` is requested.
     fn connect(settings: &Settings, stop: Stop) -> Result<Self>;
 
-    fn columns(&mut self) -> Result<Vec<Column>>;
+    /// The present columns of the table that has this index in the settings.
+    fn columns(&mut self, index: usize) -> Result<Vec<Column>>;
 
     fn read(
         &mut self,
@@ -28,9 +29,10 @@ pub(crate) trait Database: Sized {
         each: &mut EachRow<'_>,
     ) -> Result<()>;
 
-    /// Makes the bus's table equal to what this connection sees, unless the task is stopping.
+    /// Makes the bus's table equal to what this connection sees, unless the task is stopping. A snapshot
+    /// does so for each table in one transaction, and is then no longer due.
     fn copy(&mut self, table: &mut Table<'_>) -> Result<()> {
-        tracing::info!("taking a snapshot of the table");
+        tracing::info!(table = table.name(), "taking a snapshot of the table");
         self.read(table, None, &mut |table, row| {
             table.writer.merge(&row)?;
             table.writer.commit_if_large()?;
@@ -43,9 +45,7 @@ pub(crate) trait Database: Sized {
         if table.writer.is_stopping() {
             return Err(transient!("it was stopped during its snapshot"));
         }
-        table.writer.delete_unmerged()?;
-        table.set_snapshot_due(false);
-        Ok(())
+        table.writer.delete_unmerged()
     }
 }
 
@@ -55,7 +55,7 @@ pub(crate) trait ChangeLog: Database {
     fn prepare(&mut self, settings: &Settings, creation: &mut Creation) -> Result<()>;
 
     /// Follows the log. It returns when the task is stopping, or a snapshot is to be taken first.
-    fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()>;
+    fn listen(settings: &Settings, tables: &mut Tables<'_>) -> Result<()>;
 
     /// Removes what `prepare` has made.
     fn remove(settings: &Settings, source: &ConnectorConfig) -> Result<()>;

@@ -1,14 +1,17 @@
-//! What capturing a table takes, whichever database has it.
+//! What capturing tables takes, whichever database has them.
 //!
 //! A listening source stores its place in the database's log in the block of each transaction. It takes a
 //! *snapshot* when it is new, and again when the log cannot say what happened to the rows, as after
 //! `ALTER TABLE`. A snapshot writes only what differs, so one that is cut short is simply taken again.
 
+mod open_ends;
 mod text;
 mod endpoint;
 mod schedule;
 mod settings;
+mod column;
 mod table;
+mod tables;
 mod database;
 mod polling;
 
@@ -18,10 +21,12 @@ use std::marker::PhantomData;
 use deltabus::Stop;
 use deltabus_sql::{ConnectorConfig, Creation, Result};
 
+pub(crate) use self::column::Column;
 pub(crate) use self::database::{ChangeLog, Cursor, Database, EachRow};
 pub(crate) use self::endpoint::{Endpoint, Tls};
 pub(crate) use self::settings::{Operation, Settings};
-pub(crate) use self::table::{Column, Image, Table};
+pub(crate) use self::table::{Image, Table};
+pub(crate) use self::tables::Tables;
 pub(crate) use self::text::{format_value, parse_value};
 use crate::dialect::Dialect;
 use crate::error::fail;
@@ -34,7 +39,7 @@ impl<D> ChangeCapture<D> {
     pub(crate) const NEW: Self = Self(PhantomData);
 }
 
-/// Checks a new source against the database's table.
+/// Checks a new source against the database's tables.
 fn examine<D: ChangeLog>(source: &ConnectorConfig) -> Result<(Settings, D, Creation)> {
     if !source.fields().is_empty() {
         fail!(
@@ -43,13 +48,17 @@ fn examine<D: ChangeLog>(source: &ConnectorConfig) -> Result<(Settings, D, Creat
     }
     let settings = Settings::of(source)?;
     let mut database = D::connect(&settings, Stop::default())?;
-    let columns = database.columns()?;
     let mut creation = table::creation(&settings);
-    creation.fields = table::fields(&settings, &columns)?;
-    settings
-        .polling
-        .iter()
-        .try_for_each(|polling| polling.check(&settings, &columns, &mut creation))?;
+    for index in 0..settings.tables.len() {
+        let columns = database.columns(index)?;
+        table::plan(&settings, index, &columns, &mut creation)?;
+        if let Some(polling) = &settings.polling {
+            polling.check(&settings, &columns, &mut creation)?;
+        }
+    }
+    if source.tables().is_empty() {
+        creation.fields = creation.tables.remove(0);
+    }
     Ok((settings, database, creation))
 }
 
@@ -81,12 +90,12 @@ impl<D: ChangeLog> Connector for ChangeCapture<D> {
 
     fn receive(&self, source: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
         let settings = Settings::of(source)?;
-        let mut table = Table::new(&settings, writer);
+        let mut tables = Tables::new(&settings, writer);
         if let Some(polling) = &settings.polling {
-            return polling.run::<D>(&settings, &mut table);
+            return polling.run::<D>(&settings, &mut tables.get(0));
         }
-        while !table.writer.is_stopping() {
-            D::listen(&settings, &mut table)?;
+        while !tables.writer.is_stopping() {
+            D::listen(&settings, &mut tables)?;
         }
         Ok(())
     }

@@ -10,8 +10,8 @@ use deltabus::{Timestamp, Type, Value};
 use deltabus_format::format_time;
 use deltabus_sql::{Creation, POLLS_NOTE, POSITION_NOTE, Result};
 
+use super::column::find;
 use super::schedule::Polling;
-use super::table::find;
 use super::{Column, Database, Settings, Table, format_value, parse_value};
 use crate::error::{error, fail};
 
@@ -26,10 +26,11 @@ impl Polling {
         creation: &mut Creation,
     ) -> Result<()> {
         let name = &self.column;
+        let table = &settings.tables[0];
         let index = find(columns, name)
-            .ok_or_else(|| error!("the table {} has no column {name} to poll", settings.table))?;
-        if !settings.columns.is_empty()
-            && !settings.columns.iter().any(|(own, _)| find(columns, own) == Some(index))
+            .ok_or_else(|| error!("the table {} has no column {name} to poll", table.name))?;
+        if !table.columns.is_empty()
+            && !table.columns.iter().any(|(own, _)| find(columns, own) == Some(index))
         {
             fail!("the list of columns must have {name}, which is polled");
         }
@@ -53,7 +54,7 @@ impl Polling {
         if !columns.iter().any(|column| column.is_key) {
             creation.warnings.push(format!(
                 "{} has no primary key, so a row that is updated is polled as another row",
-                settings.table
+                table.name
             ));
         }
         self.pause().map(drop)
@@ -92,7 +93,7 @@ impl Polling {
         gap: &mut Gap,
     ) -> Result<()> {
         let started = Timestamp::now();
-        let columns = database.columns()?;
+        let columns = database.columns(0)?;
         let ordinals = table.adopt_present(&columns)?;
         let found = find(&columns, &self.column)
             .and_then(|index| Some((&columns[index].name, ordinals[index]?)));

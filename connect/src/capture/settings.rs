@@ -1,6 +1,6 @@
 //! A source's options, checked.
 
-use deltabus_sql::{ConnectorConfig, Result};
+use deltabus_sql::{ConnectorConfig, Result, SourceTable};
 
 use super::Endpoint;
 use super::schedule::Polling;
@@ -67,13 +67,38 @@ impl Operation {
     }
 }
 
-pub(crate) struct Settings {
-    pub(crate) endpoint: Endpoint,
-    /// The table's schema or database if that is given, and its name.
+/// A table of the database, as the statement names it.
+pub(crate) struct Captured {
+    /// Its schema or database, if that is given.
     pub(crate) schema: Option<String>,
-    pub(crate) table: String,
+    pub(crate) name: String,
     /// Each listed column's name in the database, and on the bus.
     pub(crate) columns: Vec<(String, String)>,
+}
+
+impl Captured {
+    fn all(source: &ConnectorConfig, options: &mut Options) -> Result<Vec<Self>> {
+        let listed = |table: &SourceTable| Self {
+            schema: table.schema.clone(),
+            name: table.name.clone(),
+            columns: table.columns.clone(),
+        };
+        match (options.take("table.name"), source.tables()) {
+            (None, []) => Err(error!("a cdc source needs 'table.name', or FOR TABLES (...)")),
+            (None, tables) => Ok(tables.iter().map(listed).collect()),
+            (Some(name), []) => {
+                let (schema, name) = split_table(&name);
+                Ok(vec![Self { schema, name, columns: source.columns().into() }])
+            }
+            (Some(_), _) => Err(error!("give 'table.name' or FOR TABLES (...), and not both")),
+        }
+    }
+}
+
+pub(crate) struct Settings {
+    pub(crate) endpoint: Endpoint,
+    /// There is at least one, and a source that polls has no more.
+    pub(crate) tables: Vec<Captured>,
     pub(crate) operations: Vec<Operation>,
     pub(crate) polling: Option<Polling>,
     /// What the server is told that this client is called.
@@ -111,21 +136,22 @@ impl Settings {
         if endpoint.user.is_empty() {
             fail!("a cdc source needs 'username'");
         }
-        let (schema, table) = split_table(
-            &options.take("table.name").ok_or_else(|| error!("a cdc source needs 'table.name'"))?,
-        );
+        let tables = Captured::all(source, &mut options)?;
         let is_mode = |mode: &String| ["listening", "polling"].contains(&mode.as_str());
         let is_polling = options
             .parsed("mode", "listening or polling", is_mode)?
             .is_some_and(|mode| mode == "polling");
+        if is_polling && tables.len() > 1 {
+            fail!(
+                "a poll cannot see transactions, so it takes one table; create a source for each"
+            );
+        }
         let mut settings = Self {
             server_name: options
                 .take("database.server.name")
                 .unwrap_or_else(|| format!("{}_{}", endpoint.host, endpoint.port)),
             endpoint,
-            schema,
-            table,
-            columns: source.columns().into(),
+            tables,
             operations: Operation::ALL.into(),
             polling: is_polling.then(|| Polling::of(&mut options)).transpose()?,
             server_id: None,

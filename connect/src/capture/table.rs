@@ -6,6 +6,7 @@
 use deltabus::{Field, Type, Value};
 use deltabus_sql::{Creation, Result};
 
+use super::column::{self, Column, holds};
 use super::{Operation, Settings};
 use crate::error::{error, fail};
 use crate::options::UNAVAILABLE;
@@ -13,30 +14,38 @@ use crate::runtime::SourceWriter;
 
 const SNAPSHOT: &str = "snapshot";
 const DUE: &str = "due";
-
-/// A column of the database's table.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Column {
-    pub(crate) name: String,
-    /// The bus's type for it, or the database's name of one that the bus lacks.
-    pub(crate) kind: Result<Type, String>,
-    pub(crate) is_key: bool,
-}
+/// The note with the [id](Column::id) of the column that each ordinal last had, or `-`.
+const IDS: &str = "column ids";
 
 /// A row by ordinal. A value is `None` where the log leaves it out as unchanged.
 pub(crate) type Image = Vec<Option<Value>>;
 
 pub(crate) struct Table<'a> {
+    /// It has this table selected.
     pub(crate) writer: &'a mut SourceWriter,
-    settings: &'a Settings,
-    /// Each ordinal's name in the database.
-    names: Vec<String>,
+    pub(super) settings: &'a Settings,
+    /// Its place among the source's tables.
+    pub(crate) index: usize,
+    /// The name that each ordinal's column had in the database when it was first captured.
+    pub(super) names: &'a mut Vec<String>,
 }
 
-/// The column that `name` means: exactly, or else in any case.
-pub(super) fn find(columns: &[Column], name: &str) -> Option<usize> {
-    let exact = columns.iter().position(|column| column.name == name);
-    exact.or_else(|| columns.iter().position(|column| column.name.eq_ignore_ascii_case(name)))
+/// The key of a note that each table has its own of. The first table's is `key` itself.
+pub(crate) fn note_key(key: &str, index: usize) -> String {
+    if index == 0 { key.into() } else { format!("{key} {index}") }
+}
+
+pub(super) fn is_snapshot_due(writer: &SourceWriter) -> bool {
+    writer.note(SNAPSHOT) == Some(DUE)
+}
+
+pub(super) fn set_snapshot_due(settings: &Settings, writer: &mut SourceWriter, is_due: bool) {
+    writer.set_note(SNAPSHOT, if is_due && !settings.is_stream() { DUE } else { "" });
+}
+
+fn ids_note(ids: impl Iterator<Item = Option<u64>>) -> String {
+    let ids: Vec<_> = ids.map(|id| id.map_or("-".into(), |id| id.to_string())).collect();
+    ids.join(" ").trim_end_matches([' ', '-']).into()
 }
 
 pub(super) fn creation(settings: &Settings) -> Creation {
@@ -57,10 +66,16 @@ fn fields_of(column: &Column, name: &str, is_stream: bool) -> Result<Vec<Field>>
     })
 }
 
-/// The fields of a new source.
-pub(super) fn fields(settings: &Settings, columns: &[Column]) -> Result<Vec<Field>> {
-    let table = &settings.table;
-    let listed = settings.columns.iter().map(|(own, name)| match find(columns, own) {
+/// Gives a new source the fields of its table with this index.
+pub(super) fn plan(
+    settings: &Settings,
+    index: usize,
+    columns: &[Column],
+    creation: &mut Creation,
+) -> Result<()> {
+    let captured = &settings.tables[index];
+    let table = &captured.name;
+    let listed = captured.columns.iter().map(|(own, name)| match column::find(columns, own) {
         Some(index) => Ok((&columns[index], name)),
         None => Err(error!("the table {table} has no column {own}")),
     });
@@ -78,31 +93,33 @@ pub(super) fn fields(settings: &Settings, columns: &[Column]) -> Result<Vec<Fiel
     {
         fail!("the list of columns must have {}, which is in the key of {table}", key.name);
     }
+    let ids = ids_note(chosen.iter().map(|(column, _)| column.id));
+    creation.notes.insert(note_key(IDS, index), ids);
     let mut fields =
         Vec::from_iter(settings.is_stream().then(|| Field::new("operation", Type::Text)));
     for (column, name) in chosen {
         fields.extend(fields_of(column, name, settings.is_stream())?);
     }
-    Ok(fields)
+    creation.tables.push(fields);
+    Ok(())
 }
 
-impl<'a> Table<'a> {
-    pub(super) fn new(settings: &'a Settings, writer: &'a mut SourceWriter) -> Self {
-        let mut table = Self {
-            writer,
-            settings,
-            names: settings.columns.iter().map(|(own, _)| own.clone()).collect(),
-        };
-        if table.names.is_empty() {
-            table.names = (0..)
-                .map_while(|ordinal| table.field(ordinal))
-                .map(|field| field.name().into())
-                .collect();
-        }
-        table
+impl Table<'_> {
+    /// The table's name in the database, without its schema.
+    pub(crate) fn name(&self) -> &str {
+        &self.settings.tables[self.index].name
     }
 
-    fn field(&self, ordinal: usize) -> Option<&Field> {
+    /// A note of this table's own.
+    pub(crate) fn note(&self, key: &str) -> Option<&str> {
+        self.writer.note(&note_key(key, self.index))
+    }
+
+    pub(crate) fn set_note(&mut self, key: &str, value: &str) {
+        self.writer.set_note(&note_key(key, self.index), value);
+    }
+
+    pub(super) fn field(&self, ordinal: usize) -> Option<&Field> {
         self.writer.fields().get(if self.settings.is_stream() { 1 + 2 * ordinal } else { ordinal })
     }
 
@@ -115,25 +132,34 @@ impl<'a> Table<'a> {
         vec![Some(Value::Null); self.names.len()]
     }
 
-    /// The ordinal of each of the columns that the database's rows have now. A new column gets one, unless the
-    /// source lists its columns.
+    /// The ordinal of each of the columns that the database's rows have now. A column that was renamed keeps
+    /// its ordinal, and a new one gets one, unless the source lists its columns.
     pub(crate) fn adopt(&mut self, columns: &[Column]) -> Result<Vec<Option<usize>>> {
-        let mut ordinals = vec![None; columns.len()];
+        let ids = self.note(IDS).unwrap_or_default().split(' ').map(|id| id.parse().ok());
+        let mut ordinals = column::ordinals(columns, self.names, &ids.collect::<Vec<_>>());
+        let column_of = |ordinals: &[Option<usize>], ordinal| {
+            ordinals.iter().position(|&other| other == Some(ordinal)).map(|index| &columns[index])
+        };
         for (ordinal, name) in self.names.iter().enumerate() {
-            match find(columns, name) {
-                Some(index) => ordinals[index] = Some(ordinal),
+            let own = self.kind(ordinal);
+            match column_of(&ordinals, ordinal).map(|column| &column.kind) {
                 None if self.field(ordinal).is_some_and(Field::is_key) => {
                     fail!(
                         "the key's column {name} was renamed or dropped; drop the source and create it again"
                     );
                 }
-                None => {}
+                Some(Ok(kind)) if !holds(own, kind) => {
+                    fail!(
+                        "the column {name} of {} has become a {kind}, which a {own} cannot hold exactly; create the source again",
+                        self.name()
+                    );
+                }
+                _ => {}
             }
         }
-        for (column, ordinal) in columns
-            .iter()
-            .zip(&mut ordinals)
-            .filter(|(_, ordinal)| ordinal.is_none() && self.settings.columns.is_empty())
+        let takes_all = self.settings.tables[self.index].columns.is_empty();
+        for (column, ordinal) in
+            columns.iter().zip(&mut ordinals).filter(|(_, ordinal)| ordinal.is_none() && takes_all)
         {
             self.writer.add_fields(fields_of(
                 &Column { is_key: false, ..column.clone() },
@@ -143,6 +169,8 @@ impl<'a> Table<'a> {
             *ordinal = Some(self.names.len());
             self.names.push(column.name.clone());
         }
+        let ids = (0..self.names.len()).map(|ordinal| column_of(&ordinals, ordinal)?.id);
+        self.set_note(IDS, &ids_note(ids));
         Ok(ordinals)
     }
 
@@ -159,21 +187,18 @@ impl<'a> Table<'a> {
                 .zip(&ordinals)
                 .any(|(column, ordinal)| column.is_key != is_key(ordinal))
         {
-            fail!(
-                "the key of {} has changed; drop the source and create it again",
-                self.settings.table
-            );
+            fail!("the key of {} has changed; drop the source and create it again", self.name());
         }
         Ok(ordinals)
     }
 
     pub(crate) fn is_snapshot_due(&self) -> bool {
-        self.writer.note(SNAPSHOT) == Some(DUE)
+        is_snapshot_due(self.writer)
     }
 
-    /// An event stream never takes one.
+    /// A snapshot is of all the source's tables. An event stream never takes one.
     pub(crate) fn set_snapshot_due(&mut self, is_due: bool) {
-        self.writer.set_note(SNAPSHOT, if is_due && !self.settings.is_stream() { DUE } else { "" });
+        set_snapshot_due(self.settings, self.writer, is_due);
     }
 
     /// Takes a change. An update may come without its old row, and an old row may have only its key.
@@ -264,7 +289,8 @@ impl<'a> Table<'a> {
         let kind = self.kind(ordinal);
         let value = value.to_string().chars().take(60).collect::<String>();
         error!(
-            "the column {name} has the value {value}, which a {kind} cannot hold; create the source again, without that column if need be"
+            "the column {name} has the value {value} in {}, which a {kind} cannot hold; create the source again, without that column if need be",
+            self.name()
         )
     }
 }

@@ -1,7 +1,9 @@
 //! Values as the databases spell them, with times in UTC.
 
-use deltabus::{Timestamp, Type, Value, WideDecimal};
-use deltabus_format::{parse_date, parse_time_or_utc, value_to_text};
+use deltabus::{Type, Value, WideDecimal};
+use deltabus_format::{parse_date, value_to_text};
+
+use super::open_ends::parse_time;
 
 /// Parses a value, unless `kind` cannot hold it exactly. The infinities become the ends of the bus's ranges.
 pub(crate) fn parse_value(text: &str, kind: &Type) -> Option<Value> {
@@ -17,9 +19,7 @@ pub(crate) fn parse_value(text: &str, kind: &Type) -> Option<Value> {
         (Type::Date, "infinity") => Value::Date(i32::MAX),
         (Type::Date, "-infinity") => Value::Date(i32::MIN),
         (Type::Date, _) => Value::Date(parse_date(text).ok()?),
-        (Type::Timestamp, "infinity") => Timestamp::from_nanos(i64::MAX).into(),
-        (Type::Timestamp, "-infinity") => Timestamp::from_nanos(i64::MIN).into(),
-        (Type::Timestamp, _) => parse_time_or_utc(text).ok()?.into(),
+        (Type::Timestamp, _) => parse_time(text)?.into(),
         _ => return None,
     })
 }

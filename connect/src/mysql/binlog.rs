@@ -96,6 +96,7 @@ fn take_snapshot(
     let (position, layout) = database.begin_snapshot(earliest, &connect)?;
     let dump = connect()?.into_dump(settings.server_id, &position)?;
     database.copy(table)?;
+    table.set_snapshot_due(false);
     table.writer.set_note(ORIGIN, origin);
     table.writer.set_note(FILE_MARK, &dump.file_mark());
     table.writer.set_note(LAYOUT, &layout.to_note());

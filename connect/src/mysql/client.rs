@@ -19,13 +19,14 @@ pub(super) fn quoted(name: &str) -> String {
 
 impl Mysql {
     pub(super) fn open(settings: &Settings, stop: Stop) -> Result<Self> {
-        let schema = settings.schema.as_ref().unwrap_or(&settings.endpoint.database).clone();
+        let table = &settings.tables[0];
+        let schema = table.schema.as_ref().unwrap_or(&settings.endpoint.database).clone();
         if schema.is_empty() {
             fail!("name the database in the 'url', or in 'table.name' as database.table");
         }
         let mut database = Self {
             connection: Connection::open(&settings.endpoint, &settings.server_name, stop)?,
-            name: Name { schema, table: settings.table.clone(), ignores_case: false },
+            name: Name { schema, table: table.name.clone(), ignores_case: false },
         };
         database.name.ignores_case = database.value("SELECT @@lower_case_table_names")? != "0";
         Ok(database)

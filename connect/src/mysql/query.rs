@@ -13,7 +13,7 @@ impl Database for Mysql {
         Self::open(settings, stop)
     }
 
-    fn columns(&mut self) -> Result<Vec<Column>> {
+    fn columns(&mut self, _: usize) -> Result<Vec<Column>> {
         let layout = self.layout()?.ok_or_else(|| self.missing_table())?;
         // Any privilege shows the columns.
         self.rows(&format!("SELECT 1 FROM {} LIMIT 0", self.quoted_name()))?;

@@ -2,7 +2,7 @@
 
 use std::net::Ipv6Addr;
 
-use deltabus::{Timestamp, Type, Value};
+use deltabus::{Type, Value};
 use encoding_rs::Encoding;
 use mysql::Value as Raw;
 
@@ -99,7 +99,7 @@ impl Declared<'_> {
         let (kind, representation) = self.reading().unzip();
         let kind = kind.ok_or_else(|| format!("{} {}", self.full, self.charset).trim().to_owned());
         Described {
-            column: Column { name: name.into(), kind, is_key },
+            column: Column { name: name.into(), kind, is_key, id: None },
             representation: representation.unwrap_or_default(),
             kind: self.kind.into(),
         }
@@ -195,9 +195,6 @@ pub(super) fn value_of(raw: &Raw, kind: &Type, representation: &Representation) 
         (Raw::Date(year, month, day, ..), Type::Date) => {
             parse_value(&format!("{year:04}-{month:02}-{day:02}"), kind)?
         }
-        // These stand for always and never, as PostgreSQL's infinities do.
-        (Raw::Date(1 | 1000, 1, 1, ..), Type::Timestamp) => Timestamp::from_nanos(i64::MIN).into(),
-        (Raw::Date(9999, 12, 31, ..), Type::Timestamp) => Timestamp::from_nanos(i64::MAX).into(),
         (Raw::Date(year, month, day, hour, minute, second, micros), Type::Timestamp) => {
             let date = format!("{year:04}-{month:02}-{day:02}");
             parse_value(&format!("{date} {hour:02}:{minute:02}:{second:02}.{micros:06}"), kind)?

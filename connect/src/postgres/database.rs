@@ -34,8 +34,8 @@ pub(super) fn signature<'a>(columns: impl Iterator<Item = (&'a str, u32, i32)>) 
 impl Postgres {
     pub(super) fn open(settings: &Settings, replicates: bool, stop: Stop) -> Result<Self> {
         let mut wire = Wire::connect(settings, replicates, stop)?;
-        let schema = settings.schema.as_deref().unwrap_or("public");
-        let table = &settings.table;
+        let schema = settings.tables[0].schema.as_deref().unwrap_or("public");
+        let table = &settings.tables[0].name;
         let [schema_text, table_text] = [schema, table].map(escape_literal);
         let found = wire.rows(&format!(
             "SELECT c.oid, n.nspname, c.relname, c.relkind, c.relreplident, c.relkind IN ('r', 'p') AND c.relpersistence = 'p' FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
@@ -65,7 +65,7 @@ impl Database for Postgres {
 
     /// Generated columns are left out, as they are from the log. A domain is its base type. A deferrable
     /// key is none, since rows may share it for a while; and so is one with a generated column.
-    fn columns(&mut self) -> Result<Vec<Column>> {
+    fn columns(&mut self, _: usize) -> Result<Vec<Column>> {
         let is_key = if self.identity == "i" { "indisreplident" } else { "indisprimary" };
         let rows: Vec<[String; 6]> = self.wire.rows(&format!(
             "SELECT attname, atttypid, atttypmod, coalesce(nullif(typbasetype, 0), atttypid), greatest(typtypmod, atttypmod), \
@@ -85,7 +85,7 @@ impl Database for Postgres {
         }));
         let column = |[name, _, _, id, modifier, is_key]: [String; 6]| {
             let (id, modifier) = typed(&id, &modifier);
-            Column { name, kind: Ok(kind_of(id, modifier)), is_key: is_key == "t" }
+            Column { name, kind: Ok(kind_of(id, modifier)), is_key: is_key == "t", id: None }
         };
         Ok(rows.into_iter().map(column).collect())
     }
@@ -96,7 +96,7 @@ impl Database for Postgres {
         cursor: Option<Cursor<'_>>,
         each: &mut EachRow<'_>,
     ) -> Result<()> {
-        let columns = self.columns()?;
+        let columns = self.columns(0)?;
         let ordinals = table.adopt_present(&columns)?;
         let wanted = || {
             columns

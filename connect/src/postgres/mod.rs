@@ -13,15 +13,19 @@ mod stream;
 use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 pub(crate) use self::database::Postgres;
-use crate::capture::{ChangeLog, Settings, Table};
+use crate::capture::{ChangeLog, Settings, Tables};
+use crate::error::fail;
 
 impl ChangeLog for Postgres {
     fn prepare(&mut self, settings: &Settings, creation: &mut Creation) -> Result<()> {
+        if settings.tables.len() > 1 {
+            fail!("a source takes one table of PostgreSQL");
+        }
         slot::prepare(self, settings, creation)
     }
 
-    fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
-        stream::listen(settings, table)
+    fn listen(settings: &Settings, tables: &mut Tables<'_>) -> Result<()> {
+        stream::listen(settings, &mut tables.get(0))
     }
 
     fn remove(settings: &Settings, source: &ConnectorConfig) -> Result<()> {

@@ -131,7 +131,7 @@ pub(super) fn prepare(
     creation: &mut Creation,
 ) -> Result<()> {
     check_server(database, &settings.endpoint.user)?;
-    let has_key = database.columns()?.iter().any(|column| column.is_key);
+    let has_key = database.columns(0)?.iter().any(|column| column.is_key);
     check_identity(database, settings, has_key, &mut creation.warnings)?;
     database.wire.execute(&format!("SELECT FROM {} LIMIT 0", database.name))?;
 

@@ -38,7 +38,7 @@ pub(super) fn listen(settings: &Settings, table: &mut Table<'_>) -> Result<()> {
     if table.is_snapshot_due() {
         take_snapshot(&mut database, table)?;
     }
-    database.columns()?;
+    database.columns(0)?;
     note_columns(table, &database.signature);
     let storage = Storage::of(&mut database)?;
     storage.check(table);
@@ -90,6 +90,7 @@ fn take_snapshot(database: &mut Postgres, table: &mut Table<'_>) -> Result<()> {
         return Err(transient!("the table was rewritten as its snapshot began"));
     }
     database.copy(table)?;
+    table.set_snapshot_due(false);
     table.writer.set_note(COLUMNS, &database.signature);
     Storage::of(database)?.store(table);
     table.writer.set_note(POSITION_NOTE, &position);
@@ -233,7 +234,12 @@ impl Stream {
             let name = message.name()?;
             let id = message.u32()?;
             let modifier = message.u32()? as i32;
-            columns.push(Column { name: name.into(), kind: Ok(kind_of(id, modifier)), is_key });
+            columns.push(Column {
+                name: name.into(),
+                kind: Ok(kind_of(id, modifier)),
+                is_key,
+                id: None,
+            });
             typed.push((name, id, modifier));
         }
         // Any other identity flags every column or none, whatever the key.

@@ -29,6 +29,12 @@ pub trait Connector: Send + Sync {
         Ok(())
     }
 
+    /// Whether a source may list several [tables](ConnectorConfig::tables). If so, `create` gives the
+    /// [columns of each](Creation::tables), and `receive` [selects](SourceWriter::select) among them.
+    fn takes_tables(&self) -> bool {
+        false
+    }
+
     /// Names what a source or a sink uses outside that no other of the bus may, such as a replication slot.
     fn exclusive_resource(&self, _config: &ConnectorConfig) -> Option<String> {
         None

@@ -64,6 +64,9 @@ impl ConnectorRuntime for Connectors {
 
     fn create(&self, config: &ConnectorConfig, others: &[&ConnectorConfig]) -> Result<Creation> {
         let connector = self.of(config)?;
+        if !config.tables().is_empty() && !connector.takes_tables() {
+            fail!("a source of the type {} takes no FOR TABLES", config.connector_type());
+        }
         if let Some(resource) = connector.exclusive_resource(config) {
             for other in
                 others.iter().filter(|other| other.connector_type() == config.connector_type())

@@ -1,4 +1,4 @@
-//! What a source writes its relation through.
+//! What a source writes its relations through.
 
 use std::ops::{Deref, DerefMut};
 
@@ -13,19 +13,27 @@ use crate::error::fail;
 const LARGE_BYTES: usize = 64 << 20;
 const DECLARED: &str = "the runner declares the relation before the task starts";
 
-/// Writes a source's relation. Nothing is published until it [commits](TaskContext::commit).
+/// Writes a source's relation, or the [selected](Self::select) one of several. Nothing is published until it [commits](TaskContext::commit).
 ///
 /// A row has a value for each of the [`fields`](Self::fields). Where one stands for a row that is there,
 /// only its key counts, unless the table has none.
 #[derive(Debug)]
 pub struct SourceWriter {
     task: TaskContext,
-    fields: Vec<Field>,
-    target: Target,
+    outputs: Vec<Output>,
+    selected: usize,
     rejects: Option<EventStream<Dynamic>>,
-    merged: Option<Merged>,
     /// About how much has been written since a large block was last committed.
     bytes: usize,
+}
+
+/// One of the source's relations.
+#[derive(Debug)]
+struct Output {
+    name: String,
+    fields: Vec<Field>,
+    target: Target,
+    merged: Option<Merged>,
 }
 
 /// The rows that a merge has had so far.
@@ -44,19 +52,33 @@ fn key_of(key: &[usize], row: &[Value]) -> Vec<Value> {
 impl SourceWriter {
     pub(super) fn new(task: TaskContext) -> Self {
         let info = |name: &str| task.own.tables().iter().find(|table| table.name() == name);
-        let name = task.assignment.config().relation();
-        Self {
+        let output = |name: &str| Output {
+            name: name.into(),
             fields: info(name).expect(DECLARED).schema().fields().into(),
             target: Target::named(&task.own, name).expect(DECLARED),
+            merged: None,
+        };
+        Self {
+            outputs: task.assignment.config().relations().map(output).collect(),
+            selected: 0,
             rejects: task.assignment.rejects().and_then(|name| info(name)?.event_stream()),
             task,
-            merged: None,
             bytes: 0,
         }
     }
 
-    fn name(&self) -> &str {
-        self.task.assignment.config().relation()
+    /// Chooses the relation that the methods for rows and columns act on, by its index among the source's
+    /// [relations](deltabus_sql::ConnectorConfig::relations). A block may have rows of them all.
+    ///
+    /// # Panics
+    /// If the source has no such relation.
+    pub fn select(&mut self, index: usize) {
+        assert!(index < self.outputs.len(), "the source has no relation {index}");
+        self.selected = index;
+    }
+
+    fn output(&self) -> &Output {
+        &self.outputs[self.selected]
     }
 
     pub(super) fn into_task(self) -> TaskContext {
@@ -65,12 +87,12 @@ impl SourceWriter {
 
     /// The relation's columns.
     pub fn fields(&self) -> &[Field] {
-        &self.fields
+        &self.output().fields
     }
 
     /// Whether the relation is a table with a key.
     pub fn has_key(&self) -> bool {
-        matches!(self.target, Target::Keyed(..))
+        matches!(self.output().target, Target::Keyed(..))
     }
 
     /// Gives the relation more columns.
@@ -78,29 +100,30 @@ impl SourceWriter {
     /// # Errors
     /// If a name is taken, or the change would alter the key.
     pub fn add_fields(&mut self, fields: Vec<Field>) -> Result<()> {
-        self.fields.extend(fields);
-        self.declare()
+        self.outputs[self.selected].fields.extend(fields);
+        self.declare(self.selected)
     }
 
-    fn declare(&mut self) -> Result<()> {
-        self.task.assignment.declare(&mut self.task.own, &self.fields)?;
-        self.target = Target::named(&self.task.own, self.name()).expect(DECLARED);
+    fn declare(&mut self, index: usize) -> Result<()> {
+        let output = &mut self.outputs[index];
+        self.task.assignment.declare(&mut self.task.own, index, &output.fields)?;
+        output.target = Target::named(&self.task.own, &output.name).expect(DECLARED);
         Ok(())
     }
 
-    /// Undoes the rows since the last commit. New columns and notes stay as they are.
+    /// Undoes the rows of every relation since the last commit. New columns and notes stay as they are.
     ///
     /// # Errors
     /// If the new columns cannot be declared again.
     pub fn roll_back(&mut self) -> Result<()> {
         self.task.own.roll_back();
         self.task.has_rows = false;
-        self.declare()
+        (0..self.outputs.len()).try_for_each(|index| self.declare(index))
     }
 
     /// Finds the table's row that has the key of `row`.
     pub fn get(&self, row: &[Value]) -> Option<Vec<Value>> {
-        let Target::Keyed(table, key) = &self.target else { return None };
+        let Target::Keyed(table, key) = &self.output().target else { return None };
         self.task.own.rows(*table).get(&key_of(key, row)).map(|record| record.values())
     }
 
@@ -113,7 +136,7 @@ impl SourceWriter {
         self.bytes += new.iter().map(bytes_of).sum::<usize>();
         self.task.has_rows = true;
         let block = &mut self.task.own.block();
-        Ok(match &mut self.target {
+        Ok(match &mut self.outputs[self.selected].target {
             Target::Events(stream) => block.emit(*stream, new).map(|()| true)?,
             Target::Keyed(table, key) => {
                 let had_old = match old.map(|old| key_of(key, old)) {
@@ -140,7 +163,7 @@ impl SourceWriter {
         self.bytes += old.iter().map(bytes_of).sum::<usize>();
         self.task.has_rows = true;
         let block = &mut self.task.own.block();
-        match &mut self.target {
+        match &mut self.outputs[self.selected].target {
             Target::Events(_) => fail!("an event cannot be deleted"),
             Target::Keyed(table, key) => Ok(block.delete(*table, &key_of(key, old))?.is_some()),
             Target::Keyless(table, ids) => ids.change(block, *table, Some(old), None),
@@ -153,7 +176,7 @@ impl SourceWriter {
     /// If the relation is an event stream.
     pub fn truncate(&mut self) -> Result<()> {
         let table = self.table()?;
-        if let Target::Keyless(_, ids) = &mut self.target {
+        if let Target::Keyless(_, ids) = &mut self.outputs[self.selected].target {
             *ids = RowIds::default();
         }
         self.task.has_rows = true;
@@ -161,9 +184,9 @@ impl SourceWriter {
     }
 
     fn table(&self) -> Result<Table<Dynamic>> {
-        match self.target {
+        match self.output().target {
             Target::Keyed(table, _) | Target::Keyless(table, _) => Ok(table),
-            Target::Events(_) => fail!("{} is a stream, and keeps no rows", self.name()),
+            Target::Events(_) => fail!("{} is a stream, and keeps no rows", self.output().name),
         }
     }
 
@@ -177,14 +200,15 @@ impl SourceWriter {
     /// If the relation is an event stream, or the row does not fit the columns.
     pub fn merge(&mut self, row: &[Value]) -> Result<bool> {
         let is_empty = self.task.own.rows(self.table()?).is_empty();
-        let merged = self.merged.get_or_insert_with(|| {
+        let output = &mut self.outputs[self.selected];
+        let merged = output.merged.get_or_insert_with(|| {
             if is_empty { Merged::All } else { Merged::These(RowCounts::default()) }
         });
         let mut count = |identity: &[Value]| match merged {
             Merged::All => usize::MAX,
             Merged::These(counts) => counts.add(identity),
         };
-        let is_there = match &self.target {
+        let is_there = match &output.target {
             Target::Keyless(_, ids) => count(row) <= ids.count(row),
             Target::Keyed(_, key) => {
                 count(&key_of(key, row));
@@ -201,7 +225,7 @@ impl SourceWriter {
     /// # Errors
     /// If the relation is an event stream, or a commit fails.
     pub fn delete_unmerged(&mut self) -> Result<()> {
-        let mut counts = match self.merged.take() {
+        let mut counts = match self.outputs[self.selected].merged.take() {
             Some(Merged::All) => return Ok(()),
             Some(Merged::These(counts)) => counts,
             None => RowCounts::default(),
@@ -217,7 +241,7 @@ impl SourceWriter {
 
     /// Ends a [merge](Self::merge), and keeps the rows that it has not had.
     pub fn keep_unmerged(&mut self) {
-        self.merged = None;
+        self.outputs[self.selected].merged = None;
     }
 
     /// Commits if the block might otherwise outgrow the bus's limit.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
 use super::Stored;
 use crate::relation::{Properties, Relation};
-use crate::syntax::Kind;
+use crate::syntax::{Kind, SourceTable};
 
 /// Options that sources and sinks share under a name.
 // The order of the fields is a stored format.
@@ -59,8 +59,9 @@ pub struct ConnectorConfig {
     pub(crate) own_options: BTreeMap<String, String>,
     pub(crate) connection: Option<Connection>,
     pub(crate) columns: Vec<(String, String)>,
+    pub(crate) tables: Vec<SourceTable>,
     pub(crate) notes: BTreeMap<String, String>,
-    /// A sink's table, or a source's relation and then that for the records which it sets aside.
+    /// A sink's table, or a source's relations and then that for the records which it sets aside.
     pub(crate) relations: Vec<Planned>,
 }
 
@@ -107,7 +108,8 @@ impl Planned {
 }
 
 impl ConnectorConfig {
-    /// The name of the source or the sink. A source's relation has that name too.
+    /// The name of the source or the sink. A source's relation has that name too, unless it lists its
+    /// [`tables`](Self::tables).
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -140,7 +142,18 @@ impl ConnectorConfig {
         &self.columns
     }
 
-    /// The name of the relation that the source writes or the sink sends.
+    /// The tables that the statement lists after `FOR TABLES`, if it does.
+    pub fn tables(&self) -> &[SourceTable] {
+        &self.tables
+    }
+
+    /// The names of the relations that the source writes its rows to: one, or one for each of its
+    /// [`tables`](Self::tables).
+    pub fn relations(&self) -> impl Iterator<Item = &str> {
+        self.relations.iter().take(self.tables.len().max(1)).map(|planned| planned.name.as_str())
+    }
+
+    /// The name of the relation that the sink sends, or of the first that the source writes.
     pub fn relation(&self) -> &str {
         &self.relations[0].name
     }

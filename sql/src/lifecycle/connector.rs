@@ -18,7 +18,7 @@ use crate::relation::property::{
 };
 use crate::relation::{Relation, delta_stream_of};
 use crate::shape::set_properties;
-use crate::syntax::{Command, Create, CreateConnector, IfTaken, Kind, Property};
+use crate::syntax::{Command, Create, CreateConnector, IfTaken, Kind, Property, is_named};
 
 /// The options that name a connection.
 const CONNECTION_KEYS: [&str; 3] = ["connection", "datasource.name", STORE];
@@ -93,6 +93,7 @@ impl ConnectorConfig {
             own_options: options,
             connection,
             columns: Vec::new(),
+            tables: Vec::new(),
             notes: BTreeMap::new(),
             relations,
         };
@@ -197,6 +198,7 @@ pub(crate) fn create_connector<'a>(
     let database = planner.database;
     let config = ConnectorConfig {
         columns: create.selection.clone(),
+        tables: create.tables.clone(),
         ..ConnectorConfig::new(database, &name.value, kind, options, &relation)?
     };
     check_replacement(database, &config, create.if_taken)?;
@@ -302,25 +304,40 @@ fn check_is_free(database: &mut Database, name: &str) -> Result<()> {
     }
 }
 
+/// The relations that a source writes its rows to, without the columns that its connector will find.
+fn relations_of(config: &ConnectorConfig, declared: Relation) -> Result<Vec<Relation>> {
+    let mut relations = Vec::<Relation>::new();
+    for table in &config.tables {
+        let name = Ident::new(&table.relation);
+        if relations.iter().any(|other| is_named(&name, &other.name)) {
+            fail!("two tables would be named {name}; give one another name with AS");
+        }
+        relations.push(Relation::planned(&name, Kind::Table)?);
+    }
+    Ok(if relations.is_empty() { vec![declared] } else { relations })
+}
+
 fn add_source(
     database: &mut Database,
     deployment: &mut Deployment,
     mut config: ConnectorConfig,
-    mut relation: Relation,
+    relation: Relation,
     properties: &[Property],
 ) -> Result<Relation> {
-    check_is_free(database, &relation.name)?;
+    let mut outputs = relations_of(&config, relation)?;
+    outputs.iter().try_for_each(|output| check_is_free(database, &output.name))?;
     let creation = set_up(database, deployment, &mut config)?;
-    if !creation.fields.is_empty() {
-        relation.fields = creation.fields;
+    let found = if config.tables.is_empty() { vec![creation.fields] } else { creation.tables };
+    for (output, fields) in outputs.iter_mut().zip(found) {
+        if !fields.is_empty() {
+            output.fields = fields;
+        }
+        if creation.is_stream {
+            output.kind = Kind::Stream;
+        }
+        Schema::new(output.fields.clone())?;
+        set_properties(output, properties, true)?;
     }
-    if creation.is_stream {
-        relation.kind = Kind::Stream;
-    }
-    Schema::new(relation.fields.clone())?;
-    set_properties(&mut relation, properties, true)?;
-
-    let mut outputs = vec![relation];
     if creation.sets_aside {
         let mut rejects =
             Relation::planned(&Ident::new(format!("{}{REJECTS}", config.name)), Kind::Stream)?;

@@ -106,8 +106,8 @@ pub(crate) fn drop_writer_of(database: &mut Database, relation: &Relation) -> Re
         check_is_unread(database, &[relation.stored_name()], None)?;
         return database.remove(relation);
     };
-    let is_all = if definition.connector().is_some() {
-        definition.name == relation.name
+    let is_all = if let Some(config) = definition.connector() {
+        config.relations().eq([relation.name.as_str()])
     } else {
         definition.outputs.len() == 1
     };

@@ -9,6 +9,20 @@ use super::tokens::parser_error;
 use super::{Command, CreateConnector, IfTaken, Kind, Property};
 use crate::Result;
 
+/// One of the tables in `CREATE SOURCE name FOR TABLES (...)`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceTable {
+    /// Its schema or database outside, if the statement names one.
+    pub schema: Option<String>,
+    /// Its name outside.
+    pub name: String,
+    /// The columns that the statement lists, each by its name outside and its name on the bus.
+    pub columns: Vec<(String, String)>,
+    /// Its name on the bus.
+    pub relation: String,
+}
+
 impl Grammar {
     /// What follows the name.
     pub(super) fn connector(
@@ -19,6 +33,7 @@ impl Grammar {
     ) -> Result<Command> {
         let mut table = None;
         let mut selection = Vec::new();
+        let mut tables = Vec::new();
         let mut declared = Default::default();
         match kind {
             Kind::Sink
@@ -27,6 +42,11 @@ impl Grammar {
                     .any(|words| self.take(words)) =>
             {
                 table = Some(self.name()?);
+            }
+            Kind::Source if self.take("FOR TABLES") => {
+                self.expect_token(&Token::LParen)?;
+                tables = self.list(Self::source_table)?;
+                self.expect_token(&Token::RParen)?;
             }
             Kind::Source if self.starts_selection() => selection = self.selection()?,
             Kind::Source | Kind::ExternalTable => {
@@ -47,12 +67,33 @@ impl Grammar {
                 if_taken,
                 table,
                 selection,
+                tables,
                 columns,
                 constraints,
                 properties,
             }
             .into(),
         ))
+    }
+
+    fn word(&mut self) -> Result<String> {
+        Ok(self.parser.parse_identifier().map_err(parser_error)?.value)
+    }
+
+    /// `[schema.]table [(columns)] [AS name]`. The columns may also follow the name.
+    fn source_table(&mut self) -> Result<SourceTable> {
+        let mut name = self.word()?;
+        let mut schema = None;
+        if self.parser.consume_token(&Token::Period) {
+            schema = Some(std::mem::replace(&mut name, self.word()?));
+        }
+        let has_list = |grammar: &Self| grammar.parser.peek_token_ref().token == Token::LParen;
+        let mut columns = if has_list(self) { self.selection()? } else { Vec::new() };
+        let relation = if self.take("AS") { self.word()? } else { name.clone() };
+        if columns.is_empty() && has_list(self) {
+            columns = self.selection()?;
+        }
+        Ok(SourceTable { schema, name, columns, relation })
     }
 
     /// Whether a list comes next whose first column has no type.
@@ -67,12 +108,8 @@ impl Grammar {
     fn selection(&mut self) -> Result<Vec<(String, String)>> {
         self.expect_token(&Token::LParen)?;
         let columns = self.list(|grammar| {
-            let outside = grammar.parser.parse_identifier().map_err(parser_error)?.value;
-            let name = if grammar.take("AS") {
-                grammar.parser.parse_identifier().map_err(parser_error)?.value
-            } else {
-                outside.clone()
-            };
+            let outside = grammar.word()?;
+            let name = if grammar.take("AS") { grammar.word()? } else { outside.clone() };
             Ok((outside, name))
         })?;
         self.expect_token(&Token::RParen)?;

@@ -12,6 +12,7 @@ mod index;
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
 use sqlparser::tokenizer::Location;
 
+pub use self::connectors::SourceTable;
 pub(crate) use self::dialect::split_within;
 pub use self::script::{Script, Statement};
 use crate::Result;
@@ -156,6 +157,8 @@ pub(crate) struct CreateConnector {
     pub(crate) table: Option<Ident>,
     /// Columns without types: each one's name outside, and on the bus.
     pub(crate) selection: Vec<(String, String)>,
+    /// What a source lists after `FOR TABLES`.
+    pub(crate) tables: Vec<SourceTable>,
     pub(crate) columns: Vec<ColumnDef>,
     pub(crate) constraints: Vec<TableConstraint>,
     pub(crate) properties: Vec<Property>,
