@@ -11,6 +11,7 @@
 
 // Each module may use only those above it.
 mod time;
+mod interval;
 mod value;
 mod grid;
 mod row_writer;
@@ -30,6 +31,7 @@ pub use deltas::{DeltaFormat, DeltaPrinter};
 pub use envelope::{CONNECTOR, EnvelopeWriter};
 pub use export::{Export, ExportFormat};
 pub use grid::{Align, Grid, escape};
+pub use interval::{interval_nanos, interval_type, interval_value, is_interval, parse_interval};
 pub use read::{BinaryMode, DecimalMode, Dialect, Object, Reading, Spelling, TimeUnit};
 pub use row_writer::RowWriter;
 pub use time::{format_time, parse_date, parse_time, parse_time_or_utc};

@@ -3,6 +3,7 @@
 use deltabus::{Field, Record, Type, Value};
 use serde_json::Value as Json;
 
+use crate::interval::{format_interval, interval_nanos, is_interval};
 use crate::time::{format_date, format_time};
 
 /// A row as a JSON object, with its fields in order.
@@ -40,6 +41,9 @@ pub(crate) fn to_json(kind: &Type, value: Value) -> Json {
         (_, Value::Binary(bytes)) => hex::encode(bytes).into(),
         (Type::Array(element) | Type::FixedArray(element, _), Value::Array(values)) => {
             values.into_iter().map(|value| to_json(element.kind(), value)).collect()
+        }
+        (_, value @ Value::Struct(_)) if is_interval(kind) => {
+            interval_nanos(&value).map(format_interval).into()
         }
         (Type::Struct(fields), Value::Struct(values)) => row_to_json(fields, values),
         (_, other) => other.to_string().into(),

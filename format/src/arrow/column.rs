@@ -9,6 +9,8 @@ use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use deltabus::raw::parts_of;
 use deltabus::{Decimal, Error, Field, Record, Result, Schema, Type, Value};
 
+use crate::interval::{interval_nanos, is_interval};
+
 const DECIMAL_DIGITS: u8 = 38;
 /// Arrow has no decimal that carries its own point. This many places hold any quotient of SQL's.
 const NUMERIC_SCALE: u8 = 18;
@@ -56,6 +58,7 @@ impl Column {
             Type::Numeric => fixed(D::Decimal128(DECIMAL_DIGITS, NUMERIC_SCALE as i8)),
             Type::Timestamp => fixed(D::Timestamp(TimeUnit::Nanosecond, Some("UTC".into()))),
             Type::Date => fixed(D::Date32),
+            _ if is_interval(kind) => fixed(D::Duration(TimeUnit::Nanosecond)),
             Type::Binary => (Data::Bytes(Vec::new(), vec![0]), D::Binary),
             Type::Array(element) | Type::FixedArray(element, _) => {
                 let element = Self::new("item", element.kind());
@@ -203,6 +206,11 @@ impl Column {
                     }
                     (Data::Fixed(values, _), &Value::Date(days), DataType::Date32) => {
                         values.push(days);
+                    }
+                    (Data::Fixed(values, _), _, DataType::Duration(_))
+                        if let Some(nanos) = interval_nanos(value) =>
+                    {
+                        values.push(nanos);
                     }
                     (Data::List(element, ends), Value::Array(values), _) => {
                         values.iter().try_for_each(|value| element.push_nested(value))?;

@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::object::Object;
 use super::reading::Reading;
 use super::token::{Result, Token, excerpt, parse};
+use crate::interval::{interval_value, is_interval, parse_interval};
 
 impl Object<'_> {
     /// The value of the member for `field`, which is one of `fields`, if there is such a member.
@@ -79,6 +80,9 @@ impl Reading<'_> {
                 Some(self.elements(element, text)?)
                     .filter(|values| values.len() == *len as usize)
                     .map(Value::Array)
+            }
+            (_, Token::Text(text)) if is_interval(kind) => {
+                parse_interval(text).ok().map(interval_value)
             }
             (Type::Struct(members), Token::Object(text)) => {
                 Some(Value::Struct(Object::parse(text.as_bytes())?.values(members, self)?))

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use deltabus::{MAX_BLOCK_BYTES, Timestamp, Type, Value, WideDecimal};
+use deltabus_format::{interval_nanos, interval_type, interval_value};
 
 use super::like::like;
 use crate::Result;
@@ -25,6 +26,7 @@ pub(crate) enum Param {
     Timestamp,
     /// A date or a timestamp.
     Instant,
+    Interval,
     Array,
     /// What the array before it holds.
     Element,
@@ -37,6 +39,7 @@ enum Returns {
     Double,
     Text,
     Timestamp,
+    Interval,
     /// The widest type of the first argument's family, with its scale.
     Widened,
     /// The widest type of the first argument's family, with as many digits as a decimal turns out to need.
@@ -74,6 +77,10 @@ impl Args<'_> {
         if let Value::Int(whole) = self.value(index) { Some(*whole) } else { None }
     }
 
+    fn nanos(&self, index: usize) -> i64 {
+        interval_nanos(self.value(index)).unwrap_or_default()
+    }
+
     fn array(&self) -> &[Value] {
         if let Value::Array(values) = self.value(0) { values } else { &[] }
     }
@@ -95,6 +102,7 @@ impl Function {
             Returns::Double => Type::Float(8),
             Returns::Text => Type::Text,
             Returns::Timestamp => Type::Timestamp,
+            Returns::Interval => interval_type(),
             Returns::Rounded if Family::of(&args[0]) == Family::Decimal => Type::Numeric,
             Returns::Widened | Returns::Rounded => Arithmetic::Add.result(&args[0], &args[0]),
             Returns::Like(index) => args[index].clone(),
@@ -143,6 +151,7 @@ macro_rules! functions {
     };
 }
 
+// A query's names are made lower case, so only the planner can call those in capitals.
 functions! {
     "abs"(Number) -> Returns::Widened => |a| match compare(a.value(0), &0.into()).is_lt() {
         true => Arithmetic::Subtract.apply(&0.into(), a.value(0)),
@@ -182,6 +191,23 @@ functions! {
     "unix_nanos"(Timestamp) -> Returns::Integer => |a| since_1970(a, 1);
     "timestamp_millis"(Integer) -> Returns::Timestamp => |a| timestamp(a, 1_000_000);
     "timestamp_nanos"(Integer) -> Returns::Timestamp => |a| timestamp(a, 1);
+    "DAYS"(Instant) -> Returns::Integer => |a| Ok(match *a.value(0) {
+        Value::Date(days) => days.into(),
+        _ => Value::Null,
+    });
+    "TO ZONE"(Timestamp, Text) -> Returns::Timestamp => |a| time::to_zone(a.value(0), a.text(1));
+    "FROM ZONE"(Timestamp, Text) -> Returns::Timestamp => |a| time::from_zone(a.value(0), a.text(1));
+
+    "INTERVAL"(Number) -> Returns::Interval => interval;
+    "INTERVAL PART"(Text, Interval) -> Returns::Integer => |a| {
+        time::Interval::part_of(a.text(0), a.nanos(1)).map(Value::from)
+    };
+    "epoch"(Interval) -> Returns::Double => |a| {
+        Ok(as_float(&WideDecimal::new(a.nanos(0).into(), 9).into()).into())
+    };
+    "epoch_ms"(Interval) -> Returns::Integer => |a| Ok((a.nanos(0) / 1_000_000).into());
+    "epoch_us"(Interval) -> Returns::Integer => |a| Ok((a.nanos(0) / 1_000).into());
+    "epoch_ns"(Interval) -> Returns::Integer => |a| Ok(a.nanos(0).into());
 
     "element_at"(Array, Integer) -> Returns::Element => |a| {
         let index = a.integer(1).and_then(|index| usize::try_from(index - 1).ok());
@@ -262,6 +288,17 @@ fn replace(args: &Args<'_>) -> Result<Value> {
 
 fn since_1970(args: &Args<'_>, unit_ns: i64) -> Result<Value> {
     Ok(time::event_time_ns(args.value(0))?.map(|nanos| nanos.div_euclid(unit_ns)).into())
+}
+
+/// The interval that is nearest to a number of nanoseconds.
+fn interval(args: &Args<'_>) -> Result<Value> {
+    let nanos = match *args.value(0) {
+        Value::Float(x) => x.is_finite().then_some(x.round() as i128),
+        Value::Decimal(number) => round(number, 0, Rounding::HalfAwayFromZero)?.to_units(0),
+        _ => args.integer(0),
+    };
+    let nanos = nanos.and_then(|nanos| i64::try_from(nanos).ok());
+    nanos.map(interval_value).ok_or_else(|| error!("overflow: an INTERVAL is at most 292 years"))
 }
 
 fn timestamp(args: &Args<'_>, unit_ns: i128) -> Result<Value> {

@@ -14,6 +14,7 @@ use crate::Result;
 use crate::value::arithmetic::Arithmetic;
 use crate::value::cast::{Mode, cast};
 use crate::value::time::Interval;
+use crate::value::wide::Excess;
 use crate::value::{compare, is_null, parts, set};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,7 +54,7 @@ pub(crate) enum Op {
     And,
     Or,
     Not,
-    Arithmetic(Arithmetic),
+    Arithmetic(Arithmetic, Excess),
     Shift(Interval),
     /// Pairs of a condition and a result, and then the result otherwise.
     Case,
@@ -164,10 +165,10 @@ impl Expr {
     }
 
     fn compute_into(&self, row: &[Value], out: &mut Value) -> Result<()> {
-        if let Op::Arithmetic(op) = self.op
+        if let Op::Arithmetic(op, excess) = self.op
             && let Some((a, b)) = self.two_leaves(row)
         {
-            return op.apply_into(a, b, out);
+            return op.apply_into(excess, a, b, out);
         }
         match self.compute(row)? {
             Cow::Borrowed(value) => set(out, value),
@@ -236,9 +237,9 @@ impl Expr {
     #[cfg_attr(debug_assertions, recursive::recursive)]
     fn compute<'a>(&'a self, row: &'a [Value]) -> Evaluated<'a> {
         match &self.op {
-            Op::Arithmetic(op) => {
-                op.apply(&*self.args[0].eval(row)?, &*self.args[1].eval(row)?).map(Cow::Owned)
-            }
+            Op::Arithmetic(op, excess) => op
+                .apply_with(*excess, &*self.args[0].eval(row)?, &*self.args[1].eval(row)?)
+                .map(Cow::Owned),
             Op::Compare(_)
             | Op::And
             | Op::Or

@@ -15,6 +15,7 @@ use crate::error::{error, fail};
 use crate::expr::Expr;
 use crate::value::arithmetic::Arithmetic;
 use crate::value::types::Family;
+use crate::value::wide::{Excess, LongSum};
 use crate::value::{Direction, Ranked, compare, is_null, set, set_integer, stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +36,7 @@ pub(crate) struct Call {
     pub(crate) value: Expr,
     pub(crate) filter: Option<Expr>,
     pub(crate) distinct: bool,
+    pub(crate) excess: Excess,
     /// How rows are ranked. Those that tie are ranked as they come.
     pub(crate) order: Vec<(Expr, Direction)>,
 }
@@ -53,6 +55,8 @@ pub(super) enum Accumulator {
     /// Where rows can be retracted, every value is kept, with how often it is there.
     All(BTreeMap<Vec<Ranked>, i64>),
     Distinct(BTreeMap<Ranked, i64>, Box<Accumulator>),
+    /// What `Decimals` becomes once its sum has more than 38 digits.
+    LongDecimals(Box<LongSum>, i64),
 }
 
 /// Adds `count` to the key's, and tells whether the key came or went.
@@ -125,7 +129,7 @@ impl Call {
         value: &Value,
         row: &[Value],
     ) -> Result<()> {
-        match (accumulator, value, self.fold) {
+        match (&mut *accumulator, value, self.fold) {
             (Accumulator::Decimals(sum, terms), ..) => {
                 let op = if sign == Sign::Insert { Arithmetic::Add } else { Arithmetic::Subtract };
                 match (&mut *sum, value) {
@@ -134,8 +138,17 @@ impl Call {
                     {
                         *sum = new;
                     }
-                    _ => *sum = op.apply(sum, value)?,
+                    _ => {
+                        let mut long = LongSum::default();
+                        long.add(sum, 1)?;
+                        *accumulator = Accumulator::LongDecimals(long.into(), *terms);
+                        return self.add_other(accumulator, sign, value, row);
+                    }
                 }
+                *terms += sign.count();
+            }
+            (Accumulator::LongDecimals(sum, terms), ..) => {
+                sum.add(value, sign.count())?;
                 *terms += sign.count();
             }
             (Accumulator::Floats(sum, terms), Value::Float(term), _) => {
@@ -205,6 +218,7 @@ impl Call {
             (
                 Accumulator::Integers(_, 0)
                 | Accumulator::Decimals(_, 0)
+                | Accumulator::LongDecimals(_, 0)
                 | Accumulator::Floats(_, 0),
                 _,
             ) => *out = Value::Null,
@@ -218,6 +232,10 @@ impl Call {
             (Accumulator::Decimals(sum, terms), Fold::Average(_)) => {
                 *out = Arithmetic::Divide.apply(sum, &(*terms).into())?;
             }
+            (Accumulator::LongDecimals(sum, terms), Fold::Average(_)) => {
+                *out = Arithmetic::Divide.apply(&sum.value(self.excess)?, &(*terms).into())?;
+            }
+            (Accumulator::LongDecimals(sum, _), _) => *out = sum.value(self.excess)?,
             (Accumulator::Floats(sum, terms), Fold::Average(_)) => {
                 *out = (sum.value() / *terms as f64).into();
             }

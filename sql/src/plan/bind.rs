@@ -3,13 +3,14 @@
 use deltabus::{Field, Timestamp, Type, Value};
 use sqlparser::ast::{
     self, AccessExpr, BinaryOperator, CastKind, FunctionArg, FunctionArgExpr, InTarget, Subscript,
-    UnaryOperator,
+    TimezoneInfo, UnaryOperator,
 };
 use sqlparser::tokenizer::Location;
 
 use super::coerce::{compared, reconcile, unify};
 use super::literal::{array, interval, literal, number, structure};
 use super::scope::member;
+use super::time::{at_time_zone, interval_literal, is_temporal, shifted, temporal_arithmetic};
 use super::{Item, Planner, Scope, Typed};
 use crate::error::fail;
 use crate::expr::{Comparison, Expr, Op};
@@ -17,6 +18,7 @@ use crate::value::arithmetic::Arithmetic;
 use crate::value::cast::Mode;
 use crate::value::compare;
 use crate::value::types::{Family, nullable};
+use crate::value::wide::Excess;
 use crate::{Error, Result};
 
 /// Where an expression starts. The parser's own spans walk the whole of it.
@@ -41,6 +43,7 @@ pub(super) fn start_of(mut expr: &ast::Expr) -> Location {
             | E::Between { expr: inner, .. }
             | E::Like { expr: inner, .. }
             | E::Interval(ast::Interval { value: inner, .. })
+            | E::AtTimeZone { timestamp: inner, .. }
             | E::IsNull(inner)
             | E::IsNotNull(inner)
             | E::Nested(inner) => inner,
@@ -66,12 +69,30 @@ fn boolean(value: Typed, what: &str) -> Result<Typed> {
 }
 
 pub(super) fn arithmetic(op: Arithmetic, a: Typed, b: Typed) -> Result<Typed> {
+    if is_temporal(&a) || is_temporal(&b) {
+        return temporal_arithmetic(op, a, b);
+    }
     let operand =
         |value: Typed| value.expect(&format!("the operator {op}"), "numbers", Family::is_number);
     let a = operand(a)?;
     let b = operand(b)?;
     let kind = op.result(&a.kind, &b.kind);
-    Ok(Typed::of(Op::Arithmetic(op), [a, b], kind))
+    Ok(Typed::of(Op::Arithmetic(op, Excess::of(&kind)), [a, b], kind))
+}
+
+fn negation(value: Typed) -> Result<Typed> {
+    let whole = |number: i64| Typed::new(Expr::literal(number), Type::Int(8));
+    match value.family() {
+        Family::Interval => arithmetic(Arithmetic::Multiply, value, whole(-1)),
+        _ => arithmetic(Arithmetic::Subtract, whole(0), value),
+    }
+}
+
+/// A timestamp whose type is written `WITH TIME ZONE` is an instant, whatever it was made from.
+fn zoned_as(data_type: &ast::DataType, value: Typed) -> Typed {
+    use TimezoneInfo::{Tz, WithTimeZone};
+    let has_zone = matches!(data_type, ast::DataType::Timestamp(_, Tz | WithTimeZone));
+    Typed { is_local: value.is_local && !has_zone, ..value }
 }
 
 /// `arms` are pairs of a condition and a result.
@@ -178,7 +199,8 @@ impl<'a> Planner<'a> {
         match expr {
             E::Value(value) => literal(&value.value),
             E::TypedString(ast::TypedString { data_type, value, .. }) => {
-                literal(&value.value)?.assigned_to(&self.field("", data_type)?)
+                let value = literal(&value.value)?.assigned_to(&self.field("", data_type)?)?;
+                Ok(zoned_as(data_type, value))
             }
             E::Cast { kind, expr, data_type, format: None } => {
                 let mode = if matches!(kind, CastKind::TryCast | CastKind::SafeCast) {
@@ -189,7 +211,8 @@ impl<'a> Planner<'a> {
                 if matches!(data_type, ast::DataType::Timestamp(Some(..9), _)) {
                     fail!("a cast to {data_type} is not supported; use date_trunc");
                 }
-                self.bind(expr, scope)?.cast(&self.field("", data_type)?, mode)
+                let value = self.bind(expr, scope)?.cast(&self.field("", data_type)?, mode)?;
+                Ok(zoned_as(data_type, value))
             }
             E::UnaryOp { op, expr: operand } => self.unary(*op, operand, scope),
             E::BinaryOp { left, op, right } => self.binary(left, op, right, scope),
@@ -267,12 +290,10 @@ impl<'a> Planner<'a> {
             E::Exists { subquery, negated } => {
                 Ok(truth(self.subquery(subquery)?.0.is_empty() == *negated))
             }
-            E::Interval(_) => {
-                fail!("an interval can only be added to a date or a timestamp, or taken from one")
+            E::Interval(_) if let Some(written) = interval(expr) => interval_literal(written?),
+            E::AtTimeZone { timestamp, time_zone } => {
+                at_time_zone(self.bind(timestamp, scope)?, self.bind(time_zone, scope)?)
             }
-            E::AtTimeZone { .. } => fail!(
-                "AT TIME ZONE is not supported; put the zone in the string, as in '2024-01-31 09:30:00 America/New_York'"
-            ),
             _ => self.call(expr, scope),
         }
     }
@@ -325,16 +346,13 @@ impl<'a> Planner<'a> {
         operand: &'a ast::Expr,
         scope: &mut Scope<'_>,
     ) -> Result<Typed> {
-        let zero = || Typed::new(Expr::literal(0), Type::Int(8));
         match (op, operand) {
             (UnaryOperator::Minus, ast::Expr::Value(value))
                 if let ast::Value::Number(digits, false) = &value.value =>
             {
                 number(&format!("-{digits}"))
             }
-            (UnaryOperator::Minus, _) => {
-                arithmetic(Arithmetic::Subtract, zero(), self.bind(operand, scope)?)
-            }
+            (UnaryOperator::Minus, _) => negation(self.bind(operand, scope)?),
             (UnaryOperator::Plus, _) => {
                 self.bind(operand, scope)?.expect("the operator +", "a number", Family::is_number)
             }
@@ -363,13 +381,11 @@ impl<'a> Planner<'a> {
         if let Some((time, by)) = shift {
             let time = self.bind(time, scope)?.adapted_to(&Type::Timestamp)?;
             let by = by?;
+            if time.family() == Family::Interval {
+                return arithmetic(Arithmetic::Add, time, interval_literal(by)?);
+            }
             let time = time.expect("an interval", "a DATE or a TIMESTAMP", Family::is_instant)?;
-            let kind = if time.kind == Type::Date && by.is_whole_days() {
-                Type::Date
-            } else {
-                Type::Timestamp
-            };
-            return Ok(Typed::of(Op::Shift(by), [time], kind));
+            return Ok(shifted(time, by));
         }
         let a = self.bind(left, scope)?;
         let b = self.bind(right, scope)?;

@@ -3,12 +3,14 @@
 use std::cmp::Ordering;
 
 use deltabus::{Type, Value};
+use deltabus_format::interval_type;
 use sqlparser::ast::{self, CeilFloorKind, DateTimeField, FunctionArguments, TrimWhereField};
 
 use super::bind::{arithmetic, case, plain_arg};
 use super::coerce::{reconcile, unify};
 use super::group::fold_named;
 use super::literal::{array, structure};
+use super::time::{interval_of, interval_part, nanos_of};
 use super::{Item, Planner, Scope, Typed};
 use crate::error::{fail, refuse};
 use crate::expr::function::{Function, Param};
@@ -119,7 +121,15 @@ impl<'a> Planner<'a> {
             }
             unify(args).map(|(args, kind)| Typed::of(op, args, kind))
         };
+        let is_of_interval = args.last().is_some_and(|arg| arg.family() == Family::Interval);
         match name {
+            "date_part" if is_of_interval => {
+                exactly(name, args).and_then(|[part, interval]| interval_part(part, interval))
+            }
+            "abs" if is_of_interval => {
+                let [interval] = exactly(name, args)?;
+                checked_call(name, vec![nanos_of(interval)?]).map(interval_of)
+            }
             "current_timestamp" | "now" | "current_date" => {
                 let [] = exactly(name, args)?;
                 let () = self.check_is_one_off(name)?;
@@ -192,6 +202,10 @@ fn checked_call(name: &str, args: Vec<Typed>) -> Result<Typed> {
             "a DATE or a TIMESTAMP",
             Family::is_instant,
         ),
+        Param::Interval => {
+            arg.adapted_to(&interval_type())?
+                .expect(name, "an INTERVAL", |family| family == Family::Interval)
+        }
         Param::Array => arg.expect(name, "an ARRAY", |family| family == Family::Array),
         Param::Element => {
             Ok(reconcile(vec![arg, Typed::new(Expr::column(0), element.clone())])?.0.swap_remove(0))

@@ -1,6 +1,7 @@
 //! Making the types of expressions agree.
 
 use deltabus::{Field, Type, Value};
+use deltabus_format::parse_time;
 
 use crate::Result;
 use crate::error::fail;
@@ -13,11 +14,14 @@ use crate::value::types::{Family, UNKNOWN, field_type_name, nullable, type_name}
 pub(crate) struct Typed {
     pub(crate) expr: Expr,
     pub(crate) kind: Type,
+    /// Whether it is a timestamp that stands for what a clock shows, in no zone, and not for an instant.
+    /// That decides which way `AT TIME ZONE` goes.
+    pub(crate) is_local: bool,
 }
 
 impl Typed {
     pub(crate) fn new(expr: Expr, kind: Type) -> Self {
-        Self { expr, kind }
+        Self { expr, kind, is_local: false }
     }
 
     pub(crate) fn null() -> Self {
@@ -25,7 +29,23 @@ impl Typed {
     }
 
     pub(super) fn of(op: Op, args: impl IntoIterator<Item = Self>, kind: Type) -> Self {
-        Self::new(Expr::new(op, args.into_iter().map(|arg| arg.expr)), kind)
+        let mut are_local = None;
+        let args = args.into_iter().map(|arg| {
+            if arg.family().is_instant() {
+                *are_local.get_or_insert(true) &= arg.is_local_time();
+            }
+            arg.expr
+        });
+        let expr = Expr::new(op, args);
+        Self { expr, is_local: kind == Type::Timestamp && are_local == Some(true), kind }
+    }
+
+    /// Whether it would be a local time as a timestamp. Dates are, and times that are written without a zone.
+    pub(super) fn is_local_time(&self) -> bool {
+        match self.expr.as_literal() {
+            Some(Value::Text(text)) => parse_time(text).is_err(),
+            _ => self.is_local || self.kind == Type::Date,
+        }
     }
 
     pub(super) fn family(&self) -> Family {
@@ -39,6 +59,7 @@ impl Typed {
 
     pub(super) fn cast(self, to: &Field, mode: Mode) -> Result<Self> {
         let is_untyped = self.is_untyped();
+        let is_local = *to.kind() == Type::Timestamp && self.is_local_time();
         if !converts(&self.kind, to.kind(), if is_untyped { Mode::Explicit } else { mode }) {
             let advice =
                 if converts(&self.kind, to.kind(), Mode::Explicit) { "; use CAST" } else { "" };
@@ -55,13 +76,13 @@ impl Typed {
         } else if self.family() == Family::Unknown
             || self.kind == *to.kind() && to.max_length().is_none()
         {
-            return Ok(Self::new(self.expr, to.kind().clone()));
+            return Ok(Self { expr: self.expr, kind: to.kind().clone(), is_local });
         }
         let cast = Expr::new(Op::Cast((self.kind, to.clone(), mode).into()), [self.expr]);
         if is_untyped && mode == Mode::Implicit {
             cast.eval(&[])?;
         }
-        Ok(Self::new(cast, to.kind().clone()))
+        Ok(Self { expr: cast, kind: to.kind().clone(), is_local })
     }
 
     /// Converts the expression to the type of `column`.
@@ -74,7 +95,7 @@ impl Typed {
         if self.family() == Family::of(to)
             && !matches!(self.family(), Family::Array | Family::Struct)
         {
-            return Ok(Self::new(self.expr, to.clone()));
+            return Ok(Self { kind: to.clone(), ..self });
         }
         self.assigned_to(&nullable("", to.clone()))
     }
@@ -103,7 +124,9 @@ impl Typed {
             {
                 Type::Timestamp
             }
-            Family::Bool | Family::Date | Family::Timestamp | Family::Binary => other.clone(),
+            Family::Bool | Family::Date | Family::Timestamp | Family::Interval | Family::Binary => {
+                other.clone()
+            }
             _ => return Ok(self),
         };
         self.assigned_to(&nullable("", kind))

@@ -1,6 +1,7 @@
 //! The types that SQL can name.
 
 use deltabus::{Field, Type};
+use deltabus_format::interval_type;
 use sqlparser::ast::{
     ArrayElemTypeDef, BinaryLength, CharacterLength, DataType, ExactNumberInfo, Ident, StructField,
 };
@@ -33,6 +34,7 @@ impl Planner<'_> {
             | T::Float8
             | T::Float64 => Type::Float(8),
             T::Decimal(digits) | T::Numeric(digits) | T::Dec(digits) => decimal(*digits)?,
+            T::Interval { fields: None, precision: None } => interval_type(),
             T::Date => Type::Date,
             T::Timestamp(None | Some(..=9), _) | T::Datetime(None) => Type::Timestamp,
             T::Text | T::Varchar(None | Some(CharacterLength::Max)) | T::CharacterVarying(None) => {

@@ -11,6 +11,7 @@ use sqlparser::ast::{
 use super::bind::plain_arg;
 use super::query::direction;
 use super::scope::Aggregates;
+use super::time::{interval_of, nanos_of};
 use super::{Column, Plan, Planner, Scope, Typed, check_width};
 use crate::error::fail;
 use crate::expr::{Expr, Op};
@@ -18,6 +19,7 @@ use crate::operator::{Aggregate, Call, EventTime, Fold};
 use crate::value::Direction;
 use crate::value::arithmetic::Arithmetic;
 use crate::value::types::{Family, nullable};
+use crate::value::wide::Excess;
 use crate::{Error, Result};
 
 /// The aggregate of this name, over values of `family`.
@@ -87,6 +89,10 @@ impl<'a> Planner<'a> {
             [only] => self.bind(plain_arg(only)?, row)?,
             args => fail!("{name} takes 1 argument, not {}", args.len()),
         };
+        let adds_intervals = matches!(name, "sum" | "avg") && value.family() == Family::Interval;
+        if adds_intervals {
+            value = nanos_of(value)?;
+        }
         let fold = fold_named(name, value.family()).expect("it is an aggregate");
         if matches!(fold, Fold::Sum(_) | Fold::Average(_)) {
             value = value.expect(name, "numbers", Family::is_number)?;
@@ -114,12 +120,15 @@ impl<'a> Planner<'a> {
             _ => value.kind,
         };
         let filter = filter.map(|filter| self.condition(filter, "FILTER", row)).transpose()?;
-        let call = Call { fold, value: value.expr, filter, distinct, order };
+        let call =
+            Call { fold, value: value.expr, filter, distinct, order, excess: Excess::of(&kind) };
         let calls = &mut aggregates.calls;
         let index = calls.iter().position(|earlier| *earlier == call).unwrap_or(calls.len());
         calls.extend((index == calls.len()).then_some(call));
         check_width(calls.len(), "aggregates")?;
-        Ok(Typed::new(Expr::new(Op::Aggregate(index), []), kind))
+        let is_local = value.is_local && kind == Type::Timestamp;
+        let result = Typed { expr: Expr::new(Op::Aggregate(index), []), kind, is_local };
+        Ok(if adds_intervals { interval_of(result) } else { result })
     }
 
     /// A row for each group: its keys, and then its aggregates.

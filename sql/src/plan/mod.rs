@@ -3,6 +3,7 @@
 mod coerce;
 mod scope;
 mod literal;
+mod time;
 mod data_type;
 mod bind;
 mod from;
@@ -97,7 +98,7 @@ impl Plan {
     }
 
     pub(crate) fn typed(&self, index: usize) -> Typed {
-        Typed::new(Expr::column(index), self.columns[index].field.kind().clone())
+        self.columns[index].typed(index)
     }
 
     /// An item that passes a column on.
@@ -281,6 +282,7 @@ impl<'a> Planner<'a> {
                     refit(&column.field, &item.name, column.field.is_nullable())
                 }),
                 reach: if item.is_hidden { Reach::None } else { Reach::Any },
+                is_local: item.value.is_local,
                 window: passed.and_then(|column| column.window),
             }
         };

@@ -28,13 +28,21 @@ pub(crate) struct Column {
     pub(crate) table: Option<String>,
     pub(crate) field: Field,
     pub(crate) reach: Reach,
+    /// Whether its values are [local times](Typed::is_local).
+    pub(crate) is_local: bool,
     pub(crate) window: Option<Window>,
 }
 
 impl Column {
     pub(crate) fn new(field: Field) -> Self {
         let reach = if field.is_padding() { Reach::None } else { Reach::Any };
-        Self { table: None, field, reach, window: None }
+        Self { table: None, field, reach, is_local: false, window: None }
+    }
+
+    /// Its value, where it is the column at `index`.
+    pub(super) fn typed(&self, index: usize) -> Typed {
+        let value = Typed::new(Expr::column(index), self.field.kind().clone());
+        Typed { is_local: self.is_local, ..value }
     }
 
     pub(super) fn is_of(&self, table: &Ident) -> bool {
@@ -102,13 +110,9 @@ impl<'s> Scope<'s> {
         {
             fail!(at name.span.start, "the name {} is ambiguous; qualify it", name.value);
         }
-        let found = pick(
-            name,
-            candidates.map(|(index, column)| ((index, &column.field), column.field.name())),
-        )?;
-        Ok(found.map(|(index, field)| {
-            Item::new(field.name(), Typed::new(Expr::column(index), field.kind().clone()))
-        }))
+        let found =
+            pick(name, candidates.map(|(index, column)| ((index, column), column.field.name())))?;
+        Ok(found.map(|(index, column)| Item::new(column.field.name(), column.typed(index))))
     }
 
     /// A column, after its table's name or not, and then any members of it.

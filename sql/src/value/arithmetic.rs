@@ -1,10 +1,12 @@
-//! Arithmetic that is exact or fails. Only floats and the quotients of decimals are rounded.
+//! Arithmetic that is exact or fails. Only floats, quotients and the last places of a bare `DECIMAL` are rounded.
 
 use std::fmt;
 
 use deltabus::{Type, Value, WideDecimal};
+use ethnum::I256;
 
 use super::types::{Family, scale_of};
+use super::wide::{Exact, Excess};
 use crate::error::{error, fail};
 use crate::{Error, Result};
 
@@ -41,7 +43,12 @@ impl Arithmetic {
         fixed.map_or(Type::Numeric, |scale| Type::WideDecimal { precision: MAX_DIGITS, scale })
     }
 
+    #[inline]
     pub(crate) fn apply(self, a: &Value, b: &Value) -> Result<Value> {
+        self.apply_with(Excess::Fails, a, b)
+    }
+
+    pub(crate) fn apply_with(self, excess: Excess, a: &Value, b: &Value) -> Result<Value> {
         let result = match (a, b) {
             (&Value::Int(a), &Value::Int(b)) => self.of_integers(a, b).map(Value::Int),
             (Value::Null, _) | (_, Value::Null) => return Ok(Value::Null),
@@ -50,7 +57,7 @@ impl Arithmetic {
             }
             _ => as_decimal(a)
                 .zip(as_decimal(b))
-                .and_then(|(a, b)| self.of_decimals(a, b))
+                .and_then(|(a, b)| self.of_decimals(a, b).or_else(|| self.of_long(excess, a, b)))
                 .map(Value::Decimal),
         };
         result.ok_or_else(|| self.failure(a, b))
@@ -58,7 +65,13 @@ impl Arithmetic {
 
     /// Writes the result to `out`. A value that is built and then moved goes through memory, which stalls.
     #[inline]
-    pub(crate) fn apply_into(self, a: &Value, b: &Value, out: &mut Value) -> Result<()> {
+    pub(crate) fn apply_into(
+        self,
+        excess: Excess,
+        a: &Value,
+        b: &Value,
+        out: &mut Value,
+    ) -> Result<()> {
         match (a, b, &mut *out) {
             (&Value::Int(a), &Value::Int(b), Value::Int(out))
                 if let Some(result) = self.of_integers(a, b) =>
@@ -72,7 +85,7 @@ impl Arithmetic {
             {
                 *out = result;
             }
-            _ => *out = self.apply(a, b)?,
+            _ => *out = self.apply_with(excess, a, b)?,
         }
         Ok(())
     }
@@ -114,6 +127,20 @@ impl Arithmetic {
             }
         };
         result.filter(|number| number.fits_38_digits())
+    }
+
+    /// The result where it, or a step towards it, needs more than 38 digits.
+    #[inline(never)]
+    fn of_long(self, excess: Excess, a: WideDecimal, b: WideDecimal) -> Option<WideDecimal> {
+        let exact = match (self, excess) {
+            // It is no larger than either operand, and so is never rounded.
+            (Self::Remainder, _) => Exact::aligned(a, b, I256::checked_rem)?,
+            (Self::Divide, _) | (_, Excess::Fails) => return None,
+            (Self::Add, _) => Exact::aligned(a, b, I256::checked_add)?,
+            (Self::Subtract, _) => Exact::aligned(a, b, I256::checked_sub)?,
+            (Self::Multiply, _) => Exact::product(a, b),
+        };
+        exact.rounded()
     }
 
     #[cold]

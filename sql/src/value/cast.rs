@@ -1,10 +1,10 @@
 //! Turning a value of one type into one of another.
 
 use deltabus::{Field, Timestamp, Type, Value, WideDecimal};
-use deltabus_format::{parse_date, parse_time_or_utc, value_to_text};
+use deltabus_format::{interval_value, parse_date, parse_time_or_utc, value_to_text};
 
 use super::arithmetic::{Arithmetic, Rounding, as_decimal, as_float, round};
-use super::time::NANOS_PER_DAY;
+use super::time::{Interval, NANOS_PER_DAY};
 use super::types::{Family, array_of, element_of, field_type_name, nullable};
 use crate::Result;
 use crate::error::{error, fail};
@@ -25,7 +25,7 @@ pub(crate) fn converts(from: &Type, to: &Type, mode: Mode) -> bool {
     use Family::{Array, Binary, Bool, Int, Struct, Text, Unknown};
     match (from, to, Family::of(from), Family::of(to)) {
         (.., Unknown, _) => true,
-        (Type::Struct(from), Type::Struct(to), ..) => {
+        (Type::Struct(from), Type::Struct(to), Struct, Struct) => {
             from.len() == to.len()
                 && to.iter().enumerate().all(|(index, member)| {
                     converts(from[source_of(from, to, index)].kind(), member.kind(), mode)
@@ -36,6 +36,7 @@ pub(crate) fn converts(from: &Type, to: &Type, mode: Mode) -> bool {
             .is_some_and(|(from, to)| converts(from.kind(), to.kind(), mode)),
         (.., from, to) if from == to || from.is_number() && to.is_number() => true,
         (.., from, to) if to.is_instant() && (from.is_instant() || from == Text) => true,
+        (.., Text, Family::Interval) => true,
         _ if mode == Mode::Implicit => false,
         (.., Text, to) => !matches!(to, Array | Struct),
         (.., from, to) => {
@@ -70,6 +71,9 @@ pub(crate) fn cast(value: &Value, from: &Type, to: &Field, mode: Mode) -> Result
         }
         (Value::Text(text), Family::Binary) => limited(Value::Binary(text.as_bytes().into()), to)?,
         (Value::Text(text), Family::Timestamp) => parse_time_or_utc(text)?.into(),
+        (Value::Text(text), Family::Interval) => {
+            interval_value(Interval::parse(text)?.signed_ns()?)
+        }
         (Value::Text(text), Family::Date) => match parse_date(text) {
             Err(_) if let Ok(time) = parse_time_or_utc(text) => {
                 cast(&time.into(), &Type::Timestamp, to, mode)?
@@ -218,6 +222,7 @@ pub(crate) fn common(a: &Type, b: &Type) -> Option<Type> {
         (Family::Array, Family::Array) => {
             array_of(common(element_of(a)?.kind(), element_of(b)?.kind())?)
         }
+        (Family::Interval, _) => return None,
         _ => match (a, b) {
             (Type::Struct(a), Type::Struct(b)) if a.len() == b.len() => {
                 let member = |(a, b): (&Field, &Field)| {

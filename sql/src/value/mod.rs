@@ -2,6 +2,7 @@
 
 pub(crate) mod time;
 pub(crate) mod types;
+pub(crate) mod wide;
 pub(crate) mod arithmetic;
 pub(crate) mod cast;
 mod order;

@@ -1,9 +1,11 @@
-//! Intervals, and the calendar in UTC.
+//! Intervals, the calendar in UTC, and time zones.
 
 use std::fmt;
 
 use deltabus::{Timestamp, Value, WideDecimal};
+use deltabus_format::parse_interval;
 use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Span};
 
 use crate::Result;
@@ -41,21 +43,32 @@ impl Interval {
 
     fn unit(name: &str) -> Result<Self> {
         let lower = name.to_ascii_lowercase();
-        match UNITS.iter().find(|unit| unit.0 == lower.strip_suffix('s').unwrap_or(&lower)) {
+        let singular = match lower.as_str() {
+            "h" => "hour",
+            "min" | "mins" => "minute",
+            "s" | "sec" | "secs" => "second",
+            "ms" => "millisecond",
+            "us" => "microsecond",
+            "ns" => "nanosecond",
+            other => other.strip_suffix('s').unwrap_or(other),
+        };
+        match UNITS.iter().find(|unit| unit.0 == singular) {
             Some(&(_, months, nanos)) => Ok(Self { months, nanos }),
             None => fail!("{name} is not a unit of time; use one from nanosecond to year"),
         }
     }
 
-    /// Reads numbers with units, such as `1 hour 30 minutes`.
+    /// Reads numbers with units, such as `1 hour 30 minutes`, which `02:30:00` or `500ms` may follow.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let words: Vec<_> = text.split_whitespace().collect();
+        let mut words: Vec<_> = text.split_whitespace().collect();
         let invalid =
             || error!("{text:?} is not an interval; write a number and a unit, such as 5 seconds");
-        if words.is_empty() || words.len() % 2 == 1 {
-            return Err(invalid());
-        }
-        words.chunks(2).try_fold(Self::default(), |total, pair| {
+        let nanos = match words.len() {
+            0 => return Err(invalid()),
+            count if count % 2 == 0 => 0,
+            count => parse_interval(words.remove(count - 1)).map_err(|_| invalid())?,
+        };
+        words.chunks(2).try_fold(Self::of_nanos(nanos), |total, pair| {
             let count = pair[0].parse::<WideDecimal>().map_err(|_| invalid())?;
             let unit = Self::unit(pair[1])?;
             let add = |total: i64, unit: i64| {
@@ -82,6 +95,29 @@ impl Interval {
             fail!("{self} is negative or of varying length; use weeks or a shorter unit");
         }
         Ok(self.nanos)
+    }
+
+    /// The interval's nanoseconds. It fails if it has months, whose length varies.
+    pub(crate) fn signed_ns(self) -> Result<i64> {
+        if self.months != 0 {
+            fail!(
+                "months and years vary in length, and can only be added to a time or taken from one; use weeks or a shorter unit"
+            );
+        }
+        Ok(self.nanos)
+    }
+
+    /// How many of a unit an interval has beyond whole larger ones. Parts of a second count within the minute.
+    pub(crate) fn part_of(unit: &str, nanos: i64) -> Result<i64> {
+        const HOUR: i64 = NANOS_PER_DAY / 24;
+        const MINUTE: i64 = HOUR / 60;
+        Ok(match Self::unit(unit)?.nanos {
+            NANOS_PER_DAY => nanos / NANOS_PER_DAY,
+            HOUR => nanos % NANOS_PER_DAY / HOUR,
+            MINUTE => nanos % HOUR / MINUTE,
+            length @ 1..MINUTE => nanos % MINUTE / length,
+            _ => fail!("an INTERVAL has no {unit}; its longest part is the day"),
+        })
     }
 
     /// The date or the timestamp that is this much after `value`.
@@ -163,6 +199,31 @@ pub(crate) fn truncate(unit: &str, value: &Value) -> Result<Value> {
     start
         .and_then(|start| instant(start, matches!(value, Value::Date(_))))
         .ok_or_else(|| error!("overflow in truncating {time}"))
+}
+
+/// A zone of the IANA's list. An offset is refused, since dialects of SQL disagree on its sign.
+pub(crate) fn zone_named(name: &str) -> Result<TimeZone> {
+    let known = TimeZone::get(name).ok().filter(|zone| !zone.is_unknown());
+    known.ok_or_else(|| error!("there is no zone {name}; write a name such as America/New_York"))
+}
+
+/// What the clocks of a zone show at an instant.
+pub(crate) fn to_zone(value: &Value, zone: &str) -> Result<Value> {
+    let (zone, Some(time)) = (zone_named(zone)?, civil(value)) else { return Ok(Value::Null) };
+    let local = TimeZone::UTC.to_timestamp(time).ok().map(|time| zone.to_datetime(time));
+    local.and_then(|local| instant(local, false)).ok_or_else(|| zone_overflow(time))
+}
+
+/// When the clocks of a zone show a time. Where they skip or repeat it, that is the later choice.
+pub(crate) fn from_zone(value: &Value, zone: &str) -> Result<Value> {
+    let (zone, Some(local)) = (zone_named(zone)?, civil(value)) else { return Ok(Value::Null) };
+    let time = zone.to_ambiguous_timestamp(local).later().ok();
+    time.and_then(|time| instant(TimeZone::UTC.to_datetime(time), false))
+        .ok_or_else(|| zone_overflow(local))
+}
+
+fn zone_overflow(time: DateTime) -> crate::Error {
+    error!("overflow in {time} AT TIME ZONE")
 }
 
 /// The nanoseconds of an event time: a timestamp, or an integer of milliseconds since 1970.

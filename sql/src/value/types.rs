@@ -1,6 +1,7 @@
 //! Which types go together, and what SQL calls them.
 
 use deltabus::{Field, Type};
+use deltabus_format::is_interval;
 
 use crate::Result;
 use crate::error::fail;
@@ -18,6 +19,7 @@ pub(crate) enum Family {
     Float,
     Date,
     Timestamp,
+    Interval,
     Text,
     Binary,
     Array,
@@ -36,6 +38,7 @@ impl Family {
             Type::Text | Type::FixedText(_) | Type::Enum(_) => Self::Text,
             Type::Binary => Self::Binary,
             Type::Array(_) | Type::FixedArray(..) => Self::Array,
+            Type::Struct(_) if is_interval(kind) => Self::Interval,
             Type::Struct(members) if !members.is_empty() => Self::Struct,
             _ => Self::Unknown,
         }
@@ -126,6 +129,7 @@ pub(crate) fn type_name(kind: &Type) -> String {
         Type::Int(bytes) => integer(*bytes).into(),
         Type::UInt(bytes) => format!("{} UNSIGNED", integer(*bytes)),
         Type::Float(4) => "REAL".into(),
+        _ if is_interval(kind) => "INTERVAL".into(),
         Type::WideDecimal { precision, scale } => format!("DECIMAL({precision},{scale})"),
         Type::Array(element) | Type::FixedArray(element, _) => {
             format!("ARRAY<{}>", field_type_name(element))

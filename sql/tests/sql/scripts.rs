@@ -78,13 +78,16 @@ scripts! {
     "delta_streams" a_delta_stream_shows_every_change_and_cannot_be_written
     "errors" an_error_names_its_line_and_column
     "indexes" indexes_are_created_used_kept_unique_and_dropped
+    "intervals" times_subtract_to_intervals_that_compare_add_up_and_are_stored
     "names" names_ignore_case_unless_quoted
     "numbers" numbers_are_exact_or_fail
     "ownership" a_relation_has_one_writer_at_a_time
     "queries" queries_join_group_and_sort_with_nulls
+    "quotients" products_and_sums_of_quotients_are_rounded_to_38_digits
     "strings_and_times" strings_and_times_convert_and_compute
     "table_streams" a_table_stream_gives_the_changes_since_its_offset
     "time_travel" a_table_reads_as_it_was_at_a_time
+    "time_zones" at_time_zone_goes_from_an_instant_to_a_local_time_and_back
     "transactions" a_transaction_is_one_block_or_nothing
     "unsupported" unsupported_sql_is_refused_by_name
     "worked_cases" the_worked_cases_give_their_rows
