@@ -78,7 +78,7 @@ pub(crate) fn latency_to_json(Latency { count, p50, p99, max, .. }: Latency) -> 
 
 fn exactly(amount: u128, units: &[(&str, u64)]) -> String {
     let divides = |(_, size): &&(&str, u64)| {
-        amount >= (*size).into() && amount.is_multiple_of((*size).into())
+        amount >= u128::from(*size) && amount.is_multiple_of((*size).into())
     };
     units
         .iter()
