@@ -5,6 +5,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor, TableWithJ
 
 use super::coerce::compared;
 use super::literal::interval;
+use super::scope::NO_COLUMN;
 use super::{Column, Item, Plan, Planner, Reach, Scope, Typed, access, check_width};
 use crate::access::Access;
 use crate::error::{fail, refuse};
@@ -16,25 +17,25 @@ use crate::syntax::{plain_name, split_within};
 use crate::value::Tuple;
 use crate::{Error, Result};
 
-struct Tree {
-    columns: Vec<Column>,
+pub(super) struct Tree {
+    pub(super) columns: Vec<Column>,
     /// Conditions on its rows.
-    filters: Vec<Expr>,
-    shape: Shape,
+    pub(super) filters: Vec<Expr>,
+    pub(super) shape: Shape,
 }
 
-enum Shape {
+pub(super) enum Shape {
     Leaf(Plan),
     Join(Box<[Tree; 2]>, Terms),
 }
 
 #[derive(Default)]
-struct Terms {
+pub(super) struct Terms {
     /// Whether each side's rows are kept if they match nothing.
-    keeps: [bool; 2],
+    pub(super) keeps: [bool; 2],
     /// Over the left side's columns and then the right's.
-    on: Vec<Expr>,
-    within_ns: Option<i64>,
+    pub(super) on: Vec<Expr>,
+    pub(super) within_ns: Option<i64>,
 }
 
 /// The one side whose columns `expr` reads, if there is one.
@@ -45,11 +46,11 @@ fn side_of(expr: &Expr, left_width: usize) -> Option<usize> {
 }
 
 impl Tree {
-    fn leaf(plan: Plan) -> Self {
+    pub(super) fn leaf(plan: Plan) -> Self {
         Self { columns: plan.columns.clone(), filters: Vec::new(), shape: Shape::Leaf(plan) }
     }
 
-    fn join(sides: [Self; 2], keeps: [bool; 2]) -> Result<Self> {
+    pub(super) fn join(sides: [Self; 2], keeps: [bool; 2]) -> Result<Self> {
         check_width(sides.iter().map(|side| side.columns.len()).sum(), "columns in a join")?;
         let mut columns = Vec::new();
         for (side, is_padded) in sides.iter().zip([keeps[1], keeps[0]]) {
@@ -66,7 +67,7 @@ impl Tree {
         Ok(Self { columns, filters: Vec::new(), shape })
     }
 
-    fn has_stream(&self) -> bool {
+    pub(super) fn has_stream(&self) -> bool {
         match &self.shape {
             Shape::Leaf(plan) => plan.is_stream,
             Shape::Join(sides, _) => sides.iter().any(Self::has_stream),
@@ -75,7 +76,7 @@ impl Tree {
 
     /// Adds a condition of `WHERE`, or if `is_on` one of this join's own.
     #[recursive::recursive]
-    fn add(&mut self, condition: Expr, is_on: bool) {
+    pub(super) fn add(&mut self, condition: Expr, is_on: bool) {
         let Shape::Join(sides, terms) = &mut self.shape else {
             return self.filters.push(condition);
         };
@@ -120,6 +121,7 @@ impl<'a> Planner<'a> {
             let condition = self.condition(selection, "WHERE", &mut Scope::new(&tree.columns))?;
             condition.conjuncts().into_iter().for_each(|condition| tree.add(condition, false));
         }
+        let tree = self.reordered(tree)?;
         self.grow(tree)
     }
 
@@ -140,7 +142,8 @@ impl<'a> Planner<'a> {
     fn tree(&mut self, tables: &'a TableWithJoins) -> Result<Tree> {
         use JoinOperator as J;
         let mut tree = self.branch(&tables.relation)?;
-        for join in &tables.joins {
+        let mut looking_ahead = Vec::new();
+        for (index, join) in tables.joins.iter().enumerate() {
             let (keeps, constraint) = match &join.join_operator {
                 _ if join.global => return Err(Error::unsupported(join)),
                 J::Join(on) | J::Inner(on) | J::CrossJoin(on) => ([false, false], on),
@@ -153,7 +156,12 @@ impl<'a> Planner<'a> {
             let right = self.branch(&join.relation)?;
             tree = Tree::join([tree, right], keeps)?;
             match constraint {
-                JoinConstraint::On(on) => self.constrain(&mut tree, on)?,
+                JoinConstraint::On(on) => match self.constrain(&mut tree, on) {
+                    Err(error) if may_look_ahead(&error, on, &tables.joins[index..]) => {
+                        looking_ahead.push(on);
+                    }
+                    outcome => outcome?,
+                },
                 JoinConstraint::Using(names) => {
                     refuse(&[(keeps[1], "USING in a RIGHT or FULL JOIN")])?;
                     names
@@ -166,6 +174,10 @@ impl<'a> Planner<'a> {
                 }
                 _ => return Err(Error::unsupported(join)),
             }
+        }
+        for on in looking_ahead {
+            let condition = self.condition(on, "ON", &mut Scope::new(&tree.columns))?;
+            condition.conjuncts().into_iter().for_each(|condition| tree.add(condition, false));
         }
         Ok(tree)
     }
@@ -192,7 +204,7 @@ impl<'a> Planner<'a> {
     }
 
     #[recursive::recursive]
-    fn grow(&mut self, Tree { columns, filters, shape }: Tree) -> Result<Plan> {
+    pub(super) fn grow(&mut self, Tree { columns, filters, shape }: Tree) -> Result<Plan> {
         let plan = match shape {
             Shape::Leaf(plan) => {
                 self.scan_in(&plan)
@@ -339,6 +351,20 @@ impl<'a> Planner<'a> {
             }
         })
     }
+}
+
+/// Whether an `ON` that failed with `error` may name a relation further on, and would mean the same after
+/// the last of `joins`. The first of those is its own.
+fn may_look_ahead(error: &Error, on: &ast::Expr, joins: &[ast::Join]) -> bool {
+    use JoinOperator as J;
+    let is_inner =
+        |join: &ast::Join| matches!(join.join_operator, J::Join(_) | J::Inner(_) | J::CrossJoin(_));
+    let is_left = |join: &ast::Join| matches!(join.join_operator, J::Left(_) | J::LeftOuter(_));
+    error.message().starts_with(NO_COLUMN)
+        && split_within(on).0.is_none()
+        && matches!(joins, [own, later @ ..] if is_inner(own)
+            && !later.is_empty()
+            && later.iter().all(|join| is_inner(join) || is_left(join)))
 }
 
 fn using(tree: &mut Tree, left_width: usize, name: &ast::Ident) -> Result<()> {

@@ -14,6 +14,7 @@ mod call;
 mod select;
 mod access;
 mod join;
+mod join_order;
 mod table_function;
 
 use deltabus::{Field, Timestamp, Value};
@@ -140,6 +141,8 @@ pub(crate) struct Planner<'a> {
     now: Timestamp,
     /// Whether the statement writes, and so consumes the table streams that it reads.
     pub(crate) writes: bool,
+    /// Whether inner joins may run in another order than the written one.
+    pub(crate) reorders_joins: bool,
     pub(crate) graph: Graph,
     pub(crate) leaves: Vec<Leaf>,
     pub(crate) reads: Vec<Read>,
@@ -165,6 +168,7 @@ impl<'a> Planner<'a> {
             operators,
             now: Timestamp::now(),
             writes: false,
+            reorders_joins: true,
             graph: Graph::default(),
             leaves: Vec::new(),
             reads: Vec::new(),

@@ -6,6 +6,7 @@ mod definitions;
 mod equivalence;
 mod event_time;
 mod fixture;
+mod join_order;
 mod lineage;
 mod manual;
 mod model;

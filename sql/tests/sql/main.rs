@@ -4,6 +4,7 @@ mod differential;
 mod fixture;
 mod generator;
 mod indexes;
+mod join_order;
 mod limits;
 mod scripts;
 mod sessions;
