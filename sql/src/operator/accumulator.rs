@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use deltabus::{Value, WideDecimal};
 use serde::{Deserialize, Serialize};
 
 use super::Sign;
 use super::float_sum::FloatSum;
+use super::median::{Median, tally};
+use super::moments::{Moments, Statistic};
 use crate::Result;
 use crate::error::{error, fail};
 use crate::expr::Expr;
@@ -27,6 +28,8 @@ pub(crate) enum Fold {
     Extreme(Ordering),
     /// `first_value` or `last_value`: the value of the row that is so ordered.
     Ranked(Ordering),
+    Statistic(Statistic),
+    Median,
 }
 
 /// An aggregate function with its arguments.
@@ -34,6 +37,8 @@ pub(crate) enum Fold {
 pub(crate) struct Call {
     pub(crate) fold: Fold,
     pub(crate) value: Expr,
+    /// The second argument of `corr`.
+    pub(crate) second: Option<Expr>,
     pub(crate) filter: Option<Expr>,
     pub(crate) distinct: bool,
     pub(crate) excess: Excess,
@@ -57,24 +62,18 @@ pub(super) enum Accumulator {
     Distinct(BTreeMap<Ranked, i64>, Box<Accumulator>),
     /// What `Decimals` becomes once its sum has more than 38 digits.
     LongDecimals(Box<LongSum>, i64),
-}
-
-/// Adds `count` to the key's, and tells whether the key came or went.
-fn tally<K: Ord>(counts: &mut BTreeMap<K, i64>, key: K, count: i64) -> bool {
-    match counts.entry(key) {
-        Entry::Vacant(entry) => _ = entry.insert(count),
-        Entry::Occupied(entry) if *entry.get() + count == 0 => _ = entry.remove(),
-        Entry::Occupied(mut entry) => {
-            *entry.get_mut() += count;
-            return false;
-        }
-    }
-    true
+    Moments(Box<Moments>),
+    Median(Box<Median>),
 }
 
 impl Call {
     pub(super) fn exprs(&self) -> impl Iterator<Item = &Expr> {
-        self.order.iter().map(|(expr, _)| expr).chain(&self.filter).chain([&self.value])
+        self.order
+            .iter()
+            .map(|(expr, _)| expr)
+            .chain(&self.filter)
+            .chain([&self.value])
+            .chain(&self.second)
     }
 
     pub(super) fn start(&self, retracts: bool) -> Accumulator {
@@ -85,6 +84,8 @@ impl Call {
                 Family::Float => Accumulator::Floats(FloatSum::default(), 0),
                 _ => Accumulator::Integers(0, 0),
             },
+            Fold::Statistic(_) => Accumulator::Moments(Box::default()),
+            Fold::Median => Accumulator::Median(Median::new().into()),
             _ if retracts => Accumulator::All(BTreeMap::new()),
             Fold::Extreme(_) => Accumulator::Extreme(Value::Null),
             Fold::Ranked(_) => Accumulator::Ranked(Vec::new()),
@@ -169,6 +170,13 @@ impl Call {
                     self.add(inner, sign, row)?;
                 }
             }
+            (Accumulator::Moments(moments), ..) => {
+                let second = self.second.as_ref().map(|second| second.eval(row)).transpose()?;
+                if !second.as_deref().is_some_and(is_null) {
+                    moments.add(sign, value, second.as_deref());
+                }
+            }
+            (Accumulator::Median(median), ..) => median.add(sign, value),
             _ => fail!("{value} is not of the type that its aggregate takes"),
         }
         Ok(())
@@ -248,6 +256,11 @@ impl Call {
             ) => last_of(all.keys().next(), out),
             (Accumulator::All(all), _) => last_of(all.keys().next_back(), out),
             (Accumulator::Distinct(_, inner), _) => self.result(inner, out)?,
+            (Accumulator::Moments(moments), Fold::Statistic(statistic)) => {
+                *out = moments.value(statistic)?;
+            }
+            (Accumulator::Moments(_), _) => fail!("the checkpoint is of another plan"),
+            (Accumulator::Median(median), _) => *out = median.value()?,
         }
         Ok(())
     }
@@ -259,6 +272,7 @@ impl Accumulator {
         match self {
             Self::All(all) => all.len(),
             Self::Distinct(seen, _) => seen.len(),
+            Self::Median(median) => median.len(),
             _ => 0,
         }
     }

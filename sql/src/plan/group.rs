@@ -15,7 +15,7 @@ use super::time::{interval_of, nanos_of};
 use super::{Column, Plan, Planner, Scope, Typed, check_width};
 use crate::error::fail;
 use crate::expr::{Expr, Op};
-use crate::operator::{Aggregate, Call, EventTime, Fold};
+use crate::operator::{Aggregate, Call, EventTime, Fold, Statistic};
 use crate::value::Direction;
 use crate::value::arithmetic::Arithmetic;
 use crate::value::types::{Family, nullable};
@@ -32,6 +32,12 @@ pub(super) fn fold_named(name: &str, family: Family) -> Option<Fold> {
         "max" => Fold::Extreme(Ordering::Greater),
         "first_value" => Fold::Ranked(Ordering::Less),
         "last_value" => Fold::Ranked(Ordering::Greater),
+        "variance" | "var_samp" => Fold::Statistic(Statistic::Variance { of_sample: true }),
+        "var_pop" => Fold::Statistic(Statistic::Variance { of_sample: false }),
+        "stddev" | "stddev_samp" => Fold::Statistic(Statistic::Deviation { of_sample: true }),
+        "stddev_pop" => Fold::Statistic(Statistic::Deviation { of_sample: false }),
+        "corr" => Fold::Statistic(Statistic::Correlation),
+        "median" => Fold::Median,
         _ => return None,
     })
 }
@@ -82,7 +88,15 @@ impl<'a> Planner<'a> {
         };
         let row = &mut Scope::new(scope.columns);
         let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        let mut second = None;
         let mut value = match &list.args[..] {
+            [first, other] if name == "corr" => {
+                let first = self.bind(plain_arg(first)?, row)?;
+                let other = self.bind(plain_arg(other)?, row)?;
+                second = Some(other.expect(name, "numbers", Family::is_number)?.expr);
+                first
+            }
+            args if name == "corr" => fail!("corr takes 2 arguments, not {}", args.len()),
             [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" && !distinct => {
                 Typed::new(Expr::literal(true), Type::Bool)
             }
@@ -94,11 +108,14 @@ impl<'a> Planner<'a> {
             value = nanos_of(value)?;
         }
         let fold = fold_named(name, value.family()).expect("it is an aggregate");
-        if matches!(fold, Fold::Sum(_) | Fold::Average(_)) {
+        if matches!(fold, Fold::Sum(_) | Fold::Average(_) | Fold::Statistic(_)) {
             value = value.expect(name, "numbers", Family::is_number)?;
+        } else if fold == Fold::Median {
+            let has_middle = |family: Family| family.is_number() || family == Family::Timestamp;
+            value = value.expect(name, "numbers or timestamps", has_middle)?;
         }
         let mut order = match (&list.clauses[..], fold) {
-            (_, Fold::Ranked(_)) if distinct => {
+            (_, Fold::Ranked(_) | Fold::Statistic(Statistic::Correlation)) if distinct => {
                 return Err(Error::unsupported(format!("DISTINCT in {name}")));
             }
             ([], Fold::Ranked(_)) => aggregates.order.clone(),
@@ -116,12 +133,21 @@ impl<'a> Planner<'a> {
             Fold::Count => Type::Int(8),
             Fold::Sum(_) => Arithmetic::Add.result(&value.kind, &value.kind),
             Fold::Average(Family::Decimal) => Type::Numeric,
-            Fold::Average(_) => Type::Float(8),
+            Fold::Median if value.family() == Family::Decimal => Type::Numeric,
+            Fold::Median if value.family() == Family::Timestamp => Type::Timestamp,
+            Fold::Average(_) | Fold::Statistic(_) | Fold::Median => Type::Float(8),
             _ => value.kind,
         };
         let filter = filter.map(|filter| self.condition(filter, "FILTER", row)).transpose()?;
-        let call =
-            Call { fold, value: value.expr, filter, distinct, order, excess: Excess::of(&kind) };
+        let call = Call {
+            fold,
+            value: value.expr,
+            second,
+            filter,
+            distinct,
+            order,
+            excess: Excess::of(&kind),
+        };
         let calls = &mut aggregates.calls;
         let index = calls.iter().position(|earlier| *earlier == call).unwrap_or(calls.len());
         calls.extend((index == calls.len()).then_some(call));

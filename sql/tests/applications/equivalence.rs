@@ -33,6 +33,7 @@ const QUERIES: &[&str] = &[
     "SELECT k, first_value(v) AS x, last_value(v) AS y FROM bag GROUP BY k",
     "SELECT k, first_value(v) AS x, last_value(v) AS y, min(s) AS z, count(DISTINCT v) AS n FROM a GROUP BY k",
     "SELECT k, first_value(v) AS x, last_value(v) AS y, count(*) FILTER (WHERE v > 0) AS n FROM e GROUP BY k",
+    "SELECT k, median(v) AS x, median(DISTINCT v * 0.1) AS y, stddev(v / 3e0) AS z, corr(v, id * 0.25) AS n FROM bag GROUP BY k",
     "SELECT k, sum(v) AS x FROM u GROUP BY k HAVING count(*) > 1",
     "SELECT sum(v) AS x FROM t GROUP BY k, s HAVING max(v) >= 0",
     "SELECT n, count(*) AS m FROM (SELECT k, count(*) AS n FROM bag GROUP BY k) GROUP BY n",

@@ -14,3 +14,4 @@ mod outputs;
 mod pipelines;
 mod recovery;
 mod sources;
+mod statistics;

@@ -84,6 +84,7 @@ scripts! {
     "ownership" a_relation_has_one_writer_at_a_time
     "queries" queries_join_group_and_sort_with_nulls
     "quotients" products_and_sums_of_quotients_are_rounded_to_38_digits
+    "statistics" statistics_have_the_values_that_duckdb_gives
     "strings_and_times" strings_and_times_convert_and_compute
     "table_streams" a_table_stream_gives_the_changes_since_its_offset
     "time_travel" a_table_reads_as_it_was_at_a_time
