@@ -267,6 +267,9 @@ impl Call {
 }
 
 impl Accumulator {
+    /// What stands in a place that no group has.
+    pub(super) const EMPTY: Self = Self::Count(0);
+
     /// How many values it keeps, beyond its own.
     pub(super) fn remembered(&self) -> usize {
         match self {

@@ -1,13 +1,10 @@
-use std::collections::BTreeMap;
-
 use deltabus::Value;
-use serde::{Deserialize, Serialize};
 
-use super::accumulator::Accumulator;
+use super::groups::Groups;
 use super::{Batch, Call, Operator, Sign, State, Turn};
 use crate::Result;
 use crate::expr::Expr;
-use crate::value::{Map, Tuple, TupleRef, same_values};
+use crate::value::{same_values, set_all};
 
 /// Marks a column as the start or the end of a row's window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,23 +21,11 @@ pub(crate) struct Aggregate {
     retracts: bool,
     /// The key that is a window, if any is.
     window: Option<(usize, Window)>,
-    /// By the end of their window, so that a closed one is freed at once.
-    groups: BTreeMap<i64, Map<Group>>,
-    /// The groups that this turn has changed, by window and index.
-    touched: Vec<(i64, usize)>,
+    groups: Groups,
+    /// The groups that this turn has changed.
+    touched: Vec<u32>,
     key: Vec<Value>,
-    results: Tuple,
-}
-
-// The order of the fields is a stored format.
-#[derive(Serialize, Deserialize)]
-struct Group {
-    rows: i64,
-    accumulators: Box<[Accumulator]>,
-    /// The aggregates in its present output row.
-    shown: Option<Tuple>,
-    #[serde(skip)]
-    is_touched: bool,
+    results: Vec<Value>,
 }
 
 impl Aggregate {
@@ -51,88 +36,103 @@ impl Aggregate {
         retracts: bool,
         window: Option<(usize, Window)>,
     ) -> Self {
-        let key = vec![Value::Null; keys.len()];
-        let results = Tuple(vec![Value::Null; calls.len()].into());
         Self {
+            groups: Groups::new(keys.len(), calls.len()),
+            touched: Vec::new(),
+            key: vec![Value::Null; keys.len()],
+            results: vec![Value::Null; calls.len()],
             filter,
             keys,
             calls,
             retracts,
             window,
-            groups: BTreeMap::new(),
-            touched: Vec::new(),
-            key,
-            results,
         }
     }
 
-    /// Adds or retracts a row, if there is one, in the group of the present key.
-    #[inline]
-    fn touch(&mut self, row: Option<(Sign, &[Value])>) -> Result<()> {
-        let end = match self.window.map(|(index, window)| (&self.key[index], window)) {
+    #[inline(always)]
+    fn group_of(&mut self, row: &[Value]) -> Result<u32> {
+        // The commonest key is one column, which needs no copy to be found.
+        if let [key] = &self.keys[..]
+            && let Some(value) = key.leaf(row)
+            && let Some(group) = self.groups.find(std::slice::from_ref(value))
+        {
+            return Ok(group);
+        }
+        self.find_or_start_group(row)
+    }
+
+    #[inline(never)]
+    fn find_or_start_group(&mut self, row: &[Value]) -> Result<u32> {
+        for (key, value) in self.keys.iter().zip(&mut self.key) {
+            key.eval_into(row, value)?;
+        }
+        self.groups.find(&self.key).map_or_else(|| self.start_group(), Ok)
+    }
+
+    /// Starts the group of the present key.
+    #[inline(never)]
+    fn start_group(&mut self) -> Result<u32> {
+        for value in &mut self.key {
+            // The two zeros are one group, which must have one key in a table.
+            if let Value::Float(x) = value {
+                *x = if x.is_nan() { f64::NAN } else { *x + 0.0 };
+            }
+        }
+        let end_ns = match self.window.map(|(index, window)| (&self.key[index], window)) {
             Some((Value::Timestamp(time), window)) => {
                 time.as_nanos().saturating_add(window.to_end_ns)
             }
             _ => i64::MAX,
         };
-        let groups = self.groups.entry(end).or_default();
-        let index = groups.get_index_of(&TupleRef(&self.key)).unwrap_or_else(|| {
-            let accumulators = self.calls.iter().map(|call| call.start(self.retracts)).collect();
-            groups
-                .insert_full(
-                    self.key[..].into(),
-                    Group { rows: 0, accumulators, shown: None, is_touched: false },
-                )
-                .0
-        });
-        let group = &mut groups[index];
-        if !std::mem::replace(&mut group.is_touched, true) {
-            self.touched.push((end, index));
+        let accumulators = self.calls.iter().map(|call| call.start(self.retracts));
+        self.groups.insert(&self.key, end_ns, accumulators)
+    }
+
+    fn take(&mut self, input: &Batch) -> Result<()> {
+        for (sign, row) in input.rows() {
+            if let Some(filter) = &self.filter
+                && !filter.holds(row)?
+            {
+                continue;
+            }
+            let group = self.group_of(row)?;
+            let (head, accumulators) = self.groups.state_mut(group);
+            if !std::mem::replace(&mut head.is_touched, true) {
+                self.touched.push(group);
+            }
+            head.rows += sign.count();
+            for (call, accumulator) in self.calls.iter().zip(accumulators) {
+                call.add(accumulator, sign, row)?;
+            }
         }
-        let Some((sign, row)) = row else { return Ok(()) };
-        group.rows += sign.count();
-        self.calls
-            .iter()
-            .zip(&mut group.accumulators)
-            .try_for_each(|(call, accumulator)| call.add(accumulator, sign, row))
+        Ok(())
     }
 
     fn materialize(&mut self, out: &mut Batch) -> Result<()> {
-        let mut emptied = Vec::new();
-        for (end, index) in self.touched.drain(..) {
-            let found = self.groups.get_mut(&end).and_then(|groups| groups.get_index_mut(index));
-            let (key, group) = found.expect("groups go only after they are emitted");
-            group.is_touched = false;
-            if group.rows == 0 && !self.keys.is_empty() {
-                group.shown.iter().for_each(|shown| _ = out.push_joined(Sign::Retract, key, shown));
-                emptied.push((end, index));
+        let keys = self.keys.len();
+        for group in self.touched.drain(..) {
+            let (head, accumulators, row) = self.groups.get_mut(group);
+            head.is_touched = false;
+            if head.rows == 0 && keys > 0 {
+                if head.is_shown {
+                    out.push_row(Sign::Retract, row);
+                }
+                self.groups.remove(group);
                 continue;
             }
             for ((call, accumulator), result) in
-                self.calls.iter().zip(&group.accumulators).zip(&mut self.results.0)
+                self.calls.iter().zip(&*accumulators).zip(&mut self.results)
             {
                 call.result(accumulator, result)?;
             }
-            match &mut group.shown {
-                Some(shown) if same_values(shown, &self.results) => continue,
-                Some(shown) => {
-                    out.push_joined(Sign::Retract, key, shown);
-                    out.push_joined(Sign::Insert, key, &self.results);
-                    std::mem::swap(shown, &mut self.results);
+            if std::mem::replace(&mut head.is_shown, true) {
+                if same_values(&row[keys..], &self.results) {
+                    continue;
                 }
-                None => {
-                    _ = out.push_joined(
-                        Sign::Insert,
-                        key,
-                        group.shown.insert(self.results.clone()),
-                    );
-                }
+                out.push_row(Sign::Retract, row);
             }
-        }
-        // Last first, since a removal moves the last group into its place.
-        emptied.sort_unstable();
-        for (end, index) in emptied.into_iter().rev() {
-            self.groups.entry(end).and_modify(|groups| _ = groups.swap_remove_index(index));
+            set_all(&mut row[keys..], &self.results);
+            out.push_row(Sign::Insert, row);
         }
         Ok(())
     }
@@ -142,27 +142,14 @@ impl Operator for Aggregate {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         // Without keys there is one group, even of no rows.
         if self.keys.is_empty() && self.groups.is_empty() {
-            self.touch(None)?;
+            let group = self.start_group()?;
+            self.groups.state_mut(group).0.is_touched = true;
+            self.touched.push(group);
         }
-        for (sign, row) in turn.inputs[0].rows() {
-            if self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(row))? {
-                for (key, value) in self.keys.iter().zip(&mut self.key) {
-                    key.eval_into(row, value)?;
-                    // The two zeros are one group, which must have one key in a table.
-                    if let Value::Float(x) = value {
-                        *x = if x.is_nan() { f64::NAN } else { *x + 0.0 };
-                    }
-                }
-                self.touch(Some((sign, row)))?;
-            }
-        }
+        self.take(turn.inputs[0])?;
         if turn.must_emit() {
             self.materialize(out)?;
-        }
-        while let Some(oldest) = self.groups.first_entry()
-            && Some(*oldest.key()) <= turn.inputs[0].closed_ns
-        {
-            oldest.remove();
+            turn.inputs[0].closed_ns.into_iter().for_each(|closed_ns| self.groups.close(closed_ns));
         }
         Ok(())
     }
@@ -182,9 +169,6 @@ impl Operator for Aggregate {
     }
 
     fn remembered(&self) -> usize {
-        let groups = self.groups.values().flat_map(Map::values);
-        groups
-            .map(|group| 1 + group.accumulators.iter().map(Accumulator::remembered).sum::<usize>())
-            .sum()
+        self.groups.remembered()
     }
 }

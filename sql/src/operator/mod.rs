@@ -11,6 +11,7 @@ mod float_sum;
 mod median;
 mod moments;
 mod accumulator;
+mod groups;
 mod aggregate;
 mod project;
 mod sort;

@@ -15,7 +15,7 @@ use crate::method::{Contender, Latencies, Stage, interleave, median, private_byt
 use crate::report::{Bound, Report, Target};
 
 const BLOCK_ROWS: [usize; 3] = [1, 100, 10_000];
-/// The size of block that the targets are held to.
+/// The size of block that the absolute targets are held to.
 const TARGET_BLOCK: usize = 1;
 /// Enough rows that, as single blocks, they fill most of the input's ring.
 const ROWS_PER_ROUND: usize = 100_000;
@@ -74,6 +74,16 @@ fn throughput(stage: &Stage, report: &mut Report) -> Result<()> {
             ours: speeds[TARGET_BLOCK][index],
             reference: ("the goal", goal),
             bound: Bound::AtLeast(1.0),
+        });
+    }
+    for (block, goal) in [(1, 2.0), (2, 1.0)] {
+        report.target(Target {
+            measure: format!("{}, blocks of {} rows", names[1], BLOCK_ROWS[block]),
+            placement: None,
+            unit: "million/s",
+            ours: speeds[block][1],
+            reference: (differential::NAME, speeds[block][2]),
+            bound: Bound::AtLeast(goal),
         });
     }
     Ok(())
