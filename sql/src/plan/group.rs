@@ -103,8 +103,9 @@ impl<'a> Planner<'a> {
             [only] => self.bind(plain_arg(only)?, row)?,
             args => fail!("{name} takes 1 argument, not {}", args.len()),
         };
-        let adds_intervals = matches!(name, "sum" | "avg") && value.family() == Family::Interval;
-        if adds_intervals {
+        let keeps_unit = matches!(name, "sum" | "avg" | "median") || name.starts_with("stddev");
+        let of_intervals = keeps_unit && value.family() == Family::Interval;
+        if of_intervals {
             value = nanos_of(value)?;
         }
         let fold = fold_named(name, value.family()).expect("it is an aggregate");
@@ -112,7 +113,7 @@ impl<'a> Planner<'a> {
             value = value.expect(name, "numbers", Family::is_number)?;
         } else if fold == Fold::Median {
             let has_middle = |family: Family| family.is_number() || family == Family::Timestamp;
-            value = value.expect(name, "numbers or timestamps", has_middle)?;
+            value = value.expect(name, "numbers, intervals or timestamps", has_middle)?;
         }
         let mut order = match (&list.clauses[..], fold) {
             (_, Fold::Ranked(_) | Fold::Statistic(Statistic::Correlation)) if distinct => {
@@ -154,7 +155,7 @@ impl<'a> Planner<'a> {
         check_width(calls.len(), "aggregates")?;
         let is_local = value.is_local && kind == Type::Timestamp;
         let result = Typed { expr: Expr::new(Op::Aggregate(index), []), kind, is_local };
-        Ok(if adds_intervals { interval_of(result) } else { result })
+        Ok(if of_intervals { interval_of(result) } else { result })
     }
 
     /// A row for each group: its keys, and then its aggregates.
