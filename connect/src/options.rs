@@ -14,6 +14,15 @@ use crate::error::error;
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
 pub(crate) const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
+/// Whether a host is this one, so that no network sees what is sent to it.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
 /// The options that nothing has taken yet.
 pub(crate) struct Options(pub(crate) BTreeMap<String, String>);
 

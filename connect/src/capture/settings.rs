@@ -128,6 +128,7 @@ impl Settings {
             match CONNECTOR_PROPERTIES.iter().find(|(known, _)| *known == key.trim()) {
                 Some((_, option)) => _ = options.0.insert((*option).into(), value.trim().into()),
                 None => {
+                    super::endpoint::check_ignorable(key.trim())?;
                     warnings.push(format!("the connector property {} has no use here", key.trim()));
                 }
             }

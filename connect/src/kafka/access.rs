@@ -7,17 +7,42 @@ use rdkafka::consumer::BaseConsumer;
 
 use super::events::{ClientEvents, ID_LOG};
 use crate::error::{error, fail, transient};
-use crate::options::{Options, Password};
+use crate::options::{Options, Password, is_loopback};
 
 const PROTOCOLS: [&str; 4] = ["plaintext", "ssl", "sasl_plaintext", "sasl_ssl"];
 const MECHANISMS: [&str; 3] = ["plain", "scram-sha-256", "scram-sha-512"];
 const TLS_FILES: [&str; 3] = ["ssl.ca.location", "ssl.certificate.location", "ssl.key.location"];
 
 pub(super) struct ClientSettings {
+    /// The brokers, as messages name them.
     servers: String,
     /// All but the password.
     config: ClientConfig,
     password: Option<Password>,
+}
+
+/// Each broker's protocol if it has one, as in `SSL://host:port`, and its host.
+fn brokers(list: &str) -> impl Iterator<Item = (Option<&str>, &str)> {
+    list.split([',', ' ']).filter(|broker| !broker.is_empty()).map(|broker| {
+        let (protocol, address) = broker.split_once("://").unzip();
+        let address = address.unwrap_or(broker);
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        (protocol, host.trim_matches(['[', ']']))
+    })
+}
+
+/// The one protocol that the option and the brokers' addresses name, if they name any.
+fn asked_protocol(option: Option<String>, servers: &str) -> Result<Option<String>> {
+    let mut named = brokers(servers).filter_map(|(protocol, _)| protocol).map(str::to_lowercase);
+    named.try_fold(option, |asked, named| match asked {
+        _ if !PROTOCOLS.contains(&named.as_str()) => {
+            Err(error!("'bootstrap.servers' has {named}://, which is no protocol of Kafka's"))
+        }
+        Some(asked) if asked != named => Err(error!(
+            "'bootstrap.servers' has {named}://, and the protocol is also given as {asked}"
+        )),
+        _ => Ok(Some(named)),
+    })
 }
 
 impl ClientSettings {
@@ -30,9 +55,20 @@ impl ClientSettings {
             let what = format!("one of '{}'", names.join("', '").to_uppercase());
             options.parsed(key, &what, |name: &String| names.contains(&name.as_str()))
         };
-        let protocol = one_of("security.protocol", &PROTOCOLS)?.unwrap_or(PROTOCOLS[0].into());
+        let protocol = one_of("security.protocol", &PROTOCOLS)?;
         let mechanism = one_of("sasl.mechanism", &MECHANISMS)?;
         let user = options.take("sasl.username");
+        let asked = asked_protocol(protocol, &servers)?;
+        let is_tls_implied =
+            asked.is_none() && !brokers(&servers).all(|(_, host)| is_loopback(host));
+        let protocol = asked.unwrap_or_else(|| {
+            match (is_tls_implied, &user) {
+                (false, _) => "plaintext",
+                (true, None) => "ssl",
+                (true, Some(_)) => "sasl_ssl",
+            }
+            .into()
+        });
         let password = options.password()?;
 
         let mut config = ClientConfig::new();
@@ -68,6 +104,13 @@ impl ClientSettings {
             }
             config.set(key, path);
         }
+        let servers = if is_tls_implied {
+            format!(
+                "{servers} (with verified TLS, as is usual off loopback; see 'security.protocol')"
+            )
+        } else {
+            servers
+        };
         Ok(Self { servers, config, password })
     }
 
@@ -110,5 +153,33 @@ impl ClientSettings {
         config
             .create_with_context(ClientEvents::new(&self.servers))
             .map_err(|cause| transient!("cannot make a Kafka client: {cause}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn protocol(servers: &str, more: &[(&str, &str)]) -> Result<String> {
+        let all = more.iter().copied().chain([("bootstrap.servers", servers)]);
+        let mut options = Options(all.map(|(key, value)| (key.into(), value.into())).collect());
+        Ok(ClientSettings::take(&mut options)?.config.get("security.protocol").unwrap().into())
+    }
+
+    #[test]
+    fn tls_is_used_off_loopback_unless_less_is_asked_for() {
+        let login = [("sasl.username", "u"), ("password.env", "P")];
+        for (servers, more, expected) in [
+            ("localhost:9092, [::1]:9092,127.0.0.1", &[][..], "plaintext"),
+            ("localhost:9092,broker.invalid:9092", &[], "ssl"),
+            ("broker.invalid", &login, "sasl_ssl"),
+            ("broker.invalid", &[("security.protocol", "PLAINTEXT")], "plaintext"),
+            ("PLAINTEXT://broker.invalid:9092", &[], "plaintext"),
+            ("SSL://localhost:9092", &[], "ssl"),
+        ] {
+            assert_eq!(protocol(servers, more).unwrap(), expected, "{servers}");
+        }
+        assert!(protocol("SSL://localhost:9092", &[("security.protocol", "PLAINTEXT")]).is_err());
+        assert!(protocol("https://localhost:9092", &[]).is_err());
     }
 }

@@ -123,8 +123,10 @@ impl Connection {
         }
         let mode = endpoint.tls;
         let is_unverified = endpoint.tls != Tls::Verified;
+        // The driver knows only the public authorities by itself, and a firm's own are among the system's.
+        let of_system = || openssl_probe::probe().cert_file.filter(|_| !is_unverified);
         let tls = SslOpts::default()
-            .with_root_cert_path(endpoint.authority.clone())
+            .with_root_cert_path(endpoint.authority.clone().or_else(of_system))
             .with_danger_accept_invalid_certs(is_unverified)
             .with_danger_skip_domain_validation(is_unverified);
         let (jobs, queue) = mpsc::channel::<Job>();

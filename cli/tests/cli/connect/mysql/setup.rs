@@ -3,7 +3,8 @@ use std::collections::BTreeSet;
 use deltabus_servers::{Certificates, Mariadb};
 
 use super::shop::{EVENTS, PASSWORD, Shop, assert_has};
-use crate::fixture::wait_until;
+use crate::fixture::{skipped, wait_until};
+use crate::namespaces::Hosts;
 
 const TABLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1)";
 const POLLING: &str = ", 'mode' = 'polling', 'polling.column' = 'id'";
@@ -178,4 +179,87 @@ fn the_server_sees_each_sources_name_and_no_two_share_an_id() {
     drop(running);
     rival.db("INSERT INTO t VALUES (2, 2)");
     rival.wait_for("SELECT id FROM t ORDER BY id", &["1", "2"]);
+}
+
+#[test]
+fn a_user_with_a_newer_kind_of_login_gets_in() {
+    let shop = Shop::shared();
+    let login = if Mariadb::is_mysql() {
+        format!(
+            "CREATE USER curved@'127.0.0.1' IDENTIFIED WITH caching_sha2_password BY '{PASSWORD}'"
+        )
+    } else {
+        format!(
+            "INSTALL SONAME 'auth_ed25519'; CREATE USER curved@'127.0.0.1' IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}')"
+        )
+    };
+    shop.db(&format!("{TABLE}; {login}; GRANT SELECT ON t TO curved@'127.0.0.1'"));
+    let create = shop.source("t", "t", POLLING).replace("'cdc', 'password", "'curved', 'password");
+    shop.password_option("mistaken");
+    assert_has(&shop.refusal(&create), "Access denied");
+    shop.password_option(PASSWORD);
+    shop.sql(&create);
+    shop.catch_up();
+    shop.assert_same("SELECT * FROM t");
+}
+
+#[test]
+fn what_a_url_or_a_property_asks_of_tls_is_obeyed_or_refused() {
+    let shop = Shop::shared();
+    shop.db(&format!(
+        "{TABLE}; CREATE USER strict@'127.0.0.1' IDENTIFIED BY '{PASSWORD}' REQUIRE SSL; GRANT SELECT ON t TO strict@'127.0.0.1'"
+    ));
+    let create = |query: &str, options: &str| {
+        let source = shop.source("t", "t", &format!("{POLLING}{options}"));
+        source
+            .replace("'cdc', 'password", "'strict', 'password")
+            .replace(&shop.url(), &format!("{}?{query}", shop.url()))
+    };
+    for (query, options, named) in [
+        ("useSSL=false", "", "denied"),
+        ("useSSL=true&verifyServerCertificate=true", "", "certificate"),
+        ("defaultAuthenticationPlugin=x", "", "is not supported"),
+        ("", ", 'connector.properties' = 'database.ssl.truststore=ca.jks'", "is not supported"),
+    ] {
+        assert_has(&shop.refusal(&create(query, options)), named);
+    }
+    shop.sql(&create("requireSSL=false&useSSL=true", ""));
+
+    // The system's authorities count.
+    let mut verified =
+        shop.sql_command(&create("sslMode=VERIFY_IDENTITY", "").replace("SOURCE t", "SOURCE u"));
+    let output =
+        verified.env("SSL_CERT_FILE", &shop.server.certificates.authority).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+#[test]
+fn off_loopback_no_login_is_sent_to_a_server_that_is_not_verified() {
+    if !rustix::process::geteuid().is_root() {
+        return skipped("only root can run a server in a network namespace");
+    }
+    const INSIDE: &str = "DELTABUS_ON_OWN_HOST";
+    if std::env::var_os(INSIDE).is_none() {
+        let Some(hosts) = Hosts::new(1) else { return };
+        let mut again = hosts.command(0, std::env::current_exe().unwrap().to_str().unwrap());
+        let output = again
+            .args(["--exact", std::thread::current().name().unwrap()])
+            .env(INSIDE, "1")
+            .output()
+            .unwrap();
+        return assert_has(&String::from_utf8_lossy(&output.stdout), "ok. 1 passed");
+    }
+    let shop = Shop::alone(&["bind_address=0.0.0.0", "skip_name_resolve"]);
+    shop.db(&format!(
+        "{TABLE}; CREATE USER cdc IDENTIFIED BY '{PASSWORD}'; GRANT SELECT ON t TO cdc"
+    ));
+    let create = |options: &str| {
+        shop.source("t", "t", &format!("{POLLING}{options}"))
+            .replace("127.0.0.1", &Hosts::address(0))
+    };
+    let logins = || shop.db("SELECT COUNT(*) FROM performance_schema.users WHERE user = 'cdc'");
+    assert_has(&shop.refusal(&create("")), "off loopback TLS is verified");
+    assert_eq!(logins(), ["0"]);
+    shop.sql(&create(", 'ssl.mode' = 'require'"));
+    assert_eq!(logins(), ["1"]);
 }
