@@ -5,20 +5,21 @@
 //! name that has a control character or is not UTF-8.
 //!
 //! Each name is looked up in its open folder. So "not found" means that this very entry has gone, and never
-//! that a folder above it was moved away for a moment.
+//! that a folder above it was moved away for a moment. Only the kernel follows a link, from the open root and
+//! never out of it, so a link that is swapped during a listing cannot lead out either.
 
 use std::collections::BTreeSet;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CStr, CString, OsStr};
 use std::fmt::Display;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use deltabus::Stop;
 use deltabus_sql::{Error, Result};
 use rustix::fs::{
-    AtFlags, Dir, FileType, Mode, OFlags, Stat, StatxAttributes, StatxFlags, fstat, open, openat,
-    stat, statat, statx,
+    AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Stat, StatxAttributes, StatxFlags, fstat,
+    open, openat, openat2, readlinkat, stat, statat, statx,
 };
 use rustix::io::Errno;
 
@@ -27,9 +28,6 @@ use super::location::escaped;
 use crate::error::{error, fail};
 
 const AS_FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
-/// The kinds of anchor: a place where all files vanish, and none is deleted, when a disk is taken away.
-const MOUNT: &str = "mount";
-const LINK: &str = "link";
 
 /// `anchors` are those of the last listing.
 pub(super) fn list(root: &Path, is_recursive: bool, anchors: &str, stop: &Stop) -> Result<Listing> {
@@ -46,6 +44,8 @@ struct Level {
     status: Stat,
     /// Below the root.
     path: Vec<u8>,
+    /// A way there from the root that has no absolute link.
+    route: PathBuf,
     names_left: BTreeSet<CString>,
 }
 
@@ -59,8 +59,9 @@ struct Walk<'a> {
     listing: Listing,
 }
 
-fn anchor(kind: &str, path: &[u8]) -> String {
-    format!("{kind} /{}", escaped(path))
+/// An anchor is a place where all files vanish, and none is deleted, when a disk is taken away.
+fn anchor(path: &[u8]) -> String {
+    format!("mount /{}", escaped(path))
 }
 
 fn is_same(a: &Stat, b: &Stat) -> bool {
@@ -108,18 +109,14 @@ impl<'a> Walk<'a> {
             listing: Listing::new(format!("file://{}/", escaped_root.trim_end_matches('/'))),
         };
         let handle = open(root, AS_FOLDER, Mode::empty()).map_err(|cause| error!("{cause}"))?;
-        walk.enter(handle, Vec::new()).map(|()| walk)
+        walk.enter(handle, Vec::new(), PathBuf::new()).map(|()| walk)
     }
 
     fn error_at(&self, path: &[u8], cause: impl Display) -> Error {
         error!("{:?}: {cause}", self.root.join(OsStr::from_bytes(path)))
     }
 
-    fn had(&self, kind: &str, path: &[u8]) -> bool {
-        self.old_anchors.contains(anchor(kind, path).as_str())
-    }
-
-    fn enter(&mut self, handle: OwnedFd, path: Vec<u8>) -> Result<()> {
+    fn enter(&mut self, handle: OwnedFd, path: Vec<u8>, route: PathBuf) -> Result<()> {
         let status = fstat(&handle).map_err(|cause| self.error_at(&path, cause))?;
         // A link back to a folder that it is in leads only to files that are listed anyway.
         if self.levels.iter().any(|level| is_same(&level.status, &status)) {
@@ -127,16 +124,16 @@ impl<'a> Walk<'a> {
         }
         let mut names = names_in(&handle, &status).map_err(|cause| self.error_at(&path, cause))?;
         if is_mount(&handle, &status) {
-            self.anchors.push(anchor(MOUNT, &path));
+            self.anchors.push(anchor(&path));
             // It belongs to the file system, and only root may read it.
             names.remove(c"lost+found");
-        } else if names.is_empty() && self.had(MOUNT, &path) {
+        } else if names.is_empty() && self.old_anchors.contains(anchor(&path).as_str()) {
             return Err(self.error_at(
                 &path,
                 "its file system is no longer mounted; mount it, or put a file there if it is gone for good",
             ));
         }
-        self.levels.push(Level { handle, status, path, names_left: names });
+        self.levels.push(Level { handle, status, path, route, names_left: names });
         Ok(())
     }
 
@@ -148,43 +145,54 @@ impl<'a> Walk<'a> {
         };
         let slash: &[u8] = if level.path.is_empty() { b"" } else { b"/" };
         let path = [&level.path, slash, name.as_bytes()].concat();
-        let is_link = |handle: &OwnedFd| {
-            statat(handle, &name, AtFlags::SYMLINK_NOFOLLOW)
-                .is_ok_and(|own| FileType::from_raw_mode(own.st_mode).is_symlink())
-        };
-        let folder = statat(&level.handle, &name, AtFlags::empty()).and_then(|status| {
-            match FileType::from_raw_mode(status.st_mode) {
-                FileType::Directory if self.is_recursive => {
-                    return openat(&level.handle, &name, AS_FOLDER, Mode::empty()).map(Some);
-                }
-                FileType::RegularFile => {
-                    let modified_ns = i128::from(status.st_mtime) * 1_000_000_000
-                        + i128::from(status.st_mtime_nsec);
-                    self.listing.add(path.clone(), status.st_size, modified_ns);
-                }
-                _ => {}
-            }
-            Ok(None)
-        });
-        match folder {
-            Ok(None) => {}
-            Ok(Some(handle)) => {
-                if is_link(&level.handle) {
-                    self.anchors.push(anchor(LINK, &path));
-                }
-                self.enter(handle, path)?;
-            }
+        match self.examine(&name, &path) {
+            Ok(Some((handle, route))) => self.enter(handle, path, route)?,
+            Err(Errno::XDEV) => _ = self.listing.outward_link.get_or_insert(path),
             Err(cause) if !is_absent(cause) => return Err(self.error_at(&path, cause)),
-            Err(_) => {
-                if is_link(&level.handle) && self.had(LINK, &path) {
-                    return Err(self.error_at(
-                        &path,
-                        "the folder that it links to is missing; restore that, or remove the link",
-                    ));
-                }
-            }
+            _ => {}
         }
         Ok(true)
+    }
+
+    /// Lists a name of the current folder if it is a file. If it is a folder to enter, it gives that and
+    /// its route. The error `XDEV` means a link that leads out of the root.
+    fn examine(&mut self, name: &CStr, path: &[u8]) -> Result<Option<(OwnedFd, PathBuf)>, Errno> {
+        let level = self.levels.last().expect("the root stays");
+        let mut status = statat(&level.handle, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let mut route = level.route.join(OsStr::from_bytes(name.to_bytes()));
+        let mut target = None;
+        if FileType::from_raw_mode(status.st_mode).is_symlink() {
+            let text = readlinkat(&level.handle, name, Vec::new())?;
+            route = level.route.join(OsStr::from_bytes(text.as_bytes()));
+            if route.is_absolute() {
+                route = self.below_root(&route).ok_or(Errno::XDEV)?;
+            }
+            let flags = OFlags::PATH | OFlags::CLOEXEC;
+            let root = &self.levels[0].handle;
+            let found = openat2(root, &route, flags, Mode::empty(), ResolveFlags::BENEATH)?;
+            status = fstat(target.insert(found))?;
+        }
+        match FileType::from_raw_mode(status.st_mode) {
+            FileType::Directory if self.is_recursive => {
+                let (above, name) =
+                    target.as_ref().map_or((&level.handle, name), |own| (own, c"."));
+                let handle = openat(above, name, AS_FOLDER | OFlags::NOFOLLOW, Mode::empty())?;
+                return Ok(Some((handle, route)));
+            }
+            FileType::RegularFile => {
+                let modified_ns =
+                    i128::from(status.st_mtime) * 1_000_000_000 + i128::from(status.st_mtime_nsec);
+                self.listing.add(path.into(), status.st_size, modified_ns);
+            }
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    /// The rest of an absolute path that starts with the root, as it was named or as it really is.
+    fn below_root(&self, path: &Path) -> Option<PathBuf> {
+        let below = |root: &Path| Some(Path::new(".").join(path.strip_prefix(root).ok()?));
+        below(self.root).or_else(|| below(&self.root.canonicalize().ok()?))
     }
 
     fn finish(mut self) -> Result<Listing> {
@@ -258,7 +266,7 @@ mod tests {
     fn a_bare_mount_point_is_no_empty_folder() {
         let (_scratch, root) = scratch(&["a"]);
         fs::create_dir(root.join("disk")).unwrap();
-        let list = || list(&root, true, &anchor(MOUNT, b"disk"), &Stop::default());
+        let list = || list(&root, true, &anchor(b"disk"), &Stop::default());
         assert!(list().unwrap_err().to_string().contains("no longer mounted"));
         fs::write(root.join("disk/b"), "").unwrap();
         assert_eq!(list().unwrap().anchors, "");

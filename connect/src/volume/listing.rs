@@ -31,11 +31,13 @@ pub(super) struct Listing {
     files: BTreeMap<Vec<u8>, (i64, Timestamp)>,
     /// What the next listing of a folder needs to tell a missing disk from deleted files.
     pub(super) anchors: String,
+    /// The first symbolic link that was left out because it leads out of the root.
+    pub(super) outward_link: Option<Vec<u8>>,
 }
 
 impl Listing {
     pub(super) fn new(root_url: String) -> Self {
-        Self { root_url, files: BTreeMap::new(), anchors: String::new() }
+        Self { root_url, files: BTreeMap::new(), anchors: String::new(), outward_link: None }
     }
 
     /// A time that a timestamp cannot hold becomes the nearest that it can.

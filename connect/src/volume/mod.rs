@@ -37,6 +37,13 @@ impl Connector for Volumes {
         if settings.has_directory {
             let listing = list(&settings, "", &Stop::default())?;
             creation.notes.insert(ANCHORS.into(), listing.anchors.clone());
+            creation.warnings.extend(listing.outward_link.iter().map(|path| {
+                let path = String::from_utf8_lossy(path);
+                format!(
+                    "links that lead out of {}, such as {path:?}, are left out",
+                    settings.location
+                )
+            }));
             creation.rows = listing.into_rows().collect();
         } else {
             creation.warnings.push(format!(

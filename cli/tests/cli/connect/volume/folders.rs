@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use rustix::process::{Signal, geteuid};
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 
-use super::{CHANGES, FILES, NOTHING, OFTEN, assert_has};
+use super::{CHANGES, FILES, LISTED, NOTHING, OFTEN, assert_has};
 use crate::fixture::{Desk, skipped};
 use crate::storage::is_in_namespace;
 
@@ -87,30 +87,42 @@ fn every_name_is_listed() {
 }
 
 #[test]
-fn links_are_followed_but_not_in_circles() {
+fn links_are_followed_but_not_in_circles_and_never_out_of_the_root() {
     let desk = Desk::new();
     desk.write_file("in/a", 1);
     desk.write_file("../outside/b", 2);
+    let absolute = |name: &str| desk.path(name).display().to_string();
+    symlink("a", desk.path("files/in/same")).unwrap();
     for (name, target) in [
         ("file", "in/a"),
+        ("absolute", &absolute("files/in")),
         ("folder", "../outside"),
+        ("out-absolute", &absolute("outside")),
+        ("out-file", "../outside/b"),
+        ("out-through", "folder/b"),
+        ("out-up", &absolute("files/../outside")),
         ("in/up", ".."),
+        ("in/above", "../.."),
         ("itself", "itself"),
         ("dangling", "nowhere"),
     ] {
         symlink(target, desk.path("files").join(name)).unwrap();
     }
     let _no_file = UnixListener::bind(desk.path("files/socket")).unwrap();
-    desk.create_volume(&desk.folder_url(), OFTEN);
-    assert_eq!(desk.lines(FILES), ["file|1", "folder/b|2", "in/a|1"]);
+    // The root itself may be a link.
+    symlink("files", desk.path("root")).unwrap();
+    let create =
+        format!("CREATE EXTERNAL VOLUME v LOCATION 'file://{}' {LISTED}", absolute("root"));
+    assert_has(&desk.warnings(&create), "links that lead out of");
+    assert_eq!(
+        desk.lines(FILES),
+        ["absolute/a|1", "absolute/same|1", "file|1", "in/a|1", "in/same|1"]
+    );
 
-    fs::rename(desk.path("outside"), desk.path("away")).unwrap();
-    let _run = desk.run_volume();
-    desk.wait_for_trouble("the folder that it links to is missing");
-    assert_eq!(desk.deletions(), 0);
-    fs::remove_file(desk.path("files/folder")).unwrap();
-    desk.wait_for(CHANGES, &["folder/b|DELETE|2"]);
-    assert_eq!(desk.deletions(), 1);
+    fs::rename(desk.path("files/in"), desk.path("away")).unwrap();
+    symlink("../away", desk.path("files/in")).unwrap();
+    desk.catch_up();
+    assert_eq!(desk.lines(FILES), NOTHING);
 }
 
 #[test]
