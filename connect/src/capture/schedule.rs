@@ -19,6 +19,12 @@ pub(crate) struct Polling {
     /// How long a missing number holds up the rows after it.
     pub(super) gap_timeout: Option<Duration>,
     pub(super) history: usize,
+    /// For how long a row is read again, with all that may have come before it since.
+    pub(super) overlap: Duration,
+    /// The pause between full reads, unless their cost is to decide it.
+    pub(super) full_interval: Option<Duration>,
+    /// Whether a full read deletes the rows that it does not find, if an option says.
+    pub(super) deletes: Option<bool>,
 }
 
 impl Polling {
@@ -34,9 +40,14 @@ impl Polling {
                 .parse(&text)
                 .map_err(|cause| error!("'cron.expression' is not one of Quartz: {cause}"))
         });
-        let seconds = options.parsed("polling.interval", "a number of seconds", |seconds| {
-            (0.0..=1e9).contains(seconds)
-        })?;
+        let mut seconds = |key| {
+            let seconds =
+                options.parsed(key, "a number of seconds", |seconds| (0.0..=1e9).contains(seconds));
+            seconds.map(|seconds| seconds.map(Duration::from_secs_f64))
+        };
+        let interval = seconds("polling.interval")?.unwrap_or(Duration::from_secs(1));
+        let overlap = seconds("polling.overlap")?.unwrap_or(Duration::from_secs(5));
+        let full_interval = seconds("polling.full.interval")?;
         let waits =
             options.parsed("wait.on.missed.record", "true or false", |_| true)?.unwrap_or(false);
         let timeout = options.parsed::<i32>(
@@ -48,7 +59,10 @@ impl Polling {
             column: options
                 .take("polling.column")
                 .ok_or_else(|| error!("a polling source needs 'polling.column'"))?,
-            interval: Duration::from_secs_f64(seconds.unwrap_or(1.0)),
+            interval,
+            overlap,
+            full_interval,
+            deletes: options.parsed("polling.deletes", "true or false", |_| true)?,
             cron: cron.transpose()?,
             gap_timeout: waits.then(|| {
                 timeout

@@ -1,8 +1,12 @@
+use std::io::Write;
+use std::process::Stdio;
+
 use super::Capture;
-use crate::fixture::wait_until;
+use crate::fixture::{Process, wait_until};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, code text, at timestamptz); INSERT INTO t VALUES (1, 'S001', '2024-01-01 10:00:00.123456Z')";
 const IDS: &str = "SELECT id FROM t ORDER BY id";
+const NEVER_IN_FULL: &str = ", 'polling.full.interval' = 1e9, 'polling.overlap' = 0";
 
 fn polling(column: &str, options: &str) -> Capture {
     // Polling needs no logical replication.
@@ -13,7 +17,7 @@ fn polling(column: &str, options: &str) -> Capture {
 
 #[test]
 fn rows_that_share_a_timestamp_are_all_found_also_across_a_restart() {
-    let capture = polling("at", ", 'polling.interval' = 0.02");
+    let capture = polling("at", &format!("{NEVER_IN_FULL}, 'polling.interval' = 0.02"));
     let same_time = |id: u32| {
         capture.server.sql(&format!("INSERT INTO t SELECT {id}, 'x', at FROM t WHERE id = 1"))
     };
@@ -35,9 +39,10 @@ fn rows_that_share_a_timestamp_are_all_found_also_across_a_restart() {
 
 #[test]
 fn text_is_polled_as_data() {
-    let capture = polling("code", "");
+    let capture = polling("code", NEVER_IN_FULL);
+    capture.desk.catch_up();
     capture.change(r"INSERT INTO t VALUES (2, 'S002''; DROP TABLE t; --\')");
-    capture.change("INSERT INTO t VALUES (3, 'S003'), (4, 'S000')");
+    capture.change("INSERT INTO t VALUES (3, 'S003')");
     assert_eq!(
         (capture.desk.lines(IDS), capture.shown("position")),
         (["1", "2", "3"].map(String::from).into(), "S003".into())
@@ -83,4 +88,59 @@ fn a_schedule_says_when_to_poll_and_the_last_polls_are_shown() {
     };
     wait_until(|| capture.shown("polls").as_array().is_some_and(has_two_empty));
     assert!(capture.desk.lines("SELECT * FROM yearly").is_empty());
+}
+
+#[test]
+fn a_row_that_commits_after_a_later_one_is_found() {
+    let capture = polling("at", ", 'wait.on.missed.record' = true");
+    let others = [
+        ("overlapped", ", 'polling.full.interval' = 1e9, 'polling.overlap' = 3600"),
+        ("blind", NEVER_IN_FULL),
+    ];
+    for (name, options) in others {
+        capture.desk.sql(&capture.source(
+            name,
+            "t",
+            &format!("'mode' = 'polling', 'polling.column' = 'at' {options}"),
+        ));
+    }
+    capture.desk.catch_up();
+    let mut client = capture.server.client("psql");
+    let mut slow = Process(client.arg("-Xq").stdin(Stdio::piped()).spawn().unwrap());
+    let mut input = slow.0.stdin.take().unwrap();
+    writeln!(input, "BEGIN; INSERT INTO t VALUES (2, 'slow', now());").unwrap();
+    let waiting = "SELECT count(*) FROM pg_stat_activity WHERE state = 'idle in transaction' AND backend_xid IS NOT NULL";
+    wait_until(|| capture.server.sql(waiting) == ["1"]);
+    capture.change("INSERT INTO t VALUES (3, 'quick', now())");
+    capture.desk.catch_up();
+    assert_eq!(capture.desk.lines(IDS), ["1", "3"]);
+    writeln!(input, "COMMIT;").unwrap();
+    drop(input);
+    slow.succeeds();
+    capture.desk.catch_up();
+    let ids = |source| capture.desk.lines(&format!("SELECT id FROM {source} ORDER BY id")).concat();
+    assert_eq!(["t", "overlapped", "blind"].map(ids), ["123", "123", "13"]);
+}
+
+#[test]
+fn an_infinity_or_a_time_far_ahead_hides_no_later_row() {
+    let capture = Capture::new(
+        "CREATE TABLE t (id int PRIMARY KEY, at timestamptz, day date, x float8);
+         INSERT INTO t VALUES (1, '2024-01-01', '2024-01-01', 1), (2, 'infinity', 'infinity', 'infinity'),
+           (3, '2200-01-01', '9999-12-31', 'NaN'), (4, '-infinity', '-infinity', '-infinity')",
+    );
+    let columns = ["at", "day", "x"];
+    for column in columns {
+        let options = format!("'mode' = 'polling', 'polling.column' = '{column}' {NEVER_IN_FULL}");
+        capture.desk.sql(&capture.source(&format!("by_{column}"), "t", &options));
+    }
+    capture.desk.catch_up();
+    capture.change("INSERT INTO t VALUES (5, '2024-01-02', '2024-01-02', 2)");
+    for column in columns {
+        assert_eq!(
+            capture.desk.lines(&format!("SELECT count(*) FROM by_{column}")),
+            ["5"],
+            "{column}"
+        );
+    }
 }
