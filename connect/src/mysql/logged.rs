@@ -8,15 +8,15 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use deltabus::{Timestamp, Type, Value};
 use deltabus_sql::Result;
 use mysql::Value as Raw;
-use mysql::binlog::jsonb::{JsonContainer, JsonDom, JsonNumber, JsonScalar};
 use mysql::binlog::value::BinlogValue;
 use mysql::consts::ColumnType;
 use mysql_common::binlog::misc::time_from_packed;
 use mysql_common::io::ParseBuf;
 
 use super::connection::unreadable;
+use super::json;
 use super::layout::{Layout, TableMap};
-use super::types::{Representation, big_endian, canonical, value_of};
+use super::types::{Representation, big_endian, value_of};
 use crate::capture::{Image, Table, parse_value};
 
 /// Reads the rows that follow one map.
@@ -68,8 +68,8 @@ impl Decoder {
             image[*ordinal] = Some(match value {
                 BinlogValue::Value(raw) => logged_value(&raw, *logged, kind, representation)
                     .ok_or_else(|| table.misfit(*ordinal, raw.as_sql(true)))?,
-                BinlogValue::Jsonb(json) if *kind == Type::Text => {
-                    canonical(json_of(json.parse().map_err(unreadable)?))
+                BinlogValue::Jsonb(tree) if *kind == Type::Text => {
+                    json::of_tree(tree.parse().map_err(unreadable)?).into()
                 }
                 _ => return Err(table.misfit(*ordinal, "of type JSON")),
             });
@@ -112,22 +112,6 @@ fn take_value<'a>(
 /// A fraction of a second has a byte for every two digits.
 fn micros_per_unit(digits: u8) -> i64 {
     100_i64.pow(3 - u32::from(digits.div_ceil(2)))
-}
-
-fn json_of(tree: JsonDom) -> serde_json::Value {
-    match tree {
-        JsonDom::Container(JsonContainer::Array(elements)) => {
-            elements.into_iter().map(json_of).collect()
-        }
-        JsonDom::Container(JsonContainer::Object(members)) => {
-            members.into_iter().map(|(key, member)| (key, json_of(member))).collect()
-        }
-        // The driver would make it a string, and a query has it as a number.
-        JsonDom::Scalar(JsonScalar::Number(JsonNumber::Decimal(number))) => {
-            number.to_string().parse().unwrap_or_default()
-        }
-        JsonDom::Scalar(scalar) => scalar.into(),
-    }
 }
 
 fn padded<const BYTES: usize>(bytes: &[u8]) -> [u8; BYTES] {

@@ -3,6 +3,7 @@
 mod position;
 mod words;
 mod statement;
+mod json;
 mod types;
 mod connection;
 mod client;

@@ -6,6 +6,7 @@ use deltabus::{Type, Value};
 use encoding_rs::Encoding;
 use mysql::Value as Raw;
 
+use super::json;
 use crate::capture::{Column, parse_value};
 
 /// How the log has a column's text. A query has it in UTF-8.
@@ -211,7 +212,7 @@ pub(super) fn value_of(raw: &Raw, kind: &Type, representation: &Representation) 
             big_endian(bytes).into()
         }
         (Raw::Bytes(bytes), Type::Text) if *representation == Representation::Json => {
-            canonical(serde_json::from_slice(bytes).ok()?)
+            json::of_text(str::from_utf8(bytes).ok()?)?.into()
         }
         // The server shortens an address in a way of its own.
         (Raw::Bytes(bytes), Type::Text) if *representation == Representation::Inet6 => {
@@ -225,12 +226,6 @@ pub(super) fn value_of(raw: &Raw, kind: &Type, representation: &Representation) 
 
 pub(super) fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte))
-}
-
-/// The log has JSON as a tree, so both it and a query's text are written out one way.
-pub(super) fn canonical(mut json: serde_json::Value) -> Value {
-    json.sort_all_objects();
-    json.to_string().into()
 }
 
 #[cfg(test)]
