@@ -3,6 +3,8 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 
+use rdkafka::mocking::MockCluster;
+use rdkafka::types::RDKafkaApiKey;
 use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
 
@@ -121,6 +123,14 @@ impl Kafka {
             Self { process: None, folder, address, tls_address, sasl_address, certificates };
         broker.resume();
         broker
+    }
+
+    /// Gives `act` the address of librdkafka's mock of a broker before 2.8, which has this topic.
+    pub fn with_old_mock(topic: &str, act: impl FnOnce(&str)) {
+        let mock = MockCluster::new(1).unwrap();
+        mock.apiversion(RDKafkaApiKey::Metadata, Some(0), Some(9)).unwrap();
+        mock.create_topic(topic, 1, 1).unwrap();
+        act(&mock.bootstrap_servers());
     }
 
     /// One for all of a process's tests that leave it running.

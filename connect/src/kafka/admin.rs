@@ -1,5 +1,6 @@
 //! Creating topics, and reading their settings.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
@@ -55,16 +56,16 @@ pub(super) fn ensure(access: &ClientSettings, cluster: &Cluster, topic: &Topic) 
     Err(error!("Kafka cannot create topic {name}: {hint}"))
 }
 
-/// One of a topic's settings, unless the brokers keep it to themselves.
-pub(super) fn setting(
+/// A topic's settings, which are none if the brokers keep them to themselves.
+pub(super) fn settings(
     access: &ClientSettings,
     cluster: &Cluster,
     topic: &str,
-    key: &str,
-) -> Result<Option<String>> {
+) -> Result<BTreeMap<String, String>> {
     let admin = access.client::<AdminClient<ClientEvents>>(&[])?;
     let resource = ResourceSpecifier::Topic(topic);
     let request = admin.describe_configs([&resource], &AdminOptions::new());
     let found = finish(cluster, &format!("reading the settings of topic {topic}"), request)?;
-    Ok(found.iter().flatten().find_map(|settings| settings.get(key)?.value.clone()))
+    let entries = found.into_iter().flatten().flat_map(|settings| settings.entries);
+    Ok(entries.filter_map(|entry| Some((entry.name, entry.value?))).collect())
 }

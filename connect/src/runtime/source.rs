@@ -121,6 +121,11 @@ impl SourceWriter {
         (0..self.outputs.len()).try_for_each(|index| self.declare(index))
     }
 
+    /// How many rows the table has. An event stream has none.
+    pub fn row_count(&self) -> usize {
+        self.table().map_or(0, |table| self.task.own.rows(table).len())
+    }
+
     /// Finds the table's row that has the key of `row`.
     pub fn get(&self, row: &[Value]) -> Option<Vec<Value>> {
         let Target::Keyed(table, key) = &self.output().target else { return None };

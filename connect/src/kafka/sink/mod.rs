@@ -39,6 +39,7 @@ pub(super) struct Sink {
     destination: Destination,
     tuning: ProducerSettings,
     positions: Positions,
+    is_stream: bool,
     id: String,
     transactional_id: String,
 }
@@ -66,6 +67,7 @@ impl Sink {
             tuning: ProducerSettings::take(&mut options)?,
             positions: Positions::take(&mut options)?,
             transactional_id: format!("{prefix}-{}-{id}", config.name()),
+            is_stream: config.is_stream(),
             id,
         };
         if sink.destination.topic.name == sink.positions.topic() {
@@ -99,16 +101,31 @@ impl Sink {
 
     pub(super) fn send(&self, reader: &mut SinkReader) -> Result<()> {
         let cluster = Cluster::new(&self.access, reader.stop())?;
-        cluster.metadata(&self.destination.topic.name)?;
+        let topic = &self.destination.topic.name;
+        let metadata = cluster.metadata(topic)?;
         let mut sender = self.sender(reader.stop())?;
         let shown = reader.note(POSITION_NOTE).unwrap_or_default();
-        let stored = self.positions.read(&self.access, &cluster, &self.transactional_id, shown)?;
-        drop(cluster);
-        reader.resume(&stored)?;
+        let stored =
+            self.positions.read(&self.access, &cluster, &self.transactional_id, topic, shown)?;
+        let id = metadata.id.clone();
+        let spread =
+            (!self.is_stream).then(|| self.positions.spread(&mut sender, &stored, topic, metadata));
+        let spread = spread.transpose()?;
+        reader.resume(&stored.positions)?;
 
-        let mut records = Records::new(&self.destination);
+        let mut records = Records::new(&self.destination, spread);
+        let mut checked_at = Instant::now();
         let mut stored_at = Instant::now();
         while !reader.is_stopping() {
+            // A producer goes on in a topic that has replaced its own. The next start says what that means.
+            if spread.is_some() && checked_at.elapsed() >= IDLE_INTERVAL {
+                if cluster.metadata(topic)?.id != id {
+                    return Err(cluster
+                        .events()
+                        .transient(format!("topic {topic} has another id")));
+                }
+                checked_at = Instant::now();
+            }
             let started = Instant::now();
             let mut has_more = true;
             while has_more && started.elapsed() < LONGEST_TRANSACTION {

@@ -1,4 +1,7 @@
 //! The compacted topic in which sinks keep their positions, each under its `transactional.id`.
+//!
+//! It also has how many partitions a table's topic had when it was first sent to. Keys stay spread over those,
+//! since a tombstone in another partition than its row would delete nothing.
 
 use std::time::Duration;
 
@@ -10,10 +13,10 @@ use rdkafka::producer::BaseRecord;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::sender::Sender;
-use crate::error::error;
+use crate::error::{error, fail, transient};
 use crate::kafka::access::ClientSettings;
 use crate::kafka::admin;
-use crate::kafka::cluster::Cluster;
+use crate::kafka::cluster::{Cluster, TopicMetadata};
 use crate::kafka::deadline::Deadline;
 use crate::kafka::topic::{CLEANUP, Topic};
 use crate::options::Options;
@@ -34,6 +37,18 @@ fn parse(list: &str) -> Option<Vec<Position>> {
     list.split(", ").filter(|text| !text.is_empty()).map(|text| text.parse().ok()).collect()
 }
 
+/// What the topic has for one sink.
+pub(super) struct Stored {
+    pub(super) positions: Vec<Position>,
+    /// How many partitions the keys of the sink's topic are spread over, and that topic's id.
+    spread: Option<(usize, String)>,
+}
+
+/// No `transactional.id` ends in this way.
+fn spread_key(topic: &str) -> String {
+    format!("{topic} partitions")
+}
+
 impl Positions {
     pub(super) fn take(options: &mut Options) -> Result<Self> {
         let name = options.take("positions.topic").unwrap_or(USUAL_TOPIC.into());
@@ -48,7 +63,7 @@ impl Positions {
     pub(super) fn prepare(&self, access: &ClientSettings, cluster: &Cluster) -> Result<()> {
         let name = &self.topic;
         if cluster.find(name)?.is_some() {
-            return match admin::setting(access, cluster, name, CLEANUP)? {
+            return match admin::settings(access, cluster, name)?.remove(CLEANUP) {
                 Some(policy) if policy != "compact" => Err(error!(
                     "positions would expire from topic {name}, whose {CLEANUP} is {policy}; make that compact, or name another with 'positions.topic'"
                 )),
@@ -78,16 +93,58 @@ impl Positions {
         sender.send(BaseRecord { payload: list.as_ref().map(String::as_bytes), ..record })
     }
 
+    /// How many of its topic's partitions a table is sent to. The first sink to ask settles that.
+    pub(super) fn spread(
+        &self,
+        sender: &mut Sender,
+        stored: &Stored,
+        topic: &str,
+        metadata: TopicMetadata,
+    ) -> Result<usize> {
+        let id = metadata.id.unwrap_or_default();
+        match &stored.spread {
+            Some((count, own))
+                if *count <= metadata.partitions && (*own == id || own.is_empty()) =>
+            {
+                return Ok(*count);
+            }
+            Some((_, own)) if *own != id && !stored.positions.is_empty() => {
+                fail!(
+                    "topic {topic} was deleted and created again, so it lacks the rows that were sent; drop the sink and create it again"
+                );
+            }
+            Some((_, own)) if *own == id && !id.is_empty() => {
+                return Err(transient!(
+                    "a broker does not know all the partitions of topic {topic} yet"
+                ));
+            }
+            _ => {}
+        }
+        let [key, value] = [spread_key(topic), format!("{} {id}", metadata.partitions)];
+        sender.send(
+            BaseRecord::to(&self.topic)
+                .partition(PARTITION)
+                .key(key.as_bytes())
+                .payload(value.as_bytes()),
+        )?;
+        sender.commit().map(|()| metadata.partitions)
+    }
+
     /// A sink's positions. The bus has `shown` some that Kafka had taken, so they cannot be before those.
     pub(super) fn read(
         &self,
         access: &ClientSettings,
         cluster: &Cluster,
         id: &str,
+        destination: &str,
         shown: &str,
-    ) -> Result<Vec<Position>> {
+    ) -> Result<Stored> {
         let topic = &self.topic;
-        let last = self.last(access, cluster, id)?.unwrap_or_default();
+        let [last, spread] = self.last(access, cluster, [id, &spread_key(destination)])?;
+        let spread = str::from_utf8(&spread).ok().and_then(|text| {
+            let (count, id) = text.split_once(' ')?;
+            Some((count.parse().ok().filter(|count| *count > 0)?, id.into()))
+        });
         let stored = str::from_utf8(&last).ok().and_then(parse);
         let stored = stored
             .ok_or_else(|| error!("topic {topic} has something else than positions for {id}"))?;
@@ -100,16 +157,17 @@ impl Positions {
             Some(sent) => Err(error!(
                 "topic {topic} has lost the sink's positions, which had got to {sent}; to send everything again, drop the sink and create it again"
             )),
-            None => Ok(stored),
+            None => Ok(Stored { positions: stored, spread }),
         }
     }
 
+    /// The last value of each key, which is empty if there is none.
     fn last(
         &self,
         access: &ClientSettings,
         cluster: &Cluster,
-        id: &str,
-    ) -> Result<Option<Vec<u8>>> {
+        keys: [&str; 2],
+    ) -> Result<[Vec<u8>; 2]> {
         let topic = &self.topic;
         cluster.metadata(topic)?;
         // Another sink's open transaction hides all that follows its record, and this sink's last may.
@@ -135,17 +193,21 @@ impl Positions {
             .and_then(|()| consumer.assign(&list))
             .map_err(|cause| events.transient(cause))?;
         let deadline = Deadline::new(events, cluster.stop());
-        let mut last = None;
+        let mut last = [Vec::new(), Vec::new()];
         let mut last_error = KafkaError::NoMessageReceived;
         loop {
             match consumer.poll(POLL) {
                 Some(Ok(record)) if record.offset() >= end => return Ok(last),
-                Some(Ok(record)) if record.key() == Some(id.as_bytes()) => {
-                    last = record.payload().map(Vec::from);
+                Some(Ok(record)) => {
+                    if let Some(index) =
+                        keys.iter().position(|key| record.key() == Some(key.as_bytes()))
+                    {
+                        last[index] = record.payload().unwrap_or_default().into();
+                    }
                 }
                 Some(Err(KafkaError::PartitionEOF(_))) => return Ok(last),
                 Some(Err(cause)) => last_error = cause,
-                _ => {}
+                None => {}
             }
             deadline.check(format_args!("reading topic {topic}: {last_error}"))?;
         }

@@ -25,6 +25,8 @@ pub(super) struct Destination {
 /// Encodes records. It keeps its buffers from one batch to the next, so that a record needs no new memory.
 pub(super) struct Records<'a> {
     destination: &'a Destination,
+    /// How many partitions a table's keys are spread over.
+    spread: Option<usize>,
     /// The writer of values, and the indexes of the key's columns, which no change of a schema moves.
     writer: Option<(EnvelopeWriter, Vec<usize>)>,
     key: Vec<u8>,
@@ -32,12 +34,12 @@ pub(super) struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(super) fn new(destination: &'a Destination) -> Self {
-        Self { destination, writer: None, key: Vec::new(), value: Vec::new() }
+    pub(super) fn new(destination: &'a Destination, spread: Option<usize>) -> Self {
+        Self { destination, spread, writer: None, key: Vec::new(), value: Vec::new() }
     }
 
     pub(super) fn send(&mut self, batch: SinkBatch<'_>, sender: &mut Sender) -> Result<()> {
-        let Self { destination, writer, key, value } = self;
+        let Self { destination, spread, writer, key, value } = self;
         let table = batch.table();
         let position = batch.position();
         let time = batch.time();
@@ -53,8 +55,17 @@ impl<'a> Records<'a> {
         if shard.is_some() && destination.key.is_primitive {
             fail!("a sharded table cannot have a primitive key, which names no shard");
         }
-        let mut encoder =
-            Encoder { destination, sender, writer, table, columns, shard, key, value };
+        let mut encoder = Encoder {
+            destination,
+            spread: *spread,
+            sender,
+            writer,
+            table,
+            columns,
+            shard,
+            key,
+            value,
+        };
         encoder.batch(batch).map_err(|cause| {
             if cause.is_transient() { cause } else { cause.within(format!("sending {position}")) }
         })
@@ -64,6 +75,7 @@ impl<'a> Records<'a> {
 /// The sending of one batch.
 struct Encoder<'a> {
     destination: &'a Destination,
+    spread: Option<usize>,
     sender: &'a mut Sender,
     writer: &'a mut EnvelopeWriter,
     table: &'a TableInfo,
@@ -165,13 +177,24 @@ impl Encoder<'_> {
         self.key.push(b'}');
     }
 
+    /// The partition that Kafka's Java client would give the key, if the topic had never been widened.
+    fn partition(&self) -> Option<i32> {
+        let hash = || murmur2::murmur2(self.key, murmur2::KAFKA_SEED).cast_signed() & i32::MAX;
+        self.spread.map(|count| hash() % count as i32)
+    }
+
     fn record(&mut self, has_key: bool) -> Result<()> {
         let record = BaseRecord::to(&self.destination.topic.name).payload(&self.value[..]);
-        self.sender.send(BaseRecord { key: has_key.then_some(&self.key[..]), ..record })
+        self.sender.send(BaseRecord {
+            key: has_key.then_some(&self.key[..]),
+            partition: self.partition(),
+            ..record
+        })
     }
 
     fn tombstone(&mut self, has_key: bool) -> Result<()> {
         let mut record = BaseRecord::to(&self.destination.topic.name);
+        record.partition = self.partition();
         record.key = has_key.then_some(&self.key[..]);
         if self.destination.format == Format::Debezium {
             let header = Header { key: CONNECTOR_HEADER, value: Some(CONNECTOR) };

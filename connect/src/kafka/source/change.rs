@@ -4,6 +4,15 @@ use deltabus::Value;
 
 use crate::runtime::SourceWriter;
 
+/// What a record's meaning depends on, besides the table.
+#[derive(Clone, Copy)]
+pub(super) struct Surroundings {
+    /// How many the topic has.
+    pub(super) partitions: usize,
+    /// Whether compaction may have taken a change that the record's row has not had.
+    pub(super) may_follow_hidden_change: bool,
+}
+
 pub(super) enum Change {
     Nothing,
     Put { old: Option<Vec<Value>>, new: Vec<Value> },

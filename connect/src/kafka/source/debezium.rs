@@ -5,10 +5,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use deltabus::Value;
 use deltabus_format::{CONNECTOR, Dialect, Object, Reading};
 use rdkafka::Message;
-use rdkafka::message::{BorrowedHeaders, BorrowedMessage, Headers};
+use rdkafka::message::{BorrowedMessage, Headers};
 use serde_json::value::RawValue;
 
-use super::change::Change;
+use super::change::{Change, Surroundings};
+use super::placeholder::Placeholder;
 use super::rows::Rows;
 use super::wrapper::Unwrapper;
 use crate::kafka::key::{CONNECTOR_HEADER, SHARD, TRUNCATE};
@@ -19,8 +20,14 @@ type Result<T> = std::result::Result<T, String>;
 pub(super) struct Debezium {
     rows: Rows,
     values: Unwrapper,
-    placeholder: String,
+    placeholder: Placeholder,
+    /// The row that the last change of a key has deleted, and that event's `source`.
+    moved: Option<(Vec<Value>, String)>,
 }
+
+/// The headers of the delete and of the insert that a change of a key is sent as.
+const NEW_KEY: &str = "__debezium.newkey";
+const OLD_KEY: &str = "__debezium.oldkey";
 
 fn object<'a>(parent: &Object<'a>, name: &str) -> Result<Option<Object<'a>>> {
     let parse = |raw: &'a RawValue| Object::parse(raw.get().as_bytes());
@@ -37,122 +44,168 @@ fn truncated_key(key: Option<&[u8]>) -> Option<Vec<String>> {
 }
 
 impl Debezium {
-    pub(super) fn new(rows: Rows, placeholder: String) -> Self {
-        Self { rows, values: Unwrapper::default(), placeholder }
+    pub(super) fn new(rows: Rows, placeholder: Placeholder) -> Self {
+        Self { rows, values: Unwrapper::default(), placeholder, moved: None }
     }
 
     pub(super) fn decode(
         &mut self,
         record: &BorrowedMessage<'_>,
-        partitions: usize,
+        surroundings: Surroundings,
         writer: &SourceWriter,
     ) -> Result<Change> {
         let rows = &self.rows;
         let key = record.key();
-        let (payload, schema) = self.values.open(record.payload())?;
-        let Some(envelope) = payload.object()? else { return tombstone(rows, record) };
-        let source = object(&envelope, "source")?;
-        let is_own = source.is_some_and(|source| word(&source, "connector") == Some(CONNECTOR));
-        let reading = rows.reading(if is_own { Dialect::Own } else { Dialect::Debezium });
-        let event = Event { rows, envelope, reading: reading.with_schema(schema), key };
-        let placeholder = (!is_own).then_some(self.placeholder.as_str());
-
-        let (old, mut new) = match word(&event.envelope, "op") {
+        let Some(event) = Event::of(record, rows, &mut self.values, &self.placeholder)? else {
+            return tombstone(rows, record);
+        };
+        let source = event.envelope.get("source").map_or("", RawValue::get);
+        let (old, (mut new, unavailable)) = match word(&event.envelope, "op") {
             Some("c" | "r") => (None, event.after()?),
             Some("u" | "d" | "t") if rows.is_stream => {
                 return Err("it changes or deletes rows, and a stream keeps none".into());
             }
-            Some("u") => (event.before(placeholder)?, event.after()?),
+            Some("u") => (event.before()?, event.after()?),
             Some("d") => {
-                let old = event.before(placeholder)?;
-                let old =
-                    old.map_or_else(|| rows.of_key(key, reading.dialect()), |old| Ok(Some(old)));
-                return old?
-                    .map(Change::Delete)
-                    .ok_or("it deletes a row and has no key for it".into());
+                let old = event.before()?;
+                let old = old
+                    .map_or_else(|| rows.of_key(key, event.reading.dialect()), |old| Ok(Some(old)));
+                let old = old?.ok_or("it deletes a row and has no key for it")?;
+                if has_header(record, NEW_KEY, None) {
+                    self.moved = writer.get(&old).map(|row| (row, source.into()));
+                }
+                return Ok(Change::Delete(old));
             }
-            Some("t") => return truncate(rows, key, partitions),
+            Some("t") => return truncate(rows, key, surroundings.partitions),
             Some(other) => return Err(format!("its op is {other:?}, and not c, r, u, d or t")),
             None => return Err("it has no op, so it is no change event of Debezium's".into()),
         };
-        if new.iter().any(|value| is_placeholder(value, placeholder)) {
-            let kept = writer.get(old.as_ref().unwrap_or(&new));
-            for (index, field) in rows.fields.iter().enumerate() {
-                if is_placeholder(&new[index], placeholder) {
-                    new[index] =
-                        kept.as_ref().map(|kept| kept[index].clone()).ok_or_else(|| {
-                            format!(
-                                "{} is unavailable, and the table has no row to take it from",
-                                field.name()
-                            )
-                        })?;
-                }
+        let moved =
+            self.moved.take_if(|(_, own)| own == source && has_header(record, OLD_KEY, None));
+        if let Some(&first) = unavailable.first() {
+            let lack = |why| {
+                let name = rows.fields[first].name();
+                format!(
+                    "{name} is unavailable, and {why}; have the database log whole rows, as with REPLICA IDENTITY FULL"
+                )
+            };
+            if surroundings.may_follow_hidden_change {
+                return Err(lack("its last value may have been compacted away"));
             }
+            let kept =
+                moved.map(|(row, _)| row).or_else(|| writer.get(old.as_ref().unwrap_or(&new)));
+            let kept = kept.ok_or_else(|| lack("the table has no row to take it from"))?;
+            unavailable.into_iter().for_each(|index| new[index].clone_from(&kept[index]));
         }
         Ok(Change::Put { old, new })
     }
+
+    /// The keys that the record has, in its own key and in its new row.
+    pub(super) fn keys(&mut self, record: &BorrowedMessage<'_>) -> Vec<Vec<Value>> {
+        let rows = &self.rows;
+        let event = Event::of(record, rows, &mut self.values, &self.placeholder).ok().flatten();
+        let dialect =
+            event.as_ref().map_or(dialect_of_tombstone(record), |event| event.reading.dialect());
+        let of_value = event.and_then(|event| {
+            rows.key_in(&object(&event.envelope, "after").ok()??, event.reading.member("after"))
+                .ok()?
+        });
+        of_value.into_iter().chain(rows.of_key(record.key(), dialect).ok().flatten()).collect()
+    }
 }
+
+/// A row, and the columns whose values are unavailable.
+type Row = (Vec<Value>, Vec<usize>);
 
 struct Event<'a> {
     rows: &'a Rows,
     envelope: Object<'a>,
     reading: Reading<'a>,
     key: Option<&'a [u8]>,
+    /// Our own sink has none.
+    placeholder: Option<&'a Placeholder>,
 }
 
-impl Event<'_> {
-    fn row(&self, name: &'static str) -> Result<Option<Vec<Value>>> {
-        let read = |row| self.rows.row(&row, self.reading.member(name), self.key);
+impl<'a> Event<'a> {
+    /// A tombstone is none.
+    fn of(
+        record: &'a BorrowedMessage<'_>,
+        rows: &'a Rows,
+        values: &'a mut Unwrapper,
+        placeholder: &'a Placeholder,
+    ) -> Result<Option<Self>> {
+        let (payload, schema) = values.open(record.payload())?;
+        let Some(envelope) = payload.object()? else { return Ok(None) };
+        let source = object(&envelope, "source")?;
+        let is_own = source.is_some_and(|source| word(&source, "connector") == Some(CONNECTOR));
+        let reading = rows.reading(if is_own { Dialect::Own } else { Dialect::Debezium });
+        Ok(Some(Self {
+            rows,
+            envelope,
+            reading: reading.with_schema(schema),
+            key: record.key(),
+            placeholder: (!is_own).then_some(placeholder),
+        }))
+    }
+
+    fn row(&self, name: &'static str) -> Result<Option<Row>> {
+        let reading = self.reading.member(name);
+        let read = |row| {
+            let unavailable = self
+                .placeholder
+                .map(|placeholder| self.rows.unavailable(&row, reading, placeholder));
+            let unavailable = unavailable.unwrap_or_default();
+            self.rows.row(&row, reading, self.key, &unavailable).map(|row| (row, unavailable))
+        };
         object(&self.envelope, name)?
             .map(read)
             .transpose()
             .map_err(|cause| format!("{name}: {cause}"))
     }
 
-    fn after(&self) -> Result<Vec<Value>> {
+    fn after(&self) -> Result<Row> {
         self.row("after")?.ok_or("it has no after".into())
     }
 
     /// The old row. Only its key is read if the table has one, since databases log no more than they must.
-    fn before(&self, placeholder: Option<&str>) -> Result<Option<Vec<Value>>> {
+    fn before(&self) -> Result<Option<Vec<Value>>> {
         if self.rows.are_keyed() {
             let Some(before) = object(&self.envelope, "before")? else { return Ok(None) };
             let key = self.rows.key_in(&before, self.reading.member("before"));
             return key.map_err(|cause| format!("before: {cause}"));
         }
-        let is_whole =
-            |row: &Vec<Value>| !row.iter().any(|value| is_placeholder(value, placeholder));
         let lack = "a table without a key needs the whole row in before; declare a PRIMARY KEY";
-        self.row("before")?.filter(is_whole).map(Some).ok_or(lack.into())
+        let whole = self.row("before")?.filter(|(_, unavailable)| unavailable.is_empty());
+        whole.map(|(row, _)| Some(row)).ok_or(lack.into())
     }
 }
 
-fn is_placeholder(value: &Value, placeholder: Option<&str>) -> bool {
-    match value {
-        Value::Text(text) => placeholder == Some(text),
-        Value::Binary(bytes) => placeholder.map(str::as_bytes) == Some(bytes),
-        Value::Array(values) => matches!(&values[..], [only] if is_placeholder(only, placeholder)),
-        _ => false,
-    }
-}
-
-fn has_own_header(headers: &BorrowedHeaders) -> bool {
-    let is_own = |index| {
+/// Whether the record has a header of this name, and with this value if one is given.
+fn has_header(record: &BorrowedMessage<'_>, name: &str, value: Option<&str>) -> bool {
+    let Some(headers) = record.headers() else { return false };
+    let is_it = |index| {
         let header = headers.get(index);
-        header.key == CONNECTOR_HEADER && header.value == Some(CONNECTOR.as_bytes())
+        header.key == name && value.is_none_or(|value| header.value == Some(value.as_bytes()))
     };
     // rdkafka panics at a name that is not UTF-8, which any producer may write.
     (0..headers.count())
-        .any(|index| catch_unwind(AssertUnwindSafe(|| is_own(index))).unwrap_or(false))
+        .any(|index| catch_unwind(AssertUnwindSafe(|| is_it(index))).unwrap_or(false))
+}
+
+fn dialect_of_tombstone(record: &BorrowedMessage<'_>) -> Dialect {
+    if has_header(record, CONNECTOR_HEADER, Some(CONNECTOR)) {
+        Dialect::Own
+    } else {
+        Dialect::Debezium
+    }
 }
 
 /// Decodes a tombstone. It repeats a delete, but counts if it has a key, as the delete may be compacted away.
 fn tombstone(rows: &Rows, record: &BorrowedMessage<'_>) -> Result<Change> {
-    let is_own = record.headers().is_some_and(has_own_header);
-    if !rows.are_keyed() || is_own && truncated_key(record.key()).is_some() {
+    let dialect = dialect_of_tombstone(record);
+    if !rows.are_keyed() || dialect == Dialect::Own && truncated_key(record.key()).is_some() {
         return Ok(Change::Nothing);
     }
-    let dialect = if is_own { Dialect::Own } else { Dialect::Debezium };
     Ok(rows.of_key(record.key(), dialect)?.map_or(Change::Nothing, Change::Delete))
 }
 

@@ -2,10 +2,12 @@
 
 mod change;
 mod wrapper;
+mod placeholder;
 mod rows;
 mod external;
 mod debezium;
 mod decoder;
+mod compaction;
 mod offsets;
 mod group;
 mod settings;
@@ -16,13 +18,14 @@ use deltabus::{Field, Stop, Timestamp};
 use deltabus_sql::{Creation, Error, Result};
 use rdkafka::Offset;
 
+use self::compaction::Policy;
 use self::decoder::Decoder;
 use self::offsets::Offsets;
 use super::access::ClientSettings;
 use super::admin;
-use super::cluster::Cluster;
+use super::cluster::{Cluster, TopicMetadata};
 use super::topic::Topic;
-use crate::error::error;
+use crate::error::{error, fail};
 
 pub(super) struct Source {
     access: ClientSettings,
@@ -31,6 +34,8 @@ pub(super) struct Source {
     group: Option<String>,
     starts_at_end: bool,
     sets_aside: bool,
+    /// Whether a topic must have an id.
+    needs_ids: bool,
     /// The columns of the source's relation.
     fields: Vec<Field>,
     is_stream: bool,
@@ -46,8 +51,31 @@ impl Source {
         let cluster = Cluster::new(&self.access, Stop::default())?;
         self.topics.iter().try_for_each(|topic| match cluster.find(&topic.name)? {
             None if !topic.is_described() => Err(missing(topic)),
-            _ => Ok(()),
+            None => Ok(()),
+            Some(metadata) => self.check_topic(&cluster, &topic.name, &metadata),
         })
+    }
+
+    /// Refuses a topic that the relation could come to differ from, with nothing to show that.
+    fn check_topic(&self, cluster: &Cluster, topic: &str, metadata: &TopicMetadata) -> Result<()> {
+        if self.needs_ids && metadata.id.is_none() {
+            fail!(
+                "the brokers give topic {topic} no id, as those before Kafka 2.8 do, so it would not show if that were created again; \
+                 'topic.ids' = 'optional' accepts this"
+            );
+        }
+        let needs_every_record =
+            matches!(self.decoder, Decoder::Debezium(_)) && !self.is_stream && !self.has_key();
+        if needs_every_record && Policy::of(&self.access, cluster, topic)?.compacts == Some(true) {
+            fail!(
+                "topic {topic} is compacted, which only a table with a key can follow; declare its PRIMARY KEY"
+            );
+        }
+        Ok(())
+    }
+
+    fn has_key(&self) -> bool {
+        !self.is_stream && self.fields.iter().any(Field::is_key)
     }
 
     pub(super) fn create(self) -> Result<Creation> {
@@ -58,6 +86,7 @@ impl Source {
                 admin::ensure(&self.access, &cluster, topic)?;
             }
             let metadata = cluster.find(&topic.name)?.ok_or_else(|| missing(topic))?;
+            self.check_topic(&cluster, &topic.name, &metadata)?;
             // Its start is left open: retention may move that before the source first runs.
             if self.starts_at_end {
                 let ends = cluster.offsets(&topic.name, metadata.partitions, Offset::End)?;

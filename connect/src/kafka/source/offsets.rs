@@ -53,6 +53,11 @@ impl Offsets {
         &self.next
     }
 
+    /// Whether any differs from what the notes have.
+    pub(super) fn has_moved(&self) -> bool {
+        self.next != self.stored
+    }
+
     pub(super) fn advance(&mut self, partition: usize, next: i64) {
         self.next[partition] = self.next[partition].max(next);
     }

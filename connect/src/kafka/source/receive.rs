@@ -8,6 +8,7 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, TopicPartitionList};
 
 use super::Source;
+use super::change::Surroundings;
 use super::group::Group;
 use super::subscription::Subscription;
 use crate::error::error;
@@ -46,10 +47,10 @@ impl Source {
     fn handle(
         &mut self,
         record: &BorrowedMessage<'_>,
-        partitions: usize,
+        surroundings: Surroundings,
         writer: &mut SourceWriter,
     ) -> Handled {
-        let cause = match self.decoder.decode(record, partitions, writer) {
+        let cause = match self.decoder.decode(record, surroundings, writer) {
             Ok(change) => return change.apply(writer).map(Ok),
             Err(cause) => cause,
         };
@@ -81,6 +82,7 @@ impl Receiver<'_> {
             }
             if !is_caught_up && self.subscriptions.iter().all(Subscription::has_caught_up) {
                 is_caught_up = true;
+                self.check_compaction()?;
                 self.commit_offsets()?;
                 self.writer.set_caught_up()?;
             }
@@ -91,6 +93,7 @@ impl Receiver<'_> {
                     self.subscriptions
                         .iter_mut()
                         .try_for_each(|topic| topic.refresh_metadata(&self.cluster))?;
+                    self.check_compaction()?;
                     self.commit_to_group()?;
                     let mark = self.commit_offsets()?;
                     self.uncommitted.get_or_insert(mark);
@@ -107,6 +110,13 @@ impl Receiver<'_> {
         Ok(())
     }
 
+    fn check_compaction(&mut self) -> Result<()> {
+        let Self { source, writer, cluster, subscriptions, .. } = self;
+        subscriptions
+            .iter_mut()
+            .try_for_each(|topic| topic.check_compaction(source, cluster, writer))
+    }
+
     /// Writes what has come from one topic as a block, and tells whether anything had come.
     fn take_block(&mut self, index: usize) -> Result<bool> {
         let Self { source, writer, cluster, subscriptions, .. } = self;
@@ -115,9 +125,9 @@ impl Receiver<'_> {
         let mut bytes = 0;
         while taken < BLOCK_RECORDS && bytes < BLOCK_BYTES {
             let mut is_bad = false;
-            let outcome = subscription.take(cluster, |record, partitions| {
+            let outcome = subscription.take(cluster, |record, surroundings| {
                 bytes += record.key_len() + record.payload_len();
-                source.handle(record, partitions, writer)?.inspect_err(|_| is_bad = true)
+                source.handle(record, surroundings, writer)?.inspect_err(|_| is_bad = true)
             });
             match outcome {
                 Ok(true) => taken += 1,

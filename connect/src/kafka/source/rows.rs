@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use deltabus::{Field, Value};
 use deltabus_format::{Dialect, Object, Reading, Spelling};
 
+use super::placeholder::Placeholder;
 use super::wrapper::{Payload, Unwrapper};
 use crate::kafka::key::{Key, read_primitive};
 
@@ -45,17 +46,24 @@ impl Rows {
         self.key.iter().map(|&index| self.fields[index].name())
     }
 
-    /// A column of the key that `object` lacks is taken from the record's `key`. Any other is null.
+    /// A column of the key that `object` lacks is taken from the record's `key`. Any other is null, as are
+    /// the columns that are `left_out`.
     pub(super) fn row(
         &self,
         object: &Object<'_>,
         reading: Reading<'_>,
         key: Option<&[u8]>,
+        left_out: &[usize],
     ) -> Result<Vec<Value>> {
         let mut row = Vec::with_capacity(self.fields.len());
         let mut from_key = None;
         let mut is_strange = object.names().next().is_some();
         for (index, field) in self.fields.iter().enumerate() {
+            if left_out.contains(&index) {
+                is_strange = false;
+                row.push(Value::Null);
+                continue;
+            }
             let mut value = object.value(field, &self.fields, reading)?;
             is_strange &= value.is_none();
             if value.is_none() && self.key.contains(&index) {
@@ -75,6 +83,20 @@ impl Rows {
             return Err("it has none of the columns; is 'value.format' right?".into());
         }
         Ok(row)
+    }
+
+    /// The columns for which `object` has the placeholder.
+    pub(super) fn unavailable(
+        &self,
+        object: &Object<'_>,
+        reading: Reading<'_>,
+        placeholder: &Placeholder,
+    ) -> Vec<usize> {
+        let is_unavailable = |&index: &usize| {
+            let found = object.find(&self.fields[index], &self.fields).ok().flatten();
+            found.is_some_and(|(name, raw)| placeholder.is(raw, reading.member(name)))
+        };
+        (0..self.fields.len()).filter(is_unavailable).collect()
     }
 
     /// A row with only the key's columns, if `object` has them all.

@@ -8,6 +8,7 @@ use super::Source;
 use super::debezium::Debezium;
 use super::decoder::Decoder;
 use super::external::External;
+use super::placeholder::Placeholder;
 use super::rows::Rows;
 use crate::error::{error, fail};
 use crate::kafka::access::ClientSettings;
@@ -82,7 +83,10 @@ fn typed(config: &ConnectorConfig, options: &mut Options) -> Result<(Decoder, bo
         Format::Json => Decoder::json(rows),
         Format::Debezium => {
             let placeholder = options.take("unavailable.value.placeholder");
-            Decoder::Debezium(Debezium::new(rows, placeholder.unwrap_or(UNAVAILABLE.into())))
+            Decoder::Debezium(Debezium::new(
+                rows,
+                Placeholder::new(placeholder.as_deref().unwrap_or(UNAVAILABLE))?,
+            ))
         }
     };
     Ok((decoder, is_stream))
@@ -109,6 +113,7 @@ impl Source {
             group: options.take("group.id"),
             starts_at_end: is_second(&mut options, "starting.position", ["earliest", "latest"])?,
             sets_aside: is_second(&mut options, "bad.records", ["stop", "set_aside"])?,
+            needs_ids: !is_second(&mut options, "topic.ids", ["required", "optional"])?,
             fields,
             is_stream,
             decoder,

@@ -4,6 +4,7 @@
 use std::thread;
 use std::time::Duration;
 
+use deltabus::Timestamp;
 use deltabus_sql::Result;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
@@ -11,10 +12,12 @@ use rdkafka::message::BorrowedMessage;
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Source;
+use super::change::Surroundings;
+use super::compaction::{Compaction, Policy, Sweep};
 use super::offsets::Offsets;
 use crate::kafka::cluster::Cluster;
 use crate::kafka::events::ClientEvents;
-use crate::runtime::TaskContext;
+use crate::runtime::{SourceWriter, TaskContext};
 
 pub(super) struct Subscription {
     consumer: BaseConsumer<ClientEvents>,
@@ -23,6 +26,8 @@ pub(super) struct Subscription {
     assigned: usize,
     /// Where each partition ended at the start, until that is reached.
     initial_ends: Vec<i64>,
+    /// Only a table with a key has it.
+    compaction: Option<Compaction>,
 }
 
 impl Subscription {
@@ -30,17 +35,23 @@ impl Subscription {
     pub(super) fn start(
         source: &Source,
         topic: &str,
-        task: &TaskContext,
+        writer: &SourceWriter,
         cluster: &Cluster,
     ) -> Result<Self> {
-        let offsets = Offsets::resume(topic, task, cluster)?;
+        let offsets = Offsets::resume(topic, writer, cluster)?;
+        let now = Timestamp::now();
         let initial_ends = offsets.check_range(cluster)?;
+        let policy =
+            source.has_key().then(|| Policy::of(&source.access, cluster, topic)).transpose()?;
+        let compaction = policy.map(|policy| {
+            Compaction::resume(policy, writer, (initial_ends.clone(), now), writer.row_count() == 0)
+        });
         // librdkafka wants a group's name even from a consumer that never uses it.
         let group = source.group.as_deref().unwrap_or("deltabus");
         let mut consumer = source.access.consumer(&[("group.id", group)])?;
         let reader = thread::current();
         consumer.set_nonempty_callback(move || reader.unpark());
-        let mut subscription = Self { consumer, offsets, assigned: 0, initial_ends };
+        let mut subscription = Self { consumer, offsets, assigned: 0, initial_ends, compaction };
         subscription.assign().map(|()| subscription)
     }
 
@@ -71,12 +82,25 @@ impl Subscription {
         self.assign()
     }
 
-    /// Shows the next record to `handle`, with the number of partitions, and is past it if that succeeds. It
+    /// Deletes the rows whose tombstones have expired unread, if there may be any.
+    pub(super) fn check_compaction(
+        &mut self,
+        source: &mut Source,
+        cluster: &Cluster,
+        writer: &mut SourceWriter,
+    ) -> Result<()> {
+        let Some(compaction) = &mut self.compaction else { return Ok(()) };
+        let Source { access, decoder, .. } = source;
+        let mut sweep = Sweep { access, cluster, decoder, name: self.offsets.topic() };
+        compaction.check(&mut sweep, self.offsets.next(), writer)
+    }
+
+    /// Shows the next record to `handle`, and is past it if that succeeds. It
     /// gives false if nothing has come.
     pub(super) fn take(
         &mut self,
         cluster: &Cluster,
-        handle: impl FnOnce(&BorrowedMessage<'_>, usize) -> Result<()>,
+        handle: impl FnOnce(&BorrowedMessage<'_>, Surroundings) -> Result<()>,
     ) -> Result<bool> {
         let lines = self.consumer.context().log_lines();
         let cause = match self.consumer.poll(Duration::ZERO) {
@@ -86,8 +110,18 @@ impl Subscription {
                 // librdkafka reads on in a topic that has replaced its own, and logs that first.
                 let topic = self.offsets.topic();
                 self.offsets.check_id(self.consumer.context().observed().topic_ids.get(topic))?;
-                handle(&record, self.assigned)?;
-                self.offsets.advance(record.partition() as usize, record.offset() + 1);
+                let partition = record.partition() as usize;
+                let may_follow_hidden_change = self.compaction.as_mut().is_some_and(|compaction| {
+                    if record.offset() > self.offsets.next()[partition] {
+                        compaction.skip();
+                    }
+                    compaction.may_have_hidden_changes()
+                });
+                handle(
+                    &record,
+                    Surroundings { partitions: self.assigned, may_follow_hidden_change },
+                )?;
+                self.offsets.advance(partition, record.offset() + 1);
                 return Ok(true);
             }
         };
@@ -120,8 +154,12 @@ impl Subscription {
         self.offsets.check_id(self.consumer.context().observed().topic_ids.get(topic))?;
         let positions = self.consumer.position().map_err(|cause| self.transient(&cause))?;
         let position = positions.find_partition(topic, partition).map(|found| found.offset());
+        let read = self.offsets.next()[partition as usize];
         if let Some(Offset::Offset(next)) = position {
             self.offsets.advance(partition as usize, next);
+        }
+        if let Some(compaction) = &mut self.compaction {
+            compaction.reach_end(partition as usize, read);
         }
         self.initial_ends.get_mut(partition as usize).into_iter().for_each(|end| *end = 0);
         Ok(())
@@ -132,6 +170,10 @@ impl Subscription {
     }
 
     pub(super) fn store(&mut self, task: &mut TaskContext) {
+        // An idle source writes no blocks.
+        if let Some(compaction) = self.compaction.as_ref().filter(|_| self.offsets.has_moved()) {
+            compaction.store(task);
+        }
         self.offsets.store(|key, value| task.set_note(key, value));
     }
 }

@@ -1,4 +1,5 @@
-//! The events here are written for the tests, in the forms that Debezium documents. No connector made them.
+//! The events here are written for the tests, in the forms that Debezium documents. `long/debezium.rs` runs real
+//! connectors.
 
 use serde_json::{Value, json};
 
@@ -152,6 +153,47 @@ fn an_unavailable_value_is_the_one_that_the_row_has() {
     desk.sql(&source("lobs", "id INT PRIMARY KEY, n INT, note STRING, image BINARY", ""));
     assert_says(&failure(&desk), "offset 3 of topic lobs, partition 0: note is unavailable");
     assert_eq!(desk.lines("SELECT * FROM lobs"), ["2|3|long|00ff"]);
+}
+
+#[test]
+fn each_form_of_the_placeholder_keeps_the_value_whatever_the_columns_type() {
+    let (desk, client) = shared();
+    client.create("forms", 1, &[]);
+    let text = "__debezium_unavailable_value";
+    let floats: Vec<_> = text.bytes().map(f64::from).collect();
+    // Each byte is a decimal of its own, with no fraction.
+    let packed = "Xw== Xw== ZA== ZQ== Yg== ZQ== eg== aQ== dQ== bQ== Xw== dQ== bg== YQ== dg== YQ== aQ== bA== YQ== Yg== bA== ZQ== Xw== dg== YQ== bA== dQ== ZQ==";
+    let cases = [
+        ("ARRAY<INT>", json!([1, 2]), json!(text.as_bytes())),
+        ("ARRAY<DOUBLE>", json!([1.5]), json!(floats)),
+        ("ARRAY<DECIMAL(9, 0)>", json!(["AQ=="]), json!(Vec::from_iter(packed.split(' ')))),
+        ("ARRAY<TIMESTAMP>", json!(["2024-01-01T00:00:00Z"]), json!([text])),
+        ("ARRAY<STRING>", json!(["a"]), json!(["b68a35a7-17ad-35b3-af2a-ae46edb4545a"])),
+        ("STRING", json!([1, 2]), json!(text.as_bytes())),
+        ("STRING", json!(["a"]), json!([text])),
+        ("STRING", json!({"a": "b"}), json!({text: text})),
+        ("STRING", json!("{}"), json!(json!({text: text}).to_string())),
+        (
+            "STRING",
+            json!({"wkb": "AA=="}),
+            json!({"wkb": "AQEAACDmEAAAAAAA/IPXl8EAAAD8g9eXwQ==", "srid": 4326}),
+        ),
+        ("VARCHAR(3)", json!("abc"), json!(text)),
+    ];
+    let mut columns = String::from("id INT PRIMARY KEY");
+    let [mut real, mut unchanged] = [json!({"id": 1}), json!({"id": 1})];
+    for (index, (kind, value, placeholder)) in cases.into_iter().enumerate() {
+        columns += &format!(", c{index} {kind}");
+        real[format!("c{index}")] = value;
+        unchanged[format!("c{index}")] = placeholder;
+    }
+    client.write("forms", &[bare("c", NULL, real)]);
+    desk.sql(&source("forms", &columns, ""));
+    desk.catch_up();
+    let before = desk.sql("SELECT * FROM forms");
+    client.write("forms", &[bare("u", NULL, unchanged)]);
+    desk.catch_up();
+    assert_eq!((before.len(), desk.sql("SELECT * FROM forms")), (1, before));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Kafka, with a real broker. Tests share one unless they restart it, so each has topics of its own.
 
+mod compaction;
 mod debezium;
 mod external;
 mod faults;

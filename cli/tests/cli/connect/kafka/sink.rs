@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use deltabus::{Bus, Field, Schema, TableOptions, Type};
 use deltabus_servers::KafkaClient;
 use serde_json::Value;
@@ -105,6 +107,37 @@ fn a_compacted_topic_of_many_partitions_ends_right_after_a_truncate() {
         desk.lines("SELECT * FROM back ORDER BY id"),
         desk.lines("SELECT * FROM t ORDER BY id")
     );
+}
+
+#[test]
+fn a_key_stays_in_its_partition_when_the_topic_is_widened_or_the_sink_replaced() {
+    let (desk, client) = shared();
+    let create = sink("spread", ", 'value.format' = 'json', 'topic.partitions' = 3");
+    let rows: Vec<_> = (0..30).map(|id| format!("({id}, 'x')")).collect();
+    // The producer's own partitioner places a stream's records.
+    desk.sql(&format!(
+        "{TABLE}; {create}; INSERT INTO t VALUES {};
+         CREATE STREAM ids (id INT); INSERT INTO ids SELECT id FROM t;
+         CREATE SINK usual FROM ids WITH ('store' = 'k', 'topic' = 'spread-usual', 'key.columns' = 'id', 'topic.partitions' = 3)",
+        rows.join(", ")
+    ));
+    desk.catch_up();
+    client.widen("spread", 7);
+    desk.sql("DELETE FROM t WHERE id < 10");
+    desk.catch_up();
+    desk.sql(&format!("DROP SINK s; {create}; DELETE FROM t WHERE id < 20"));
+    desk.catch_up();
+    let places = |topic| {
+        BTreeSet::from_iter(
+            client.read(topic).into_iter().map(|record| (record.key, record.partition)),
+        )
+    };
+    assert_eq!(places("spread"), places("spread-usual"));
+    assert_eq!(compacted(&client, "spread").len(), 10);
+
+    client.delete("spread");
+    client.create("spread", 3, &[]);
+    assert_says(&failure(&desk), "topic spread was deleted and created again");
 }
 
 #[test]
@@ -232,7 +265,8 @@ fn sinks_of_one_name_share_nothing() {
     wait_for(6);
     assert_eq!(values(&client, "namesakes").len(), 6);
     assert!(![&desk, &other].iter().any(|desk| desk.read("run.err").contains("fenced")));
-    assert_eq!(compacted(&client, "namesakes-positions").len(), 2);
+    // Each has its positions, and their topic its count of partitions.
+    assert_eq!(compacted(&client, "namesakes-positions").len(), 3);
     assert_eq!(client.setting("namesakes-positions", "cleanup.policy"), "compact");
 }
 

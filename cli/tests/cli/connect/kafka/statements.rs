@@ -1,4 +1,4 @@
-use deltabus_servers::free_port;
+use deltabus_servers::{Kafka, free_port};
 
 use super::{assert_says, shared};
 use crate::fixture::Desk;
@@ -75,6 +75,20 @@ fn a_source_that_describes_its_topic_creates_it() {
     let (desk, client) = shared();
     desk.sql("CREATE STREAM described (n INT) WITH ('store' = 'k', 'topic.partitions' = 2, 'topic.replicas' = 1)");
     assert_eq!(client.partitions("described"), 2);
+}
+
+#[test]
+fn a_topic_without_an_id_is_refused_unless_that_is_accepted() {
+    let desk = Desk::new();
+    Kafka::with_old_mock("nameless", |address| {
+        let create = |options: &str| {
+            format!(
+                "CREATE SOURCE nameless (n INT) WITH ('type' = 'kafka', 'bootstrap.servers' = '{address}'{options})"
+            )
+        };
+        assert_says(&desk.refusal(&create("")), "give topic nameless no id");
+        desk.sql(&create(", 'topic.ids' = 'optional'"));
+    });
 }
 
 #[test]
