@@ -26,6 +26,8 @@ mod runtime;
 mod options;
 #[cfg(any(feature = "postgres", feature = "volume"))]
 mod tls;
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "kafka"))]
+mod open_ends;
 mod left_out;
 mod dialect;
 #[cfg(any(feature = "postgres", feature = "mysql"))]

@@ -4,7 +4,6 @@
 //! *snapshot* when it is new, and again when the log cannot say what happened to the rows, as after
 //! `ALTER TABLE`. A snapshot writes only what differs, so one that is cut short is simply taken again.
 
-mod open_ends;
 mod text;
 mod endpoint;
 mod schedule;
@@ -25,7 +24,7 @@ pub(crate) use self::column::Column;
 pub(crate) use self::database::{ChangeLog, Cursor, Database, EachRow};
 pub(crate) use self::endpoint::{Endpoint, Tls};
 pub(crate) use self::settings::{Operation, Settings};
-pub(crate) use self::table::{Image, Table};
+pub(crate) use self::table::{Image, Table, note_key};
 pub(crate) use self::tables::Tables;
 pub(crate) use self::text::{format_value, parse_value};
 use crate::dialect::Dialect;

@@ -3,7 +3,7 @@
 use deltabus::{Type, Value, WideDecimal};
 use deltabus_format::{parse_date, value_to_text};
 
-use super::open_ends::parse_time;
+use crate::open_ends::parse_time;
 
 /// Parses a value, unless `kind` cannot hold it exactly. The infinities become the ends of the bus's ranges.
 pub(crate) fn parse_value(text: &str, kind: &Type) -> Option<Value> {

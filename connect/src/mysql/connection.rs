@@ -27,7 +27,7 @@ const LARGEST_EVENT_BYTES: usize = 1 << 30;
 /// Whatever the server's defaults are, every row is sent, and every value is spelled as the log has it. The
 /// server waits for a reader of its log that is busy with a snapshot.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1, \
-    sql_select_limit = 18446744073709551615, net_write_timeout = 3600";
+    sql_quote_show_create = 1, sql_select_limit = 18446744073709551615, net_write_timeout = 3600";
 
 type Job = Box<dyn FnOnce(&mut Option<Conn>) + Send>;
 

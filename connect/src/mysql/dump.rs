@@ -11,8 +11,11 @@ use mysql::binlog::events::{Event, ExecuteLoadQueryEvent, QueryEvent, RotateEven
 use super::Mysql;
 use super::connection::{Replies, needing, unreadable};
 use super::position::BinlogPosition;
-use super::statement::{Effect, Name};
+use super::statement::Statement;
 use crate::error::transient;
+
+/// The note that tells the log's file from another of the same name, as after `RESET MASTER`.
+pub(super) const FILE_MARK: &str = "file mark";
 
 const SERVER_IDS: RangeInclusive<u32> = 5_400..=6_400;
 /// The server speaks this often while it has nothing to say, which is when it finds that a replica has gone.
@@ -28,16 +31,15 @@ pub(super) struct Dump {
     begun: (String, u32),
 }
 
-/// What the event does if it is a statement.
-pub(super) fn effect_of(event: &Event, name: &Name) -> Result<Option<Effect>> {
+pub(super) fn statement_of(event: &Event) -> Result<Option<Statement>> {
     Ok(match event.header().event_type() {
         Ok(EventType::QUERY_EVENT) => {
             let query: QueryEvent<'_> = event.read_event().map_err(unreadable)?;
-            Some(Effect::of(&query.query(), &query.schema(), name))
+            Some(Statement::new(&query.query(), &query.schema()))
         }
         Ok(EventType::EXECUTE_LOAD_QUERY_EVENT) => {
             let query: ExecuteLoadQueryEvent<'_> = event.read_event().map_err(unreadable)?;
-            Some(Effect::of(&query.query(), &query.schema(), name))
+            Some(Statement::new(&query.query(), &query.schema()))
         }
         _ => None,
     })
@@ -148,13 +150,13 @@ impl Dump {
             && mark != self.file_mark()
     }
 
-    /// Reads on to `end`, and tells whether the table's columns may change on the way.
-    pub(super) fn alters_before(mut self, end: &BinlogPosition, name: &Name) -> Result<bool> {
+    /// Reads on to the next statement, unless `end` comes first.
+    pub(super) fn next_statement(&mut self, end: &BinlogPosition) -> Result<Option<Statement>> {
         while !self.position.has_reached(end) {
-            if effect_of(&self.next()?, name)? == Some(Effect::ChangesColumns) {
-                return Ok(true);
+            if let Some(statement) = statement_of(&self.next()?)? {
+                return Ok(Some(statement));
             }
         }
-        Ok(false)
+        Ok(None)
     }
 }

@@ -8,9 +8,10 @@ use mysql::consts::ColumnType;
 
 use super::Mysql;
 use super::connection::unreadable;
+use super::statement::Name;
 use super::types::{Declared, Described, GEOMETRIES, Representation};
 use crate::capture::Column;
-use crate::error::error;
+use crate::error::{error, transient};
 
 /// The note with the layout at the source's position in the log, if that is known.
 pub(super) const LAYOUT: &str = "layout";
@@ -185,17 +186,24 @@ impl Layout {
 
 impl Mysql {
     /// The table's present layout, or `None` if the table is gone.
-    pub(super) fn layout(&self) -> Result<Option<Layout>> {
-        let rows = self.about_table(
+    pub(super) fn layout(&self, name: &Name) -> Result<Option<Layout>> {
+        let rows = self.about(name,
             "SELECT column_name, data_type, column_type, character_set_name, column_key FROM information_schema.columns \
              WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position",
         )?;
-        let hashes = self.about_table(
+        let hashes = self.about(
+            name,
             "SELECT DISTINCT index_name FROM information_schema.statistics \
              WHERE table_schema = ? AND table_name = ? AND index_type = 'HASH'",
         )?;
         let rows: Rows = rows.into_iter().filter_map(|row| row.try_into().ok()).collect();
         Ok((!rows.is_empty()).then(|| Layout::new(rows, hashes.len())))
+    }
+
+    pub(super) fn present_layout(&self, name: &Name) -> Result<Layout> {
+        self.layout(name)?.ok_or_else(|| {
+            transient!("the database has no table {name} that this user may read; check 'table.name', and GRANT SELECT on it")
+        })
     }
 
     /// The character set of each collation, by its id.

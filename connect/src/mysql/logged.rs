@@ -8,6 +8,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use deltabus::{Timestamp, Type, Value};
 use deltabus_sql::Result;
 use mysql::Value as Raw;
+use mysql::binlog::events::RowsEventData;
 use mysql::binlog::value::BinlogValue;
 use mysql::consts::ColumnType;
 use mysql_common::binlog::misc::time_from_packed;
@@ -16,6 +17,7 @@ use mysql_common::io::ParseBuf;
 use super::connection::unreadable;
 use super::json;
 use super::layout::{Layout, TableMap};
+use super::renames::identify;
 use super::types::{Representation, big_endian, value_of};
 use crate::capture::{Image, Table, parse_value};
 
@@ -34,17 +36,57 @@ fn has_bit(bits: &[u8], index: usize) -> bool {
     bits.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
 }
 
+/// Whether the rows have all their columns, and each in full.
+pub(super) fn is_whole(rows: &RowsEventData<'_>, map: &TableMap) -> bool {
+    let images = [rows.columns_before_image(), rows.columns_after_image()];
+    !matches!(rows, RowsEventData::PartialUpdateRowsEvent(_))
+        && images.iter().flatten().all(|columns| columns.count_ones() >= map.types.len())
+}
+
+/// Whether an update of whole rows changes any of these columns.
+pub(super) fn changes_any<'a>(
+    rows: &'a RowsEventData<'_>,
+    map: &'a TableMap,
+    columns: &[usize],
+) -> Result<bool> {
+    let cells = |bytes: &mut ParseBuf<'a>| -> Result<Vec<&'a [u8]>> {
+        let nulls = take(bytes, map.types.len().div_ceil(8))?;
+        let mut cells = Vec::new();
+        for (index, (logged, sizes)) in map.types.iter().enumerate() {
+            let rest = bytes.0;
+            if !has_bit(nulls, index) {
+                take_value(bytes, *logged, sizes, false)?;
+            }
+            cells.extend(columns.contains(&index).then(|| &rest[..rest.len() - bytes.len()]));
+        }
+        Ok(cells)
+    };
+    let mut bytes = ParseBuf(rows.rows_data());
+    while !bytes.is_empty() {
+        if cells(&mut bytes)? != cells(&mut bytes)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 impl Decoder {
     pub(super) fn new(map: TableMap, layout: &Layout, table: &mut Table<'_>) -> Result<Self> {
         let mut described = layout.described.clone();
         map.label(&mut described)?;
-        let ordinals = table.adopt(&layout.columns())?.into_iter().zip(described);
+        let ordinals = table.adopt(&identify(layout.columns(), table))?.into_iter().zip(described);
         Ok(Self {
             map,
             ordinals: ordinals
                 .map(|(ordinal, described)| Some((ordinal?, described.representation)))
                 .collect(),
         })
+    }
+
+    /// Whether the row has a label that may be another in the database.
+    pub(super) fn has_lost_label(&self, image: &Image) -> bool {
+        let is_unsure = |(ordinal, representation): &(usize, Representation)| matches!(&image[*ordinal], Some(Value::Text(text)) if representation.may_have_lost_labels() && text.contains('?'));
+        self.map.names.is_empty() && self.ordinals.iter().flatten().any(is_unsure)
     }
 
     /// Takes a row that has all its columns.

@@ -3,6 +3,7 @@
 mod position;
 mod words;
 mod statement;
+mod renames;
 mod json;
 mod types;
 mod connection;
@@ -12,24 +13,23 @@ mod logged;
 mod query;
 mod dump;
 mod server;
+mod cascade;
+mod followed;
 mod binlog;
+mod listen;
 
 use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 pub(crate) use self::client::Mysql;
 use crate::capture::{ChangeLog, Settings, Tables};
-use crate::error::fail;
 
 impl ChangeLog for Mysql {
     fn prepare(&mut self, settings: &Settings, creation: &mut Creation) -> Result<()> {
-        if settings.tables.len() > 1 {
-            fail!("a source takes one table of MySQL or MariaDB");
-        }
-        server::prepare(self, settings, creation)
+        listen::prepare(self, settings, creation)
     }
 
     fn listen(settings: &Settings, tables: &mut Tables<'_>) -> Result<()> {
-        binlog::listen(settings, &mut tables.get(0))
+        listen::listen(settings, tables)
     }
 
     fn remove(_: &Settings, _: &ConnectorConfig) -> Result<()> {

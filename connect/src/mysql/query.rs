@@ -3,7 +3,9 @@
 use deltabus::{Stop, Value};
 use deltabus_sql::Result;
 
-use super::client::{Mysql, quoted};
+use super::client::Mysql;
+use super::renames::identify;
+use super::statement::quoted;
 use super::types::{Representation, value_of};
 use crate::capture::{Column, Cursor, Database, EachRow, Settings, Table, format_value};
 use crate::error::transient;
@@ -13,10 +15,11 @@ impl Database for Mysql {
         Self::open(settings, stop)
     }
 
-    fn columns(&mut self, _: usize) -> Result<Vec<Column>> {
-        let layout = self.layout()?.ok_or_else(|| self.missing_table())?;
+    fn columns(&mut self, index: usize) -> Result<Vec<Column>> {
+        let name = &self.names[index];
+        let layout = self.present_layout(name)?;
         // Any privilege shows the columns.
-        self.rows(&format!("SELECT 1 FROM {} LIMIT 0", self.quoted_name()))?;
+        self.rows(&format!("SELECT 1 FROM {name} LIMIT 0"))?;
         Ok(layout.columns())
     }
 
@@ -26,14 +29,14 @@ impl Database for Mysql {
         cursor: Option<Cursor<'_>>,
         each: &mut EachRow<'_>,
     ) -> Result<()> {
-        let layout = self.layout()?.ok_or_else(|| self.missing_table())?;
-        let ordinals = table.adopt_present(&layout.columns())?;
+        let layout = self.present_layout(&self.names[table.index])?;
+        let ordinals = table.adopt_present(&identify(layout.columns(), table))?;
         let wanted = layout.described.iter().zip(ordinals);
         let wanted: Vec<_> =
             wanted.filter_map(|(described, ordinal)| Some((described, ordinal?))).collect();
         let names: Vec<_> =
             wanted.iter().map(|(described, _)| quoted(&described.column.name)).collect();
-        let mut sql = format!("SELECT {} FROM {}", names.join(", "), self.quoted_name());
+        let mut sql = format!("SELECT {} FROM {}", names.join(", "), self.names[table.index]);
         let mut parameters = Vec::new();
         if let Some((name, from)) = cursor {
             let found = wanted.iter().find(|(described, _)| described.column.name == name);

@@ -1,21 +1,16 @@
 //! What listening needs of the server, and where its log is.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use deltabus::Stop;
-use deltabus_sql::{Creation, Error, POSITION_NOTE, Result};
+use deltabus_sql::{Error, Result};
 
 use super::Mysql;
 use super::connection::{is_denial, needing};
-use super::layout::{LAYOUT, Layout};
+use super::layout::Layout;
 use super::position::BinlogPosition;
+use super::statement::Name;
 use crate::capture::Settings;
 use crate::error::{error, fail, transient};
-
-/// The note that tells the server from another, whose log has other positions.
-pub(super) const ORIGIN: &str = "origin";
-/// The note that tells the log's file from another of the same name, as after `RESET MASTER`.
-pub(super) const FILE_MARK: &str = "file mark";
 
 /// How often a snapshot is begun again, for a transaction that is in the log to be committed.
 const COMMIT_TRIES: u32 = 20;
@@ -31,6 +26,16 @@ const SETTINGS: [(&str, &str); 6] = [
     ("log_bin_compress", "OFF"),
     ("binlog_transaction_compression", "OFF"),
 ];
+
+/// What the server does as a replica of another.
+pub(super) struct Replication {
+    /// Whether it logs what it replicates, if it does replicate.
+    pub(super) would_log: bool,
+    /// Whether it replicates now, and does not.
+    pub(super) is_unlogged: bool,
+    /// A text that changes with each transaction that MariaDB replicates.
+    pub(super) applied: Option<String>,
+}
 
 impl Mysql {
     fn pairs(&self, sql: &str) -> Result<HashMap<String, String>> {
@@ -52,8 +57,40 @@ impl Mysql {
         }
     }
 
-    /// Where the log ends now.
-    pub(super) fn end(&self) -> Result<BinlogPosition> {
+    pub(super) fn logs_names(&self) -> Result<bool> {
+        Ok(self
+            .pairs("SHOW GLOBAL VARIABLES LIKE 'binlog_row_metadata'")?
+            .values()
+            .any(|value| value == "FULL"))
+    }
+
+    pub(super) fn replication(&self) -> Result<Replication> {
+        let variables = self.pairs(
+            "SHOW GLOBAL VARIABLES WHERE variable_name IN ('log_slave_updates', 'log_replica_updates', 'gtid_slave_pos', 'wsrep_on')",
+        )?;
+        let is_on = |name| variables.get(name).is_some_and(|value: &String| value == "ON");
+        let would_log = is_on("log_slave_updates") || is_on("log_replica_updates");
+        let applied = variables.get("gtid_slave_pos").map(|gtids| format!("[{gtids}]"));
+        let is_unlogged = if would_log {
+            false
+        } else if applied.is_some() {
+            // MariaDB's list of its primaries would take one more privilege.
+            is_on("wsrep_on")
+                || self
+                    .pairs("SHOW GLOBAL STATUS LIKE 'Slaves_running'")?
+                    .values()
+                    .any(|count| count != "0")
+        } else {
+            !self
+                .rows("SHOW REPLICA STATUS")
+                .or_else(|_| self.rows("SHOW SLAVE STATUS"))?
+                .is_empty()
+        };
+        Ok(Replication { would_log, is_unlogged, applied })
+    }
+
+    /// The log's last file and its size, and the databases that it is limited to and that it leaves out.
+    fn status(&self) -> Result<[String; 4]> {
         // MySQL 8.4 knows only the second spelling.
         let status = match self.rows("SHOW MASTER STATUS") {
             Err(error) if error.to_string().contains("MASTER STATUS") => {
@@ -61,19 +98,32 @@ impl Mysql {
             }
             status => status,
         };
-        match status.map_err(needing("REPLICATION CLIENT ON *.*"))?.first().map(Vec::as_slice) {
-            Some([file, offset, only, ignored, ..]) => {
-                let has_schema = |list: &str| list.split(',').any(|schema| self.name.is_in(schema));
-                if !only.is_empty() && !has_schema(only) || has_schema(ignored) {
-                    fail!(
-                        "the server does not log {}; change binlog_do_db or binlog_ignore_db",
-                        self.name.schema
-                    );
-                }
-                format!("{file}:{offset}").parse()
+        let rows = status.map_err(needing("REPLICATION CLIENT ON *.*"))?;
+        let status = rows.first().and_then(|row| row.first_chunk().cloned());
+        status.ok_or_else(|| transient!("the server has no binary log; set log_bin"))
+    }
+
+    /// Where the log ends now.
+    pub(super) fn end(&self) -> Result<BinlogPosition> {
+        let [file, offset, ..] = self.status()?;
+        format!("{file}:{offset}").parse()
+    }
+
+    pub(super) fn check_is_logged<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a Name>,
+    ) -> Result<()> {
+        let [.., only, ignored] = self.status()?;
+        for name in names {
+            let has_schema = |list: &str| list.split(',').any(|schema| name.is_in(schema));
+            if !only.is_empty() && !has_schema(&only) || has_schema(&ignored) {
+                fail!(
+                    "the server does not log {}; change binlog_do_db or binlog_ignore_db",
+                    name.schema
+                );
             }
-            _ => Err(transient!("the server has no binary log; set log_bin")),
         }
+        Ok(())
     }
 
     pub(super) fn has_log_at(&self, position: &BinlogPosition) -> Result<bool> {
@@ -85,7 +135,7 @@ impl Mysql {
     }
 
     /// Starts a transaction, and gives the position in the log that its rows are those of.
-    fn begin(&self, connect: &dyn Fn() -> Result<Self>) -> Result<BinlogPosition> {
+    pub(super) fn begin(&self, connect: &dyn Fn() -> Result<Self>) -> Result<BinlogPosition> {
         const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
         self.rows("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         self.rows(BEGIN)?;
@@ -103,12 +153,13 @@ impl Mysql {
                 return position.parse();
             }
         }
-        // MySQL does not say, so the table's writers are held up for as long as it takes to ask. The other
+        // MySQL does not say, so the tables' writers are held up for as long as it takes to ask. The other
         // lock holds up every writer, and waits for every query.
         self.rows("COMMIT")?;
         let locker = connect()?;
         locker.rows(&format!("SET lock_wait_timeout = {LOCK_TIMEOUT_SECONDS}"))?;
-        match locker.rows(&format!("LOCK TABLES {} READ", self.quoted_name())) {
+        let locks = BTreeSet::from_iter(self.names.iter().map(|name| format!("{name} READ")));
+        match locker.rows(&format!("LOCK TABLES {}", Vec::from_iter(locks).join(", "))) {
             Err(error) if is_denial(&error) => locker.rows("FLUSH TABLES WITH READ LOCK"),
             locked => locked,
         }
@@ -120,18 +171,22 @@ impl Mysql {
         locker.rows("UNLOCK TABLES").map(|_| position)
     }
 
-    /// The position that `find` gives, and the columns that the table has there.
-    fn with_layout(
+    /// The position that `find` gives, and the columns that each table has there.
+    pub(super) fn with_layouts(
         &self,
         find: impl Fn() -> Result<BinlogPosition>,
-    ) -> Result<(BinlogPosition, Layout)> {
+    ) -> Result<(BinlogPosition, Vec<Layout>)> {
+        let layouts =
+            || self.names.iter().map(|name| self.present_layout(name)).collect::<Result<Vec<_>>>();
         loop {
-            let before = self.layout()?.ok_or_else(|| self.missing_table())?;
+            let before = layouts()?;
             let position = find()?;
-            // In a transaction, this keeps the table from being altered. It also fails if the user may not
+            // In a transaction, this keeps a table from being altered. It also fails if the user may not
             // see some columns, without which the log's could not be counted.
-            self.rows(&format!("SELECT * FROM {} LIMIT 0", self.quoted_name()))?;
-            if self.layout()?.as_ref() == Some(&before) {
+            for name in &self.names {
+                self.rows(&format!("SELECT * FROM {name} LIMIT 0"))?;
+            }
+            if layouts()? == before {
                 return Ok((position, before));
             }
             self.rows("COMMIT")?;
@@ -144,22 +199,21 @@ impl Mysql {
         &self,
         earliest: Option<&BinlogPosition>,
         connect: &dyn Fn() -> Result<Self>,
-    ) -> Result<(BinlogPosition, Layout)> {
-        let mut begun = self.with_layout(|| self.begin(connect))?;
+    ) -> Result<(BinlogPosition, Vec<Layout>)> {
+        let mut begun = self.with_layouts(|| self.begin(connect))?;
         for _ in 0..COMMIT_TRIES {
             if earliest.is_none_or(|earliest| begun.0.has_reached(earliest)) {
                 break;
             }
             self.rows("COMMIT")?;
             self.rows("DO SLEEP(0.05)")?;
-            begun = self.with_layout(|| self.begin(connect))?;
+            begun = self.with_layouts(|| self.begin(connect))?;
         }
         Ok(begun)
     }
 
-    fn check_table(&self, settings: &Settings) -> Result<()> {
-        let name = self.quoted_name();
-        let found = self.about_table(
+    pub(super) fn check_table(&self, name: &Name, settings: &Settings) -> Result<()> {
+        let found = self.about(name,
                 "SELECT table_type, engine FROM information_schema.tables WHERE table_schema = ? AND table_name = ?",
             )?;
         match found.first().map(Vec::as_slice) {
@@ -174,75 +228,4 @@ impl Mysql {
             _ => Ok(()),
         }
     }
-
-    fn warnings(&self, settings: &Settings, layout: &Layout) -> Result<Vec<String>> {
-        // MariaDB's `information_schema` hides foreign keys from a user who may only read.
-        let definition =
-            self.rows(&format!("SHOW CREATE TABLE {}", self.quoted_name()))?.concat().concat();
-        let cascade = |line: &str| {
-            let (name, rest) =
-                line.trim().strip_prefix("CONSTRAINT ")?.split_once(" FOREIGN KEY ")?;
-            let actions = rest.rsplit(')').next()?;
-            (actions.contains("CASCADE") || actions.contains("SET NULL")).then(|| {
-                format!("the log may lack the changes that the foreign key {name} cascades")
-            })
-        };
-        let mut warnings: Vec<_> = definition.lines().filter_map(cascade).collect();
-        if self
-            .pairs("SHOW GLOBAL VARIABLES LIKE 'binlog_row_metadata'")?
-            .values()
-            .all(|value| value != "FULL")
-        {
-            warnings.extend(settings.is_stream().then(|| {
-                "without binlog_row_metadata = 'FULL', the source fails if the columns are altered twice before it has read the rows between".into()
-            }));
-            let unsure = layout
-                .described
-                .iter()
-                .filter(|described| described.representation.may_have_lost_labels());
-            warnings.extend(unsure.map(|described| {
-                format!(
-                    "a label of {} has a ?, which may stand for a character that the server cannot show; if so, set binlog_row_metadata = 'FULL'",
-                    described.column.name
-                )
-            }));
-        }
-        Ok(warnings)
-    }
-}
-
-pub(super) fn prepare(
-    database: &Mysql,
-    settings: &Settings,
-    creation: &mut Creation,
-) -> Result<()> {
-    let origin = database.check_settings()?;
-    if settings.server_id.is_some_and(|id| id.to_string() == origin) {
-        fail!(
-            "'database.server.id' is {origin}, which is the server's own server_id; choose another"
-        );
-    }
-    database.check_table(settings)?;
-    let connect = || Mysql::open(settings, Stop::default());
-    // All that the source will do is tried, so that a missing privilege shows now.
-    database.has_log_at(&database.end()?)?;
-    let (position, layout) = database.with_layout(|| {
-        if settings.is_stream() { database.end() } else { database.begin(&connect) }
-    })?;
-    database.rows("COMMIT")?;
-    layout.check_is_logged_plainly()?;
-    let dump = connect()?.into_dump(None, &position)?;
-    if let Some(id) = settings.server_id.filter(|&id| database.is_id_taken(id)) {
-        creation.warnings.push(format!(
-            "'database.server.id' is {id}, which another replica has now; the source waits until it is free"
-        ));
-    }
-    creation.warnings.extend(database.warnings(settings, &layout)?);
-    creation.notes.extend([
-        (POSITION_NOTE.into(), position.to_string()),
-        (LAYOUT.into(), layout.to_note()),
-        (FILE_MARK.into(), dump.file_mark()),
-        (ORIGIN.into(), origin),
-    ]);
-    Ok(())
 }

@@ -7,6 +7,7 @@ use encoding_rs::Encoding;
 use mysql::Value as Raw;
 
 use super::json;
+use super::renames::id_of;
 use crate::capture::{Column, parse_value};
 
 /// How the log has a column's text. A query has it in UTF-8.
@@ -100,7 +101,7 @@ impl Declared<'_> {
         let (kind, representation) = self.reading().unzip();
         let kind = kind.ok_or_else(|| format!("{} {}", self.full, self.charset).trim().to_owned());
         Described {
-            column: Column { name: name.into(), kind, is_key, id: None },
+            column: Column { name: name.into(), kind, is_key, id: Some(id_of(name)) },
             representation: representation.unwrap_or_default(),
             kind: self.kind.into(),
         }
@@ -187,8 +188,8 @@ impl Declared<'_> {
 /// A value from a query's row. None if `kind` cannot hold it.
 pub(super) fn value_of(raw: &Raw, kind: &Type, representation: &Representation) -> Option<Value> {
     Some(match (raw, kind) {
-        // A date with a zero for its month or its day stands for none.
-        (Raw::NULL | Raw::Date(_, 0, ..) | Raw::Date(_, _, 0, ..), _) => Value::Null,
+        // The zero date stands for none. One that is only partly zero says something, and does not fit.
+        (Raw::NULL | Raw::Date(0, 0, 0, 0, 0, 0, 0), _) => Value::Null,
         (&Raw::Int(whole), Type::Int(_) | Type::UInt(_)) => whole.into(),
         (&Raw::UInt(whole), Type::Int(_) | Type::UInt(_)) => whole.into(),
         (&Raw::Float(x), Type::Float(_)) => f64::from(x).into(),

@@ -3,6 +3,7 @@
 mod change;
 mod wrapper;
 mod placeholder;
+mod times;
 mod rows;
 mod external;
 mod debezium;

@@ -2,10 +2,11 @@
 
 use std::cell::RefCell;
 
-use deltabus::{Field, Value};
+use deltabus::{Field, Type, Value};
 use deltabus_format::{Dialect, Object, Reading, Spelling};
 
 use super::placeholder::Placeholder;
+use super::times;
 use super::wrapper::{Payload, Unwrapper};
 use crate::kafka::key::{Key, read_primitive};
 
@@ -46,6 +47,28 @@ impl Rows {
         self.key.iter().map(|&index| self.fields[index].name())
     }
 
+    fn value(
+        &self,
+        object: &Object<'_>,
+        field: &Field,
+        reading: Reading<'_>,
+    ) -> Result<Option<Value>> {
+        let usual = object.value(field, &self.fields, reading);
+        if *field.kind() != Type::Timestamp {
+            return usual;
+        }
+        let Some((name, raw)) = object.find(field, &self.fields)? else { return usual };
+        let disguised =
+            (reading.dialect() == Dialect::Debezium).then(|| times::disguised(raw)).flatten();
+        let open_ended = || {
+            usual
+                .as_ref()
+                .err()
+                .and_then(|_| times::open_ended(name, raw, reading.member(name), &self.spelling))
+        };
+        disguised.or_else(open_ended).map_or(usual, |time| Ok(Some(time.into())))
+    }
+
     /// A column of the key that `object` lacks is taken from the record's `key`. Any other is null, as are
     /// the columns that are `left_out`.
     pub(super) fn row(
@@ -64,7 +87,7 @@ impl Rows {
                 row.push(Value::Null);
                 continue;
             }
-            let mut value = object.value(field, &self.fields, reading)?;
+            let mut value = self.value(object, field, reading)?;
             is_strange &= value.is_none();
             if value.is_none() && self.key.contains(&index) {
                 if from_key.is_none() {
@@ -107,7 +130,7 @@ impl Rows {
     ) -> Result<Option<Vec<Value>>> {
         let mut row = vec![Value::Null; self.fields.len()];
         for &index in &self.key {
-            let Some(value) = object.value(&self.fields[index], &self.fields, reading)? else {
+            let Some(value) = self.value(object, &self.fields[index], reading)? else {
                 return Ok(None);
             };
             row[index] = value;

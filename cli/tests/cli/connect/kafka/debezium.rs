@@ -242,3 +242,29 @@ fn what_cannot_be_applied_rightly_is_a_bad_record() {
     assert_eq!(rejects.len(), causes.len());
     rejects.iter().zip(causes).for_each(|(reject, cause)| assert_says(reject, cause));
 }
+
+#[test]
+fn the_first_and_last_days_are_the_ends_of_time_even_where_their_count_has_overflowed() {
+    let (desk, client) = shared();
+    client.create("ends", 1, &[]);
+    // In order. The second and the sixth are SQL Server's first and last, as nanoseconds in 64 bits.
+    let times = [
+        json!("-infinity"),
+        json!(-6_795_364_578_871_345_152_i64),
+        json!("1700-01-01T00:00:00Z"),
+        json!("9999-12-31T00:00:00Z"),
+        json!(253_402_300_799_000_i64),
+        json!(-4_852_116_231_933_722_724_i64),
+        json!(9_223_372_036_825_200_000_i64),
+        json!("3000-01-01T00:00:00Z"),
+    ];
+    let events = times.iter().zip(0..).map(|(at, n)| bare("c", NULL, json!({"at": at, "n": n})));
+    client.write("ends", &Vec::from_iter(events));
+    desk.sql(&source(
+        "ends",
+        "at TIMESTAMP PRIMARY KEY, n INT",
+        ", 'timestamp.unit' = 'milliseconds'",
+    ));
+    assert_says(&failure(&desk), "offset 7");
+    assert_eq!(desk.lines("SELECT n FROM ends ORDER BY at").concat(), "0123456");
+}

@@ -2,7 +2,7 @@ use super::shop::{EVENTS, Shop, assert_has};
 
 const TABLE: &str =
     "CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT); INSERT INTO t VALUES (0, 1, 2)";
-const COLUMNS: &str = "id, a, b, middle, c";
+const COLUMNS: &str = "id, a, b, middle";
 
 /// All are integers, so that nothing but its name tells one column from another.
 const STEPS: [&str; 4] = [
@@ -11,8 +11,7 @@ const STEPS: [&str; 4] = [
     "ALTER TABLE t DROP a; INSERT INTO t VALUES (4, 42, 43)",
     "ALTER TABLE t RENAME COLUMN b TO c; INSERT INTO t VALUES (5, 54, 53)",
 ];
-const EVENTS_SEEN: [&str; 5] =
-    ["1|11|12||", "2|21|22|23|", "3|31|32|33|", "4||42|43|", "5|||53|54"];
+const EVENTS_SEEN: [&str; 5] = ["1|11|12|", "2|21|22|23", "3|31|32|33", "4||42|43", "5||54|53"];
 
 fn start(shop: &Shop) {
     shop.db(TABLE);
@@ -23,8 +22,12 @@ fn start(shop: &Shop) {
 
 fn check(shop: &Shop) {
     assert_eq!(shop.lines(&format!("SELECT {COLUMNS} FROM events")), EVENTS_SEEN);
-    shop.assert_same("SELECT id, middle, c FROM t ORDER BY id");
-    assert_eq!(shop.lines("SELECT id FROM t WHERE a IS NOT NULL OR b IS NOT NULL"), [""; 0]);
+    assert_eq!(
+        shop.lines("SELECT id, middle, b FROM t ORDER BY id"),
+        shop.db("SELECT id, middle, c FROM t ORDER BY id")
+    );
+    assert_has(&shop.refusal("SELECT c FROM t"), "c");
+    assert_eq!(shop.lines("SELECT id FROM t WHERE a IS NOT NULL"), [""; 0]);
 }
 
 #[test]
@@ -89,4 +92,19 @@ fn a_table_that_is_swapped_made_anew_or_altered_off_the_log_is_copied_again() {
     assert_eq!(shop.lines("SELECT id, a, b FROM events"), ["6|3|4", "7|5|6", "8|7|8"]);
     shop.db("ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (a)");
     assert_has(&shop.failure("t"), "the key of t has changed");
+}
+
+#[test]
+fn a_column_that_is_renamed_twice_feeds_the_one_that_it_fed() {
+    let shop = Shop::shared();
+    start(&shop);
+    shop.create("listed (id, a AS amount)", "t", "");
+    shop.catch_up();
+    shop.db("ALTER TABLE t CHANGE id k INT, CHANGE a x INT; ALTER TABLE t RENAME COLUMN x TO y; INSERT INTO t VALUES (1, 3, 4)");
+    shop.catch_up();
+    shop.db("UPDATE t SET y = 5 WHERE k = 1");
+    shop.catch_up();
+    assert_eq!(shop.lines("SELECT * FROM t ORDER BY id"), ["0|1|2", "1|5|4"]);
+    assert_eq!(shop.lines("SELECT amount FROM listed ORDER BY id"), ["1", "5"]);
+    assert_eq!(shop.lines("SELECT id, a FROM events"), ["1|3", "1|5"]);
 }

@@ -92,8 +92,7 @@ fn what_sessions_log_in_their_own_ways_is_followed_or_named() {
          INSERT INTO plain VALUES (1); ROLLBACK TO B; INSERT INTO t VALUES (4, 4); COMMIT;
          BEGIN; SAVEPOINT a; INSERT INTO t VALUES (5, 5); INSERT INTO plain VALUES (1); ROLLBACK TO a; COMMIT;
          XA START 'x'; INSERT INTO u VALUES (9, 9); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';
-         XA START 'y'; INSERT INTO t VALUES (6, 6); XA END 'y'; XA COMMIT 'y' ONE PHASE;
-         SET binlog_format = STATEMENT; INSERT INTO u SELECT * FROM t",
+         XA START 'y'; INSERT INTO t VALUES (6, 6); XA END 'y'; XA COMMIT 'y' ONE PHASE",
     );
     shop.catch_up();
     assert_eq!(shop.lines("SELECT id FROM events"), ["1", "2", "4", "6"]);

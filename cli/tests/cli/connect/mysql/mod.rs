@@ -5,5 +5,7 @@ mod listening;
 mod polling;
 mod recovery;
 mod setup;
+mod several;
 mod shop;
 mod types;
+mod unlogged;

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use rustix::process::Signal;
 
 use super::shop::{EVENTS, Shop, assert_has};
@@ -37,8 +39,7 @@ fn kills_restarts_crashes_and_rotations_under_load_lose_and_repeat_nothing() {
     shop.db(BANK);
     shop.create("entries", "ledger", EVENTS);
     let mut traders = start_trading(&shop);
-    shop.create("accounts", "accounts", "");
-    shop.create("ledger", "ledger", "");
+    shop.sql(&shop.source_of("bank", "accounts, ledger", ""));
     let mut running = shop.start_running();
     for round in 0..8 {
         wait_for_more_entries(&shop);
@@ -73,6 +74,7 @@ fn kills_restarts_crashes_and_rotations_under_load_lose_and_repeat_nothing() {
 
     // Money is never on its way at the end of a block, and after the snapshot each has one transaction.
     let deltas = shop.json("tail bus accounts --from start");
+    let first = deltas[0]["block"].as_u64();
     let balance = |row: &serde_json::Value| row["balance"].as_i64().unwrap_or(0);
     for (index, block) in deltas.chunk_by(|a, b| a["block"] == b["block"]).enumerate() {
         assert_eq!(
@@ -81,6 +83,12 @@ fn kills_restarts_crashes_and_rotations_under_load_lose_and_repeat_nothing() {
         );
         assert_eq!(block.len(), if index == 0 { 10_000 } else { 2 });
     }
+    let blocks = |deltas: &[serde_json::Value]| {
+        BTreeSet::from_iter(
+            deltas.iter().map(|delta| delta["block"].as_u64()).filter(|block| *block > first),
+        )
+    };
+    assert_eq!(blocks(&deltas), blocks(&shop.json("tail bus ledger --from start")));
 }
 
 #[test]
@@ -110,11 +118,9 @@ fn a_log_that_is_purged_or_begun_anew_has_a_table_copied_and_fails_a_stream() {
     assert_has(&shop.failure("events"), "binlog_expire_logs_seconds");
     shop.assert_same("SELECT id FROM t ORDER BY id");
 
-    let reset = if deltabus_servers::Mariadb::is_mysql() {
-        "RESET BINARY LOGS AND GTIDS"
-    } else {
-        "RESET MASTER"
-    };
+    let version = shop.db("SELECT VERSION()").remove(0);
+    let is_older = version.contains("MariaDB") || version.starts_with("8.0");
+    let reset = if is_older { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" };
     let reset = || {
         wait_until(|| shop.server.client().args(["-e", reset]).output().unwrap().status.success());
     };

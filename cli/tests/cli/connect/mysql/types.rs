@@ -28,8 +28,8 @@ const COMMON: &[Case] = &[
     ("DECIMAL(38, 0)", &[("-99999999999999999999999999999999999999", "-99999999999999999999999999999999999999"), ("1000000000", "1000000000")]),
     ("DECIMAL(6, 2) ZEROFILL", &[("1.5", "1.50")]),
     ("DECIMAL(65, 30)", &[("-1.5", "-1.5"), ("123456789012345678901234567890", "123456789012345678901234567890")]),
-    ("DATE", &[("'2024-02-29'", "2024-02-29"), ("'0000-00-00'", ""), ("'2024-00-00'", ""), ("'9999-12-31'", "9999-12-31")]),
-    ("DATETIME", &[("'1969-12-31 23:59:59'", "1969-12-31T23:59:59.000000000Z"), ("'0000-00-00'", ""), ("'9999-12-31 23:59:59'", "2262-04-11T23:47:16.854775807Z")]),
+    ("DATE", &[("'2024-02-29'", "2024-02-29"), ("'0000-00-00'", ""), ("'9999-12-31'", "9999-12-31")]),
+    ("DATETIME", &[("'1969-12-31 23:59:59'", "1969-12-31T23:59:59.000000000Z"), ("'0000-00-00'", ""), ("'9999-12-31 23:59:59'", "2262-04-11T23:45:50.453775807Z")]),
     ("DATETIME(6)", &[("'2024-03-10 02:30:00.000001'", "2024-03-10T02:30:00.000001000Z")]),
     ("TIMESTAMP NULL", &[("'2024-01-01 05:30:00'", "2024-01-01T00:00:00.000000000Z"), ("'0000-00-00'", "")]),
     ("TIMESTAMP(1) NULL", &[("'2024-01-01 05:30:00.9'", "2024-01-01T00:00:00.900000000Z")]),
@@ -160,4 +160,20 @@ fn a_change_may_be_larger_than_the_servers_packets() {
     shop.db("UPDATE t SET n = 1");
     shop.catch_up();
     shop.assert_same("SELECT n, LENGTH(body) FROM t");
+}
+
+#[test]
+fn keys_on_the_last_day_stay_apart_and_a_date_that_is_partly_zero_is_named() {
+    let shop = Shop::shared();
+    shop.db(
+        "CREATE TABLE t (until DATETIME(6) PRIMARY KEY, n INT, day DATE);
+         INSERT INTO t (until, n) VALUES ('9999-12-31', 2), ('9999-12-31 23:59:59', 3), ('1000-01-01', 0)",
+    );
+    shop.create("t", "t", "");
+    shop.catch_up();
+    shop.db("INSERT INTO t (until, n) VALUES ('9999-12-31 23:59:59.999999', 4), ('1000-01-01 00:00:01', 1); DELETE FROM t WHERE n = 3");
+    shop.catch_up();
+    assert_eq!(shop.lines("SELECT n FROM t ORDER BY until"), ["0", "1", "2", "4"]);
+    shop.db("SET sql_mode = ''; UPDATE t SET day = '2024-03-00'");
+    assert_has(&shop.failure("t"), "the column day has the value '2024-03-00");
 }

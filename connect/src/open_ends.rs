@@ -16,7 +16,7 @@ const TRUE: std::ops::Range<i64> = i64::MIN + 1 + FIRST_DAYS.len() as i64 * DAY_
     ..i64::MAX - LAST_DAYS.len() as i64 * DAY_MICROS;
 
 /// Parses a time in UTC as the databases spell it, unless the bus cannot hold it.
-pub(super) fn parse_time(text: &str) -> Option<Timestamp> {
+pub(crate) fn parse_time(text: &str) -> Option<Timestamp> {
     match text {
         "infinity" => Some(Timestamp::from_nanos(i64::MAX)),
         "-infinity" => Some(Timestamp::from_nanos(i64::MIN)),
