@@ -93,8 +93,8 @@ pub use fence::{Access, Fence, FenceLock, FenceState};
 pub use file_lock::FileLock;
 pub use histogram::{Histogram, Latency};
 pub use history::{
-    HistoryWatch, NamedReaders, Positions, SnapshotInfo, SnapshotReader, SnapshotWriter, Snapshots,
-    Upstream,
+    HistoryWatch, NamedReaders, Positions, Safety, SnapshotInfo, SnapshotReader, SnapshotWriter,
+    Snapshots, Upstream,
 };
 pub use maintenance::{Maintenance, Repair};
 pub use manifest::{EpochName, random_id};

@@ -3,9 +3,8 @@
 use std::time::{Duration, Instant};
 
 use deltabus::{Alarm, Client, ClientOptions, Row, Waitable};
-use deltabus_journal::inbox::{
-    Answer, Doorbell, Hello, Inbox, Link, MAX_SEQUENCE, ReplyHeader, Safety,
-};
+use deltabus_journal::Safety;
+use deltabus_journal::inbox::{Answer, Doorbell, Hello, Inbox, Link, MAX_SEQUENCE, ReplyHeader};
 
 use crate::connection::{Connection, protocol_violation, resolve};
 use crate::relay::{FRAME_WORDS, Relay};

@@ -86,7 +86,7 @@ impl Bus {
     /// # Errors
     /// If the name is not valid, or a reader of that name is attached.
     pub fn keep_for(&self, name: &str, position: Position) -> Result<()> {
-        Ok(self.partition(position.partition())?.named_readers().store(name, position)?)
+        Ok(self.directory.keep_for(name, position)?)
     }
 
     /// Drops a named reader's position in a partition, so that no blocks are kept for it. It tells

@@ -7,7 +7,9 @@ use crate::{Error, Position, Result, Timestamp};
 impl Reader {
     /// The last block that the reader may see, going by its options.
     pub(crate) fn last_safe(&self) -> Result<u64> {
-        Ok(self.only.map_or(Ok(u64::MAX), |only| only.limit(self.journal.partition()))?)
+        Ok(self
+            .only
+            .map_or(Ok(u64::MAX), |only| self.journal.partition().positions().safe(only))?)
     }
 
     /// Goes on after `position`, which has this `time` and `catalog`. If it fails, nothing has changed.

@@ -12,13 +12,12 @@ mod asynchronous;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use deltabus_journal::Partition;
+use deltabus_journal::{Partition, Safety};
 
 #[cfg(feature = "async")]
 pub use self::asynchronous::{BlockStream, OwnedBlock};
 pub use self::block::Block;
 pub use self::options::ReaderOptions;
-use self::options::Safety;
 pub(crate) use self::selection::Selection;
 use crate::catalog::{Catalog, Declaration};
 use crate::entry::{Entry, Kind};
@@ -82,10 +81,9 @@ impl Reader {
             return Err(Error::MemoryOnly { bus: partition.directory().path().into(), action });
         }
         let mut journal = partition.reader(&options.journal.clone().start(start))?;
-        if let Some(only) = options
-            .only
-            .filter(|_| matches!(start, Start::Now | Start::Snapshot) && !options.journal.resumes())
-            && let Some(start) = only.earlier(partition, journal.position())?
+        if matches!(start, Start::Now | Start::Snapshot)
+            && !options.journal.resumes()
+            && let Some(start) = options.safe_start(partition, journal.position())?
         {
             journal = partition.reader(&options.journal.clone().start(start))?;
         }
@@ -213,9 +211,9 @@ impl Reader {
     #[cold]
     fn raise_limit(&mut self) -> Result<bool> {
         self.check()?;
-        self.limit = self
-            .only
-            .map_or(Ok(u64::MAX), |only| self.journal.bound(|partition| only.limit(partition)))?;
+        self.limit = self.only.map_or(Ok(u64::MAX), |only| {
+            self.journal.bound(|partition| partition.positions().safe(only))
+        })?;
         Ok(self.journal.block() < self.limit)
     }
 

@@ -1,4 +1,4 @@
-use deltabus_journal::Partition;
+use deltabus_journal::{Partition, Safety};
 
 use super::Selection;
 use crate::progress::Watch;
@@ -13,38 +13,6 @@ pub struct ReaderOptions {
     pub(crate) frugal: bool,
     pub(crate) only: Option<Safety>,
     pub(crate) watch: Watch,
-}
-
-/// How far a block must have got before a reader sees it.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Safety {
-    Durable,
-    Replicated,
-}
-
-impl Safety {
-    /// The last block that has got so far.
-    pub(crate) fn limit(self, partition: &Partition) -> deltabus_journal::Result<u64> {
-        match self {
-            Self::Durable => partition.positions().durable(),
-            Self::Replicated => partition.positions().replicated(),
-        }
-    }
-
-    /// Where to start instead, if `position` is not safe yet.
-    pub(crate) fn earlier(
-        self,
-        partition: &Partition,
-        position: Position,
-    ) -> Result<Option<Start>> {
-        let limit = self.limit(partition)?;
-        if limit >= position.block() {
-            return Ok(None);
-        } else if limit < partition.positions().pruned()? {
-            return Err(Error::NotYetSafe { partition: partition.name().to_string() });
-        }
-        Ok(Some(Start::After(partition.positions().of(limit)?)))
-    }
 }
 
 impl ReaderOptions {
@@ -111,6 +79,22 @@ impl ReaderOptions {
     /// that selects instruments always does so.
     pub fn frugal(self) -> Self {
         Self { frugal: true, ..self }
+    }
+
+    /// Where to start instead, if the reader may not see `position` yet.
+    pub(crate) fn safe_start(
+        &self,
+        partition: &Partition,
+        position: Position,
+    ) -> Result<Option<Start>> {
+        let positions = partition.positions();
+        let limit = self.only.map_or(Ok(u64::MAX), |only| positions.safe(only))?;
+        if limit >= position.block() {
+            return Ok(None);
+        } else if limit < positions.pruned()? {
+            return Err(Error::NotYetSafe { partition: partition.name().to_string() });
+        }
+        Ok(Some(Start::After(positions.of(limit)?)))
     }
 
     /// Whether a replica reserves what the writer does.

@@ -59,9 +59,7 @@ impl Replica {
             Ok::<_, Error>(partition.reader(&options.journal.scout().start(start))?.position())
         };
         let mut position = scout(start)?;
-        if let Some(start) =
-            options.only.map(|only| only.earlier(partition, position)).transpose()?.flatten()
-        {
+        if let Some(start) = options.safe_start(partition, position)? {
             position = scout(start)?;
         }
         if position.epoch() == 0 {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use deltabus_journal::inbox::Safety;
+use deltabus_journal::Safety;
 
 use crate::Wait;
 

@@ -4,7 +4,6 @@
 //! other checkpoint, so each block removes the spans of earlier ones that are not the newest of their input.
 
 use super::ledger::{KnownInput, Ledger};
-use super::retention;
 use super::setup::Owner;
 use crate::{
     InputOrder, InputSpan, OpenBlock, Position, Replica, ReplicaSet, Result, Table, Writer,
@@ -48,7 +47,9 @@ pub(super) fn register(writer: &mut Writer, ledger: &Ledger, replicas: &[Replica
         .filter(|known| !replicas.iter().any(|replica| is_of(known, replica)))
         .collect();
     if own.config().archive {
-        replicas.iter().try_for_each(|replica| retention::store(&own, replica.position()))?;
+        for replica in replicas {
+            own.directory().keep_for(own.name().as_str(), replica.position())?;
+        }
     }
     let next = known.iter().map(|known| known.input + 1).max().unwrap_or(0);
     let new = replicas.iter().filter(|replica| !known.iter().any(|known| is_of(known, replica)));

@@ -4,7 +4,8 @@ use std::hint::spin_loop;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use deltabus_journal::inbox::{Hello, Inbox, Link, MAX_SEQUENCE, Safety, WINDOW};
+use deltabus_journal::Safety;
+use deltabus_journal::inbox::{Hello, Inbox, Link, MAX_SEQUENCE, WINDOW};
 use deltabus_journal::random_id;
 use deltabus_support::fork::Origin;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use deltabus_journal::Partition;
 use deltabus_support::worker::{LastError, Stop, Worker};
 
-use crate::{JournalError, Position, Result, Writer, cores};
+use crate::{Position, Result, Writer, cores};
 
 #[derive(Debug)]
 pub(super) struct Retention {
@@ -29,7 +29,8 @@ impl Retention {
             while goes_on {
                 goes_on = stop.sleep(Duration::from_secs(1));
                 while let Ok(position) = waiting.pop() {
-                    failure.set("storing an input's position", store(&own, position).err());
+                    let kept = own.directory().keep_for(own.name().as_str(), position);
+                    failure.set("storing an input's position", kept.err());
                 }
             }
         };
@@ -59,14 +60,7 @@ impl Retention {
         mut positions: impl Iterator<Item = Position>,
     ) -> Result<()> {
         drop(self.worker);
-        Ok(positions.try_for_each(|position| store(own, position))?)
+        Ok(positions
+            .try_for_each(|position| own.directory().keep_for(own.name().as_str(), position))?)
     }
-}
-
-/// Has the blocks after `position` kept for the partition `own`, as for a named reader.
-pub(super) fn store(own: &Partition, position: Position) -> Result<(), JournalError> {
-    own.directory()
-        .partition(position.partition())?
-        .named_readers()
-        .store(own.name().as_str(), position)
 }

@@ -10,7 +10,7 @@ pub(crate) mod removed;
 mod watch;
 
 pub use named::NamedReaders;
-pub use positions::Positions;
+pub use positions::{Positions, Safety};
 pub use snapshot::{SnapshotInfo, SnapshotReader, SnapshotWriter, Snapshots};
 pub use upstream::Upstream;
 pub use watch::HistoryWatch;

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::file_lock::FileLock;
 use crate::folder::Folder;
 use crate::manifest::Epoch;
-use crate::{Partition, PartitionName, Position};
+use crate::{Directory, Partition, PartitionName, Position};
 
 pub(crate) const FOLDER: &str = "readers";
 const FORMAT: Format = Format { magic: b"dbus.rdr", version: 1 };
@@ -63,6 +63,16 @@ pub(crate) fn files(partition: &Folder) -> Result<Vec<String>> {
 /// The stored positions of a partition's named readers. Pruning keeps the blocks after each.
 #[derive(Clone, Copy, Debug)]
 pub struct NamedReaders<'p>(pub(crate) &'p Partition);
+
+impl Directory {
+    /// Stores `position` for the reader of this name in the position's partition, so that the blocks after it are kept.
+    ///
+    /// # Errors
+    /// As for [`NamedReaders::store`].
+    pub fn keep_for(&self, name: &str, position: Position) -> Result<()> {
+        NamedReaders(&self.partition(position.partition())?).store(name, position)
+    }
+}
 
 impl NamedReaders<'_> {
     /// Each named reader, with the position that it last stored.

@@ -18,6 +18,18 @@ use crate::{changes, rescued};
 const REPLICATED_FILE: &str = "replicated";
 const REPLICATED_FORMAT: Format = Format { magic: b"dbus.rpl", version: 1 };
 
+/// How far a block must have got before a reader sees it, or a client its reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Safety {
+    /// It is in the ring, and survives the death of any process.
+    #[default]
+    Published,
+    /// It is synced to disk, and survives a loss of power.
+    Durable,
+    /// Every in-sync node has it, and it survives the loss of a host.
+    Replicated,
+}
+
 /// Tells any process how far a partition has got. Each call looks at the partition's files.
 #[derive(Clone, Copy, Debug)]
 pub struct Positions<'p>(pub(crate) &'p Partition);
@@ -67,6 +79,18 @@ impl Positions<'_> {
         let manifest = self.0.manifest()?;
         let entries = manifest.epochs.iter().filter(|epoch| epoch.name.id == id);
         Ok(entries.map(|epoch| epoch.end.unwrap_or(block)).max().unwrap_or(0).min(block))
+    }
+
+    /// The last block that has got as far as `safety`.
+    ///
+    /// # Errors
+    /// If the partition's files cannot be read.
+    pub fn safe(self, safety: Safety) -> Result<u64> {
+        match safety {
+            Safety::Published => self.published(),
+            Safety::Durable => self.durable(),
+            Safety::Replicated => self.replicated(),
+        }
     }
 
     /// Notes that `block`, which is published, is safe on other hosts, unless a later one is known to be.

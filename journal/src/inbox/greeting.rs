@@ -3,20 +3,9 @@
 use deltabus_support::codec::{Decoder, Encoder};
 
 use super::{MAX_MESSAGE_BYTES, MAX_SEQUENCE, WINDOW};
+use crate::history::Safety;
 
 const VERSION: u64 = 1;
-
-/// How far a command's block must have got before the client sees its reply.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Safety {
-    /// It is in the ring, and survives the death of any process.
-    #[default]
-    Published,
-    /// It is synced to disk, and survives a loss of power.
-    Durable,
-    /// Every in-sync node has it, and it survives the loss of a host.
-    Replicated,
-}
 
 /// How a client introduces itself.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -11,10 +11,11 @@ use deltabus_support::worker::{Stop, Worker};
 use super::connection::RETIREMENT;
 use super::releaser::Releaser;
 use super::socket::{self, Received, Socket};
-use super::{Answer, Doorbell, Hello, Inbox, MAX_CLIENTS, Safety, Session};
+use super::{Answer, Doorbell, Hello, Inbox, MAX_CLIENTS, Session};
 use crate::archiver::syncer::ThreadHook;
 use crate::error::{Context, Result};
 use crate::folder::Folder;
+use crate::history::Safety;
 use crate::writer::Writer;
 
 const TICK: Duration = Duration::from_secs(1);

@@ -8,7 +8,8 @@ use deltabus_support::prefetch;
 
 use super::mapping::Mapping;
 use super::slot::{Slot, checksum};
-use super::{Hello, Safety, WINDOW};
+use super::{Hello, WINDOW};
+use crate::history::Safety;
 use crate::wake::{Alarm, Bell, producer_barrier};
 
 /// With only as many as the window, a client that keeps it full would write the line beside the one that the

@@ -32,7 +32,7 @@ mod releaser;
 mod listener;
 
 pub use self::connection::Connection;
-pub use self::greeting::{Answer, Hello, Safety, Welcome};
+pub use self::greeting::{Answer, Hello, Welcome};
 pub use self::link::Link;
 pub use self::listener::{Event, Listener};
 pub use self::memory::{Doorbell, Inbox, ReplyHeader};

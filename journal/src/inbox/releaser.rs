@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use deltabus_support::worker::{Stop, lock};
 
-use super::{Safety, Session};
+use super::Session;
 use crate::archiver::SyncHandle;
+use crate::history::Safety;
 use crate::partition::Partition;
 
 /// While replies are held, it looks after this long, and then ever more seldom.
