@@ -10,6 +10,8 @@
 //!   nothing to find for as long as the token stays.
 //! - **Sleepers.** The token's low half is a futex, which whoever has written it then wakes. That is one more system
 //!   call among several, so nobody arms anything, and a reader that may not write to the bus is woken too.
+//! - **Manifests.** The token's high half is written only after a manifest. So a reader on a live ring can watch it
+//!   for the epoch's end, and is not disturbed by each sync.
 //! - **Collisions.** A token that is torn, or is another partition's, costs a needless look.
 //! - **Failures.** A process may die before it writes its token, and a bus may be replaced whole. So a
 //!   reader looks now and then in any case, and always if it cannot map the file.
@@ -32,6 +34,8 @@ use crate::wake::kernel::{self, POLL_INTERVAL};
 
 const FILE: &str = "changes";
 const FILE_BYTES: usize = 4 << 10;
+const TOKEN_BYTES: usize = 8;
+const LOW_HALF_BYTES: usize = 4;
 /// A reader trusts a token for this long at first, and twice as long after each look that finds it unchanged.
 const FIRST_TRUST: Duration = Duration::from_millis(10);
 const LONGEST_TRUST: Duration = Duration::from_secs(1);
@@ -46,10 +50,19 @@ pub(crate) fn create(bus: &Folder) {
     }
 }
 
-/// Says that the manifest or a note in the partition's folder has just changed.
+/// Says that a note in the partition's folder, or its ring, has just changed.
 pub(crate) fn announce(partition: &Folder) {
+    write_and_wake(partition, LOW_HALF_BYTES);
+}
+
+/// Says that the manifest in the partition's folder has just changed.
+pub(crate) fn announce_manifest(partition: &Folder) {
+    write_and_wake(partition, TOKEN_BYTES);
+}
+
+fn write_and_wake(partition: &Folder, bytes: usize) {
     let (path, offset) = locate(partition);
-    if let Some(file) = write_token(path, offset) {
+    if let Some(file) = write_token(path, offset, bytes) {
         wake_readers(partition, &file, offset);
     }
 }
@@ -57,7 +70,7 @@ pub(crate) fn announce(partition: &Folder) {
 /// Says that the catalog in the partition's folder has just changed. The first word stands for all catalogs.
 pub(crate) fn announce_catalog(partition: &Folder) {
     announce(partition);
-    write_token(locate(partition).0, 0);
+    write_token(locate(partition).0, 0, LOW_HALF_BYTES);
 }
 
 /// The tokens of a whole bus at one moment. Get them before reading what they stand for.
@@ -86,11 +99,11 @@ impl Tokens {
     }
 }
 
-fn write_token(path: PathBuf, offset: usize) -> Option<File> {
-    let mut token = [0; 8];
+fn write_token(path: PathBuf, offset: usize, bytes: usize) -> Option<File> {
+    let mut token = [0; TOKEN_BYTES];
     let file = read_write().open(path).ok()?;
     rustix::rand::getrandom(&mut token, rustix::rand::GetRandomFlags::empty()).ok()?;
-    file.write_all_at(&token, offset as u64).ok().map(|()| file)
+    file.write_all_at(&token[..bytes], offset as u64).ok().map(|()| file)
 }
 
 fn wake_readers(partition: &Folder, file: &File, offset: usize) {
@@ -163,7 +176,7 @@ pub(crate) struct Watch {
 impl Watch {
     pub(crate) fn new(partition: &Folder) -> Self {
         let (path, offset) = locate(partition);
-        Self {
+        let mut watch = Self {
             awaited: None,
             token: Token(0),
             polls: 0,
@@ -173,7 +186,9 @@ impl Watch {
             mapping: None,
             path,
             offset,
-        }
+        };
+        watch.mapping = watch.map();
+        watch
     }
 
     /// The present token, if the file is mapped. Load it before looking at the files.
@@ -184,6 +199,12 @@ impl Watch {
         // The files are read after this load, and so are no older than its token.
         fence(Ordering::Acquire);
         Some(Token(token))
+    }
+
+    /// The half of the token that stands for the manifest, or 0 if the file is not mapped. Load it before the manifest.
+    #[inline]
+    pub(crate) fn manifest_token(&self) -> u32 {
+        self.token().map_or(0, |token| (token.0 >> 32) as u32)
     }
 
     /// Notes that a look which began at `token` has found nothing.

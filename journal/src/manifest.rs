@@ -127,7 +127,7 @@ impl Manifest {
         drop(lock);
         // The new one is in place even if it cannot be synced.
         let synced = partition.sync();
-        changes::announce(partition);
+        changes::announce_manifest(partition);
         synced
     }
 

@@ -1,13 +1,7 @@
 //! A replica that is polled by a thread of its own.
 
-use std::time::{Duration, Instant};
-
 use super::Replica;
 use crate::{JournalError, Result, Stop, Wait, Waiter, Worker, cores};
-
-/// After this long without a block, or so many polls of a thread that does not sleep, it looks at the partition's files.
-const LONGEST_SILENCE: Duration = Duration::from_secs(1);
-const POLLS_IN_SILENCE: u32 = 1 << 22;
 
 /// Keeps a replica's views and quotes current, until it is stopped or dropped.
 #[derive(Debug)]
@@ -46,21 +40,9 @@ impl Replica {
 
     fn poll_until(mut self, mut stop: &Stop, wait: Wait) -> Result<Self> {
         let mut waiter = Waiter::new(wait);
-        let mut empty_polls = 0u32;
         let mut step = || -> Result<bool> {
             let blocks = self.poll(|_| {})?;
-            empty_polls = if blocks == 0 { empty_polls.wrapping_add(1) } else { 0 };
-            let is_silent = if wait == Wait::Sleep && blocks == 0 {
-                !waiter.wait(&mut [&mut self, &mut stop], Some(Instant::now() + LONGEST_SILENCE))
-            } else {
-                // A reading of the clock between a spinner's polls would delay it.
-                waiter.after(blocks);
-                blocks == 0 && empty_polls.is_multiple_of(POLLS_IN_SILENCE)
-            };
-            // A dead writer's ring can be replaced with no sign in it.
-            if is_silent {
-                self.writer_state()?;
-            }
+            waiter.wait_after(blocks, &mut [&mut self, &mut stop], None);
             Ok(!stop.is_requested())
         };
         let outcome = loop {

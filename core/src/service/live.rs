@@ -273,12 +273,6 @@ impl<H: RawHandler> Service<H> {
         if let Some(retention) = retention {
             retention.advance(writer, machine.inputs.replicas.iter().map(Replica::position));
         }
-        // A dead writer's ring can be replaced with no sign in it.
-        for replica in machine.inputs.replicas.iter_mut() {
-            if is_silent(replica) {
-                replica.writer_state()?;
-            }
-        }
         roster.forget_the_long_absent(writer)
     }
 
@@ -329,11 +323,6 @@ impl<H: RawHandler> Service<H> {
     pub fn close(self) -> Result<()> {
         self.stop()?.close()
     }
-}
-
-/// Whether an input has had no block for a second.
-fn is_silent(replica: &Replica) -> bool {
-    Timestamp::now().as_nanos().abs_diff(replica.time().as_nanos()) > 1_000_000_000
 }
 
 /// A service has work when a command, a client, an input's block or a timer has come, and about once a second.

@@ -17,6 +17,9 @@ use crate::{MAX_RECORD_WORDS, Partition};
 impl Reader {
     #[inline(never)]
     pub(super) fn advance_slowly(&mut self) -> Result<bool> {
+        if self.on_ring && self.doubts_ring() {
+            self.check_ring()?;
+        }
         loop {
             let token = self.changes.token();
             let unfinished =
@@ -195,6 +198,7 @@ impl Reader {
     /// Looks whether the epoch has ended and whether another follows. It tells if anything changed.
     fn follow_manifest(&mut self) -> Result<bool> {
         self.changes.reset();
+        let token = self.changes.manifest_token();
         let manifest = self.partition.manifest()?;
         let position = self.position();
         let ended = |cause| Err(Error::HistoryEnded { position, cause });
@@ -236,7 +240,9 @@ impl Reader {
                 next
             }
         };
-        next.map_or(Ok(false), |next| self.enter(&manifest, next).map(|()| true))
+        let Some(next) = next else { return Ok(false) };
+        self.vigil.token = Some(token);
+        self.enter(&manifest, next).map(|()| true)
     }
 
     /// Goes on in the open epoch's ring, if that has taken the place of the reader's or was missing. It

@@ -4,6 +4,8 @@ mod options;
 mod horizon;
 mod stopwatch;
 mod presence;
+mod vigil;
+mod silence;
 mod catch_up;
 mod start;
 mod jump;
@@ -15,6 +17,7 @@ pub use options::{ReaderOptions, Start};
 
 use self::horizon::Horizon;
 use self::presence::Presence;
+use self::vigil::Vigil;
 use crate::changes::{Awaited, Watch};
 use crate::error::{Error, Result};
 use crate::history::Positions;
@@ -22,7 +25,6 @@ use crate::history::named::Named;
 use crate::history::positions::published_in;
 use crate::manifest::Epoch;
 use crate::ring::consumer::{Cursor, Short, Step};
-use crate::ring::control::Memory;
 use crate::ring::file::Ring;
 use crate::ring::line::{LINE_WORDS, lines_for};
 use crate::segment::scanner::Scanner;
@@ -78,12 +80,14 @@ pub struct Reader {
     put_back: Option<bool>,
     archive: Option<Scanner>,
     changes: Watch,
+    vigil: Vigil,
     thorough: bool,
     named: Option<Named>,
 }
 
 impl Reader {
     pub(crate) fn attach(partition: &Partition, options: &ReaderOptions) -> Result<Self> {
+        let changes = Watch::new(partition.folder());
         let mut reader = Self {
             partition: partition.clone(),
             presence: Presence::new(partition, options)?,
@@ -98,7 +102,8 @@ impl Reader {
             on_ring: false,
             put_back: None,
             archive: None,
-            changes: Watch::new(partition.folder()),
+            vigil: Vigil::new(changes.manifest_token()),
+            changes,
             thorough: options.thorough,
             named: options.resumes.then(|| Named::take(partition, &options.name)).transpose()?,
         };
@@ -136,7 +141,9 @@ impl Reader {
             if self.cursor.is_at_end(ring) && !ring.has_ended() {
                 self.horizon = Horizon::at(self.cursor.line);
                 self.presence.idle(Some(ring), self.block);
-                return Ok(false);
+                if !self.doubts_silence() {
+                    return Ok(false);
+                }
             }
         }
         if self.changes.is_in_vain(Awaited::Blocks) { Ok(false) } else { self.advance_by_lines() }
@@ -156,7 +163,7 @@ impl Reader {
         if self.on_ring {
             match self.read_ring() {
                 Step::Whole => return Ok(self.take_record()),
-                Step::Pending if !self.is_dormant() => return Ok(false),
+                Step::Pending if !self.is_dormant() && !self.doubts_silence() => return Ok(false),
                 _ => {}
             }
         }
@@ -275,31 +282,14 @@ impl Reader {
 
     /// Whether the partition has a writer. This makes system calls, so ask now and then.
     ///
-    /// It also finds what an idle reader cannot see: a ring that was damaged or removed under it.
+    /// It also finds at once what an idle reader finds only in time: a ring that was damaged or removed under it.
     ///
     /// # Errors
     /// [`Error::Damaged`] if the ring has been damaged.
     pub fn writer_state(&mut self) -> Result<WriterState> {
         self.presence.check_own()?;
         self.look_again();
-        if let Some(ring) = self.ring.clone() {
-            // These are loaded first, so every line and block before them must show as written.
-            let written = ring.head().load().line;
-            let published = self.epoch.map_or(0, |epoch| published_in(&ring, &epoch));
-            let step = { self.cursor }.read_line(&ring, &mut Vec::new());
-            if step == Step::Pending && self.cursor.line < written {
-                return Err(ring.damaged(self.cursor.line, "malformed stamp"));
-            }
-            // The cursor is past a block that was put back.
-            if step == Step::Pending && self.block + u64::from(self.put_back.is_some()) < published
-            {
-                let cause = format!("it counts blocks up to {published}, and ends before that");
-                return Err(ring.damaged(self.cursor.line, &cause));
-            }
-            if self.partition.manifest()?.open_epoch() != self.epoch {
-                ring.end();
-            }
-        }
+        self.check_ring()?;
         self.partition.writer_state()
     }
 

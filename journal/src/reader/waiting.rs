@@ -4,6 +4,8 @@
 //! | --- | --- |
 //! | has caught up with a live ring | the ring's bell: for a block, or when the ring ends or is replaced |
 //! | has no live ring, or is at its [bound](Reader::bound) | its partition's word in the bus's file `changes` |
+//!
+//! Every sleep ends within a second, and the reader then looks whether its ring is [still in use](super::silence).
 
 use super::Reader;
 use crate::wake::{Alarm, Waitable};
@@ -14,6 +16,7 @@ impl Waitable for Reader {
             self.changes.arm(alarm);
         } else if let Some(ring) = &self.ring {
             ring.arm(alarm);
+            self.check_before_sleep();
         }
     }
 
@@ -26,6 +29,7 @@ impl Waitable for Reader {
         }
         let ring = self.ring.as_ref().filter(|_| self.on_ring);
         ring.is_none_or(|ring| !self.cursor.is_pending(ring) || ring.has_ended())
+            || self.doubts_silence()
     }
 }
 

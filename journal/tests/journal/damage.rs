@@ -95,6 +95,9 @@ fn a_head_that_counts_too_many_blocks_is_an_error_and_never_an_endless_wait() {
         let mut reader = bus.reader();
         assert_eq!(std::iter::from_fn(|| reader.read().unwrap().map(drop)).count(), 3);
         assert!(matches!(reader.writer_state(), Err(Error::Damaged { .. })));
+        let mut spinning = bus.reader();
+        let error = (0..1 << 21).find_map(|_| spinning.advance().err());
+        assert!(matches!(error, Some(Error::Damaged { .. })), "polls alone find it too");
         assert_eq!(reader.published().unwrap(), 6, "no more blocks than lines");
     }
 }

@@ -1,12 +1,17 @@
 //! A live writer's ring, segment or bus is removed under it.
 
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use deltabus_journal::{Config, Error, ReaderOptions, Start, WhenFull, Writer, WriterOptions};
+use deltabus_journal::{
+    Config, Error, ReaderOptions, Start, Wait, Waiter, WhenFull, Writer, WriterOptions,
+};
 
 use crate::fixture::{Fixture, drain, payload, tiny, wait_until, write};
 use crate::processes::{Process, begin, other_process, ready};
+
+/// It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Removes the ring's file, and waits until there is one again.
 fn remove_ring(bus: &Fixture) {
@@ -135,4 +140,38 @@ fn no_block_is_called_durable_in_a_segment_that_was_deleted() {
     fs::remove_file(&segment).unwrap();
     assert!(matches!(first_refusal(&mut writer), Error::Moved { path } if path == segment));
     assert_eq!(writer.durable(), 1);
+}
+
+#[test]
+fn idle_readers_go_on_with_the_next_writer_when_a_dead_ones_ring_was_removed() {
+    other_process(|partition| begin(&partition));
+    let bus = Fixture::new(tiny());
+    let dying = Process::start(&bus);
+    let [mut polling, mut spinning, mut sleeping] = [(); 3].map(|()| bus.reader());
+    assert!(
+        [&mut polling, &mut spinning, &mut sleeping].map(drain).iter().all(|new| new.is_empty())
+    );
+    drop(dying);
+    fs::remove_file(&bus.ring_files()[0]).unwrap();
+    let mut writer = bus.writer();
+    write(&mut writer, 2);
+
+    assert_eq!(drain(&mut polling), 1..3);
+    for (reader, wait) in [(&mut spinning, Wait::Spin), (&mut sleeping, Wait::Sleep)] {
+        assert!(Waiter::new(wait).wait(&mut [reader], Some(Instant::now() + PATIENCE)));
+        assert_eq!(drain(reader), 1..3);
+    }
+}
+
+#[test]
+fn a_sleeping_reader_fails_when_the_bus_of_its_dead_writer_is_deleted() {
+    other_process(|partition| begin(&partition));
+    let bus = Fixture::new(tiny());
+    let dying = Process::start(&bus);
+    let mut reader = bus.reader();
+    assert!(drain(&mut reader).is_empty());
+    drop(dying);
+    fs::remove_dir_all(bus.partition.directory().path()).unwrap();
+    assert!(Waiter::new(Wait::Sleep).wait(&mut [&mut reader], Some(Instant::now() + PATIENCE)));
+    assert!(matches!(reader.advance(), Err(Error::HistoryEnded { .. })));
 }

@@ -1,7 +1,7 @@
 //! Sends one partition to one follower: a snapshot if it needs one, and then blocks.
 
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use deltabus::{Alarm, JournalError, Waitable};
 use deltabus_journal::{EpochName, Partition, Reader, ReaderOptions, SnapshotReader, Start};
@@ -15,8 +15,6 @@ use crate::wire::{DataKind, Fragmenter, PeerMessage, SendBuffer};
 
 /// A partition's turn ends after about this much, so that the others get theirs.
 const TURN_WORDS: usize = 1 << 14;
-/// A dead writer's ring can be replaced with no sign in it, so the writer is checked this often.
-const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct PartitionShipper {
     pub(super) name: String,
@@ -51,7 +49,6 @@ struct BlockTransfer {
     is_held_back: bool,
     /// The epoch that the follower was last told of.
     announced: Option<EpochName>,
-    probe_at: Instant,
 }
 
 impl PartitionShipper {
@@ -112,7 +109,6 @@ impl PartitionShipper {
             gate: DependencyGate::new(&self.partition),
             is_held_back: false,
             announced: None,
-            probe_at: Instant::now(),
         }));
         Ok(())
     }
@@ -206,12 +202,8 @@ impl BlockTransfer {
         now: Instant,
         output: &mut SendBuffer,
     ) -> Result<usize> {
-        let Self { reader, gate, is_held_back, announced, probe_at } = self;
+        let Self { reader, gate, is_held_back, announced } = self;
         let mut has_block = std::mem::take(is_held_back) || reader.advance()?;
-        if !has_block && !reader.is_dormant() && now >= *probe_at {
-            *probe_at = now + PROBE_INTERVAL;
-            reader.writer_state()?;
-        }
         let mut count = 0;
         let mut words = 0;
         loop {

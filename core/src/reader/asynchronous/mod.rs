@@ -9,7 +9,6 @@ mod queue;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
 
 use futures_core::{FusedStream, Stream};
 
@@ -93,15 +92,7 @@ fn pump(mut reader: Reader, mut stop: &Stop, closer: CloseOnDrop) {
                 queue.push(Ok(copier.copy(block)));
                 waiter.after(1);
             }
-            Ok(None) => {
-                let deadline = Instant::now() + Duration::from_secs(1);
-                // A dead writer's ring can be replaced with no sign in it.
-                if !waiter.wait(&mut [&mut reader, &mut stop], Some(deadline))
-                    && let Err(error) = reader.writer_state()
-                {
-                    return queue.push(Err(error));
-                }
-            }
+            Ok(None) => _ = waiter.wait(&mut [&mut reader, &mut stop], None),
             Err(error) => return queue.push(Err(error)),
         }
     }
