@@ -64,6 +64,7 @@ mod directory;
 mod fence;
 mod partition;
 mod catalog;
+mod handover;
 mod segment;
 mod rescued;
 mod rings;

@@ -123,3 +123,17 @@ fn a_consumer_killed_at_random_never_loses_or_repeats_a_change() {
     assert_eq!(desk.sql("SELECT * FROM total"), [json!({"rows_seen": rows.len()})]);
     assert_eq!(desk.json("verify bus")[0]["ok"], true);
 }
+
+#[test]
+fn the_count_of_attempts_goes_on_from_process_to_process() {
+    let desk = Desk::new();
+    desk.sql("CREATE TABLE t (k INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1)");
+    desk.sql("UPDATE t SET n = 1");
+    desk.sql("UPDATE t SET n = 2");
+    assert!(!desk.sql_command("INSERT INTO t VALUES (1, 0)").output().unwrap().status.success());
+    desk.sql("UPDATE t SET n = 3");
+    desk.sql("BEGIN; UPDATE t SET n = 0; ROLLBACK");
+    desk.sql("UPDATE t SET n = 4");
+    let counts = desk.sql("SELECT modifyCount AS count FROM _SB_delta_t");
+    assert_eq!(counts, [1, 3, 5, 7].map(|count| json!({"count": count})));
+}

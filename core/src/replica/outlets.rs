@@ -21,7 +21,7 @@ impl Outlets {
             self.quotes.update(payload, tables, at);
         }
         if let Some(publisher) = &mut self.publisher {
-            // A writer also counts failed attempts, whose numbers the next writer uses again.
+            // A writer also counts failed attempts, which a replica knows nothing of.
             publisher.publish_at(tables, at, |table| table.published_count);
         }
     }

@@ -3,6 +3,7 @@
 use deltabus_journal::PartitionName;
 
 use super::attempt::{Attempt, Put, missing_key};
+use super::handover::Handover;
 use super::log::Log;
 use crate::by_id::ById;
 use crate::handle::Handle;
@@ -26,6 +27,14 @@ pub(crate) struct Draft {
     /// Whether its blocks must follow from the rows alone, and not from where those lie.
     pub(crate) is_replayable: bool,
     scratch: Vec<u64>,
+    /// A dry run has none.
+    pub(super) handover: Option<Handover>,
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        self.hand_over();
+    }
 }
 
 /// What a delete found.
@@ -62,7 +71,13 @@ impl Draft {
             partition_tag,
             is_replayable: false,
             scratch: Vec::with_capacity(1 << 6),
+            handover: None,
         }
+    }
+
+    /// Leaves the next writer the counts of attempts, once.
+    pub(super) fn hand_over(&mut self) {
+        self.handover.take().into_iter().for_each(|handover| handover.leave(&self.tables));
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ use deltabus_journal::{Claim, Partition};
 
 use super::coalesce::Coalescer;
 use super::draft::Draft;
+use super::handover::Handover;
 use super::listeners::Listeners;
 use super::time::CommitTime;
 use crate::progress::Watch;
@@ -54,6 +55,7 @@ impl Writer {
             table.published_count = table.count;
             table.limit = MAX_CELLS;
         }
+        let handover = Handover::take(&partition, &mut tables)?;
         catalog.reconcile(&claim, last)?;
         let config = partition.config();
         let cores = &options.background_cores;
@@ -65,11 +67,13 @@ impl Writer {
         let journal = claim.begin(&options.journal())?;
         let time = CommitTime::new(options.is_time_simulated);
         time.warn_if_ahead(&journal);
+        let mut draft = Draft::new(tables, partition.name(), catalog.partition_tag);
+        draft.handover = Some(handover);
         Ok(Self {
             housekeeper,
             background_cores: cores.clone(),
             journal,
-            draft: Draft::new(tables, partition.name(), catalog.partition_tag),
+            draft,
             coalescer: Coalescer::new(),
             listeners: Listeners::default(),
             is_unobserved: outlets.is_none(),
@@ -119,12 +123,13 @@ impl Writer {
     }
 
     /// Closes the partition, and gives its tables as the journal has them.
-    pub(super) fn finish(self) -> Result<Image> {
+    pub(super) fn finish(mut self) -> Result<Image> {
         let position = self.position();
         let time = self.time();
         let partition = self.partition().clone();
+        self.draft.hand_over();
         self.journal.close()?;
-        let mut tables = self.draft.tables;
+        let mut tables = std::mem::take(&mut self.draft.tables);
         tables.iter_mut().for_each(|table| table.count = table.published_count);
         let image = Image { position, time, catalog: self.catalog, tables };
         self.housekeeper.into_iter().for_each(|housekeeper| housekeeper.finish(&partition, &image));

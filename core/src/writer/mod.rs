@@ -16,6 +16,7 @@ mod log;
 mod coalesce;
 mod unique;
 mod attempt;
+mod handover;
 mod draft;
 mod open_block;
 mod listeners;
@@ -82,8 +83,9 @@ use crate::{Delta, Error, Position, Result, RowType, Rows, Table, TableInfo, Tim
 /// ```
 #[derive(Debug)]
 pub struct Writer {
-    pub(crate) journal: deltabus_journal::Writer,
+    /// It is dropped first, and so hands over while the journal still holds the partition.
     draft: Draft,
+    pub(crate) journal: deltabus_journal::Writer,
     coalescer: Coalescer,
     listeners: Listeners,
     /// The views and quotes from its time as a standby, for as long as anyone holds one.

@@ -176,3 +176,64 @@ fn a_capacity_that_cannot_be_had_is_an_error_and_declares_nothing() {
     assert!(matches!(refused, Err(Error::OutOfMemory { .. })));
     assert!(bus.bus.tables("p").unwrap().is_empty() && writer.position().block() == 0);
 }
+
+#[test]
+fn attempts_without_a_delta_stay_counted_however_a_writer_ends() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.insert(table, holding(1, 10)).unwrap();
+    writer.upsert(table, holding(1, 10)).unwrap();
+    writer.close().unwrap();
+    bus.writer().close().unwrap();
+
+    let mut writer = bus.writer();
+    writer.upsert(table, holding(1, 11)).unwrap();
+    assert!(writer.insert(table, holding(1, 0)).is_err());
+    let mut standby = bus.bus.standby("p").unwrap();
+    standby.catch_up().unwrap();
+    drop(writer);
+
+    let mut writer = standby.take_over(&Default::default(), |_| {}).unwrap();
+    writer.upsert(table, holding(1, 12)).unwrap();
+    let mut transaction = writer.begin();
+    transaction.block().insert(table, holding(2, 20)).unwrap();
+    let standby = transaction.end().step_down().unwrap();
+
+    let mut writer = standby.take_over(&Default::default(), |_| {}).unwrap();
+    writer.upsert(table, holding(1, 13)).unwrap();
+    let mut transaction = writer.begin();
+    transaction.block().insert(table, holding(2, 20)).unwrap();
+    drop(transaction);
+
+    bus.writer().upsert(table, holding(1, 14)).unwrap();
+    assert!(bus.blocks(table).concat().iter().map(|delta| delta.0).eq([1, 3, 5, 7, 9]));
+    bus.assert_sound();
+}
+
+#[test]
+fn a_backup_has_the_attempts_and_an_outdated_note_of_them_counts_for_nothing() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    writer.insert(table, holding(1, 10)).unwrap();
+    writer.upsert(table, holding(1, 10)).unwrap();
+    writer.close().unwrap();
+    let next_count = |bus: &deltabus::Bus| {
+        let mut writer = bus.writer("p").unwrap();
+        let mut replica = bus.replica("p").unwrap();
+        replica.catch_up().unwrap();
+        writer.modify(table, &1, |row| row.quantity += 1).unwrap();
+        let mut counts = Vec::new();
+        replica.poll(|block| counts.extend(block.deltas(table).map(|d| d.modify_count()))).unwrap();
+        counts
+    };
+    let copy = bus.bus.path().with_file_name("copy");
+    bus.bus.backup(&copy).unwrap();
+    assert_eq!(next_count(&deltabus::Bus::open(copy).unwrap()), [3]);
+
+    // A writer that is killed leaves the note that it found.
+    let path = bus.bus.path().join("partitions/p/handover");
+    let note = std::fs::read(&path).unwrap();
+    assert_eq!(next_count(&bus.bus), [3]);
+    std::fs::write(path, note).unwrap();
+    assert_eq!(next_count(&bus.bus), [4]);
+}

@@ -139,6 +139,7 @@ fn copy_partition(
     copy_folder(named::FOLDER, named::files(from)?)?;
     let durable = Positions(partition).wait_until_durable()?;
     from.copy_file(gaps::FILE, to)?;
+    from.copy_file(crate::handover::FILE, to)?;
     copy_folder(
         snapshot::FOLDER,
         Snapshots(partition).list()?.iter().map(|s| snapshot::name(s.block)).collect(),
