@@ -86,6 +86,12 @@ pub enum Error {
     #[error("table stream {stream} is stale: {cause}; create it again")]
     StaleStream { stream: String, cause: String },
 
+    /// Pruning would take changes that a table stream has not consumed.
+    #[error(
+        "table stream {stream} has only been consumed up to {position}; consume it, drop it, or force the prune"
+    )]
+    StreamBehind { stream: String, position: Position },
+
     /// Changes were consumed that do not start at their stream's offset.
     #[error(
         "the offset of table stream {stream} has moved since those changes were read; read again"

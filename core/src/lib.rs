@@ -72,6 +72,7 @@ mod reader;
 mod snapshot;
 mod replica;
 mod waiting;
+mod offset;
 mod upkeep;
 mod writer;
 mod stream;

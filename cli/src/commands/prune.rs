@@ -20,7 +20,7 @@ pub(crate) struct Args {
     /// Remove the closed segments whose blocks were all committed before this
     #[arg(long, value_name = "TIME", value_parser = parse_time, required_unless_present = "forget")]
     before: Option<Timestamp>,
-    /// Remove them even if a named reader has yet to read them
+    /// Remove them even if a named reader has yet to read them, or a table stream to consume them
     #[arg(long, requires = "before")]
     force: bool,
     /// A directory on another disk, to hold the snapshot while a full disk is pruned [default: /var/tmp]

@@ -24,13 +24,16 @@ impl Bus {
     /// Removes the closed segments of a partition whose blocks all have commit times before `time`, and
     /// tells how many bytes that frees. A snapshot takes their place, so the tables stay whole.
     ///
+    /// The blocks after a table stream's offset stay, even if none of them changes its table.
+    ///
     /// # Errors
-    /// If a named reader has yet to read any of those blocks, and as for [`snapshot`](Self::snapshot).
+    /// If a named reader has yet to read any of those blocks, [`Error::StreamBehind`] if a table stream has yet to
+    /// consume changes in them, and as for [`snapshot`](Self::snapshot).
     pub fn prune(&self, partition: &str, time: Timestamp) -> Result<u64> {
         self.prune_with(partition, time, &PruneOptions::default())
     }
 
-    /// Prunes as [`prune`](Self::prune) does, even if a named reader then loses blocks. That reader is
+    /// Prunes as [`prune`](Self::prune) does, even if a named reader or a table stream then loses blocks. It is
     /// told so when it next reads.
     ///
     /// # Errors

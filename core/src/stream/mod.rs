@@ -3,7 +3,6 @@
 //! A stream is declared like a table, in the partition that consumes it. Its rows are its offset, one
 //! for each shard, so moving it is an ordinary change that joins the consumer's block.
 
-mod offset;
 mod netting;
 mod widener;
 mod changes;
@@ -18,9 +17,9 @@ use deltabus_journal::{Directory, Partition};
 
 pub use self::changes::{Change, ChangeType, Changes};
 pub use self::create::StreamOptions;
-use self::offset::Offset;
 pub use self::start::Until;
 use crate::catalog::Catalog;
+use crate::offset::{Offset, offset_table};
 use crate::{
     Error, OpenBlock, Position, Replica, Result, Rows, Schema, Scope, Table, TableInfo, Writer,
 };
@@ -63,10 +62,6 @@ pub struct TableStream {
     catalog: Catalog,
     info: Arc<TableInfo>,
     offsets: Vec<Offset>,
-}
-
-fn offset_table(stream: &TableInfo) -> Table<Offset> {
-    Table::new(stream.handle(stream.schema().fields().len()))
 }
 
 impl TableStream {

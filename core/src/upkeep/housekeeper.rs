@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use deltabus_journal::{Directory, Partition, SegmentInfo};
 use deltabus_support::worker::{LastError, Stop, Worker, on_the_beat};
 
+use super::holds::holds_on;
 use super::offers::{Offers, spacing_bytes};
 use super::retention::{PruneOptions, prune, retention_age, retention_cut, take_snapshot};
 use crate::by_id::ById;
@@ -32,6 +33,9 @@ const REST_PER_WORK: u32 = 4;
 /// A replay costs about as much as the writing did. Beside a writer of more blocks than this in a second, it
 /// waits until the bus's settings demand a snapshot.
 const BUSY_BLOCKS_PER_SECOND: f64 = 100_000.0;
+/// Finding how far table streams have got replays their partitions. While one holds retention back, that is done again
+/// only after this many times as long as it took.
+const REST_PER_HOLD: u32 = 100;
 /// Short epochs each leave a segment. A snapshot is also due once opening those takes longer than
 /// reading it would.
 const MANY_SEGMENTS: u64 = 256;
@@ -80,7 +84,7 @@ impl Housekeeper {
         let stored = self.shared.offers.store_durable(partition, &watch);
         let kept = stored_config(partition).and_then(|config| {
             let store = |_, _| snapshot::store(partition, last, &watch);
-            keep_house(partition, &config, false, &watch, store)
+            keep_house(partition, &config, false, &mut None, &watch, store)
         });
         if let Err(cause) = stored.and(kept) {
             tracing::warn!(position = %last.position, %cause, "a closing writer's snapshot or pruning has failed");
@@ -102,6 +106,7 @@ fn run(partition: &Partition, shared: &Shared, stop: &Stop) {
     };
     // The durable block and the settings, as the last look found them.
     let mut found: Option<(u64, Config)> = None;
+    let mut held_until = None;
     let mut changed_at = Instant::now();
     let mut looked_at = changed_at;
     let mut round_at = changed_at;
@@ -130,7 +135,8 @@ fn run(partition: &Partition, shared: &Shared, stop: &Stop) {
         }
         let quiet = began - changed_at;
         if began >= round_at {
-            let keep = |(_, config)| round(partition, &config, is_busy, offers, &watch);
+            let keep =
+                |(_, config)| round(partition, &config, is_busy, &mut held_until, offers, &watch);
             report(state.and_then(keep).err());
             round_at = began + (quiet / 2).min(LONGEST_BETWEEN_ROUNDS);
         }
@@ -151,12 +157,15 @@ fn round(
     partition: &Partition,
     config: &Config,
     is_busy: bool,
+    held_until: &mut Option<Instant>,
     offers: &Offers,
     watch: &Watch,
 ) -> Result<()> {
-    keep_house(partition, config, is_busy, watch, |newest, durable| match offers.ask(newest) {
-        true => Ok(()),
-        false => take_snapshot(partition, durable, watch).map(drop),
+    keep_house(partition, config, is_busy, held_until, watch, |newest, durable| {
+        match offers.ask(newest) {
+            true => Ok(()),
+            false => take_snapshot(partition, durable, watch).map(drop),
+        }
     })?;
     offers.refuse(config.snapshot_bytes.is_none());
     Ok(())
@@ -168,6 +177,7 @@ fn keep_house(
     partition: &Partition,
     config: &Config,
     is_busy: bool,
+    held_until: &mut Option<Instant>,
     watch: &Watch,
     snapshot: impl FnOnce(u64, u64) -> Result<()>,
 ) -> Result<()> {
@@ -176,12 +186,15 @@ fn keep_house(
     let mut pruned = Ok(0);
     // A backup or a check may hold the history for long, and closing the writer must not wait for it.
     if segments.first().is_some_and(|oldest| oldest.closed.is_some())
+        && held_until.is_none_or(|time| Instant::now() >= time)
         && let age = retention_age(config, &*Catalog::latest(partition)?)
         && let Some(cut) = retention_cut(config.retention_bytes, age, &segments, &snapshots)
         && let Some(maintenance) = partition.try_maintenance()?
     {
         let read = partition.named_readers().slowest()?.map_or(u64::MAX, |(_, at)| at.block());
-        pruned = prune(partition, &maintenance, cut.min(read), &PruneOptions::unattended(), watch);
+        pruned = spare_streams(partition, cut.min(read), held_until, watch).and_then(|cut| {
+            prune(partition, &maintenance, cut, &PruneOptions::unattended(), watch)
+        });
     }
     let durable = partition.positions().durable()?;
     let newest = partition.snapshots().list()?.pop();
@@ -194,6 +207,28 @@ fn keep_house(
         snapshot(block, durable)?;
     }
     pruned.map(drop)
+}
+
+/// How far retention may go, up to `cut`. If a table stream holds it back, `held_until` says when to look again.
+fn spare_streams(
+    partition: &Partition,
+    cut: u64,
+    held_until: &mut Option<Instant>,
+    watch: &Watch,
+) -> Result<u64> {
+    let began = Instant::now();
+    let holds = holds_on(partition, |consumer| consumer.positions().durable(), watch)?;
+    let slowest = holds.iter().min_by_key(|hold| hold.position.block());
+    let Some(hold) = slowest.filter(|hold| hold.position.block() < cut) else {
+        *held_until = None;
+        return Ok(cut);
+    };
+    let rest = LONGEST_BETWEEN_ROUNDS.min(REST_PER_HOLD * began.elapsed());
+    if held_until.replace(Instant::now() + rest).is_none() {
+        let (stream, position) = (hold.stream.name(), hold.position);
+        tracing::info!(stream, %position, "retention waits for a table stream to be consumed or dropped");
+    }
+    Ok(hold.position.block())
 }
 
 /// About how many bytes the blocks after `block` take, up to `durable`.

@@ -1,5 +1,6 @@
 //! The work beside a writer, which keeps its archive short and quick to restore from.
 
+mod holds;
 mod retention;
 mod offers;
 mod housekeeper;

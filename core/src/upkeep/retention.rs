@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use deltabus_journal::{Maintenance, Partition, SegmentInfo, SnapshotInfo};
 
+use super::holds::holds_on;
 use crate::catalog::{Catalog, prune_history};
 use crate::progress::Watch;
 use crate::snapshot::{self, Image};
@@ -62,7 +63,7 @@ impl PruneOptions {
         Self { is_unattended: true, ..Self::default() }
     }
 
-    /// Prunes even if a named reader then loses blocks. That reader is told so when it next reads.
+    /// Prunes even if a named reader or a table stream then loses blocks. It is told so when it next reads.
     pub fn force(self) -> Self {
         Self { force: true, ..self }
     }
@@ -128,6 +129,38 @@ fn oldest_named_epoch(partition: &Partition, watch: &Watch) -> Result<u64> {
     Ok(oldest)
 }
 
+/// The end of the last closed segment that ends at or before `block`.
+fn last_end(partition: &Partition, block: u64) -> Result<u64> {
+    let ends =
+        partition.archive().segments()?.into_iter().filter_map(|segment| Some(segment.closed?.0));
+    Ok(ends.filter(|&end| end <= block).max().unwrap_or(0))
+}
+
+/// Fails if a table stream has changes to consume up to `cut`. One that has none there would still be stale without
+/// those blocks, so this gives how far pruning may go.
+fn spare_streams(partition: &Partition, cut: u64, watch: &Watch) -> Result<u64> {
+    // On a full disk the wait fails, and pruning must not.
+    let durable = |consumer: &Partition| {
+        consumer.positions().wait_until_durable().or_else(|_| consumer.positions().durable())
+    };
+    let mut holds = if cut == 0 { Vec::new() } else { holds_on(partition, durable, watch)? };
+    holds.retain(|hold| hold.position.block() < cut);
+    holds.sort_by_key(|hold| (hold.position.block(), hold.stream.tag));
+    holds.dedup_by_key(|hold| (hold.position.block(), hold.stream.tag));
+    for hold in &holds {
+        if hold.has_changes(partition, cut, watch)? {
+            return Err(Error::StreamBehind {
+                stream: hold.stream.name().into(),
+                position: hold.position,
+            });
+        }
+    }
+    let Some(hold) = holds.first() else { return Ok(cut) };
+    let (stream, position) = (hold.stream.name(), hold.position);
+    tracing::warn!(stream, %position, "the blocks after a table stream's offset are kept until it is consumed again");
+    Ok(position.block())
+}
+
 /// The snapshot that takes the segments' place lies exactly at their end, so that the tables can still be had
 /// as of every block that is left.
 fn prune_segments(
@@ -137,11 +170,13 @@ fn prune_segments(
     options: &PruneOptions,
     watch: &Watch,
 ) -> Result<u64> {
-    let ends =
-        partition.archive().segments()?.into_iter().filter_map(|segment| Some(segment.closed?.0));
-    let cut = ends.filter(|&end| end <= block).max().unwrap_or(0);
+    let mut cut = last_end(partition, block)?;
     if !options.force {
         partition.named_readers().check_are_past(cut)?;
+    }
+    // Retention has gone by the table streams already.
+    if !options.force && !options.is_unattended {
+        cut = last_end(partition, spare_streams(partition, cut, watch)?)?;
     }
     let prune_to = |block| maintenance.prune(block, options.force);
     let is_disk_full =

@@ -51,7 +51,7 @@ fn dropped_tables_have_no_say_in_retention_and_bookkeeping_only_if_it_asks() {
 }
 
 #[test]
-fn a_stream_is_stale_once_a_block_after_its_offset_is_pruned_and_no_sooner() {
+fn only_a_forced_prune_takes_what_a_stream_has_not_consumed_and_that_makes_it_stale() {
     let bus = Fixture::new();
     let (mut writer, table) = bus.holdings();
     let mut consumer = bus.consumer("holdings", &standard());
@@ -59,7 +59,10 @@ fn a_stream_is_stale_once_a_block_after_its_offset_is_pruned_and_no_sooner() {
     writer.insert(table, holding(1, 1)).unwrap();
     writer.close().unwrap();
     consumer.consume(&read(&consumer)).unwrap();
-    assert!(bus.bus.prune("p", at(i64::MAX)).unwrap() > 0);
+    let error = bus.bus.prune("p", at(i64::MAX)).unwrap_err();
+    assert!(matches!(&error, Error::StreamBehind { stream, .. } if stream == "behind"), "{error}");
+    assert_eq!(listed(&behind.read().unwrap()), [(Insert, 1, 1)]);
+    assert!(bus.bus.force_prune("p", at(i64::MAX)).unwrap() > 0);
 
     let mut writer = bus.writer();
     writer.insert(table, holding(2, 2)).unwrap();
@@ -68,6 +71,61 @@ fn a_stream_is_stale_once_a_block_after_its_offset_is_pruned_and_no_sooner() {
         let Error::StaleStream { cause, .. } = &error else { panic!("{error}") };
         assert_eq!(cause, "its offset p:1:1 is gone, since the blocks up to 2 are no longer kept");
     }
+    writer.close().unwrap();
+    consumer.consume(&read(&consumer)).unwrap();
+    assert!(bus.bus.prune("p", at(i64::MAX)).unwrap() > 0, "a stale stream holds nothing");
+}
+
+#[test]
+fn a_prune_stops_at_the_offset_of_a_stream_that_has_no_changes_to_consume() {
+    let bus = Fixture::new();
+    let (mut writer, table) = bus.holdings();
+    let other = writer.table::<Holding>("other").unwrap();
+    writer.insert(table, holding(1, 1)).unwrap();
+    let consumer = bus.consumer("holdings", &standard());
+    writer.close().unwrap();
+    bus.writer().insert(other, holding(1, 1)).unwrap();
+    assert!(bus.bus.prune("p", at(i64::MAX)).unwrap() > 0);
+    assert_eq!(bus.files("segments").len(), 1);
+    bus.writer().insert(table, holding(2, 2)).unwrap();
+    assert_eq!(listed(&read(&consumer)), [(Insert, 2, 2)]);
+}
+
+#[test]
+fn a_stream_holds_a_shard_that_came_after_it_and_nothing_once_it_or_its_table_is_dropped() {
+    let bus = Fixture::new();
+    let sharded = TableOptions::default().sharded();
+    let fill = |partition| {
+        let mut writer = bus.bus.writer(partition).unwrap();
+        let table = writer.table_with::<Holding>("holdings", &sharded).unwrap();
+        writer.insert(table, holding(1, 1)).unwrap();
+    };
+    let prune = |partition| bus.bus.prune(partition, at(i64::MAX));
+    fill("p");
+    let mut consumer = bus.consumer("holdings", &standard());
+    fill("q");
+    assert!(matches!(prune("q"), Err(Error::StreamBehind { .. })));
+    bus.writer().drop_table("holdings").unwrap();
+    fill("p");
+    assert!(prune("p").unwrap() > 0);
+    consumer.drop_table("s").unwrap();
+    assert!(prune("q").unwrap() > 0);
+}
+
+#[test]
+fn retention_waits_for_a_stream_and_goes_on_once_it_is_consumed() {
+    let bus =
+        Fixture::with(Config::default().ring_bytes(1 << 12).with(|c| c.retention_bytes = Some(1)));
+    let (mut writer, table) = bus.holdings();
+    let mut consumer = bus.consumer("holdings", &standard());
+    writer.insert(table, holding(1, 1)).unwrap();
+    writer.close().unwrap();
+    let [segment] = &bus.files("segments")[..] else { panic!("retention has passed the stream") };
+    let _idle = bus.writer();
+    let changes = read(&consumer);
+    assert_eq!(listed(&changes), [(Insert, 1, 1)]);
+    consumer.consume(&changes).unwrap();
+    wait_until(|| !segment.exists());
 }
 
 #[test]
@@ -99,6 +157,7 @@ fn a_read_that_races_with_pruning_is_whole_or_stale() {
         let options = standard().show_initial_rows();
         while !writing.is_finished() {
             let stream = consumer.create_table_stream("s", "holdings", &options).unwrap();
+            consumer.drop_table("s").unwrap();
             match stream.read_until(deltabus::Until::Published) {
                 Ok(changes) => {
                     let rows = changes.end().unwrap()[0].block() - 1;
@@ -106,7 +165,6 @@ fn a_read_that_races_with_pruning_is_whole_or_stale() {
                 }
                 Err(error) => assert!(matches!(error, Error::StaleStream { .. }), "{error}"),
             }
-            consumer.drop_table("s").unwrap();
         }
     });
 }

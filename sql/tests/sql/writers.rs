@@ -151,7 +151,8 @@ fn what_is_pruned_is_an_error_that_says_so_and_its_stream_is_stale() {
     put(&mut desk, 10, "A", 1);
     put(&mut desk, 12, "A", 2);
     desk.0.close().unwrap();
-    fixture.bus.prune("risk", at(13)).unwrap();
+    assert!(fixture.bus.prune("risk", at(13)).is_err());
+    fixture.bus.force_prune("risk", at(13)).unwrap();
     assert_eq!(fixture.run("SELECT size FROM holdings"), ["2"]);
     fixture.fails("SELECT * FROM holdings TIMESTAMP AS OF '2020-01-30 11:00:00'", "kept");
     fixture.fails("SELECT * FROM s", "no longer kept");
