@@ -21,6 +21,8 @@ pub struct Sequenced<T> {
     pub(super) sequencer: Sequencer,
     /// The session's name as it is padded on the wire, once it has been heard.
     pub(super) heard: Option<Session>,
+    /// Whether the partition has a session of an earlier day, and only the source's name for its own can tell if that goes on.
+    pub(super) awaits_name: bool,
     /// The sequence number after the session's last message, once it has ended at the source.
     pub(super) end: Option<u64>,
     /// Whether a gap has lasted for long enough to make the books stale.
@@ -76,6 +78,7 @@ impl<T> Feed<Sequenced<T>> {
             decoder: Decoder::new(0, 0),
             sequencer: Sequencer::new(1, reserved),
             heard: None,
+            awaits_name: false,
             end: None,
             has_gap: false,
             snapshot: Snapshot {
@@ -98,6 +101,8 @@ impl<T> Feed<Sequenced<T>> {
         } else {
             feed.publisher.begin(own, 1);
             feed.start_from_nothing();
+            feed.protocol.awaits_name =
+                name.is_none() && feed.has_stored(None) && !feed.has_stored(Some(""));
         }
         Ok(feed)
     }
@@ -158,6 +163,9 @@ impl<T> Feed<Sequenced<T>> {
         }
         self.protocol.sequencer.drop_earliest(0);
         (self.protocol.heard, self.protocol.end) = (Some(session), None);
+        if std::mem::take(&mut self.protocol.awaits_name) {
+            self.hope_for_snapshot();
+        }
         let is_blank = self.publisher.is_new() && self.protocol.snapshot.stage == Stage::Idle;
         if is_blank && self.has_stored(Some(name)) {
             return self.resume_session().map(|()| Admission::Adopted);
@@ -266,13 +274,14 @@ impl<T> Feed<Sequenced<T>> {
     }
 
     /// Whether the caller should connect to the snapshot server now: the options have
-    /// [`snapshots`](crate::FeedOptions::snapshots), and the session is new or has a gap that cannot be filled.
+    /// [`snapshots`](crate::FeedOptions::snapshots), and the session is new or has a gap that cannot be filled. With no
+    /// [`date`](crate::FeedOptions::date) and a partition that has an earlier day, it must be heard before it counts as new.
     #[inline]
     pub fn wants_snapshot(&self) -> bool {
         let is_incomplete = self.publisher.session().condition() == Condition::Incomplete;
         self.options.snapshots
             && self.protocol.snapshot.stage == Stage::Idle
-            && (self.publisher.is_new() || is_incomplete)
+            && (self.publisher.is_new() && !self.protocol.awaits_name || is_incomplete)
             && !self.has_ended()
     }
 

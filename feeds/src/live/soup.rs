@@ -74,8 +74,9 @@ impl SoupFeed {
     /// Publishes each message that ends in these bytes, and keeps the start of the next. They `arrived` at that time.
     ///
     /// # Errors
-    /// [`Error::LoginRejected`], or [`Error::Protocol`] if the server breaks the protocol or has another session. The
-    /// caller may then connect again. Also while a snapshot is being fetched, [`Error::Imperfect`] if the feed is
+    /// [`Error::LoginRejected`], or [`Error::Protocol`] if the server breaks the protocol, has another session, or
+    /// turns out to have a new one that [wants a snapshot](Self::wants_snapshot). The caller may then connect again.
+    /// Also while a snapshot is being fetched, [`Error::Imperfect`] if the feed is
     /// strict, or if the bus refuses a block or the time of the session's first.
     pub fn push(&mut self, mut bytes: &[u8], arrived: Timestamp) -> Result<()> {
         if self.protocol.snapshot.stage != Stage::Idle {
@@ -135,9 +136,15 @@ impl SoupFeed {
     /// Takes note that the server starts at this sequence number. It has no earlier ones, or it would have sent those.
     #[cold]
     fn start(&mut self, session: Session, sequence: u64) -> Result<()> {
+        let was_only_for_name = self.protocol.awaits_name;
         if self.admit(session, true)? == Admission::Foreign {
             self.counters.line(Line::A).foreign.add(1);
             return Err(Error::Protocol { cause: "the server has another session than the feed" });
+        }
+        if was_only_for_name && self.wants_snapshot() {
+            return Err(Error::Protocol {
+                cause: "the server has a new session, whose snapshot comes first",
+            });
         }
         self.protocol.transport.sequence = Some(sequence);
         if sequence > self.next_sequence() && !self.has_ended() {

@@ -235,6 +235,11 @@ impl Client {
         let cause = match self.receive(buffer, now, |credentials| feed.login(credentials)) {
             Ok([]) => return feed.tick(now).map(|()| 0),
             Ok(bytes) => match feed.push(bytes, Timestamp::now()) {
+                Err(Error::Protocol { .. }) if feed.awaits_snapshot() => {
+                    self.link.close();
+                    self.patience = None;
+                    return Ok(1);
+                }
                 Err(Error::Protocol { cause }) => io::Error::other(cause),
                 pushed => {
                     self.patience.take_if(|_| feed.is_logged_in());

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
-use deltabus::Side;
-use deltabus_feeds::{Credentials, Error, FeedOptions, Line};
+use deltabus::{Side, Timestamp};
+use deltabus_feeds::{Credentials, Error, FeedOptions, Line, SoupFeed};
 
 use super::day::Day;
 use super::soup::stream;
@@ -165,4 +165,60 @@ fn a_gap_at_the_end_of_the_session_is_mended_before_the_feed_ends() {
     feed.request_snapshot(&Credentials::default());
     assert!(feed.push_snapshot(&glimpse(&day, 601)).unwrap() && feed.has_ended());
     assert_eq!(bus.levels(), from_file(&day, 600).levels());
+}
+
+/// A bus that has the first 199 messages of an earlier day's session, and options with no date.
+fn left_on_an_earlier_day(day: &Day) -> (Fixture, FeedOptions) {
+    let (bus, mut undated) = (Fixture::new(), options());
+    push(&mut mold_feed(&bus, &undated), Line::A, &day.packet(1..200));
+    undated.date = None;
+    (bus, undated)
+}
+
+#[test]
+fn without_a_date_an_earlier_days_session_is_resumed_and_needs_no_snapshot() {
+    let day = Day::simulate(600);
+    let (bus, options) = left_on_an_earlier_day(&day);
+    let mut feed = mold_feed(&bus, &options);
+    assert!(!feed.wants_snapshot());
+    push(&mut feed, Line::A, &day.packet(300..601));
+    assert!(!feed.wants_snapshot() && feed.tick(Instant::now()).unwrap().is_some());
+    push(&mut feed, Line::Rerequest, &day.packet(200..300));
+    assert_has_all(&bus, &day);
+
+    let (bus, options) = left_on_an_earlier_day(&day);
+    let mut feed = SoupFeed::new(&bus.bus, bus.bus.writer("feed-0").unwrap(), &options).unwrap();
+    assert!(!feed.wants_snapshot());
+    feed.login(&Credentials::default());
+    feed.push(&stream("SESSION001", 1, &day.0), Timestamp::now()).unwrap();
+    assert_has_all(&bus, &day);
+}
+
+#[test]
+fn without_a_date_a_new_session_gets_its_snapshot_once_it_is_heard() {
+    let day = Day::simulate(600);
+    let (bus, options) = left_on_an_earlier_day(&day);
+    let mut feed = mold_feed(&bus, &options);
+    let start = Instant::now();
+    let at = |seconds| start + Duration::from_secs(seconds);
+    [0, 60].into_iter().for_each(|seconds| _ = feed.tick(at(seconds)).unwrap());
+    push(&mut feed, Line::A, &[b"SESSION002", &day.packet(390..420)[10..]].concat());
+    assert_eq!((feed.tick(at(61)).unwrap(), feed.wants_snapshot()), (None, true));
+
+    let mut feed = SoupFeed::new(&bus.bus, feed.into_writer(), &options).unwrap();
+    feed.login(&Credentials::default());
+    let pushed = feed.push(&stream("SESSION002", 1, &day.0), Timestamp::now());
+    assert!(matches!(pushed, Err(Error::Protocol { .. })) && feed.wants_snapshot());
+    assert_eq!(bus.books(), from_file(&day, 199).books());
+    // Today's times must not lie in the future.
+    let mut early = snapshot(&day, 400);
+    early
+        .0
+        .iter_mut()
+        .filter(|message| message[0] != b'G')
+        .for_each(|message| message[5..11].fill(0));
+    feed.request_snapshot(&Credentials::default());
+    assert!(feed.push_snapshot(&stream("GLIMPSE", 1, &early.0)).unwrap());
+    assert_eq!(&feed.login(&Credentials::default())[19..], b"SESSION002                 400");
+    assert_eq!(bus.books(), from_file(&day, 399).books());
 }
