@@ -17,6 +17,8 @@ use crate::{
 };
 
 const READ_BYTES: usize = 64 << 10;
+/// How long a SoupBinTCP source may take over its first login, unless gaps are waited for longer.
+const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 /// The longest sleep, and the longest while a gap is waited for.
 const NAP: Duration = Duration::from_millis(10);
 const NAP_IN_GAP: Duration = Duration::from_micros(250);
@@ -64,9 +66,9 @@ macro_rules! with_feed {
 struct Client {
     link: Link,
     credentials: Credentials,
-    /// Until the first login, how long the server may be out of reach, and since when it has been.
+    /// Until the first login, how long the server may be out of reach, and when it was first tried.
     patience: Option<Duration>,
-    failing_since: Option<Instant>,
+    first_tried: Option<Instant>,
 }
 
 impl Subscriber {
@@ -93,8 +95,8 @@ impl Subscriber {
         let client = |address, credentials: &Credentials| Client {
             link: Link::new(address),
             credentials: credentials.clone(),
-            patience: Some(options.gap_timeout.unwrap_or(Duration::from_secs(5))),
-            failing_since: None,
+            patience: Some(options.gap_timeout().max(LEAST_PATIENCE)),
+            first_tried: None,
         };
         let transport = match source.lines[..] {
             [server @ Address::Soup(_)] => {
@@ -232,8 +234,9 @@ impl Client {
             return feed.tick(now).map(|()| 0);
         }
         let next = feed.next_sequence();
+        self.first_tried.get_or_insert(now);
         let cause = match self.receive(buffer, now, |credentials| feed.login(credentials)) {
-            Ok([]) => return feed.tick(now).map(|()| 0),
+            Ok([]) => return self.check_patience(now).and_then(|()| feed.tick(now)).map(|()| 0),
             Ok(bytes) => match feed.push(bytes, Timestamp::now()) {
                 Err(Error::Protocol { .. }) if feed.awaits_snapshot() => {
                     self.link.close();
@@ -246,19 +249,29 @@ impl Client {
                     if feed.next_sequence() > next {
                         self.link.succeed();
                     }
-                    return pushed.and_then(|()| feed.tick(now)).map(|()| 1);
+                    pushed?;
+                    return self.check_patience(now).and_then(|()| feed.tick(now)).map(|()| 1);
                 }
             },
             Err(cause) => cause,
         };
         feed.disconnect()?;
-        let failing = now.saturating_duration_since(*self.failing_since.get_or_insert(now));
-        if self.patience.is_some_and(|patience| failing >= patience) {
-            let address = self.link.address.to_string();
-            return Err(Error::Network { action: "log in to", address, cause });
-        }
         self.link.fail(cause, now);
-        Ok(0)
+        self.check_patience(now).map(|()| 0)
+    }
+
+    /// Fails if the first login is overdue, whether the server refuses connections or does not answer.
+    #[inline]
+    fn check_patience(&self, now: Instant) -> Result<()> {
+        let Some((patience, since)) = self.patience.zip(self.first_tried) else { return Ok(()) };
+        if now.saturating_duration_since(since) < patience {
+            return Ok(());
+        }
+        let silence = || {
+            io::Error::new(io::ErrorKind::TimedOut, format!("it has not answered for {patience:?}"))
+        };
+        let cause = self.link.trouble.clone().map_or_else(silence, io::Error::other);
+        Err(Error::Network { action: "log in to", address: self.link.address.to_string(), cause })
     }
 
     fn poll_snapshot<T>(

@@ -1,6 +1,6 @@
 //! An `Exchange` and a `Subscriber` on loopback.
 
-use std::net::{TcpListener, UdpSocket};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
@@ -155,15 +155,31 @@ fn the_rerequest_server_answers_only_for_messages_of_its_session() {
 }
 
 #[test]
-fn a_server_that_is_never_reached_is_an_error() {
-    let address = TcpListener::bind(free_address()).unwrap().local_addr().unwrap();
-    let (bus, source) = (Fixture::new(), Source::new([Address::Soup(address)]));
-    let mut feed = subscribe(&bus, &source, &with(|o| o.gap_timeout = Some(Duration::ZERO)));
-    let error = poll_until(&mut feed, Subscriber::has_ended).unwrap_err();
-    assert!(
-        matches!(error, Error::Network { .. }) && error.to_string().contains("refused"),
-        "{error}"
-    );
+fn a_server_that_refuses_drops_or_ignores_the_first_login_is_an_error_after_five_seconds() {
+    let [refusing, dropping, mute] = [(); 3].map(|()| TcpListener::bind(free_address()).unwrap());
+    let addresses = [&refusing, &dropping, &mute].map(|server| server.local_addr().unwrap());
+    drop(refusing);
+    // The kernel drops the first packet of any connection that a listener's queue has no room for.
+    rustix::net::listen(&dropping, 0).unwrap();
+    let _queued = TcpStream::connect(addresses[1]).unwrap();
+    let causes = ["refused", "has not answered for 5s", "has not answered for 5s"];
+    thread::scope(|scope| {
+        for (address, cause) in addresses.into_iter().zip(causes) {
+            scope.spawn(move || {
+                let (bus, started) = (Fixture::new(), Instant::now());
+                let mut feed =
+                    subscribe(&bus, &Source::new([Address::Soup(address)]), &super::options());
+                let error = poll_until(&mut feed, Subscriber::has_ended).unwrap_err();
+                assert!(
+                    matches!(error, Error::Network { .. }) && error.to_string().contains(cause),
+                    "{error}"
+                );
+                assert!(started.elapsed() >= Duration::from_secs(5));
+                let logins = feed.statistics().lines[0].requests;
+                assert_eq!(logins, u64::from(address == addresses[2]));
+            });
+        }
+    });
 }
 
 #[test]
