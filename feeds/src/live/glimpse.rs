@@ -12,7 +12,7 @@ use super::feed::Feed;
 use super::progress::Condition;
 use super::sequenced::{Sequenced, Stage};
 use super::statistics::Line;
-use crate::file::itch::message::{DAY_NS, is_readable};
+use crate::file::itch::message::{DAY_NS, is_readable_or_empty};
 use crate::wire::frames::size_by_prefix;
 use crate::wire::soup::{LOGIN_BYTES, Packet, sequence_number};
 use crate::{Credentials, Error, Result, Session};
@@ -98,9 +98,9 @@ impl<T> Feed<Sequenced<T>> {
                     None => "the snapshot ends without a sequence number",
                 }
             }
-            (Some(Packet::Message(message)), Stage::Loading) if is_readable(message) => {
+            (Some(Packet::Message(message)), Stage::Loading) if is_readable_or_empty(message) => {
                 let publisher = &mut self.publisher;
-                decoder.decode(message, 0, &mut publisher.block, &mut publisher.listings);
+                decoder.decode_or_skip(message, 0, &mut publisher.block, &mut publisher.listings);
                 let times = publisher.block.iter().map(|message| message.time);
                 snapshot.time = times.fold(snapshot.time, Timestamp::max);
                 publisher.set_phase(decoder.phase());

@@ -11,7 +11,7 @@ use super::recovery::{Recovery, Step};
 use super::sequenced::{Admission, Sequenced, Stage};
 use super::statistics::Line;
 use crate::Result;
-use crate::file::itch::message::{is_readable, likeness};
+use crate::file::itch::message::{is_readable_or_empty, likeness};
 use crate::wire::mold::{END_OF_SESSION, HEADER_BYTES, Header};
 
 /// More than one packet has, which is all that a server answers with.
@@ -132,7 +132,7 @@ impl MoldFeed {
         let mut all_readable = true;
         let mut sum = 0;
         let header = Header::of_packet(datagram, |message| {
-            all_readable &= is_readable(message);
+            all_readable &= is_readable_or_empty(message);
             sum += if is_trusted { 0 } else { likeness(message) };
         })?;
         (all_readable && sum >= 0 && header.sequence > 0).then_some(header)

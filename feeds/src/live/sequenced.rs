@@ -224,7 +224,12 @@ impl<T> Feed<Sequenced<T>> {
                 self.counters.published(earlier);
             }
             let Self { publisher, .. } = self;
-            self.protocol.decoder.decode(message, 0, &mut publisher.block, &mut publisher.listings);
+            self.protocol.decoder.decode_or_skip(
+                message,
+                0,
+                &mut publisher.block,
+                &mut publisher.listings,
+            );
             self.publish()?;
         }
         packet.into_iter().for_each(|arrived| self.counters.published(arrived));

@@ -8,7 +8,7 @@ use super::feed::Feed;
 use super::options::FeedOptions;
 use super::sequenced::{Admission, Sequenced, Stage};
 use super::statistics::Line;
-use crate::file::itch::message::is_readable;
+use crate::file::itch::message::is_readable_or_empty;
 use crate::wire::frames::{Frames, size_by_prefix};
 use crate::wire::soup::{CLIENT_HEARTBEAT, LOGIN_BYTES, LOGOUT, Packet};
 use crate::{Credentials, Error, Result, Session};
@@ -108,9 +108,14 @@ impl SoupFeed {
                 let next = *sequence;
                 if next <= sequencer.next() {
                     line.duplicates.add(1);
-                } else if is_readable(message) {
+                } else if is_readable_or_empty(message) {
                     let publisher = &mut self.publisher;
-                    decoder.decode(message, 0, &mut publisher.block, &mut publisher.listings);
+                    decoder.decode_or_skip(
+                        message,
+                        0,
+                        &mut publisher.block,
+                        &mut publisher.listings,
+                    );
                     sequencer.seek(next);
                     self.publish()?;
                 } else {

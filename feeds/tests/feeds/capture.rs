@@ -102,6 +102,16 @@ fn a_gap_is_reported_and_marks_every_book_stale() {
 }
 
 #[test]
+fn an_empty_message_takes_its_number_and_is_no_gap() {
+    let mut frames = frames(&[(1, 2), (4, 1)]);
+    frames.insert(1, udp(b"SESSION001\0\0\0\0\0\0\0\x03\0\x01\0\0"));
+    let bus = Fixture::new();
+    let summary = bus.feed_with(vec![file("c", pcap(&frames)).unwrap()], strict()).unwrap();
+    assert_eq!(summary.skipped["empty messages"], 1);
+    assert_eq!(bus.levels(), ["S1@XNAS 4x1 2x1 /", "S2@XNAS 1x1 /"]);
+}
+
+#[test]
 fn a_gap_is_final_after_a_bounded_wait() {
     let packets: Vec<_> =
         [1].into_iter().chain(3..5_000).chain([2]).map(|first| (first, 1)).collect();

@@ -67,20 +67,28 @@ pub(crate) fn is_readable(message: &[u8]) -> bool {
     message.first().is_some_and(|&kind| can_have(kind, message.len()))
 }
 
-/// The nanoseconds since midnight of a readable message, if its type is known.
-pub(crate) fn time_of_day(message: &[u8]) -> Option<u64> {
-    length_of(message[0]).map(|_| number(&message[5..HEADER_BYTES]).min(DAY_NS))
+/// Whether a [`Decoder`] can take a message that has a sequence number. Such a one may also be empty.
+#[inline]
+pub(crate) fn is_readable_or_empty(message: &[u8]) -> bool {
+    message.is_empty() || is_readable(message)
+}
+
+/// The nanoseconds since midnight of the message that `bytes` start with, if its type is known and they reach so far.
+pub(crate) fn time_of_day(bytes: &[u8]) -> Option<u64> {
+    let header = bytes.get(..HEADER_BYTES)?;
+    length_of(header[0]).map(|_| number(&header[5..]).min(DAY_NS))
 }
 
 /// How far a message speaks for its protocol being ITCH 5.0, or against it. Nasdaq's other protocols use the same
 /// letters, with other lengths.
 #[inline]
 pub(crate) fn likeness(message: &[u8]) -> i64 {
-    let Some(length) = message.first().and_then(|&kind| length_of(kind)) else { return -1 };
+    let Some(&kind) = message.first() else { return 0 };
+    let Some(length) = length_of(kind) else { return -1 };
     if message.len() != length || number(&message[5..HEADER_BYTES]) >= DAY_NS {
         return -2;
     }
-    match message[0] {
+    match kind {
         b'A' | b'F' if !matches!(message[19], b'B' | b'S') => -2,
         // Several protocols have this very message.
         b'S' => 0,
@@ -159,6 +167,22 @@ impl Decoder {
             let instrument = listings.number(VENUE, symbol, code.into());
             self.stocks[usize::from(code)] = Some(Stock { name, instrument });
         }
+    }
+
+    /// Adds a message that [`is_readable_or_empty`] to `block`, after what it implies.
+    #[inline]
+    pub(crate) fn decode_or_skip(
+        &mut self,
+        message: &[u8],
+        origin: u64,
+        block: &mut Vec<Message>,
+        listings: &mut Listings,
+    ) {
+        if message.is_empty() {
+            let skip = Action::Skip("empty messages");
+            return block.push(Message::of_file(self.time, Message::NO_INSTRUMENT, skip, origin));
+        }
+        self.decode(message, origin, block, listings);
     }
 
     /// Adds a message that [`can_have`] its length to `block`, after what it implies.

@@ -168,7 +168,7 @@ impl Parser for Mold {
     ) -> Result<(), Fault> {
         loop {
             if let Some((message, origin)) = self.sequencer.next_message() {
-                self.decoder.decode(message, origin, block, listings);
+                self.decoder.decode_or_skip(message, origin, block, listings);
                 return Ok(());
             }
             if !self.advance(block)? {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::capture::{Capture, Datagram};
-use super::message::{is_readable, likeness};
+use super::message::{is_readable_or_empty, likeness};
 use crate::file::content::Bytes;
 use crate::file::parser::Fault;
 use crate::wire::mold::Header;
@@ -34,7 +34,7 @@ impl Packet {
         let mut all_readable = true;
         let mut sum = 0;
         let header = Header::of_packet(&datagram.payload, |message| {
-            all_readable &= is_readable(message);
+            all_readable &= is_readable_or_empty(message);
             sum += if is_trusted { 0 } else { likeness(message) };
         })?;
         Some(Self { datagram, part: 0, header, is_readable: all_readable, likeness: sum })

@@ -1,8 +1,8 @@
 use deltabus::Timestamp;
-use deltabus_feeds::{Credentials, Error, SoupFeed};
+use deltabus_feeds::{Credentials, Error, Line, SoupFeed};
 
 use super::day::Day;
-use super::{assert_has_all, options, staleness};
+use super::{assert_has_all, mold_feed, options, push, staleness};
 use crate::fixture::Fixture;
 
 pub(super) fn packet(kind: u8, payload: &[u8]) -> Vec<u8> {
@@ -75,5 +75,25 @@ fn a_rejection_another_session_and_another_protocol_are_errors_that_a_new_login_
     assert_has_all(&bus, &day);
     for (user, password) in [("seven77", ""), ("", "eleven11111"), ("é", "")] {
         assert!(Credentials::new(user, password).is_err());
+    }
+}
+
+#[test]
+fn an_empty_message_takes_its_number_and_is_no_gap_on_either_transport() {
+    let day = Day::simulate(600);
+    let mut sent = Day(day.0.clone());
+    [300, 300, 40, 0].into_iter().for_each(|at| sent.0.insert(at, Vec::new()));
+    let (soup_bus, mold_bus) = (Fixture::new(), Fixture::new());
+    let mut soup = soup_feed(&soup_bus);
+    soup.login(&Credentials::default());
+    soup.push(&stream("DAY", 1, &sent.0), Timestamp::now()).unwrap();
+    let mut mold = mold_feed(&mold_bus, &options());
+    for sequences in [1..2, 2..303, 303..304, 304..605] {
+        push(&mut mold, Line::A, &sent.packet(sequences));
+    }
+    assert_eq!([soup.next_sequence(), mold.next_sequence()], [605; 2]);
+    for (bus, summary) in [(&soup_bus, soup.summary()), (&mold_bus, mold.summary())] {
+        assert_eq!((summary.missed, summary.skipped["empty messages"]), (0, 4));
+        assert_has_all(bus, &day);
     }
 }
