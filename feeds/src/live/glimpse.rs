@@ -12,7 +12,8 @@ use super::feed::Feed;
 use super::progress::Condition;
 use super::sequenced::{Sequenced, Stage};
 use super::statistics::Line;
-use crate::file::itch::message::{DAY_NS, is_readable_or_empty};
+use crate::file::itch::message::{DAY_NS, is_readable_or_empty, time_of_day};
+use crate::message::TOLERANCE_NS;
 use crate::wire::frames::size_by_prefix;
 use crate::wire::soup::{LOGIN_BYTES, Packet, sequence_number};
 use crate::{Credentials, Error, Result, Session};
@@ -86,7 +87,7 @@ impl<T> Feed<Sequenced<T>> {
             (Some(Packet::Idle), _) => return Ok(()),
             (Some(Packet::Rejected(cause)), _) => return Err(Error::LoginRejected { cause }),
             (Some(Packet::Accepted { sequence: 1, .. }), Stage::Asked) => {
-                (snapshot.stage, snapshot.time) = (Stage::Loading, Timestamp::default());
+                (snapshot.stage, snapshot.times) = (Stage::Loading, Default::default());
                 self.start_from_nothing();
                 self.publisher.session_mut().set_condition(Condition::Incomplete);
                 return Ok(());
@@ -101,8 +102,15 @@ impl<T> Feed<Sequenced<T>> {
             (Some(Packet::Message(message)), Stage::Loading) if is_readable_or_empty(message) => {
                 let publisher = &mut self.publisher;
                 decoder.decode_or_skip(message, 0, &mut publisher.block, &mut publisher.listings);
-                let times = publisher.block.iter().map(|message| message.time);
-                snapshot.time = times.fold(snapshot.time, Timestamp::max);
+                if let Some(time) = publisher
+                    .block
+                    .last()
+                    .map(|last| last.time)
+                    .filter(|_| time_of_day(message).is_some())
+                {
+                    let [second, latest] = snapshot.times;
+                    snapshot.times = [second.max(time.min(latest)), time.max(latest)];
+                }
                 publisher.set_phase(decoder.phase());
                 let next = sequencer.next();
                 return self.publisher.publish_at(self.time_while_loading(), next);
@@ -125,7 +133,10 @@ impl<T> Feed<Sequenced<T>> {
 
     fn end_snapshot(&mut self, next: u64) -> Result<()> {
         tracing::info!(next, "the snapshot is loaded");
-        let time = self.time_while_loading().max(self.protocol.snapshot.time);
+        // A time that lies alone would be that of the rest of the day.
+        let [second, latest] = self.protocol.snapshot.times;
+        let is_alone = latest.as_nanos() - second.as_nanos() > TOLERANCE_NS;
+        let time = self.time_while_loading().max(if is_alone { second } else { latest });
         self.protocol.snapshot.stage = Stage::Idle;
         // The books have the messages in between, and the trades are lost. A late start has asked for that.
         let first = self.protocol.sequencer.next();

@@ -11,6 +11,7 @@ mod statistics;
 mod progress;
 mod instruments;
 mod staleness;
+mod clock;
 mod publisher;
 mod feed;
 mod stream;

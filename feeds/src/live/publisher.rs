@@ -1,15 +1,18 @@
 //! Journals a decoder's blocks, each together with how far the session has got.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
 use deltabus::{Bus, JournalError, OpenBlock, Timestamp, Writer};
 
+use super::clock::{Clock, Verdict};
 use super::instruments::Instruments;
 use super::options::FeedOptions;
 use super::progress::{Condition, SequenceRow, SessionRow, Tables};
 use super::staleness::Staleness;
 use crate::file::Listings;
+use crate::file::itch::message::time_of_day;
 use crate::message::TOLERANCE_NS;
 use crate::summary::Flaw;
 use crate::{Action, Error, Market, Message, Result, Summary};
@@ -44,6 +47,7 @@ pub(super) struct Publisher {
     pub(super) summary: Summary,
     pub(super) patience: Option<Patience>,
     state: State,
+    clock: Clock,
     limit: u64,
     /// Whether it has passed over messages of other symbols since the last block.
     has_passed_over: bool,
@@ -77,6 +81,7 @@ impl Publisher {
             summary: Summary::default(),
             patience: None,
             state,
+            clock: Clock::default(),
             limit: options.limit.unwrap_or(u64::MAX),
             has_passed_over: false,
             has_failed: false,
@@ -187,6 +192,43 @@ impl Publisher {
         self.publish_at(time, next)
     }
 
+    /// Publishes the block of an ITCH message of this `kind`, as [`publish`](Self::publish) does, unless its time lies
+    /// alone. `following` gives as much of the next message as has come.
+    #[inline]
+    pub(super) fn publish_itch<'a>(
+        &mut self,
+        next: u64,
+        kind: Option<u8>,
+        following: impl FnOnce() -> Option<&'a [u8]>,
+    ) -> Result<()> {
+        let time = self.block.last().map_or(self.writer.time(), |last| last.time);
+        let published = (!self.state.is_new).then(|| self.writer.time());
+        let mut next_time = None;
+        let verdict = self.clock.judge(time, published, kind == Some(b'S'), || {
+            let midnight = self.state.session.day.get()?.as_nanos();
+            next_time = Some(Timestamp::from_nanos(midnight + time_of_day(following()?)? as i64));
+            next_time
+        });
+        if verdict == Verdict::True {
+            return self.publish_at(time, next);
+        }
+        let at = next.saturating_sub(1);
+        if self.state.strict && verdict == Verdict::Lone {
+            return Err(self.refuse(at, "its time lies far from its neighbours'"));
+        }
+        self.count_lone_time(at);
+        self.publish_at(published.or(next_time).unwrap_or(time), next)
+    }
+
+    #[cold]
+    fn count_lone_time(&mut self, sequence: u64) {
+        self.summary.lone_times += 1;
+        self.summary.first_lone_time.get_or_insert_with(|| {
+            tracing::warn!(sequence, "a message's time lies far ahead, so it gets a neighbour's");
+            format!("message {sequence}")
+        });
+    }
+
     #[inline]
     pub(super) fn publish_at(&mut self, time: Timestamp, next: u64) -> Result<()> {
         let rows = self.writer.rows(self.state.staleness.market.instruments);
@@ -271,11 +313,7 @@ impl Publisher {
                     return Err(Error::FeedInFuture);
                 }
                 (deltabus::Error::TimeAhead { .. }, _) => {
-                    self.summary.lone_times += 1;
-                    self.summary.first_lone_time.get_or_insert_with(|| {
-                        tracing::warn!(sequence = at, "a message's time has not come yet");
-                        format!("message {at}")
-                    });
+                    self.count_lone_time(at);
                     self.writer.set_time(self.writer.time());
                 }
                 (deltabus::Error::Journal(cause @ JournalError::DiskUnavailable { .. }), _)
@@ -289,7 +327,7 @@ impl Publisher {
         }
     }
 
-    fn refuse(&mut self, sequence: u64, flaw: Flaw) -> Error {
+    fn refuse(&mut self, sequence: u64, flaw: impl Display) -> Error {
         let (file, location) = ("the feed".into(), format!("message {sequence}"));
         self.fail(Error::Imperfect { file, location, cause: flaw.to_string() })
     }

@@ -39,8 +39,8 @@ pub struct Sequenced<T> {
 pub(super) struct Snapshot {
     pub(super) stage: Stage,
     pub(super) frames: Frames,
-    /// The latest time of its messages.
-    pub(super) time: Timestamp,
+    /// The two latest times of its messages, the latest last.
+    pub(super) times: [Timestamp; 2],
     /// The first look at the clock since it was asked for or last had a message.
     pub(super) progress_at: Option<Instant>,
     /// How many have broken off.
@@ -84,7 +84,7 @@ impl<T> Feed<Sequenced<T>> {
             snapshot: Snapshot {
                 stage: Stage::Idle,
                 frames: Frames::new(),
-                time: Timestamp::default(),
+                times: Default::default(),
                 progress_at: None,
                 breaks: 0,
             },
@@ -195,13 +195,6 @@ impl<T> Feed<Sequenced<T>> {
         }
     }
 
-    /// Publishes the message that the decoder has just been given.
-    #[inline]
-    pub(super) fn publish(&mut self) -> Result<()> {
-        self.publisher.set_phase(self.protocol.decoder.phase());
-        self.publisher.publish(self.protocol.sequencer.next())
-    }
-
     /// Publishes the held messages that are due, unless a snapshot is being fetched. Their origins are their times of
     /// arrival.
     #[inline]
@@ -230,7 +223,10 @@ impl<T> Feed<Sequenced<T>> {
                 &mut publisher.block,
                 &mut publisher.listings,
             );
-            self.publish()?;
+            let kind = message.first().copied();
+            let Sequenced { decoder, sequencer, .. } = &mut self.protocol;
+            publisher.set_phase(decoder.phase());
+            publisher.publish_itch(sequencer.next(), kind, || sequencer.peek())?;
         }
         packet.into_iter().for_each(|arrived| self.counters.published(arrived));
         Ok(())

@@ -117,7 +117,9 @@ impl SoupFeed {
                         &mut publisher.listings,
                     );
                     sequencer.seek(next);
-                    self.publish()?;
+                    publisher.set_phase(decoder.phase());
+                    let following = || bytes.get(2..)?.strip_prefix(b"S");
+                    publisher.publish_itch(next, message.first().copied(), following)?;
                 } else {
                     line.junk.add(1);
                     self.miss_until(next)?;

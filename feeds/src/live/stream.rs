@@ -6,6 +6,7 @@ use deltabus::{Bus, Timestamp, Writer};
 
 use super::feed::Feed;
 use super::options::FeedOptions;
+use super::publisher::Publisher;
 use super::statistics::Line;
 use crate::file::databento::events::Events;
 use crate::file::databento::pushed::Pushed;
@@ -77,9 +78,12 @@ impl<F> Feed<Stream<F>> {
         Ok(())
     }
 
-    /// Publishes the decoder's block, unless the partition has it, and tells which.
+    /// Has the decoder's block published with the next sequence number, unless the partition has it, and tells which.
     #[inline]
-    fn take_block(&mut self) -> Result<bool> {
+    fn take_block(
+        &mut self,
+        publish: impl FnOnce(&mut Publisher, u64) -> Result<()>,
+    ) -> Result<bool> {
         let Stream { next, lacking, .. } = &mut self.protocol;
         *next += 1;
         if *next <= *lacking {
@@ -87,7 +91,7 @@ impl<F> Feed<Stream<F>> {
             self.publisher.summary.already_applied += counted.count() as u64;
             return Ok(false);
         }
-        self.publisher.publish(if self.options.session.is_some() { *next } else { 0 })?;
+        publish(&mut self.publisher, if self.options.session.is_some() { *next } else { 0 })?;
         Ok(true)
     }
 
@@ -167,7 +171,10 @@ impl ItchFeed {
             if self.protocol.next >= self.protocol.lacking {
                 self.publisher.set_phase(decoder.phase());
             }
-            has_published |= self.take_block()?;
+            let kind = Some(message[0]);
+            has_published |= self.take_block(|publisher, next| {
+                publisher.publish_itch(next, kind, || bytes.get(2..))
+            })?;
         }
         self.finish_push(has_published, arrived)
     }
@@ -209,7 +216,7 @@ impl DbnFeed {
             match events.extend_block(&mut self.publisher.block, &mut self.publisher.listings) {
                 Ok(true) => {
                     events.begin_block();
-                    has_published |= self.take_block()?;
+                    has_published |= self.take_block(Publisher::publish)?;
                 }
                 Ok(false) if bytes.is_empty() => break,
                 Ok(false) => events.records.take(&mut bytes).map_err(|f| self.malformed(f))?,
@@ -229,6 +236,10 @@ impl DbnFeed {
         }
         self.protocol.format.0.records.check_end().map_err(|fault| self.malformed(fault))?;
         self.protocol.format.0.begin_block();
-        if self.publisher.block.is_empty() { Ok(()) } else { self.take_block().map(drop) }
+        if self.publisher.block.is_empty() {
+            Ok(())
+        } else {
+            self.take_block(Publisher::publish).map(drop)
+        }
     }
 }

@@ -113,6 +113,15 @@ impl Sequencer {
         Some((&held.bytes[start + 2..held.at], held.origin))
     }
 
+    /// The message that is due, if that has come. It stays due.
+    pub(crate) fn peek(&mut self) -> Option<&[u8]> {
+        let is_ready = self.is_ready();
+        let held = self.held.front().filter(|_| is_ready)?;
+        let mut rest = &held.bytes[held.at..];
+        let mut frames = std::iter::from_fn(|| rest.split_off(..size_by_prefix(rest)?));
+        frames.nth((self.next - held.sequences.start) as usize).map(|frame| &frame[2..])
+    }
+
     /// The sequence numbers that are missing before the first packet that it holds, and that packet's origin.
     #[inline]
     pub(crate) fn gap(&self) -> Option<(Range<u64>, u64)> {

@@ -1,9 +1,10 @@
 use std::time::{Duration, Instant};
 
 use deltabus::{ReaderOptions, Timestamp};
-use deltabus_feeds::{Error, FeedOptions, Line, MoldFeed, Statistics};
+use deltabus_feeds::{Error, FeedOptions, ItchFeed, Line, MoldFeed, SoupFeed, Statistics};
 
 use super::day::{Day, SESSION};
+use super::soup::stream;
 use super::{assert_has_all, from_file, mold_feed, options, push, staleness, with};
 use crate::fixture::Fixture;
 
@@ -385,4 +386,63 @@ fn a_code_of_the_days_first_session_means_nothing_in_the_second() {
         (feed.writer().rows(feed.market().orders).len(), feed.summary().unknown_orders),
         (0, 0)
     );
+}
+
+/// A day whose message at `index` has a time so many seconds later, as do all after it if that `lasts`.
+fn shifted(index: usize, seconds: u64, lasts: bool) -> Day {
+    let mut day = Day::simulate(600);
+    for message in &mut day.0[index..if lasts { 600 } else { index + 1 }] {
+        let time = u64::from_be_bytes(message[3..11].try_into().unwrap()) + seconds * 1_000_000_000;
+        message[3..11].copy_from_slice(&time.to_be_bytes());
+    }
+    day
+}
+
+#[test]
+fn one_time_far_ahead_is_replaced_and_a_pause_is_kept_as_in_a_file() {
+    // The message's index, how far ahead it is, whether the day goes on from there, and the messages in a packet.
+    for (index, seconds, lasts, size) in [
+        (305, 5, false, 20),
+        (0, 5, false, 20),
+        (305, 40_000, false, 1),
+        (305, 40_000, true, 20),
+        (305, 3_000, true, 1),
+    ] {
+        let day = shifted(index, seconds, lasts);
+        let [mold_bus, soup_bus, itch_bus] = [(); 3].map(|()| Fixture::new());
+        let writer = |bus: &Fixture| bus.bus.writer("feed-0").unwrap();
+        let mut mold = mold_feed(&mold_bus, &options());
+        let mut soup = SoupFeed::new(&soup_bus.bus, writer(&soup_bus), &options()).unwrap();
+        let mut itch = ItchFeed::new(&itch_bus.bus, writer(&itch_bus), &options()).unwrap();
+        soup.push(&stream("DAY", 1, &[]), Timestamp::now()).unwrap();
+        for (messages, first) in day.0.chunks(size).zip((1..).step_by(size)) {
+            let packet = day.packet(first..first + size as u64);
+            push(&mut mold, Line::A, &packet);
+            itch.push(&packet[20..], Timestamp::now()).unwrap();
+            soup.push(&stream("DAY", 1, messages)[33..], Timestamp::now()).unwrap();
+        }
+        let calm = timed_deltas(&from_file(&day, 600));
+        for (bus, summary) in
+            [(&mold_bus, mold.summary()), (&soup_bus, soup.summary()), (&itch_bus, itch.summary())]
+        {
+            assert_eq!((summary.lone_times, summary.times_raised), (u64::from(!lasts), 0));
+            assert!(timed_deltas(bus) == calm, "{index} {seconds} {size}");
+        }
+    }
+}
+
+#[test]
+fn hours_of_pause_before_a_lone_packet_cost_one_block_its_time_and_stop_no_strict_feed() {
+    let (day, bus) = (shifted(305, 40_000, true), Fixture::new());
+    let mut feed = mold_feed(&bus, &with(|options| options.strict = true));
+    (1..=600).for_each(|first| push(&mut feed, Line::A, &day.packet(first..first + 1)));
+    assert_eq!(feed.summary().lone_times, 1);
+    assert_has_all(&bus, &day);
+    assert_eq!(feed.writer().time(), from_file(&day, 600).replica("feed-0").0.time());
+
+    let bus = Fixture::new();
+    let mut feed = mold_feed(&bus, &with(|options| options.strict = true));
+    let error =
+        feed.push(Line::A, &shifted(305, 5, false).packet(1..601), Timestamp::now()).unwrap_err();
+    assert!(error.to_string().contains("message 306"), "{error}");
 }

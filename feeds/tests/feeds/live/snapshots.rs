@@ -222,3 +222,15 @@ fn without_a_date_a_new_session_gets_its_snapshot_once_it_is_heard() {
     assert_eq!(&feed.login(&Credentials::default())[19..], b"SESSION002                 400");
     assert_eq!(bus.books(), from_file(&day, 399).books());
 }
+
+#[test]
+fn one_time_far_ahead_in_a_snapshot_is_not_that_of_the_rest_of_the_day() {
+    let (day, bus) = (Day::simulate(600), Fixture::new());
+    let mut messages = snapshot(&day, 400).0;
+    messages[12][5] = 0x48;
+    let mut feed = mold_feed(&bus, &options());
+    feed.request_snapshot(&Credentials::default());
+    assert!(feed.push_snapshot(&stream("GLIMPSE", 1, &messages)).unwrap());
+    push(&mut feed, Line::A, &day.packet(400..601));
+    assert_eq!(feed.writer().time(), from_file(&day, 600).replica("feed-0").0.time());
+}
