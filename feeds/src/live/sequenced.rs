@@ -202,6 +202,9 @@ impl<T> Feed<Sequenced<T>> {
         if self.protocol.snapshot.stage != Stage::Idle || !self.protocol.sequencer.is_ready() {
             return Ok(());
         }
+        if self.options.strict && self.next_sequence() > 1 && self.awaits_snapshot() {
+            return Ok(());
+        }
         self.expect_messages();
         if !self.is_under_way()
             && let Some(name) = self.protocol.heard.as_ref().and_then(Session::name)
@@ -286,11 +289,14 @@ impl<T> Feed<Sequenced<T>> {
             && !self.has_ended()
     }
 
-    /// Whether a snapshot is being fetched, or there is still hope for a first one.
+    /// Whether a snapshot is being fetched, or there is still hope for a first one. A strict feed waits for any, since a
+    /// live message may be about an order that its books lack.
     pub(crate) fn awaits_snapshot(&self) -> bool {
         let Sequenced { snapshot, is_snapshot_overdue, .. } = &self.protocol;
         snapshot.stage != Stage::Idle
-            || self.wants_snapshot() && self.next_sequence() == 1 && !is_snapshot_overdue
+            || self.wants_snapshot()
+                && (self.next_sequence() == 1 || self.options.strict)
+                && !is_snapshot_overdue
     }
 
     /// The sequence number of the first message that the partition lacks.

@@ -234,3 +234,35 @@ fn one_time_far_ahead_in_a_snapshot_is_not_that_of_the_rest_of_the_day() {
     push(&mut feed, Line::A, &day.packet(400..601));
     assert_eq!(feed.writer().time(), from_file(&day, 600).replica("feed-0").0.time());
 }
+
+#[test]
+fn a_snapshot_that_is_cut_short_does_not_stop_a_strict_feed() {
+    let day = Day::simulate(600);
+    let calm = from_file(&day, 600);
+    // The second bus has a gap that an earlier feed has given up.
+    for has_gap in [false, true] {
+        let bus = Fixture::new();
+        if has_gap {
+            let mut feed = mold_feed(&bus, &with(|options| options.hold = 2));
+            [1..200, 300..310, 310..320, 320..390]
+                .into_iter()
+                .for_each(|part| push(&mut feed, Line::A, &day.packet(part)));
+            assert_eq!(feed.next_sequence(), 390);
+        }
+        let mut options = options();
+        options.strict = true;
+        let mut feed = mold_feed(&bus, &options);
+        push(&mut feed, Line::A, &day.packet(390..500));
+        let bytes = glimpse(&day, 400);
+        for cut in [33, bytes.len() / 2] {
+            feed.request_snapshot(&Credentials::default());
+            assert!(!feed.push_snapshot(&bytes[..cut]).unwrap());
+            feed.abandon_snapshot().unwrap();
+            push(&mut feed, Line::A, &day.packet(500..601));
+            assert!(feed.wants_snapshot() && feed.is_stale());
+        }
+        feed.request_snapshot(&Credentials::default());
+        assert!(feed.push_snapshot(&bytes).unwrap());
+        assert_eq!((bus.books(), bus.levels()), (calm.books(), calm.levels()));
+    }
+}
