@@ -13,6 +13,7 @@ use crate::day::Day;
 use crate::etcd::Etcd;
 use crate::fixture::{Desk, Process, SMALL, parse, wait_until};
 use crate::namespaces::Hosts;
+use crate::storage::{Volume, is_in_namespace};
 
 /// No load on the machine makes a gap final.
 const FLAGS: &str = "--date 2020-01-30 --gap-timeout 10m --format json";
@@ -43,10 +44,15 @@ fn published(desk: &Desk, bus: &str) -> u64 {
     bus.and_then(|bus| bus.status("feed-0")).map_or(0, |status| status.published)
 }
 
-/// Starts a feed at an address of loopback that no other test has, and gives that.
-fn listening_feed(desk: &Desk, bus: &str) -> (Process, String) {
+/// An address of loopback that no other test has.
+fn free_address() -> String {
     let host = format!("127.{}.{}.1:0", fastrand::u8(1..), fastrand::u8(..));
-    let address = UdpSocket::bind(host).unwrap().local_addr().unwrap().to_string();
+    UdpSocket::bind(host).unwrap().local_addr().unwrap().to_string()
+}
+
+/// Starts a feed, and gives its address.
+fn listening_feed(desk: &Desk, bus: &str) -> (Process, String) {
+    let address = free_address();
     let feed = desk.start(&format!("feed {bus} mold://{address} {FLAGS}"), "live");
     wait_until(|| desk.read("live.err").contains("listening"));
     (feed, address)
@@ -96,6 +102,34 @@ fn status_and_book_show_a_gap_and_a_signal_ends_the_feed_cleanly() {
     feed.signal(Signal::TERM);
     feed.succeeds();
     assert_eq!(parse(&desk.read("live"))[0]["messages"], 20);
+}
+
+#[test]
+fn a_live_feed_waits_out_a_full_disk_and_loses_nothing() {
+    if !is_in_namespace() {
+        return;
+    }
+    let desk = desk_with(&Day::simulate(40_000));
+    let volume = Volume::mount(&desk, "256k");
+    let source = format!("mold://{} --rerequest {}", free_address(), free_address());
+    let _exchange = desk.start(&format!("replay day --to {source} --linger 10m"), "exchange");
+    let start = |name: &str| {
+        let feed = desk.start(&format!("feed bus {source} {FLAGS} --ring-size 64KiB"), name);
+        wait_until(|| desk.read(&format!("{name}.err")).contains("No space left on device"));
+        feed
+    };
+    let stopped = start("stopped");
+    assert_eq!(desk.partition()["diskFailing"], true);
+    stopped.signal(Signal::TERM);
+    assert_eq!(stopped.wait(), Some(1), "what it published is not durable, and it says so");
+
+    volume.remount("size=512k");
+    let waiting = start("waiting");
+    volume.remount("size=64m");
+    waiting.succeeds();
+    assert_eq!(parse(&desk.read("waiting"))[0]["missedMessages"], 0);
+    assert_has_all(&desk, "bus");
+    desk.text("verify bus");
 }
 
 #[test]

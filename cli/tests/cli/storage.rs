@@ -38,17 +38,17 @@ pub(crate) fn is_in_namespace() -> bool {
 }
 
 /// A tmpfs at `bus`, which ends with the namespace.
-struct Volume<'a>(&'a Desk);
+pub(crate) struct Volume<'a>(&'a Desk);
 
 impl<'a> Volume<'a> {
-    fn mount(desk: &'a Desk, size: &str) -> Self {
+    pub(crate) fn mount(desk: &'a Desk, size: &str) -> Self {
         fs::create_dir(desk.path("bus")).unwrap();
         let volume = Self(desk);
         volume.run("mount", &["-t", "tmpfs", "-o", &format!("size={size}"), "tmpfs"]);
         volume
     }
 
-    fn remount(&self, options: &str) {
+    pub(crate) fn remount(&self, options: &str) {
         self.run("mount", &["-o", &format!("remount,{options}")]);
     }
 
