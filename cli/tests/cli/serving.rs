@@ -1,3 +1,9 @@
+use std::time::Duration;
+
+use deltabus::{
+    Bus, ClientOptions, Handler, Order, Outcome, Service, Side, Turn, Verdict, Wait, Waiter, Worker,
+};
+use deltabus_net::{Security, connect};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit};
 use serde_json::{Value, json};
 
@@ -117,6 +123,70 @@ fn a_token_comes_from_a_file_or_the_environment_and_is_never_printed() {
     }
     assert!(desk.error("promote east", 1).contains("is being served"));
     assert!(desk.error("serve absent", 1).contains("there is no bus"));
+}
+
+struct Echo;
+
+impl Handler for Echo {
+    type Command = Order;
+    type Reply = Order;
+
+    fn command(&mut self, _: &mut Turn<'_>, order: Order) -> deltabus::Result<Verdict<Order>> {
+        Ok(Verdict::Accept(order))
+    }
+}
+
+#[test]
+fn commands_are_taken_only_with_the_token_from_a_file_or_else_the_environment() {
+    const PATIENCE: Duration = Duration::from_secs(120);
+    let desk = Desk::new();
+    let writer = Bus::open(desk.path("east")).unwrap().writer("risk").unwrap();
+    let mut service = Service::start(writer, |_| Ok(Echo)).unwrap();
+    let serving = Worker::spawn("service", move |mut stop| {
+        let mut waiter = Waiter::new(Wait::Sleep);
+        while !stop.is_requested() {
+            waiter.wait_after(service.poll().unwrap(), &mut [&mut service, &mut stop], None);
+        }
+    });
+    let _serving = serving.unwrap();
+    std::fs::write(desk.path("secret"), "file sesame\r\n").unwrap();
+    let order = Order::new(7, 1, Side::BID, 100.into(), 5.into());
+    for (flag, variable, taken) in [
+        ("", None, None),
+        ("", Some("variable sesame"), Some("variable sesame")),
+        (" --command-token-file secret", Some("variable sesame"), Some("file sesame")),
+    ] {
+        let mut command = desk.command(&format!("serve east --listen 0{flag}"));
+        command
+            .env_remove("DELTABUS_COMMAND_TOKEN")
+            .envs(variable.map(|own| ("DELTABUS_COMMAND_TOKEN", own)));
+        let _server = Process(
+            command.stderr(std::fs::File::create(desk.path("log")).unwrap()).spawn().unwrap(),
+        );
+        wait_until(|| desk.read("log").ends_with('\n'));
+        let address = desk.read("log").lines().next().unwrap().replace("listening at ", "");
+        for token in ["variable sesame", "file sesame"] {
+            let (security, options) = (
+                Security::default().command_token(token),
+                ClientOptions::default().connect_timeout(PATIENCE),
+            );
+            let client = connect::<Order, Order>([&address], "risk", &security, &options);
+            if taken == Some(token) {
+                assert_eq!(
+                    client.unwrap().call(order, PATIENCE).unwrap().outcome,
+                    Outcome::Accepted(order)
+                );
+            } else {
+                let cause = taken.map_or("takes no commands", |_| "command token is wrong");
+                assert!(client.unwrap_err().to_string().contains(cause));
+            }
+        }
+        assert!(!desk.read("log").contains("sesame"));
+    }
+    assert!(
+        desk.error("serve east --listen 0 --command-token-file absent", 1)
+            .contains("cannot read absent")
+    );
 }
 
 #[test]
