@@ -24,8 +24,9 @@ use crate::{Dependency, changes};
 const MAX_UNSYNCED_BYTES: usize = 32 << 20;
 /// A segment is not closed for lack of space before it has this size.
 const SMALLEST_SEGMENT_BYTES: u64 = 64 << 10;
-/// Appending stops for a sync that takes longer, so that a disk which stalls holds the writer up.
-const LONGEST_OVERLAP: Duration = Duration::from_millis(50);
+/// Appending stops for a sync that takes longer, so that a disk which stalls holds the writer up. One that
+/// only hesitates must not: a writer that is fed from a socket loses what comes meanwhile.
+const LONGEST_OVERLAP: Duration = Duration::from_secs(1);
 
 /// What is left in the ring after a chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

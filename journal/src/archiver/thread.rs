@@ -138,6 +138,8 @@ impl Archiver {
 impl Work {
     fn run(&mut self, stop: &Stop, report: &Report, started: Instant) -> Result<()> {
         let busy_lines = self.ring.lines().len() as u64 / 8;
+        // At the default interval, a writer of this many lines between two syncs fills its ring in well under a second.
+        let overlap_lines = self.ring.lines().len() as u64 / 64;
         let interval = self.drain.partition.config().sync_interval;
         let mut rest = SHORTEST_REST;
         let mut synced_at = Instant::now();
@@ -159,7 +161,7 @@ impl Work {
                 if hurry && left == Left::Nothing || synced_at.elapsed() >= interval {
                     let line = self.drain.appender.progress().line;
                     // A writer that is slow enough for the ring learns sooner of a sync on this thread.
-                    let overlaps = !hurry && line - synced_line >= busy_lines;
+                    let overlaps = !hurry && line - synced_line >= overlap_lines;
                     let is_begun = match overlaps {
                         true => self.drain.appender.begin_sync()?,
                         false => self.drain.appender.sync().map(|()| true)?,
