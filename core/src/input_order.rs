@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{OpenBlock, Position, Result, Row, Rows, Table, TableOptions, Writer};
+use crate::{OpenBlock, Position, Result, Row, Rows, Table, TableOptions, Timestamp, Writer};
 
 pub(crate) const TABLE: &str = "_order";
 
@@ -64,8 +64,19 @@ impl InputOrder {
     /// Takes note that the block of `input` at `position` was taken.
     #[inline]
     pub fn advance(&mut self, input: u64, position: Position) {
-        let span =
-            |number| InputSpan { number, input, epoch: position.epoch(), block: position.block() };
+        self.extend(input, position.epoch(), position.block());
+        self.depend_on(position);
+    }
+
+    /// Takes note of a step that no partition's block has caused, such as a timer's. The writer numbers the cause like
+    /// an input, and `count` is how many such steps there have been. That becomes the span's `block`, and `time` its `epoch`.
+    pub fn advance_own(&mut self, input: u64, time: Timestamp, count: u64) {
+        self.extend(input, time.as_nanos() as u64, count);
+    }
+
+    #[inline]
+    fn extend(&mut self, input: u64, epoch: u64, block: u64) {
+        let span = |number| InputSpan { number, input, epoch, block };
         match self.spans.last_mut() {
             Some(last) if last.input == input => *last = span(last.number),
             last => {
@@ -77,7 +88,6 @@ impl InputOrder {
             }
         }
         self.is_behind = true;
-        self.depend_on(position);
     }
 
     /// Makes the next block depend on `position`, as when an input starts there.
