@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use deltabus::Stop;
 use deltabus_sql::{ConnectorConfig, ConnectorKind, Creation, Result};
 
 use crate::dialect::Dialect;
@@ -38,8 +39,16 @@ impl Connector for Cdc {
         connector_to_create(source)?.create(source)
     }
 
+    fn take_over(&self, source: &ConnectorConfig, former: &ConnectorConfig) -> Result<Creation> {
+        connector_to_create(source)?.take_over(source, former)
+    }
+
+    fn set_up(&self, source: &ConnectorConfig, stop: Stop) -> Result<BTreeMap<String, String>> {
+        connector_of(&source.options())?.set_up(source, stop)
+    }
+
     fn check(&self, source: &ConnectorConfig) -> Result<()> {
-        connector_to_create(source)?.check(source)
+        connector_to_create(source).map(drop)
     }
 
     fn takes_tables(&self) -> bool {

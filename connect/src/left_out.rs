@@ -42,6 +42,10 @@ impl Connector for LeftOut {
         Err(self.error())
     }
 
+    fn set_up(&self, _: &ConnectorConfig, _: deltabus::Stop) -> Result<BTreeMap<String, String>> {
+        Err(Error::transient(self.error()))
+    }
+
     fn receive(&self, _: &ConnectorConfig, _: &mut SourceWriter) -> Result<()> {
         Err(Error::transient(self.error()))
     }

@@ -1,12 +1,13 @@
 //! Sources and sinks, through a connector of the user's own.
 
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use deltabus::{Field, Position, Type};
+use deltabus::{Field, Position, Stop, Type};
 use deltabus_connect::{Connector, Connectors, SinkReader, SourceWriter};
-use deltabus_sql::{ConnectorConfig, Creation, Error, Event, Result};
+use deltabus_sql::{ConnectorConfig, Creation, Error, Event, Result, Session};
 
 use crate::fixture::{Desk, NONE, line};
 
@@ -23,6 +24,8 @@ struct World {
     lines: Vec<&'static str>,
     /// How often a source is still to lose its connection, after it has written a row.
     outages: usize,
+    /// The step at which a statement is to die.
+    crash: Option<&'static str>,
     sent: Vec<String>,
     positions: BTreeMap<String, Vec<Position>>,
 }
@@ -34,6 +37,16 @@ impl Pipe {
     fn world(&self) -> std::sync::MutexGuard<'_, World> {
         self.0.lock().unwrap()
     }
+
+    fn pass(&self, step: &str) {
+        let crash = self.world().crash.take_if(|crash| *crash == step);
+        assert!(crash.is_none(), "a crash");
+    }
+}
+
+/// What a source or a sink sets up.
+fn label(config: &ConnectorConfig) -> String {
+    config.options().remove("label").unwrap_or(config.name().into())
 }
 
 impl Connector for Pipe {
@@ -41,11 +54,20 @@ impl Connector for Pipe {
         if config.options().contains_key("broken") {
             return Err(Error::new("it is broken"));
         }
-        self.world().set_up.push(config.name().into());
         let mut creation = Creation::default();
+        creation.needs_set_up = true;
         creation.sets_aside = config.options().contains_key("lenient");
         creation.fields.extend(config.fields().is_empty().then(|| Field::new("n", Type::Int(8))));
         Ok(creation)
+    }
+
+    fn set_up(&self, config: &ConnectorConfig, _: Stop) -> Result<BTreeMap<String, String>> {
+        self.pass("set up");
+        self.world().set_up.push(label(config));
+        if config.options().contains_key("late") {
+            return Err(Error::new("it has failed late"));
+        }
+        Ok(BTreeMap::new())
     }
 
     fn receive(&self, config: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
@@ -103,7 +125,8 @@ impl Connector for Pipe {
     }
 
     fn remove(&self, config: &ConnectorConfig) -> Result<()> {
-        self.world().set_up.retain(|name| name != config.name());
+        self.pass("remove");
+        self.world().set_up.retain(|name| *name != label(config));
         Ok(())
     }
 
@@ -152,6 +175,8 @@ fn a_statement_that_fails_leaves_nothing_here_or_outside() {
             "it is broken",
         ),
         ("CREATE SOURCE s WITH ('type' = 'pipe', 'timestamp' = 'nope')", "nope"),
+        ("CREATE SOURCE s WITH ('type' = 'pipe', 'late' = 1)", "failed late"),
+        ("CREATE SOURCE s FOR TABLES (a, b) WITH ('type' = 'pipe')", "takes no FOR TABLES"),
         ("CREATE SOURCE t WITH ('type' = 'pipe')", "table t already exists"),
         ("CREATE SOURCE s WITH ('type' = 'fax')", "the type 'fax' is not supported"),
         ("CREATE SOURCE s WITH ('type' = 'pipe', 'type' = 'pipe')", "given twice"),
@@ -177,15 +202,79 @@ fn a_statement_that_fails_leaves_nothing_here_or_outside() {
     assert_eq!((made, pipe.world().set_up.len()), ([0, 0, 0, 1], 0));
 }
 
+/// The statements that create or replace a source and a sink, with a place for further options.
+const REPLACEMENTS: [&str; 3] = [
+    "CREATE OR REPLACE SOURCE s WITH ('store' = 'c', OPTIONS)",
+    "CREATE OR REPLACE STREAM s (n BIGINT) WITH ('store' = 'c', OPTIONS)",
+    "CREATE OR REPLACE SINK s FROM t WITH ('store' = 'c', OPTIONS)",
+];
+
+/// The state and the options of each source and sink.
+fn listed(desk: &mut Desk) -> String {
+    [desk.rows("SHOW SOURCES"), desk.rows("SHOW SINKS")].concat().join("\n")
+}
+
 #[test]
-fn a_replacement_that_is_refused_keeps_what_was_there() {
-    let (mut desk, pipe) = desk(&["1"], "CREATE SOURCE s WITH ('store' = 'c')");
-    desk.run();
-    desk.refuses("CREATE OR REPLACE SOURCE s WITH ('type' = 'fax')", "not supported");
-    desk.sql("CREATE SOURCE IF NOT EXISTS s WITH ('store' = 'c')");
+fn a_replacement_that_fails_keeps_what_was_there() {
+    for statement in REPLACEMENTS {
+        let with = |options| statement.replace("OPTIONS", options);
+        let (mut desk, pipe) =
+            desk(&["1"], &format!("CREATE TABLE t (n INT); {}", with("'label' = 'old'")));
+        desk.run();
+        let before = listed(&mut desk);
+        for (options, cause) in [
+            ("'broken' = 1", "it is broken"),
+            ("'late' = 1", "failed late"),
+            ("'type' = 'fax'", "fax"),
+        ] {
+            desk.refuses(&with(options), cause);
+            assert_eq!(
+                (listed(&mut desk), &pipe.world().set_up[..]),
+                (before.clone(), &["old".into()][..])
+            );
+        }
+        let is_source = !statement.contains("SINK");
+        if is_source {
+            desk.refuses(&with("'timestamp' = 'nope'"), "nope");
+            desk.sql("CREATE SOURCE IF NOT EXISTS s WITH ('store' = 'c')");
+            assert_eq!(desk.all("s"), ["1"]);
+        }
+        desk.sql(&with("'label' = 'new'"));
+        assert_eq!(pipe.world().set_up, ["new"]);
+        assert!(!is_source || desk.all("s").is_empty());
+    }
+}
+
+#[test]
+fn a_stream_gives_way_to_a_source_only_if_that_can_be_made() {
+    let (mut desk, _) = desk(&["2"], "CREATE STREAM s (n BIGINT); INSERT INTO s VALUES (1)");
+    desk.refuses(&REPLACEMENTS[1].replace("OPTIONS", "'broken' = 1"), "it is broken");
     assert_eq!(desk.all("s"), ["1"]);
-    desk.sql("CREATE OR REPLACE SOURCE s WITH ('store' = 'c')");
-    assert_eq!((desk.all("s"), &pipe.world().set_up[..]), (vec![], &["s".to_owned()][..]));
+    desk.feed(&REPLACEMENTS[1].replace(", OPTIONS", ""));
+    assert_eq!(desk.all("s"), ["2"]);
+}
+
+#[test]
+fn a_replacement_that_a_crash_cuts_short_is_finished_by_the_runner() {
+    for (statement, step) in
+        REPLACEMENTS.into_iter().flat_map(|one| [(one, "set up"), (one, "remove")])
+    {
+        let with = |options| statement.replace("OPTIONS", options);
+        let (mut desk, pipe) =
+            desk(&["1"], &format!("CREATE TABLE t (n INT); {}", with("'label' = 'old'")));
+        desk.run();
+        pipe.world().crash = Some(step);
+        pipe.world().lines = vec!["2"];
+        let connectors = Connectors::default().with("pipe", pipe.clone());
+        let mut session = Session::new(&desk.bus).with_connectors(connectors);
+        let replace = with("'label' = 'new'");
+        assert!(catch_unwind(AssertUnwindSafe(move || session.execute(&replace))).is_err());
+        assert_eq!(desk.try_run(), NONE);
+        let listed = listed(&mut desk);
+        assert!(listed.lines().count() == 1 && listed.contains("label=new"), "{listed}");
+        assert_eq!(pipe.world().set_up, ["new"]);
+        assert!(statement.contains("SINK") || desk.all("s") == ["2"]);
+    }
 }
 
 #[test]

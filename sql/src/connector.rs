@@ -39,23 +39,36 @@ pub trait ConnectorRuntime: Debug + Send + Sync {
     /// If no connector takes that `TYPE`, or an option is wrong.
     fn check_connection(&self, kind: &str, options: &BTreeMap<String, String>) -> Result<String>;
 
-    /// Checks a source or a sink that is to replace another, before that is dropped. It sets nothing up.
+    /// Checks the sink of an application that is to replace another, before that is dropped. It sets nothing up.
     ///
     /// # Errors
     /// If [`create`](Self::create) is sure to.
     fn check(&self, config: &ConnectorConfig) -> Result<()>;
 
-    /// Checks a new source or sink against the outside and the bus's `others`, and sets up what it needs.
+    /// Checks a new source or sink against the outside, the bus's `others`, and the one that it `replaces`,
+    /// which is still there.
     ///
     /// # Errors
     /// If an option is wrong, the outside refuses, or one of `others` uses the same resource.
-    fn create(&self, config: &ConnectorConfig, others: &[&ConnectorConfig]) -> Result<Creation>;
+    fn create(
+        &self,
+        config: &ConnectorConfig,
+        others: &[&ConnectorConfig],
+        replaces: Option<&ConnectorConfig>,
+    ) -> Result<Creation>;
 
-    /// Removes what [`create`](Self::create) has set up.
+    /// Makes what a source or a sink [needs](Creation::needs_set_up) outside, once its definition is durable,
+    /// and gives further notes.
+    ///
+    /// # Errors
+    /// If the outside refuses. The statement is then undone.
+    fn set_up(&self, config: &ConnectorConfig) -> Result<BTreeMap<String, String>>;
+
+    /// Removes what a source or a sink has made outside, unless one of the bus's `others` has taken it over.
     ///
     /// # Errors
     /// If something is left outside. `DROP` then succeeds with a warning.
-    fn remove(&self, config: &ConnectorConfig) -> Result<()>;
+    fn remove(&self, config: &ConnectorConfig, others: &[&ConnectorConfig]) -> Result<()>;
 
     /// A condition in SQL that holds for the rows which an external table's outside gets from `time` on, or
     /// from now on. A table stream starts there, however far the source has got.
@@ -91,6 +104,8 @@ pub struct Creation {
     pub rows: Vec<Vec<Value>>,
     /// Whether the source gets the stream `NAME_rejects`, for records that cannot be made rows.
     pub sets_aside: bool,
+    /// Whether the connector has something to [set up](ConnectorRuntime::set_up) outside.
+    pub needs_set_up: bool,
     /// What the statement's user should know.
     pub warnings: Vec<String>,
     /// The first values of the notes, which are stored with the definition.

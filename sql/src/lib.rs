@@ -51,6 +51,7 @@ pub use application::Job;
 pub use connector::{Assignment, ConnectorRuntime, Creation};
 pub use definition::{
     ConnectorConfig, ConnectorKind, ERROR_NOTE, POLLS_NOTE, POSITION_NOTE, REPEATED_TIME,
+    SET_UP_NOTE,
 };
 pub use error::{Error, Result, ScriptLocation};
 pub use lifecycle::remove_dropped;

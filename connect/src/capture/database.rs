@@ -1,5 +1,6 @@
 //! What each database must be able to do.
 
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use deltabus::{Stop, Value};
@@ -51,12 +52,17 @@ pub(crate) trait Database: Sized {
 
 /// A database whose log of changes can be followed.
 pub(crate) trait ChangeLog: Database {
-    /// Checks that the log has what a source needs, and notes the place where it begins.
+    /// Checks that the log has what a source needs, and notes the place where it begins, unless `set_up` does.
     fn prepare(&mut self, settings: &Settings, creation: &mut Creation) -> Result<()>;
+
+    /// Makes what the source [needs](Creation::needs_set_up) in the database, and gives further notes.
+    fn set_up(_: &Settings, _: &ConnectorConfig, _: Stop) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::new())
+    }
 
     /// Follows the log. It returns when the task is stopping, or a snapshot is to be taken first.
     fn listen(settings: &Settings, tables: &mut Tables<'_>) -> Result<()>;
 
-    /// Removes what `prepare` has made.
+    /// Removes what `set_up` has made.
     fn remove(settings: &Settings, source: &ConnectorConfig) -> Result<()>;
 }

@@ -23,7 +23,7 @@ use deltabus_sql::{ConnectorConfig, Creation, Result};
 pub(crate) use self::column::Column;
 pub(crate) use self::database::{ChangeLog, Cursor, Database, EachRow};
 pub(crate) use self::endpoint::{Endpoint, Tls};
-pub(crate) use self::settings::{Operation, Settings};
+pub(crate) use self::settings::{Captured, Operation, Settings};
 pub(crate) use self::table::{Image, Table, note_key};
 pub(crate) use self::tables::Tables;
 pub(crate) use self::text::{format_value, parse_value};
@@ -39,13 +39,17 @@ impl<D> ChangeCapture<D> {
 }
 
 /// Checks a new source against the database's tables.
-fn examine<D: ChangeLog>(source: &ConnectorConfig) -> Result<(Settings, D, Creation)> {
+fn examine<D: ChangeLog>(
+    source: &ConnectorConfig,
+    former: Option<&ConnectorConfig>,
+) -> Result<Creation> {
     if !source.fields().is_empty() {
         fail!(
             "the database gives the columns their types; list only names, as (id, name AS owner)"
         );
     }
-    let settings = Settings::of(source)?;
+    let mut settings = Settings::of(source)?;
+    settings.predecessor = former.cloned();
     let mut database = D::connect(&settings, Stop::default())?;
     let mut creation = table::creation(&settings);
     for index in 0..settings.tables.len() {
@@ -58,20 +62,23 @@ fn examine<D: ChangeLog>(source: &ConnectorConfig) -> Result<(Settings, D, Creat
     if source.tables().is_empty() {
         creation.fields = creation.tables.remove(0);
     }
-    Ok((settings, database, creation))
+    if settings.polling.is_none() {
+        database.prepare(&settings, &mut creation)?;
+    }
+    Ok(creation)
 }
 
 impl<D: ChangeLog> Connector for ChangeCapture<D> {
     fn create(&self, source: &ConnectorConfig) -> Result<Creation> {
-        let (settings, mut database, mut creation) = examine::<D>(source)?;
-        if settings.polling.is_none() {
-            database.prepare(&settings, &mut creation)?;
-        }
-        Ok(creation)
+        examine::<D>(source, None)
     }
 
-    fn check(&self, source: &ConnectorConfig) -> Result<()> {
-        examine::<D>(source).map(drop)
+    fn take_over(&self, source: &ConnectorConfig, former: &ConnectorConfig) -> Result<Creation> {
+        examine::<D>(source, Some(former))
+    }
+
+    fn set_up(&self, source: &ConnectorConfig, stop: Stop) -> Result<BTreeMap<String, String>> {
+        D::set_up(&Settings::of(source)?, source, stop)
     }
 
     fn exclusive_resource(&self, source: &ConnectorConfig) -> Option<String> {

@@ -106,6 +106,9 @@ pub(crate) struct Settings {
     pub(crate) server_id: Option<u32>,
     /// PostgreSQL's slot, and whether an option has named it.
     pub(crate) slot: (String, bool),
+    /// While the source is being created, the one that it replaces, if that has the same slot.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) predecessor: Option<ConnectorConfig>,
     pub(super) warnings: Vec<String>,
 }
 
@@ -157,6 +160,7 @@ impl Settings {
             polling: is_polling.then(|| Polling::of(&mut options)).transpose()?,
             server_id: None,
             slot: (default_slot(source.name()), false),
+            predecessor: None,
             warnings,
         };
         if !is_polling {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use deltabus::Timestamp;
+use deltabus::{Stop, Timestamp};
 use deltabus_sql::{ConnectorConfig, Creation, Result};
 
 use super::{SinkReader, SourceWriter};
@@ -15,13 +15,33 @@ use crate::error::fail;
 /// are called again, with all that was not committed undone. Any other error fails the source or the sink
 /// until it is restarted.
 pub trait Connector: Send + Sync {
-    /// Checks a new source or sink against the outside, and sets up there what it needs.
+    /// Checks a new source or sink against the outside. One that it replaces is still there. What must not
+    /// outlast a crash without an owner is left to [`set_up`](Self::set_up).
     ///
     /// # Errors
-    /// An error fails the statement.
+    /// An error fails the statement, and keeps what was to be replaced.
     fn create(&self, config: &ConnectorConfig) -> Result<Creation>;
 
-    /// Checks a source or a sink that is to replace another, before that is dropped. It sets nothing up.
+    /// Is called in place of [`create`](Self::create) if the `former` source or sink, which this one replaces,
+    /// has the same [resource](Self::exclusive_resource). That then passes to this one, and is not removed.
+    ///
+    /// # Errors
+    /// An error fails the statement, and keeps what was to be replaced.
+    fn take_over(&self, config: &ConnectorConfig, _former: &ConnectorConfig) -> Result<Creation> {
+        self.create(config)
+    }
+
+    /// Makes what a source or a sink [needs](Creation::needs_set_up) outside, and gives further notes. By then
+    /// its definition is durable, and one that it replaces has stopped. After a crash it is called again, by
+    /// the runner, which may request the `stop`.
+    ///
+    /// # Errors
+    /// An error undoes the statement, and puts back what was replaced.
+    fn set_up(&self, _config: &ConnectorConfig, _stop: Stop) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::new())
+    }
+
+    /// Checks the sink of an application that is to replace another, before that is dropped. It sets nothing up.
     ///
     /// # Errors
     /// An error fails the statement, and keeps what was to be replaced.
@@ -56,7 +76,7 @@ pub trait Connector: Send + Sync {
         fail!("there is no sink of the type {}", config.connector_type())
     }
 
-    /// Removes what `create` has set up.
+    /// Removes what `create` and `set_up` have made, as far as they got.
     ///
     /// # Errors
     /// An error becomes a warning of the `DROP`, which succeeds all the same.

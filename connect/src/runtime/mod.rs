@@ -13,7 +13,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use deltabus::{Bus, Timestamp, Transaction, Worker, cores};
+use deltabus::{Bus, Stop, Timestamp, Transaction, Worker, cores};
 use deltabus_sql::{Assignment, ConnectorConfig, ConnectorRuntime, Creation, Result};
 
 pub use self::connector::Connector;
@@ -40,6 +40,20 @@ impl Connectors {
     }
 }
 
+/// The first of `others` that has the same exclusive resource as `config`, and that resource.
+fn rival<'a>(
+    connector: &dyn Connector,
+    config: &ConnectorConfig,
+    others: &[&'a ConnectorConfig],
+) -> Option<(&'a ConnectorConfig, String)> {
+    let resource = connector.exclusive_resource(config)?;
+    let other = others.iter().find(|other| {
+        other.connector_type() == config.connector_type()
+            && connector.exclusive_resource(other).as_ref() == Some(&resource)
+    })?;
+    Some((other, resource))
+}
+
 impl ConnectorRuntime for Connectors {
     fn connector_types(&self) -> Vec<&str> {
         self.0.keys().map(String::as_str).collect()
@@ -62,25 +76,36 @@ impl ConnectorRuntime for Connectors {
         self.of(config)?.check(config)
     }
 
-    fn create(&self, config: &ConnectorConfig, others: &[&ConnectorConfig]) -> Result<Creation> {
+    fn create(
+        &self,
+        config: &ConnectorConfig,
+        others: &[&ConnectorConfig],
+        replaces: Option<&ConnectorConfig>,
+    ) -> Result<Creation> {
         let connector = self.of(config)?;
         if !config.tables().is_empty() && !connector.takes_tables() {
             fail!("a source of the type {} takes no FOR TABLES", config.connector_type());
         }
-        if let Some(resource) = connector.exclusive_resource(config) {
-            for other in
-                others.iter().filter(|other| other.connector_type() == config.connector_type())
-            {
-                if connector.exclusive_resource(other).as_ref() == Some(&resource) {
-                    fail!("{other} uses {resource}; choose another");
-                }
-            }
+        if let Some((other, resource)) = rival(&**connector, config, others) {
+            fail!("{other} uses {resource}; choose another");
         }
-        connector.create(config)
+        match rival(&**connector, config, replaces.as_slice()) {
+            Some((former, _)) => connector.take_over(config, former),
+            None => connector.create(config),
+        }
     }
 
-    fn remove(&self, config: &ConnectorConfig) -> Result<()> {
-        self.of(config)?.remove(config)
+    fn set_up(&self, config: &ConnectorConfig) -> Result<BTreeMap<String, String>> {
+        self.of(config)?.set_up(config, Stop::default())
+    }
+
+    fn remove(&self, config: &ConnectorConfig, others: &[&ConnectorConfig]) -> Result<()> {
+        let connector = self.of(config)?;
+        if rival(&**connector, config, others).is_some() {
+            Ok(())
+        } else {
+            connector.remove(config)
+        }
     }
 
     fn rows_since(&self, config: &ConnectorConfig, time: Option<Timestamp>) -> Result<String> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use deltabus_sql::Result;
+use deltabus_sql::{ConnectorConfig, Result, SET_UP_NOTE};
 
 use super::{Connector, SinkReader, SourceWriter, TaskContext};
 use crate::error::error;
@@ -10,6 +10,24 @@ use crate::error::error;
 /// How long a task waits after a transient error, the first time and at most.
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+/// Sets up what a crash of its statement has left undone.
+fn finish_set_up(
+    connector: &dyn Connector,
+    config: &ConnectorConfig,
+    task: &mut TaskContext,
+) -> Result<()> {
+    if task.note(SET_UP_NOTE).is_none() {
+        return Ok(());
+    }
+    task.wait_durable()?;
+    for (key, value) in connector.set_up(config, task.stop())? {
+        task.set_note(&key, &value);
+    }
+    task.set_note(SET_UP_NOTE, "");
+    task.commit()?;
+    task.wait_durable()
+}
 
 /// Runs a task until it is stopped or fails.
 pub(super) fn run(connector: &dyn Connector, mut task: TaskContext) -> Result<()> {
@@ -19,7 +37,9 @@ pub(super) fn run(connector: &dyn Connector, mut task: TaskContext) -> Result<()
     tracing::info!(partition, %position, "{config} is running");
     while !task.is_stopping() {
         let outcome;
-        if config.is_sink() {
+        if let Err(error) = finish_set_up(connector, &config, &mut task) {
+            outcome = Err(error);
+        } else if config.is_sink() {
             let mut reader = SinkReader::new(task);
             outcome = connector.send(&config, &mut reader).and_then(|()| reader.close());
             task = reader.into_task();

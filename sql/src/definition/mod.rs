@@ -17,7 +17,7 @@ use sqlparser::ast::Ident;
 pub(crate) use self::bookkeeping::Bookkeeping;
 pub(crate) use self::config::{Connection, Planned};
 pub use self::config::{ConnectorConfig, ConnectorKind};
-pub use self::status::{ERROR_NOTE, POLLS_NOTE, POSITION_NOTE, REPEATED_TIME};
+pub use self::status::{ERROR_NOTE, POLLS_NOTE, POSITION_NOTE, REPEATED_TIME, SET_UP_NOTE};
 pub(crate) use self::status::{
     NOTES, Report, STATES, STATUS, Status, StatusTable, fail_with, notes_in, report,
 };
@@ -116,8 +116,20 @@ impl Definition {
         if let Work::Connector(config) = &self.work { Some(config) } else { None }
     }
 
+    /// Whether `old` is still to be dropped, after `OR REPLACE` has put this one in its place.
+    pub(crate) fn replaces(&self, old: &Self) -> bool {
+        old.target == TargetState::Dropped
+            && self.target != TargetState::Dropped
+            && ((self.kind(), self.name.to_lowercase()) == (old.kind(), old.name.to_lowercase())
+                || self.outputs.iter().any(|output| old.outputs.contains(output)))
+    }
+
+    pub(crate) fn is_replaced_among(&self, all: &[Self]) -> bool {
+        self.target == TargetState::Dropped && all.iter().any(|new| new.replaces(self))
+    }
+
     pub(crate) fn find(all: Vec<Self>, kind: Kind, name: &Ident) -> Result<Option<Self>> {
-        let of_kind = all.iter().filter(|definition| definition.kind() == kind);
+        let of_kind = all.iter().filter(|one| one.kind() == kind && !one.is_replaced_among(&all));
         Ok(pick(name, of_kind.map(|definition| (definition, definition.name.as_str())))?.cloned())
     }
 

@@ -19,6 +19,8 @@ pub const POSITION_NOTE: &str = "position";
 pub const POLLS_NOTE: &str = "polls";
 /// The note with the transient error that holds a source or a sink up.
 pub const ERROR_NOTE: &str = "error";
+/// The note that a source or a sink has until its connector has [set it up](crate::ConnectorRuntime::set_up).
+pub const SET_UP_NOTE: &str = "set up";
 /// Every state that a [`Report`] can have.
 pub(crate) const STATES: [&str; 6] =
     ["ready", "running", "retrying", "stopped", "failed", "dropping"];

@@ -3,9 +3,9 @@
 use deltabus::{Bus, Position, Writer, WriterOptions};
 
 use super::{Bookkeeping, Definition, StatusTable, Stored, TargetState};
-use crate::Result;
 use crate::error::error;
 use crate::relation::OWN_PARTITION;
+use crate::{Error, Result};
 
 /// Follows the definitions, for what runs them.
 #[derive(Debug)]
@@ -57,6 +57,11 @@ impl DefinitionWatcher {
         let stopped = || error!("{definition} is stopped; {restart}");
         if definition.target != TargetState::Running {
             return Err(stopped());
+        }
+        if self.current()?.iter().any(|old| definition.replaces(old)) {
+            return Err(Error::transient(format!(
+                "{definition} waits until what it replaces is dropped"
+            )));
         }
         let mut writer = self.bus.writer_with(&definition.partition, options)?;
         // Whoever stops it stores that first, and then looks for a writer.

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 use deltabus::{Field, Schema, Type};
 use sqlparser::ast::Ident;
 
+use super::Deployment;
 use super::connection::{connection_named, options_of};
-use super::{Deployment, drop_whole, drop_writer_of};
+use super::control::drop_replaced;
 use crate::Result;
 use crate::connector::Creation;
 use crate::database::Database;
-use crate::definition::{ConnectorConfig, ConnectorKind, Definition, Planned, Work};
+use crate::definition::{ConnectorConfig, ConnectorKind, Definition, Planned, SET_UP_NOTE, Work};
 use crate::error::{error, fail};
 use crate::plan::Planner;
 use crate::relation::property::{
@@ -113,19 +114,6 @@ impl ConnectorConfig {
     }
 }
 
-/// Refuses what it can of a source or a sink before the one that it replaces is dropped.
-fn check_replacement(
-    database: &Database,
-    config: &ConnectorConfig,
-    if_taken: IfTaken,
-) -> Result<()> {
-    if if_taken == IfTaken::Replace {
-        database.connectors.of(config)?.check(config)
-    } else {
-        Ok(())
-    }
-}
-
 /// Refuses what it can of the sink of an application's output, if that names a store.
 pub(crate) fn check_output(
     database: &mut Database,
@@ -136,22 +124,26 @@ pub(crate) fn check_output(
         return Ok(());
     }
     let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSink, output)?;
-    check_replacement(database, &config, if_taken)
+    if if_taken == IfTaken::Replace {
+        database.connectors.of(&config)?.check(&config)
+    } else {
+        Ok(())
+    }
 }
 
 /// Frees a name for a source or a sink. It gives false if there is one that is to be kept.
 fn clear_name(
     database: &mut Database,
+    deployment: &mut Deployment,
     kind: Kind,
     name: &Ident,
     if_taken: IfTaken,
 ) -> Result<bool> {
-    match (Definition::find(database.definitions()?, kind, name)?, if_taken) {
+    let old = Definition::find(database.definitions()?, kind, name)?;
+    match (old.filter(|old| !deployment.replaces(old)), if_taken) {
         (Some(old), IfTaken::Keep) => return old.check_is_whole().map(|()| false),
         (Some(old), IfTaken::Fail) => fail!(at name.span.start, "{old} already exists"),
-        (Some(old), IfTaken::Replace) => {
-            drop_whole(database, old).and_then(|()| database.commit())?;
-        }
+        (Some(old), IfTaken::Replace) => deployment.replace(database, old)?,
         (None, _) => {}
     }
     Ok(true)
@@ -164,6 +156,8 @@ pub(crate) fn create_connector<'a>(
 ) -> Result<()> {
     let mut options = options_of(&create.properties)?;
     let name = &create.name;
+    drop_replaced(planner.database)?;
+    let mut deployment = Deployment::new(planner.database);
     if create.kind == Kind::Sink {
         let table = create.table.clone().or(options.remove("table.name").map(Ident::new));
         let table = table
@@ -173,12 +167,10 @@ pub(crate) fn create_connector<'a>(
             fail!("a sink sends a table or a stream, and {} is bookkeeping", relation.name);
         }
         options.remove(COMMENT);
-        let mut deployment = Deployment::new(planner.database);
         let database = planner.database;
         let config =
             ConnectorConfig::new(database, &name.value, ConnectorKind::Sink, options, &relation)?;
-        check_replacement(database, &config, create.if_taken)?;
-        if clear_name(database, Kind::Sink, name, create.if_taken)? {
+        if clear_name(database, &mut deployment, Kind::Sink, name, create.if_taken)? {
             add_sink(database, &mut deployment, config, relation)?;
         }
         return deployment.finish(database);
@@ -201,8 +193,7 @@ pub(crate) fn create_connector<'a>(
         tables: create.tables.clone(),
         ..ConnectorConfig::new(database, &name.value, kind, options, &relation)?
     };
-    check_replacement(database, &config, create.if_taken)?;
-    if !clear_name(database, Kind::Source, name, create.if_taken)? {
+    if !clear_name(database, &mut deployment, Kind::Source, name, create.if_taken)? {
         return Ok(());
     }
     let properties: Vec<_> = create
@@ -211,7 +202,6 @@ pub(crate) fn create_connector<'a>(
         .filter(|property| RELATION_KEYS.contains(&property.key.as_str()))
         .cloned()
         .collect();
-    let mut deployment = Deployment::new(database);
     add_source(database, &mut deployment, config, relation, &properties)?;
     deployment.finish(database)
 }
@@ -223,18 +213,24 @@ pub(crate) fn create_from_store<'a>(mut planner: Planner<'a>, create: &'a Create
     }
     let relation = planner.shape(create, None)?;
     relation.check_can_be_fed()?;
+    drop_replaced(planner.database)?;
     let old = planner.taken(&create.name, create.kind, create.if_taken)?;
     let database = planner.database;
     let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSource, &relation)?;
-    check_replacement(database, &config, create.if_taken)?;
+    let mut deployment = Deployment::new(database);
     match (old, create.if_taken) {
         (Some(_), IfTaken::Keep) => return Ok(()),
-        (Some(old), _) => drop_writer_of(database, &old).and_then(|()| database.commit())?,
-        (None, _) if clear_name(database, Kind::Source, &create.name, create.if_taken)? => {}
-        (None, _) => return Ok(()),
+        (Some(old), _) => {
+            deployment.replace_relation(database, &old)?;
+            clear_name(database, &mut deployment, Kind::Source, &create.name, IfTaken::Fail)?;
+        }
+        (None, if_taken) => {
+            if !clear_name(database, &mut deployment, Kind::Source, &create.name, if_taken)? {
+                return Ok(());
+            }
+        }
     }
-    let mut deployment = Deployment::new(database);
-    add_from_store(database, &mut deployment, relation)?;
+    add_source(database, &mut deployment, config, relation, &[])?;
     deployment.finish(database)
 }
 
@@ -244,7 +240,7 @@ pub(crate) fn add_from_store(
     deployment: &mut Deployment,
     relation: Relation,
 ) -> Result<Relation> {
-    clear_name(database, Kind::Source, &Ident::new(&relation.name), IfTaken::Fail)?;
+    clear_name(database, deployment, Kind::Source, &Ident::new(&relation.name), IfTaken::Fail)?;
     let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSource, &relation)?;
     add_source(database, deployment, config, relation, &[])
 }
@@ -254,21 +250,24 @@ pub(crate) fn add_to_store(
     deployment: &mut Deployment,
     relation: Relation,
 ) -> Result<()> {
-    clear_name(database, Kind::Sink, &Ident::new(&relation.name), IfTaken::Fail)?;
+    clear_name(database, deployment, Kind::Sink, &Ident::new(&relation.name), IfTaken::Fail)?;
     let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSink, &relation)?;
     add_sink(database, deployment, config, relation)
 }
 
-/// Has the connector check a source or a sink, and set up what it needs outside.
-fn set_up(
+/// Has the connector check a source or a sink against the outside.
+fn examine(
     database: &mut Database,
     deployment: &mut Deployment,
     config: &mut ConnectorConfig,
 ) -> Result<Creation> {
-    let definitions = database.definitions()?;
-    let others: Vec<_> = definitions.iter().filter_map(Definition::connector).collect();
-    let creation = database.connectors.of(config)?.create(config, &others)?;
+    let (replaced, others): (Vec<_>, Vec<_>) =
+        database.definitions()?.into_iter().partition(|other| deployment.replaces(other));
+    let others: Vec<_> = others.iter().filter_map(Definition::connector).collect();
+    let former = replaced.iter().find_map(Definition::connector);
+    let creation = database.connectors.of(config)?.create(config, &others, former)?;
     config.notes.clone_from(&creation.notes);
+    config.notes.extend(creation.needs_set_up.then(|| (SET_UP_NOTE.into(), "due".into())));
     deployment.guard(config);
     database.warnings.extend_from_slice(&creation.warnings);
     Ok(creation)
@@ -280,7 +279,7 @@ fn add_sink(
     mut config: ConnectorConfig,
     relation: Relation,
 ) -> Result<()> {
-    set_up(database, deployment, &mut config)?;
+    examine(database, deployment, &mut config)?;
     deployment
         .add(
             database,
@@ -292,8 +291,8 @@ fn add_sink(
         .map(drop)
 }
 
-fn check_is_free(database: &mut Database, name: &str) -> Result<()> {
-    match database.find(&Ident::new(name), false)? {
+fn check_is_free(database: &mut Database, deployment: &Deployment, name: &str) -> Result<()> {
+    match database.find(&Ident::new(name), false)?.filter(|other| !deployment.frees(&other.name)) {
         Some(other) => fail!(
             "{} {} already exists, in partition {}",
             other.kind,
@@ -325,8 +324,8 @@ fn add_source(
     properties: &[Property],
 ) -> Result<Relation> {
     let mut outputs = relations_of(&config, relation)?;
-    outputs.iter().try_for_each(|output| check_is_free(database, &output.name))?;
-    let creation = set_up(database, deployment, &mut config)?;
+    outputs.iter().try_for_each(|output| check_is_free(database, deployment, &output.name))?;
+    let creation = examine(database, deployment, &mut config)?;
     let found = if config.tables.is_empty() { vec![creation.fields] } else { creation.tables };
     for (output, fields) in outputs.iter_mut().zip(found) {
         if !fields.is_empty() {
@@ -344,7 +343,7 @@ fn add_source(
         let text = |name| Field::new(name, Type::Text);
         let bytes = |name| Field::new(name, Type::Binary).nullable();
         rejects.fields = vec![text("place"), bytes("key"), bytes("value"), text("error")];
-        outputs.push(check_is_free(database, &rejects.name).map(|()| rejects)?);
+        outputs.push(check_is_free(database, deployment, &rejects.name).map(|()| rejects)?);
     }
     outputs.iter_mut().for_each(|output| {
         _ = output.properties.insert(property::SOURCE.into(), config.name.clone());
@@ -353,5 +352,5 @@ fn add_source(
     let relation = deployment
         .add(database, &config.name.clone(), Work::Connector(config.into()), &[], outputs)?
         .swap_remove(0);
-    deployment.fill(&relation, &creation.rows).map(|()| relation)
+    deployment.fill(creation.rows).map(|()| relation)
 }

@@ -3,10 +3,10 @@
 //! The definition decides: it is marked first and removed last, so another `DROP` finishes what a crash
 //! has cut short.
 
-use deltabus::WriterState;
+use deltabus::{Transaction, WriterState};
 use sqlparser::ast::Ident;
 
-use super::deployment::{finish, open};
+use super::partition::{finish, open};
 use crate::database::Database;
 use crate::definition::{Definition, TargetState};
 use crate::error::fail;
@@ -88,6 +88,7 @@ pub(crate) fn drop_named(
     if_exists: bool,
 ) -> Result<()> {
     let [name] = names else { fail!("drop one {kind} at a time") };
+    drop_replaced(database)?;
     if if_exists && Definition::find(database.definitions()?, kind, name)?.is_none() {
         return Ok(());
     }
@@ -99,12 +100,36 @@ pub(crate) fn drop_named(
     }
 }
 
+/// Drops what a crash in `OR REPLACE` has left of the old.
+pub(crate) fn drop_replaced(database: &mut Database) -> Result<()> {
+    let find = |all: Vec<Definition>| all.iter().find(|old| old.is_replaced_among(&all)).cloned();
+    while find(database.definitions()?).is_some() {
+        // The statement that replaces it may have been at work until this turn came.
+        database.roll_back();
+        database.writer()?;
+        find(database.definitions()?).map_or(Ok(()), |old| drop_whole(database, old))?;
+        database.commit()?;
+    }
+    Ok(())
+}
+
 /// Drops a relation by dropping its source, or its application, which must write no other.
 pub(crate) fn drop_writer_of(database: &mut Database, relation: &Relation) -> Result<()> {
+    match sole_writer_of(database, relation)? {
+        Some(definition) => drop_whole(database, definition),
+        None => database.remove(relation),
+    }
+}
+
+/// What is to be dropped with a relation, if it is not one of the partition `sql`. It fails if the relation
+/// cannot be dropped by itself.
+pub(super) fn sole_writer_of(
+    database: &mut Database,
+    relation: &Relation,
+) -> Result<Option<Definition>> {
     let Some(definition) = database.writer_of(relation)? else {
         relation.check_own("drop")?;
-        check_is_unread(database, &[relation.stored_name()], None)?;
-        return database.remove(relation);
+        return check_is_unread(database, &[relation.stored_name()], None).map(|()| None);
     };
     let is_all = if let Some(config) = definition.connector() {
         config.relations().eq([relation.name.as_str()])
@@ -119,33 +144,63 @@ pub(crate) fn drop_writer_of(database: &mut Database, relation: &Relation) -> Re
             definition.kind().keywords()
         );
     }
-    drop_whole(database, definition)
+    Ok(Some(definition))
 }
 
-pub(crate) fn drop_whole(database: &mut Database, mut definition: Definition) -> Result<()> {
+/// Gives the outputs that it has on the bus, unless something else reads one.
+pub(super) fn check_can_be_dropped(
+    database: &mut Database,
+    definition: &Definition,
+) -> Result<Vec<String>> {
     // After a crash an output can be gone, and its name be another relation's.
     let mut outputs = definition.outputs.clone();
     let stored = database.bus.tables(&definition.partition)?;
     outputs.retain(|output| stored.iter().any(|table| table.name() == output));
-    check_is_unread(database, &outputs, Some(&definition.partition))?;
-    let runtime =
-        definition.connector().map(|config| database.connectors.of(config)).transpose()?;
-    definition.set_target(database, TargetState::Dropped)?;
+    check_is_unread(database, &outputs, Some(&definition.partition)).map(|()| outputs)
+}
+
+/// The sinks of those of its outputs that name a store.
+pub(super) fn implied_sinks(
+    database: &mut Database,
+    definition: &Definition,
+) -> Result<Vec<Definition>> {
     let is_own = |(partition, _): &(String, u32)| *partition == definition.partition;
-    for other in database.definitions()? {
-        if other.is_implied() && other.inputs.iter().any(|input| input.shards.iter().any(is_own)) {
-            drop_whole(database, other)?;
-        }
-    }
-    let mut own = database.wait_for(&definition.stopping(), |database| {
+    let mut all = database.definitions()?;
+    all.retain(|other| {
+        other.is_implied() && other.inputs.iter().any(|input| input.shards.iter().any(is_own))
+    });
+    Ok(all)
+}
+
+/// Takes the partition of a definition that is no longer to run, once it has stopped.
+pub(super) fn take_partition(
+    database: &mut Database,
+    definition: &Definition,
+) -> Result<Transaction> {
+    database.wait_for(&definition.stopping(), |database| {
         match open(&database.bus, &definition.partition) {
             Err(error) if error.is_partition_taken() => Ok(None),
             opened => opened.map(Some),
         }
-    })?;
+    })
+}
+
+pub(crate) fn drop_whole(database: &mut Database, mut definition: Definition) -> Result<()> {
+    check_can_be_dropped(database, &definition)?;
+    let runtime =
+        definition.connector().map(|config| database.connectors.of(config)).transpose()?;
+    definition.set_target(database, TargetState::Dropped)?;
+    for sink in implied_sinks(database, &definition)? {
+        drop_whole(database, sink)?;
+    }
+    let mut own = take_partition(database, &definition)?;
+    let mut others = database.definitions()?;
+    others.retain(|other| other.target != TargetState::Dropped);
+    let others: Vec<_> = others.iter().filter_map(Definition::connector).collect();
     // A server that is gone for good must not keep a source from being dropped.
-    let removed =
-        runtime.zip(definition.connector()).map(|(runtime, config)| runtime.remove(config));
+    let removed = runtime
+        .zip(definition.connector())
+        .map(|(runtime, config)| runtime.remove(config, &others));
     database.warnings.extend(removed.and_then(Result::err).map(|error| error.to_string()));
     for table in own.tables().to_vec() {
         own.drop_table(table.name())?;

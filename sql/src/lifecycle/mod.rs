@@ -1,7 +1,8 @@
 //! Creating, stopping, restarting and dropping what a runner looks after.
 
-mod deployment;
+mod partition;
 mod control;
+mod deployment;
 mod connection;
 mod connector;
 mod remains;
@@ -15,4 +16,5 @@ pub(crate) use self::control::{
     check_is_unread, drop_named, drop_whole, drop_writer_of, restart, stop,
 };
 pub(crate) use self::deployment::Deployment;
+pub(crate) use self::remains::finish_replacing;
 pub use self::remains::remove_dropped;

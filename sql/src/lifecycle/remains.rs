@@ -1,11 +1,38 @@
 //! What is left of applications, sources and sinks that have been dropped.
 
-use deltabus::Bus;
+use std::ops::ControlFlow;
+use std::sync::Arc;
 
-use super::deployment::partition_prefix;
+use deltabus::{Bus, WriterState};
+
+use super::control::drop_replaced;
+use super::partition::partition_prefix;
 use crate::Result;
-use crate::definition::DefinitionWatcher;
+use crate::connector::Runtime;
+use crate::database::Database;
+use crate::definition::{Definition, DefinitionWatcher};
+use crate::relation::OWN_PARTITION;
 use crate::syntax::Kind;
+
+/// Drops what a crash in `OR REPLACE` has left of the old among `definitions`. It does nothing while a statement
+/// may be about to, and fails rather than wait.
+pub(crate) fn finish_replacing(
+    bus: &Bus,
+    connectors: &Runtime,
+    definitions: &[Definition],
+) -> Result<()> {
+    if !definitions.iter().any(|old| old.is_replaced_among(definitions))
+        || bus.status(OWN_PARTITION)?.writer == WriterState::Live
+    {
+        return Ok(());
+    }
+    let mut database = Database::new(bus);
+    database.connectors = connectors.clone();
+    database.wait_hook = Arc::new(|_, _| ControlFlow::Break(()));
+    drop_replaced(&mut database)?;
+    database.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    database.release()
+}
 
 /// Removes the partition of each dropped application, source and sink whose blocks have all been
 /// [pruned](Bus::prune), and gives their names. On a follower's copy it removes none, since the leader decides.

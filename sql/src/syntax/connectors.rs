@@ -6,22 +6,8 @@ use sqlparser::tokenizer::Token;
 use super::dialect::is_word;
 use super::parse::Grammar;
 use super::tokens::parser_error;
-use super::{Command, CreateConnector, IfTaken, Kind, Property};
+use super::{Command, CreateConnector, IfTaken, Kind, Property, SourceTable};
 use crate::Result;
-
-/// One of the tables in `CREATE SOURCE name FOR TABLES (...)`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SourceTable {
-    /// Its schema or database outside, if the statement names one.
-    pub schema: Option<String>,
-    /// Its name outside.
-    pub name: String,
-    /// The columns that the statement lists, each by its name outside and its name on the bus.
-    pub columns: Vec<(String, String)>,
-    /// Its name on the bus.
-    pub relation: String,
-}
 
 impl Grammar {
     /// What follows the name.

@@ -12,7 +12,6 @@ mod index;
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
 use sqlparser::tokenizer::Location;
 
-pub use self::connectors::SourceTable;
 pub(crate) use self::dialect::split_within;
 pub use self::script::{Script, Statement};
 use crate::Result;
@@ -162,6 +161,20 @@ pub(crate) struct CreateConnector {
     pub(crate) columns: Vec<ColumnDef>,
     pub(crate) constraints: Vec<TableConstraint>,
     pub(crate) properties: Vec<Property>,
+}
+
+/// One of the tables in `CREATE SOURCE name FOR TABLES (...)`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SourceTable {
+    /// Its schema or database outside, if the statement names one.
+    pub schema: Option<String>,
+    /// Its name outside.
+    pub name: String,
+    /// The columns that the statement lists, each by its name outside and its name on the bus.
+    pub columns: Vec<(String, String)>,
+    /// Its name on the bus.
+    pub relation: String,
 }
 
 #[derive(Debug)]
