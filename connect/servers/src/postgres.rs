@@ -6,10 +6,13 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::process::{Process, give_away, run, unprivileged};
-use crate::{Certificates, free_port};
+use crate::{Certificates, free_port, wait_until};
 
 /// A PostgreSQL server with logical replication and TLS. Its database is `postgres`. The superuser `admin`
-/// needs no password, and any other role does.
+/// needs no password, and any other role does. `cleartext` is asked for it as it is, and the rest for SCRAM.
+///
+/// It is the newest that the system has, or the one whose programs are in the folder that the variable
+/// `DELTABUS_POSTGRES` names.
 #[derive(Debug)]
 pub struct Postgres {
     // It is dropped before its folder.
@@ -24,6 +27,9 @@ pub struct Postgres {
 
 /// Debian keeps the programs off the path.
 fn program(name: &str) -> PathBuf {
+    if let Some(folder) = std::env::var_os("DELTABUS_POSTGRES") {
+        return Path::new(&folder).join(name);
+    }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     versions
         .map(|version| version.path().join("bin").join(name))
@@ -44,19 +50,20 @@ impl Postgres {
             .arg(&data));
         fs::write(
             data.join("pg_hba.conf"),
-            "host all admin 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n",
+            "host all admin 127.0.0.1/32 trust\nlocal all admin trust\nhost all cleartext 127.0.0.1/32 password\n\
+             host all all 127.0.0.1/32 scram-sha-256\n",
         )
         .unwrap();
         let port = free_port();
         let file = |setting: &str, path: &Path| format!("{setting}={}", path.display());
         let mut all = vec![
             format!("port={port}"),
+            file("unix_socket_directories", folder.path()),
             file("ssl_cert_file", &certificates.certificate),
             file("ssl_key_file", &certificates.key),
         ];
         let usual = [
             "listen_addresses=127.0.0.1",
-            "unix_socket_directories=",
             "wal_level=logical",
             "ssl=on",
             "fsync=off",
@@ -107,6 +114,25 @@ impl Postgres {
         let [data, backup] = ["data", "backup"].map(|name| self.folder.path().join(name));
         fs::remove_dir_all(&data).and_then(|()| fs::rename(backup, data)).unwrap();
         self.resume();
+    }
+
+    /// Restarts it as a standby and promotes that, which begins a new timeline.
+    pub fn promote(&mut self) {
+        self.stop();
+        fs::write(self.folder.path().join("data/standby.signal"), "").unwrap();
+        self.resume();
+        self.sql("SELECT pg_promote(false)");
+        wait_until("it is promoted", || self.sql("SELECT pg_is_in_recovery()") == ["f"]);
+    }
+
+    /// The folder of its Unix socket.
+    pub fn socket_folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Its major version.
+    pub fn version(&self) -> u32 {
+        self.sql("SHOW server_version_num")[0].parse::<u32>().unwrap() / 10_000
     }
 
     /// One of its client programs, such as `pgbench`, set to connect as `admin`.

@@ -6,6 +6,7 @@ use deltabus_sql::{Error, Result};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::logins;
 use crate::dialect::Dialect;
 use crate::error::{error, fail, transient};
 use crate::options::{Options, Password, is_loopback};
@@ -37,6 +38,7 @@ pub(crate) enum Tls {
 
 #[derive(Debug)]
 pub(crate) struct Endpoint {
+    /// A name or an address. For PostgreSQL it may be the folder of a Unix socket, which starts with a slash.
     pub(crate) host: String,
     pub(crate) port: u16,
     pub(crate) database: String,
@@ -47,6 +49,9 @@ pub(crate) struct Endpoint {
     is_tls_implied: bool,
     /// The authorities to trust, if not the usual ones.
     pub(crate) authority: Option<PathBuf>,
+    /// The ways of logging in that PostgreSQL may ask for.
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    pub(crate) logins: Vec<&'static str>,
 }
 
 fn tls_of(mode: &str) -> Result<Tls> {
@@ -151,11 +156,23 @@ impl Endpoint {
         };
         let mut user = decoded(url.username());
         let mut demands = Demands::default();
+        let mut host = url.host_str().and_then(decoded);
+        let mut port = url.port();
+        let mut logins = Vec::from(logins::ALL);
         let mut authority = None;
         for (name, value) in url.query_pairs() {
             let key = name.to_lowercase().replace(['-', '_'], "");
             match key.as_str() {
                 "user" => user = Some(value.into()),
+                "host" if dialect == Dialect::Postgres => host = Some(value.into()),
+                "port" if dialect == Dialect::Postgres => {
+                    port = Some(
+                        value.parse().map_err(|_| error!("the URL's port {value} is no port"))?,
+                    );
+                }
+                "requireauth" if dialect == Dialect::Postgres => {
+                    logins::restrict(&mut logins, &value)?
+                }
                 "sslrootcert" | "sslca" | "serversslcert" => authority = Some(String::from(value)),
                 "ssl" if dialect == Dialect::Postgres && value == "true" => {
                     demands.need(Tls::Required, "ssl=true");
@@ -183,15 +200,17 @@ impl Endpoint {
             demands.need(Tls::Verified, "a file of authorities");
         }
         let password = options.password()?;
-        let host = url.host_str().ok_or_else(|| error!("the 'url' names no host"))?;
+        let host = host.ok_or_else(|| error!("the 'url' names no host"))?;
         let host = host.trim_matches(['[', ']']);
-        let tls = demands.mode(if is_loopback(host) { Tls::Preferred } else { Tls::Verified })?;
+        let is_local = is_loopback(host) || dialect == Dialect::Postgres && host.starts_with('/');
+        let tls = demands.mode(if is_local { Tls::Preferred } else { Tls::Verified })?;
         Ok(Self {
             host: host.into(),
-            port: url.port().unwrap_or(if dialect == Dialect::Postgres { 5432 } else { 3306 }),
+            port: port.unwrap_or(if dialect == Dialect::Postgres { 5432 } else { 3306 }),
             database: decoded(url.path().trim_start_matches('/')).unwrap_or_default(),
             user: options.take("username").or(options.take("user")).or(user).unwrap_or_default(),
             password,
+            logins,
             tls,
             is_tls_implied: tls > demands.mode(Tls::Preferred)?,
             // That is libpq's word for the system's authorities.
@@ -233,6 +252,8 @@ mod tests {
             ("mysql://db.invalid/d", None, Tls::Verified),
             ("postgresql://192.0.2.1/d", None, Tls::Verified),
             ("postgresql://localhost.invalid/d", None, Tls::Verified),
+            ("postgresql://localhost/d?host=db.invalid", None, Tls::Verified),
+            ("postgresql:///d?host=/run/postgresql", None, Tls::Preferred),
             ("postgresql://LOCALHOST/d", None, Tls::Preferred),
             ("mysql://127.0.0.2/d", None, Tls::Preferred),
             ("mysql://[::1]/d", None, Tls::Preferred),
@@ -271,11 +292,11 @@ mod tests {
     #[test]
     fn a_parameter_that_is_not_obeyed_is_refused() {
         for (query, mode, named) in [
-            ("require_auth=scram-sha-256", None, "require_auth is not supported"),
+            ("require_auth=scram", None, "require_auth lists any of"),
             ("channel_binding=require", None, "channel_binding is not supported"),
             ("gssencmode=require", None, "gssencmode is not supported"),
             ("requirepeer=postgres", None, "requirepeer is not supported"),
-            ("host=/run/postgresql", None, "host is not supported"),
+            ("hostaddr=192.0.2.1", None, "hostaddr is not supported"),
             ("connectTimeout=5;sslmode=require", None, "with & between"),
             ("user=a#b&sslmode=require", None, "%23"),
             ("useSSL=perhaps", None, "true or false"),

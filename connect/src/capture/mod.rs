@@ -5,6 +5,7 @@
 //! `ALTER TABLE`. A snapshot writes only what differs, so one that is cut short is simply taken again.
 
 mod text;
+mod logins;
 mod endpoint;
 mod schedule;
 mod settings;

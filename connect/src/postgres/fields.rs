@@ -12,6 +12,11 @@ pub(super) fn malformed() -> Error {
     transient!("the server sent a malformed message")
 }
 
+/// A number in a query's row.
+pub(super) fn number<T: std::str::FromStr>(text: &str) -> Result<T> {
+    text.parse().map_err(|_| malformed())
+}
+
 impl<'a> Fields<'a> {
     fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
         let (array, rest) = self.0.split_first_chunk().ok_or_else(malformed)?;

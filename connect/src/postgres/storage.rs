@@ -1,50 +1,49 @@
-//! Noticing what changes a table's rows and is not in the log: a rewrite, a new key, another table under its
-//! name, and a partition that is truncated, attached, detached or dropped.
+//! Noticing what changes a table's rows and is not in the log: a rewrite, a new key, a column that comes or
+//! goes, an enum's label, another table under its name, and a partition that is truncated, attached, detached
+//! or dropped.
 
 use deltabus_sql::Result;
 use postgres_protocol::escape::escape_literal;
 
 use super::Postgres;
 use super::lsn::Lsn;
-use crate::capture::Table;
 use crate::error::transient;
 
-/// The note with the table's files and key at the last snapshot.
-const STORAGE: &str = "storage";
+/// The note with the tables' [`fingerprint`] at the last snapshot.
+pub(super) const STORAGE: &str = "storage";
 
-pub(super) struct Storage {
-    files_and_key: String,
-    /// Where the log ended when it was looked at.
-    pub(super) end: Lsn,
+/// Where the log ends now.
+pub(super) fn end_of_log(database: &mut Postgres) -> Result<Lsn> {
+    let [end] = database.wire.row(
+        "SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END",
+    )?;
+    end.parse()
 }
 
-impl Storage {
-    /// Looks at the table's files. This takes no lock, so it never waits for an `ALTER TABLE`.
-    pub(super) fn of(database: &mut Postgres) -> Result<Self> {
-        let [is_same_table, files, key, end] = database.wire.row(&format!(
-            "WITH RECURSIVE tree(id) AS (SELECT {id}::oid UNION SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = id JOIN pg_class c ON c.oid = inhrelid WHERE relispartition) \
-             SELECT to_regclass({name})::oid = {id}::oid, \
-             (SELECT md5(string_agg(format('%s:%s', oid, relfilenode), ' ' ORDER BY oid)) FROM pg_class JOIN tree ON oid = id), \
-             (SELECT indkey FROM pg_index WHERE indrelid = {id}::oid AND indisprimary), \
-             CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_flush_lsn() END",
-            id = escape_literal(&database.id),
-            name = escape_literal(&database.name),
+/// A text that differs after any such change. For partitions and labels it has the transactions that wrote
+/// the catalog's rows, so it also differs after one that was put back. This takes no lock, so it never waits
+/// for an `ALTER TABLE`.
+pub(super) fn fingerprint(database: &mut Postgres) -> Result<String> {
+    let mut all = Vec::new();
+    for relation in &database.relations {
+        let [is_same_table, own] = database.wire.row(&format!(
+            "WITH RECURSIVE {tree}, \
+             types(id) AS (SELECT reltype FROM pg_class WHERE oid = {id}::oid UNION SELECT part FROM types JOIN pg_type t ON t.oid = id, LATERAL ( \
+             VALUES (typbasetype), (typelem) UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = typrelid AND attnum > 0 \
+             UNION ALL SELECT rngsubtype FROM pg_range r WHERE typtype IN ('r', 'm') AND t.oid IN (rngtypid, (to_jsonb(r) ->> 'rngmultitypid')::oid)) parts(part)) \
+             SELECT to_regclass({name})::oid = {id}::oid, md5(concat_ws('/', \
+             (SELECT string_agg(concat_ws(':', c.oid, relfilenode, relreplident, i.xmin), ' ' ORDER BY c.oid, inhparent) FROM tree JOIN pg_class c ON c.oid = id LEFT JOIN pg_inherits i ON inhrelid = id), \
+             (SELECT string_agg(concat_ws(':', indrelid, indkey, indisreplident), ' ' ORDER BY indrelid, indisprimary) FROM tree JOIN pg_index ON indrelid = id WHERE indisprimary OR indisreplident), \
+             (SELECT string_agg(concat_ws(':', attnum, quote_ident(attname), atttypid, atttypmod, attgenerated), ' ' ORDER BY id, attnum) FROM types JOIN pg_type t ON t.oid = id JOIN pg_attribute ON attrelid = typrelid WHERE attnum > 0), \
+             (SELECT string_agg(concat_ws(':', e.oid, e.xmin), ' ' ORDER BY e.oid) FROM types JOIN pg_enum e ON enumtypid = id)))",
+            tree = relation.tree(),
+            id = relation.id,
+            name = escape_literal(&relation.name),
         ))?;
         if is_same_table != "t" {
-            let name = &database.name;
-            return Err(transient!("the table {name} was dropped or renamed"));
+            return Err(transient!("the table {} was dropped or renamed", relation.name));
         }
-        Ok(Self { files_and_key: format!("{files} {key}"), end: end.parse()? })
+        all.push(own);
     }
-
-    pub(super) fn store(&self, table: &mut Table<'_>) {
-        table.writer.set_note(STORAGE, &self.files_and_key);
-    }
-
-    /// Makes a snapshot due if it is not as it was at the last.
-    pub(super) fn check(&self, table: &mut Table<'_>) {
-        if table.writer.note(STORAGE) != Some(&self.files_and_key) {
-            table.set_snapshot_due(true);
-        }
-    }
+    Ok(all.join(" "))
 }

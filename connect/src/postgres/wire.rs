@@ -2,7 +2,6 @@
 //! stream or need an async runtime, so this frames messages itself and leaves the rest to `postgres-protocol`.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
@@ -14,19 +13,16 @@ use postgres_protocol::authentication::sasl::{ChannelBinding, SCRAM_SHA_256, Scr
 use postgres_protocol::message::frontend;
 
 use super::fields::{Fields, malformed};
-use super::tls;
-use crate::capture::{Endpoint, Settings, Tls};
+use super::socket::{self, Socket};
+use crate::capture::{Endpoint, Settings};
 use crate::error::transient;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long one read waits, before its caller gets a turn.
-const READ_TIMEOUT: Duration = Duration::from_millis(20);
 /// How long an answer may take. A snapshot waits for the transactions that are open.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 const READ_BYTES: usize = 256 << 10;
 
 /// Every value is spelled one way, in a query's rows and in the log, whatever the server's defaults are.
-const SESSION: [(&str, &str); 9] = [
+const SESSION: [(&str, &str); 11] = [
     ("client_encoding", "UTF8"),
     ("DateStyle", "ISO, YMD"),
     ("IntervalStyle", "postgres"),
@@ -34,6 +30,9 @@ const SESSION: [(&str, &str); 9] = [
     ("bytea_output", "hex"),
     ("extra_float_digits", "3"),
     ("statement_timeout", "0"),
+    ("idle_in_transaction_session_timeout", "0"),
+    // The planner overrates the queries of the catalog, and would compile them each time.
+    ("jit", "off"),
     // A policy that hides rows is then an error.
     ("row_security", "off"),
     ("search_path", "pg_catalog"),
@@ -42,54 +41,18 @@ const SESSION: [(&str, &str); 9] = [
 /// the source takes it for silent.
 const REPLICATION: [(&str, &str); 2] = [("replication", "database"), ("wal_sender_timeout", "60s")];
 
-trait Stream: Read + Write {}
-
-impl<S: Read + Write> Stream for S {}
-
 pub(super) struct Wire {
-    stream: Box<dyn Stream>,
+    stream: Box<dyn Socket>,
     address: String,
     stop: Stop,
+    /// Whether the server has yet to say that it is ready for a query, as after an error.
+    is_busy: bool,
     input: BytesMut,
     chunk: Box<[u8]>,
 }
 
 /// Takes the values of a row.
 type EachRow<'a> = dyn FnMut(&[Option<&str>]) -> Result<ControlFlow<()>> + 'a;
-
-fn open(endpoint: &Endpoint) -> Result<Box<dyn Stream>> {
-    let unreachable = |cause: io::Error| endpoint.unreachable(cause);
-    let mut tcp = Err(ErrorKind::NotFound.into());
-    for address in (endpoint.host.as_str(), endpoint.port).to_socket_addrs().map_err(unreachable)? {
-        tcp = tcp.or_else(|_| TcpStream::connect_timeout(&address, CONNECT_TIMEOUT));
-    }
-    let mut tcp = tcp.map_err(unreachable)?;
-    let set_up = |tcp: &TcpStream, wait| {
-        tcp.set_nodelay(true)
-            .and(tcp.set_write_timeout(Some(CONNECT_TIMEOUT)))
-            .and(tcp.set_read_timeout(Some(wait)))
-    };
-    let mut request = BytesMut::new();
-    let mut answer = [0];
-    let mut client = None;
-    if endpoint.tls != Tls::Off {
-        frontend::ssl_request(&mut request);
-        set_up(&tcp, CONNECT_TIMEOUT)
-            .and_then(|()| tcp.write_all(&request))
-            .and_then(|()| tcp.read_exact(&mut answer))
-            .map_err(unreachable)?;
-    }
-    if answer == *b"S" {
-        client.insert(tls::client(endpoint)?).complete_io(&mut tcp).map_err(unreachable)?;
-    } else if matches!(endpoint.tls, Tls::Required | Tls::Verified) {
-        return Err(endpoint.unreachable("it does not offer TLS; set ssl = on there"));
-    }
-    set_up(&tcp, READ_TIMEOUT).map_err(unreachable)?;
-    Ok(match client {
-        Some(client) => Box::new(rustls::StreamOwned::new(client, tcp)),
-        None => Box::new(tcp),
-    })
-}
 
 /// Faults of the connection, of credentials, of resources and of timing may pass.
 fn server_error(mut fields: Fields<'_>) -> Error {
@@ -120,8 +83,14 @@ impl Wire {
         let endpoint = &settings.endpoint;
         let address = format!("{}:{}", endpoint.host, endpoint.port);
         let chunk = vec![0; READ_BYTES].into();
-        let mut wire =
-            Self { stream: open(endpoint)?, address, stop, input: BytesMut::new(), chunk };
+        let mut wire = Self {
+            stream: socket::open(endpoint)?,
+            address,
+            stop,
+            is_busy: true,
+            input: BytesMut::new(),
+            chunk,
+        };
         let own = [
             ("user", &*endpoint.user),
             ("database", &endpoint.database),
@@ -131,8 +100,14 @@ impl Wire {
         let parameters = own.into_iter().chain(SESSION).chain(replication);
         wire.send(|out| frontend::startup_message(parameters, out))?;
         wire.authenticate(endpoint)?;
-        while wire.receive()?.0 != b'Z' {}
-        Ok(wire)
+        wire.wait_until_ready().map(|()| wire)
+    }
+
+    fn wait_until_ready(&mut self) -> Result<()> {
+        while self.is_busy {
+            self.is_busy = self.receive()?.0 != b'Z';
+        }
+        Ok(())
     }
 
     fn authenticate(&mut self, endpoint: &Endpoint) -> Result<()> {
@@ -143,10 +118,25 @@ impl Wire {
             })
         };
         let mut scram = None;
+        let mut is_first = true;
         loop {
             let (_, message) = self.receive()?;
             let mut fields = Fields(&message);
-            match (fields.u32()?, fields.0, &mut scram) {
+            let request = fields.u32()?;
+            let login = match request {
+                0 if is_first => Some("none"),
+                3 => Some("password"),
+                5 => Some("md5"),
+                10 => Some("scram-sha-256"),
+                _ => None,
+            };
+            is_first = false;
+            if let Some(login) = login.filter(|login| !endpoint.logins.contains(login)) {
+                return Err(endpoint.unreachable(format!(
+                    "its way of authenticating is '{login}', which require_auth does not allow"
+                )));
+            }
+            match (request, fields.0, &mut scram) {
                 // A server that has begun SCRAM must finish it, which proves that it knows the password.
                 (0, _, None) => return Ok(()),
                 (3, ..) => password().and_then(|password| {
@@ -242,9 +232,11 @@ impl Wire {
         }
     }
 
-    /// After an error the connection is of no more use. Once `each` has broken, the rest is skipped.
+    /// Once `each` has broken, the rest is skipped.
     pub(super) fn for_each_row(&mut self, sql: &str, each: &mut EachRow<'_>) -> Result<()> {
+        self.wait_until_ready()?;
         self.send(|out| frontend::query(sql, out))?;
+        self.is_busy = true;
         let mut flow = ControlFlow::Continue(());
         loop {
             match self.receive()? {
@@ -258,7 +250,10 @@ impl Wire {
                     return Err(self.lost("the source is stopping"));
                 }
                 // The second starts the replication stream.
-                (b'Z' | b'W', _) => return Ok(()),
+                (b'Z' | b'W', _) => {
+                    self.is_busy = false;
+                    return Ok(());
+                }
                 _ => {}
             }
         }
@@ -290,15 +285,18 @@ impl Wire {
     }
 
     /// Ends the replication stream, once the server has taken all that was sent and let the slot go.
-    pub(super) fn end_copy(mut self) -> Result<()> {
+    /// If that fails, the next connection finds out why.
+    pub(super) fn end_copy(mut self) {
         const TIMEOUT: Duration = Duration::from_secs(2);
-        self.send(|out| {
+        let sent = self.send(|out| {
             frontend::copy_done(out);
             Ok(())
-        })?;
+        });
         let started = Instant::now();
-        while started.elapsed() < TIMEOUT && !matches!(self.try_receive()?, Some((b'Z', _))) {}
-        Ok(())
+        while sent.is_ok()
+            && started.elapsed() < TIMEOUT
+            && !matches!(self.try_receive(), Ok(Some((b'Z', _))) | Err(_))
+        {}
     }
 }
 

@@ -2,12 +2,16 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::Duration;
 
+use deltabus::Bus;
 use rustix::process::Signal;
 
 use super::Capture;
 use crate::fixture::{Process, wait_until};
 
 const TABLE: &str = "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1), (2, 2); CREATE TABLE busy (filler text)";
+
+/// What each update has added to the branch.
+const STEPS: &str = "SELECT new->bbalance - old->bbalance FROM _SB_delta_pgbench_branches WHERE operation = 'update'";
 
 #[test]
 fn after_pgbench_with_kills_and_restarts_the_tables_equal_the_databases() {
@@ -35,6 +39,8 @@ fn after_pgbench_with_kills_and_restarts_the_tables_equal_the_databases() {
         let _run = capture.desk.start_running();
         let before = capture.desk.lines("SELECT count(*) FROM inserts");
         wait_until(|| capture.desk.lines("SELECT count(*) FROM inserts") != before);
+        // A source that has read nothing since its snapshot cannot tell a restart from a restore.
+        wait_until(|| !capture.desk.lines(&format!("{STEPS} LIMIT 1")).is_empty());
         if round % 2 == 0 {
             capture.server.crash();
         } else {
@@ -54,9 +60,8 @@ fn after_pgbench_with_kills_and_restarts_the_tables_equal_the_databases() {
         capture.server.sql(history)
     );
     // No snapshot was needed to put it right: each transaction added its one delta to the branch.
-    let steps = "SELECT new->bbalance - old->bbalance FROM _SB_delta_pgbench_branches WHERE operation = 'update' ORDER BY modifyCount DESC LIMIT 20";
     let deltas = capture.server.sql("SELECT delta FROM pgbench_history");
-    assert!(capture.desk.lines(steps).iter().all(|step| deltas.contains(step)));
+    assert!(capture.desk.lines(STEPS).iter().all(|step| deltas.contains(step)));
 }
 
 #[test]
@@ -135,4 +140,37 @@ fn a_server_that_is_down_delays_a_source_and_does_not_keep_it_from_being_dropped
             |line: &str| line.contains("partition=") && line.contains(&format!("source t {event}"));
         assert!(log.lines().any(is_it), "{event}: {log}");
     }
+}
+
+#[test]
+fn sources_with_only_the_notes_of_the_first_release_go_on() {
+    let capture = Capture::new(&format!("{TABLE}; ALTER TABLE t REPLICA IDENTITY FULL"));
+    capture.create("t", "");
+    capture.desk.sql(&capture.source("updates", "t", "'operation' = 'update'"));
+    capture.desk.catch_up();
+    let bus = Bus::open(capture.desk.path("bus")).unwrap();
+    for partition in ["source-t", "source-updates"] {
+        let mut writer = bus.writer(partition).unwrap();
+        let notes =
+            writer.tables().iter().find(|table| table.name() == "_notes").unwrap().table().unwrap();
+        let later = [
+            "server",
+            "began",
+            "last commit",
+            "layout",
+            "publication",
+            "column ids",
+            "whole rows",
+            "storage",
+        ];
+        for key in later {
+            writer.try_block(|block| block.upsert(notes, &[key.into(), "".into()])).unwrap();
+        }
+        writer.close().unwrap();
+    }
+    capture.change("ALTER TABLE t REPLICA IDENTITY DEFAULT; UPDATE t SET v = 3 WHERE id = 1");
+    capture.change("UPDATE t SET v = 4 WHERE id = 2");
+    capture.agrees("SELECT * FROM t ORDER BY id");
+    assert_eq!(capture.deltas("t").len(), 4);
+    assert_eq!(capture.desk.lines("SELECT id, v, before_v FROM updates"), ["1|3|", "2|4|"]);
 }

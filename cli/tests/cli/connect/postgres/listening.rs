@@ -49,20 +49,26 @@ fn a_large_value_that_an_update_leaves_alone_is_kept() {
         "CREATE TABLE notes (id int PRIMARY KEY, body text, n int); ALTER TABLE notes ALTER body SET STORAGE EXTERNAL",
     );
     capture.create("notes", "");
-    capture.desk.sql(&capture.source("updates", "notes", "'operation' = 'update'"));
+    let updates = capture.source("updates", "notes", "'operation' = 'update'");
+    capture.refuses(&updates, "use ALTER TABLE public.notes REPLICA IDENTITY FULL");
     capture.change("INSERT INTO notes VALUES (1, repeat('x', 100000), 0)");
     capture.change("UPDATE notes SET n = 1");
     capture.change("UPDATE notes SET id = 2");
-    capture.change("ALTER TABLE notes REPLICA IDENTITY FULL; UPDATE notes SET n = 2");
+    capture.server.sql("ALTER TABLE notes REPLICA IDENTITY FULL");
+    capture.desk.sql(&updates);
+    capture.change("UPDATE notes SET n = 2");
     assert_eq!(
         capture.desk.lines("SELECT length(new->body) FROM _SB_delta_notes WHERE new IS NOT NULL"),
         ["100000"; 4]
     );
-    let unavailable = "__debezium_unavailable_value";
-    assert_eq!(
-        capture.desk.lines("SELECT substring(body, 1, 28) FROM updates"),
-        [unavailable, unavailable, &"x".repeat(28)]
+    let events = "SELECT length(body), length(before_body), before_n FROM updates";
+    assert_eq!(capture.desk.lines(events), ["100000|100000|1"]);
+
+    capture.server.sql(
+        "ALTER TABLE notes REPLICA IDENTITY DEFAULT; UPDATE notes SET n = 3; ALTER TABLE notes REPLICA IDENTITY FULL",
     );
+    capture.fails("notes was changed while it lacked REPLICA IDENTITY FULL");
+    assert_eq!(capture.desk.lines(events).len(), 1);
 }
 
 #[test]
@@ -77,13 +83,6 @@ fn columns_keep_their_names_around_alter_table() {
     let inserts = "SELECT new->id, new->owner, new->balance, new->desk FROM _SB_delta_accounts WHERE operation = 'insert' AND new->id > 2";
     assert_eq!(capture.desk.lines(inserts), ["3|c|30|", "4||40|", "5||50|fx"]);
     capture.agrees("SELECT id, balance, desk FROM accounts ORDER BY id");
-
-    let _run = capture.desk.start_running();
-    capture.server.sql(
-        "ALTER TABLE accounts RENAME balance TO cash; UPDATE accounts SET cash = 1 WHERE id = 1",
-    );
-    capture.desk.wait_for("SELECT count(balance) FROM accounts", &["0"]);
-    capture.desk.wait_for("SELECT sum(cash) FROM accounts", &["141"]);
 }
 
 #[test]

@@ -1,13 +1,23 @@
+mod columns;
 mod faults;
+mod harm;
 mod listening;
 mod polling;
+mod publication;
+mod replacing;
+mod restoring;
+mod secrets;
 mod setup;
+mod several;
 mod types;
 mod unlogged;
 
+use std::io::Write;
+use std::process::Stdio;
+
 use deltabus_servers::Postgres;
 
-use crate::fixture::Desk;
+use crate::fixture::{Desk, Process, wait_until};
 
 /// A server, and a bus that captures from it.
 struct Capture {
@@ -72,6 +82,40 @@ impl Capture {
 
     fn slots(&self) -> Vec<String> {
         self.server.sql("SELECT slot_name FROM pg_replication_slots WHERE NOT temporary ORDER BY 1")
+    }
+
+    fn publications(&self) -> Vec<String> {
+        self.server.sql("SELECT pubname FROM pg_publication ORDER BY 1")
+    }
+
+    /// Checks that a statement is refused for this cause.
+    #[track_caller]
+    fn refuses(&self, statement: &str, cause: &str) {
+        let refusal = self.desk.refusal(statement);
+        assert!(refusal.contains(cause), "{statement}: {refusal}");
+    }
+
+    /// Checks that catching up fails for this cause.
+    #[track_caller]
+    fn fails(&self, cause: &str) {
+        let error = self.desk.error("run bus --until-idle", 1);
+        assert!(error.contains("has failed") && error.contains(cause), "{error}");
+    }
+
+    /// Runs a statement until it waits for a slot to be made, and kills it there.
+    fn kill_while_it_makes_a_slot(&self, statement: &str) {
+        let mut psql = self.server.client("psql");
+        let mut open =
+            Process(psql.arg("-X").stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap());
+        writeln!(open.0.stdin.as_mut().unwrap(), "BEGIN; SELECT txid_current();").unwrap();
+        let sessions = |condition| {
+            self.server.sql(&format!("SELECT 1 FROM pg_stat_activity WHERE {condition}")).len()
+        };
+        wait_until(|| sessions("backend_xid IS NOT NULL AND state = 'idle in transaction'") == 1);
+        let statement = Process(self.desk.sql_command(statement).spawn().unwrap());
+        wait_until(|| sessions("wait_event = 'transactionid'") == 1);
+        drop((statement, open));
+        wait_until(|| sessions("backend_type = 'client backend'") == 1);
     }
 
     /// One column of what `SHOW SOURCES` says of the first.

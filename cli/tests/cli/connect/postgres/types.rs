@@ -88,3 +88,39 @@ fn a_value_that_the_bus_cannot_hold_fails_the_source_by_name() {
     );
     assert_eq!(capture.desk.lines("SELECT id FROM t"), ["1"]);
 }
+
+#[test]
+fn times_that_stand_for_always_and_never_stay_distinct_and_in_order() {
+    let times = [
+        "-infinity",
+        "0001-01-01 00:00+09",
+        "0001-01-01",
+        "1000-01-01",
+        "2024-01-01",
+        "9999-12-31 00:00+09",
+        "9999-12-31",
+        "9999-12-31 23:59:59",
+        "9999-12-31 23:59:59.999999",
+        "9999-12-31 23:59:59-05",
+        "infinity",
+    ];
+    let insert = |group: u32| {
+        let row = |(n, time)| format!("({group}, '{time}', {n}, '9999-12-31', '9999-12-31')");
+        format!(
+            "INSERT INTO t VALUES {}",
+            Vec::from_iter(times.iter().enumerate().map(row)).join(", ")
+        )
+    };
+    let capture = Capture::new(&format!(
+        "CREATE TABLE t (g int, until timestamptz, n int, plain timestamp, day date, PRIMARY KEY (g, until)); {}",
+        insert(1)
+    ));
+    capture.create("t", "");
+    capture.desk.catch_up();
+    capture.change(&format!("{}; DELETE FROM t WHERE g = 1 AND until = '9999-12-31'", insert(2)));
+    capture.agrees("SELECT g, n, day FROM t ORDER BY until, g");
+    capture.agrees("SELECT count(DISTINCT until) FROM t WHERE plain > '2262-01-01 00:00:00'");
+    capture.agrees("SELECT g, n FROM t WHERE until = plain");
+    capture.server.sql("INSERT INTO t VALUES (3, '2300-01-01')");
+    capture.fails("the column until has the value 2300-01-01");
+}

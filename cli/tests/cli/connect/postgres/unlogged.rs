@@ -5,6 +5,10 @@ use crate::fixture::wait_until;
 
 const TABLE: &str =
     "CREATE TABLE t (id int PRIMARY KEY, v int); INSERT INTO t VALUES (1, 1), (2, 2)";
+const PARTITIONED: &str = "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
+    CREATE TABLE high PARTITION OF t FOR VALUES FROM (10) TO (20);
+    INSERT INTO t VALUES (1, 1), (11, 11)";
 const ROWS: &str = "SELECT * FROM t ORDER BY id";
 
 fn caught_up(statements: &str) -> Capture {
@@ -16,12 +20,7 @@ fn caught_up(statements: &str) -> Capture {
 
 #[test]
 fn changes_to_partitions_and_rewrites_are_seen_while_it_runs_and_after_a_stop() {
-    let capture = caught_up(
-        "CREATE TABLE t (id int PRIMARY KEY, v int) PARTITION BY RANGE (id);
-         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
-         CREATE TABLE high PARTITION OF t FOR VALUES FROM (10) TO (20);
-         INSERT INTO t VALUES (1, 1), (11, 11)",
-    );
+    let capture = caught_up(PARTITIONED);
     capture.change("ALTER TABLE t DETACH PARTITION high");
     capture.agrees(ROWS);
     let _run = capture.desk.start_running();
@@ -70,26 +69,60 @@ fn a_key_with_a_generated_column_is_no_key() {
 }
 
 #[test]
-fn a_server_that_was_restored_is_copied_again() {
-    let mut capture = caught_up(TABLE);
-    capture.server.back_up();
-    capture.change("INSERT INTO t SELECT n, n FROM generate_series(3, 5000) n");
-    capture.server.restore();
-    capture.change("UPDATE t SET v = 7");
+fn a_partition_that_leaves_and_comes_back_changed_is_copied_again() {
+    let capture = caught_up(PARTITIONED);
+    capture.change(
+        "ALTER TABLE t DETACH PARTITION high; UPDATE high SET v = 0; ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20)",
+    );
     capture.agrees(ROWS);
 }
 
 #[test]
-fn a_publication_of_less_than_the_source_needs_is_refused() {
-    let capture = Capture::new(TABLE);
-    for (publication, cause) in [
-        ("WITH (publish = 'insert')", "needs publish = 'insert, update, delete, truncate'"),
-        ("WHERE (id > 1)", "needs the whole table"),
-        ("(id)", "needs the whole table"),
-    ] {
-        capture.server.sql(&format!("CREATE PUBLICATION deltabus_t FOR TABLE t {publication}"));
-        let message = capture.desk.refusal(&capture.source("t", "t", ""));
-        assert!(message.contains(cause), "{message}");
-        capture.server.sql("DROP PUBLICATION deltabus_t");
+fn an_unlogged_partition_is_refused_and_fails_a_source_until_it_is_logged() {
+    let capture = caught_up(PARTITIONED);
+    capture
+        .server
+        .sql("CREATE UNLOGGED TABLE fast PARTITION OF t DEFAULT; INSERT INTO t VALUES (21, 21)");
+    let cause =
+        r#"the partition public.fast of "public"."t" is not a table whose changes are logged"#;
+    capture.refuses(&capture.source("other", "t", ""), cause);
+    capture.fails(cause);
+    capture.server.sql("ALTER TABLE fast SET LOGGED");
+    capture.desk.sql("RESTART SOURCE t");
+    capture.desk.catch_up();
+    capture.agrees(ROWS);
+}
+
+#[test]
+fn a_table_that_another_inherits_from_is_refused_and_fails_a_running_source() {
+    let capture = caught_up(TABLE);
+    let _run = capture.desk.start_running();
+    capture.server.sql("INSERT INTO t VALUES (3, 3)");
+    capture.desk.wait_for("SELECT count(*) FROM t", &["3"]);
+    capture.server.sql("CREATE TABLE child () INHERITS (t); INSERT INTO child VALUES (4, 4)");
+    wait_until(|| capture.shown("state") == "failed");
+    let cause = "public.child inherits from";
+    assert!(capture.shown("error").as_str().unwrap().contains(cause));
+    for options in ["", "'operation' = 'insert'", "'mode' = 'polling', 'polling.column' = 'id'"] {
+        capture.refuses(&capture.source("other", "t", options), cause);
     }
+}
+
+#[test]
+fn a_table_without_a_key_is_not_followed_by_a_key_that_it_gains() {
+    let capture = caught_up(
+        "CREATE TABLE t (id int, v int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1)",
+    );
+    capture
+        .server
+        .sql("ALTER TABLE t ADD PRIMARY KEY (id), REPLICA IDENTITY DEFAULT; UPDATE t SET v = 2");
+    capture.fails("REPLICA IDENTITY FULL");
+    capture.server.sql("ALTER TABLE t REPLICA IDENTITY FULL");
+    capture.desk.sql("RESTART SOURCE t");
+    capture.desk.catch_up();
+    assert_eq!(
+        capture.desk.lines("SELECT new->v FROM _SB_delta_t WHERE new IS NOT NULL"),
+        ["1", "2"]
+    );
+    capture.agrees(ROWS);
 }
