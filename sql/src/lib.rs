@@ -34,6 +34,7 @@ mod outcome;
 mod relation;
 pub mod rows;
 mod access;
+mod tops;
 mod scan;
 mod definition;
 mod connector;

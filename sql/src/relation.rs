@@ -22,6 +22,7 @@ pub(crate) mod property {
     pub(crate) const RETENTION: &str = "data_retention_days";
     pub(crate) const TIMESTAMP: &str = "timestamp";
     pub(crate) const LATENESS: &str = "allowed_lateness";
+    pub(crate) const IDLE_TIME: &str = "idle_time";
     pub(crate) const KEY_COLUMNS: &str = "key.columns";
     pub(crate) const STORE: &str = "store";
 

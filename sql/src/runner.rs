@@ -254,6 +254,7 @@ impl Runner {
         }
         let mut wanted = self.definitions.read()?;
         let position = self.definitions.position();
+        self.jobs.iter_mut().for_each(|job| job.follow(&wanted));
         wanted.retain(|definition| definition.target == TargetState::Running);
         let by_partition: HashMap<_, _> = wanted.iter().map(|one| (&one.partition, one)).collect();
         let is_wanted = |one: &Definition| by_partition.get(&one.partition) == Some(&one);

@@ -4,6 +4,7 @@
 //! | --- | --- |
 //! | `_checkpoint_0`, `_checkpoint_1` | the operators' state and the inputs' positions, in chunks |
 //! | `_order` | the spans of input blocks that were taken since, in order |
+//! | `_progress` | how far it has got, for the applications downstream |
 //! | `_status` | the count of late events, and the last failure |
 //!
 //! They are tables, so no pruning takes them, and followers have them. A checkpoint goes into the table
@@ -15,14 +16,14 @@ use deltabus::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::progress::ProgressTable;
 use crate::Result;
 use crate::definition::StatusTable;
 use crate::error::error;
 use crate::versioned::{decode, encode};
 
-/// The checkpoint's version. It covers the plan too: a job plans its application again, and gives the
-/// states to the operators in order. So a change to what the planner makes of a query needs a new version.
-const VERSION: u32 = 1;
+/// Version 1 had no marks, and its states lack the operators' [added fields](crate::operator::Operator::added_fields).
+const VERSION: u32 = 2;
 const CHUNK_BYTES: usize = 256 << 10;
 /// The key of a checkpoint's last chunk.
 const SEAL: u64 = u64::MAX;
@@ -33,12 +34,40 @@ pub(super) struct Checkpoint {
     /// Each input's position, as text.
     pub(super) positions: Vec<String>,
     pub(super) states: Vec<Vec<u8>>,
+    /// Only one of version 1 has none.
+    pub(super) marks: Option<Marks>,
+}
+
+// The order of the fields is a stored format.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Marks {
+    /// The revision of the application whose operators have the states.
+    pub(super) revision: u64,
+    /// The number of the last request to skip that has been met.
+    pub(super) skips: u64,
+    /// The latest commit time at which a wait has ended.
+    pub(super) ended_ns: Option<i64>,
+}
+
+impl Checkpoint {
+    pub(super) fn revision(&self) -> u64 {
+        self.marks.map_or(0, |marks| marks.revision)
+    }
+
+    fn decode(bytes: &[u8], what: &str) -> Result<Self> {
+        if bytes.first() != Some(&1) {
+            return decode(bytes, VERSION, what);
+        }
+        let (positions, states) = decode(bytes, 1, what)?;
+        Ok(Self { positions, states, marks: None })
+    }
 }
 
 pub(super) struct CheckpointStore {
     checkpoints: [Table<Dynamic>; 2],
     pub(super) order: InputOrder,
     pub(super) status: StatusTable,
+    pub(super) progress: ProgressTable,
 }
 
 impl CheckpointStore {
@@ -53,6 +82,7 @@ impl CheckpointStore {
             ],
             order: InputOrder::open(writer)?,
             status: StatusTable::open(writer)?,
+            progress: ProgressTable::open(writer)?,
         })
     }
 
@@ -72,7 +102,7 @@ impl CheckpointStore {
                 _ => return Err(error!("{WHAT} lacks its chunk {key}")),
             }
         }
-        Ok(Some((decode(&bytes, VERSION, WHAT)?, self.order.spans(writer))))
+        Ok(Some((Checkpoint::decode(&bytes, WHAT)?, self.order.spans(writer))))
     }
 
     /// Writes a checkpoint. What `with_seal` writes joins the block that makes it count.

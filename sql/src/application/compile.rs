@@ -1,14 +1,16 @@
 //! From an application's statements to one graph. Nothing is created by it.
 
-use sqlparser::ast::Insert;
+use deltabus::Field;
+use sqlparser::ast::{Ident, Insert};
 use sqlparser::tokenizer::Location;
 
 use super::lineage::{self, Flow};
+use super::merge::Timing;
 use super::spec::{ApplicationSpec, is_continuous};
-use crate::definition::{Definition, Input, Work};
+use crate::definition::{Definition, Edition, Input};
 use crate::error::{error, fail};
 use crate::operator::{EventTime, Graph, Step};
-use crate::plan::{Local, Plan, Planner, event_time_column, parse_lateness};
+use crate::plan::{Local, Patience, Plan, Planner, event_time_column, parse_lateness};
 use crate::relation::{Relation, property, refit};
 use crate::scan::{LeafRows, Scan};
 use crate::shape::{check_keys, insert_parts};
@@ -31,6 +33,7 @@ pub(crate) struct Compiled {
     pub(super) used: Vec<Relation>,
     pub(super) closures: Vec<String>,
     pub(super) checkpoint_rows: u64,
+    pub(super) timing: Timing,
 }
 
 struct Compiler<'p, 'a> {
@@ -45,18 +48,19 @@ struct Output {
     /// Where its queries' rows meet, and where its own are.
     union: Step,
     step: Step,
-    /// The allowed lateness that its statement sets, which holds for the queries that insert into it too.
-    lateness_ns: Option<i64>,
+    /// What its statement sets, which holds for the queries that insert into it too.
+    patience: Patience,
 }
 
 impl<'a> ApplicationSpec<'a> {
     pub(crate) fn compile(&self, planner: &mut Planner<'a>) -> Result<Compiled> {
         check_keys(
             self.properties,
-            &[property::LATENESS, CHECKPOINT_ROWS, property::COMMENT],
+            &[property::LATENESS, property::IDLE_TIME, CHECKPOINT_ROWS, property::COMMENT],
             Kind::Application,
         )?;
-        planner.default_lateness_ns = lateness_in(self.properties)?.unwrap_or(DEFAULT_LATENESS_NS);
+        planner.default_patience = patience_in(self.properties)?;
+        planner.default_patience.lateness_ns.get_or_insert(DEFAULT_LATENESS_NS);
         let checkpoint_rows = checkpoint_rows_in(self.properties)?;
         planner.graph.is_continuous = true;
         let mut compiler = Compiler { planner, spec: self, outputs: Vec::new(), flows: Vec::new() };
@@ -77,25 +81,31 @@ impl<'a> ApplicationSpec<'a> {
 impl Definition {
     /// Plans an application again, as it was planned when it was created.
     pub(crate) fn compile(&self, planner: &mut Planner<'_>) -> Result<Compiled> {
-        let Work::Application { text, .. } = &self.work else { fail!("{self} is no application") };
+        let program = self.program()?;
         let frozen =
             |input: &Input| input.among(&planner.database.relations_among(Some(&input.name))?);
         let inputs = self.inputs.iter().map(frozen).collect::<Result<_>>()?;
-        let parsed = Statement::new(text).parse()?;
+        let parsed = Statement::new(&program.text).parse()?;
         let Some(spec) = ApplicationSpec::of(&parsed) else {
             fail!("the definition of {self} is damaged")
         };
         let mut planner = planner.aside();
         planner.frozen = Some(inputs);
-        spec.compile(&mut planner)
+        planner.edition = program.edition;
+        let mut compiled = spec.compile(&mut planner)?;
+        compiled.timing.created_ns = program.created_ns;
+        Ok(compiled)
     }
 }
 
-fn lateness_in(properties: &[Property]) -> Result<Option<i64>> {
-    let given = properties.iter().find(|property| property.key == property::LATENESS);
-    given
-        .map(|property| parse_lateness(&property.value).map_err(|error| error.at(property.at)))
-        .transpose()
+fn patience_in(properties: &[Property]) -> Result<Patience> {
+    let length = |key: &str| {
+        let given = properties.iter().find(|property| property.key == key);
+        given
+            .map(|given| parse_lateness(&given.value).map_err(|error| error.at(given.at)))
+            .transpose()
+    };
+    Ok(Patience { lateness_ns: length(property::LATENESS)?, idle_ns: length(property::IDLE_TIME)? })
 }
 
 fn checkpoint_rows_in(properties: &[Property]) -> Result<u64> {
@@ -105,16 +115,6 @@ fn checkpoint_rows_in(properties: &[Property]) -> Result<u64> {
         Ok(rows @ 1..) => Ok(rows),
         _ => fail!(at * at, "'{CHECKPOINT_ROWS}' is a count from 1, and not {value}"),
     }
-}
-
-fn check_is_of_events(query: &Plan, relation: &Relation) -> Result<()> {
-    if relation.kind == Kind::Stream && !query.is_stream {
-        fail!(
-            "the stream {} takes only events, and this query's rows can change; make it a CHANGELOG, or read a table's _SB_delta_ stream",
-            relation.name
-        );
-    }
-    Ok(())
 }
 
 impl<'a> Compiler<'_, 'a> {
@@ -145,23 +145,23 @@ impl<'a> Compiler<'_, 'a> {
         let has_inserts = !is_virtual && *kind != Kind::Type && self.spec.inserts_into(&name.value);
         if !has_inserts && create.query.is_none() {
             return self.declare(create);
-        } else if !is_virtual && !is_alone && self.planner.frozen.is_none() {
+        } else if !is_virtual && !is_alone && !self.spec.alters && self.planner.frozen.is_none() {
             self.planner.taken(name, *kind, IfTaken::Fail)?;
         }
 
         let reads = self.planner.reads.len();
-        self.planner.lateness_ns = lateness_in(&create.properties)?;
+        self.planner.patience = patience_in(&create.properties)?;
         let query = create.query.as_ref().map(|query| self.planner.query(query)).transpose()?;
         let mut relation = self.planner.shape(create, query.as_ref())?;
+        let query = query.map(|query| self.rows_for(query, &relation)).transpose()?;
+        if query.is_none() {
+            relation.check_can_be_fed()?;
+        }
         self.flows.push(Flow {
             target: (relation.name.clone(), *is_virtual),
             reads: self.planner.reads[reads..].into(),
             at,
         });
-        match &query {
-            Some(query) => check_is_of_events(query, &relation)?,
-            None => relation.check_can_be_fed()?,
-        }
         let plan = match query {
             Some(query) if *is_virtual => self.virtual_relation(query, &relation)?,
             query => self.output(query, &mut relation, has_inserts)?,
@@ -172,8 +172,9 @@ impl<'a> Compiler<'_, 'a> {
 
     /// A relation that no query of the application writes is fed by hand, in the partition `sql`.
     fn declare(&mut self, create: &'a Create) -> Result<()> {
+        let if_taken = if self.spec.alters { IfTaken::Keep } else { create.if_taken };
         if self.planner.frozen.is_none()
-            && self.planner.taken(&create.name, create.kind, create.if_taken)?.is_none()
+            && self.planner.taken(&create.name, create.kind, if_taken)?.is_none()
         {
             let relation = self.planner.shape(create, None)?;
             relation.check_can_be_fed()?;
@@ -182,20 +183,74 @@ impl<'a> Compiler<'_, 'a> {
         Ok(())
     }
 
+    /// A stream takes only events. Any other relation's rows are to be the query's as it is now, unless each
+    /// replaces the last with its key.
+    fn rows_for(&mut self, mut query: Plan, relation: &Relation) -> Result<Plan> {
+        if relation.kind == Kind::Stream {
+            query = self.planner.when_closed(query);
+            if !query.is_stream {
+                fail!(
+                    "the stream {} takes only events, and this query's rows can change; make it a CHANGELOG, group by a window, or read a table's _SB_delta_ stream",
+                    relation.name
+                );
+            }
+        } else if relation.key().is_empty() {
+            self.planner.follow_tables(&mut query);
+        }
+        query.lookups.clear();
+        query.ranked = None;
+        Ok(query)
+    }
+
+    /// The output as the bus has it, which an altered application must go on writing.
+    fn kept(&mut self, new: &Relation) -> Result<Relation> {
+        let name = &new.name;
+        let old = self.planner.database.find(&Ident::with_quote('"', name), false)?;
+        let is_own = |old: &Relation| matches!(old.writer(), Some((Kind::Application, writer)) if is_named(self.spec.name, writer));
+        let Some(old) = old.filter(is_own) else {
+            fail!("{name} is no output of this application, and its outputs must stay the same");
+        };
+        let shape = |relation: &Relation| {
+            let names: Vec<_> = relation.fields.iter().map(Field::name).collect();
+            let key: Vec<_> = relation.key().into_iter().map(|column| names[column]).collect();
+            let key = if key.is_empty() {
+                "no key".into()
+            } else {
+                format!("the key ({})", key.join(", "))
+            };
+            format!("a {} of ({}) with {key}", relation.kind, names.join(", "))
+        };
+        if shape(&old) != shape(new) {
+            fail!(
+                "{name} is {}, and cannot become {}; drop the application for that",
+                shape(&old),
+                shape(new)
+            );
+        }
+        Ok(Relation { shards: Vec::new(), ..old })
+    }
+
     /// Plans a virtual relation. Its readers share one step, which has the query's event time and identity.
     fn virtual_relation(&mut self, mut plan: Plan, relation: &Relation) -> Result<Plan> {
         if !relation.key().is_empty() {
+            if plan.is_stream && self.planner.edition != Edition::First {
+                // Its stamps would make each row differ from the last.
+                (plan.time, plan.identity) = (plan.own_time(), None);
+                let items = plan.shown_items();
+                plan = self.planner.project(plan, items);
+            }
             plan = self.planner.upsert(plan, relation.key());
         }
         if let Some(name) = relation.property(property::TIMESTAMP) {
             plan.time = Some(EventTime::Column(event_time_column(&relation.fields, name)?));
         }
         self.planner.materialize(&mut plan);
-        plan.lateness_ns = self.planner.lateness_ns.or(plan.lateness_ns);
+        plan.lateness_ns = self.planner.patience.lateness_ns.or(plan.lateness_ns);
         plan.is_changelog = relation.kind == Kind::Changelog;
         if plan.is_changelog {
+            plan.identity.take_if(|_| plan.is_stream);
             plan.is_stream = false;
-            plan.time = plan.time.filter(|time| time.column().is_some());
+            plan.time = plan.own_time();
         }
         Ok(plan)
     }
@@ -209,9 +264,9 @@ impl<'a> Compiler<'_, 'a> {
         has_inserts: bool,
     ) -> Result<Plan> {
         let mut needs_upsert = has_inserts || !relation.key().is_empty();
-        let mut inputs = Vec::new();
+        let mut rows = None;
         if let Some(query) = query {
-            let mut plan = self.planner.fit(query, relation, &relation.columns([])?)?;
+            let plan = self.planner.fit(query, relation, &relation.columns([])?)?;
             for (field, column) in relation.fields.iter_mut().zip(&plan.columns) {
                 if !has_inserts && !field.is_key() && !column.field.is_nullable() {
                     *field = refit(field, field.name(), false);
@@ -238,8 +293,14 @@ impl<'a> Compiler<'_, 'a> {
                     relation.properties.entry(property::LATENESS.into()).or_insert(lateness);
                 }
             }
-            inputs.push(self.planner.materialize(&mut plan));
+            rows = Some(plan);
         }
+        if self.spec.alters {
+            *relation = self.kept(relation)?;
+            let columns = relation.columns([])?;
+            rows = rows.map(|plan| self.planner.fit(plan, relation, &columns)).transpose()?;
+        }
+        let inputs = Vec::from_iter(rows.map(|mut plan| self.planner.materialize(&mut plan)));
         needs_upsert &= !relation.key().is_empty();
         let union = self.planner.graph.union(&inputs, relation.fields.len());
         let mut rows = Plan::of_relation(union, relation, relation.fields.clone())?;
@@ -247,16 +308,16 @@ impl<'a> Compiler<'_, 'a> {
             rows = self.planner.upsert(rows, relation.key());
         }
         let step = self.planner.materialize(&mut rows);
-        let lateness_ns = self.planner.lateness_ns;
-        self.outputs.push(Output { relation: relation.clone(), union, step, lateness_ns });
-        Plan::of_relation(step, relation, relation.fields.clone())
+        let patience = self.planner.patience;
+        self.outputs.push(Output { relation: relation.clone(), union, step, patience });
+        Ok(self.planner.stamped(Plan::of_relation(step, relation, relation.fields.clone())?))
     }
 
     fn insert(&mut self, insert: &'a Insert, at: Location) -> Result<()> {
         let (name, query) = insert_parts(insert)?;
         let reads = self.planner.reads.len();
         let output = self.outputs.iter().find(|output| is_named(name, &output.relation.name));
-        self.planner.lateness_ns = output.and_then(|output| output.lateness_ns);
+        self.planner.patience = output.map(|output| output.patience).unwrap_or_default();
         let query = self.planner.query(query)?;
         let relation = output
             .map_or_else(|| self.planner.get(name, false), |output| Ok(output.relation.clone()))?;
@@ -274,10 +335,11 @@ impl<'a> Compiler<'_, 'a> {
                 relation.name
             );
         };
-        check_is_of_events(&query, &relation)?;
+        let union = output.union;
+        let query = self.rows_for(query, &relation)?;
         let mut plan = self.planner.fit(query, &relation, &relation.columns(&insert.columns)?)?;
         let step = self.planner.materialize(&mut plan);
-        self.planner.graph.unite(output.union, step);
+        self.planner.graph.unite(union, step);
         Ok(())
     }
 
@@ -302,15 +364,19 @@ impl<'a> Compiler<'_, 'a> {
                 upstream
                     .map(|table| (format!("{}{table}", property::DOWNSTREAM_OF), String::new())),
             );
-            relation.properties.insert(property::APPLICATION.into(), spec.name.value.clone());
+            relation
+                .properties
+                .entry(property::APPLICATION.into())
+                .or_insert(spec.name.value.clone());
         }
         let mut graph = std::mem::take(&mut planner.graph);
         graph.prepare(outputs.iter_mut().map(|(_, step)| step));
         let scans =
             planner.leaves.drain(..).filter(|leaf| graph.leaves().contains(&leaf.step)).filter_map(
                 |leaf| match leaf.rows {
-                    LeafRows::Scan(scan) => {
-                        Some((leaf.step, Scan { wanted: graph.wanted(leaf.step), ..*scan }))
+                    LeafRows::Scan(mut scan) => {
+                        scan.want(graph.wanted(leaf.step));
+                        Some((leaf.step, *scan))
                     }
                     LeafRows::Values(_) => None,
                 },
@@ -323,6 +389,11 @@ impl<'a> Compiler<'_, 'a> {
             used: used.into_iter().map(|read| read.relation).collect(),
             closures: std::mem::take(&mut planner.closures),
             checkpoint_rows,
+            timing: Timing {
+                lateness_ns: planner.longest_lateness_ns,
+                idle_ns: planner.longest_idle_ns,
+                created_ns: None,
+            },
         })
     }
 }

@@ -1,8 +1,10 @@
 //! Creating an application.
 
+use deltabus::Timestamp;
+
 use super::{ApplicationSpec, Compiled};
 use crate::Result;
-use crate::definition::{Definition, Work};
+use crate::definition::{Definition, Edition, Program, Work};
 use crate::error::fail;
 use crate::lifecycle::{self, Deployment, drop_whole, drop_writer_of};
 use crate::plan::Planner;
@@ -71,7 +73,14 @@ pub(crate) fn create<'a>(
         let planned = used.iter().filter(|source| source.stored_name() == relation.stored_name());
         relation.fields.truncate(planned.map(|source| source.fields.len()).min().unwrap_or(0));
     }
-    let work = Work::Application { text: text.into(), closures };
+    let work = Work::Application(Program {
+        text: text.into(),
+        closures,
+        edition: Edition::Second,
+        created_ns: Some(Timestamp::now().as_nanos()),
+        revision: 0,
+        skip: None,
+    });
     let outputs = outputs.into_iter().map(|(relation, _)| relation);
     for output in deployment.add(database, &spec.name.value, work, &sources, outputs.collect())? {
         if output.property(property::STORE).is_some() {

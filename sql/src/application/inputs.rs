@@ -1,11 +1,15 @@
 //! An application's input partitions. Each is read once, by one replica, whatever reads its tables.
 
+use std::sync::Arc;
+
 use deltabus::{Bus, Error, Position, ReaderOptions, Replica, ReplicaSet, Start, Timestamp};
 
+use super::progress::{self, Progress};
 use crate::Result;
 use crate::error::fail;
-use crate::operator::{Graph, Sign, Step};
-use crate::scan::Scan;
+use crate::operator::{Graph, Step};
+use crate::scan::{Cursor, Scan};
+use crate::syntax::Kind;
 
 pub(super) struct Inputs {
     bus: Bus,
@@ -13,10 +17,24 @@ pub(super) struct Inputs {
     reader: String,
     scans: Vec<(Step, Scan)>,
     pub(super) replicas: ReplicaSet,
-    /// For each replica and each scan, the id of the table that it reads there, once that is declared.
-    table_ids: Vec<Vec<Option<u32>>>,
+    pub(super) traits: Vec<Traits>,
+    /// One for each replica and each scan.
+    cursors: Vec<Vec<Cursor>>,
+    /// For each replica: a block, and the progress that its application had told by then.
+    upstream: Vec<(u64, Option<Arc<Progress>>)>,
     /// The bus's token when no shard was last missing.
     complete_at: Option<u64>,
+}
+
+/// What decides an input's place in the order of blocks.
+pub(super) struct Traits {
+    pub(super) is_application: bool,
+    /// Of blocks with one commit time, the least goes first: a table changes before an event meets it, as in one block.
+    pub(super) rank: (bool, bool, usize),
+    /// If it is no application's, and only plain tables are read from it: when the last of those was created.
+    pub(super) reference_since_ns: Option<i64>,
+    /// The commit time of its last block when the job attached to it.
+    pub(super) last_ns: Option<i64>,
 }
 
 impl Inputs {
@@ -26,8 +44,36 @@ impl Inputs {
             reader: reader.into(),
             scans,
             replicas: ReplicaSet::default(),
-            table_ids: Vec::new(),
+            traits: Vec::new(),
+            cursors: Vec::new(),
+            upstream: Vec::new(),
             complete_at: None,
+        }
+    }
+
+    pub(super) fn number_of(&self, partition: &str) -> Option<usize> {
+        self.positions().position(|position| position.partition() == partition)
+    }
+
+    /// Whether it has yet to attach to a partition that its queries were planned on.
+    pub(super) fn lacks_any(&self) -> bool {
+        let mut shards = self.scans.iter().flat_map(|(_, scan)| &scan.relation.shards);
+        shards.any(|shard| self.number_of(&shard.partition).is_none())
+    }
+
+    /// The progress that an application has told, as far as its blocks have been taken.
+    pub(super) fn upstream(&mut self, input: usize) -> Result<Option<Arc<Progress>>> {
+        let block = self.position(input).block();
+        if self.upstream[input].0 != block {
+            self.upstream[input] = (block, Progress::read(&self.replicas[input])?.map(Arc::new));
+        }
+        Ok(self.upstream[input].1.clone())
+    }
+
+    /// Has events come with the columns that no query reads, so that those which are skipped can be kept whole.
+    pub(super) fn read_whole_events(&mut self) {
+        for (_, scan) in self.scans.iter_mut().filter(|(_, scan)| scan.is_of_events()) {
+            scan.want((0..scan.fields().len()).collect());
         }
     }
 
@@ -59,48 +105,67 @@ impl Inputs {
         }
         missing.sort_unstable();
         missing.dedup();
-        missing.retain(|partition| {
-            !self.positions().any(|position| position.partition() == partition)
-        });
+        missing.retain(|partition| self.number_of(partition).is_none());
         self.complete_at = token.filter(|_| missing.is_empty());
         Ok(missing)
     }
 
     /// Starts to read a partition, and gives its number as an input.
     pub(super) fn attach(&mut self, partition: &str, start: Start) -> Result<usize> {
-        let tables = self.scans.iter().map(|(_, scan)| &scan.relation.name);
+        let tables = self.scans.iter().map(|(_, scan)| scan.relation.name.as_str());
         let options =
-            ReaderOptions::default().name(&self.reader).tables(tables).start(start).frugal();
-        let replica = self.bus.replica_with(partition, &options)?;
-        let mut table_ids = vec![None; self.scans.len()];
-        find_tables(&self.scans, &replica, &mut table_ids)?;
-        self.table_ids.push(table_ids);
-        Ok(self.replicas.push(replica))
-    }
-
-    /// Gives the graph the rows that an input's tables have, and gives their time.
-    pub(super) fn push_tables(&self, input: usize, graph: &mut Graph) -> Timestamp {
-        graph.clear_leaves();
-        for ((step, scan), id) in self.scans.iter().zip(&self.table_ids[input]) {
-            id.iter().for_each(|&id| {
-                scan.push_table(graph.batch_mut(*step), Sign::Insert, id, &self.replicas[input]);
-            });
+            ReaderOptions::default().name(&self.reader).tables(tables.chain([progress::TABLE]));
+        let replica = self.bus.replica_with(partition, &options.start(start).frugal())?;
+        let mut cursors: Vec<_> = self.scans.iter().map(|_| Cursor::default()).collect();
+        find_tables(&self.scans, &replica, &mut cursors)?;
+        self.traits.push(self.traits_of(partition)?);
+        self.cursors.push(cursors);
+        self.upstream.push((0, None));
+        let input = self.replicas.push(replica);
+        for ((_, scan), cursor) in self.scans.iter().zip(&mut self.cursors[input]) {
+            scan.attach(cursor, &mut self.replicas[input])?;
         }
-        self.replicas[input].time()
+        Ok(input)
     }
 
-    /// The input whose next block is the earliest of those that are there.
-    #[inline]
-    pub(super) fn earliest(&mut self) -> Result<Option<usize>> {
-        Ok(self.replicas.earliest()?)
+    fn traits_of(&self, partition: &str) -> Result<Traits> {
+        let scans = || self.scans.iter().map(|(_, scan)| scan);
+        let is_planned =
+            |scan: &Scan| scan.relation.shards.iter().any(|shard| shard.partition == partition);
+        let is_new = !scans().any(is_planned);
+        let is_own = |scan: &Scan| is_planned(scan) || is_new && scan.relation.is_sharded();
+        let own = || scans().filter(|scan| is_own(scan));
+        let is_application =
+            own().any(|scan| matches!(scan.relation.writer(), Some((Kind::Application, _))));
+        let has_events = own().any(Scan::is_of_events);
+        let is_reference =
+            !is_application && !has_events && own().all(|scan| scan.relation.kind == Kind::Table);
+        let shards = own()
+            .flat_map(|scan| &scan.relation.shards)
+            .filter(|shard| shard.partition == partition);
+        let options = ReaderOptions::default().name(&self.reader).start(Start::Now);
+        Ok(Traits {
+            is_application,
+            rank: (has_events, !is_application, scans().position(is_own).unwrap_or(0)),
+            reference_since_ns: shards
+                .map(|shard| shard.info.created().as_nanos())
+                .max()
+                .filter(|_| is_reference),
+            last_ns: has_events
+                .then(|| {
+                    self.bus.reader(partition, &options).map(|reader| reader.time().as_nanos())
+                })
+                .transpose()?,
+        })
     }
 
-    /// Whether any input has a block, however long its partition has been without a writer.
-    pub(super) fn has_block(&mut self) -> Result<bool> {
-        self.look_for_new_writers()?;
-        self.replicas
-            .iter_mut()
-            .try_fold(false, |found, replica| Ok(found || replica.next_time()?.is_some()))
+    /// Gives the graph the rows that an input starts with, and gives their time.
+    pub(super) fn push_start(&mut self, input: usize, graph: &mut Graph) -> Result<Timestamp> {
+        graph.clear_leaves();
+        for ((step, scan), cursor) in self.scans.iter().zip(&mut self.cursors[input]) {
+            scan.push_start(graph.batch_mut(*step), cursor, &mut self.replicas[input])?;
+        }
+        Ok(self.replicas[input].time())
     }
 
     /// A dead writer's ring can be replaced with no sign in it.
@@ -116,33 +181,34 @@ impl Inputs {
         graph: &mut Graph,
     ) -> Result<Option<(Timestamp, usize)>> {
         let scans = &self.scans;
-        let table_ids = &mut self.table_ids[input];
+        let cursors = &mut self.cursors[input];
+        let replica = &mut self.replicas[input];
         graph.clear_leaves();
-        let pushed = self.replicas[input].preview_and_apply(|block, before| {
+        let pushed = replica.preview_and_apply(|block, before| {
             if block.declared().next().is_some() {
-                find_tables(scans, before, table_ids)?;
+                find_tables(scans, before, cursors)?;
             }
-            let mut rows = 0;
-            for ((step, scan), id) in scans.iter().zip(&*table_ids) {
-                let batch = graph.batch_mut(*step);
-                id.iter().for_each(|&id| scan.push_block(batch, id, block, before));
-                rows += batch.len();
+            for ((step, scan), cursor) in scans.iter().zip(&mut *cursors) {
+                scan.push_block(graph.batch_mut(*step), cursor, block, before);
             }
-            Ok((block.time(), rows))
+            Ok::<_, crate::Error>(block.time())
         });
-        pushed?.transpose()
+        let Some(time) = pushed?.transpose()? else { return Ok(None) };
+        let mut rows = 0;
+        for ((step, scan), cursor) in scans.iter().zip(cursors) {
+            let batch = graph.batch_mut(*step);
+            scan.finish(batch, cursor, replica)?;
+            rows += batch.len();
+        }
+        Ok(Some((time, rows)))
     }
 }
 
 /// Finds the scans' tables in the replica's partition, as far as it has read.
 #[cold]
-fn find_tables(
-    scans: &[(Step, Scan)],
-    replica: &Replica,
-    table_ids: &mut [Option<u32>],
-) -> Result<()> {
+fn find_tables(scans: &[(Step, Scan)], replica: &Replica, cursors: &mut [Cursor]) -> Result<()> {
     let position = replica.position();
-    for ((_, Scan { relation, .. }), known) in scans.iter().zip(table_ids) {
+    for ((_, Scan { relation, .. }), Cursor { table_id: known, .. }) in scans.iter().zip(cursors) {
         let id = match relation.shards.iter().find(|shard| shard.partition == position.partition())
         {
             Some(shard) => replica.table_by_id(shard.info.id()),

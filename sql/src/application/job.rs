@@ -7,7 +7,7 @@ use sqlparser::ast::Ident;
 use super::checkpoint::CheckpointStore;
 use super::run::Run;
 use crate::database::Database;
-use crate::definition::{Definition, DefinitionWatcher, REPEATED_TIME, Work, fail_with};
+use crate::definition::{Definition, DefinitionWatcher, REPEATED_TIME, fail_with};
 use crate::error::fail;
 use crate::plan::Planner;
 use crate::syntax::Kind;
@@ -90,9 +90,8 @@ impl Job {
         operators: &Operators,
         options: &WriterOptions,
     ) -> Result<Self> {
-        if let Work::Application { closures, .. } = &definition.work
-            && let Some(closure) = closures.iter().find(|closure| operators.find(closure).is_none())
-        {
+        let closures = &definition.program()?.closures;
+        if let Some(closure) = closures.iter().find(|closure| operators.find(closure).is_none()) {
             fail!(
                 "{definition} uses the operator {closure}, so it runs only in a program that has that"
             );
@@ -111,8 +110,11 @@ impl Job {
                 Ok(own.commit().map(|_| compiled)?)
             });
         let mut writer = own.end();
-        match compiled.and_then(|compiled| Run::open(bus, &mut writer, store, compiled)) {
-            Ok(run) => {
+        match compiled
+            .and_then(|compiled| Run::open(bus, &mut writer, store, &definition, compiled))
+        {
+            Ok(mut run) => {
+                run.is_followed = definition.is_followed(definitions.current()?);
                 let position = writer.position();
                 tracing::info!(partition = position.partition(), %position, "{definition} is running");
                 Ok(Self {
@@ -128,7 +130,7 @@ impl Job {
         }
     }
 
-    /// Takes the input blocks that are there, up to 256, and tells how many there were. Ten times a
+    /// Takes the input blocks that are there and ends the waits that are due, up to 256, and tells how many there were. Ten times a
     /// second it also makes system calls, to see whether it is to stop.
     ///
     /// # Errors
@@ -140,6 +142,9 @@ impl Job {
             while count < POLL_LIMIT && run.step(writer)? {
                 count += 1;
             }
+            if count > 0 {
+                run.tell_progress(writer)?;
+            }
             Ok(count)
         })?;
         self.has_had_input |= count > 0;
@@ -149,13 +154,14 @@ impl Job {
         Ok(count)
     }
 
-    /// Whether it has taken every block that is published, in every shard. This makes system calls.
+    /// Whether it has taken every block that is published, in every shard, but for those that wait for an application
+    /// upstream to catch up. This makes system calls.
     ///
     /// # Errors
     /// As [`poll`](Self::poll).
     pub fn is_caught_up(&mut self) -> Result<bool> {
         self.housekeep(true)?;
-        Ok(!self.attempt(|run, _| run.has_input())?)
+        Ok(!self.attempt(|run, _| run.has_work())?)
     }
 
     /// Whether it has ended: by an error, or because its application was stopped, restarted or dropped.
@@ -180,8 +186,15 @@ impl Job {
         &self.definition
     }
 
+    /// Takes note of which applications there are now.
+    pub(crate) fn follow(&mut self, all: &[Definition]) {
+        self.work
+            .iter_mut()
+            .for_each(|(run, _)| run.is_followed = self.definition.is_followed(all));
+    }
+
     pub(crate) fn inputs(&mut self) -> &mut [deltabus::Replica] {
-        self.work.as_mut().map_or(&mut [], |(run, _)| &mut run.inputs.replicas)
+        self.work.as_mut().map_or(&mut [], |(run, _)| run.watched())
     }
 
     pub(crate) fn stop(&mut self) -> Result<()> {
@@ -198,7 +211,14 @@ impl Job {
         if self.is_stopped() {
             return Ok(());
         }
-        match self.definitions.as_mut().map_or(Ok(true), |all| all.has(&self.definition)) {
+        let is_wanted = self.definitions.as_mut().map_or(Ok(true), |watcher| {
+            let all = watcher.current()?;
+            self.work
+                .iter_mut()
+                .for_each(|(run, _)| run.is_followed = self.definition.is_followed(all));
+            Ok(all.contains(&self.definition))
+        });
+        match is_wanted {
             Ok(true) if maintains => {
                 self.maintained_at = self.checked_at;
                 self.has_had_input = false;

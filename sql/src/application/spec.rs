@@ -11,6 +11,8 @@ pub(crate) struct ApplicationSpec<'a> {
     pub(super) statements: &'a [Parsed],
     /// The only statement, if that stands for the whole application.
     pub(super) alone: Option<&'a Create>,
+    /// Whether its outputs are there already, and stay as they are.
+    pub(crate) alters: bool,
 }
 
 impl<'a> ApplicationSpec<'a> {
@@ -22,12 +24,14 @@ impl<'a> ApplicationSpec<'a> {
                 properties: &application.properties,
                 statements: &application.statements,
                 alone: None,
+                alters: application.alters,
             }),
             Command::Create(create) if is_continuous(create) && !create.is_virtual => Some(Self {
                 name: &create.name,
                 properties: &[],
                 statements: std::slice::from_ref(parsed),
                 alone: Some(create),
+                alters: false,
             }),
             _ => None,
         }

@@ -13,7 +13,7 @@ use crate::access::Access;
 use crate::error::fail;
 use crate::operator::{Batch, Graph, Sign, Step};
 use crate::relation::{OWN_PARTITION, Relation, Shard};
-use crate::scan::{Leaf, LeafRows, Reading, Scan};
+use crate::scan::{Cursor, Leaf, LeafRows, Reading, Scan};
 use crate::syntax::Kind;
 
 /// The most rows of a table in one turn.
@@ -107,7 +107,7 @@ impl Database {
                     execution.push_all(&*values, |batch, row| batch.push_row(Sign::Insert, row))?;
                 }
                 LeafRows::Scan(scan) => {
-                    scan.wanted = wanted;
+                    scan.want(wanted);
                     self.scan(scan, writes, &mut execution)?;
                 }
             }
@@ -209,8 +209,11 @@ impl Database {
             .iter()
             .map(|(shard, _)| self.attach(shard, Start::Oldest))
             .collect::<Result<_>>()?;
-        for (replica, (shard, _)) in replicas.iter().zip(ends) {
-            scan.push_table(execution.batch(), Sign::Insert, shard.info.id(), replica);
+        let mut cursors = Vec::new();
+        for (replica, (shard, _)) in replicas.iter_mut().zip(ends) {
+            let cursor = cursors.push_mut(Cursor::default());
+            cursor.table_id = Some(shard.info.id());
+            scan.push_start(execution.batch(), cursor, replica)?;
             execution.time_ns = replica.time().as_nanos();
             let _ = execution.turn()?;
         }
@@ -226,8 +229,9 @@ impl Database {
             let replica = &mut replicas[index];
             let (shard, end) = ends[index];
             let pushed = replica.preview_and_apply(|block, before| {
-                scan.push_block(execution.batch(), shard.info.id(), block, before);
+                scan.push_block(execution.batch(), &mut cursors[index], block, before);
             })?;
+            scan.finish(execution.batch(), &mut cursors[index], replica)?;
             if pushed.is_none() {
                 fail!("the history of {} ends before {end}", shard.partition);
             }

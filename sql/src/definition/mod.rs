@@ -5,6 +5,7 @@
 mod stored;
 mod config;
 mod config_format;
+mod program;
 mod bookkeeping;
 mod status;
 mod watch;
@@ -17,14 +18,16 @@ use sqlparser::ast::Ident;
 pub(crate) use self::bookkeeping::Bookkeeping;
 pub(crate) use self::config::{Connection, Planned};
 pub use self::config::{ConnectorConfig, ConnectorKind};
+pub(crate) use self::program::{Edition, Program, Skip};
 pub use self::status::{ERROR_NOTE, POLLS_NOTE, POSITION_NOTE, REPEATED_TIME, SET_UP_NOTE};
 pub(crate) use self::status::{
-    NOTES, Report, STATES, STATUS, Status, StatusTable, fail_with, notes_in, report,
+    NOTES, Report, STATES, STATUS, Status, StatusTable, fail_with, failed_at, notes_in, report,
+    split_failure,
 };
 pub(crate) use self::stored::Stored;
 pub(crate) use self::watch::DefinitionWatcher;
 use crate::Result;
-use crate::error::error;
+use crate::error::{error, fail};
 use crate::relation::Relation;
 use crate::syntax::{Kind, pick};
 
@@ -53,11 +56,44 @@ pub(crate) struct Definition {
     pub(crate) work: Work,
 }
 
-// The order of the variants and of their fields is a stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredWork", into = "StoredWork")]
 pub(crate) enum Work {
-    Application { text: String, closures: Vec<String> },
+    Application(Program),
+    Connector(Box<ConnectorConfig>),
+}
+
+// The order of the variants and of their fields is a stored format.
+#[derive(Serialize, Deserialize)]
+enum StoredWork {
+    /// Only 0.1.0 wrote this.
+    FirstEdition {
+        text: String,
+        closures: Vec<String>,
+    },
     Connector(#[serde(with = "config_format")] Box<ConnectorConfig>),
+    Application(Program),
+}
+
+impl From<StoredWork> for Work {
+    fn from(stored: StoredWork) -> Self {
+        match stored {
+            StoredWork::FirstEdition { text, closures } => {
+                Self::Application(Program::of_first_edition(text, closures))
+            }
+            StoredWork::Connector(config) => Self::Connector(config),
+            StoredWork::Application(program) => Self::Application(program),
+        }
+    }
+}
+
+impl From<Work> for StoredWork {
+    fn from(work: Work) -> Self {
+        match work {
+            Work::Application(program) => Self::Application(program),
+            Work::Connector(config) => Self::Connector(config),
+        }
+    }
 }
 
 /// A relation or a named type as it was first found, so that an application always has the same plan.
@@ -126,6 +162,24 @@ impl Definition {
 
     pub(crate) fn is_replaced_among(&self, all: &[Self]) -> bool {
         self.target == TargetState::Dropped && all.iter().any(|new| new.replaces(self))
+    }
+
+    pub(crate) fn program(&self) -> Result<&Program> {
+        if let Work::Application(program) = &self.work {
+            Ok(program)
+        } else {
+            fail!("{self} is no application")
+        }
+    }
+
+    pub(crate) fn input_partitions(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().flat_map(|input| &input.shards).map(|(partition, _)| partition.as_str())
+    }
+
+    /// Whether any application among `all` reads its outputs.
+    pub(crate) fn is_followed(&self, all: &[Self]) -> bool {
+        let applications = all.iter().filter(|other| other.connector().is_none());
+        applications.flat_map(Self::input_partitions).any(|partition| partition == self.partition)
     }
 
     pub(crate) fn find(all: Vec<Self>, kind: Kind, name: &Ident) -> Result<Option<Self>> {

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use deltabus::{
-    Bus, Dynamic, Field, OpenBlock, Rows, Schema, Table, TableOptions, Timestamp, Type, Value,
-    Writer,
+    Bus, Dynamic, Field, OpenBlock, Position, Rows, Schema, Table, TableOptions, Timestamp, Type,
+    Value, Writer,
 };
 
 use super::{Bookkeeping, Definition, TargetState};
@@ -91,6 +91,17 @@ impl StatusTable {
             &[0.into(), (*late).into(), restarts.unwrap_or(0).into(), cause.into()],
         )?)
     }
+}
+
+/// Says in which block of its input an application has failed.
+pub(crate) fn failed_at(position: Position, error: Error) -> Error {
+    error.within(format!("at {position}"))
+}
+
+/// The block that [`failed_at`] has put before a failure's message, if any, and the rest.
+pub(crate) fn split_failure(message: &str) -> (Option<Position>, &str) {
+    let parts = message.strip_prefix("at ").and_then(|rest| rest.split_once(": "));
+    parts.map_or((None, message), |(position, cause)| (position.parse().ok(), cause))
 }
 
 /// Stores a failure that would come again, and gives the error for the caller.

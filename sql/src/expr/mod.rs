@@ -43,6 +43,8 @@ pub(crate) enum Op {
     Literal(Value),
     /// Stands for the query's aggregate of this index, until the query is grouped.
     Aggregate(usize),
+    /// Stands for the query's window function of this index, until that has a column.
+    Window(usize),
     Compare(Comparison),
     /// `IS NOT DISTINCT FROM`.
     Same,
@@ -77,7 +79,8 @@ impl Expr {
     /// Makes an expression, evaluated at once if its arguments are literals. An error waits until a row needs it.
     pub(crate) fn new(op: Op, args: impl IntoIterator<Item = Self>) -> Self {
         let expr = Self { op, args: args.into_iter().collect() };
-        let is_leaf = matches!(expr.op, Op::Column(_) | Op::Aggregate(_) | Op::Literal(_));
+        let is_leaf =
+            matches!(expr.op, Op::Column(_) | Op::Aggregate(_) | Op::Window(_) | Op::Literal(_));
         if !is_leaf
             && expr.args.iter().all(|arg| arg.as_literal().is_some())
             && let Ok(value) = expr.eval(&[])
@@ -175,6 +178,16 @@ impl Expr {
             Cow::Owned(value) => *out = value,
         }
         Ok(())
+    }
+
+    /// Fails if `filter` does on the row, or if that holds and any of `values` does.
+    pub(crate) fn check_all<'a>(
+        filter: Option<&Self>,
+        values: impl IntoIterator<Item = &'a Self>,
+        row: &[Value],
+    ) -> Result<()> {
+        let passes = filter.map_or(Ok(true), |filter| filter.holds(row))?;
+        values.into_iter().filter(|_| passes).try_for_each(|value| value.eval(row).map(drop))
     }
 
     /// Whether it is true, and so neither false nor null.

@@ -8,7 +8,7 @@ use sqlparser::ast::Ident;
 
 use super::partition::{finish, open};
 use crate::database::Database;
-use crate::definition::{Definition, TargetState};
+use crate::definition::{Definition, Skip, TargetState, Work, report, split_failure};
 use crate::error::fail;
 use crate::relation::Relation;
 use crate::syntax::Kind;
@@ -78,6 +78,27 @@ pub(crate) fn stop(database: &mut Database, kind: Kind, name: &Ident) -> Result<
 pub(crate) fn restart(database: &mut Database, kind: Kind, name: &Ident) -> Result<()> {
     let mut definition = database.definition(kind, name)?;
     definition.restarts += 1;
+    definition.set_target(database, TargetState::Running)
+}
+
+/// Restarts an application that has failed, and has its job leave out what it failed on.
+pub(crate) fn skip(database: &mut Database, name: &Ident, is_of_block: bool) -> Result<()> {
+    let mut definition = database.definition(Kind::Application, name)?;
+    let Some(failure) = report(&database.bus, &definition)?.failure else {
+        fail!("{definition} has not failed, so there is nothing to skip");
+    };
+    let (position, cause) = split_failure(&failure);
+    if is_of_block && position.is_none() {
+        fail!(
+            "{definition} has failed in no block of its inputs; use SKIP ROWS, or ALTER APPLICATION"
+        );
+    }
+    definition.restarts += 1;
+    if let Work::Application(program) = &mut definition.work {
+        let position = position.map(|position| position.to_string()).unwrap_or_default();
+        program.skip =
+            Some(Skip { number: definition.restarts, is_of_block, position, cause: cause.into() });
+    }
     definition.set_target(database, TargetState::Running)
 }
 

@@ -13,7 +13,7 @@ pub(crate) use self::connector::{
     create_from_store,
 };
 pub(crate) use self::control::{
-    check_is_unread, drop_named, drop_whole, drop_writer_of, restart, stop,
+    check_is_unread, drop_named, drop_whole, drop_writer_of, restart, skip, stop,
 };
 pub(crate) use self::deployment::Deployment;
 pub(crate) use self::remains::finish_replacing;

@@ -159,6 +159,16 @@ impl Operator for Aggregate {
         exprs.for_each(|expr| expr.columns(read));
     }
 
+    fn check(&self, row: &[Value]) -> Result<()> {
+        Expr::check_all(self.filter.as_ref(), &self.keys, row)?;
+        if self.filter.as_ref().map_or(Ok(true), |filter| filter.holds(row))? {
+            for call in &self.calls {
+                Expr::check_all(call.filter.as_ref(), call.exprs(), row)?;
+            }
+        }
+        Ok(())
+    }
+
     fn describe(&self) -> String {
         let filter = if self.filter.is_some() { "filter and " } else { "" };
         format!("{filter}aggregate{}", if self.window.is_some() { " by window" } else { "" })

@@ -28,6 +28,8 @@ pub(crate) struct Batch {
     values: Vec<Value>,
     /// If its rows have windows, no later one will be of a window that ends at this time or before.
     pub(crate) closed_ns: Option<i64>,
+    /// The latest event time that has come to a temporal join before it, which may still hold that event.
+    pub(super) expected_ns: Option<i64>,
 }
 
 impl Batch {
@@ -101,6 +103,11 @@ impl Batch {
     #[inline]
     pub(crate) fn rows(&self) -> impl Iterator<Item = (Sign, &[Value])> {
         (0..).map_while(|index| self.get(index))
+    }
+
+    /// It must have at least one column.
+    pub(crate) fn rows_mut(&mut self) -> impl Iterator<Item = &mut [Value]> {
+        self.values.chunks_exact_mut(self.width).take(self.signs.len())
     }
 
     pub(crate) fn has_both_signs(&self) -> bool {

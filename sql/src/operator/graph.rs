@@ -1,8 +1,11 @@
 //! Operators joined into a query or an application, and the turns that run them.
 
-use super::{Batch, Operator, Turn};
-use crate::Result;
+use std::collections::BTreeMap;
+
+use super::sieve::Sieve;
+use super::{Adjustment, Batch, Operator, Sign, Skipped, State, Turn};
 use crate::error::fail;
+use crate::{Error, Result};
 
 /// One of a graph's leaves, unions or operators.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,8 +22,18 @@ struct Node {
     work: Work,
     inputs: Vec<Step>,
     has_ended: bool,
+    /// What its first input's batch said of event time when it last ran.
+    seen: [Option<i64>; 2],
     /// Which of its columns anything reads.
     wanted: Vec<bool>,
+    /// What its columns are called, where that is known.
+    names: Vec<String>,
+}
+
+impl Node {
+    fn operator(&self) -> Option<&dyn Operator> {
+        if let Work::Operator(operator) = &self.work { Some(&**operator) } else { None }
+    }
 }
 
 #[derive(Default)]
@@ -30,7 +43,22 @@ pub(crate) struct Graph {
     /// The steps that lead to a result, each after its inputs, and a second input before the first.
     order: Vec<Step>,
     leaves: Vec<Step>,
+    /// The steps that may hold rows back until they are due.
+    waiting: Vec<Step>,
     pub(crate) is_continuous: bool,
+    /// Whether a row that an operator would fail on is left out instead.
+    pub(crate) skips_rows: bool,
+    /// What has been left out of each leaf's rows, or of each operator's input, by step.
+    sieves: BTreeMap<usize, Sieve>,
+    skipped: Vec<Skipped>,
+}
+
+/// Why a graph has a turn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    Start,
+    Rows,
+    Due,
 }
 
 impl Graph {
@@ -39,7 +67,9 @@ impl Graph {
             work,
             inputs: inputs.into(),
             has_ended: false,
+            seen: [None; 2],
             wanted: vec![false; width],
+            names: Vec::new(),
         });
         self.batches.push(Batch::new(width));
         Step(self.nodes.len() - 1)
@@ -47,6 +77,13 @@ impl Graph {
 
     pub(crate) fn leaf(&mut self, description: String, width: usize) -> Step {
         self.add(Work::Leaf(description), &[], width)
+    }
+
+    pub(crate) fn name_columns(&mut self, step: Step, names: impl Iterator<Item = String>) {
+        let own = &mut self.nodes[step.0].names;
+        if self.is_continuous && own.is_empty() {
+            own.extend(names);
+        }
     }
 
     pub(crate) fn describe_leaf(&mut self, leaf: Step, description: String) {
@@ -71,6 +108,21 @@ impl Graph {
         self.nodes[union.0].inputs.push(input);
     }
 
+    pub(crate) fn adjust(&mut self, step: Step, adjustment: Adjustment) {
+        if let Work::Operator(operator) = &mut self.nodes[step.0].work {
+            operator.adjust(adjustment);
+        }
+    }
+
+    /// Has the windows that the rows of `step` are in close even if no more events come.
+    pub(crate) fn close_when_idle(&mut self, step: Step) {
+        let mut next = Some(step);
+        while let Some(step) = next {
+            self.adjust(step, Adjustment::CloseWhenIdle);
+            next = self.nodes[step.0].inputs.first().copied();
+        }
+    }
+
     /// Readies the graph to compute `results`, which it points past any union of one input.
     pub(crate) fn prepare<'a>(&mut self, results: impl Iterator<Item = &'a mut Step>) {
         let mut is_ordered = vec![false; self.nodes.len()];
@@ -78,6 +130,8 @@ impl Graph {
             *result = self.add_to_order(*result, &mut is_ordered);
             self.nodes[result.0].wanted.fill(true);
         }
+        let waits = |step: &Step| self.nodes[step.0].operator().is_some_and(Operator::waits);
+        self.waiting = self.order.iter().copied().filter(waits).collect();
         for step in self.order.iter().rev() {
             let Node { work, inputs, wanted, .. } = &self.nodes[step.0];
             let mut reads = Vec::new();
@@ -150,9 +204,74 @@ impl Graph {
     }
 
     /// Passes the leaves' rows through. Unless it is the `first`, only operators with new input run.
+    #[inline]
     pub(crate) fn turn(&mut self, time_ns: i64, first: bool) -> Result<()> {
-        let Self { nodes, batches, order, is_continuous, .. } = self;
-        for &Step(index) in &*order {
+        self.run(time_ns, if first { Cause::Start } else { Cause::Rows })
+    }
+
+    /// The commit time at which the first wait of any operator ends.
+    #[inline]
+    pub(crate) fn due_ns(&self) -> Option<i64> {
+        self.waiting.iter().filter_map(|step| self.nodes[step.0].operator()?.due_ns()).min()
+    }
+
+    /// Has a turn without input, which ends the waits that are due by this time.
+    pub(crate) fn end_waits(&mut self, time_ns: i64) -> Result<()> {
+        self.clear_leaves();
+        self.run(time_ns, Cause::Due)
+    }
+
+    /// Leaves out the rows that the leaves have for the next turn, but for their retractions.
+    pub(crate) fn skip_leaves(&mut self, cause: &Error) {
+        for &Step(leaf) in &self.leaves {
+            let sieve = self.sieves.entry(leaf).or_default();
+            let names = &self.nodes[leaf].names;
+            // The turn sifts the retractions.
+            let [mut new, mut old] = [(); 2].map(|()| Batch::new(self.batches[leaf].width()));
+            for (sign, row) in self.batches[leaf].rows() {
+                if sign == Sign::Insert { &mut new } else { &mut old }.push_row(sign, row);
+            }
+            sieve.sift(&new, names, |_| Err(cause.clone()), &mut self.skipped);
+            self.batches[leaf] = old;
+        }
+    }
+
+    /// Whether rows have been left out since they were last [taken](Self::take_skipped).
+    #[inline]
+    pub(crate) fn has_skipped(&self) -> bool {
+        !self.skipped.is_empty()
+    }
+
+    pub(crate) fn take_skipped(&mut self) -> Vec<Skipped> {
+        self.sieves.retain(|_, sieve| !sieve.is_empty());
+        std::mem::take(&mut self.skipped)
+    }
+
+    /// Sifts a leaf's rows in place, or gives those that an operator of one input is to get.
+    #[cold]
+    fn sift(&mut self, index: usize) -> Option<Batch> {
+        let Self { nodes, batches, sieves, skipped, skips_rows, .. } = self;
+        let node = &nodes[index];
+        match (node.operator(), &node.inputs[..]) {
+            (None, []) if let Some(sieve) = sieves.get_mut(&index) => {
+                batches[index] = sieve.sift(&batches[index], &[], |_| Ok(()), skipped);
+                None
+            }
+            (Some(operator), &[Step(input)]) if *skips_rows || sieves.contains_key(&index) => {
+                let check = |row: &[_]| if *skips_rows { operator.check(row) } else { Ok(()) };
+                let sieve = sieves.entry(index).or_default();
+                Some(sieve.sift(&batches[input], &nodes[input].names, check, skipped))
+            }
+            _ => None,
+        }
+    }
+
+    fn run(&mut self, time_ns: i64, cause: Cause) -> Result<()> {
+        let sifts = self.skips_rows || !self.sieves.is_empty();
+        for place in 0..self.order.len() {
+            let Step(index) = self.order[place];
+            let sifted = if sifts { self.sift(index) } else { None };
+            let Self { nodes, batches, is_continuous, .. } = self;
             let inputs = &nodes[index].inputs;
             let (Some(&Step(left)), Some(&Step(right))) = (inputs.first(), inputs.last()) else {
                 continue;
@@ -161,21 +280,26 @@ impl Graph {
             let ends = !*is_continuous
                 && !nodes[index].has_ended
                 && inputs.iter().all(|input| nodes[input.0].has_ended);
-            if !(first || ends || inputs.iter().any(|input| !batches[input.0].is_empty())) {
+            let seen = [batches[left].closed_ns, batches[left].expected_ns];
+            let has_news = inputs.iter().any(|input| !batches[input.0].is_empty())
+                || seen != nodes[index].seen;
+            if !(has_news || ends || cause != Cause::Rows) {
                 continue;
             }
             let ended = [left, right].map(|input| nodes[input].has_ended);
             let mut out = std::mem::take(&mut batches[index]);
-            out.closed_ns = batches[left].closed_ns;
+            [out.closed_ns, out.expected_ns] = seen;
             let node = &mut nodes[index];
+            node.seen = seen;
             node.has_ended |= ends;
             let outcome = match &mut node.work {
                 Work::Operator(operator) => {
-                    let inputs = [&batches[left], &batches[right]];
-                    operator.run(
-                        &Turn { inputs, ended, time_ns, is_continuous: *is_continuous },
-                        &mut out,
-                    )
+                    let inputs =
+                        sifted.as_ref().map_or([&batches[left], &batches[right]], |only| [only; 2]);
+                    let is_continuous = *is_continuous;
+                    let ends_waits = cause == Cause::Due;
+                    operator
+                        .run(&Turn { inputs, ended, time_ns, is_continuous, ends_waits }, &mut out)
                 }
                 _ => {
                     node.inputs.iter().for_each(|input| out.extend(&batches[input.0]));
@@ -202,9 +326,7 @@ impl Graph {
     }
 
     fn operators(&self) -> impl Iterator<Item = &dyn Operator> {
-        self.nodes.iter().filter_map(|node| {
-            if let Work::Operator(operator) = &node.work { Some(&**operator) } else { None }
-        })
+        self.nodes.iter().filter_map(Node::operator)
     }
 
     pub(crate) fn remembered(&self) -> usize {
@@ -215,22 +337,32 @@ impl Graph {
         self.operators().map(Operator::late).sum()
     }
 
-    fn states(&mut self) -> impl Iterator<Item = &mut dyn super::State> {
-        self.nodes.iter_mut().filter_map(|node| {
-            if let Work::Operator(operator) = &mut node.work { operator.state() } else { None }
+    /// Each operator's state, and how many fields that has gained since version 1.
+    fn states(&mut self) -> impl Iterator<Item = (usize, &mut dyn State)> {
+        self.nodes.iter_mut().filter_map(|node| match &mut node.work {
+            Work::Operator(operator) => Some((operator.added_fields(), operator.state()?)),
+            _ => None,
         })
     }
 
-    /// What each operator remembers.
+    /// What each operator remembers, and then the rows that were left out.
     pub(crate) fn save(&mut self) -> Result<Vec<Vec<u8>>> {
-        self.states().map(|state| state.save()).collect()
+        let sieves = self.sieves.save();
+        self.states().map(|(_, state)| state.save()).chain([sieves]).collect()
     }
 
-    pub(crate) fn restore(&mut self, saved: &[Vec<u8>]) -> Result<()> {
+    pub(crate) fn restore(&mut self, mut saved: &[Vec<u8>], is_version_1: bool) -> Result<()> {
+        if !is_version_1 && let Some(sieves) = saved.split_off_last() {
+            self.sieves.restore(sieves)?;
+        }
         if self.states().count() != saved.len() {
             fail!("the checkpoint is of another plan");
         }
-        self.states().zip(saved).try_for_each(|(state, bytes)| state.restore(bytes))
+        self.states().zip(saved).try_for_each(|((added, state), bytes)| match is_version_1 {
+            // An optional field that is missing is stored as a zero.
+            true => state.restore(&[&vec![0; added][..], bytes].concat()),
+            false => state.restore(bytes),
+        })
     }
 
     /// A step's number in `EXPLAIN`.

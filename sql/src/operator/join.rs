@@ -1,7 +1,8 @@
 use deltabus::Value;
 use serde::{Deserialize, Serialize};
 
-use super::{Batch, Operator, Sign, State, Turn, pass_through};
+use super::closed::window_end_ns;
+use super::{Adjustment, Batch, Operator, Sign, State, Turn, Window, pass_through};
 use crate::Result;
 use crate::expr::Expr;
 use crate::value::{Map, TupleRef, is_null, set_all};
@@ -89,11 +90,25 @@ pub(crate) struct Join {
     matcher: Matcher,
     /// Whether the left rows are events, which later changes on the right do not concern.
     is_lookup: bool,
-    /// Each input's rows, by key.
-    rows: [Map<Map<Tally>>; 2],
+    /// Whether they are events that such changes do concern.
+    has_events: bool,
+    /// The left column that is a window, if any is. Changes on the right do not concern one that has closed.
+    window: Option<(usize, Window)>,
+    /// No window of a left row ends before this.
+    first_end_ns: i64,
+    state: Sides,
     /// Output that may yet be taken back. Nothing downstream sees a row that was never in the join.
     held: Batch,
     key: Vec<Value>,
+}
+
+// The order of the fields is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Sides {
+    /// The keys of left rows in closed windows, and how many changes on the right came too late for such rows.
+    closed: Option<(Map<()>, u64)>,
+    /// Each input's rows, by key.
+    rows: [Map<Map<Tally>>; 2],
 }
 
 // The order of the fields is a stored format.
@@ -106,9 +121,19 @@ struct Tally {
 }
 
 impl Join {
-    pub(crate) fn new(matcher: Matcher, is_lookup: bool) -> Self {
+    pub(crate) fn new(matcher: Matcher, is_lookup: bool, window: Option<(usize, Window)>) -> Self {
         let held = Batch::new(matcher.joined.len());
-        Self { matcher, is_lookup, rows: Default::default(), held, key: Vec::new() }
+        let state = Sides::default();
+        Self {
+            matcher,
+            is_lookup,
+            has_events: false,
+            window,
+            first_end_ns: i64::MIN,
+            state,
+            held,
+            key: Vec::new(),
+        }
     }
 
     fn take(
@@ -121,7 +146,10 @@ impl Join {
         let matcher = &mut self.matcher;
         let mut matches = 0;
         let can_match = matcher.key(input, row, &mut self.key)?;
-        let others = self.rows[1 - input].get_mut(&TupleRef(&self.key)).filter(|_| can_match);
+        if let Some((keys, late)) = self.state.closed.as_mut().filter(|_| input == 1) {
+            *late += u64::from(keys.contains_key(&TupleRef(&self.key)));
+        }
+        let others = self.state.rows[1 - input].get_mut(&TupleRef(&self.key)).filter(|_| can_match);
         for (other, tally) in others.into_iter().flatten() {
             if !matcher.matches(input, row, other)? {
                 continue;
@@ -152,7 +180,10 @@ impl Join {
     }
 
     fn remember(&mut self, input: usize, sign: Sign, row: &[Value], matches: i64) {
-        let by_key = &mut self.rows[input];
+        if input == 0 {
+            self.first_end_ns = self.first_end_ns.min(window_end_ns(row, self.window));
+        }
+        let by_key = &mut self.state.rows[input];
         let bucket = by_key
             .get_index_of(&TupleRef(&self.key))
             .unwrap_or_else(|| by_key.insert_full(self.key[..].into(), Map::default()).0);
@@ -166,15 +197,43 @@ impl Join {
             by_key.swap_remove_index(bucket);
         }
     }
+
+    /// Frees the left rows whose windows end by this time.
+    fn close(&mut self, closed_ns: i64) {
+        let Some((column, _)) = self.window.filter(|_| self.first_end_ns <= closed_ns) else {
+            return;
+        };
+        // Keys with the window in them would pile up.
+        let notes_keys = !self.matcher.keys[0].contains(&Expr::column(column));
+        let Sides { closed, rows: [left, _] } = &mut self.state;
+        self.first_end_ns = i64::MAX;
+        left.retain(|key, rows| {
+            let before = rows.len();
+            rows.retain(|row, _| window_end_ns(row, self.window) > closed_ns);
+            let ends = rows.keys().map(|row| window_end_ns(row, self.window));
+            self.first_end_ns = ends.fold(self.first_end_ns, i64::min);
+            if notes_keys && rows.len() < before {
+                closed.get_or_insert_default().0.insert(key.clone(), ());
+            }
+            !rows.is_empty()
+        });
+    }
 }
 
 impl Operator for Join {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         let mut held = std::mem::take(&mut self.held);
+        // An update of columns that nothing reads would otherwise visit every event that its row matches.
+        let mut netted = Batch::new(turn.inputs[1].width());
+        let mut inputs = turn.inputs;
+        if self.has_events && inputs[1].has_both_signs() {
+            netted.extend_netted(inputs[1]);
+            inputs[1] = &netted;
+        }
         for input in [1, 0] {
             let remembers = input == 1 || !(self.is_lookup || turn.ended[1]);
             let is_final = !remembers && !self.matcher.keeps[1];
-            for row in turn.inputs[input].rows() {
+            for row in inputs[input].rows() {
                 self.take(input, row, remembers, if is_final { &mut *out } else { &mut held })?;
             }
         }
@@ -183,11 +242,13 @@ impl Operator for Join {
             held.clear();
         }
         self.held = held;
+        turn.inputs[0].closed_ns.into_iter().for_each(|closed_ns| self.close(closed_ns));
         Ok(())
     }
 
     fn reads(&self, wanted: &[bool], read: &mut dyn FnMut(usize)) {
         self.matcher.reads(wanted, read);
+        self.window.into_iter().filter(|_| self.has_events).for_each(|(column, _)| read(column));
     }
 
     fn describe(&self) -> String {
@@ -195,10 +256,25 @@ impl Operator for Join {
     }
 
     fn state(&mut self) -> Option<&mut dyn State> {
-        Some(&mut self.rows)
+        Some(&mut self.state)
     }
 
     fn remembered(&self) -> usize {
-        self.rows.iter().flat_map(Map::values).map(Map::len).sum()
+        self.state.rows.iter().flat_map(Map::values).map(Map::len).sum()
+    }
+
+    fn added_fields(&self) -> usize {
+        1
+    }
+
+    fn late(&self) -> u64 {
+        self.state.closed.as_ref().map_or(0, |(_, late)| *late)
+    }
+
+    fn adjust(&mut self, adjustment: Adjustment) {
+        if adjustment == Adjustment::FollowTable {
+            self.has_events = true;
+            self.is_lookup = false;
+        }
     }
 }

@@ -1,3 +1,5 @@
+use deltabus::Value;
+
 use super::{Batch, Operator, Turn};
 use crate::Result;
 use crate::expr::Expr;
@@ -28,6 +30,10 @@ impl Operator for Project {
             .zip(wanted)
             .filter(|(column, wanted)| **wanted || column.as_column().is_none());
         columns.map(|(column, _)| column).chain(&self.filter).for_each(|expr| expr.columns(read));
+    }
+
+    fn check(&self, row: &[Value]) -> Result<()> {
+        Expr::check_all(self.filter.as_ref(), &self.columns, row)
     }
 
     fn describe(&self) -> String {

@@ -3,11 +3,14 @@ use std::collections::{BTreeMap, VecDeque};
 use deltabus::Value;
 use serde::{Deserialize, Serialize};
 
+use super::clock::MOST_KEPT_FOR_SILENCE;
+use super::held::{AWAITED, Held};
 use super::{Batch, Clock, EventTime, Matcher, Operator, Sign, State, Turn};
 use crate::Result;
 use crate::value::{Map, Tuple, TupleRef, compare, same_values};
 
-/// Joins each event, on the left, to a changelog's rows as they were at the event's time.
+/// Joins each event, on the left, to a changelog's rows as they were at the event's time. The event waits
+/// until the changelog has passed that time.
 pub(crate) struct TemporalJoin {
     matcher: Matcher,
     times: [EventTime; 2],
@@ -33,6 +36,8 @@ struct Undated {
 // The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct History {
+    /// In a plan of the first edition, no event waits.
+    held: Option<Held>,
     clock: Clock,
     count: u64,
     /// By the join's key, in the order that they came.
@@ -53,6 +58,13 @@ struct Version {
 
 fn is_same_row(identity: &[usize], a: &[Value], b: &[Value]) -> bool {
     !identity.is_empty() && identity.iter().all(|&column| compare(&a[column], &b[column]).is_eq())
+}
+
+/// A change without a time of its own, such as a delete, counts from the changelog's latest time, and concerns
+/// no event that has come before it, even one that still waits.
+fn undated_end(clock: &Clock, latest_change_ns: Option<i64>) -> i64 {
+    let after_events = clock.latest_of(0).map(|at| at.saturating_add(clock.is_paced().into()));
+    latest_change_ns.max(after_events).unwrap_or(i64::MIN)
 }
 
 /// Finds the row that a batch puts in the place of one that it retracts.
@@ -91,7 +103,9 @@ impl TemporalJoin {
         is_to_one: bool,
         clock: Clock,
     ) -> Self {
-        let state = History { clock, count: 0, versions: Map::default(), ended: BTreeMap::new() };
+        let held = clock.is_paced().then(Held::default);
+        let state =
+            History { held, clock, count: 0, versions: Map::default(), ended: BTreeMap::new() };
         Self {
             matcher,
             times,
@@ -104,7 +118,7 @@ impl TemporalJoin {
     }
 
     fn take_changes(&mut self, turn: &Turn<'_>) -> Result<()> {
-        let History { clock, count, versions, ended } = &mut self.state;
+        let History { clock, count, versions, ended, .. } = &mut self.state;
         let changes = turn.inputs[1];
         let own_time = |row: Option<&[Value]>| match (self.times[1], row) {
             (EventTime::Commit, _) => Ok(Some(turn.time_ns)),
@@ -117,7 +131,8 @@ impl TemporalJoin {
             }
             if sign == Sign::Insert {
                 let from_ns = own_time(Some(row))?.or(clock.latest_ns()).unwrap_or(i64::MIN);
-                clock.see(1, from_ns);
+                clock.late += u64::from(clock.has_answered(AWAITED, from_ns));
+                clock.see(AWAITED, from_ns, turn);
                 *count += 1;
                 let version = Version { number: *count, row: row.into(), from_ns, until_ns: None };
                 versions.entry(self.key[..].into()).or_default().push_back(version);
@@ -133,13 +148,16 @@ impl TemporalJoin {
             let own = own_time(next)?;
             if own.is_none() && !turn.is_continuous {
                 let committed_ns = turn.time_ns;
-                let latest_ns = clock.latest_ns();
+                let latest_ns = clock.latest_of(1);
                 self.undated.push_back(Undated { committed_ns, latest_ns, place: (key, at) });
                 kept[at].until_ns = Some(i64::MAX);
                 continue;
             }
-            // A change without a time of its own, such as a delete, counts from the latest that is known.
-            let until_ns = own.or(clock.latest_ns()).unwrap_or(i64::MIN);
+            let until_ns = own.unwrap_or_else(|| undated_end(clock, clock.latest_of(1)));
+            // An update is counted by its new row.
+            if own.is_some() && clock.has_answered(AWAITED, until_ns) {
+                clock.late += u64::from(successors.of(index, row).is_none());
+            }
             kept[at].until_ns = Some(until_ns);
             ended.insert((until_ns, kept[at].number), self.key[..].into());
         }
@@ -152,7 +170,7 @@ impl TemporalJoin {
         while let Some(Undated { latest_ns, place: (key, at), .. }) =
             self.undated.pop_front_if(|end| end.committed_ns <= now_ns)
         {
-            versions[key][at].until_ns = latest_ns.max(clock.latest_of(0)).or(Some(i64::MIN));
+            versions[key][at].until_ns = Some(undated_end(clock, latest_ns));
         }
     }
 
@@ -193,9 +211,11 @@ impl TemporalJoin {
 
     /// Frees the versions that ended before any event that may still come.
     fn expire(&mut self) {
-        let History { clock, versions, ended, .. } = &mut self.state;
+        let History { held, clock, versions, ended, .. } = &mut self.state;
+        let to_come = clock.watermark_ns(0);
+        let earliest = to_come.min(held.as_ref().and_then(Held::earliest_ns).or(to_come));
         while let Some(oldest) = ended.first_entry()
-            && Some(oldest.key().0) <= clock.watermark_ns(0)
+            && Some(oldest.key().0) <= earliest
         {
             let ((_, number), key) = oldest.remove_entry();
             if let Some((index, _, kept)) = versions.get_full_mut(&key)
@@ -212,15 +232,32 @@ impl TemporalJoin {
 impl Operator for TemporalJoin {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         self.take_changes(turn)?;
-        if !turn.inputs[0].is_empty() {
+        if !turn.inputs[0].is_empty() || turn.inputs[0].expected_ns.is_some() {
             self.date_ends(turn.time_ns);
         }
         for (_, event) in turn.inputs[0].rows() {
-            if let Some(time) = self.state.clock.admit(0, self.times[0].of(event, turn)?) {
-                self.take_event(event, time, out)?;
+            let time = self.state.clock.admit(0, self.times[0].of(event, turn)?, turn);
+            match (time, &mut self.state.held) {
+                (Some(time), Some(held)) if turn.is_continuous => held.push(time, event, turn),
+                (Some(time), _) => self.take_event(event, time, out)?,
+                (None, _) => {}
             }
         }
         self.state.clock.end_turn(turn);
+        while let Some(held) = &mut self.state.held
+            && let Some((time, event)) = held.pop(&mut self.state.clock, turn)
+        {
+            self.take_event(&event, time, out)?;
+        }
+        let History { held, clock, ended, .. } = &mut self.state;
+        if let Some(held) = held {
+            held.end_turn(turn, out);
+            clock.expect(0, turn.inputs[0].expected_ns);
+            out.expected_ns = clock.latest_of(0);
+        }
+        if ended.len() > MOST_KEPT_FOR_SILENCE {
+            clock.pass_over_if_idle(0, 0, turn);
+        }
         self.expire();
         Ok(())
     }
@@ -243,7 +280,20 @@ impl Operator for TemporalJoin {
     }
 
     fn remembered(&self) -> usize {
-        self.state.versions.values().map(VecDeque::len).sum()
+        let versions = self.state.versions.values().map(VecDeque::len);
+        versions.chain(self.state.held.as_ref().map(Held::len)).sum()
+    }
+
+    fn added_fields(&self) -> usize {
+        2
+    }
+
+    fn waits(&self) -> bool {
+        true
+    }
+
+    fn due_ns(&self) -> Option<i64> {
+        self.state.held.as_ref()?.due_ns(&self.state.clock)
     }
 
     fn late(&self) -> u64 {

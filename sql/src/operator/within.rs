@@ -3,6 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use deltabus::{Timestamp, Value};
 use serde::{Deserialize, Serialize};
 
+use super::clock::MOST_KEPT_FOR_SILENCE;
 use super::{Batch, Clock, EventTime, Matcher, Operator, Sign, State, Turn};
 use crate::Result;
 use crate::value::time::Interval;
@@ -18,15 +19,17 @@ pub(crate) struct WithinJoin {
 }
 
 /// An event's time, and its number to tell it from others of that time.
-type ScriptLocation = (i64, u64);
+type Place = (i64, u64);
 
 // The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
 struct Waiting {
+    /// Is there from an event until both inputs have been silent for so long that the unmatched ones came out.
+    unsettled: Option<()>,
     clock: Clock,
     count: u64,
-    events: [BTreeMap<ScriptLocation, Event>; 2],
-    by_key: [Map<BTreeSet<ScriptLocation>>; 2],
+    events: [BTreeMap<Place, Event>; 2],
+    by_key: [Map<BTreeSet<Place>>; 2],
 }
 
 // The order of the fields is a stored format.
@@ -50,8 +53,13 @@ impl WithinJoin {
         within_ns: i64,
         clock: Clock,
     ) -> Self {
-        let state =
-            Waiting { clock, count: 0, events: Default::default(), by_key: Default::default() };
+        let state = Waiting {
+            unsettled: None,
+            clock,
+            count: 0,
+            events: Default::default(),
+            by_key: Default::default(),
+        };
         Self { matcher, times, within_ns, state }
     }
 
@@ -106,20 +114,43 @@ impl WithinJoin {
             }
         }
     }
+
+    /// Gives the events of `input` that have no match, although one could still come.
+    fn give_up(&mut self, input: usize, out: &mut Batch) {
+        let Waiting { clock, events, .. } = &mut self.state;
+        for (place, event) in events[input].iter_mut().filter(|(_, event)| !event.has_matched) {
+            let last_chance = place.0.saturating_add(self.within_ns);
+            stamp(self.matcher.emit(out, Sign::Insert, input, &event.row, None), last_chance);
+            clock.answer(1 - input, last_chance);
+            event.has_matched = true;
+        }
+    }
 }
 
 impl Operator for WithinJoin {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         for input in [1, 0] {
             for (_, row) in turn.inputs[input].rows() {
-                if let Some(time) = self.state.clock.admit(input, self.times[input].of(row, turn)?)
-                {
+                let clock = &mut self.state.clock;
+                if let Some(time) = clock.admit(input, self.times[input].of(row, turn)?, turn) {
+                    clock.late += u64::from(clock.has_answered(input, time));
+                    self.state.unsettled = Some(());
                     self.take(input, row, time, out)?;
                 }
             }
         }
         self.state.clock.end_turn(turn);
-        (0..2).for_each(|input| self.expire(input, turn.ended == [true; 2], out));
+        let is_silent = turn.has_reached(self.due_ns());
+        for input in 0..2 {
+            if self.matcher.keeps[input] || self.state.events[input].len() > MOST_KEPT_FOR_SILENCE {
+                self.state.clock.pass_over_if_idle(1 - input, 0, turn);
+            }
+            self.expire(input, turn.ended == [true; 2], out);
+            if is_silent && self.matcher.keeps[input] {
+                self.give_up(input, out);
+            }
+        }
+        self.state.unsettled.take_if(|()| is_silent);
         Ok(())
     }
 
@@ -141,6 +172,18 @@ impl Operator for WithinJoin {
 
     fn remembered(&self) -> usize {
         self.state.events.iter().map(BTreeMap::len).sum()
+    }
+
+    fn added_fields(&self) -> usize {
+        2
+    }
+
+    fn waits(&self) -> bool {
+        self.matcher.keeps != [false; 2]
+    }
+
+    fn due_ns(&self) -> Option<i64> {
+        self.state.clock.end_of_silence().filter(|_| self.waits() && self.state.unsettled.is_some())
     }
 
     fn late(&self) -> u64 {

@@ -78,11 +78,13 @@ impl<'a> Planner<'a> {
         } = call;
         let name = name.to_string().to_lowercase();
         refuse(&[
-            (over.is_some(), "OVER, as in a window function,"),
             (!within_group.is_empty(), "WITHIN GROUP"),
             (null_treatment.is_some(), "IGNORE NULLS or RESPECT NULLS"),
             (*parameters != FunctionArguments::None, "a second list of arguments"),
         ])?;
+        if let Some(over) = over {
+            return self.window_call(&name, call, over, scope);
+        }
         let list = match args {
             FunctionArguments::List(list) => list,
             FunctionArguments::None => return self.apply(&name, Vec::new()),

@@ -5,11 +5,12 @@ use sqlparser::ast::{
     self, BinaryOperator, Ident, ObjectName, TableAlias, TableFactor, TableVersion,
 };
 
-use super::{Column, Plan, Planner, Read, Scope};
+use super::{Column, Plan, Planner, Reach, Read, Scope};
+use crate::definition::Edition;
 use crate::error::{error, fail, refuse};
 use crate::operator::{EventTime, Step};
 use crate::relation::{Relation, delta_stream_of, property, refit};
-use crate::scan::{Leaf, LeafRows, Reading, Scan};
+use crate::scan::{Leaf, LeafRows, Reading, STAMP_COLUMNS, Scan};
 use crate::syntax::{Kind, Statement, pick, split_name};
 use crate::value::time::Interval;
 use crate::value::types::{Family, type_name};
@@ -39,7 +40,7 @@ impl Plan {
         let is_stream = relation.kind == Kind::Stream;
         let named = relation
             .property(property::TIMESTAMP)
-            .map(|name| event_time_column(&fields, name))
+            .map(|name| event_time_column(&relation.fields, name))
             .transpose()?;
         let key: Vec<_> =
             (0..fields.len()).filter(|&index| fields[index].is_key() && !is_stream).collect();
@@ -93,8 +94,11 @@ impl Plan {
             };
             match pair.map(|(key, value)| (key.to_lowercase(), value)) {
                 Some((key, name)) if key == property::TIMESTAMP => {
-                    let fields: Vec<_> =
-                        self.columns.iter().map(|column| column.field.clone()).collect();
+                    let field = |column: &Column| match column.reach {
+                        Reach::None => column.field.clone().padding(),
+                        _ => column.field.clone(),
+                    };
+                    let fields: Vec<_> = self.columns.iter().map(field).collect();
                     self.time = Some(EventTime::Column(event_time_column(&fields, &name)?));
                 }
                 Some((key, length)) if key == property::LATENESS => {
@@ -228,13 +232,16 @@ impl<'a> Planner<'a> {
         Ok(match self.get(name, false)? {
             stream if stream.kind == Kind::TableStream => {
                 let table = self.database.table_of(&stream)?;
-                Scan { stream: Some(stream), ..Scan::new(table, Reading::Changes) }
+                let mut scan = Scan::new(table, Reading::Changes);
+                scan.stream = Some(stream);
+                scan
             }
             relation => Scan::new(relation, Reading::Rows),
         })
     }
 
-    pub(crate) fn scan(&mut self, scan: Scan) -> Result<Plan> {
+    pub(crate) fn scan(&mut self, mut scan: Scan) -> Result<Plan> {
+        scan.is_stamped = scan.is_of_events() && self.edition != Edition::First;
         let name = scan.name();
         let fields = scan.fields();
         let is_delta = scan.reading == Reading::Deltas;
@@ -250,13 +257,18 @@ impl<'a> Planner<'a> {
             .map(|leaf| leaf.step);
         let step = shared.unwrap_or_else(|| self.graph.leaf(scan.describe(), fields.len()));
         let mut plan = match scan.reading {
-            Reading::Deltas | Reading::Changes => Plan {
-                is_stream: is_delta,
-                time: is_delta.then_some(EventTime::Commit),
+            Reading::Rows | Reading::History => Plan::of_relation(step, &scan.relation, fields)?,
+            _ => Plan {
+                is_stream: scan.is_of_events(),
+                time: scan.is_of_events().then_some(EventTime::Commit),
                 ..Plan::new(step, fields.into_iter().map(Column::new).collect())
             },
-            _ => Plan::of_relation(step, &scan.relation, fields)?,
         };
+        self.name_columns(&plan);
+        if scan.is_stamped {
+            let first = plan.columns.len() - STAMP_COLUMNS;
+            plan = plan.stamped_from(first);
+        }
         plan.is_changelog &= scan.as_of.is_none();
         plan.leaf = (!self.graph.is_continuous).then_some(self.leaves.len());
         self.leaves

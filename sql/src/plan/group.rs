@@ -50,7 +50,7 @@ impl Aggregates {
             .into_iter()
             .chain(plan.identity.iter().flatten().copied());
         let order = columns.map(|index| (Expr::column(index), Direction::ASCENDING)).collect();
-        Self { calls: Vec::new(), order, is_stream: plan.is_stream }
+        Self { calls: Vec::new(), windows: Vec::new(), order, is_stream: plan.is_stream }
     }
 }
 
@@ -86,7 +86,28 @@ impl<'a> Planner<'a> {
                 "{name} is an aggregate, and belongs only in SELECT, HAVING or ORDER BY, outside any other"
             );
         };
+        let Aggregates { calls, order, is_stream, .. } = aggregates;
+        let place = |call: &Call| {
+            let index = calls.iter().position(|earlier| earlier == call).unwrap_or(calls.len());
+            calls.extend((index == calls.len()).then(|| call.clone()));
+            Op::Aggregate(index)
+        };
         let row = &mut Scope::new(scope.columns);
+        let (_, value) = self.aggregate(name, list, filter, row, (order, *is_stream), place)?;
+        check_width(calls.len(), "aggregates").map(|()| value)
+    }
+
+    /// An aggregate over `row`, and its value, in which `place` stands for its result. `first_value` and
+    /// `last_value` rank rows by `usual_order` unless they say, and break ties by arrival if those are events.
+    pub(super) fn aggregate(
+        &mut self,
+        name: &str,
+        list: &'a FunctionArgumentList,
+        filter: Option<&'a ast::Expr>,
+        row: &mut Scope<'_>,
+        (usual_order, is_stream): (&[(Expr, Direction)], bool),
+        place: impl FnOnce(&Call) -> Op,
+    ) -> Result<(Call, Typed)> {
         let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
         let mut second = None;
         let mut value = match &list.args[..] {
@@ -119,7 +140,7 @@ impl<'a> Planner<'a> {
             (_, Fold::Ranked(_) | Fold::Statistic(Statistic::Correlation)) if distinct => {
                 return Err(Error::unsupported(format!("DISTINCT in {name}")));
             }
-            ([], Fold::Ranked(_)) => aggregates.order.clone(),
+            ([], Fold::Ranked(_)) => usual_order.to_vec(),
             ([], _) => Vec::new(),
             ([FunctionArgumentClause::OrderBy(keys)], Fold::Ranked(_)) => keys
                 .iter()
@@ -127,7 +148,7 @@ impl<'a> Planner<'a> {
                 .collect::<Result<_>>()?,
             ([.., clause], _) => return Err(Error::unsupported(format!("{clause} in {name}"))),
         };
-        if matches!(fold, Fold::Ranked(_)) && !aggregates.is_stream {
+        if matches!(fold, Fold::Ranked(_)) && !is_stream {
             order.push((value.expr.clone(), Direction::ASCENDING));
         }
         let kind = match fold {
@@ -149,17 +170,14 @@ impl<'a> Planner<'a> {
             order,
             excess: Excess::of(&kind),
         };
-        let calls = &mut aggregates.calls;
-        let index = calls.iter().position(|earlier| *earlier == call).unwrap_or(calls.len());
-        calls.extend((index == calls.len()).then_some(call));
-        check_width(calls.len(), "aggregates")?;
         let is_local = value.is_local && kind == Type::Timestamp;
-        let result = Typed { expr: Expr::new(Op::Aggregate(index), []), kind, is_local };
-        Ok(if of_intervals { interval_of(result) } else { result })
+        let result = Typed { expr: Expr::new(place(&call), []), kind, is_local };
+        Ok((call, if of_intervals { interval_of(result) } else { result }))
     }
 
     /// A row for each group: its keys, and then its aggregates.
     pub(super) fn group(&mut self, mut input: Plan, keys: &[Typed], calls: Vec<Call>) -> Plan {
+        self.follow_tables(&mut input);
         if input.projection.is_some() {
             self.materialize(&mut input);
         }

@@ -6,14 +6,15 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor, TableWithJ
 use super::coerce::compared;
 use super::literal::interval;
 use super::scope::NO_COLUMN;
-use super::{Column, Item, Plan, Planner, Reach, Scope, Typed, access, check_width};
+use super::{Column, Item, Plan, Planner, Reach, Scope, Typed, access, check_width, side_of};
 use crate::access::Access;
+use crate::definition::Edition;
 use crate::error::{fail, refuse};
 use crate::expr::{Comparison, Expr, Op};
-use crate::operator::{Clock, EventTime, Join, Matcher, TemporalJoin, WithinJoin};
+use crate::operator::{EventTime, Join, Matcher, TemporalJoin, WithinJoin};
 use crate::relation::refit;
 use crate::scan::{LeafRows, Reading, Scan};
-use crate::syntax::{plain_name, split_within};
+use crate::syntax::{plain_name, split_mark, split_within};
 use crate::value::Tuple;
 use crate::{Error, Result};
 
@@ -36,13 +37,7 @@ pub(super) struct Terms {
     /// Over the left side's columns and then the right's.
     pub(super) on: Vec<Expr>,
     pub(super) within_ns: Option<i64>,
-}
-
-/// The one side whose columns `expr` reads, if there is one.
-fn side_of(expr: &Expr, left_width: usize) -> Option<usize> {
-    let mut reads = [false; 2];
-    expr.columns(&mut |column| reads[usize::from(column >= left_width)] = true);
-    (reads[0] != reads[1]).then_some(usize::from(reads[1]))
+    pub(super) is_asof: bool,
 }
 
 impl Tree {
@@ -86,14 +81,21 @@ impl Tree {
             matches!(&sides[side].shape, Shape::Leaf(plan) if plan.is_changelog)
                 && sides[1 - side].has_stream()
         };
-        let may_sink =
-            |&side: &usize| !terms.keeps[if is_on { side } else { 1 - side }] && !is_temporal(side);
+        // `WHERE` tests the row that an as-of join has chosen, and has no say in the choice. The rows that its `ON`
+        // rules out still move its watermark.
+        let is_after_choice = terms.is_asof && !is_on;
+        let may_sink = |&side: &usize| match terms.is_asof {
+            true => side == 0 && !(is_on && terms.keeps[0]),
+            false => !terms.keeps[if is_on { side } else { 1 - side }] && !is_temporal(side),
+        };
         match side_of(&condition, left_width).filter(may_sink) {
             Some(side) => {
                 sides[side]
                     .add(condition.with_columns(&|column| column - side * left_width), false);
             }
-            None if is_on || terms.keeps == [false; 2] => terms.on.push(condition),
+            None if is_on || terms.keeps == [false; 2] && !is_after_choice => {
+                terms.on.push(condition)
+            }
             None => self.filters.push(condition),
         }
     }
@@ -193,6 +195,11 @@ impl<'a> Planner<'a> {
 
     fn constrain(&mut self, tree: &mut Tree, on: &'a ast::Expr) -> Result<()> {
         let (within, on) = split_within(on);
+        let (mark, on) = split_mark(on);
+        if let Shape::Join(_, terms) = &mut tree.shape {
+            terms.is_asof = mark == Some("ASOF");
+            refuse(&[(mark.is_some() && (!terms.is_asof || within.is_some()), "this kind of ON")])?;
+        }
         let condition = self.condition(on, "ON", &mut Scope::new(&tree.columns))?;
         condition.conjuncts().into_iter().for_each(|condition| tree.add(condition, true));
         if let (Some(within), Shape::Join(_, terms)) = (within.and_then(interval), &mut tree.shape)
@@ -214,7 +221,14 @@ impl<'a> Planner<'a> {
             }
             Shape::Join(sides, terms) => {
                 let [left, right] = sides.map(|side| self.grow(side));
-                self.join([left?, right?], terms, columns)?
+                let sides = [left?, right?];
+                let mut columns = columns;
+                for (column, planned) in
+                    columns.iter_mut().zip(sides.iter().flat_map(|side| &side.columns))
+                {
+                    *column = planned.renamed(column.clone());
+                }
+                self.join(sides, terms, columns)?
             }
         };
         Ok(self.filter(plan, filters))
@@ -247,7 +261,7 @@ impl<'a> Planner<'a> {
         plan.columns
             .iter_mut()
             .zip(unswapped)
-            .for_each(|(column, named)| *column = Column { window: column.window, ..named });
+            .for_each(|(column, named)| *column = column.renamed(named));
         Ok(plan)
     }
 
@@ -258,12 +272,16 @@ impl<'a> Planner<'a> {
         mut columns: Vec<Column>,
     ) -> Result<Plan> {
         let streams = sides.each_ref().map(|side| side.is_stream);
+        if terms.is_asof {
+            let keys = split_keys(terms.on, sides[0].columns.len());
+            return self.asof_join(sides, keys, terms.keeps, columns);
+        }
         if terms.within_ns.is_some() && streams != [true; 2] {
             fail!("WITHIN joins two streams, and one side here is a table");
         } else if streams == [false, true] && !terms.keeps[0] {
             return self.join_swapped(sides, terms, columns);
         }
-        let Terms { keeps, on, within_ns } = terms;
+        let Terms { keeps, on, within_ns, .. } = terms;
         let is_of_events = streams == [true, false] && !keeps[1];
         if self.graph.is_continuous && streams == [true; 2] && within_ns.is_none() {
             fail!(
@@ -292,17 +310,25 @@ impl<'a> Planner<'a> {
             );
         }
         let inputs = sides.each_mut().map(|side| self.materialize(side));
+        let keyed = keys[0].iter().filter_map(Expr::as_column);
+        let window = sides[0].window_among(keyed.chain(0..widths[0])).filter(|_| is_of_events);
         let matcher = Matcher::new(keys, condition, keeps, widths);
         let width = columns.len();
         let times = sides.each_ref().map(|side| side.time.unwrap_or(EventTime::Commit));
-        let clock = Clock::new(sides.each_ref().map(|side| self.lateness_of(side)), times);
         let [left, right] = sides;
+        let of_right = right
+            .identity
+            .as_ref()
+            .map(|identity| identity.iter().map(|column| widths[0] + column).collect::<Vec<_>>());
+        let of_both =
+            left.identity.clone().zip(of_right.clone()).map(|(left, right)| [left, right].concat());
         // Only events that pass straight through can be in no window that has closed.
         columns[if is_of_events { widths[0] } else { 0 }..]
             .iter_mut()
             .for_each(|column| column.window = None);
 
         Ok(if let Some(within_ns) = within_ns {
+            let clock = self.clock([&left, &right], times, within_ns);
             let step = self.graph.operator(
                 WithinJoin::new(matcher, times, within_ns, clock),
                 &inputs,
@@ -313,41 +339,49 @@ impl<'a> Planner<'a> {
                 time: Some(EventTime::Column(width - 1)),
                 lateness_ns: self.lateness_of_both([&left, &right]),
                 disorder_ns: left.disorder_ns.max(right.disorder_ns).saturating_add(within_ns),
+                delay_ns: left.delay_ns.max(right.delay_ns),
+                identity: of_both,
                 ..Plan::new(step, columns)
             }
+            .delayed(if keeps == [false; 2] {
+                0
+            } else {
+                within_ns.saturating_add(self.idle_ns([&left, &right]))
+            })
+        } else if is_temporal {
+            let clock = self.clock([&left, &right], times, 0);
+            let wait_ns = self.longest_wait_ns([&left, &right], times[1]);
+            let identity = of_both.or(left.identity.clone());
+            let join = TemporalJoin::new(
+                matcher,
+                times,
+                right.identity.unwrap_or_default(),
+                is_to_one[1],
+                clock,
+            );
+            let step = self.graph.operator(join, &inputs, width);
+            Plan { step, columns, identity, is_unique: false, leaf: None, ..left }.delayed(wait_ns)
         } else if is_of_events {
-            let step = match is_temporal {
-                true => self.graph.operator(
-                    TemporalJoin::new(
-                        matcher,
-                        times,
-                        right.identity.unwrap_or_default(),
-                        is_to_one[1],
-                        clock,
-                    ),
-                    &inputs,
-                    width,
-                ),
-                false => self.graph.operator(Join::new(matcher, true), &inputs, width),
-            };
-            let Plan { time, lateness_ns, disorder_ns, .. } = left;
-            Plan { is_stream: true, time, lateness_ns, disorder_ns, ..Plan::new(step, columns) }
+            let step = self.graph.operator(Join::new(matcher, true, window), &inputs, width);
+            let identity = of_both.or(left.identity.clone());
+            let mut plan = Plan { step, columns, identity, is_unique: false, leaf: None, ..left };
+            plan.lookups.extend(
+                (self.graph.is_continuous && self.edition != Edition::First).then_some(step),
+            );
+            plan
         } else {
-            let of_right = right.identity.map(|identity| {
-                identity.into_iter().map(|column| widths[0] + column).collect::<Vec<_>>()
-            });
             let (identity, is_unique) = match (is_to_one, keeps) {
                 ([_, true], [_, false]) => (left.identity, left.is_unique),
                 ([true, _], [false, _]) => (of_right, right.is_unique),
-                _ => (
-                    left.identity.zip(of_right).map(|(left, right)| [left, right].concat()),
-                    left.is_unique && right.is_unique && keeps != [true; 2],
-                ),
+                _ => (of_both, left.is_unique && right.is_unique && keeps != [true; 2]),
             };
             Plan {
                 identity,
                 is_unique,
-                ..Plan::new(self.graph.operator(Join::new(matcher, false), &inputs, width), columns)
+                ..Plan::new(
+                    self.graph.operator(Join::new(matcher, false, None), &inputs, width),
+                    columns,
+                )
             }
         })
     }
@@ -361,7 +395,7 @@ fn may_look_ahead(error: &Error, on: &ast::Expr, joins: &[ast::Join]) -> bool {
         |join: &ast::Join| matches!(join.join_operator, J::Join(_) | J::Inner(_) | J::CrossJoin(_));
     let is_left = |join: &ast::Join| matches!(join.join_operator, J::Left(_) | J::LeftOuter(_));
     error.message().starts_with(NO_COLUMN)
-        && split_within(on).0.is_none()
+        && split_mark(on).0.is_none()
         && matches!(joins, [own, later @ ..] if is_inner(own)
             && !later.is_empty()
             && later.iter().all(|join| is_inner(join) || is_left(join)))

@@ -3,9 +3,10 @@
 //!
 //! No relation's size is known, so the written order decides whatever the conditions leave open.
 
+use super::Planner;
 use super::join::{Shape, Terms, Tree};
-use super::{Column, Planner};
 use crate::Result;
+use crate::definition::Edition;
 use crate::expr::{Comparison, Expr, Op};
 
 /// The parts whose columns `expr` reads, in ascending order.
@@ -36,7 +37,7 @@ impl Tree {
     /// Whether it is a join whose relations give the same rows in any order. What a stream is joined to
     /// decides what kind of join that is, unless it is a plain table.
     fn is_free(&self) -> bool {
-        let Shape::Join(sides, Terms { keeps, on: _, within_ns }) = &self.shape else {
+        let Shape::Join(sides, Terms { keeps, on: _, within_ns, is_asof }) = &self.shape else {
             return false;
         };
         let [left, right] = &**sides;
@@ -45,7 +46,7 @@ impl Tree {
             (false, true) => left.has_stream(),
             (false, false) => false,
         };
-        *keeps == [false; 2] && within_ns.is_none() && !is_timed
+        *keeps == [false; 2] && within_ns.is_none() && !is_asof && !is_timed
     }
 
     /// Whether any of the free joins at its top has no key.
@@ -113,7 +114,7 @@ fn next_pair(parts: &[Part], conditions: &[Expr]) -> [usize; 2] {
 impl Planner<'_> {
     /// Gives a tree with the same columns and rows, which pairs every row only where no key could avoid it.
     pub(super) fn reordered(&mut self, tree: Tree) -> Result<Tree> {
-        if self.reorders_joins { self.reorder(tree, false) } else { Ok(tree) }
+        if self.edition == Edition::First { Ok(tree) } else { self.reorder(tree, false) }
     }
 
     /// If it `is_checked`, the free joins at its top are known to have keys.
@@ -155,10 +156,13 @@ impl Planner<'_> {
         let items = places.iter().map(|&(_, column)| plan.item(column)).collect();
         let mut plan = self.project_only(plan, items);
         for (column, named) in plan.columns.iter_mut().zip(columns) {
-            *column = Column { window: column.window, ..named };
+            *column = column.renamed(named);
         }
         // The order of a key's columns is that of an output's key, and ranks rows for `first_value`.
-        plan.identity.iter_mut().for_each(|identity| identity.sort_unstable());
+        plan.identity
+            .iter_mut()
+            .filter(|_| !plan.is_stream)
+            .for_each(|identity| identity.sort_unstable());
         Ok(Tree::leaf(plan))
     }
 }

@@ -6,25 +6,30 @@ mod literal;
 mod time;
 mod data_type;
 mod bind;
+mod waiting;
 mod from;
 mod subquery;
 mod query;
 mod group;
+mod over;
 mod call;
 mod select;
 mod access;
+mod asof;
 mod join;
 mod join_order;
+mod window;
 mod table_function;
 
 use deltabus::{Field, Timestamp, Value};
-use sqlparser::ast::{Cte, Ident};
+use sqlparser::ast::{Cte, Ident, NamedWindowDefinition};
 
 pub(crate) use self::coerce::Typed;
 pub(crate) use self::from::{event_time_column, parse_lateness};
 pub(crate) use self::query::check_query_clauses;
 pub(crate) use self::scope::{Column, Item, Reach, Scope};
 use crate::database::Database;
+use crate::definition::Edition;
 use crate::error::fail;
 use crate::expr::Expr;
 use crate::operator::{EventTime, Graph, Project, Step};
@@ -47,6 +52,13 @@ pub(crate) fn check_width(count: usize, what: &str) -> Result<()> {
     Ok(())
 }
 
+/// The one side of a join whose columns `expr` reads, if there is one.
+fn side_of(expr: &Expr, left_width: usize) -> Option<usize> {
+    let mut reads = [false; 2];
+    expr.columns(&mut |column| reads[usize::from(column >= left_width)] = true);
+    (reads[0] != reads[1]).then_some(usize::from(reads[1]))
+}
+
 /// The rows that a part of a query gives, and what is known of them.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -63,12 +75,18 @@ pub(crate) struct Plan {
     pub(crate) lateness_ns: Option<i64>,
     /// How far its own operators can put events out of order, which makes none of them late.
     disorder_ns: i64,
-    /// The columns that tell its rows apart, if any do.
+    /// For how long they can hold events back, which is no silence of the input.
+    delay_ns: i64,
+    /// The columns that tell its rows apart, if any do. Those of events put the ones of one time in order.
     pub(crate) identity: Option<Vec<usize>>,
     /// False if they do so only within a shard.
     pub(crate) is_unique: bool,
     /// The leaf that it is, if nothing else reads that.
     leaf: Option<usize>,
+    /// Its joins of events to tables, while those may yet [follow](Planner::follow_tables) the tables.
+    pub(crate) lookups: Vec<Step>,
+    /// Its last operator of window functions, if nothing else reads that.
+    pub(crate) ranked: Option<Step>,
 }
 
 impl Plan {
@@ -83,9 +101,12 @@ impl Plan {
             time: None,
             lateness_ns: None,
             disorder_ns: 0,
+            delay_ns: 0,
             identity: None,
             is_unique: false,
             leaf: None,
+            lookups: Vec::new(),
+            ranked: None,
         }
     }
 
@@ -110,6 +131,13 @@ impl Plan {
     pub(crate) fn shown_items(&self) -> Vec<Item> {
         self.shown().into_iter().map(|index| self.item(index)).collect()
     }
+}
+
+/// How long to wait for rows, as a statement or an application has set it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Patience {
+    pub(crate) lateness_ns: Option<i64>,
+    pub(crate) idle_ns: Option<i64>,
 }
 
 /// A relation that an application has defined so far.
@@ -141,14 +169,14 @@ pub(crate) struct Planner<'a> {
     now: Timestamp,
     /// Whether the statement writes, and so consumes the table streams that it reads.
     pub(crate) writes: bool,
-    /// Whether inner joins may run in another order than the written one.
-    pub(crate) reorders_joins: bool,
     pub(crate) graph: Graph,
     pub(crate) leaves: Vec<Leaf>,
     pub(crate) reads: Vec<Read>,
     /// The closures that it has used.
     pub(crate) closures: Vec<String>,
     with: Vec<WithQuery<'a>>,
+    /// Those of the `SELECT` at hand.
+    named_windows: &'a [NamedWindowDefinition],
     read_count: usize,
 
     pub(crate) locals: Vec<Local>,
@@ -156,9 +184,13 @@ pub(crate) struct Planner<'a> {
     pub(crate) declared: Vec<Relation>,
     /// Where an application is planned again, the bus's relations as it first found them.
     pub(crate) frozen: Option<Vec<Relation>>,
-    /// The allowed lateness that the statement sets, and the one for sources that have none.
-    pub(crate) lateness_ns: Option<i64>,
-    pub(crate) default_lateness_ns: i64,
+    pub(crate) edition: Edition,
+    /// What the statement sets, and what holds where neither it nor a source does.
+    pub(crate) patience: Patience,
+    pub(crate) default_patience: Patience,
+    /// The longest that any operator so far has been given.
+    pub(crate) longest_lateness_ns: i64,
+    pub(crate) longest_idle_ns: i64,
 }
 
 impl<'a> Planner<'a> {
@@ -168,18 +200,21 @@ impl<'a> Planner<'a> {
             operators,
             now: Timestamp::now(),
             writes: false,
-            reorders_joins: true,
             graph: Graph::default(),
             leaves: Vec::new(),
             reads: Vec::new(),
             closures: Vec::new(),
             with: Vec::new(),
+            named_windows: &[],
             read_count: 0,
             locals: Vec::new(),
             declared: Vec::new(),
             frozen: None,
-            lateness_ns: None,
-            default_lateness_ns: 0,
+            edition: Edition::Second,
+            patience: Patience::default(),
+            default_patience: Patience::default(),
+            longest_lateness_ns: 0,
+            longest_idle_ns: 0,
         }
     }
 
@@ -225,16 +260,14 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn lateness_of(&self, plan: &Plan) -> i64 {
-        let allowed = self.lateness_ns.or(plan.lateness_ns).unwrap_or(self.default_lateness_ns);
-        allowed.saturating_add(plan.disorder_ns)
-    }
-
-    /// The allowed lateness of rows that come from both: the longer, unless neither has its own.
-    fn lateness_of_both(&self, sides: [&Plan; 2]) -> Option<i64> {
-        let [left, right] = sides.map(|side| side.lateness_ns);
-        let or_default = |own: Option<i64>| own.unwrap_or(self.default_lateness_ns);
-        left.or(right).map(|_| or_default(left).max(or_default(right)))
+    /// Tells the graph the names of the plan's step's columns, for the rows that an application skips.
+    fn name_columns(&mut self, plan: &Plan) {
+        if plan.projection.is_none() {
+            self.graph.name_columns(
+                plan.step,
+                plan.columns.iter().map(|column| column.field.name().into()),
+            );
+        }
     }
 
     /// Does what is still to be done, and gives the step that has exactly the plan's rows.
@@ -251,7 +284,9 @@ impl<'a> Planner<'a> {
     }
 
     pub(crate) fn filter(&mut self, mut plan: Plan, mut conditions: Vec<Expr>) -> Plan {
+        self.name_columns(&plan);
         if !conditions.is_empty() {
+            conditions.iter().for_each(|condition| self.limit_ranks(&plan, condition));
             if plan.projection.is_some() {
                 self.materialize(&mut plan);
             }
@@ -288,6 +323,7 @@ impl<'a> Planner<'a> {
                 reach: if item.is_hidden { Reach::None } else { Reach::Any },
                 is_local: item.value.is_local,
                 window: passed.and_then(|column| column.window),
+                is_commit_time: passed.is_some_and(|column| column.is_commit_time),
             }
         };
         let columns = items.iter().zip(&passed).map(column).collect();
@@ -298,6 +334,7 @@ impl<'a> Planner<'a> {
         if chosen.is_none() && plan.projection.is_some() {
             self.materialize(&mut plan);
         }
+        self.name_columns(&plan);
         let time = plan.time.and_then(|time| {
             time.column().map_or(Some(time), |index| moved(index).map(EventTime::Column))
         });

@@ -9,8 +9,9 @@ use sqlparser::ast::{
 use super::bind::start_of;
 use super::coerce::unify;
 use super::{Column, Item, Plan, Planner, Scope, Typed, check_width};
+use crate::definition::Edition;
 use crate::error::{error, fail, refuse};
-use crate::operator::Sort;
+use crate::operator::{EventTime, Sort};
 use crate::scan::{Leaf, LeafRows};
 use crate::value::cast::common;
 use crate::value::types::{nullable, type_name};
@@ -106,6 +107,7 @@ impl<'a> Planner<'a> {
         Ok(Plan {
             step,
             is_stream: false,
+            lookups: Vec::new(),
             time: plan.time.filter(|time| time.column().is_some()),
             ..plan
         })
@@ -200,26 +202,56 @@ impl<'a> Planner<'a> {
                 type_name(b.kind())
             )),
         };
-        let columns: Vec<_> = left.iter().zip(&right).map(column).collect::<Result<_>>()?;
-        let [left, right] = sides.map(|side| {
+        let mut columns: Vec<_> = left.iter().zip(&right).map(column).collect::<Result<_>>()?;
+        let is_stream = sides.iter().all(|side| side.is_stream);
+        // Events keep their time and their order, where both sides have them alike.
+        let of_both = |of: fn(&Plan) -> Option<usize>| {
+            let [left, right] = [0, 1].map(|side| Some((of(&sides[side])?, &sides[side].columns)));
+            let ((left, of_left), (right, of_right)) = left.zip(right)?;
+            let is_alike = of_left[left].field.kind() == of_right[right].field.kind();
+            (is_stream && is_alike && self.edition != Edition::First).then_some([left, right])
+        };
+        let time = of_both(|side| side.time?.column());
+        let place = of_both(|side| side.identity.as_ref()?.first().copied());
+        let hidden: Vec<_> = time.into_iter().chain(place).collect();
+        let mut index = 0;
+        let [left, right] = sides.map(|mut side| {
+            if !is_stream {
+                self.follow_tables(&mut side);
+            }
             let widen = |(item, column): (Item, &Column)| {
                 Ok(Item::new(&item.name, item.value.widened(column.field.kind())?))
             };
-            let items =
+            let mut items: Vec<_> =
                 side.shown_items().into_iter().zip(&columns).map(widen).collect::<Result<_>>()?;
+            items.extend(hidden.iter().map(|both| Item::hidden(side.typed(both[index]))));
+            index += 1;
             Ok::<_, Error>(self.project_only(side, items))
         });
         let mut left = left?;
         let mut right = right?;
         let inputs = [self.materialize(&mut left), self.materialize(&mut right)];
-        let is_stream = left.is_stream && right.is_stream;
+        let first_hidden = columns.len();
+        columns.extend_from_slice(&left.columns[first_hidden..]);
+        for (column, (left, right)) in
+            columns.iter_mut().zip(left.columns.iter().zip(&right.columns))
+        {
+            column.is_commit_time = left.is_commit_time && right.is_commit_time;
+            column.window = None;
+        }
         let lateness_ns = self.lateness_of_both([&left, &right]);
-        let time = left.time.filter(|_| left.time == right.time);
+        let time = left
+            .time
+            .filter(|_| left.time == right.time)
+            .or(time.map(|_| EventTime::Column(first_hidden)));
         Ok(Plan {
             is_stream,
             time,
             lateness_ns,
+            identity: place.map(|_| vec![columns.len() - 1]),
+            lookups: [left.lookups, right.lookups].concat(),
             disorder_ns: left.disorder_ns.max(right.disorder_ns),
+            delay_ns: left.delay_ns.max(right.delay_ns),
             ..Plan::new(self.graph.union(&inputs, columns.len()), columns)
         })
     }

@@ -7,7 +7,7 @@ use super::Typed;
 use crate::Result;
 use crate::error::{error, fail};
 use crate::expr::{Expr, Op};
-use crate::operator::{Call, Window};
+use crate::operator::{Call, Window, WindowFunction};
 use crate::syntax::{is_named, pick};
 use crate::value::Direction;
 use crate::value::types::type_name;
@@ -20,6 +20,8 @@ pub(crate) enum Reach {
     Any,
     /// Only after its table's name, as the right one of a `USING` pair.
     Qualified,
+    /// By its name, but no `*` stands for it.
+    Named,
     None,
 }
 
@@ -31,18 +33,25 @@ pub(crate) struct Column {
     /// Whether its values are [local times](Typed::is_local).
     pub(crate) is_local: bool,
     pub(crate) window: Option<Window>,
+    /// Whether it has the time of the turn in which its row comes.
+    pub(crate) is_commit_time: bool,
 }
 
 impl Column {
     pub(crate) fn new(field: Field) -> Self {
         let reach = if field.is_padding() { Reach::None } else { Reach::Any };
-        Self { table: None, field, reach, is_local: false, window: None }
+        Self { table: None, field, reach, is_local: false, window: None, is_commit_time: false }
     }
 
     /// Its value, where it is the column at `index`.
     pub(super) fn typed(&self, index: usize) -> Typed {
         let value = Typed::new(Expr::column(index), self.field.kind().clone());
         Typed { is_local: self.is_local, ..value }
+    }
+
+    /// The column as `named` has it, with what the operators so far have made of its times.
+    pub(super) fn renamed(&self, named: Self) -> Self {
+        Self { window: self.window, is_commit_time: self.is_commit_time, ..named }
     }
 
     pub(super) fn is_of(&self, table: &Ident) -> bool {
@@ -68,10 +77,21 @@ impl Item {
     }
 }
 
-/// The aggregates that a query has called so far.
+/// A call with `OVER`.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct WindowCall {
+    pub(super) partition: Vec<Expr>,
+    pub(super) order: Vec<(Expr, Direction)>,
+    pub(super) function: WindowFunction,
+    /// Whether it reads rows that sort after its own.
+    pub(super) looks_ahead: bool,
+}
+
+/// The aggregates and the window functions that a query has called so far.
 #[derive(Default)]
 pub(super) struct Aggregates {
     pub(super) calls: Vec<Call>,
+    pub(super) windows: Vec<WindowCall>,
     /// How `first_value` and `last_value` rank rows, unless they say.
     pub(super) order: Vec<(Expr, Direction)>,
     /// Whether the rows come in an order that means something, which then breaks ties.
@@ -149,10 +169,13 @@ impl<'s> Scope<'s> {
     }
 
     fn unqualified(&self, path: &[&Ident]) -> Result<Item> {
-        let found = match self.column(path[0], |column| column.reach == Reach::Any)? {
-            None => self.alias(path[0])?.map(|index| self.aliases[index].clone()),
-            column => column,
-        };
+        let mut found = self.column(path[0], |column| column.reach == Reach::Any)?;
+        if found.is_none() {
+            found = self.alias(path[0])?.map(|index| self.aliases[index].clone());
+        }
+        if found.is_none() {
+            found = self.column(path[0], |column| column.reach == Reach::Named)?;
+        }
         found.ok_or_else(|| {
             const MOST_LISTED: usize = 16;
             let name: Vec<_> = path.iter().take(2).map(|part| part.value.as_str()).collect();

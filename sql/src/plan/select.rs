@@ -8,9 +8,10 @@ use sqlparser::tokenizer::Location;
 
 use super::bind::start_of;
 use super::group::{has_aggregate, over_groups};
+use super::over::{has_window, over_windows};
 use super::query::{SortKeys, ordinal};
 use super::scope::Aggregates;
-use super::{Item, Plan, Planner, Scope, Typed, check_width};
+use super::{Item, Plan, Planner, Reach, Scope, Typed, check_width};
 use crate::error::{fail, refuse};
 use crate::syntax::split_name;
 use crate::{Error, Result};
@@ -37,8 +38,8 @@ fn check_clauses(select: &Select) -> Result<()> {
         cluster_by,
         distribute_by,
         sort_by,
-        named_window,
-        qualify,
+        named_window: _,
+        qualify: _,
         value_table_mode,
         flavor,
     } = select;
@@ -54,8 +55,6 @@ fn check_clauses(select: &Select) -> Result<()> {
         (!cluster_by.is_empty(), "CLUSTER BY"),
         (!distribute_by.is_empty(), "DISTRIBUTE BY"),
         (!sort_by.is_empty(), "SORT BY"),
-        (!named_window.is_empty(), "WINDOW"),
-        (qualify.is_some(), "QUALIFY"),
         (value_table_mode.is_some(), "SELECT AS"),
         (*flavor != SelectFlavor::Standard, "FROM before SELECT"),
     ])
@@ -69,7 +68,10 @@ impl<'a> Planner<'a> {
         order: &'a [OrderByExpr],
     ) -> Result<(Plan, SortKeys)> {
         let at = select.select_token.0.span.start;
-        self.unlocated_select(select, order).map_err(|error| error.at(at))
+        let outer = std::mem::replace(&mut self.named_windows, &select.named_window);
+        let planned = self.unlocated_select(select, order);
+        self.named_windows = outer;
+        planned.map_err(|error| error.at(at))
     }
 
     fn unlocated_select(
@@ -106,6 +108,14 @@ impl<'a> Planner<'a> {
             .as_ref()
             .map(|having| self.condition(having, "HAVING", scope))
             .transpose()?;
+        let mut qualify = select
+            .qualify
+            .as_ref()
+            .map(|qualify| self.condition(qualify, "QUALIFY", scope))
+            .transpose()?;
+        if having.as_ref().is_some_and(has_window) {
+            fail!("HAVING cannot use a window function; use QUALIFY");
+        }
         let (sort, extra) = self.sort_keys(order, scope)?;
         let is_distinct = select.distinct == Some(Distinct::Distinct);
         if is_distinct && !extra.is_empty() {
@@ -124,9 +134,22 @@ impl<'a> Planner<'a> {
             {
                 over_groups(expr, &keys, &plan.columns).map_err(|error| error.at(location))?;
             }
+            let mut outcome =
+                qualify.iter_mut().try_for_each(|expr| over_groups(expr, &keys, &plan.columns));
+            for window in &mut aggregates.windows {
+                window.each_expr(&mut |expr| {
+                    outcome =
+                        outcome.clone().and_then(|()| over_groups(expr, &keys, &plan.columns));
+                });
+            }
+            outcome?;
             plan = self.group(plan, &keys, aggregates.calls);
             plan = self.filter(plan, having.into_iter().collect());
         }
+        let (plan, columns) = self.over(plan, &aggregates.windows);
+        let exprs = items.iter_mut().map(|item| &mut item.value.expr).chain(&mut qualify);
+        exprs.filter(|_| !columns.is_empty()).for_each(|expr| over_windows(expr, &columns));
+        let plan = self.filter(plan, qualify.into_iter().collect());
         let plan = self.project(plan, items);
         Ok((if is_distinct { self.distinct(plan) } else { plan }, sort))
     }
@@ -160,6 +183,7 @@ impl<'a> Planner<'a> {
                 (
                     (0..from.columns.len())
                         .filter(|&index| from.columns[index].is_of(table))
+                        .filter(|&index| from.columns[index].reach != Reach::Named)
                         .collect(),
                     options,
                 )
@@ -189,8 +213,8 @@ impl<'a> Planner<'a> {
                 Some(index) => scope.aliases[index].value.clone(),
                 None => self.bind(expr, scope)?,
             };
-            if has_aggregate(&key.expr) {
-                fail!(at start_of(expr), "GROUP BY cannot use an aggregate");
+            if has_aggregate(&key.expr) || has_window(&key.expr) {
+                fail!(at start_of(expr), "GROUP BY cannot use an aggregate or a window function");
             }
             Ok(key)
         };

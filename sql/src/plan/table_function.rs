@@ -1,13 +1,17 @@
-//! `TUMBLE`, and the operators that are closures.
+//! Functions in a `FROM` clause: windows, the tops of books, and the operators that are closures.
 
-use deltabus::{Field, Type};
+use deltabus::{ReaderOptions, Start, Type, Value};
 use sqlparser::ast::{self, FunctionArg, ObjectName};
 
 use super::bind::plain_arg;
-use super::literal::interval;
-use super::{Column, Plan, Planner, Reach};
+use super::window::Windows;
+use super::{Column, Plan, Planner};
 use crate::error::fail;
-use crate::operator::{Clock, EventTime, Tumble, Upsert, Window};
+use crate::operator::{EventTime, Upsert};
+use crate::relation::OWN_PARTITION;
+use crate::scan::{Reading, Scan};
+use crate::tops::{Books, MAX_DEPTH};
+use crate::value::types::nullable;
 use crate::{Error, Result};
 
 impl<'a> Planner<'a> {
@@ -19,30 +23,15 @@ impl<'a> Planner<'a> {
     ) -> Result<Plan> {
         let name = name.to_string().to_lowercase();
         let args: Vec<_> = args.iter().map(plain_arg).collect::<Result<_>>()?;
-        let closure = self.operators.find(&name);
-        let size = match (&args[..], closure) {
-            ([_, size], _)
-                if name == "tumble"
-                    && let Some(size) = interval(size) =>
-            {
-                Some(size?.length_ns()?)
+        let Some(closure) = self.operators.find(&name).filter(|_| name != "tumble") else {
+            if let Some(windows) = Windows::of(&name, &args)? {
+                let input = self.argument(&name, args[0])?.hinted(hints)?;
+                return self.windows(&name, input, windows);
             }
-            _ if name == "tumble" => fail!("a window is written TUMBLE(relation, SIZE n unit)"),
-            ([_], Some(_)) => None,
-            (_, Some(_)) => fail!("the operator {name} takes one relation"),
-            _ => return Err(Error::unsupported(format!("the table function {name}"))),
+            return self.tops(&name, &args)?.called(&name).hinted(hints);
         };
-        let input = match args[0] {
-            ast::Expr::Identifier(relation) => self.named(&vec![relation.clone()].into(), None)?,
-            ast::Expr::CompoundIdentifier(path) => self.named(&path.clone().into(), None)?,
-            ast::Expr::Subquery(query) => self.query(query)?,
-            other => fail!("{name} takes a relation or a query in brackets, not {other}"),
-        };
-        let input = input.hinted(hints)?;
-        let Some(closure) = closure.filter(|_| size.is_none()) else {
-            return self.tumble(input, size.unwrap_or(0));
-        };
-
+        let [input] = args[..] else { fail!("the operator {name} takes one relation") };
+        let input = self.argument(&name, input)?.hinted(hints)?;
         let items = input.shown_items();
         let fields = input.shown_fields();
         let mut input = self.project(input, items);
@@ -57,7 +46,41 @@ impl<'a> Planner<'a> {
         };
         let key: Vec<_> = (0..output.len()).filter(|&index| output[index].is_key()).collect();
         self.closures.push(closure.name.clone());
-        Ok(if key.is_empty() { plan } else { self.upsert(plan, key) }.called(&name))
+        Ok(if key.is_empty() { self.stamped(plan) } else { self.upsert(plan, key) }.called(&name))
+    }
+
+    fn argument(&mut self, function: &str, relation: &'a ast::Expr) -> Result<Plan> {
+        match relation {
+            ast::Expr::Identifier(name) => self.named(&vec![name.clone()].into(), None),
+            ast::Expr::CompoundIdentifier(path) => self.named(&path.clone().into(), None),
+            ast::Expr::Subquery(query) => self.query(query),
+            other => fail!("{function} takes a relation or a query in brackets, not {other}"),
+        }
+    }
+
+    /// `QUOTES` or `LEVELS`.
+    fn tops(&mut self, name: &str, args: &[&'a ast::Expr]) -> Result<Plan> {
+        let (table, reading) = match (name, args) {
+            ("quotes", [ast::Expr::Identifier(table)]) => (table, Reading::Quotes),
+            ("levels", [ast::Expr::Identifier(table), depth]) => {
+                match self.constant(depth, &nullable("", Type::Int(8)))? {
+                    Value::Int(depth) if (1..=MAX_DEPTH as i128).contains(&depth) => {
+                        (table, Reading::Levels(depth as usize))
+                    }
+                    other => fail!("LEVELS gives from 1 to {MAX_DEPTH} levels, not {other}"),
+                }
+            }
+            ("quotes" | "levels", _) => {
+                fail!("the top of a book is written QUOTES(table) or LEVELS(table, n)")
+            }
+            _ => return Err(Error::unsupported(format!("the table function {name}"))),
+        };
+        let table = self.get(table, false)?;
+        let partition = table.shards.first().map_or(OWN_PARTITION, |shard| &shard.partition);
+        let options = ReaderOptions::default().name("sql").start(Start::Now);
+        let mut reader = self.database.bus.reader(partition, &options)?;
+        Books::of(&table.name, reader.table(&table.name), || reader.table(&table.name))?;
+        self.scan(Scan::new(table, reading))
     }
 
     /// Makes each of a plan's rows replace the last with the same `key`.
@@ -65,46 +88,9 @@ impl<'a> Planner<'a> {
         let input = self.materialize(&mut plan);
         let step = self.graph.operator(Upsert::new(key.clone()), &[input], plan.columns.len());
         plan.columns.iter_mut().for_each(|column| column.window = None);
-        let time = plan.time.filter(|time| time.column().is_some());
+        let time = plan.own_time();
         let identity = Some(key);
         let lateness_ns = plan.lateness_ns;
         Plan { identity, is_unique: true, time, lateness_ns, ..Plan::new(step, plan.columns) }
-    }
-
-    fn tumble(&mut self, mut plan: Plan, size_ns: i64) -> Result<Plan> {
-        let Some(time) = plan.time else {
-            fail!(
-                "TUMBLE needs an event time, and these rows have none; name a column with WITH ('timestamp' = 'column')"
-            );
-        };
-        if size_ns == 0 {
-            fail!("a window cannot be of no length");
-        }
-        let input = self.materialize(&mut plan);
-        let clock = Clock::new([self.lateness_of(&plan); 2], [time; 2]);
-        let table = plan.columns.first().and_then(|column| column.table.clone());
-        for column in &mut plan.columns {
-            column.window = None;
-            // The new window takes the names of any that the rows already have.
-            if ["window_start", "window_end"]
-                .iter()
-                .any(|name| name.eq_ignore_ascii_case(column.field.name()))
-            {
-                column.reach = Reach::None;
-            }
-        }
-        // A closed window keeps a table's row, which may then be in a later window too.
-        plan.identity.iter_mut().for_each(|identity| identity.push(plan.columns.len()));
-        for (name, to_end_ns) in [("window_start", size_ns), ("window_end", 0)] {
-            let column = Column::new(Field::new(name, Type::Timestamp));
-            plan.columns.push(Column {
-                table: table.clone(),
-                window: Some(Window { to_end_ns }),
-                ..column
-            });
-        }
-        let step =
-            self.graph.operator(Tumble { time, size_ns, clock }, &[input], plan.columns.len());
-        Ok(Plan { step, is_changelog: false, leaf: None, ..plan })
     }
 }

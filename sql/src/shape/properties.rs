@@ -5,7 +5,9 @@ use sqlparser::ast::{Ident, ObjectName};
 use crate::Result;
 use crate::error::fail;
 use crate::plan::{event_time_column, parse_lateness};
-use crate::relation::property::{COMMENT, KEY_COLUMNS, LATENESS, RETENTION, STORE, TIMESTAMP};
+use crate::relation::property::{
+    COMMENT, IDLE_TIME, KEY_COLUMNS, LATENESS, RETENTION, STORE, TIMESTAMP,
+};
 use crate::relation::{Relation, refit};
 use crate::syntax::{Kind, Property};
 
@@ -47,6 +49,7 @@ pub(crate) fn set_properties(
         (kind != Kind::Type, &[RETENTION]),
         (kind != Kind::Type && is_new, &[TIMESTAMP, LATENESS]),
         (matches!(kind, Kind::Changelog | Kind::View) && is_new, &[KEY_COLUMNS]),
+        (matches!(kind, Kind::Stream | Kind::Changelog | Kind::View) && is_new, &[IDLE_TIME]),
         (kind != Kind::Type && is_new, &[STORE]),
         (matches!(kind, Kind::Stream | Kind::Changelog | Kind::View), &FOR_A_STORE),
     ];
@@ -86,7 +89,7 @@ fn set(relation: &mut Relation, Property { key, value, .. }: &Property) -> Resul
         {
             fail!("'{key}' is a count from 1, and not {value}");
         }
-        LATENESS => _ = parse_lateness(value)?,
+        LATENESS | IDLE_TIME => _ = parse_lateness(value)?,
         TIMESTAMP => {
             let index = event_time_column(&relation.fields, value)?;
             let field = &mut relation.fields[index];

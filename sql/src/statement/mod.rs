@@ -58,7 +58,8 @@ pub(crate) fn run<'a>(
     };
     if let Some(spec) = ApplicationSpec::of(parsed) {
         check_is_alone()?;
-        return application::create(planner, &spec, text).map(|()| Outcome::default());
+        let run = if spec.alters { application::alter } else { application::create };
+        return run(planner, &spec, text).map(|()| Outcome::default());
     }
     match &parsed.command {
         Command::Insert(insert) => return modify::insert(planner, insert).map(Outcome::changing),
@@ -106,6 +107,10 @@ pub(crate) fn run<'a>(
         }
         Command::Restart(kind, name) => {
             check_is_alone().and_then(|()| lifecycle::restart(planner.database, *kind, name))?;
+        }
+        Command::Skip { name, is_of_block } => {
+            check_is_alone()
+                .and_then(|()| lifecycle::skip(planner.database, name, *is_of_block))?;
         }
         other => unreachable!("{other:?} is handled earlier"),
     }

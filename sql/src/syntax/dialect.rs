@@ -54,9 +54,17 @@ impl sqlparser::dialect::Dialect for Dialect {
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
         let [first, second] = parser.peek_tokens_ref();
         let is_length = starts_length(&second.token);
-        if is_word(first, "SIZE") && is_length {
+        let is_before_by = is_word(second, "BY");
+        if ["SIZE", "GAP", "ADVANCE"].iter().any(|word| is_word(first, word)) && is_length
+            || is_word(first, "ADVANCE") && is_before_by
+        {
+            Some(marked(parser, is_before_by, length))
+        } else if is_word(first, "PARTITION") && is_before_by {
+            Some(marked(parser, true, |parser| parser.parse_expr()))
+        } else if first.token == asof_mark() {
             parser.advance_token();
-            Some(length(parser))
+            let prefix = Ident::new("ASOF");
+            Some(parser.parse_expr().map(|on| Expr::Prefixed { prefix, value: on.into() }))
         } else if is_word(first, "WITHIN") && is_length {
             Some(within(parser))
         } else {
@@ -88,6 +96,59 @@ fn length(parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
     }))
 }
 
+/// An argument of a table function, after the word that says what it is.
+fn marked(
+    parser: &mut Parser<'_>,
+    has_by: bool,
+    value: impl FnOnce(&mut Parser<'_>) -> Result<Expr, ParserError>,
+) -> Result<Expr, ParserError> {
+    let prefix = Ident::new(parser.next_token().to_string().to_uppercase());
+    if has_by {
+        parser.advance_token();
+    }
+    Ok(Expr::Prefixed { prefix, value: value(parser)?.into() })
+}
+
+/// The word in capitals that an expression comes after, if any, and the expression.
+pub(crate) fn split_mark(expr: &Expr) -> (Option<&str>, &Expr) {
+    match expr {
+        Expr::Prefixed { prefix, value } => (Some(&prefix.value), value),
+        _ => (None, expr),
+    }
+}
+
+/// A token that no text gives.
+fn asof_mark() -> Token {
+    Token::Placeholder("ASOF".into())
+}
+
+/// Moves each `ASOF` from before its `JOIN` to after that one's `ON`, where it marks the condition.
+fn respell_asof(tokens: &mut [TokenWithSpan]) {
+    for index in (0..tokens.len()).rev() {
+        let rest = &mut tokens[index..];
+        let is_among =
+            |token: &TokenWithSpan, words: &[&str]| words.iter().any(|word| is_word(token, word));
+        let kinds = ["INNER", "LEFT", "RIGHT", "FULL", "OUTER"];
+        if !is_word(&rest[0], "ASOF") {
+            continue;
+        }
+        let join = 1 + rest[1..].iter().take_while(|token| is_among(token, &kinds)).count();
+        let mut depth = 0;
+        let next_clause = rest.iter().skip(join + 1).position(|token| {
+            depth +=
+                i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+            depth < 0 || depth == 0 && is_among(token, &["ON", "JOIN"])
+        });
+        if let Some(on) = next_clause.map(|after| join + 1 + after)
+            && is_word(&rest[join], "JOIN")
+            && is_word(&rest[on], "ON")
+        {
+            rest[0].token = asof_mark();
+            rest[..=on].rotate_left(1);
+        }
+    }
+}
+
 fn within(parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
     let prefix: Ident = parser.parse_identifier()?;
     Ok(Expr::Prefixed {
@@ -99,7 +160,10 @@ fn within(parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
 /// A join's `WITHIN` interval if it has one, and its condition.
 pub(crate) fn split_within(on: &Expr) -> (Option<&Expr>, &Expr) {
     match on {
-        Expr::Prefixed { value, .. } if let Expr::Tuple(parts) = &**value => {
+        Expr::Prefixed { prefix, value }
+            if prefix.value.eq_ignore_ascii_case("WITHIN")
+                && let Expr::Tuple(parts) = &**value =>
+        {
             (Some(&parts[0]), &parts[1])
         }
         _ => (None, on),
@@ -110,6 +174,7 @@ pub(crate) fn split_within(on: &Expr) -> (Option<&Expr>, &Expr) {
 /// as `ON WITHIN n unit`, which starts the condition.
 pub(super) fn respell(tokens: &mut [TokenWithSpan]) {
     const LONGEST_WITHIN: usize = ["WITHIN", "INTERVAL", "n", "unit", "ON"].len();
+    respell_asof(tokens);
     let mut index = 0;
     while let Some(rest @ [_, _, ..]) = tokens.get_mut(index..) {
         index += 1;

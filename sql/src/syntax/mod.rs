@@ -12,7 +12,7 @@ mod index;
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
 use sqlparser::tokenizer::Location;
 
-pub(crate) use self::dialect::split_within;
+pub(crate) use self::dialect::{split_mark, split_within};
 pub use self::script::{Script, Statement};
 use crate::Result;
 use crate::error::fail;
@@ -39,11 +39,27 @@ pub(crate) enum Command {
     CreateTableStream(Box<CreateTableStream>),
     CreateConnector(Box<CreateConnector>),
     CreateIndex(Box<CreateIndex>),
-    DropIndex { name: Ident, table: Option<Ident>, if_exists: bool },
+    DropIndex {
+        name: Ident,
+        table: Option<Ident>,
+        if_exists: bool,
+    },
     ShowIndexes(Option<Ident>),
-    AddColumns { kind: Kind, name: Ident, columns: Vec<(ColumnDef, IfTaken)> },
-    SetProperties { kind: Kind, name: Ident, properties: Vec<Property> },
-    Drop { kind: Kind, names: Vec<Ident>, if_exists: bool },
+    AddColumns {
+        kind: Kind,
+        name: Ident,
+        columns: Vec<(ColumnDef, IfTaken)>,
+    },
+    SetProperties {
+        kind: Kind,
+        name: Ident,
+        properties: Vec<Property>,
+    },
+    Drop {
+        kind: Kind,
+        names: Vec<Ident>,
+        if_exists: bool,
+    },
     Show(Kind),
     Describe(Option<Kind>, Ident),
     Explain(Box<Parsed>),
@@ -51,6 +67,11 @@ pub(crate) enum Command {
     Application(Application),
     Stop(Kind, Ident),
     Restart(Kind, Ident),
+    /// `RESTART APPLICATION name SKIP ROWS`, or `SKIP BLOCK`.
+    Skip {
+        name: Ident,
+        is_of_block: bool,
+    },
 }
 
 /// What can be created.
@@ -182,6 +203,8 @@ pub(crate) struct Application {
     pub(crate) name: Ident,
     pub(crate) properties: Vec<Property>,
     pub(crate) statements: Vec<Parsed>,
+    /// Whether it starts with `ALTER`.
+    pub(crate) alters: bool,
 }
 
 /// A setting. `COMMENT` is one too.

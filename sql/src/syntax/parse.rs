@@ -165,11 +165,22 @@ impl Grammar {
                 false => Command::Explain(self.statement(false)?.into()),
             }
         } else if is_outermost && self.take("BEGIN APPLICATION") {
-            Command::Application(self.application()?)
+            Command::Application(self.application(false)?)
+        } else if is_outermost && self.take("ALTER APPLICATION") {
+            Command::Application(self.application(true)?)
         } else if self.take("STOP") {
             Command::Stop(self.running("STOP")?, self.name()?)
         } else if !self.peek("START TRANSACTION") && (self.take("RESTART") || self.take("START")) {
-            Command::Restart(self.running("RESTART")?, self.name()?)
+            match (self.running("RESTART")?, self.name()?) {
+                (Kind::Application, name) if self.take("SKIP") => {
+                    let is_of_block = self.take("BLOCK");
+                    if !is_of_block && !self.take("ROWS") {
+                        return self.expected("ROWS or BLOCK");
+                    }
+                    Command::Skip { name, is_of_block }
+                }
+                (kind, name) => Command::Restart(kind, name),
+            }
         } else if let Some(command) = self.transaction() {
             command
         } else if let Some(command) = self.index_statement()? {
@@ -234,14 +245,14 @@ impl Grammar {
         Some(command)
     }
 
-    fn application(&mut self) -> Result<Application> {
+    fn application(&mut self, alters: bool) -> Result<Application> {
         let name = self.name()?;
         let properties = self.properties()?;
         let mut statements = Vec::new();
         loop {
             while self.parser.consume_token(&Token::SemiColon) {}
             if self.take("END APPLICATION") {
-                return Ok(Application { name, properties, statements });
+                return Ok(Application { name, properties, statements, alters });
             } else if self.parser.peek_token_ref().token == Token::EOF {
                 return self.expected("END APPLICATION");
             }

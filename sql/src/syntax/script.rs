@@ -165,7 +165,8 @@ impl Script {
             self.words[2].clear();
             let is_opening =
                 ["beginapplication".len(), "explainbeginapplication".len()].contains(&self.code);
-            self.is_in_application |= is_opening && self.words[..2] == ["begin", "application"];
+            let opens = |verb| self.words[..2] == [verb, "application"];
+            self.is_in_application |= is_opening && (opens("begin") || opens("alter"));
         }
         if c == ';' && self.words[..2] == ["end", "application"] {
             self.is_in_application = false;

@@ -126,7 +126,8 @@ fn a_window_over_a_join_drops_nothing_that_came_to_the_join_in_time() {
 fn a_join_by_time_refuses_a_stream_that_has_lost_its_event_time() {
     let mut desk = Desk::new(STREAMS);
     desk.refuses(
-        "CREATE STREAM j AS SELECT a.t FROM (SELECT k FROM a UNION ALL SELECT k FROM b) u
+        "CREATE STREAM e (k INT);
+         CREATE STREAM j AS SELECT a.t FROM (SELECT k FROM a UNION ALL SELECT k FROM e) u
            JOIN a WITHIN 1 SECOND ON a.k = u.k",
         "needs an event time",
     );
@@ -153,7 +154,7 @@ fn a_version_holds_until_the_next_however_their_block_is_ordered() {
          CREATE STREAM j AS SELECT a.t, c.v FROM a JOIN c ON a.k = c.k;
          INSERT INTO c VALUES (1, 10, 1), (2, 10, 2);
          BEGIN; TRUNCATE TABLE c; INSERT INTO c VALUES (1, 30, 3), (2, 30, 4); COMMIT;
-         INSERT INTO a VALUES (20, 1), (21, 2), (30, 1)",
+         INSERT INTO a VALUES (20, 1), (21, 2), (30, 1); INSERT INTO c VALUES (9, 20000, 0)",
     );
     assert_eq!(desk.all("j"), ["20 1", "21 2", "30 3"]);
 }
@@ -168,7 +169,7 @@ fn a_delete_counts_from_the_latest_event_before_it_in_a_job_and_in_a_one_off_que
          INSERT INTO c VALUES (1, 10, 1); INSERT INTO a VALUES (50, 1);
          DELETE FROM c WHERE k = 1; INSERT INTO a VALUES (40, 1), (60, 1);
          INSERT INTO c VALUES (1, 70, 2); INSERT INTO a VALUES (80, 1);
-         TRUNCATE TABLE c; INSERT INTO a VALUES (79, 1), (90, 1)"
+         TRUNCATE TABLE c; INSERT INTO a VALUES (79, 1), (90, 1); INSERT INTO c VALUES (9, 20000, 0)"
     ));
     let expected = ["40 1", "50 1", "60 null", "79 2", "80 2", "90 null"];
     assert_eq!(desk.all("j"), expected);

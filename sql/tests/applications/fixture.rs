@@ -157,7 +157,7 @@ impl Desk {
         blocks
     }
 
-    /// Gives the bytes in each row of a bookkeeping table the format version 2, as a later release would.
+    /// Gives the bytes in each row of a bookkeeping table the next format version, as a later release would.
     pub(crate) fn raise_version(&self, partition: &str, table: &str) {
         let mut writer = self.bus.writer(partition).unwrap();
         let info = writer.tables().iter().find(|info| info.name() == table).unwrap();
@@ -165,7 +165,7 @@ impl Desk {
         let mut rows: Vec<_> = writer.rows(table).iter().map(|record| record.values()).collect();
         for row in &mut rows {
             let Value::Binary(bytes) = &mut row[1] else { panic!("the row has no bytes") };
-            assert_eq!(std::mem::replace(&mut bytes[0], 2), 1);
+            bytes[0] += 1;
             writer.upsert(table, &row[..]).unwrap();
         }
         writer.close().unwrap();

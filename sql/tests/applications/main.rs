@@ -1,5 +1,6 @@
 //! Applications, through sessions and jobs as a program uses them.
 
+mod books;
 mod closures;
 mod control;
 mod definitions;
@@ -13,5 +14,8 @@ mod model;
 mod outputs;
 mod pipelines;
 mod recovery;
+mod repair;
 mod sources;
 mod statistics;
+mod timing;
+mod waiting;

@@ -31,8 +31,12 @@ struct Model {
     /// The events of each stream that were not late.
     admitted: [Vec<Event>; 2],
     windows: BTreeMap<i64, (usize, i64)>,
-    /// For each key, its changes in the order that they came: from when, and the row's time unless deleted.
+    /// For each key, its changes in the order that they came: from when, and the row's time unless deleted. The
+    /// first is in halves of a millisecond, since a delete counts from just after an event.
     versions: BTreeMap<i64, Vec<(i64, Option<i64>)>>,
+    /// The events of `a` that wait for the changelog, and the latest time of one that no longer does.
+    waiting: Vec<Event>,
+    answered: Option<i64>,
     /// Each event of `a`, with the row that it met in the changelog and in the table.
     temporal: Vec<(i64, Option<i64>)>,
     lookups: Vec<(i64, Option<i64>)>,
@@ -59,13 +63,17 @@ impl Model {
                 let of_changes = self.versions.values().flatten().map(|version| version.0);
                 (
                     of_changes
-                        .chain(self.admitted[0].iter().map(|event| event.time))
+                        .chain(self.admitted[0].iter().map(|event| 2 * event.time + 1))
                         .max()
                         .unwrap(),
                     None,
                 )
             }
-            (false, _) => (time, Some(time)),
+            (false, Some(same)) if same == time => return,
+            (false, _) => {
+                self.late += 2 * usize::from(Some(time) <= self.answered);
+                (2 * time, Some(time))
+            }
         };
         self.versions.entry(key).or_default().push(version);
     }
@@ -74,7 +82,7 @@ impl Model {
     fn row_at(&self, Event { time, key }: Event) -> Option<i64> {
         let versions = self.versions.get(&key)?;
         (0..versions.len()).rev().find_map(|index| {
-            let has_ended = versions.get(index + 1).is_some_and(|next| next.0 <= time);
+            let has_ended = versions.get(index + 1).is_some_and(|next| next.0 <= 2 * time);
             versions[index].1.filter(|&from| from <= time && !has_ended)
         })
     }
@@ -93,8 +101,24 @@ impl Model {
                 self.late += 1;
             }
             if event.time >= watermarks[0] {
-                self.temporal.push((event.time, self.row_at(event)));
+                self.waiting.push(event);
             }
+        }
+        let passed = self
+            .versions
+            .values()
+            .flatten()
+            .filter_map(|version| Some(version.1? - self.lateness))
+            .max();
+        self.waiting.sort_by_key(|event| event.time);
+        while let Some(&event) = self
+            .waiting
+            .first()
+            .filter(|event| Some(event.time) < passed || Some(event.time) <= self.answered)
+        {
+            self.waiting.remove(0);
+            self.answered = self.answered.max(Some(event.time));
+            self.temporal.push((event.time, self.row_at(event)));
         }
         // Four joins by time read `a`, and two read `b`.
         for (stream, joins) in [(0, 4), (1, 2)] {
@@ -181,7 +205,7 @@ proptest! {
             );
         }
         let mut desk = Desk::new(&format!(
-            "BEGIN APPLICATION x WITH ('allowed_lateness' = '{lateness} milliseconds')
+            "BEGIN APPLICATION x WITH ('allowed_lateness' = '{lateness} milliseconds', 'idle_time' = '1 hour')
                CREATE STREAM a (k INT, ts BIGINT) WITH ('timestamp' = 'ts');
                CREATE STREAM b (k INT, ts BIGINT) WITH ('timestamp' = 'ts');
                CREATE CHANGELOG c (k INT PRIMARY KEY, ts BIGINT) WITH ('timestamp' = 'ts');

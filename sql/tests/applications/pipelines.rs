@@ -93,7 +93,8 @@ fn virtual_relations_feed_windows_temporal_joins_and_self_joins_and_are_never_st
                                   (0, 'omar', 'junior', ARRAY['CME'], ('Doha', 'low'));
          INSERT INTO staff VALUES (15000, 'omar', 'senior', ARRAY['CME'], ('Lima', 'top'));
          INSERT INTO fills VALUES (1000, 'ines', 'OIL'), (1500, 'robot', 'OIL'), (3000, 'omar', 'OIL');
-         INSERT INTO fills VALUES (19000, 'ines', 'TIN'), (19500, 'ines', 'TIN'), (25000, 'omar', 'TIN')",
+         INSERT INTO fills VALUES (19000, 'ines', 'TIN'), (19500, 'ines', 'TIN'), (25000, 'omar', 'TIN');
+         INSERT INTO staff VALUES (60000, 'kofi', 'junior', NULL, NULL)",
     );
     assert_eq!(desk.all("pace"), ["0 20000 ines 3", "0 20000 omar 1", "20000 40000 omar 1"]);
     assert_eq!(desk.all("crowded"), ["TIN 2"]);
@@ -120,7 +121,7 @@ fn a_virtual_changelog_is_keyed_and_is_joined_as_it_was() {
     );
     desk.feed(
         "INSERT INTO quotes VALUES (10, 'OIL', 70); INSERT INTO quotes VALUES (20, 'OIL', 71);
-         INSERT INTO fills VALUES (9, 'OIL'), (19, 'OIL'), (20, 'OIL')",
+         INSERT INTO fills VALUES (9, 'OIL'), (19, 'OIL'), (20, 'OIL'); INSERT INTO quotes VALUES (20000, 'TIN', 1)",
     );
     assert_eq!(desk.all("marked"), ["19 70", "20 71"]);
 }

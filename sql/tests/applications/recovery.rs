@@ -90,5 +90,5 @@ fn a_checkpoint_of_a_newer_format_is_refused_with_both_versions() {
     desk.raise_version("app-n", "_checkpoint_0");
     desk.raise_version("app-n", "_checkpoint_1");
     let error = Job::open(&desk.bus, "n", &Operators::default()).unwrap_err().to_string();
-    assert!(error.contains("checkpoint has format version 2 and this build reads 1"), "{error}");
+    assert!(error.contains("checkpoint has format version 3 and this build reads 2"), "{error}");
 }

@@ -87,6 +87,7 @@ scripts! {
     "statistics" statistics_have_the_values_that_duckdb_gives
     "strings_and_times" strings_and_times_convert_and_compute
     "table_streams" a_table_stream_gives_the_changes_since_its_offset
+    "time_series" as_of_joins_window_functions_and_windows_break_ties_and_refuse_by_name
     "time_travel" a_table_reads_as_it_was_at_a_time
     "time_zones" at_time_zone_goes_from_an_instant_to_a_local_time_and_back
     "transactions" a_transaction_is_one_block_or_nothing

@@ -1,0 +1,100 @@
+//! Bringing the operators of an altered application to where the old ones were.
+
+use deltabus::{OpenBlock, Position, Start, Writer};
+
+use super::inputs::Inputs;
+use super::merge::Merge;
+use super::output::OutputWriter;
+use crate::Result;
+use crate::operator::{Batch, Graph, Sign, Step};
+use crate::value::{Map, TupleRef};
+
+/// The rows that an output table is to gain and to lose.
+pub(super) struct Difference {
+    step: Step,
+    counts: Map<i64>,
+}
+
+impl Difference {
+    /// It starts with the loss of all that the output has. An event stream has none, and keeps its events.
+    pub(super) fn of(writer: &Writer, output: &str, step: Step) -> Option<Self> {
+        let table = writer.tables().iter().find(|info| info.name() == output)?.table()?;
+        let mut counts = Map::<i64>::default();
+        for record in writer.rows(table).iter() {
+            *counts.entry(record.values()[..].into()).or_default() -= 1;
+        }
+        Some(Self { step, counts })
+    }
+
+    fn add(&mut self, batch: &Batch) {
+        for (sign, row) in batch.rows() {
+            match self.counts.get_full_mut(&TupleRef(row)) {
+                None => _ = self.counts.insert(row.into(), sign.count()),
+                Some((_, _, count)) if *count + sign.count() != 0 => *count += sign.count(),
+                Some((index, ..)) => _ = self.counts.swap_remove_index(index),
+            }
+        }
+    }
+
+    pub(super) fn write(
+        &self,
+        graph: &mut Graph,
+        output: &mut OutputWriter,
+        block: &mut OpenBlock<'_>,
+    ) -> Result<()> {
+        let batch = graph.batch_mut(self.step);
+        batch.clear();
+        for sign in [Sign::Retract, Sign::Insert] {
+            for (row, count) in &self.counts {
+                (0..count * sign.count()).for_each(|_| batch.push_row(sign, row));
+            }
+        }
+        output.write(graph, block)
+    }
+}
+
+/// Passes the inputs' history through a new graph, up to the `ends` that the old one had read to and the time
+/// up to which it had ended waits. Nothing is published, but the `differences` add up the results.
+pub(super) fn replay(
+    graph: &mut Graph,
+    inputs: &mut Inputs,
+    merge: &mut Merge,
+    ends: &[(String, u64)],
+    ended_ns: Option<i64>,
+    differences: &mut [Option<Difference>],
+) -> Result<()> {
+    let mut add = |graph: &Graph| {
+        differences.iter_mut().flatten().for_each(|own| own.add(graph.batch(own.step)));
+    };
+    graph.turn(0, true)?;
+    add(graph);
+    for partition in inputs.missing()? {
+        let input = inputs.attach(&partition, Start::Oldest)?;
+        let time = inputs.push_start(input, graph)?;
+        graph.turn(time.as_nanos(), false)?;
+        add(graph);
+    }
+    let is_behind = |position: Position| {
+        let end = ends.iter().find(|(partition, _)| partition == position.partition());
+        end.map(|(_, block)| position.block() < *block)
+    };
+    loop {
+        // An input that the old queries did not read keeps up with the others.
+        let goes_on = inputs.positions().any(|position| is_behind(position) == Some(true));
+        let next = merge.earliest(inputs, |_, own| is_behind(own.position()).unwrap_or(goes_on))?;
+        let margin_ns = merge.margin_ns(inputs)?;
+        let until_ns = next.map_or(ended_ns, |(_, at)| at.map(|at| at.saturating_sub(margin_ns)));
+        while let Some(due_ns) = graph.due_ns().filter(|&due_ns| Some(due_ns) <= until_ns) {
+            graph.end_waits(due_ns)?;
+            add(graph);
+        }
+        let Some((input, _)) = next else { return Ok(()) };
+        if let Some((time, _)) = inputs.push_block(input, graph)? {
+            let position = inputs.position(input);
+            graph.turn(time.as_nanos(), false).map_err(|error| {
+                error.within(format!("on the way to where it was, at {position}"))
+            })?;
+            add(graph);
+        }
+    }
+}
