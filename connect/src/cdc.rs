@@ -47,10 +47,6 @@ impl Connector for Cdc {
         connector_of(&source.options())?.set_up(source, stop)
     }
 
-    fn check(&self, source: &ConnectorConfig) -> Result<()> {
-        connector_to_create(source).map(drop)
-    }
-
     fn takes_tables(&self) -> bool {
         true
     }

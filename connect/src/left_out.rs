@@ -38,10 +38,6 @@ impl Connector for LeftOut {
         Err(self.error())
     }
 
-    fn check(&self, _: &ConnectorConfig) -> Result<()> {
-        Err(self.error())
-    }
-
     fn set_up(&self, _: &ConnectorConfig, _: deltabus::Stop) -> Result<BTreeMap<String, String>> {
         Err(Error::transient(self.error()))
     }

@@ -39,12 +39,6 @@ pub trait ConnectorRuntime: Debug + Send + Sync {
     /// If no connector takes that `TYPE`, or an option is wrong.
     fn check_connection(&self, kind: &str, options: &BTreeMap<String, String>) -> Result<String>;
 
-    /// Checks the sink of an application that is to replace another, before that is dropped. It sets nothing up.
-    ///
-    /// # Errors
-    /// If [`create`](Self::create) is sure to.
-    fn check(&self, config: &ConnectorConfig) -> Result<()>;
-
     /// Checks a new source or sink against the outside, the bus's `others`, and the one that it `replaces`,
     /// which is still there.
     ///

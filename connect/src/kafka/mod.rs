@@ -25,10 +25,6 @@ use crate::runtime::{Connector, SinkReader, SourceWriter};
 pub(crate) struct Kafka;
 
 impl Connector for Kafka {
-    fn check(&self, config: &ConnectorConfig) -> Result<()> {
-        if config.is_sink() { Sink::of(config)?.check() } else { Source::of(config)?.check() }
-    }
-
     fn create(&self, config: &ConnectorConfig) -> Result<Creation> {
         if config.is_sink() { Sink::of(config)?.create() } else { Source::of(config)?.create() }
     }

@@ -41,14 +41,6 @@ pub trait Connector: Send + Sync {
         Ok(BTreeMap::new())
     }
 
-    /// Checks the sink of an application that is to replace another, before that is dropped. It sets nothing up.
-    ///
-    /// # Errors
-    /// An error fails the statement, and keeps what was to be replaced.
-    fn check(&self, _config: &ConnectorConfig) -> Result<()> {
-        Ok(())
-    }
-
     /// Whether a source may list several [tables](ConnectorConfig::tables). If so, `create` gives the
     /// [columns of each](Creation::tables), and `receive` [selects](SourceWriter::select) among them.
     fn takes_tables(&self) -> bool {

@@ -72,10 +72,6 @@ impl ConnectorRuntime for Connectors {
         fail!("a connection of the TYPE {kind} is not supported")
     }
 
-    fn check(&self, config: &ConnectorConfig) -> Result<()> {
-        self.of(config)?.check(config)
-    }
-
     fn create(
         &self,
         config: &ConnectorConfig,

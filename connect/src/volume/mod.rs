@@ -54,10 +54,6 @@ impl Connector for Volumes {
         Ok(creation)
     }
 
-    fn check(&self, config: &ConnectorConfig) -> Result<()> {
-        self.create(config).map(drop)
-    }
-
     fn receive(&self, config: &ConnectorConfig, writer: &mut SourceWriter) -> Result<()> {
         let settings = Settings::of(config)?;
         while !writer.is_stopping() {

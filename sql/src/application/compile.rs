@@ -227,6 +227,13 @@ impl<'a> Compiler<'_, 'a> {
                 shape(new)
             );
         }
+        let is_free = |key: &str| {
+            key.starts_with("sql.") || [property::LATENESS, property::IDLE_TIME].contains(&key)
+        };
+        let mut given = new.properties.iter().filter(|(key, _)| !is_free(key));
+        if let Some((key, _)) = given.find(|(key, value)| old.property(key) != Some(value)) {
+            fail!("the '{key}' of {name} cannot change; drop the application for that");
+        }
         Ok(Relation { shards: Vec::new(), ..old })
     }
 

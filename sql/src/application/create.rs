@@ -6,7 +6,7 @@ use super::{ApplicationSpec, Compiled};
 use crate::Result;
 use crate::definition::{Definition, Edition, Program, Work};
 use crate::error::fail;
-use crate::lifecycle::{self, Deployment, drop_whole, drop_writer_of};
+use crate::lifecycle::{self, Deployment};
 use crate::plan::Planner;
 use crate::relation::property;
 use crate::syntax::{IfTaken, Kind, is_named};
@@ -16,6 +16,7 @@ pub(crate) fn create<'a>(
     spec: &ApplicationSpec<'a>,
     text: &str,
 ) -> Result<()> {
+    lifecycle::drop_replaced(planner.database)?;
     let if_taken = spec.alone.map_or(IfTaken::Fail, |create| create.if_taken);
     let old = spec.alone.map(|create| planner.taken(&create.name, create.kind, if_taken));
     let old = old.transpose()?.flatten();
@@ -38,20 +39,15 @@ pub(crate) fn create<'a>(
     }
     let Compiled { outputs, declared, used, closures, .. } = spec.compile(&mut planner)?;
     let database = planner.database;
-    outputs
-        .iter()
-        .try_for_each(|(output, _)| lifecycle::check_output(database, output, if_taken))?;
+    let mut deployment = Deployment::new(database);
     match (old, namesake) {
         (Some(old), _) if used.iter().any(|source| source.name == old.name) => {
             fail!("this makes a cycle: {} would be made from itself", old.name)
         }
-        (Some(old), _) => drop_writer_of(database, &old)?,
-        (None, Some(unfinished)) => drop_whole(database, unfinished)?,
+        (Some(old), _) => deployment.replace_relation(database, &old)?,
+        (None, Some(unfinished)) => deployment.replace(database, unfinished)?,
         (None, None) => {}
     }
-    database.commit()?;
-
-    let mut deployment = Deployment::new(database);
     let mut fed_from_stores = Vec::new();
     for relation in declared {
         match relation.property(property::STORE) {

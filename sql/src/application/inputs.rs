@@ -168,7 +168,7 @@ impl Inputs {
         Ok(self.replicas[input].time())
     }
 
-    /// A dead writer's ring can be replaced with no sign in it.
+    /// Has each replica look for a new writer now, and not only after its next pause.
     pub(super) fn look_for_new_writers(&mut self) -> Result<()> {
         Ok(self.replicas.dead_writers().map(drop)?)
     }

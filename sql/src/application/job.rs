@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 use deltabus::{Alarm, Bus, Waitable, Writer, WriterOptions};
 use sqlparser::ast::Ident;
 
-use super::checkpoint::CheckpointStore;
 use super::run::Run;
 use crate::database::Database;
 use crate::definition::{Definition, DefinitionWatcher, REPEATED_TIME, fail_with};
@@ -98,8 +97,6 @@ impl Job {
         }
         // An output has its input's commit time, which that partition's writer has vouched for.
         let mut writer = definitions.claim(&definition, &options.clone().simulated_time())?;
-        let store = CheckpointStore::open(&mut writer)?;
-
         writer.set_time(REPEATED_TIME);
         let mut own = writer.begin();
         let compiled = definition
@@ -110,9 +107,7 @@ impl Job {
                 Ok(own.commit().map(|_| compiled)?)
             });
         let mut writer = own.end();
-        match compiled
-            .and_then(|compiled| Run::open(bus, &mut writer, store, &definition, compiled))
-        {
+        match compiled.and_then(|compiled| Run::open(bus, &mut writer, &definition, compiled)) {
             Ok(mut run) => {
                 run.is_followed = definition.is_followed(definitions.current()?);
                 let position = writer.position();

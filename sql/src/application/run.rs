@@ -69,12 +69,12 @@ impl Run {
     pub(super) fn open(
         bus: &Bus,
         writer: &mut Writer,
-        store: CheckpointStore,
         definition: &Definition,
         compiled: Compiled,
     ) -> Result<Self> {
         let Compiled { graph, scans, outputs, checkpoint_rows, timing, .. } = compiled;
         let program = definition.program()?;
+        let store = CheckpointStore::open(writer)?;
         let mut run = Self {
             bus: bus.clone(),
             graph,
@@ -85,7 +85,7 @@ impl Run {
                 .iter()
                 .map(|(relation, step)| OutputWriter::new(writer, relation, *step))
                 .collect(),
-            status: store.status.read(writer),
+            status: Status::of(writer),
             store,
             marks: Marks { revision: program.revision, ..Marks::default() },
             skipping: None,
@@ -395,7 +395,6 @@ impl Run {
 
     /// What need not be done for each block. It makes system calls.
     pub(super) fn maintain(&mut self, writer: &mut Writer) -> Result<()> {
-        self.inputs.look_for_new_writers()?;
         self.merge.look_again();
         self.attach_new_inputs(writer)?;
         if self.work > 0 && self.checkpointed_at.elapsed() >= LONGEST_WITHOUT_CHECKPOINT {

@@ -48,6 +48,13 @@ impl Status {
         Self { late: *late as u64, failure }
     }
 
+    /// It declares nothing, so that outputs which a crash has left undeclared still get the first ids.
+    pub(crate) fn of(writer: &Writer) -> Self {
+        let table =
+            writer.tables().iter().find(|info| info.name() == STATUS).and_then(|info| info.table());
+        table.map(|table| Self::read(writer.rows(table))).unwrap_or_default()
+    }
+
     /// The failure that keeps it from running, if there is one.
     pub(crate) fn failure_of(&self, definition: &Definition) -> Option<&str> {
         self.failure
@@ -74,10 +81,6 @@ impl StatusTable {
             &schema,
             &TableOptions::default().sharded().capacity(1),
         )?))
-    }
-
-    pub(crate) fn read(self, writer: &Writer) -> Status {
-        Status::read(writer.rows(self.0))
     }
 
     pub(crate) fn write(
@@ -117,7 +120,7 @@ pub(crate) fn fail_with(definition: &Definition, mut writer: Writer, error: Erro
     let _ = StatusTable::open(&mut writer).and_then(|table| {
         let status = Status {
             failure: Some((definition.restarts, error.to_string())),
-            ..table.read(&writer)
+            ..Status::of(&writer)
         };
         writer.try_block(|block| table.write(block, &status))
     });

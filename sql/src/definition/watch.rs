@@ -2,7 +2,7 @@
 
 use deltabus::{Bus, Position, Writer, WriterOptions};
 
-use super::{Bookkeeping, Definition, StatusTable, Stored, TargetState};
+use super::{Bookkeeping, Definition, Status, Stored, TargetState};
 use crate::error::error;
 use crate::relation::OWN_PARTITION;
 use crate::{Error, Result};
@@ -63,12 +63,12 @@ impl DefinitionWatcher {
                 "{definition} waits until what it replaces is dropped"
             )));
         }
-        let mut writer = self.bus.writer_with(&definition.partition, options)?;
+        let writer = self.bus.writer_with(&definition.partition, options)?;
         // Whoever stops it stores that first, and then looks for a writer.
         if !self.has(definition)? {
             return Err(stopped());
         }
-        match StatusTable::open(&mut writer)?.read(&writer).failure_of(definition) {
+        match Status::of(&writer).failure_of(definition) {
             Some(cause) => Err(error!("{definition} has failed: {cause}; {restart}, or drop it")),
             None => Ok(writer),
         }

@@ -15,7 +15,7 @@ use crate::definition::{ConnectorConfig, ConnectorKind, Definition, Planned, SET
 use crate::error::{error, fail};
 use crate::plan::Planner;
 use crate::relation::property::{
-    self, COMMENT, KEY_COLUMNS, LATENESS, RETENTION, STORE, TIMESTAMP,
+    self, COMMENT, IDLE_TIME, KEY_COLUMNS, LATENESS, RETENTION, STORE, TIMESTAMP,
 };
 use crate::relation::{Relation, delta_stream_of};
 use crate::shape::set_properties;
@@ -24,7 +24,7 @@ use crate::syntax::{Command, Create, CreateConnector, IfTaken, Kind, Property, i
 /// The options that name a connection.
 const CONNECTION_KEYS: [&str; 3] = ["connection", "datasource.name", STORE];
 /// The options of a source that are properties of its relation.
-const RELATION_KEYS: [&str; 4] = [COMMENT, RETENTION, TIMESTAMP, LATENESS];
+const RELATION_KEYS: [&str; 5] = [COMMENT, RETENTION, TIMESTAMP, LATENESS, IDLE_TIME];
 /// After a source's name, it makes that of the stream of records which the source has set aside.
 const REJECTS: &str = "_rejects";
 
@@ -111,23 +111,6 @@ impl ConnectorConfig {
                 && !is_key_of_table(key)
         });
         Self::new(database, &relation.name, kind, options, relation)
-    }
-}
-
-/// Refuses what it can of the sink of an application's output, if that names a store.
-pub(crate) fn check_output(
-    database: &mut Database,
-    output: &Relation,
-    if_taken: IfTaken,
-) -> Result<()> {
-    if output.property(STORE).is_none() {
-        return Ok(());
-    }
-    let config = ConnectorConfig::of_store(database, ConnectorKind::StoreSink, output)?;
-    if if_taken == IfTaken::Replace {
-        database.connectors.of(&config)?.check(&config)
-    } else {
-        Ok(())
     }
 }
 

@@ -9,11 +9,10 @@ mod remains;
 
 pub(crate) use self::connection::{connection_named, create_connection, drop_connections};
 pub(crate) use self::connector::{
-    add_from_store, add_to_store, check_has_no_secret, check_output, create_connector,
-    create_from_store,
+    add_from_store, add_to_store, check_has_no_secret, create_connector, create_from_store,
 };
 pub(crate) use self::control::{
-    check_is_unread, drop_named, drop_whole, drop_writer_of, restart, skip, stop,
+    check_is_unread, drop_named, drop_replaced, drop_writer_of, restart, skip, stop,
 };
 pub(crate) use self::deployment::Deployment;
 pub(crate) use self::remains::finish_replacing;

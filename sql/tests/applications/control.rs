@@ -195,6 +195,32 @@ fn if_not_exists_and_or_replace_can_be_repeated_after_a_crash() {
 }
 
 #[test]
+fn a_replacement_that_crashes_is_finished_by_the_runner_and_one_that_fails_keeps_the_old() {
+    const REPLACE: &str = "CREATE OR REPLACE STREAM copy AS SELECT -v AS v FROM s";
+    for (crashes, row) in [(false, "1"), (true, "-1")] {
+        let mut desk = Desk::new(COPY);
+        desk.feed("INSERT INTO s VALUES (1)");
+        let job = desk.job("copy");
+        // It waits for the old job once both definitions are stored.
+        let mut session = Session::new(&desk.bus).with_wait_hook(move |_, _| match crashes {
+            true => std::panic::resume_unwind(Box::new(())),
+            false => ControlFlow::Break(()),
+        });
+        let outcome = thread::spawn(move || session.execute(REPLACE).is_ok()).join();
+        assert_eq!(outcome.ok(), (!crashes).then_some(false));
+        drop(job);
+        let mut runner = desk.runner();
+        wait_until(|| {
+            runner.poll(|_| {}).unwrap() == 0
+                && runner.is_caught_up(|_| {}).unwrap()
+                && runner.longest_delay().is_none()
+        });
+        runner.close().unwrap();
+        assert_eq!((desk.all("copy"), desk.rows("SHOW APPLICATIONS").len()), (vec![row.into()], 1));
+    }
+}
+
+#[test]
 fn a_drop_that_was_cut_short_runs_no_more_and_another_finishes_it() {
     for has_lost_output in [false, true] {
         let mut desk = Desk::new(COPY);

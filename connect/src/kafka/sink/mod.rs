@@ -76,10 +76,6 @@ impl Sink {
         options.finish("a Kafka sink").map(|()| sink)
     }
 
-    pub(super) fn check(&self) -> Result<()> {
-        Cluster::new(&self.access, Stop::default())?.find(&self.destination.topic.name).map(drop)
-    }
-
     pub(super) fn create(self) -> Result<Creation> {
         let cluster = Cluster::new(&self.access, Stop::default())?;
         let mut creation = Creation::default();

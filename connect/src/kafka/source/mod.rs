@@ -48,15 +48,6 @@ fn missing(topic: &Topic) -> Error {
 }
 
 impl Source {
-    pub(super) fn check(&self) -> Result<()> {
-        let cluster = Cluster::new(&self.access, Stop::default())?;
-        self.topics.iter().try_for_each(|topic| match cluster.find(&topic.name)? {
-            None if !topic.is_described() => Err(missing(topic)),
-            None => Ok(()),
-            Some(metadata) => self.check_topic(&cluster, &topic.name, &metadata),
-        })
-    }
-
     /// Refuses a topic that the relation could come to differ from, with nothing to show that.
     fn check_topic(&self, cluster: &Cluster, topic: &str, metadata: &TopicMetadata) -> Result<()> {
         if self.needs_ids && metadata.id.is_none() {
