@@ -192,10 +192,6 @@ impl Table<'_> {
         Ok(ordinals)
     }
 
-    pub(crate) fn is_snapshot_due(&self) -> bool {
-        is_snapshot_due(self.writer)
-    }
-
     /// A snapshot is of all the source's tables. An event stream never takes one.
     pub(crate) fn set_snapshot_due(&mut self, is_due: bool) {
         set_snapshot_due(self.settings, self.writer, is_due);

@@ -41,11 +41,11 @@ pub(super) struct Server {
 }
 
 impl Server {
-    /// It takes a connection that replicates.
-    pub(super) fn of(wire: &mut Wire) -> Result<Self> {
+    /// `wire` is a connection that replicates, and `monitor` one for queries.
+    pub(super) fn of(wire: &mut Wire, monitor: &mut Wire) -> Result<Self> {
         let [identifier, timeline, end] = wire.row("IDENTIFY_SYSTEM")?;
-        let [started, is_standby] =
-            wire.row("SELECT extract(epoch FROM pg_postmaster_start_time()), pg_is_in_recovery()")?;
+        let [started, is_standby] = monitor
+            .row("SELECT extract(epoch FROM pg_postmaster_start_time()), pg_is_in_recovery()")?;
         let is_standby = is_standby == "t";
         Ok(Self {
             identifier,

@@ -119,8 +119,8 @@ pub(super) fn set_up(
     stop: Stop,
 ) -> Result<BTreeMap<String, String>> {
     let name = &settings.slot.0;
-    let server = Server::of(&mut Wire::connect(settings, true, stop.clone())?)?;
-    let database = &mut Postgres::open(settings, false, stop)?;
+    let database = &mut Postgres::open(settings, false, stop.clone())?;
+    let server = Server::of(&mut Wire::connect(settings, true, stop)?, &mut database.wire)?;
     if is_foreign(&mut database.wire, settings, source)? {
         fail!("another bus has meanwhile made the publication {name}; give a 'slot.name'");
     } else if makes(source, "publication") {

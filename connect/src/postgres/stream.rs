@@ -79,24 +79,26 @@ fn change_of_publication(
 }
 
 pub(super) fn listen(settings: &Settings, tables: &mut Tables<'_>) -> Result<()> {
-    let mut database = Postgres::open(settings, true, tables.writer.stop())?;
-    let server = Server::of(&mut database.wire)?;
-    let checked = storage::fingerprint(&mut database)?;
-    check_tables(&mut database, settings, tables)?;
-    let change = change_of_publication(&mut database, settings, tables)?;
+    let mut monitor = Postgres::open(settings, false, tables.writer.stop())?;
+    // No query may run on this before it streams. The server would keep the table's present definition in
+    // its caches, and decode older rows with that.
+    let mut wire = Wire::connect(settings, true, tables.writer.stop())?;
+    let server = Server::of(&mut wire, &mut monitor.wire)?;
+    let checked = storage::fingerprint(&mut monitor)?;
+    let change = change_of_publication(&mut monitor, settings, tables)?;
+    check_tables(&mut monitor, settings, tables)?;
     if !tables.is_snapshot_due() {
         let position = stored_position(tables)?;
-        let gap = match server.difference(&mut database.wire, tables, position)?.or(change) {
-            None => server.gap(&mut database.wire, settings, tables, position)?,
+        let gap = match server.difference(&mut wire, tables, position)?.or(change) {
+            None => server.gap(&mut monitor.wire, settings, tables, position)?,
             gap => gap,
         };
         gap.map_or(Ok(()), |why| miss(&why, settings, tables))?;
     }
     tables.writer.set_note(SERVER, &server.to_note());
     if tables.is_snapshot_due() {
-        snapshot::take(&mut database, settings, tables)?;
-        // What the snapshot has noted may be later than what was checked.
-        check_tables(&mut database, settings, tables)?;
+        monitor.wire = wire;
+        return snapshot::take(&mut monitor, settings, tables);
     }
     let position = stored_position(tables)?;
     if tables.writer.note(BEGAN).is_none() {
@@ -104,16 +106,10 @@ pub(super) fn listen(settings: &Settings, tables: &mut Tables<'_>) -> Result<()>
     }
 
     let slot = &settings.slot.0;
-    let Postgres { mut wire, relations, version } = database;
     wire.execute(&format!(
         "START_REPLICATION SLOT {} LOGICAL {position} (proto_version '1', publication_names '{slot}')",
         escape_identifier(slot)
     ))?;
-    let mut monitor = Postgres {
-        wire: Wire::connect(settings, false, tables.writer.stop())?,
-        relations,
-        version,
-    };
     let now = Instant::now();
     let mut stream = Stream {
         settings,

@@ -112,7 +112,8 @@ fn a_stored_connection_beats_the_url_and_its_password_stays_out_of_the_bus() {
     });
     desk.sql(&format!("CREATE OR REPLACE CONNECTION books TYPE postgresql WITH ('url' = '{url}', 'username' = 'clerk', 'ssl.ca' = '{authority}', {})", desk.password_option(PASSWORD)));
     desk.wait_for("SELECT * FROM t", &["1"]);
-    assert_eq!(capture.server.sql("SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'clerk'"), ["t"]);
+    let ssl = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE usename = 'clerk'";
+    wait_until(|| capture.server.sql(ssl) == ["t"]);
     refuses(desk, "DROP CONNECTION books", "source t uses it");
     drop(run);
     assert!(
