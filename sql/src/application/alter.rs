@@ -28,7 +28,16 @@ pub(crate) fn alter<'a>(
 ) -> Result<()> {
     let old = planner.database.definition(Kind::Application, spec.name)?;
     old.check_is_whole()?;
-    let Compiled { outputs, declared, used, closures, scans, .. } = spec.compile(&mut planner)?;
+    let Compiled { graph, outputs, declared, used, closures, scans, .. } =
+        spec.compile(&mut planner)?;
+    // The new operators take over the rows that wait, by holding the same ones after the same history.
+    if outputs.iter().any(|(output, _)| output.kind == Kind::Stream)
+        && old.compile(&mut planner)?.graph.waits()? != graph.waits()?
+    {
+        fail!(
+            "the new statements wait for rows otherwise than {old} does, so its streams could lose or repeat events; keep its joins by time, its windows and their settings, or drop it"
+        );
+    }
     let database = planner.database;
     if let Some(relation) = declared.first() {
         fail!("ALTER APPLICATION creates nothing; create {} first", relation.name);
@@ -38,11 +47,14 @@ pub(crate) fn alter<'a>(
         fail!("{old} writes {name}, and the new statements do not; its outputs must stay the same");
     }
     let has_table = outputs.iter().any(|(output, _)| output.kind != Kind::Stream);
-    for (_, scan) in scans.iter().filter(|(_, scan)| has_table && scan.is_of_events()) {
+    let mut oldest_kept = Vec::new();
+    for (_, scan) in &scans {
         for shard in &scan.relation.shards {
             let options = ReaderOptions::default().name("sql").start(Start::Oldest);
             let oldest = database.bus.reader(&shard.partition, &options)?;
-            if oldest.position().block() > 0 && oldest.time() >= shard.info.created() {
+            oldest_kept.push(oldest.position());
+            let is_pruned = oldest.position().block() > 0 && oldest.time() >= shard.info.created();
+            if is_pruned && has_table && scan.is_of_events() {
                 fail!(
                     "events of {} have been pruned, so new queries could not compute all the rows that {old} has; skip the rows that it fails on, or drop it",
                     scan.name()
@@ -67,5 +79,7 @@ pub(crate) fn alter<'a>(
     if is_made_from(&new, &new.partition, &mut database.definitions()?) {
         fail!("this makes a cycle: {new} would be made from its own outputs");
     }
+    let keeper = new.history_keeper();
+    oldest_kept.into_iter().try_for_each(|position| database.bus.keep_for(&keeper, position))?;
     database.store(&new)
 }

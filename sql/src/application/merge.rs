@@ -32,7 +32,7 @@ pub(super) enum Next {
     Block(usize),
     /// End the waits that are due at this time.
     Due(i64),
-    /// Nothing until this input has moved on.
+    /// Nothing until this input has moved on, or a pause has ended.
     Await(usize),
     Nothing,
 }
@@ -56,6 +56,8 @@ pub(super) struct Merge {
     presumed_ns: Option<i64>,
     looked_at: Option<Instant>,
     roots: HashMap<String, Watched>,
+    /// Whether it last waited for a root that is being fed, which ends by itself.
+    pub(super) is_pausing: bool,
 }
 
 /// What is known of a root beyond its blocks.
@@ -68,6 +70,34 @@ struct Watched {
     /// If it is no input: a reader of it, and a time of the clock by which it had published no block after `block`.
     reader: Option<Reader>,
     complete_ns: Option<i64>,
+}
+
+impl Watched {
+    /// A reader of a root that is no input.
+    fn reader(&mut self, bus: &Bus, root: &Root) -> Result<&mut Reader> {
+        let attach = || {
+            bus.reader(
+                &root.partition,
+                &ReaderOptions::default().name("progress").start(Start::Now),
+            )
+        };
+        let reader = self.reader.take().map_or_else(attach, Ok)?;
+        Ok(self.reader.insert(reader))
+    }
+
+    /// Whether it may yet get blocks before this time, because that is long past and a writer is at work on it.
+    fn is_being_fed(
+        &mut self,
+        time_ns: i64,
+        writer_state: impl FnOnce(&mut Self) -> Result<WriterState>,
+    ) -> Result<bool> {
+        if self.is_passed_over || time_ns >= now_ns() - HISTORICAL_NS {
+            return Ok(false);
+        }
+        self.is_passed_over =
+            self.since.elapsed() >= LONGEST_PAUSE || writer_state(self)? != WriterState::Live;
+        Ok(!self.is_passed_over)
+    }
 }
 
 fn nanos(duration: Duration) -> i64 {
@@ -125,6 +155,7 @@ impl Merge {
             presumed_ns: None,
             looked_at: None,
             roots: HashMap::new(),
+            is_pausing: false,
         }
     }
 
@@ -149,7 +180,7 @@ impl Merge {
     /// Has the next call of [`next`](Self::next) ask the roots again.
     pub(super) fn look_again(&mut self) {
         self.looked_at = None;
-        self.roots.values_mut().for_each(|root| root.reader = None);
+        self.roots.values_mut().for_each(|root| (root.reader, root.complete_ns) = (None, None));
     }
 
     /// How long after its time a wait ends, since blocks of several partitions can come out of order.
@@ -180,6 +211,7 @@ impl Merge {
                 (Next::Due(due_ns), due_ns)
             }
         };
+        self.is_pausing = false;
         for input in 0..self.next_ns.len() {
             if self.next_ns[input].is_none() && !self.is_past(inputs, input, time_ns)? {
                 return Ok(Next::Await(input));
@@ -198,6 +230,17 @@ impl Merge {
         for (input, replica) in inputs.replicas.iter_mut().enumerate() {
             let next = if may_go_on(input, replica) { replica.next_time()? } else { None };
             self.next_ns.push(next.map(Timestamp::as_nanos));
+        }
+        // A block may have come to one input while the next was being asked.
+        if self.next_ns.iter().any(Option::is_some) {
+            for (input, next) in
+                self.next_ns.iter_mut().enumerate().filter(|(_, next)| next.is_none())
+            {
+                let replica = &mut inputs.replicas[input];
+                if may_go_on(input, replica) {
+                    *next = replica.next_time()?.map(Timestamp::as_nanos);
+                }
+            }
         }
         let blocks =
             || self.next_ns.iter().enumerate().filter_map(|(input, next)| Some((input, (*next)?)));
@@ -225,31 +268,16 @@ impl Merge {
         self.roots.get_mut(partition).expect("it was just added")
     }
 
-    /// A reader of a root that is no input.
-    fn reader(&mut self, root: &Root) -> Result<&mut Reader> {
-        let bus = self.bus.clone();
-        let watched = self.watch(&root.partition, root.block);
-        let options = ReaderOptions::default().name("progress").start(Start::Now);
-        let reader =
-            watched.reader.take().map_or_else(|| bus.reader(&root.partition, &options), Ok)?;
-        Ok(watched.reader.insert(reader))
-    }
-
     /// Whether an input that has no next block will publish none before this time.
     fn is_past(&mut self, inputs: &mut Inputs, input: usize, time_ns: i64) -> Result<bool> {
         if !inputs.traits[input].is_application {
             let replica = &mut inputs.replicas[input];
-            if replica.time().as_nanos() >= time_ns {
-                return Ok(true);
-            }
             let position = replica.position();
-            let root = self.watch(position.partition(), position.block());
-            if !root.is_passed_over && time_ns < now_ns() - HISTORICAL_NS {
-                let is_paused = root.since.elapsed() >= LONGEST_PAUSE;
-                root.is_passed_over = is_paused || replica.writer_state()? != WriterState::Live;
-                return Ok(root.is_passed_over);
-            }
-            return Ok(true);
+            return Ok(replica.time().as_nanos() >= time_ns || {
+                let root = self.watch(position.partition(), position.block());
+                self.is_pausing = root.is_being_fed(time_ns, |_| Ok(replica.writer_state()?))?;
+                !self.is_pausing
+            });
         }
         let Some(progress) = inputs.upstream(input)? else { return Ok(false) };
         if progress.due_ns.is_some_and(|due_ns| due_ns <= time_ns && due_ns <= now_ns()) {
@@ -274,12 +302,22 @@ impl Merge {
                 None => root.block >= replica.position().block(),
             });
         }
-        if Some(time_ns) > self.watch(&root.partition, root.block).complete_ns {
+        let bus = self.bus.clone();
+        let watched = self.watch(&root.partition, root.block);
+        if root.time_ns < time_ns
+            && watched.is_being_fed(time_ns, |watched| {
+                Ok(watched.reader(&bus, root)?.writer_state()?)
+            })?
+        {
+            self.is_pausing = true;
+            return Ok(false);
+        }
+        if Some(time_ns) > watched.complete_ns {
             let now_ns = now_ns();
-            if root.block < self.reader(root)?.published()? {
+            if root.block < watched.reader(&bus, root)?.published()? {
                 return Ok(false);
             }
-            self.watch(&root.partition, root.block).complete_ns = Some(now_ns);
+            watched.complete_ns = Some(now_ns);
         }
         Ok(true)
     }
@@ -292,11 +330,14 @@ impl Merge {
         self.looked_at = Some(Instant::now());
         let now_ns = now_ns();
         let Some(progress) = inputs.progress(None)? else { return Ok(None) };
+        let bus = self.bus.clone();
         let mut presumed_ns = now_ns;
         for root in &progress.roots {
             let state = match inputs.number_of(&root.partition) {
                 Some(input) => inputs.replicas[input].writer_state()?,
-                None => self.reader(root)?.writer_state()?,
+                None => {
+                    self.watch(&root.partition, root.block).reader(&bus, root)?.writer_state()?
+                }
             };
             let silence_ns = nanos(self.watch(&root.partition, root.block).since.elapsed());
             let passed_ns = root.time_ns.saturating_add(silence_ns);

@@ -15,8 +15,9 @@ mod alter;
 mod checkpoint;
 mod output;
 mod skip;
-mod rebuild;
 mod run;
+mod rebuild;
+mod start;
 mod job;
 
 pub(crate) use self::alter::alter;

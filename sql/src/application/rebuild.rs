@@ -2,10 +2,11 @@
 
 use deltabus::{OpenBlock, Position, Start, Writer};
 
-use super::inputs::Inputs;
-use super::merge::Merge;
 use super::output::OutputWriter;
+use super::run::Run;
+use super::skip;
 use crate::Result;
+use crate::definition::failed_at;
 use crate::operator::{Batch, Graph, Sign, Step};
 use crate::value::{Map, TupleRef};
 
@@ -53,48 +54,51 @@ impl Difference {
     }
 }
 
-/// Passes the inputs' history through a new graph, up to the `ends` that the old one had read to and the time
-/// up to which it had ended waits. Nothing is published, but the `differences` add up the results.
-pub(super) fn replay(
-    graph: &mut Graph,
-    inputs: &mut Inputs,
-    merge: &mut Merge,
-    ends: &[(String, u64)],
-    ended_ns: Option<i64>,
-    differences: &mut [Option<Difference>],
-) -> Result<()> {
-    let mut add = |graph: &Graph| {
-        differences.iter_mut().flatten().for_each(|own| own.add(graph.batch(own.step)));
-    };
-    graph.turn(0, true)?;
-    add(graph);
-    for partition in inputs.missing()? {
-        let input = inputs.attach(&partition, Start::Oldest)?;
-        let time = inputs.push_start(input, graph)?;
-        graph.turn(time.as_nanos(), false)?;
-        add(graph);
-    }
-    let is_behind = |position: Position| {
-        let end = ends.iter().find(|(partition, _)| partition == position.partition());
-        end.map(|(_, block)| position.block() < *block)
-    };
-    loop {
-        // An input that the old queries did not read keeps up with the others.
-        let goes_on = inputs.positions().any(|position| is_behind(position) == Some(true));
-        let next = merge.earliest(inputs, |_, own| is_behind(own.position()).unwrap_or(goes_on))?;
-        let margin_ns = merge.margin_ns(inputs)?;
-        let until_ns = next.map_or(ended_ns, |(_, at)| at.map(|at| at.saturating_sub(margin_ns)));
-        while let Some(due_ns) = graph.due_ns().filter(|&due_ns| Some(due_ns) <= until_ns) {
-            graph.end_waits(due_ns)?;
-            add(graph);
+impl Run {
+    /// Passes the inputs' history through a new graph, up to the `ends` that the old one had read to and the time
+    /// up to which it had ended waits. Nothing is published, but the `differences` add up the results. A request
+    /// to skip rows holds for all of it.
+    pub(super) fn replay_silently(
+        &mut self,
+        ends: &[(String, u64)],
+        differences: &mut [Option<Difference>],
+    ) -> Result<()> {
+        let Self { graph, inputs, merge, marks, skipping, .. } = self;
+        let mut turn = |graph: &mut Graph,
+                        position: Option<Position>,
+                        run: &dyn Fn(&mut Graph) -> Result<()>| {
+            let outcome = skip::turn(graph, skipping, || position, run);
+            differences.iter_mut().flatten().for_each(|own| own.add(graph.batch(own.step)));
+            outcome
+                .map_err(|error| position.into_iter().fold(error, |error, at| failed_at(at, error)))
+        };
+        turn(graph, None, &|graph| graph.turn(0, true))?;
+        for partition in inputs.missing()? {
+            let input = inputs.attach(&partition, Start::Oldest)?;
+            let time = inputs.push_start(input, graph)?;
+            turn(graph, Some(inputs.position(input)), &|graph| graph.turn(time.as_nanos(), false))?;
         }
-        let Some((input, _)) = next else { return Ok(()) };
-        if let Some((time, _)) = inputs.push_block(input, graph)? {
-            let position = inputs.position(input);
-            graph.turn(time.as_nanos(), false).map_err(|error| {
-                error.within(format!("on the way to where it was, at {position}"))
-            })?;
-            add(graph);
+        let is_behind = |position: Position| {
+            let end = ends.iter().find(|(partition, _)| partition == position.partition());
+            end.map(|(_, block)| position.block() < *block)
+        };
+        loop {
+            // An input that the old queries did not read keeps up with the others.
+            let goes_on = inputs.positions().any(|position| is_behind(position) == Some(true));
+            let next =
+                merge.earliest(inputs, |_, own| is_behind(own.position()).unwrap_or(goes_on))?;
+            let margin_ns = merge.margin_ns(inputs)?;
+            let until_ns =
+                next.map_or(marks.ended_ns, |(_, at)| at.map(|at| at.saturating_sub(margin_ns)));
+            while let Some(due_ns) = graph.due_ns().filter(|&due_ns| Some(due_ns) <= until_ns) {
+                turn(graph, None, &|graph| graph.end_waits(due_ns))?;
+            }
+            let Some((input, _)) = next else { return Ok(()) };
+            if let Some((time, _)) = inputs.push_block(input, graph)? {
+                turn(graph, Some(inputs.position(input)), &|graph| {
+                    graph.turn(time.as_nanos(), false)
+                })?;
+            }
         }
     }
 }

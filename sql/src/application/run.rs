@@ -2,22 +2,18 @@
 
 use std::time::{Duration, Instant};
 
-use deltabus::{Bus, InputSpan, OpenBlock, Position, Replica, Start, Timestamp, Writer};
+use deltabus::{Bus, OpenBlock, Position, Replica, Start, Timestamp, Writer};
 use deltabus_format::format_time;
 
-use super::Compiled;
 use super::checkpoint::{Checkpoint, CheckpointStore, Marks};
 use super::inputs::Inputs;
 use super::merge::{Merge, Next};
 use super::output::OutputWriter;
 use super::progress::Progress;
-use super::rebuild::{self, Difference};
-use super::skip::Skipping;
-use crate::definition::{Definition, REPEATED_TIME, Status, failed_at};
-use crate::error::fail;
+use super::skip::{self, Skipping};
+use crate::Result;
+use crate::definition::{REPEATED_TIME, Status, failed_at};
 use crate::operator::Graph;
-use crate::relation::Relation;
-use crate::{Error, Result};
 
 /// A checkpoint waits for this many rows for each thing that the operators remember, so that the time
 /// for checkpoints stays a small share however large the state.
@@ -25,38 +21,38 @@ const ROWS_PER_REMEMBERED: u64 = 8;
 /// A quiet application also takes one after this long, which lets its inputs be pruned.
 const LONGEST_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(60);
 /// The number that the journaled order has, in place of an input's, for turns that end waits.
-const WAITS: u64 = u64::MAX;
+pub(super) const WAITS: u64 = u64::MAX;
 
 /// After an error its operators may be ahead of its partition, so it must not be used again.
 pub(super) struct Run {
-    bus: Bus,
-    graph: Graph,
-    inputs: Inputs,
-    merge: Merge,
+    pub(super) bus: Bus,
+    pub(super) graph: Graph,
+    pub(super) inputs: Inputs,
+    pub(super) merge: Merge,
     /// The input that holds the others up, if one does.
-    awaited: Option<usize>,
-    outputs: Vec<OutputWriter>,
-    store: CheckpointStore,
-    status: Status,
-    marks: Marks,
-    skipping: Option<Skipping>,
+    pub(super) awaited: Option<usize>,
+    pub(super) outputs: Vec<OutputWriter>,
+    pub(super) store: CheckpointStore,
+    pub(super) status: Status,
+    pub(super) marks: Marks,
+    pub(super) skipping: Option<Skipping>,
     /// Whether another application reads its outputs, and the progress that it has last told.
     pub(super) is_followed: bool,
-    told: Option<Progress>,
+    pub(super) told: Option<Progress>,
     /// The turns that have ended waits since the last checkpoint.
-    due_turns: u64,
+    pub(super) due_turns: u64,
     /// The blocks and rows since the last checkpoint, the least between two, and how many are due now.
-    work: u64,
-    least_work: u64,
-    due_work: u64,
-    checkpointed_at: Instant,
+    pub(super) work: u64,
+    pub(super) least_work: u64,
+    pub(super) due_work: u64,
+    pub(super) checkpointed_at: Instant,
     /// Each checkpoint's block and input positions, until the inputs know that it is durable.
-    pending: Vec<(u64, Vec<Position>)>,
+    pub(super) pending: Vec<(u64, Vec<Position>)>,
 }
 
 /// Writes the turn's rows.
 #[inline]
-fn write_outputs(
+pub(super) fn write_outputs(
     block: &mut OpenBlock<'_>,
     graph: &mut Graph,
     outputs: &mut [OutputWriter],
@@ -65,151 +61,8 @@ fn write_outputs(
 }
 
 impl Run {
-    /// Starts the application, or brings its operators to where the partition says that they were.
-    pub(super) fn open(
-        bus: &Bus,
-        writer: &mut Writer,
-        definition: &Definition,
-        compiled: Compiled,
-    ) -> Result<Self> {
-        let Compiled { graph, scans, outputs, checkpoint_rows, timing, .. } = compiled;
-        let program = definition.program()?;
-        let store = CheckpointStore::open(writer)?;
-        let mut run = Self {
-            bus: bus.clone(),
-            graph,
-            inputs: Inputs::new(bus, writer.position().partition(), scans),
-            merge: Merge::new(bus, timing),
-            awaited: None,
-            outputs: outputs
-                .iter()
-                .map(|(relation, step)| OutputWriter::new(writer, relation, *step))
-                .collect(),
-            status: Status::of(writer),
-            store,
-            marks: Marks { revision: program.revision, ..Marks::default() },
-            skipping: None,
-            is_followed: false,
-            told: None,
-            due_turns: 0,
-            work: 0,
-            least_work: checkpoint_rows,
-            due_work: checkpoint_rows,
-            checkpointed_at: Instant::now(),
-            pending: Vec::new(),
-        };
-        match run.store.load(writer)? {
-            Some((checkpoint, order)) if checkpoint.revision() == program.revision => {
-                run.recover(writer, checkpoint, &order)?;
-            }
-            Some((checkpoint, order)) => {
-                let of_output = |(relation, step): &(Relation, _)| {
-                    Difference::of(writer, &relation.name, *step)
-                };
-                let differences = outputs.iter().map(of_output).collect();
-                run.rebuild(writer, &checkpoint, &order, differences)?;
-            }
-            None => {
-                run.graph.turn(writer.time().as_nanos(), true)?;
-                run.checkpoint_with(writer, REPEATED_TIME, write_outputs)?;
-            }
-        }
-        if let Some(skip) = program.skip.clone().filter(|skip| skip.number > run.marks.skips) {
-            run.inputs.read_whole_events();
-            run.graph.skips_rows = !skip.is_of_block;
-            run.skipping = Some(Skipping::open(writer, &definition.name, skip)?);
-        }
-        run.attach_new_inputs(writer).map(|()| run)
-    }
-
-    /// The outputs of these blocks are in the partition already.
-    fn recover(
-        &mut self,
-        writer: &Writer,
-        checkpoint: Checkpoint,
-        order: &[InputSpan],
-    ) -> Result<()> {
-        let Checkpoint { positions, states, marks } = checkpoint;
-        self.graph.restore(&states, marks.is_none())?;
-        self.marks = marks.unwrap_or_default();
-        for position in &positions {
-            let position: Position = position.parse()?;
-            self.inputs.attach(position.partition(), Start::After(position))?;
-        }
-        // The last job may have ended before it told the inputs, or have run on another host.
-        self.pending.push((writer.position().block(), self.inputs.positions().collect()));
-        for span in order {
-            let input = span.input as usize;
-            if span.input == WAITS {
-                while self.due_turns < span.block {
-                    let Some(due_ns) = self.graph.due_ns() else {
-                        fail!("its journal ends a wait that its operators do not have")
-                    };
-                    self.end_waits(due_ns)?;
-                }
-                continue;
-            } else if input >= positions.len() {
-                fail!("its journal names an input that its checkpoint lacks");
-            }
-            while self.inputs.position(input).block() < span.block && self.take(input)?.is_some() {}
-            let position = self.inputs.position(input);
-            if (position.epoch(), position.block()) != (span.epoch, span.block) {
-                fail!(
-                    "it had read block {} of epoch {}, and its input's history has {position} instead",
-                    span.block,
-                    span.epoch
-                );
-            }
-        }
-        self.schedule_next_checkpoint();
-        Ok(())
-    }
-
-    /// The checkpoint is of the queries that the application had before it was altered.
-    fn rebuild(
-        &mut self,
-        writer: &mut Writer,
-        old: &Checkpoint,
-        order: &[InputSpan],
-        mut differences: Vec<Option<Difference>>,
-    ) -> Result<()> {
-        let mut ends = Vec::new();
-        for (position, input) in old.positions.iter().zip(0..) {
-            let position: Position = position.parse()?;
-            let last = order.iter().rfind(|span| span.input == input);
-            ends.push((
-                position.partition().into(),
-                last.map_or(position.block(), |span| span.block),
-            ));
-        }
-        let last_wait =
-            order.iter().rfind(|span| span.input == WAITS).map(|span| span.epoch as i64);
-        let Self { graph, inputs, merge, marks, store, .. } = self;
-        marks.ended_ns = last_wait.or(old.marks.and_then(|marks| marks.ended_ns));
-        rebuild::replay(graph, inputs, merge, &ends, marks.ended_ns, &mut differences)?;
-        inputs.positions().for_each(|position| store.order.depend_on(position));
-        let own = writer.position();
-        for position in self.inputs.positions() {
-            if ends.iter().all(|(partition, _)| partition != position.partition()) {
-                self.bus.keep_for(own.partition(), position)?;
-            }
-        }
-        self.checkpoint_with(writer, REPEATED_TIME, |block, graph, outputs| {
-            let tables = outputs.iter_mut().zip(&differences);
-            tables
-                .filter_map(|(output, difference)| Some((output, difference.as_ref()?)))
-                .try_for_each(|(output, difference)| difference.write(graph, output, block))
-        })?;
-        let unread =
-            ends.iter().filter(|(partition, _)| self.inputs.number_of(partition).is_none());
-        for (partition, _) in unread {
-            self.bus.forget_reader(partition, own.partition())?;
-        }
-        Ok(())
-    }
-
     /// Each starts with the rows that its tables had before its oldest block, and with a checkpoint.
-    fn attach_new_inputs(&mut self, writer: &mut Writer) -> Result<()> {
+    pub(super) fn attach_new_inputs(&mut self, writer: &mut Writer) -> Result<()> {
         for partition in self.inputs.missing()? {
             let input = self.inputs.attach(&partition, Start::Oldest)?;
             self.bus.keep_for(writer.position().partition(), self.inputs.position(input))?;
@@ -224,18 +77,16 @@ impl Run {
 
     #[inline]
     fn turn(&mut self, input: usize, time: Timestamp) -> Result<()> {
-        if let Some(Skipping { skip, .. }) = &self.skipping
-            && skip.is_of_block
-            && skip.position == self.inputs.position(input).to_string()
-        {
-            self.graph.skip_leaves(&Error::new(&skip.cause));
-        }
-        self.graph.turn(time.as_nanos(), false)
+        self.skipping.take_if(|skipping| skipping.is_passed_at(self.inputs.position(input)));
+        let position = || Some(self.inputs.position(input));
+        skip::turn(&mut self.graph, &mut self.skipping, position, |graph| {
+            graph.turn(time.as_nanos(), false)
+        })
     }
 
     /// Passes an input's next block through the graph. It gives the block's time and whether it had rows.
     #[inline]
-    fn take(&mut self, input: usize) -> Result<Option<(Timestamp, bool)>> {
+    pub(super) fn take(&mut self, input: usize) -> Result<Option<(Timestamp, bool)>> {
         let Some((time, rows)) = self.inputs.push_block(input, &mut self.graph)? else {
             return Ok(None);
         };
@@ -247,11 +98,11 @@ impl Run {
         Ok(Some((time, rows > 0)))
     }
 
-    fn end_waits(&mut self, due_ns: i64) -> Result<()> {
+    pub(super) fn end_waits(&mut self, due_ns: i64) -> Result<()> {
         self.due_turns += 1;
         self.work += 1;
         self.marks.ended_ns = self.marks.ended_ns.max(Some(due_ns));
-        self.graph.end_waits(due_ns)
+        skip::turn(&mut self.graph, &mut self.skipping, || None, |graph| graph.end_waits(due_ns))
     }
 
     /// Has the next turn, and tells whether there was one.
@@ -285,7 +136,7 @@ impl Run {
 
     #[inline]
     fn publish(&mut self, writer: &mut Writer, time: Timestamp, had_turn: bool) -> Result<()> {
-        if self.graph.has_skipped() {
+        if self.skipping.as_ref().is_some_and(Skipping::has_skipped) {
             return self.checkpoint_turn(writer, time);
         }
         let Self { graph, outputs, store, .. } = self;
@@ -307,30 +158,19 @@ impl Run {
     #[cold]
     fn checkpoint_turn(&mut self, writer: &mut Writer, time: Timestamp) -> Result<()> {
         let has_output = self.outputs.iter().any(|output| output.has_rows(&self.graph));
-        let skipping = self.skipping.take_if(|_| self.graph.has_skipped());
-        if let Some(Skipping { skip, .. }) = &skipping {
-            self.marks.skips = skip.number;
-            self.graph.skips_rows = false;
-        }
-        let skipped = self.graph.take_skipped();
-        self.checkpoint_with(
-            writer,
-            if has_output { time } else { REPEATED_TIME },
-            |block, graph, outputs| {
-                skipping.map_or(Ok(()), |skipping| skipping.write(block, skipped))?;
-                write_outputs(block, graph, outputs)
-            },
-        )
+        self.checkpoint_with(writer, if has_output { time } else { REPEATED_TIME }, write_outputs)
     }
 
     /// What `write` writes goes in the block that seals it.
     #[cold]
-    fn checkpoint_with(
+    pub(super) fn checkpoint_with(
         &mut self,
         writer: &mut Writer,
         time: Timestamp,
         write: impl FnOnce(&mut OpenBlock<'_>, &mut Graph, &mut [OutputWriter]) -> Result<()>,
     ) -> Result<()> {
+        let skipping = self.skipping.take_if(|skipping| skipping.has_skipped());
+        self.marks.skips = skipping.as_ref().map_or(self.marks.skips, |skipping| skipping.number);
         self.told = self.progress()?;
         let Self { graph, inputs, outputs, store, status, marks, told, .. } = self;
         let positions: Vec<_> = inputs.positions().collect();
@@ -342,6 +182,7 @@ impl Run {
         status.late = graph.late();
         writer.set_time(time);
         store.save(writer, &checkpoint, |store, block| {
+            skipping.map_or(Ok(()), |skipping| skipping.write(block))?;
             write(block, graph, outputs)?;
             store.progress.write(block, told.as_ref())?;
             store.status.write(block, status)
@@ -354,7 +195,7 @@ impl Run {
         Ok(())
     }
 
-    fn schedule_next_checkpoint(&mut self) {
+    pub(super) fn schedule_next_checkpoint(&mut self) {
         self.due_work = self.least_work.max(ROWS_PER_REMEMBERED * self.graph.remembered() as u64);
     }
 
@@ -425,7 +266,7 @@ impl Run {
         let due_ns = self.graph.due_ns();
         Ok(match self.merge.next(&mut self.inputs, due_ns)? {
             Next::Block(_) | Next::Due(_) => true,
-            Next::Await(input) => !self.inputs.traits[input].is_application,
+            Next::Await(_) => self.merge.is_pausing,
             Next::Nothing => {
                 due_ns.is_some_and(|due_ns| due_ns <= Timestamp::now().as_nanos())
                     && self.inputs.progress(None)?.is_some()

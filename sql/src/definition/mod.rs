@@ -176,6 +176,11 @@ impl Definition {
         self.inputs.iter().flat_map(|input| &input.shards).map(|(partition, _)| partition.as_str())
     }
 
+    /// The name under which its inputs keep their history, from an alteration until its job has read that.
+    pub(crate) fn history_keeper(&self) -> String {
+        self.partition.replacen("app-", "new-", 1)
+    }
+
     /// Whether any application among `all` reads its outputs.
     pub(crate) fn is_followed(&self, all: &[Self]) -> bool {
         let applications = all.iter().filter(|other| other.connector().is_none());

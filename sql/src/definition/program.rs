@@ -35,8 +35,8 @@ pub(crate) struct Skip {
     pub(crate) number: u64,
     /// Whether all the block's new rows are left out, and not only those that fail.
     pub(crate) is_of_block: bool,
-    /// The input block that it failed in, or nothing if the rows had waited, and the failure's message.
-    pub(crate) position: String,
+    /// The input block that it failed in, unless the rows had waited, and the failure's message.
+    pub(crate) position: Option<String>,
     pub(crate) cause: String,
 }
 

@@ -95,7 +95,7 @@ pub(crate) fn skip(database: &mut Database, name: &Ident, is_of_block: bool) -> 
     }
     definition.restarts += 1;
     if let Work::Application(program) = &mut definition.work {
-        let position = position.map(|position| position.to_string()).unwrap_or_default();
+        let position = position.map(|position| position.to_string());
         program.skip =
             Some(Skip { number: definition.restarts, is_of_block, position, cause: cause.into() });
     }
@@ -229,6 +229,7 @@ pub(crate) fn drop_whole(database: &mut Database, mut definition: Definition) ->
     finish(database, own)?;
     for partition in database.bus.partitions()? {
         database.bus.forget_reader(&partition, &definition.partition)?;
+        database.bus.forget_reader(&partition, &definition.history_keeper())?;
     }
     database.delete(&definition)
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::MOST_KEPT_FOR_SILENCE;
 use super::held::{AWAITED, Held};
-use super::{Batch, Clock, Matcher, Operator, Sign, State, Turn};
+use super::{Batch, Clock, Matcher, Operator, Sign, State, Turn, Window};
 use crate::Result;
 use crate::error::fail;
 use crate::expr::Expr;
@@ -54,9 +54,14 @@ struct Rows {
 }
 
 impl AsofJoin {
-    pub(crate) fn new(matcher: Matcher, nearest: Nearest, clock: Clock) -> Self {
+    pub(crate) fn new(
+        matcher: Matcher,
+        nearest: Nearest,
+        clock: Clock,
+        window: Option<(usize, Window)>,
+    ) -> Self {
         let state =
-            Rows { clock, left: Held::default(), right: Map::default(), ages: BTreeSet::new() };
+            Rows { clock, left: Held::new(window), right: Map::default(), ages: BTreeSet::new() };
         Self { matcher, nearest, state, key: Vec::new() }
     }
 
@@ -143,7 +148,7 @@ impl Operator for AsofJoin {
         }
         self.state.clock.end_turn(turn);
         while let Some((bound, row)) = self.state.left.pop(&mut self.state.clock, turn) {
-            self.answer(&row, Some(bound), out)?;
+            turn.unless_skipped(&row, self.answer(&row, Some(bound), out))?;
         }
         if self.state.ages.len() > MOST_KEPT_FOR_SILENCE {
             self.state.clock.pass_over_if_idle(0, offset.max(0), turn);
@@ -159,6 +164,7 @@ impl Operator for AsofJoin {
             .iter()
             .chain([&self.nearest.times[0]])
             .for_each(|expr| expr.columns(read));
+        self.state.left.column().into_iter().for_each(&mut *read);
         let mut of_right = |column| read(self.matcher.left_width() + column);
         self.nearest.filters[1]
             .iter()
@@ -168,7 +174,11 @@ impl Operator for AsofJoin {
     }
 
     fn describe(&self) -> String {
-        self.matcher.describe("as-of join").replace(", of every pair", "")
+        let join = self.matcher.describe("as-of join").replace(", of every pair", "");
+        match self.nearest.offset {
+            0 => join,
+            offset => format!("{join}, with the offset {offset}"),
+        }
     }
 
     fn state(&mut self) -> Option<&mut dyn State> {
@@ -179,8 +189,8 @@ impl Operator for AsofJoin {
         self.state.left.len() + self.state.right.values().map(BTreeMap::len).sum::<usize>()
     }
 
-    fn late(&self) -> u64 {
-        self.state.clock.late
+    fn clock(&self) -> Option<&Clock> {
+        Some(&self.state.clock)
     }
 
     fn waits(&self) -> bool {

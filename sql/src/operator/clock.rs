@@ -168,13 +168,19 @@ impl Clock {
         admitted
     }
 
-    /// Takes note that the output no longer allows for rows of `input` up to this time.
+    /// Takes note that the output no longer allows for rows of `input` up to this time. An answer for a lone jump
+    /// counts only as far as the other events have got, or it would make every later row late.
     pub(super) fn answer(&mut self, input: usize, until_ns: i64) {
-        let latest_ns = self.latest_ns();
-        if let Some(Pace { inputs, reach_ns, .. }) = &mut self.pace {
-            // An answer for the far future must not make every row late.
-            let until_ns = Some(until_ns).min(latest_ns.map(|at| at.saturating_add(*reach_ns)));
-            inputs[input].answered_ns = inputs[input].answered_ns.max(until_ns);
+        if let Some(Pace { reach_ns, .. }) = &self.pace
+            && let Some(believed_ns) = self.believed_ns(0).max(self.believed_ns(1))
+        {
+            self.answer_outright(input, until_ns.min(believed_ns.saturating_add(*reach_ns)));
+        }
+    }
+
+    pub(super) fn answer_outright(&mut self, input: usize, until_ns: i64) {
+        if let Some(Pace { inputs, .. }) = &mut self.pace {
+            inputs[input].answered_ns = inputs[input].answered_ns.max(Some(until_ns));
         }
     }
 

@@ -99,6 +99,20 @@ impl Over {
         keys.chain(ties).collect()
     }
 
+    /// Fails if any of its expressions does on the row.
+    pub(super) fn check(&self, row: &[Value]) -> Result<()> {
+        Expr::check_all(None, self.order.iter().map(|(key, _)| key).chain(&self.partition), row)?;
+        self.functions.iter().try_for_each(|function| match function {
+            WindowFunction::Neighbour { value, .. } | WindowFunction::Edge { value, .. } => {
+                Expr::check_all(None, [value], row)
+            }
+            WindowFunction::Aggregate { call, .. } => {
+                Expr::check_all(call.filter.as_ref(), call.exprs(), row)
+            }
+            _ => Ok(()),
+        })
+    }
+
     pub(super) fn reads(&self, wanted: &[bool], read: &mut dyn FnMut(usize)) {
         super::pass_through(wanted, wanted.len() - self.functions.len(), read);
         let keys = self.order.iter().map(|(key, _)| key).chain(&self.partition);

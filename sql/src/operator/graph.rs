@@ -1,5 +1,6 @@
 //! Operators joined into a query or an application, and the turns that run them.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::sieve::Sieve;
@@ -236,12 +237,7 @@ impl Graph {
         }
     }
 
-    /// Whether rows have been left out since they were last [taken](Self::take_skipped).
-    #[inline]
-    pub(crate) fn has_skipped(&self) -> bool {
-        !self.skipped.is_empty()
-    }
-
+    /// The rows that have been left out since the last call.
     pub(crate) fn take_skipped(&mut self) -> Vec<Skipped> {
         self.sieves.retain(|_, sieve| !sieve.is_empty());
         std::mem::take(&mut self.skipped)
@@ -267,11 +263,12 @@ impl Graph {
     }
 
     fn run(&mut self, time_ns: i64, cause: Cause) -> Result<()> {
+        let failures = RefCell::default();
         let sifts = self.skips_rows || !self.sieves.is_empty();
         for place in 0..self.order.len() {
             let Step(index) = self.order[place];
             let sifted = if sifts { self.sift(index) } else { None };
-            let Self { nodes, batches, is_continuous, .. } = self;
+            let Self { nodes, batches, is_continuous, skips_rows, skipped, .. } = self;
             let inputs = &nodes[index].inputs;
             let (Some(&Step(left)), Some(&Step(right))) = (inputs.first(), inputs.last()) else {
                 continue;
@@ -297,9 +294,12 @@ impl Graph {
                     let inputs =
                         sifted.as_ref().map_or([&batches[left], &batches[right]], |only| [only; 2]);
                     let is_continuous = *is_continuous;
+                    let failures = skips_rows.then_some(&failures);
                     let ends_waits = cause == Cause::Due;
-                    operator
-                        .run(&Turn { inputs, ended, time_ns, is_continuous, ends_waits }, &mut out)
+                    operator.run(
+                        &Turn { inputs, ended, time_ns, is_continuous, ends_waits, failures },
+                        &mut out,
+                    )
                 }
                 _ => {
                     node.inputs.iter().for_each(|input| out.extend(&batches[input.0]));
@@ -307,6 +307,12 @@ impl Graph {
                 }
             };
             batches[index] = out;
+            if sifts {
+                let failed = failures.take().into_iter();
+                skipped.extend(
+                    failed.map(|(row, cause)| Skipped::new(&row, &nodes[left].names, cause)),
+                );
+            }
             outcome?;
         }
         Ok(())
@@ -343,6 +349,14 @@ impl Graph {
             Work::Operator(operator) => Some((operator.added_fields(), operator.state()?)),
             _ => None,
         })
+    }
+
+    /// What decides when a new graph gives its rows: each operator that waits, and its clock.
+    pub(crate) fn waits(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        let operators = self.waiting.iter().filter_map(|step| self.nodes[step.0].operator());
+        operators
+            .filter_map(|own| Some(own.clock()?.save().map(|clock| (own.describe(), clock))))
+            .collect()
     }
 
     /// What each operator remembers, and then the rows that were left out.

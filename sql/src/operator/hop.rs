@@ -87,8 +87,8 @@ impl Operator for Hop {
         1
     }
 
-    fn late(&self) -> u64 {
-        self.clock.late
+    fn clock(&self) -> Option<&Clock> {
+        Some(&self.clock)
     }
 
     fn waits(&self) -> bool {

@@ -105,11 +105,23 @@ pub(crate) struct Join {
 // The order of the fields is a stored format.
 #[derive(Default, Serialize, Deserialize)]
 struct Sides {
-    /// The keys of left rows in closed windows, and how many changes on the right came too late for such rows.
-    closed: Option<(Map<()>, u64)>,
+    /// It is there once a window of the left rows has closed.
+    past: Option<Past>,
     /// Each input's rows, by key.
     rows: [Map<Map<Tally>>; 2],
 }
+
+/// What tells that a change on the right comes too late for events whose windows have closed.
+// The order of the fields is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+struct Past {
+    closed_ns: i64,
+    /// Those events' keys, unless the window is a part of them. Once there are too many, every key counts as one.
+    keys: Map<()>,
+    late: u64,
+}
+
+const MOST_PAST_KEYS: usize = 1 << 16;
 
 // The order of the fields is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -143,11 +155,18 @@ impl Join {
         remembers: bool,
         out: &mut Batch,
     ) -> Result<()> {
+        let window_in_key = self.window_in_key();
         let matcher = &mut self.matcher;
         let mut matches = 0;
         let can_match = matcher.key(input, row, &mut self.key)?;
-        if let Some((keys, late)) = self.state.closed.as_mut().filter(|_| input == 1) {
-            *late += u64::from(keys.contains_key(&TupleRef(&self.key)));
+        if let Some(past) = self.state.past.as_mut().filter(|_| input == 1 && can_match) {
+            past.late += u64::from(match window_in_key {
+                Some(_) => window_end_ns(&self.key, window_in_key) <= past.closed_ns,
+                None => {
+                    past.keys.len() == MOST_PAST_KEYS
+                        || past.keys.contains_key(&TupleRef(&self.key))
+                }
+            });
         }
         let others = self.state.rows[1 - input].get_mut(&TupleRef(&self.key)).filter(|_| can_match);
         for (other, tally) in others.into_iter().flatten() {
@@ -198,22 +217,33 @@ impl Join {
         }
     }
 
+    /// Which part of the join's key is the left rows' window, if any is.
+    #[inline]
+    fn window_in_key(&self) -> Option<(usize, Window)> {
+        let (column, window) = self.window?;
+        Some((self.matcher.keys[0].iter().position(|key| key.as_column() == Some(column))?, window))
+    }
+
     /// Frees the left rows whose windows end by this time.
     fn close(&mut self, closed_ns: i64) {
-        let Some((column, _)) = self.window.filter(|_| self.first_end_ns <= closed_ns) else {
+        if !self.has_events || self.window.is_none() {
             return;
-        };
-        // Keys with the window in them would pile up.
-        let notes_keys = !self.matcher.keys[0].contains(&Expr::column(column));
-        let Sides { closed, rows: [left, _] } = &mut self.state;
+        }
+        let notes_keys = self.window_in_key().is_none();
+        let Sides { past, rows: [left, _] } = &mut self.state;
+        let past = past.get_or_insert_default();
+        past.closed_ns = closed_ns;
+        if closed_ns < self.first_end_ns {
+            return;
+        }
         self.first_end_ns = i64::MAX;
         left.retain(|key, rows| {
             let before = rows.len();
             rows.retain(|row, _| window_end_ns(row, self.window) > closed_ns);
             let ends = rows.keys().map(|row| window_end_ns(row, self.window));
             self.first_end_ns = ends.fold(self.first_end_ns, i64::min);
-            if notes_keys && rows.len() < before {
-                closed.get_or_insert_default().0.insert(key.clone(), ());
+            if notes_keys && rows.len() < before && past.keys.len() < MOST_PAST_KEYS {
+                past.keys.insert(key.clone(), ());
             }
             !rows.is_empty()
         });
@@ -268,7 +298,7 @@ impl Operator for Join {
     }
 
     fn late(&self) -> u64 {
-        self.state.closed.as_ref().map_or(0, |(_, late)| *late)
+        self.state.past.as_ref().map_or(0, |past| past.late)
     }
 
     fn adjust(&mut self, adjustment: Adjustment) {

@@ -8,10 +8,10 @@
 //! without rows at that time, in its place among the blocks. So no operator reads a clock, and a replay agrees.
 
 mod batch;
+mod turn;
 mod sieve;
 mod graph;
 mod clock;
-mod held;
 mod float_sum;
 mod median;
 mod moments;
@@ -25,6 +25,7 @@ mod stamp;
 mod hop;
 mod session;
 mod closed;
+mod held;
 mod join;
 mod temporal;
 mod asof;
@@ -58,24 +59,11 @@ pub(crate) use self::sieve::Skipped;
 pub(crate) use self::sort::Sort;
 pub(crate) use self::stamp::Stamp;
 pub(crate) use self::temporal::TemporalJoin;
+pub(crate) use self::turn::Turn;
 pub(crate) use self::upsert::Upsert;
 pub(crate) use self::within::WithinJoin;
 use crate::Result;
 use crate::error::error;
-
-/// What an operator is given.
-#[derive(Clone, Copy)]
-pub(crate) struct Turn<'a> {
-    /// An operator with one input has it in both places.
-    pub(crate) inputs: [&'a Batch; 2],
-    /// Whether each input has ended, as only those of a one-off query do.
-    pub(crate) ended: [bool; 2],
-    /// The commit time of the block that the rows come from.
-    pub(crate) time_ns: i64,
-    pub(crate) is_continuous: bool,
-    /// Whether the turn is no block's, and says that every block before its time has been taken.
-    pub(crate) ends_waits: bool,
-}
 
 /// What the planner learns of an operator only once it has planned those after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,20 +74,6 @@ pub(crate) enum Adjustment {
     FollowTable,
     /// Only so many of each partition's first rows are read.
     KeepFirst(usize),
-}
-
-impl Turn<'_> {
-    /// Whether the operator's output must now be up to date.
-    #[inline]
-    pub(crate) fn must_emit(&self) -> bool {
-        self.is_continuous || self.ended == [true; 2]
-    }
-
-    /// Whether a wait that is due at this time is over.
-    #[inline]
-    fn has_reached(&self, due_ns: Option<i64>) -> bool {
-        self.ends_waits && due_ns.is_some_and(|due_ns| due_ns <= self.time_ns)
-    }
 }
 
 pub(crate) trait Operator: Send {
@@ -134,7 +108,12 @@ pub(crate) trait Operator: Send {
 
     /// How many rows it has dropped for coming too late.
     fn late(&self) -> u64 {
-        0
+        self.clock().map_or(0, |clock| clock.late)
+    }
+
+    /// Its clock, if it goes by event time.
+    fn clock(&self) -> Option<&Clock> {
+        None
     }
 
     /// Whether it may ever hold rows back until they are due.

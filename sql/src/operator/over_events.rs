@@ -1,8 +1,9 @@
+use deltabus::Value;
 use serde::{Deserialize, Serialize};
 
 use super::frame::Frames;
 use super::held::{AWAITED, Held};
-use super::{Batch, Clock, EventTime, Operator, Over, State, Turn};
+use super::{Batch, Clock, EventTime, Operator, Over, State, Turn, Window};
 use crate::Result;
 use crate::value::Map;
 
@@ -31,11 +32,16 @@ fn due_ns(held: &Held, clock: &Clock) -> Option<i64> {
 }
 
 impl OverEvents {
-    pub(crate) fn new(over: Over, time: EventTime, clock: Clock) -> Self {
+    pub(crate) fn new(
+        over: Over,
+        time: EventTime,
+        clock: Clock,
+        window: Option<(usize, Window)>,
+    ) -> Self {
         Self {
             over,
             time,
-            state: Running { clock, held: Held::default(), partitions: Map::default() },
+            state: Running { clock, held: Held::new(window), partitions: Map::default() },
         }
     }
 }
@@ -46,6 +52,8 @@ impl Operator for OverEvents {
         for (_, row) in turn.inputs[0].rows() {
             let time = self.time.of(row, turn)?.filter(|&time| !clock.has_answered(AWAITED, time));
             if let Some(time_ns) = clock.admit(AWAITED, time, turn) {
+                // A row that is to fail does so in its own block, where it can be skipped.
+                self.over.check(row)?;
                 held.push(time_ns, row, turn);
             }
         }
@@ -53,8 +61,9 @@ impl Operator for OverEvents {
         let mut ready = Vec::new();
         while (held.earliest_ns() <= clock.believed_ns(AWAITED)
             || turn.has_reached(due_ns(held, clock)))
-            && let Some((_, row)) = held.pop(clock, turn)
+            && let Some((time_ns, row)) = held.pop(clock, turn)
         {
+            clock.answer_outright(AWAITED, time_ns);
             ready.push((self.over.rank_of(&row)?, row));
         }
         ready.sort_by(|(a, _), (b, _)| a.cmp(b));
@@ -75,6 +84,11 @@ impl Operator for OverEvents {
 
     fn reads(&self, wanted: &[bool], read: &mut dyn FnMut(usize)) {
         self.over.reads(wanted, read);
+        self.state.held.column().into_iter().for_each(read);
+    }
+
+    fn check(&self, row: &[Value]) -> Result<()> {
+        self.over.check(row)
     }
 
     fn describe(&self) -> String {
@@ -89,8 +103,8 @@ impl Operator for OverEvents {
         self.state.held.len() + self.state.partitions.values().map(Frames::len).sum::<usize>()
     }
 
-    fn late(&self) -> u64 {
-        self.state.clock.late
+    fn clock(&self) -> Option<&Clock> {
+        Some(&self.state.clock)
     }
 
     fn waits(&self) -> bool {

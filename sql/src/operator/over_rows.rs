@@ -125,6 +125,10 @@ impl Operator for OverRows {
         self.over.reads(wanted, read);
     }
 
+    fn check(&self, row: &[Value]) -> Result<()> {
+        self.over.check(row)
+    }
+
     fn describe(&self) -> String {
         match self.limit {
             usize::MAX => "window functions".into(),

@@ -118,8 +118,8 @@ impl Operator for Session {
         self.state.events.values().map(BTreeMap::len).sum()
     }
 
-    fn late(&self) -> u64 {
-        self.state.clock.late
+    fn clock(&self) -> Option<&Clock> {
+        Some(&self.state.clock)
     }
 
     fn waits(&self) -> bool {

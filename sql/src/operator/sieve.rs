@@ -24,6 +24,18 @@ fn text_of(value: &Value) -> String {
     if let Value::Timestamp(time) = value { format_time(*time) } else { value.to_string() }
 }
 
+impl Skipped {
+    pub(super) fn new(row: &[Value], names: &[String], cause: Error) -> Self {
+        let shown = names
+            .iter()
+            .zip(row)
+            .filter(|(name, value)| !name.is_empty() && **value != Value::Null);
+        let shown: Vec<_> =
+            shown.map(|(name, value)| format!("{name} = {}", text_of(value))).collect();
+        Self { row: shown.join(", "), cause }
+    }
+}
+
 impl Sieve {
     /// The rows of `batch` that pass `check`. `names` are those of its columns.
     pub(super) fn sift(
@@ -44,12 +56,7 @@ impl Sieve {
                 }
             } else if let Err(cause) = check(row) {
                 *self.0.entry(row.into()).or_default() += 1;
-                let columns = names.iter().zip(row);
-                let shown =
-                    columns.filter(|(name, value)| !name.is_empty() && **value != Value::Null);
-                let shown: Vec<_> =
-                    shown.map(|(name, value)| format!("{name} = {}", text_of(value))).collect();
-                skipped.push(Skipped { row: shown.join(", "), cause });
+                skipped.push(Skipped::new(row, names, cause));
             } else {
                 passed.push_row(sign, row);
             }

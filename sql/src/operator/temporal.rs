@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::clock::MOST_KEPT_FOR_SILENCE;
 use super::held::{AWAITED, Held};
-use super::{Batch, Clock, EventTime, Matcher, Operator, Sign, State, Turn};
+use super::{Batch, Clock, EventTime, Matcher, Operator, Sign, State, Turn, Window};
 use crate::Result;
 use crate::value::{Map, Tuple, TupleRef, compare, same_values};
 
@@ -102,8 +102,9 @@ impl TemporalJoin {
         identity: Vec<usize>,
         is_to_one: bool,
         clock: Clock,
+        window: Option<(usize, Window)>,
     ) -> Self {
-        let held = clock.is_paced().then(Held::default);
+        let held = clock.is_paced().then(|| Held::new(window));
         let state =
             History { held, clock, count: 0, versions: Map::default(), ended: BTreeMap::new() };
         Self {
@@ -247,7 +248,7 @@ impl Operator for TemporalJoin {
         while let Some(held) = &mut self.state.held
             && let Some((time, event)) = held.pop(&mut self.state.clock, turn)
         {
-            self.take_event(&event, time, out)?;
+            turn.unless_skipped(&event, self.take_event(&event, time, out))?;
         }
         let History { held, clock, ended, .. } = &mut self.state;
         if let Some(held) = held {
@@ -268,6 +269,7 @@ impl Operator for TemporalJoin {
         right
             .map(|column| self.matcher.left_width() + column)
             .chain(self.times[0].column())
+            .chain(self.state.held.as_ref().and_then(Held::column))
             .for_each(read);
     }
 
@@ -296,7 +298,7 @@ impl Operator for TemporalJoin {
         self.state.held.as_ref()?.due_ns(&self.state.clock)
     }
 
-    fn late(&self) -> u64 {
-        self.state.clock.late
+    fn clock(&self) -> Option<&Clock> {
+        Some(&self.state.clock)
     }
 }

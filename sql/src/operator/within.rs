@@ -186,7 +186,7 @@ impl Operator for WithinJoin {
         self.state.clock.end_of_silence().filter(|_| self.waits() && self.state.unsettled.is_some())
     }
 
-    fn late(&self) -> u64 {
-        self.state.clock.late
+    fn clock(&self) -> Option<&Clock> {
+        Some(&self.state.clock)
     }
 }

@@ -110,7 +110,12 @@ impl Planner<'_> {
         let clock = self.clock(sides.each_ref(), times, reach_ns);
         let wait_ns = self.longest_wait_ns(sides.each_ref(), times[1]).saturating_add(reach_ns);
         let inputs = sides.each_mut().map(|side| self.materialize(side));
-        let operator = AsofJoin::new(Matcher::new(keys, None, keeps, widths), nearest, clock);
+        let operator = AsofJoin::new(
+            Matcher::new(keys, None, keeps, widths),
+            nearest,
+            clock,
+            sides[0].window_among(0..widths[0]),
+        );
         let step = self.graph.operator(operator, &inputs, columns.len());
         columns[widths[0]..].iter_mut().for_each(|column| column.window = None);
         let [left, _] = sides;

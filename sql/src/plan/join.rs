@@ -358,6 +358,7 @@ impl<'a> Planner<'a> {
                 right.identity.unwrap_or_default(),
                 is_to_one[1],
                 clock,
+                window,
             );
             let step = self.graph.operator(join, &inputs, width);
             Plan { step, columns, identity, is_unique: false, leaf: None, ..left }.delayed(wait_ns)

@@ -301,7 +301,11 @@ impl<'a> Planner<'a> {
         if let Some(time) = in_time.filter(|_| self.graph.is_continuous) {
             let clock = self.clock([&plan; 2], [time; 2], 0);
             let wait_ns = self.longest_wait_ns([&plan; 2], time);
-            let step = self.graph.operator(OverEvents::new(over, time, clock), &[input], width);
+            let step = self.graph.operator(
+                OverEvents::new(over, time, clock, plan.window_among(0..width)),
+                &[input],
+                width,
+            );
             return Plan { step, ..plan }.delayed(wait_ns);
         }
         let window = plan.window_among(over.partition.iter().filter_map(Expr::as_column));

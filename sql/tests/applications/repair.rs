@@ -130,3 +130,58 @@ fn an_alteration_that_would_change_the_outputs_is_refused_and_keeps_the_old_quer
     desk.feed("ALTER APPLICATION x CREATE CHANGELOG x AS SELECT id, v FROM t; END APPLICATION");
     assert_eq!(desk.all("y"), NONE);
 }
+
+#[test]
+fn a_row_that_would_fail_once_it_has_waited_can_be_skipped() {
+    for query in [
+        "SELECT id, sum(12 / v) OVER (ORDER BY __commit_timestamp) AS n FROM s",
+        "SELECT s.id, 4 AS n FROM s JOIN c ON s.id = c.id AND c.v / s.v > 0",
+    ] {
+        let mut desk = Desk::new(SOURCES);
+        desk.sql(&format!(
+            "CREATE CHANGELOG c (id INT PRIMARY KEY, v INT); CREATE STREAM x AS {query};
+             INSERT INTO c VALUES (1, 9), (2, 9); INSERT INTO s VALUES (1, 0, 'a'), (2, 3, 'b')"
+        ));
+        fails(&desk, "by zero");
+        desk.feed("RESTART APPLICATION x SKIP ROWS");
+        assert_eq!(desk.all("x"), ["2 4"]);
+        assert_eq!(desk.rows("SELECT row LIKE 'id = 1, v = 0%' FROM _skipped"), ["true"]);
+    }
+}
+
+#[test]
+fn an_altered_application_can_skip_the_rows_of_its_history_that_it_fails_on() {
+    let mut desk = Desk::new(SOURCES);
+    desk.feed(&format!(
+        "BEGIN {}; INSERT INTO s VALUES (1, 0, 'a'); INSERT INTO s VALUES (2, 4, 'a'); INSERT INTO s VALUES (3, 0, 'b')",
+        statements("v + 0")
+    ));
+    desk.sql(&format!("ALTER {}", statements("12 / v")));
+    fails(&desk, "by zero");
+    assert_eq!(desk.all("totals"), ["a 4", "b 0"]);
+    desk.feed("RESTART APPLICATION x SKIP ROWS");
+    assert_eq!(desk.all("totals"), ["a 3"]);
+    assert_eq!(desk.rows("SELECT count(DISTINCT position) FROM _skipped"), ["2"]);
+}
+
+#[test]
+fn an_alteration_takes_over_the_rows_that_wait_and_is_refused_if_it_would_wait_otherwise() {
+    let statement = |verb: &str, column: &str, lateness: &str| {
+        format!(
+            "{verb} APPLICATION x WITH ('allowed_lateness' = '{lateness}', 'idle_time' = '1 hour')
+               CREATE STREAM x AS SELECT sum({column}) OVER (ORDER BY t) AS n FROM e;
+             END APPLICATION"
+        )
+    };
+    let mut desk = Desk::new("CREATE STREAM e (t BIGINT, v INT) WITH ('timestamp' = 't')");
+    desk.feed(&format!(
+        "{}; INSERT INTO e VALUES (0, 1), (5000, 2)",
+        statement("BEGIN", "v", "1 second")
+    ));
+    desk.refuses(&statement("ALTER", "v", "1 minute"), "wait for rows otherwise");
+    desk.feed(&format!(
+        "{}; INSERT INTO e VALUES (9000, 4)",
+        statement("ALTER", "10 * v", "1 second")
+    ));
+    assert_eq!(desk.all("x"), ["1", "30"]);
+}

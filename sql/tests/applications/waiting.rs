@@ -197,3 +197,30 @@ fn a_change_that_a_closed_windows_events_would_have_met_is_counted_as_late() {
     assert_eq!(desk.all("q"), ["0 10", "20000 11"]);
     assert_eq!(desk.shown("q", "late"), "2");
 }
+
+#[test]
+fn one_event_far_ahead_neither_holds_windows_open_nor_makes_the_other_sides_rows_late() {
+    for far_ms in [3_600_000, 4_000_000_000_000] {
+        let mut desk = Desk::new("");
+        let mut tape = Tape::open(&desk);
+        desk.sql(
+            "CREATE STREAM q AS SELECT window_start, max(b.t) AS u
+             FROM TUMBLE(a, SIZE 10 SECONDS) a ASOF JOIN b ON a.t >= b.t GROUP BY window_start",
+        );
+        tape.put(1, 'a', 1_000, 7);
+        tape.put(1, 'a', far_ms, 7);
+        // Both fall silent for long enough that the far event gets its answer.
+        for second in (2..40).chain(100..140) {
+            ['a', 'b'].iter().for_each(|&relation| tape.put(second, relation, second * 1_000, 7));
+        }
+        crash_after_polling(&desk);
+        let rows = desk.all("q");
+        assert!(
+            rows.contains(&"10000 19000".into()) && rows.contains(&"100000 109000".into()),
+            "{rows:?}"
+        );
+        tape.writer.close().unwrap();
+        desk.run();
+        assert_eq!(desk.shown("q", "late"), "0");
+    }
+}
