@@ -40,7 +40,17 @@ fn no_other_page_has_sql() {
         .filter(|name| !examples(&format!("docs/{name}"), "sql").is_empty())
         .collect();
     pages.sort();
-    assert_eq!(pages, ["applications.md", "change-capture.md", "kafka.md", "sql.md", "volumes.md"]);
+    assert_eq!(
+        pages,
+        [
+            "applications.md",
+            "change-capture.md",
+            "kafka.md",
+            "sql.md",
+            "time-series.md",
+            "volumes.md"
+        ]
+    );
 }
 
 /// Runs a page's statements with the test's own servers in place of those that it names.
