@@ -91,12 +91,26 @@ impl Session {
     /// # Errors
     /// Gives the error of the statement that fails, or else that of the release. Earlier statements stand.
     pub fn execute(&mut self, text: &str) -> Result<Outcome> {
-        let mut script = Script::default();
-        script.push(text);
-        script.finish();
-        let outcome = script.try_fold(Outcome::default(), |_, statement| self.run(&statement));
+        let outcome = self.run_script(text);
         let released = self.release();
         outcome.and_then(|outcome| released.map(|()| outcome))
+    }
+
+    /// Takes the text a piece at a time, so that it is not all held again as statements.
+    fn run_script(&mut self, mut text: &str) -> Result<Outcome> {
+        const PIECE_BYTES: usize = 16 << 10;
+        let mut script = Script::default();
+        let mut outcome = Outcome::default();
+        while !text.is_empty() {
+            let piece;
+            (piece, text) = text.split_at(text.floor_char_boundary(PIECE_BYTES));
+            script.push(piece);
+            if text.is_empty() {
+                script.finish();
+            }
+            outcome = script.try_fold(outcome, |_, statement| self.run(&statement))?;
+        }
+        Ok(outcome)
     }
 
     /// Runs one statement, and keeps the partition for the next. What it writes is published when it

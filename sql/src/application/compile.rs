@@ -64,7 +64,7 @@ impl<'a> ApplicationSpec<'a> {
         let checkpoint_rows = checkpoint_rows_in(self.properties)?;
         planner.graph.is_continuous = true;
         let mut compiler = Compiler { planner, spec: self, outputs: Vec::new(), flows: Vec::new() };
-        for Parsed { command, at } in self.statements {
+        for Parsed { command, at, .. } in self.statements {
             let compiled = match command {
                 Command::Create(create) => compiler.create(create, *at),
                 Command::Insert(insert) => compiler.insert(insert, *at),

@@ -1,6 +1,7 @@
 //! What each statement does.
 
 mod modify;
+mod insert;
 mod merge;
 mod define;
 mod index;
@@ -62,7 +63,9 @@ pub(crate) fn run<'a>(
         return run(planner, &spec, text).map(|()| Outcome::default());
     }
     match &parsed.command {
-        Command::Insert(insert) => return modify::insert(planner, insert).map(Outcome::changing),
+        Command::Insert(insert) => {
+            return insert::insert(planner, insert, &parsed.later_rows).map(Outcome::changing);
+        }
         Command::Update(update) => {
             return modify::update(&mut planner, update)?.run(planner).map(Outcome::changing);
         }

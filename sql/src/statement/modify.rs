@@ -1,16 +1,13 @@
-//! `INSERT`, `UPDATE`, `DELETE` and `TRUNCATE`. Each finds all its rows before it changes any.
+//! `UPDATE`, `DELETE` and `TRUNCATE`, and what all changes share. Each finds all its rows before it changes any.
 
 use deltabus::{Dynamic, Table, Value};
-use sqlparser::ast::{
-    self, Assignment, AssignmentTarget, FromTable, Query, SetExpr, TableFactor, TableWithJoins,
-};
+use sqlparser::ast::{self, Assignment, AssignmentTarget, FromTable, TableFactor, TableWithJoins};
 
 use crate::database::Database;
 use crate::error::{error, fail, refuse};
 use crate::expr::Expr;
-use crate::plan::{Item, Plan, Planner, Scope, Typed, check_query_clauses};
+use crate::plan::{Item, Plan, Planner, Scope, Typed};
 use crate::relation::{Relation, property};
-use crate::shape::insert_parts;
 use crate::syntax::{Kind, is_named, plain_name};
 use crate::value::same_values;
 use crate::{Error, Result};
@@ -188,41 +185,6 @@ pub(super) fn set_row<'a>(
         row[column] = cell(planner, &assignment.value, relation, column, scope)?;
     }
     Ok(row)
-}
-
-pub(super) fn insert<'a>(mut planner: Planner<'a>, insert: &'a ast::Insert) -> Result<usize> {
-    let (name, query) = insert_parts(insert)?;
-    let relation = planner.target(name, false, "write to")?;
-    let columns = relation.columns(&insert.columns)?;
-    let rows = match query {
-        // Each value takes the type of its own column, whatever the other rows have there.
-        Query { with: None, body, order_by: None, limit_clause: None, .. }
-            if let SetExpr::Values(values) = &**body =>
-        {
-            check_query_clauses(query)?;
-            let rows = values.rows.iter().map(|row| {
-                let cells = values_row(
-                    &mut planner,
-                    &relation,
-                    &columns,
-                    &row.content,
-                    &mut Scope::default(),
-                );
-                let values = cells.and_then(|cells| {
-                    cells.iter().map(|cell| Ok(cell.expr.eval(&[])?.into_owned())).collect()
-                });
-                values.map_err(|error| error.at(row.opening_token.0.span.start))
-            });
-            rows.collect::<Result<Vec<_>>>()?
-        }
-        _ => {
-            let plan = planner.query(query)?;
-            let plan = planner.fit(plan, &relation, &columns)?;
-            planner.run(plan)?
-        }
-    };
-    check_downstream(&planner, &relation.name)?;
-    write_rows(planner.database, &relation, &rows).map(|()| rows.len())
 }
 
 /// An `UPDATE` or a `DELETE` that has been planned.

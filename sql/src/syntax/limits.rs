@@ -1,4 +1,4 @@
-//! Bounds on a statement, so that no input exhausts the stack.
+//! Bounds on a statement, so that no input exhausts the stack or the memory.
 
 use sqlparser::keywords::Keyword;
 use sqlparser::tokenizer::{Token, TokenWithSpan};
@@ -8,6 +8,8 @@ use crate::error::fail;
 
 /// The longest statement. An application is one.
 pub(super) const MAX_STATEMENT_BYTES: usize = 16 << 20;
+/// The most tokens that are parsed at once. Each takes a few hundred bytes, with its part of the tree.
+const MAX_TOKENS: usize = 1_000_000;
 
 /// How deep brackets nest.
 pub(super) const MAX_NESTING: usize = 32;
@@ -26,6 +28,42 @@ pub(super) fn reserve_stack() {
     if recursive::get_minimum_stack_size() < STACK_RESERVE {
         recursive::set_minimum_stack_size(STACK_RESERVE);
     }
+}
+
+/// The bytes of `text` with their offsets. A quotation is only its first byte, and a comment is one space.
+pub(super) fn code_of(text: &str) -> impl Iterator<Item = (usize, u8)> {
+    let mut next = 0;
+    std::iter::from_fn(move || {
+        let at = next;
+        let (byte, opening, closing) = match text.as_bytes()[at..] {
+            [] => return None,
+            [b'-', b'-', ..] => (b' ', 2, "\n"),
+            [b'/', b'*', ..] => (b' ', 2, "*/"),
+            [quote @ (b'\'' | b'"' | b'`'), ..] => (quote, 1, &text[at..=at]),
+            [byte, ..] => {
+                next += 1;
+                return Some((at, byte));
+            }
+        };
+        let inside = text[at + opening..].find(closing);
+        next = inside.map_or(text.len(), |inside| at + opening + inside + closing.len());
+        Some((at, byte))
+    })
+}
+
+/// Fails if the tokens of `text` would take too much memory, without making any.
+pub(super) fn check_token_count(text: &str) -> Result<()> {
+    let mut is_in_word = false;
+    let mut starts = code_of(text).filter(|(_, byte)| {
+        let is_of_word = byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
+        !(std::mem::replace(&mut is_in_word, is_of_word) && is_of_word)
+    });
+    if text.len() > MAX_TOKENS && starts.nth(MAX_TOKENS).is_some() {
+        fail!(
+            "the statement has more than {MAX_TOKENS} words, signs and spaces; put its values in a table, with a plain INSERT ... VALUES or with COPY"
+        );
+    }
+    Ok(())
 }
 
 /// What is known of the tokens inside one pair of brackets.

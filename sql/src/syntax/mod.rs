@@ -4,6 +4,7 @@
 mod dialect;
 mod limits;
 mod script;
+mod batches;
 mod tokens;
 mod parse;
 mod connectors;
@@ -13,15 +14,24 @@ use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConst
 use sqlparser::tokenizer::Location;
 
 pub(crate) use self::dialect::{split_mark, split_within};
-pub use self::script::{Script, Statement};
+pub use self::script::Script;
 use crate::Result;
 use crate::error::fail;
+
+/// The text of one statement, and its place in its script.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    text: String,
+    start: Location,
+}
 
 /// What a statement says, and where it starts.
 #[derive(Debug)]
 pub(crate) struct Parsed {
     pub(crate) command: Command,
     pub(crate) at: Location,
+    /// The rows of a long `INSERT` that follow those in its command, in batches that are yet to be parsed.
+    pub(crate) later_rows: Vec<Statement>,
 }
 
 #[derive(Debug)]
@@ -214,6 +224,17 @@ pub(crate) struct Property {
     pub(crate) key: String,
     pub(crate) value: String,
     pub(crate) at: Location,
+}
+
+/// The rows of a query that is only `VALUES`.
+pub(crate) fn plain_values(query: &Query) -> Option<&ast::Values> {
+    match (query, &*query.body) {
+        (
+            Query { with: None, order_by: None, limit_clause: None, .. },
+            ast::SetExpr::Values(values),
+        ) => Some(values),
+        _ => None,
+    }
 }
 
 /// Whether a relation's name is `virtual.public.x`, and its last part.

@@ -10,7 +10,7 @@ use super::limits::{MAX_PARSER_DEPTH, reserve_stack};
 use super::tokens::parser_error;
 use super::{
     Application, Command, Create, CreateTableStream, IfTaken, Kind, Parsed, Property, Statement,
-    plain_name, split_name,
+    plain_name, plain_values, split_name,
 };
 use crate::error::fail;
 use crate::{Error, Result};
@@ -36,8 +36,27 @@ const KINDS: [(&str, Kind); 15] = [
 
 impl Statement {
     pub(crate) fn parse(&self) -> Result<Parsed> {
+        self.check_length()?;
+        if let Some((first, later_rows)) = self.batches() {
+            let parsed = first.parse_with(|grammar| grammar.statement(true))?;
+            if let Command::Insert(insert) = &parsed.command
+                && insert.on.is_none()
+                && insert.source.as_deref().and_then(plain_values).is_some()
+            {
+                return Ok(Parsed { later_rows, ..parsed });
+            }
+        }
+        self.parse_with(|grammar| grammar.statement(true))
+    }
+
+    /// Reads it as rows of `VALUES`, without that word.
+    pub(crate) fn parse_rows(&self) -> Result<ast::Values> {
+        self.parse_with(|grammar| grammar.parser.parse_values(false, false).map_err(parser_error))
+    }
+
+    fn parse_with<T>(&self, rule: impl FnOnce(&mut Grammar) -> Result<T>) -> Result<T> {
         let mut grammar = self.grammar()?;
-        let parsed = grammar.statement(true).and_then(|parsed| grammar.end().map(|()| parsed));
+        let parsed = rule(&mut grammar).and_then(|parsed| grammar.end().map(|()| parsed));
         parsed.map_err(|error| error.at(grammar.location()))
     }
 
@@ -203,7 +222,7 @@ impl Grammar {
         } else {
             self.standard()?
         };
-        Ok(Parsed { command, at })
+        Ok(Parsed { command, at, later_rows: Vec::new() })
     }
 
     fn standard(&mut self) -> Result<Command> {

@@ -5,16 +5,9 @@ use std::mem;
 
 use sqlparser::tokenizer::Location;
 
-use super::Command;
 use super::limits::MAX_STATEMENT_BYTES;
+use super::{Command, Statement};
 use crate::Result;
-
-/// The text of one statement, and its place in its script.
-#[derive(Clone, Debug)]
-pub struct Statement {
-    pub(super) text: String,
-    pub(super) start: Location,
-}
 
 impl Statement {
     /// The whole of `text`, as if it started a script.
@@ -62,6 +55,16 @@ pub struct Script {
     /// The open statement's last two words, and the one that is being read.
     words: [String; 3],
     is_in_application: bool,
+    /// Whether the open statement is too long, and has been yielded so that it is refused at once.
+    is_cut_short: bool,
+}
+
+/// Where the character after `c` is, if `c` is `at`.
+pub(super) fn after(at: Location, c: char) -> Location {
+    match c {
+        '\n' => Location::new(at.line + 1, 1),
+        _ => Location::new(at.line, at.column + 1),
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +86,7 @@ impl Default for Script {
             code: 0,
             words: Default::default(),
             is_in_application: false,
+            is_cut_short: false,
         }
     }
 }
@@ -117,10 +121,7 @@ impl Script {
     }
 
     fn take(&mut self, previous: Option<char>, c: char) {
-        self.location = match c {
-            '\n' => Location::new(self.location.line + 1, 1),
-            _ => Location::new(self.location.line, self.location.column + 1),
-        };
+        self.location = after(self.location, c);
         match (self.inside, previous, c) {
             (Inside::Code, Some('-'), '-') => {
                 self.inside = Inside::LineComment;
@@ -147,8 +148,15 @@ impl Script {
             _ => {}
         }
         // One that is too long is refused, so the rest of it need not be kept.
-        if self.open.text.len() <= MAX_STATEMENT_BYTES {
+        if self.is_cut_short {
+            return;
+        } else if self.open.text.len() <= MAX_STATEMENT_BYTES {
             self.open.text.push(c);
+        }
+        if self.open.text.len() > MAX_STATEMENT_BYTES && self.code > 0 {
+            let text = mem::take(&mut self.open.text);
+            self.ready.push_back(Statement { text, start: self.open.start });
+            self.is_cut_short = true;
         }
     }
 
@@ -174,10 +182,11 @@ impl Script {
     }
 
     fn end_statement(&mut self) {
+        self.open.text.shrink_to_fit();
         let ended =
             mem::replace(&mut self.open, Statement { text: String::new(), start: self.location });
-        self.ready.extend((mem::take(&mut self.code) > 0).then_some(ended));
-        (self.words, self.previous) = Default::default();
+        self.ready.extend((self.code > 0 && !self.is_cut_short).then_some(ended));
+        (self.words, self.previous, self.code, self.is_cut_short) = Default::default();
     }
 }
 
@@ -205,6 +214,15 @@ mod tests {
     fn a_semicolon_in_quotes_or_a_comment_ends_nothing() {
         let text = "a 'x'';' \"y;\" -- z;\n /*/ ; */ b;; -- c\r d; /* e */ -- f";
         assert_eq!(statements(text), ["a 'x'';' \"y;\" -- z;\n /*/ ; */ b", "-- c\n d"]);
+    }
+
+    #[test]
+    fn a_statement_that_is_too_long_comes_before_its_end_and_only_once() {
+        let mut script = Script::default();
+        script.push(&"x".repeat(MAX_STATEMENT_BYTES + 1));
+        assert!(script.next().unwrap().only_reads().is_err());
+        script.push("more ';'; next;");
+        assert_eq!(script.map(|statement| statement.text).collect::<Vec<_>>(), [" next"]);
     }
 
     #[test]

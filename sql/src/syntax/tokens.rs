@@ -6,16 +6,21 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use super::Statement;
 use super::dialect::{Dialect, is_word, respell};
-use super::limits::{MAX_PARSER_DEPTH, MAX_STATEMENT_BYTES, check_depth};
+use super::limits::{MAX_PARSER_DEPTH, MAX_STATEMENT_BYTES, check_depth, check_token_count};
 use crate::error::{error, fail};
 use crate::{Error, Result};
 
 impl Statement {
-    /// The statement's tokens, without space and comments. It fails if they exceed a limit.
-    pub(super) fn tokens(&self) -> Result<Vec<TokenWithSpan>> {
+    pub(super) fn check_length(&self) -> Result<()> {
         if self.text.len() > MAX_STATEMENT_BYTES {
             fail!(at self.start, "the statement is longer than {} MiB; split it", MAX_STATEMENT_BYTES >> 20);
         }
+        Ok(())
+    }
+
+    /// The statement's tokens, without space and comments. It fails if they exceed a limit.
+    pub(super) fn tokens(&self) -> Result<Vec<TokenWithSpan>> {
+        check_token_count(&self.text).map_err(|error| error.at(self.start))?;
         let in_script = |Location { line, column }| match line {
             ..=1 => Location::new(self.start.line, self.start.column + column.max(1) - 1),
             _ => Location::new(self.start.line + line - 1, column),

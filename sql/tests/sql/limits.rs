@@ -154,3 +154,29 @@ fn a_value_that_grows_at_each_level_overflows_before_memory_does() {
         }
     });
 }
+
+#[test]
+fn a_long_insert_is_still_one_statement() {
+    on_a_small_stack(|fixture| {
+        let insert = |row, last| statement(["INSERT INTO t VALUES (0)", row, last, ""], 1_500);
+        for (last, message) in [
+            (",\n (1 / 0)", "line 1502, column 2: division by zero"),
+            (", (1, 2)", "line 1501, column 18: 1 columns of t are to be filled"),
+            (", (1 +)", "line 1501, column 22: syntax error"),
+            (", (1) (2)", "line 1501, column 22: syntax error"),
+            (",", "syntax error"),
+            (" ON CONFLICT DO NOTHING", "ON CONFLICT"),
+            (", ((SELECT count(*) FROM _SB_delta_t))", "downstream"),
+        ] {
+            fixture.fails(&insert(",\n(length('é),'))", last), message);
+        }
+        assert_eq!(fixture.run("SELECT count(*) FROM t"), ["1"]);
+        fixture.run(&insert(", ((SELECT count(*) FROM t) /* '),( */)", ""));
+        assert_eq!(fixture.run("SELECT count(*), max(a) FROM t"), ["1502 1"]);
+        fixture.run(&insert(", (@)", " ORDER BY 1 DESC LIMIT 1"));
+        assert_eq!(fixture.run("SELECT count(*), max(a) FROM t"), ["1503 1500"]);
+        fixture.run("CREATE TABLE times (at TIMESTAMP)");
+        fixture.run(&statement(["INSERT INTO times VALUES (now())", ", (now())", "", ""], 1_500));
+        assert_eq!(fixture.run("SELECT count(DISTINCT at) FROM times"), ["1"]);
+    });
+}
