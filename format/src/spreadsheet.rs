@@ -2,8 +2,9 @@
 
 use std::io::{self, Write};
 
-use deltabus::{Type, Value};
+use deltabus::{Field, Type, Value};
 
+use crate::interval::is_interval;
 use crate::value_to_text;
 
 /// Whether a spreadsheet would take `text` for a formula, a number, a date or a truth value. So would it
@@ -17,6 +18,35 @@ fn needs_mark(text: &str) -> bool {
             && trimmed.chars().all(is_of_number)
             && !trimmed.starts_with(char::is_alphabetic)
         || ["true", "false"].iter().any(|word| trimmed.trim_end().eq_ignore_ascii_case(word))
+}
+
+/// Text without what keeps a spreadsheet from changing it: the mark, or a formula such as `="007"`.
+pub(crate) fn without_mark(text: &str) -> &str {
+    let marked = text.strip_prefix('\'').filter(|rest| needs_mark(rest));
+    let formula =
+        || text.strip_prefix("=\"")?.strip_suffix('"').filter(|inside| !inside.contains('"'));
+    marked.or_else(formula).unwrap_or(text)
+}
+
+/// Writes a header and rows as an [`Export`](crate::Export) does. If it `marks_text`, text that a spreadsheet
+/// would take for anything else starts with `'`.
+///
+/// # Errors
+/// If the output fails.
+pub fn write_csv(
+    out: impl Write,
+    fields: &[Field],
+    rows: impl IntoIterator<Item = Vec<Value>>,
+    marks_text: bool,
+) -> io::Result<()> {
+    let mut file = CsvFile::new(out, marks_text);
+    fields.iter().try_for_each(|field| file.text(field.name()))?;
+    file.end_line()?;
+    for row in rows {
+        fields.iter().zip(row).try_for_each(|(field, value)| file.value(field.kind(), value))?;
+        file.end_line()?;
+    }
+    file.flush()
 }
 
 /// Writes lines of cells. Text is always in quotes, which tells an empty one from null. The `csv`
@@ -47,7 +77,7 @@ impl<W: Write> CsvFile<W> {
     pub(crate) fn value(&mut self, kind: &Type, value: Value) -> io::Result<()> {
         match value {
             Value::Text(text) => self.text(&text),
-            Value::Binary(_) | Value::Array(_) | Value::Struct(_) => {
+            Value::Binary(_) | Value::Array(_) | Value::Struct(_) if !is_interval(kind) => {
                 self.text(&value_to_text(kind, value))
             }
             Value::Float(x) if !x.is_finite() => self.text(&x.to_string()),

@@ -120,3 +120,40 @@ fn a_reader_that_stalls_blocks_no_writer_and_one_that_leaves_ends_the_command_qu
     process.succeeds();
     assert_eq!(desk.read("err"), "");
 }
+
+#[test]
+fn statements_may_be_saved_as_utf_16() {
+    let desk = Desk::new();
+    let rows = desk.sql(SCRIPT);
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let text = format!("\u{feff}{}", SCRIPT.replace('\n', "\r\n"));
+        fs::write(desk.path("a.sql"), text.encode_utf16().flat_map(order).collect::<Vec<_>>())
+            .unwrap();
+        assert_eq!(desk.json("sql bus -f a.sql"), rows);
+        let mut piped = desk.command("sql bus --format json");
+        let output = piped.stdin(File::open(desk.path("a.sql")).unwrap()).output().unwrap();
+        assert_eq!(crate::fixture::parse(str::from_utf8(&output.stdout).unwrap()), rows);
+    }
+}
+
+#[test]
+fn csv_is_written_as_export_writes_it_and_loads_back_equal() {
+    let desk = Desk::new();
+    let columns = "(id INT PRIMARY KEY, note STRING, price DECIMAL(6, 3), x DOUBLE, at TIMESTAMP, \
+        day DATE, ok BOOLEAN, raw BINARY, sizes ARRAY<DECIMAL>, pair STRUCT<a STRING, b BINARY>, wait INTERVAL)";
+    desk.sql(&format!(
+        "CREATE TABLE t {columns}; CREATE TABLE u {columns};
+         INSERT INTO t VALUES (1, '=1+1', 1.25, 1e-7, '2020-01-30 09:30:00.5', '2020-01-30', true, X'0010', [1.5, NULL], ('\"', X'ff'), '-26 hours');
+         INSERT INTO t (id, note, x, raw) VALUES (2, '', 'NaN', X''), (3, NULL, '-inf', NULL), (4, ' a,\"b\"\r\n', NULL, NULL), (5, '''007', NULL, NULL)"
+    ));
+    fs::write(desk.path("a.sql"), "SELECT * FROM t").unwrap();
+    let csv = desk.text("sql bus -f a.sql --format csv");
+    assert_eq!(csv, desk.text("export bus t -"));
+    assert!(
+        csv.contains("\n1,\"'=1+1\",1.250,1e-7,2020-01-30T09:30:00.500000000Z,2020-01-30,true,"),
+        "{csv}"
+    );
+    assert!(desk.text("sql bus -f a.sql --format csv --raw-text").contains("\n1,\"=1+1\","));
+    fs::write(desk.path("t.csv"), csv).unwrap();
+    assert_eq!(desk.sql("COPY u FROM 't.csv'; SELECT * FROM u"), desk.sql("SELECT * FROM t"));
+}

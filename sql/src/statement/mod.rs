@@ -2,6 +2,7 @@
 
 mod modify;
 mod insert;
+mod copy;
 mod merge;
 mod define;
 mod index;
@@ -66,6 +67,7 @@ pub(crate) fn run<'a>(
         Command::Insert(insert) => {
             return insert::insert(planner, insert, &parsed.later_rows).map(Outcome::changing);
         }
+        Command::Copy(copy) => return copy::copy(planner, copy).map(Outcome::changing),
         Command::Update(update) => {
             return modify::update(&mut planner, update)?.run(planner).map(Outcome::changing);
         }

@@ -9,7 +9,9 @@ mod tokens;
 mod parse;
 mod connectors;
 mod index;
+mod copy;
 
+use deltabus_format::CsvOptions;
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
 use sqlparser::tokenizer::Location;
 
@@ -38,6 +40,7 @@ pub(crate) struct Parsed {
 pub(crate) enum Command {
     Query(Box<Query>),
     Insert(Box<ast::Insert>),
+    Copy(Box<CopyFrom>),
     Update(Box<ast::Update>),
     Delete(Box<ast::Delete>),
     Truncate(Box<ast::Truncate>),
@@ -175,6 +178,14 @@ pub(crate) struct CreateIndex {
     pub(crate) is_unique: bool,
     pub(crate) table: Ident,
     pub(crate) columns: Vec<Ident>,
+}
+
+#[derive(Debug)]
+pub(crate) struct CopyFrom {
+    pub(crate) table: Ident,
+    pub(crate) columns: Vec<ObjectName>,
+    pub(crate) path: String,
+    pub(crate) options: CsvOptions,
 }
 
 /// A source of any kind, a sink or a connection.

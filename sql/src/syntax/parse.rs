@@ -206,6 +206,8 @@ impl Grammar {
             command
         } else if self.take("CREATE") {
             self.create()?
+        } else if self.take("COPY") {
+            self.copy()?
         } else if self.take("ALTER") {
             self.alter()?
         } else if self.take("DROP") {

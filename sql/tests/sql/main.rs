@@ -1,5 +1,6 @@
 //! Statements and one-off queries, through a session.
 
+mod copy;
 mod differential;
 mod fixture;
 mod generator;

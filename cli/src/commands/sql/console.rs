@@ -6,12 +6,11 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Error, Field, JournalError, Type, Value};
-use deltabus_format::{Align, Grid, row_to_json, value_to_text};
+use deltabus_format::{Align, Grid, row_to_json, value_to_text, write_csv};
 use deltabus_sql::{Outcome, Script, Session, Statement};
 
 use crate::failure::{Failure, Result};
-use crate::output::{self, Format};
-use crate::{progress, signal};
+use crate::{output, progress, signal};
 
 /// A long script gives the partition up this often, for long enough that another command can take it.
 const LONGEST_TURN: Duration = Duration::from_secs(2);
@@ -21,9 +20,21 @@ const QUIET_WAIT: Duration = Duration::from_secs(1);
 /// More rows than this may wait on a pager for any length of time, so the partition is released first.
 const FEW_ROWS: usize = 100;
 
+#[derive(Clone, Copy, Debug, Default, clap::ValueEnum)]
+pub(super) enum Format {
+    /// For people
+    #[default]
+    Table,
+    /// One object a line
+    Json,
+    /// A header, and then one row a line
+    Csv,
+}
+
 pub(super) struct Console<'a> {
     path: &'a Path,
     format: Format,
+    is_raw_text: bool,
     /// None until there is a bus.
     session: Option<Session>,
     released_at: Instant,
@@ -61,8 +72,8 @@ fn grid(columns: &[Field], rows: Vec<Vec<Value>>) -> Grid {
 }
 
 impl<'a> Console<'a> {
-    pub(super) fn new(path: &'a Path, format: Format) -> Self {
-        Self { path, format, session: None, released_at: Instant::now() }
+    pub(super) fn new(path: &'a Path, format: Format, is_raw_text: bool) -> Self {
+        Self { path, format, is_raw_text, session: None, released_at: Instant::now() }
     }
 
     pub(super) fn is_in_transaction(&self) -> bool {
@@ -119,6 +130,7 @@ impl<'a> Console<'a> {
             Format::Json => rows
                 .into_iter()
                 .try_for_each(|row| writeln!(out, "{}", row_to_json(&columns, row)))?,
+            Format::Csv => write_csv(&mut out, &columns, rows, !self.is_raw_text)?,
             Format::Table => write!(out, "{}", grid(&columns, rows))?,
         }
         Ok(out.flush()?)

@@ -8,9 +8,8 @@ use std::path::PathBuf;
 
 use deltabus_sql::Script;
 
-use self::console::Console;
+use self::console::{Console, Format};
 use crate::failure::{Failure, Result};
-use crate::output::Format;
 use crate::signal;
 
 /// Run SQL statements, stopping at the first error
@@ -31,11 +30,14 @@ pub(crate) struct Args {
     /// How to print
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// In CSV, do not put ' before text that a spreadsheet would take for a formula or a number
+    #[arg(long)]
+    raw_text: bool,
 }
 
 pub(crate) fn run(args: &Args) -> Result {
     signal::catch();
-    let mut console = Console::new(&args.bus, args.format);
+    let mut console = Console::new(&args.bus, args.format, args.raw_text);
     let outcome = match (&args.command, &args.file) {
         (Some(text), _) => {
             let mut script = Script::default();

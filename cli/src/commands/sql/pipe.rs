@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use deltabus_sql::Script;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::console::Console;
 use crate::failure::{Failure, Result};
@@ -27,9 +28,10 @@ pub(super) fn receive<T>(console: &mut Console<'_>, items: &Receiver<T>) -> Resu
     }
 }
 
-pub(super) fn run(console: &mut Console<'_>, mut input: impl Read + Send + 'static) -> Result {
+pub(super) fn run(console: &mut Console<'_>, input: impl Read + Send + 'static) -> Result {
     let (sender, chunks) = mpsc::sync_channel(1);
     thread::spawn(move || {
+        let mut input = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(input);
         let mut buffer = vec![0; CHUNK_BYTES];
         loop {
             match input.read(&mut buffer) {
