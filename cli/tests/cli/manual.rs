@@ -45,6 +45,7 @@ fn no_other_page_has_sql() {
         [
             "applications.md",
             "change-capture.md",
+            "dialects.md",
             "kafka.md",
             "sql.md",
             "time-series.md",

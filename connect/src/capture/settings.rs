@@ -100,6 +100,8 @@ pub(crate) struct Settings {
     /// There is at least one, and a source that polls has no more.
     pub(crate) tables: Vec<Captured>,
     pub(crate) operations: Vec<Operation>,
+    /// Whether it is an event stream even if it has every operation.
+    wants_events: bool,
     pub(crate) polling: Option<Polling>,
     /// What the server is told that this client is called.
     pub(crate) server_name: String,
@@ -157,6 +159,7 @@ impl Settings {
             endpoint,
             tables,
             operations: Operation::ALL.into(),
+            wants_events: false,
             polling: is_polling.then(|| Polling::of(&mut options)).transpose()?,
             server_id: None,
             slot: (default_slot(source.name()), false),
@@ -173,6 +176,8 @@ impl Settings {
     }
 
     fn take_listening(&mut self, dialect: Dialect, options: &mut Options) -> Result<()> {
+        self.wants_events =
+            options.parsed("event.stream", "true or false", |_| true)?.unwrap_or(false);
         if let Some(operations) = options.take("operation") {
             self.operations = Operation::list(&operations)?;
         }
@@ -202,7 +207,8 @@ impl Settings {
 
     /// Whether the source is an event stream. With fewer than all operations, it could not keep a table.
     pub(crate) fn is_stream(&self) -> bool {
-        !Operation::ALL.iter().all(|operation| self.operations.contains(operation))
+        self.wants_events
+            || !Operation::ALL.iter().all(|operation| self.operations.contains(operation))
     }
 }
 

@@ -32,6 +32,7 @@ const REJECTS: &str = "_rejects";
 pub(crate) fn check_has_no_secret(database: &Database, command: &Command) -> Result<()> {
     let (properties, runtime) = match (command, &database.connectors.0) {
         (Command::CreateConnector(create), Some(runtime)) => (&create.properties, runtime),
+        (Command::DefineStream(define), Some(runtime)) => (&define.source.properties, runtime),
         (Command::Create(create), Some(runtime)) if create.names_store() => {
             (&create.properties, runtime)
         }

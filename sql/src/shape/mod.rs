@@ -10,7 +10,7 @@ use deltabus::{Field, Schema};
 use sqlparser::ast::{self, ColumnDef, ColumnOption, Ident, ObjectName, TableConstraint};
 
 pub(crate) use self::insert::insert_parts;
-pub(crate) use self::properties::{check_are_distinct, check_keys, set_properties};
+pub(crate) use self::properties::{check_are_distinct, check_keys, effective, set_properties};
 use crate::error::{error, fail, refuse};
 use crate::plan::{Plan, Planner, check_width};
 use crate::relation::{Properties, Relation, delta_stream_of, property, refit};

@@ -15,6 +15,21 @@ use crate::syntax::{Kind, Property};
 const FOR_A_STORE: [&str; 6] =
     ["topic", "topic.partitions", "topic.replicas", "key.format", "key.type", "value.format"];
 
+/// Lakehouse's switch for table streams. Every table's changes are tracked, so it is only checked.
+const CHANGE_TRACKING: &str = "change_tracking";
+
+/// The properties that have any effect.
+pub(crate) fn effective(properties: &[Property]) -> Result<Vec<Property>> {
+    let (idle, others): (Vec<_>, Vec<_>) =
+        properties.iter().cloned().partition(|property| property.key == CHANGE_TRACKING);
+    match idle.iter().find(|property| property.value.to_lowercase().parse::<bool>().is_err()) {
+        Some(Property { key, value, at }) => {
+            fail!(at * at, "'{key}' is true or false, and not {value}")
+        }
+        None => Ok(others),
+    }
+}
+
 pub(crate) fn check_are_distinct(properties: &[Property]) -> Result<()> {
     let mut keys = std::collections::HashSet::new();
     match properties.iter().find(|property| !keys.insert(&property.key)) {
@@ -43,6 +58,7 @@ pub(crate) fn set_properties(
     properties: &[Property],
     is_new: bool,
 ) -> Result<()> {
+    let properties = &effective(properties)?;
     let kind = relation.kind;
     let groups = [
         (true, &[COMMENT][..]),

@@ -4,13 +4,14 @@ use deltabus::Value;
 use sqlparser::ast::{ColumnDef, Ident};
 
 use super::modify::{check_downstream, write_rows};
+use super::siddhi::drop_source_of;
 use crate::Result;
 use crate::database::Database;
 use crate::error::fail;
 use crate::lifecycle::{check_is_unread, drop_writer_of};
 use crate::plan::Planner;
 use crate::relation::{Relation, delta_stream_of, property};
-use crate::shape::set_properties;
+use crate::shape::{effective, set_properties};
 use crate::syntax::{Create, IfTaken, Kind, Property, is_named};
 
 pub(super) fn create<'a>(mut planner: Planner<'a>, create: &'a Create) -> Result<()> {
@@ -92,7 +93,11 @@ pub(super) fn drop(
                     relation.name
                 )
             }
-            Some(_) => check_is_alone().and_then(|()| drop_writer_of(planner.database, &relation)),
+            Some(_) => {
+                check_is_alone()?;
+                drop_writer_of(planner.database, &relation)?;
+                drop_source_of(planner.database, name)
+            }
             None => remove(planner.database, &relation),
         });
         dropped.map_err(|error| error.at(name.span.start))?;
@@ -114,6 +119,9 @@ pub(super) fn set(
     name: &Ident,
     properties: &[Property],
 ) -> Result<()> {
+    if effective(properties)?.is_empty() {
+        return planner.get(name, kind == Kind::Type).map(|_| ());
+    }
     let mut relation = altered(&mut planner, kind, name)?;
     set_properties(&mut relation, properties, false)?;
     relation.declare(planner.database.writer()?)

@@ -4,6 +4,7 @@ mod modify;
 mod insert;
 mod copy;
 mod merge;
+mod siddhi;
 mod define;
 mod index;
 mod table_stream;
@@ -85,6 +86,9 @@ pub(crate) fn run<'a>(
         Command::CreateConnector(create) => {
             check_is_alone().and_then(|()| lifecycle::create_connector(planner, create))?;
         }
+        Command::DefineStream(define) => {
+            check_is_alone().and_then(|()| siddhi::define(planner, define))?;
+        }
         Command::Create(create) => define::create(planner, create)?,
         Command::CreateTableStream(create) => table_stream::create(planner, create)?,
         Command::CreateIndex(create) => index::create(planner, create)?,
@@ -103,6 +107,9 @@ pub(crate) fn run<'a>(
         Command::Drop { kind, names, if_exists } if let Some(kind) = kind.running() => {
             check_is_alone()?;
             lifecycle::drop_named(planner.database, kind, names, *if_exists)?;
+            if kind == Kind::Application {
+                siddhi::drop_source_of(planner.database, &names[0])?;
+            }
         }
         Command::Drop { kind, names, if_exists } => {
             define::drop(planner, *kind, names, *if_exists, check_is_alone)?;

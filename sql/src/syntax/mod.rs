@@ -10,6 +10,8 @@ mod parse;
 mod connectors;
 mod index;
 mod copy;
+mod ccl;
+mod siddhi;
 
 use deltabus_format::CsvOptions;
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
@@ -51,6 +53,7 @@ pub(crate) enum Command {
     Create(Box<Create>),
     CreateTableStream(Box<CreateTableStream>),
     CreateConnector(Box<CreateConnector>),
+    DefineStream(Box<DefineStream>),
     CreateIndex(Box<CreateIndex>),
     DropIndex {
         name: Ident,
@@ -217,6 +220,46 @@ pub struct SourceTable {
     pub columns: Vec<(String, String)>,
     /// Its name on the bus.
     pub relation: String,
+}
+
+/// Siddhi's `@source(...) define stream`.
+#[derive(Debug)]
+pub(crate) struct DefineStream {
+    pub(crate) name: Ident,
+    pub(crate) attributes: Vec<Attribute>,
+    pub(crate) is_polling: bool,
+    /// What `@attributes` maps, though the stream does not have it.
+    pub(crate) strays: Vec<String>,
+    pub(crate) source: CreateConnector,
+}
+
+impl DefineStream {
+    pub(crate) fn source_name(stream: &str) -> String {
+        format!("{stream}_cdc")
+    }
+
+    /// The comment on a stream's source, by which `DROP` knows it too.
+    pub(crate) fn source_comment(stream: &str) -> String {
+        format!("Feeds the stream {stream}, and is dropped with it.")
+    }
+}
+
+/// A column of a stream that Siddhi's statement defines.
+#[derive(Debug)]
+pub(crate) struct Attribute {
+    pub(crate) name: Ident,
+    pub(crate) sql_type: &'static str,
+    pub(crate) origin: Origin,
+}
+
+/// Where an attribute's values come from.
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Operation,
+    /// A column of the event stream of a source that listens.
+    Logged(String),
+    /// A column of the table of a source that polls.
+    Polled(String),
 }
 
 #[derive(Debug)]

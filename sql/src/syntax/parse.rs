@@ -13,6 +13,7 @@ use super::{
     plain_name, plain_values, split_name,
 };
 use crate::error::fail;
+use crate::value::time::Interval;
 use crate::{Error, Result};
 
 /// Longer spellings come before those that they start with.
@@ -204,6 +205,8 @@ impl Grammar {
             command
         } else if let Some(command) = self.index_statement()? {
             command
+        } else if let Some(command) = self.siddhi()? {
+            command
         } else if self.take("CREATE") {
             self.create()?
         } else if self.take("COPY") {
@@ -285,6 +288,9 @@ impl Grammar {
     }
 
     fn create(&mut self) -> Result<Command> {
+        if let Some(command) = self.ccl_create()? {
+            return Ok(command);
+        }
         let replaces = self.take("OR REPLACE");
         let is_virtual = self.take("VIRTUAL");
         let kind = self.kind_after("CREATE")?;
@@ -321,7 +327,11 @@ impl Grammar {
         } else {
             self.parser.parse_columns().map_err(parser_error)?
         };
-        let properties = self.properties()?;
+        let mut properties = self.properties()?;
+        if kind == Kind::View && self.take("REFRESH") {
+            self.refresh()?;
+            properties.extend(self.properties()?);
+        }
         let query = (kind != Kind::Type && self.take("AS"))
             .then(|| self.parser.parse_query().map_err(parser_error))
             .transpose()?;
@@ -339,6 +349,17 @@ impl Grammar {
             }
             .into(),
         ))
+    }
+
+    /// What follows Lakehouse's `REFRESH`. A view is always current, so it is only checked.
+    fn refresh(&mut self) -> Result<()> {
+        self.expect("INTERVAL")?;
+        let mut length = self.atom()?;
+        if !length.contains(char::is_alphabetic) {
+            length = format!("{length} {}", self.atom()?);
+        }
+        Interval::parse(&length)?;
+        self.take("VCLUSTER").then(|| self.atom()).transpose().map(drop)
     }
 
     /// `[AS] (columns)`, or `AS STRUCT<members>`.
@@ -446,17 +467,20 @@ impl Grammar {
 
     pub(super) fn property_list(&mut self) -> Result<Vec<Property>> {
         self.expect_token(&Token::LParen)?;
-        let properties = self.list(|grammar| {
-            let at = grammar.location();
-            let mut key = grammar.atom()?;
-            while grammar.parser.consume_token(&Token::Period) {
-                key = format!("{key}.{}", grammar.atom()?);
-            }
-            grammar.expect_token(&Token::Eq)?;
-            Ok(Property { key: key.to_lowercase(), value: grammar.atom()?, at })
-        })?;
+        let properties = self.list(Self::property)?;
         self.expect_token(&Token::RParen)?;
         Ok(properties)
+    }
+
+    /// `key = value`
+    pub(super) fn property(&mut self) -> Result<Property> {
+        let at = self.location();
+        let mut key = self.atom()?;
+        while self.parser.consume_token(&Token::Period) {
+            key = format!("{key}.{}", self.atom()?);
+        }
+        self.expect_token(&Token::Eq)?;
+        Ok(Property { key: key.to_lowercase(), value: self.atom()?, at })
     }
 
     pub(super) fn atom(&mut self) -> Result<String> {

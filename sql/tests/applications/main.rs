@@ -4,6 +4,7 @@ mod books;
 mod closures;
 mod control;
 mod definitions;
+mod dialects;
 mod equivalence;
 mod event_time;
 mod fixture;

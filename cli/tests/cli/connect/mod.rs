@@ -9,6 +9,8 @@ mod kafka;
 mod mysql;
 #[cfg(feature = "postgres")]
 mod postgres;
+#[cfg(feature = "postgres")]
+mod siddhi;
 #[cfg(feature = "volume")]
 mod volume;
 
