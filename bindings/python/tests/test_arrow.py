@@ -1,4 +1,7 @@
+import runpy
+from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import deltabus
 import duckdb
@@ -74,3 +77,28 @@ def test_batches_cannot_skip_deltas_that_were_read_ahead(bus):
     next(deltas)
     with pytest.raises(deltabus.Error, match="one by one"):
         deltas.next_batch()
+
+
+def test_an_interval_is_a_duration(bus, command, tmp_path):
+    bus.sql("CREATE TABLE t (wait INTERVAL); INSERT INTO t VALUES ('-1.5 s'), (NULL)")
+    command.run("export", "bus", "t", "t.parquet")
+    rows = bus.table("t")
+    assert list(rows) == [{"wait": {"interval_nanos": -1_500_000_000}}, {"wait": None}]
+    for table in (pyarrow.table(rows), pyarrow.parquet.read_table(tmp_path / "t.parquet")):
+        assert table["wait"].to_pylist() == [timedelta(seconds=-1.5), None]
+
+
+def test_the_manuals_analysis_runs(command, tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs" / "python.md").read_text()
+    section = page.split("## Analysis")[1].split("\n## ")[0]
+    monkeypatch.chdir(tmp_path)
+    command.run("feed", "desk", command.simulate("ABC", 2_000))
+    command.run(*section.split("```sh\ndeltabus")[1].split("```")[0].split())
+    names = {}
+    for block in section.split("```python")[1:]:
+        (tmp_path / "example.py").write_text(block.split("```")[0])
+        names |= runpy.run_path("example.py")
+    volume = sum(trade["size"] for trade in names["trades"])
+    assert duckdb.sql(f"SELECT count(*), sum(volume) FROM ({names['bars']})").fetchall() == [
+        (4, volume)
+    ]
