@@ -237,6 +237,13 @@ impl Runner {
     fn housekeep(&mut self, on_event: &mut impl FnMut(Event<'_>)) -> Result<()> {
         self.definitions.current()?;
         self.check_tasks(on_event);
+        // A node that has lost the lead cannot follow while anything has its partitions, and its sinks would
+        // fence the new leader's.
+        if self.bus.is_clustered()? && self.bus.check_writable().is_err() {
+            self.tasks.iter().for_each(|task| task.worker.stop());
+            self.each_job(on_event, Job::stop);
+            self.settled_at = None;
+        }
         if self.settled_at != Some(self.definitions.position()) {
             self.follow_definitions(on_event)?;
         }

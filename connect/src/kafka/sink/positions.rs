@@ -170,12 +170,11 @@ impl Positions {
     ) -> Result<[Vec<u8>; 2]> {
         let topic = &self.topic;
         cluster.metadata(topic)?;
+        let uncommitted = Cluster::with_uncommitted(access, cluster.stop().clone())?;
+        // A client that is asked for offsets first can take the partition for unknown, again and again.
+        uncommitted.metadata(topic)?;
         // Another sink's open transaction hides all that follows its record, and this sink's last may.
-        let end = Cluster::with_uncommitted(access, cluster.stop().clone())?.offsets(
-            topic,
-            1,
-            Offset::End,
-        )?[0];
+        let end = uncommitted.offsets(topic, 1, Offset::End)?[0];
         cluster.wait_for(&format!("another sink's open transaction in topic {topic}"), || {
             Ok((cluster.offsets(topic, 1, Offset::End)?[0] >= end).then_some(()))
         })?;
