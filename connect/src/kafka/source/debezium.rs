@@ -2,7 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use deltabus::Value;
+use deltabus::{Field, Type, Value};
 use deltabus_format::{CONNECTOR, Dialect, Object, Reading};
 use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
@@ -28,6 +28,8 @@ pub(super) struct Debezium {
 /// The headers of the delete and of the insert that a change of a key is sent as.
 const NEW_KEY: &str = "__debezium.newkey";
 const OLD_KEY: &str = "__debezium.oldkey";
+/// PostgreSQL moves a row's largest values out of it until 2 kB are left, and so hardly an array of fewer elements.
+const LARGE_ARRAY: usize = 16;
 
 fn object<'a>(parent: &Object<'a>, name: &str) -> Result<Option<Object<'a>>> {
     let parse = |raw: &'a RawValue| Object::parse(raw.get().as_bytes());
@@ -82,7 +84,19 @@ impl Debezium {
         };
         let moved =
             self.moved.take_if(|(_, own)| own == source && has_header(record, OLD_KEY, None));
-        if let Some(&first) = unavailable.first() {
+        let kept = || {
+            moved
+                .as_ref()
+                .map(|(row, _)| row.clone())
+                .or_else(|| writer.get(old.as_ref().unwrap_or(&new)))
+        };
+        let is_change = word(&event.envelope, "op") == Some("u") || moved.is_some();
+        if is_change && let Some(field) = event.doubtful_null(&new, &unavailable, kept) {
+            return Err(format!(
+                "{} has become null, which is also what Debezium sends for a large array that is unchanged; set REPLICA IDENTITY FULL",
+                field.name()
+            ));
+        } else if let Some(&first) = unavailable.first() {
             let lack = |why| {
                 let name = rows.fields[first].name();
                 format!(
@@ -92,9 +106,7 @@ impl Debezium {
             if surroundings.may_follow_hidden_change {
                 return Err(lack("its last value may have been compacted away"));
             }
-            let kept =
-                moved.map(|(row, _)| row).or_else(|| writer.get(old.as_ref().unwrap_or(&new)));
-            let kept = kept.ok_or_else(|| lack("the table has no row to take it from"))?;
+            let kept = kept().ok_or_else(|| lack("the table has no row to take it from"))?;
             unavailable.into_iter().for_each(|index| new[index].clone_from(&kept[index]));
         }
         Ok(Change::Put { old, new })
@@ -165,6 +177,39 @@ impl<'a> Event<'a> {
 
     fn after(&self) -> Result<Row> {
         self.row("after")?.ok_or("it has no after".into())
+    }
+
+    /// A column whose null may stand for an unchanged value. PostgreSQL's connector has no placeholder for
+    /// arrays of most types, and needs one unless the log has the whole old row.
+    fn doubtful_null(
+        &self,
+        new: &[Value],
+        unavailable: &[usize],
+        kept: impl FnOnce() -> Option<Vec<Value>>,
+    ) -> Option<&'a Field> {
+        let fields = &self.rows.fields;
+        let lacks_placeholder = |kind: &Type| matches!(kind, Type::Array(element) if !matches!(element.kind(), Type::Int(4 | 8) | Type::Text | Type::Binary | Type::Date));
+        let is_null = |index: &usize| {
+            new[*index] == Value::Null
+                && lacks_placeholder(fields[*index].kind())
+                && !unavailable.contains(index)
+        };
+        let mut nulls = (0..fields.len()).filter(is_null).peekable();
+        nulls.peek()?;
+        object(&self.envelope, "source")
+            .ok()?
+            .filter(|source| word(source, "connector") == Some("postgresql"))?;
+        let before = object(&self.envelope, "before").ok()?;
+        let is_logged = |field| {
+            let found = before.as_ref().and_then(|before| before.find(field, fields).ok()?);
+            found.is_some_and(|(_, raw)| raw.get() != "null")
+        };
+        let kept = kept()?;
+        let was_large =
+            |index: usize| matches!(&kept[index], Value::Array(all) if all.len() >= LARGE_ARRAY);
+        nulls
+            .find(|&index| was_large(index) && !is_logged(&fields[index]))
+            .map(|index| &fields[index])
     }
 
     /// The old row. Only its key is read if the table has one, since databases log no more than they must.

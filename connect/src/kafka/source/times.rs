@@ -7,9 +7,13 @@ use serde_json::value::RawValue;
 
 use crate::open_ends::parse_time;
 
-/// What Debezium counts for PostgreSQL's infinities, in any unit.
-const INFINITIES: [(&str, &str); 2] =
-    [("9223372036825200000", "infinity"), ("-9223372036832400000", "-infinity")];
+/// What versions of Debezium count for PostgreSQL's infinities, in any unit.
+const INFINITIES: [(&str, &str); 4] = [
+    ("9223372036854775807", "infinity"),
+    ("9223372036825200000", "infinity"),
+    ("-9223372036854775808", "-infinity"),
+    ("-9223372036832400000", "-infinity"),
+];
 const UNITS: [(&str, i128); 4] = [
     ("seconds", 1_000_000_000),
     ("milliseconds", 1_000_000),

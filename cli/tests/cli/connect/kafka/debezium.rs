@@ -197,6 +197,26 @@ fn each_form_of_the_placeholder_keeps_the_value_whatever_the_columns_type() {
 }
 
 #[test]
+fn a_null_that_may_be_a_large_unchanged_array_is_a_bad_record() {
+    let (desk, client) = shared();
+    client.create("curves", 1, &[]);
+    let row = |id: i32, curve: Value| json!({"id": id, "curve": curve});
+    let large = || json!(vec![0.5; 300]);
+    let events = [
+        bare("c", NULL, row(1, json!([0.5]))),
+        bare("c", NULL, row(2, large())),
+        bare("c", NULL, row(3, large())),
+        bare("u", NULL, row(1, NULL)),
+        bare("u", row(2, large()), row(2, NULL)),
+        bare("u", NULL, row(3, NULL)),
+    ];
+    client.write("curves", &events.map(|event| event.replace("oracle", "postgresql")));
+    desk.sql(&source("curves", "id INT PRIMARY KEY, curve ARRAY<DOUBLE>", ""));
+    assert_says(&failure(&desk), "offset 5 of topic curves, partition 0: curve has become null");
+    assert_eq!(desk.lines("SELECT id FROM curves WHERE curve IS NOT NULL"), ["3"]);
+}
+
+#[test]
 fn a_table_without_a_key_changes_one_of_equal_rows() {
     let (desk, client) = shared();
     client.create("heap", 1, &[]);
