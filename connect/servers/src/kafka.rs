@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::process::{Process, run};
 use crate::{Certificates, KafkaClient, free_port};
 
-const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/servers/kafka");
+const JARS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../target/servers");
 const SETTINGS: &str = "
 process.roles=broker,controller
 node.id=1
@@ -53,8 +53,11 @@ pub struct Kafka {
     pub certificates: Certificates,
 }
 
-fn java(class: &str) -> Command {
-    assert!(Path::new(JARS).is_dir(), "Kafka is missing; scripts/install-servers installs it");
+pub(crate) fn java(jars: &str, class: &str) -> Command {
+    assert!(
+        Path::new(JARS).join(jars).is_dir(),
+        "`scripts/servers/jars {jars}` must fetch it first"
+    );
     let mut command = Command::new("java");
     command.args([
         "-Xmx512m",
@@ -67,7 +70,7 @@ fn java(class: &str) -> Command {
     command.args([
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
         "-cp",
-        &format!("{JARS}/*"),
+        &format!("{JARS}/{jars}/*"),
         class,
     ]);
     command
@@ -110,7 +113,7 @@ impl Kafka {
         fs::write(&file, settings).unwrap();
         let scram =
             |bits| format!("--add-scram=SCRAM-SHA-{bits}=[name={user},password={password}]");
-        run(java("kafka.tools.StorageTool")
+        run(java("kafka", "kafka.tools.StorageTool")
             .args([
                 "format",
                 "--cluster-id=ZGVsdGFidXMtdGVzdHMtMQ",
@@ -156,7 +159,7 @@ impl Kafka {
 
     /// Starts it again, after it has been stopped.
     pub fn resume(&mut self) {
-        let mut command = java("kafka.Kafka");
+        let mut command = java("kafka", "kafka.Kafka");
         let client = self.client();
         command.arg(self.folder.path().join("settings"));
         let log = self.folder.path().join("log");

@@ -147,6 +147,11 @@ impl KafkaClient {
         (0..self.partitions(topic) as i32).map(end).collect()
     }
 
+    /// Where the first partition's committed records end.
+    pub fn committed_end(&self, topic: &str) -> i64 {
+        self.ends(topic, "read_committed")[0]
+    }
+
     /// Waits until a topic has no open transaction, and gives each partition's end. A commit returns
     /// before its markers are written.
     pub fn stable_ends(&self, topic: &str) -> Vec<i64> {

@@ -11,11 +11,15 @@ mod certificates;
 mod kafka_client;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(feature = "kafka")]
+mod debezium;
 mod mariadb;
 mod postgres;
 mod s3;
 
 pub use certificates::Certificates;
+#[cfg(feature = "kafka")]
+pub use debezium::Debezium;
 #[cfg(feature = "kafka")]
 pub use kafka::Kafka;
 #[cfg(feature = "kafka")]

@@ -5,6 +5,8 @@
 mod desk;
 #[cfg(feature = "kafka")]
 mod kafka;
+#[cfg(all(feature = "postgres", feature = "mysql", feature = "kafka"))]
+mod long;
 #[cfg(feature = "mysql")]
 mod mysql;
 #[cfg(feature = "postgres")]
