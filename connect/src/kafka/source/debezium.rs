@@ -8,7 +8,7 @@ use rdkafka::Message;
 use rdkafka::message::{BorrowedMessage, Headers};
 use serde_json::value::RawValue;
 
-use super::change::{Change, Surroundings};
+use super::change::{Change, Surroundings, removed_at};
 use super::placeholder::Placeholder;
 use super::rows::Rows;
 use super::wrapper::Unwrapper;
@@ -76,9 +76,12 @@ impl Debezium {
                 if has_header(record, NEW_KEY, None) {
                     self.moved = writer.get(&old).map(|row| (row, source.into()));
                 }
-                return Ok(Change::Delete(old));
+                return Ok(event.removal(Change::Delete(old)));
             }
-            Some("t") => return truncate(rows, key, surroundings.partitions),
+            Some("t") => {
+                return truncate(rows, key, surroundings.partitions)
+                    .map(|change| event.removal(change));
+            }
             Some(other) => return Err(format!("its op is {other:?}, and not c, r, u, d or t")),
             None => return Err("it has no op, so it is no change event of Debezium's".into()),
         };
@@ -106,7 +109,14 @@ impl Debezium {
             if surroundings.may_follow_hidden_change {
                 return Err(lack("its last value may have been compacted away"));
             }
-            let kept = kept().ok_or_else(|| lack("the table has no row to take it from"))?;
+            let is_repeat = || event.time_ms().is_some_and(|own| Some(own) <= removed_at(writer));
+            let kept = match kept() {
+                // A connector that has restarted repeats the changes of rows that it has deleted since.
+                None if word(&event.envelope, "op") == Some("u") && is_repeat() => {
+                    return Ok(Change::Nothing);
+                }
+                kept => kept.ok_or_else(|| lack("the table has no row to take it from"))?,
+            };
             unavailable.into_iter().for_each(|index| new[index].clone_from(&kept[index]));
         }
         Ok(Change::Put { old, new })
@@ -173,6 +183,19 @@ impl<'a> Event<'a> {
             .map(read)
             .transpose()
             .map_err(|cause| format!("{name}: {cause}"))
+    }
+
+    /// When the database made the change. Our own sink repeats nothing, so its events need no time.
+    fn time_ms(&self) -> Option<i64> {
+        self.placeholder?;
+        object(&self.envelope, "source").ok()??.get("ts_ms")?.get().parse().ok()
+    }
+
+    fn removal(&self, change: Change) -> Change {
+        match self.time_ms() {
+            Some(at_ms) => Change::Removal(change.into(), at_ms),
+            None => change,
+        }
     }
 
     fn after(&self) -> Result<Row> {

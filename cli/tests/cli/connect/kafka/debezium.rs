@@ -217,6 +217,23 @@ fn a_null_that_may_be_a_large_unchanged_array_is_a_bad_record() {
 }
 
 #[test]
+fn a_repeated_update_of_a_row_that_is_gone_needs_no_value() {
+    let (desk, client) = shared();
+    client.create("repeats", 1, &[]);
+    let at = |ms: i32, op: &str, id: i32, note: &str| {
+        let row = json!({"id": id, "note": note});
+        json!({"op": op, "before": row, "after": row, "source": {"ts_ms": ms}}).to_string()
+    };
+    let unchanged = |ms, id| at(ms, "u", id, "__debezium_unavailable_value");
+    client.write("repeats", &[at(1, "c", 1, "long"), unchanged(2, 1), at(3, "d", 1, "")]);
+    desk.sql(&source("repeats", "id INT PRIMARY KEY, note STRING", ""));
+    desk.catch_up();
+    client.write("repeats", &[unchanged(2, 1), at(3, "d", 1, ""), unchanged(4, 2)]);
+    assert_says(&failure(&desk), "offset 5 of topic repeats, partition 0: note is unavailable");
+    assert!(desk.lines("SELECT id FROM repeats").is_empty());
+}
+
+#[test]
 fn a_table_without_a_key_changes_one_of_equal_rows() {
     let (desk, client) = shared();
     client.create("heap", 1, &[]);

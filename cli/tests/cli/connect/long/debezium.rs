@@ -152,7 +152,15 @@ fn a_table_of_postgres_arrives_whole_through_debezium() {
     change(&format!("{}; {}", insert(2), insert(3)));
     change("UPDATE t SET version = 1");
     change("UPDATE t SET id = 4 WHERE id = 2; DELETE FROM t WHERE id = 3");
+    let senders = || {
+        server.sql("SELECT active_pid FROM pg_replication_slots WHERE slot_name IN ('wrapped', 'bare') AND active")
+    };
+    let killed = senders();
     debezium.restart();
+    wait_until("Debezium is back", || {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        senders().iter().filter(|sender| !killed.contains(sender)).count() == 2
+    });
     change("UPDATE t SET version = 2");
     change("TRUNCATE t");
     drop(run);
