@@ -278,6 +278,19 @@ fn a_replacement_that_a_crash_cuts_short_is_finished_by_the_runner() {
 }
 
 #[test]
+fn a_drop_that_a_crash_cuts_short_is_finished_by_the_runner() {
+    let (mut desk, pipe) = desk(&["1"], "CREATE SOURCE s WITH ('store' = 'c')");
+    pipe.world().crash = Some("remove");
+    let connectors = Connectors::default().with("pipe", pipe.clone());
+    let mut session = Session::new(&desk.bus).with_connectors(connectors);
+    assert!(catch_unwind(AssertUnwindSafe(move || session.execute("DROP SOURCE s"))).is_err());
+    assert!(listed(&mut desk).contains("dropping") && pipe.world().set_up == ["s"]);
+    assert_eq!(desk.try_run(), NONE);
+    assert!(listed(&mut desk).is_empty() && desk.rows("SHOW TABLES").is_empty());
+    assert!(pipe.world().set_up.is_empty());
+}
+
+#[test]
 fn a_transient_error_undoes_the_open_block_and_the_source_goes_on() {
     let (mut desk, pipe) = desk(&["1", "1", "2"], "CREATE SOURCE s WITH ('type' = 'pipe')");
     pipe.world().outages = 2;

@@ -7,7 +7,7 @@ use deltabus::{Alarm, Bus, Position, Waitable, Worker, WriterOptions};
 use crate::application::HOUSEKEEPING_INTERVAL;
 use crate::connector::{Assignment, Runtime};
 use crate::definition::{Definition, DefinitionWatcher, TargetState, report};
-use crate::lifecycle::finish_replacing;
+use crate::lifecycle::finish_dropping;
 use crate::syntax::Kind;
 use crate::{ConnectorRuntime, Error, Job, Operators, Result};
 
@@ -255,9 +255,9 @@ impl Runner {
     fn follow_definitions(&mut self, on_event: &mut impl FnMut(Event<'_>)) -> Result<()> {
         // What has replaced another is delayed until that is gone, so this is tried again.
         if let Err(error) =
-            finish_replacing(&self.bus, &self.connectors, self.definitions.current()?)
+            finish_dropping(&self.bus, &self.connectors, self.definitions.current()?)
         {
-            tracing::debug!(cause = %error, "what was replaced cannot be dropped yet");
+            tracing::debug!(cause = %error, "a drop cannot be finished yet");
         }
         let mut wanted = self.definitions.read()?;
         let position = self.definitions.position();

@@ -15,5 +15,5 @@ pub(crate) use self::control::{
     check_is_unread, drop_named, drop_replaced, drop_writer_of, restart, skip, stop,
 };
 pub(crate) use self::deployment::Deployment;
-pub(crate) use self::remains::finish_replacing;
+pub(crate) use self::remains::finish_dropping;
 pub use self::remains::remove_dropped;

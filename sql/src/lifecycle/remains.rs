@@ -5,23 +5,29 @@ use std::sync::Arc;
 
 use deltabus::{Bus, WriterState};
 
-use super::control::drop_replaced;
+use super::control::{drop_replaced, drop_whole};
 use super::partition::partition_prefix;
 use crate::Result;
 use crate::connector::Runtime;
 use crate::database::Database;
-use crate::definition::{Definition, DefinitionWatcher};
+use crate::definition::{Definition, DefinitionWatcher, TargetState};
 use crate::relation::OWN_PARTITION;
 use crate::syntax::Kind;
 
-/// Drops what a crash in `OR REPLACE` has left of the old among `definitions`. It does nothing while a statement
-/// may be about to, and fails rather than wait.
-pub(crate) fn finish_replacing(
+fn is_half_dropped_connector(definition: &Definition) -> bool {
+    definition.target == TargetState::Dropped && definition.connector().is_some()
+}
+
+/// Drops what a crash has left among `definitions`: whatever was replaced, and sources and sinks that were being
+/// dropped. It does nothing while a statement may be about to, and fails rather than wait.
+pub(crate) fn finish_dropping(
     bus: &Bus,
     connectors: &Runtime,
     definitions: &[Definition],
 ) -> Result<()> {
-    if !definitions.iter().any(|old| old.is_replaced_among(definitions))
+    if !definitions
+        .iter()
+        .any(|old| old.is_replaced_among(definitions) || is_half_dropped_connector(old))
         || bus.status(OWN_PARTITION)?.writer == WriterState::Live
     {
         return Ok(());
@@ -30,7 +36,21 @@ pub(crate) fn finish_replacing(
     database.connectors = connectors.clone();
     database.wait_hook = Arc::new(|_, _| ControlFlow::Break(()));
     drop_replaced(&mut database)?;
-    database.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+    database.warnings.drain(..).for_each(|warning| tracing::warn!("{warning}"));
+    database.roll_back();
+    database.writer()?;
+    let (dropped, others): (Vec<_>, Vec<_>) =
+        database.definitions()?.into_iter().partition(is_half_dropped_connector);
+    let others: Vec<_> = others.iter().filter_map(Definition::connector).collect();
+    for definition in dropped {
+        let config = definition.connector().expect("it is a source or a sink");
+        // What cannot be removed outside keeps its owner, for a later `DROP`.
+        match connectors.of(config).and_then(|runtime| runtime.remove(config, &others)) {
+            Ok(()) => drop_whole(&mut database, definition)?,
+            Err(error) => tracing::warn!(cause = %error, "{definition} is half dropped"),
+        }
+    }
+    database.commit()?;
     database.release()
 }
 
