@@ -208,8 +208,6 @@ impl SinkReader {
                 self.attach(&partition, Start::Oldest)?;
             }
         }
-        // A dead writer's ring can be replaced with no sign in it.
-        self.shards.iter_mut().try_for_each(|shard| shard.replica.writer_state().map(drop))?;
         let own = self.task.own.position();
         for &position in self.stored.iter().filter(|position| !self.kept.contains(position)) {
             self.task.bus.keep_for(own.partition(), position)?;
