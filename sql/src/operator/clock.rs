@@ -214,9 +214,9 @@ impl Clock {
             None => self.latest_ns,
         };
         let either = believed[0].max(believed[1]);
-        for input in 0..2 {
+        for (input, own) in believed.into_iter().enumerate() {
             let less_lateness = |time_ns: i64| time_ns.saturating_sub(self.lateness_ns[input]);
-            let sure = if self.is_shared { either } else { believed[input] }.map(less_lateness);
+            let sure = if self.is_shared { either } else { own }.map(less_lateness);
             let step = self.pace.as_ref().and_then(|pace| {
                 let furthest =
                     either?.saturating_add(LONGEST_STEP_NS).saturating_add(pace.reach_ns);

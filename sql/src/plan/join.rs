@@ -94,7 +94,7 @@ impl Tree {
                     .add(condition.with_columns(&|column| column - side * left_width), false);
             }
             None if is_on || terms.keeps == [false; 2] && !is_after_choice => {
-                terms.on.push(condition)
+                terms.on.push(condition);
             }
             None => self.filters.push(condition),
         }
