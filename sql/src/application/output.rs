@@ -45,6 +45,20 @@ impl OutputWriter {
             let written = batch.rows().try_for_each(|(_, row)| block.emit(stream, row));
             return written.map_err(|error| self.explained(error.into()));
         }
+        if let Target::Keyed(table, key) = &self.target
+            && has_only_updates_and_inserts(batch, key)
+        {
+            let mut rows = batch.rows();
+            while let Some((sign, row)) = rows.next() {
+                let written = match (sign == Sign::Retract).then(|| rows.next()).flatten() {
+                    None => block.insert(*table, row),
+                    Some((_, new)) if same_values(row, new) => continue,
+                    Some((_, new)) => block.update(*table, new),
+                };
+                written.map_err(|error| self.explained(error.into()))?;
+            }
+            return Ok(());
+        }
         if self.target.has_lone_retraction(batch) || self.target.changes_a_row_twice(batch) {
             self.netted.clear();
             self.netted.extend_netted(batch);
@@ -63,6 +77,23 @@ impl OutputWriter {
     fn explained(&self, error: crate::Error) -> crate::Error {
         error.within(format!("cannot write to {}", self.name))
     }
+}
+
+/// Whether each retraction is followed by an insertion with its key, as nearly all of an aggregate's are.
+#[inline]
+fn has_only_updates_and_inserts(batch: &Batch, key: &[usize]) -> bool {
+    let mut rows = batch.rows();
+    while let Some((sign, old)) = rows.next() {
+        if sign == Sign::Retract {
+            let Some((Sign::Insert, new)) = rows.next() else { return false };
+            for &column in key {
+                if compare(&old[column], &new[column]).is_ne() {
+                    return false;
+                }
+            }
+        }
+    }
+    true
 }
 
 impl Target {

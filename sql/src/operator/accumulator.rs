@@ -216,8 +216,21 @@ impl Call {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn result(&self, accumulator: &Accumulator, out: &mut Value) -> Result<()> {
+        match (accumulator, self.fold) {
+            (Accumulator::Count(count), _) => set_integer(out, *count),
+            (&Accumulator::Integers(sum, 1..), Fold::Sum(_))
+                if let Ok(sum) = i64::try_from(sum) =>
+            {
+                set_integer(out, sum);
+            }
+            _ => self.other_result(accumulator, out)?,
+        }
+        Ok(())
+    }
+
+    fn other_result(&self, accumulator: &Accumulator, out: &mut Value) -> Result<()> {
         let last_of = |ranked: Option<&Vec<Ranked>>, out| {
             set(out, ranked.and_then(|all| all.last()).map_or(&Value::Null, |last| &last.0));
         };

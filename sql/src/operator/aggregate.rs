@@ -25,7 +25,6 @@ pub(crate) struct Aggregate {
     /// The groups that this turn has changed.
     touched: Vec<u32>,
     key: Vec<Value>,
-    results: Vec<Value>,
 }
 
 impl Aggregate {
@@ -40,7 +39,6 @@ impl Aggregate {
             groups: Groups::new(keys.len(), calls.len()),
             touched: Vec::new(),
             key: vec![Value::Null; keys.len()],
-            results: vec![Value::Null; calls.len()],
             filter,
             keys,
             calls,
@@ -120,18 +118,21 @@ impl Aggregate {
                 self.groups.remove(group);
                 continue;
             }
+            let old = std::mem::replace(&mut head.is_shown, true).then(|| {
+                let old = out.push(Sign::Retract);
+                set_all(old, row);
+                &old[keys..]
+            });
+            let results = &mut row[keys..];
             for ((call, accumulator), result) in
-                self.calls.iter().zip(&*accumulators).zip(&mut self.results)
+                self.calls.iter().zip(&*accumulators).zip(&mut *results)
             {
                 call.result(accumulator, result)?;
             }
-            if std::mem::replace(&mut head.is_shown, true) {
-                if same_values(&row[keys..], &self.results) {
-                    continue;
-                }
-                out.push_row(Sign::Retract, row);
+            if old.is_some_and(|old| same_values(old, results)) {
+                out.pop();
+                continue;
             }
-            set_all(&mut row[keys..], &self.results);
             out.push_row(Sign::Insert, row);
         }
         Ok(())

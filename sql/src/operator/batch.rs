@@ -72,7 +72,13 @@ impl Batch {
         self.values.resize(self.values.len() + self.width, Value::Null);
     }
 
+    /// Takes back the row that was just pushed.
     #[inline]
+    pub(super) fn pop(&mut self) {
+        self.signs.pop();
+    }
+
+    #[inline(always)]
     pub(crate) fn push_row(&mut self, sign: Sign, row: &[Value]) {
         set_all(self.push(sign), row);
     }
@@ -102,7 +108,12 @@ impl Batch {
 
     #[inline]
     pub(crate) fn rows(&self) -> impl Iterator<Item = (Sign, &[Value])> {
-        (0..).map_while(|index| self.get(index))
+        let (width, mut values) = (self.width, &self.values[..]);
+        self.signs.iter().map(move |&sign| {
+            let row;
+            (row, values) = values.split_at(width);
+            (sign, row)
+        })
     }
 
     /// It must have at least one column.

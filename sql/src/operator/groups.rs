@@ -21,6 +21,8 @@ pub(super) struct Groups {
     calls: usize,
     hasher: foldhash::fast::RandomState,
     by_key: HashTable<u32>,
+    /// The groups whose key is one integer are here instead, where a search reads no other array.
+    by_integer: HashTable<(i64, u32)>,
     heads: Vec<Head>,
     /// Each group's output row: its keys, and then its aggregates as they were last shown.
     values: Vec<Value>,
@@ -41,6 +43,11 @@ pub(super) struct Head {
     pub(super) is_touched: bool,
 }
 
+#[inline(always)]
+fn as_integer(key: &[Value]) -> Option<i64> {
+    if let [Value::Int(whole)] = key { i64::try_from(*whole).ok() } else { None }
+}
+
 impl Groups {
     pub(super) fn new(keys: usize, calls: usize) -> Self {
         Self {
@@ -48,6 +55,7 @@ impl Groups {
             calls,
             hasher: Default::default(),
             by_key: HashTable::new(),
+            by_integer: HashTable::new(),
             heads: Vec::new(),
             values: Vec::new(),
             accumulators: Vec::new(),
@@ -57,12 +65,13 @@ impl Groups {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.by_key.is_empty()
+        self.windows.is_empty()
     }
 
     /// How many groups there are, and values that their aggregates keep.
     pub(super) fn remembered(&self) -> usize {
-        self.by_key.len() + self.accumulators.iter().map(Accumulator::remembered).sum::<usize>()
+        self.heads.len() - self.vacant.len()
+            + self.accumulators.iter().map(Accumulator::remembered).sum::<usize>()
     }
 
     #[inline(always)]
@@ -73,13 +82,15 @@ impl Groups {
 
     #[inline(always)]
     pub(super) fn find(&self, key: &[Value]) -> Option<u32> {
-        let width = self.keys + self.calls;
-        let found = self.by_key.find(
-            self.hasher.hash_one(TupleRef(key)),
-            #[inline(always)]
-            |&group| same_values(key, &self.values[group as usize * width..][..key.len()]),
-        );
-        found.copied()
+        let Some(whole) = as_integer(key) else { return self.find_any(key) };
+        let found = self.by_integer.find(self.hasher.hash_one(whole), |entry| entry.0 == whole);
+        found.map(|entry| entry.1)
+    }
+
+    #[inline(never)]
+    fn find_any(&self, key: &[Value]) -> Option<u32> {
+        let is_same = |&group: &u32| same_values(key, &self.row(group)[..key.len()]);
+        self.by_key.find(self.hasher.hash_one(TupleRef(key)), is_same).copied()
     }
 
     #[inline(always)]
@@ -114,7 +125,12 @@ impl Groups {
         *head = Head { end_ns, place, ..Head::default() };
         own.iter_mut().zip(accumulators).for_each(|(own, accumulator)| *own = accumulator);
         set_all(row, key);
-        let Self { keys, calls, hasher, by_key, values, .. } = self;
+        let Self { keys, calls, hasher, by_key, by_integer, values, .. } = self;
+        if let Some(whole) = as_integer(key) {
+            let hash = |entry: &(i64, u32)| hasher.hash_one(entry.0);
+            by_integer.insert_unique(hash(&(whole, group)), (whole, group), hash);
+            return Ok(group);
+        }
         let hash = |&group: &u32| {
             hasher.hash_one(TupleRef(&values[group as usize * (*keys + *calls)..][..*keys]))
         };
@@ -155,8 +171,15 @@ impl Groups {
     }
 
     fn vacate(&mut self, group: u32) {
-        let hash = self.hasher.hash_one(TupleRef(&self.row(group)[..self.keys]));
-        self.by_key.find_entry(hash, |&other| other == group).expect("it has a key").remove();
+        let key = &self.row(group)[..self.keys];
+        if let Some(whole) = as_integer(key) {
+            let entry =
+                self.by_integer.find_entry(self.hasher.hash_one(whole), |own| own.1 == group);
+            entry.expect("it has a key").remove();
+        } else {
+            let hash = self.hasher.hash_one(TupleRef(key));
+            self.by_key.find_entry(hash, |&own| own == group).expect("it has a key").remove();
+        }
         let (_, accumulators, row) = self.get_mut(group);
         accumulators.fill_with(|| Accumulator::EMPTY);
         row.fill(Value::Null);

@@ -24,7 +24,12 @@ pub(crate) struct TupleRef<'a>(pub(crate) &'a [Value]);
 /// Whether two rows are equal, with null equal to null as in `GROUP BY`.
 #[inline(always)]
 pub fn same_values(a: &[Value], b: &[Value]) -> bool {
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| compare(a, b).is_eq())
+    for (a, b) in a.iter().zip(b) {
+        if compare(a, b).is_ne() {
+            return false;
+        }
+    }
+    a.len() == b.len()
 }
 
 impl Hash for TupleRef<'_> {
