@@ -80,7 +80,8 @@ impl Selection {
 
     /// What a delta does to the selected rows, if anything. An update that changes a row's instrument may
     /// bring it in, as an insert, or take it out, as a delete.
-    #[inline]
+    // A call would give the entry back through memory, in pieces narrower than it is then copied in, which stalls.
+    #[inline(always)]
     pub(crate) fn narrow<'a>(&self, table: &TableInfo, entry: Entry<'a>) -> Option<Entry<'a>> {
         if entry.kind != Kind::Update || self.instruments.is_none() {
             return self.has(table, entry.row()).then_some(entry);
