@@ -122,6 +122,7 @@ impl Session {
         let outcome = statement.parse().and_then(|parsed| {
             self.run_parsed(&parsed, statement).map_err(|error| error.at(parsed.at))
         });
+        self.database.memory.kept = 0;
         let warnings = std::mem::take(&mut self.database.warnings);
         if outcome.is_err() {
             self.database.roll_back();
@@ -151,6 +152,7 @@ impl Session {
                 fail!("a transaction is already open, and they do not nest")
             }
             (Command::Begin, _) => self.transaction = Transaction::Open,
+            (Command::SetMemoryLimit(bytes), _) => self.database.memory.limit = *bytes,
             _ => {
                 let planner = Planner::new(&mut self.database, &self.operators);
                 outcome = statement::run(

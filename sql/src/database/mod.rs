@@ -2,6 +2,7 @@
 //! statement or transaction reads at.
 
 mod catalog;
+mod memory;
 mod read;
 mod stored;
 
@@ -15,6 +16,7 @@ use deltabus::{
     WriterOptions,
 };
 
+use self::memory::Memory;
 use crate::Result;
 use crate::connector::Runtime;
 use crate::error::fail;
@@ -41,6 +43,7 @@ pub(crate) struct Database {
     pub(crate) connectors: Runtime,
     /// For the outcome of the statement at hand.
     pub(crate) warnings: Vec<String>,
+    pub(crate) memory: Memory,
     own: Own,
     /// Replicas of single tables in other partitions, by partition and table.
     replicas: HashMap<(String, String), Replica>,
@@ -72,6 +75,7 @@ impl Database {
             interrupt: Arc::new(|| ControlFlow::Continue(())),
             connectors: Runtime::default(),
             warnings: Vec::new(),
+            memory: Memory::default(),
             own: Own::Detached,
             replicas: HashMap::new(),
             reads: Reads::default(),

@@ -42,7 +42,9 @@ impl Execution<'_> {
         if (self.interrupt)().is_break() {
             return Err(deltabus::Error::Interrupted.into());
         }
+        self.graph.weigh(self.leaf)?;
         self.graph.turn(self.time_ns, false)?;
+        self.graph.take_result(self.result)?;
         self.rows.extend(self.graph.batch(self.result).rows().map(|(_, row)| row.to_vec()));
         self.batch().clear();
         Ok(if self.graph.has_enough(self.result) {
@@ -57,10 +59,14 @@ impl Execution<'_> {
         items: impl IntoIterator<Item = T>,
         mut push: impl FnMut(&mut Batch, T),
     ) -> Result<()> {
+        let mut rows = 1;
         for item in items {
             push(self.batch(), item);
-            if self.batch().len() == TURN_ROWS && self.turn()?.is_break() {
-                break;
+            if self.batch().len() >= rows {
+                if self.turn()?.is_break() {
+                    break;
+                }
+                rows = self.graph.budget().rows_after(rows).min(TURN_ROWS);
             }
         }
         Ok(())
@@ -88,6 +94,7 @@ impl Database {
         writes: bool,
     ) -> Result<Vec<Vec<Value>>> {
         graph.prepare([&mut result].into_iter());
+        graph.limit(self.memory.budget());
         let mut rows = Vec::new();
         let interrupt = self.interrupt.clone();
         for step in graph.leaves().to_vec() {
@@ -114,6 +121,7 @@ impl Database {
             execution.graph.end(step);
             let _ = execution.turn()?;
         }
+        self.memory.kept = graph.budget().kept;
         Ok(rows)
     }
 

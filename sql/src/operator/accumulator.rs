@@ -17,7 +17,7 @@ use crate::expr::Expr;
 use crate::value::arithmetic::Arithmetic;
 use crate::value::types::Family;
 use crate::value::wide::{Excess, LongSum};
-use crate::value::{Direction, Ranked, compare, is_null, set, set_integer, stored};
+use crate::value::{Direction, Ranked, bytes_of, compare, is_null, set, set_integer, stored};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fold {
@@ -282,6 +282,29 @@ impl Call {
 impl Accumulator {
     /// What stands in a place that no group has.
     pub(super) const EMPTY: Self = Self::Count(0);
+
+    /// About how much memory it takes.
+    pub(super) fn bytes(&self) -> usize {
+        /// A tree's first node has room for eleven entries, and its others are partly empty.
+        fn tree(entries: usize) -> usize {
+            size_of::<(Ranked, i64)>() * if entries == 0 { 0 } else { (2 * entries).max(11) }
+        }
+        let own = |ranked: &Ranked| bytes_of(&ranked.0);
+        let beyond = |ranked: &Ranked| own(ranked) - size_of::<Value>();
+        size_of::<Self>()
+            + match self {
+                Self::Count(_) | Self::Integers(..) | Self::Decimals(..) => 0,
+                Self::Floats(..) | Self::LongDecimals(..) => size_of::<Self>(),
+                Self::Extreme(best) => bytes_of(best) - size_of::<Value>(),
+                Self::Ranked(best) => best.iter().map(own).sum(),
+                Self::All(all) => tree(all.len()) + all.keys().flatten().map(own).sum::<usize>(),
+                Self::Distinct(seen, inner) => {
+                    tree(seen.len()) + seen.keys().map(beyond).sum::<usize>() + inner.bytes()
+                }
+                Self::Moments(_) => 2 * size_of::<Moments>(),
+                Self::Median(median) => size_of::<Median>() + tree(median.len()),
+            }
+    }
 
     /// How many values it keeps, beyond its own.
     pub(super) fn remembered(&self) -> usize {

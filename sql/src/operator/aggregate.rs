@@ -182,4 +182,8 @@ impl Operator for Aggregate {
     fn remembered(&self) -> usize {
         self.groups.remembered()
     }
+
+    fn bytes(&self) -> Option<usize> {
+        Some(self.groups.bytes())
+    }
 }

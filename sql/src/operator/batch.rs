@@ -1,7 +1,7 @@
 use deltabus::Value;
 use indexmap::IndexMap;
 
-use crate::value::{TupleRef, set_all};
+use crate::value::{TupleRef, bytes_of, set_all};
 
 /// Whether a row comes or goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +26,14 @@ pub(crate) struct Batch {
     width: usize,
     signs: Vec<Sign>,
     values: Vec<Value>,
+    /// How many rows it can have before a push must do more than take the next values.
+    ready: usize,
+    /// In a one-off query, the bytes that its rows may take. Past that, each new row replaces the last, and
+    /// the query must fail.
+    pub(super) room: Option<usize>,
+    /// How many of its rows have been weighed, and their bytes.
+    weighed: usize,
+    weight: usize,
     /// If its rows have windows, no later one will be of a window that ends at this time or before.
     pub(crate) closed_ns: Option<i64>,
     /// The latest event time that has come to a temporal join before it, which may still hold that event.
@@ -54,22 +62,54 @@ impl Batch {
     #[inline]
     pub(crate) fn clear(&mut self) {
         self.signs.clear();
+        if self.room.is_some() {
+            (self.ready, self.weighed, self.weight) = (0, 0, 0);
+        }
     }
 
     /// Adds a row for the caller to fill in. It holds the values of an earlier one.
     #[inline(always)]
     pub(crate) fn push(&mut self, sign: Sign) -> &mut [Value] {
-        let start = self.len() * self.width;
-        if self.values.len() < start + self.width {
+        if self.len() >= self.ready {
             self.grow();
         }
+        let start = self.len() * self.width;
         self.signs.push(sign);
         &mut self.values[start..start + self.width]
     }
 
     #[cold]
     fn grow(&mut self) {
-        self.values.resize(self.values.len() + self.width, Value::Null);
+        if self.room.is_some_and(|room| self.weigh() > room) {
+            self.signs.pop();
+            self.weighed = self.len();
+        }
+        self.ready = self.len() + 1;
+        self.values.resize(self.values.len().max(self.ready * self.width), Value::Null);
+    }
+
+    /// Adds the rows that are new to its weight, and gives that.
+    pub(super) fn weigh(&mut self) -> usize {
+        let new = &self.values[self.weighed * self.width..self.len() * self.width];
+        self.weight += new.iter().map(bytes_of).sum::<usize>() + self.len() - self.weighed;
+        self.weighed = self.len();
+        self.weight
+    }
+
+    /// The bytes of its rows, as far as they have been weighed.
+    pub(super) fn weight(&self) -> usize {
+        self.weight
+    }
+
+    /// Counts the rows of `other` as its own.
+    pub(super) fn weigh_as(&mut self, other: &Self) {
+        self.weight += other.weight;
+    }
+
+    /// Whether it has dropped rows. An operator that makes many of each may then stop early.
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.room.is_some_and(|room| self.weight > room)
     }
 
     /// Takes back the row that was just pushed.

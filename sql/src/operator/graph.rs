@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::sieve::Sieve;
-use super::{Adjustment, Batch, Operator, Sign, Skipped, State, Turn};
+use super::{Adjustment, Batch, Budget, Operator, Sign, Skipped, State, Turn};
 use crate::error::fail;
 use crate::{Error, Result};
 
@@ -17,6 +17,16 @@ enum Work {
     Leaf(String),
     Union,
     Operator(Box<dyn Operator>),
+}
+
+impl Work {
+    fn describe(&self) -> String {
+        match self {
+            Self::Leaf(description) => description.clone(),
+            Self::Union => "union".into(),
+            Self::Operator(operator) => operator.describe(),
+        }
+    }
 }
 
 struct Node {
@@ -47,6 +57,8 @@ pub(crate) struct Graph {
     /// The steps that may hold rows back until they are due.
     waiting: Vec<Step>,
     pub(crate) is_continuous: bool,
+    /// Only a one-off query has one, while it runs.
+    budget: Option<Budget>,
     /// Whether a row that an operator would fail on is left out instead.
     pub(crate) skips_rows: bool,
     /// What has been left out of each leaf's rows, or of each operator's input, by step.
@@ -268,7 +280,7 @@ impl Graph {
         for place in 0..self.order.len() {
             let Step(index) = self.order[place];
             let sifted = if sifts { self.sift(index) } else { None };
-            let Self { nodes, batches, is_continuous, skips_rows, skipped, .. } = self;
+            let Self { nodes, batches, is_continuous, budget, skips_rows, skipped, .. } = self;
             let inputs = &nodes[index].inputs;
             let (Some(&Step(left)), Some(&Step(right))) = (inputs.first(), inputs.last()) else {
                 continue;
@@ -286,6 +298,7 @@ impl Graph {
             let ended = [left, right].map(|input| nodes[input].has_ended);
             let mut out = std::mem::take(&mut batches[index]);
             [out.closed_ns, out.expected_ns] = seen;
+            out.room = budget.as_mut().map(|budget| budget.room_of(index));
             let node = &mut nodes[index];
             node.seen = seen;
             node.has_ended |= ends;
@@ -314,8 +327,41 @@ impl Graph {
                 );
             }
             outcome?;
+            if self.budget.is_some() {
+                self.weigh(Step(index))?;
+            }
         }
         Ok(())
+    }
+
+    /// Holds a one-off query to a budget.
+    pub(crate) fn limit(&mut self, mut budget: Budget) {
+        for &Step(leaf) in &self.leaves {
+            self.batches[leaf].room = Some(budget.room_of(leaf));
+        }
+        self.budget = Some(budget);
+    }
+
+    pub(crate) fn budget(&mut self) -> &mut Budget {
+        self.budget.as_mut().expect("a one-off query has one")
+    }
+
+    /// Fails if a copy of a step's rows would take the query past its budget.
+    pub(crate) fn take_result(&mut self, step: Step) -> Result<()> {
+        let batch = &self.batches[step.0];
+        let (rows, bytes) = (batch.len(), batch.weight());
+        self.budget().take_result(rows, bytes)
+    }
+
+    /// Fails if a step's rows, or what it remembers, take the query past its budget.
+    pub(crate) fn weigh(&mut self, Step(index): Step) -> Result<()> {
+        let Self { nodes, batches, budget: Some(budget), .. } = self else { return Ok(()) };
+        let Node { work, inputs, .. } = &nodes[index];
+        budget.take_batch(index, &mut batches[index], &|| work.describe())?;
+        let Work::Operator(operator) = work else { return Ok(()) };
+        let rows = inputs.iter().map(|input| &batches[input.0]);
+        let ended = inputs.iter().filter(|input| nodes[input.0].has_ended).count();
+        budget.take_state(index, &**operator, rows, ended)
     }
 
     /// Whether no more input can change `step`.
@@ -390,12 +436,7 @@ impl Graph {
         steps.sort_by_key(|step| step.0);
         let explain = |step: Step| {
             let Node { work, inputs, .. } = &self.nodes[step.0];
-            let description = match work {
-                Work::Leaf(description) => description.clone(),
-                Work::Union => "union".into(),
-                Work::Operator(operator) => operator.describe(),
-            };
-            (description, inputs.iter().map(|&input| self.number(input)).collect())
+            (work.describe(), inputs.iter().map(|&input| self.number(input)).collect())
         };
         steps.into_iter().map(explain).collect()
     }

@@ -14,7 +14,7 @@ use super::State;
 use super::accumulator::Accumulator;
 use crate::Result;
 use crate::error::{error, fail};
-use crate::value::{Tuple, TupleRef, same_values, set_all};
+use crate::value::{Tuple, TupleRef, bytes_of, same_values, set_all};
 
 pub(super) struct Groups {
     keys: usize,
@@ -72,6 +72,13 @@ impl Groups {
     pub(super) fn remembered(&self) -> usize {
         self.heads.len() - self.vacant.len()
             + self.accumulators.iter().map(Accumulator::remembered).sum::<usize>()
+    }
+
+    /// About how much memory they take.
+    pub(super) fn bytes(&self) -> usize {
+        self.heads.len() * (size_of::<Head>() + 4 * size_of::<u32>())
+            + self.values.iter().map(bytes_of).sum::<usize>()
+            + self.accumulators.iter().map(Accumulator::bytes).sum::<usize>()
     }
 
     #[inline(always)]

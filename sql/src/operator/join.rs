@@ -253,6 +253,7 @@ impl Join {
 impl Operator for Join {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         let mut held = std::mem::take(&mut self.held);
+        held.room = out.room;
         // An update of columns that nothing reads would otherwise visit every event that its row matches.
         let mut netted = Batch::new(turn.inputs[1].width());
         let mut inputs = turn.inputs;
@@ -265,6 +266,11 @@ impl Operator for Join {
             let is_final = !remembers && !self.matcher.keeps[1];
             for row in inputs[input].rows() {
                 self.take(input, row, remembers, if is_final { &mut *out } else { &mut held })?;
+                if out.is_full() || held.is_full() {
+                    // The query fails once the graph has weighed this.
+                    out.weigh_as(&held);
+                    return Ok(());
+                }
             }
         }
         if turn.must_emit() {
@@ -290,7 +296,7 @@ impl Operator for Join {
     }
 
     fn remembered(&self) -> usize {
-        self.state.rows.iter().flat_map(Map::values).map(Map::len).sum()
+        self.state.rows.iter().flat_map(Map::values).map(Map::len).sum::<usize>() + self.held.len()
     }
 
     fn added_fields(&self) -> usize {

@@ -10,6 +10,7 @@
 mod batch;
 mod turn;
 mod sieve;
+mod budget;
 mod graph;
 mod clock;
 mod float_sum;
@@ -43,6 +44,7 @@ pub(crate) use self::accumulator::{Call, Fold};
 pub(crate) use self::aggregate::{Aggregate, Window};
 pub(crate) use self::asof::{AsofJoin, Nearest};
 pub(crate) use self::batch::{Batch, Sign};
+pub(crate) use self::budget::Budget;
 pub(crate) use self::clock::{Clock, EventTime};
 pub(crate) use self::closed::Closed;
 pub use self::custom::{Input, Operators, Output};
@@ -104,6 +106,11 @@ pub(crate) trait Operator: Send {
     /// How many groups, rows or versions that is.
     fn remembered(&self) -> usize {
         0
+    }
+
+    /// The memory that all of it takes, unless each thing is much like a row of its input.
+    fn bytes(&self) -> Option<usize> {
+        None
     }
 
     /// How many rows it has dropped for coming too late.

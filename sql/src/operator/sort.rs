@@ -2,7 +2,7 @@ use deltabus::Value;
 
 use super::{Batch, Operator, Sign, Turn, pass_through};
 use crate::Result;
-use crate::value::Direction;
+use crate::value::{Direction, bytes_of};
 
 /// `ORDER BY`, `LIMIT` and `OFFSET`, which only a one-off query has. Ties keep their order.
 pub(crate) struct Sort {
@@ -54,6 +54,12 @@ impl Operator for Sort {
 
     fn describe(&self) -> String {
         if self.keys.is_empty() { "limit" } else { "sort" }.into()
+    }
+
+    fn bytes(&self) -> Option<usize> {
+        let values = self.rows.iter().flatten().map(bytes_of).sum::<usize>();
+        // Each row is an allocation, and sorting takes a second list of them.
+        Some(values + self.rows.len() * 3 * size_of::<Box<[Value]>>())
     }
 
     fn has_enough(&self) -> bool {

@@ -12,6 +12,7 @@ mod index;
 mod copy;
 mod ccl;
 mod siddhi;
+mod setting;
 
 use deltabus_format::CsvOptions;
 use sqlparser::ast::{self, ColumnDef, Expr, Ident, ObjectName, Query, TableConstraint};
@@ -50,6 +51,7 @@ pub(crate) enum Command {
     Begin,
     Commit,
     Rollback,
+    SetMemoryLimit(Option<usize>),
     Create(Box<Create>),
     CreateTableStream(Box<CreateTableStream>),
     CreateConnector(Box<CreateConnector>),

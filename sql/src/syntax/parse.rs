@@ -188,6 +188,8 @@ impl Grammar {
             Command::Application(self.application(false)?)
         } else if is_outermost && self.take("ALTER APPLICATION") {
             Command::Application(self.application(true)?)
+        } else if is_outermost && self.take("SET memory_limit") {
+            self.memory_limit()?
         } else if self.take("STOP") {
             Command::Stop(self.running("STOP")?, self.name()?)
         } else if !self.peek("START TRANSACTION") && (self.take("RESTART") || self.take("START")) {

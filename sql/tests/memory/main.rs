@@ -1,6 +1,8 @@
 //! A long statement or script takes memory in proportion to its text.
 #![allow(unsafe_code, reason = "a global allocator is an unsafe trait")]
 
+mod limit;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::fmt::Write;
