@@ -8,6 +8,7 @@ mod dialects;
 mod equivalence;
 mod event_time;
 mod fixture;
+mod groups;
 mod join_order;
 mod lineage;
 mod manual;
