@@ -253,7 +253,8 @@ impl Scan {
         if let Some(depth) = self.reading.depth() {
             return cursor.tops.before(id, depth, block, before);
         }
-        for delta in block.all_deltas().filter(|delta| delta.table().id() == id) {
+        // A loop would call `next`, which gives each delta back through memory and stalls.
+        block.all_deltas().filter(|delta| delta.table().id() == id).for_each(|delta| {
             if self.reading == Reading::Deltas {
                 self.push_delta(batch, &delta);
             } else if delta.is_truncate() {
@@ -262,7 +263,7 @@ impl Scan {
                 delta.old().into_iter().for_each(|old| self.push_row(batch, Sign::Retract, old));
                 delta.new().into_iter().for_each(|new| self.push_row(batch, Sign::Insert, new));
             }
-        }
+        });
     }
 
     /// Readies a cursor for a replica that goes on from where an earlier one stopped.
