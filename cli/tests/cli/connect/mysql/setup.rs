@@ -249,7 +249,9 @@ fn off_loopback_no_login_is_sent_to_a_server_that_is_not_verified() {
             .unwrap();
         return assert_has(&String::from_utf8_lossy(&output.stdout), "ok. 1 passed");
     }
-    let shop = Shop::alone(&["bind_address=0.0.0.0", "skip_name_resolve"]);
+    // MySQL knows its root only by the host's name.
+    let names = if Mariadb::is_mysql() { "skip_name_resolve=OFF" } else { "skip_name_resolve" };
+    let shop = Shop::alone(&["bind_address=0.0.0.0", names]);
     shop.db(&format!(
         "{TABLE}; CREATE USER cdc IDENTIFIED BY '{PASSWORD}'; GRANT SELECT ON t TO cdc"
     ));
