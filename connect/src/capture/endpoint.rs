@@ -171,7 +171,7 @@ impl Endpoint {
                     );
                 }
                 "requireauth" if dialect == Dialect::Postgres => {
-                    logins::restrict(&mut logins, &value)?
+                    logins::restrict(&mut logins, &value)?;
                 }
                 "sslrootcert" | "sslca" | "serversslcert" => authority = Some(String::from(value)),
                 "ssl" if dialect == Dialect::Postgres && value == "true" => {

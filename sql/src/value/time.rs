@@ -61,8 +61,11 @@ impl Interval {
     /// Reads numbers with units, such as `1 hour 30 minutes`, which `02:30:00` or `500ms` may follow.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let mut words: Vec<_> = text.split_whitespace().collect();
-        let invalid =
-            || error!("{text:?} is not an interval; write a number and a unit, such as 5 seconds");
+        let invalid = || {
+            error!(
+                "\"{text:.80}\" is not an interval; write a number and a unit, such as 5 seconds"
+            )
+        };
         let nanos = match words.len() {
             0 => return Err(invalid()),
             count if count % 2 == 0 => 0,

@@ -167,7 +167,7 @@ impl Sweep<'_> {
                     deadline = Deadline::new(events, self.cluster.stop());
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => {
-                    unread[partition as usize] = false
+                    unread[partition as usize] = false;
                 }
                 Some(Err(cause)) => {
                     return Err(events.transient(format!("reading topic {topic}: {cause}")));

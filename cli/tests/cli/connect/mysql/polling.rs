@@ -42,7 +42,7 @@ fn numbers_text_and_labels_are_polled_from_exactly_their_last_value() {
     );
     let columns = ["big", "wide", "code", "label"];
     columns.iter().for_each(|column| {
-        shop.create(&format!("by_{column}"), "t", &(polling(column) + NEVER_IN_FULL))
+        shop.create(&format!("by_{column}"), "t", &(polling(column) + NEVER_IN_FULL));
     });
     shop.catch_up();
     shop.db(
