@@ -90,8 +90,8 @@ impl Polling {
                 fail!("the 'polling.column' {name} must be a timestamp, a number or text");
             }
         }
-        // Without a key, an update is a new row and a missing one.
-        if self.deletes.unwrap_or(!columns.iter().any(|column| column.is_key)) {
+        // It is a note, since a source of 0.1.0 may hold rows that its database has purged on purpose.
+        if self.deletes.unwrap_or(true) {
             creation.notes.insert(DELETES.into(), "true".into());
         }
         self.pause().map(drop)
