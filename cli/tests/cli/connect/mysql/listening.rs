@@ -74,7 +74,7 @@ fn names_and_values_with_quotes_stay_data() {
     shop.db(&format!("TRUNCATE {table}; INSERT INTO {table} VALUES ('b`\"')"));
     shop.catch_up();
     assert_eq!(shop.lines("SELECT * FROM heard"), ["b`\""]);
-    assert_eq!(shop.lines("SELECT * FROM polled ORDER BY 1"), [r"a' OR 1 -- \", "b`\""]);
+    assert_eq!(shop.lines("SELECT * FROM polled ORDER BY 1"), ["b`\""]);
     assert_eq!(shop.db("SELECT COUNT(*) FROM kept"), ["0"]);
 }
 

@@ -101,7 +101,7 @@ fn a_full_read_finds_what_the_polling_column_does_not_show() {
         "CREATE TABLE t (id INT PRIMARY KEY, n INT, at DATETIME); CREATE VIEW keyless AS SELECT * FROM t;
          INSERT INTO t VALUES (1, 0, '2024-01-01'), (2, 0, '2024-01-02'), (3, 0, '2024-01-03')",
     );
-    shop.create("kept", "t", &polling("at"));
+    shop.create("kept", "t", &(polling("at") + ", 'polling.deletes' = false"));
     shop.create("t", "t", &polling("at"));
     shop.create("keyless", "keyless", &polling("at"));
     shop.catch_up();
