@@ -72,7 +72,8 @@ fn the_sql_of_change_capture_runs() {
     let server = deltabus_servers::Postgres::start(&[]);
     server.sql(
         "CREATE ROLE deltabus SUPERUSER LOGIN PASSWORD 'p';
-         CREATE TABLE accounts (id int PRIMARY KEY, name text, credit int); INSERT INTO accounts VALUES (1, 'a', 2)",
+         CREATE TABLE accounts (id int PRIMARY KEY, name text, credit int); INSERT INTO accounts VALUES (1, 'a', 2);
+         CREATE TABLE cash (id int PRIMARY KEY); CREATE SCHEMA ledger; CREATE TABLE ledger.positions (id int PRIMARY KEY, qty int)",
     );
     let address = format!("127.0.0.1:{}/postgres", server.port);
     let password = desk.password_option("p");

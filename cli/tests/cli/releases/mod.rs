@@ -143,6 +143,7 @@ impl Sample {
         desk.sql(
             "INSERT INTO s (at, k, n, d, f, x) VALUES ('2020-01-30 10:10:00', 1, 3, 0.25, 0.25, 'a');
              INSERT INTO c VALUES (2, 4, '2020-01-30 10:11:00');
+             INSERT INTO c VALUES (9, 99, '2020-01-30 13:00:00');
              UPDATE limits SET amount = 3 WHERE account = 1;
              INSERT INTO audit SELECT __change_type, account FROM limit_changes",
         );
