@@ -10,6 +10,7 @@ mod units;
 mod progress;
 mod moment;
 mod network;
+mod cluster;
 mod ladder;
 mod survey;
 mod lines;

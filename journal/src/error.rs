@@ -124,8 +124,9 @@ pub enum Error {
     #[error("the history read up to {position} has ended: {cause}; attach a new reader")]
     HistoryEnded { position: Position, cause: &'static str },
 
-    /// A follower has dropped blocks that the reader has seen, because its new leader lacks them.
-    #[error("partition {} was rewound to block {to} in a failover, and this reader had read up to {position}; attach again", position.partition())]
+    /// A follower has dropped blocks that the reader has seen, because its new leader lacks them. Or a loss of power has
+    /// taken blocks that a named reader had read.
+    #[error("partition {} was rewound to block {to} by a failover or a loss of power, and this reader had read up to {position}; attach again", position.partition())]
     Rewound { position: Position, to: u64 },
 
     /// The bus is a copy, or its node does not lead its cluster.
@@ -209,6 +210,11 @@ impl Error {
     /// Whether a file or a folder is missing.
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+
+    /// Whether a writer that meets it has lost its bus, so that waiting is of no use.
+    pub(crate) fn ends_writer(&self) -> bool {
+        matches!(self, Self::Moved { .. } | Self::NotLeader { .. })
     }
 
     /// Whether a reader failed because a follower has changed the history under it, by a rewind or by

@@ -19,6 +19,9 @@ const LINEAGE_FORMAT: Format = Format { magic: b"dbus.lin", version: 1 };
 const STANDING_FILE: &str = "standing";
 const STANDING_FORMAT: Format = Format { magic: b"dbus.std", version: 1 };
 
+const NOT_HELD: &str =
+    "is in a cluster, and this node is not the leader; write on the node that is";
+
 /// From term 2 on, the numbers of a term's epochs lie between the term times this and the next multiple.
 const EPOCHS_PER_TERM: u64 = 1_000_000_000;
 /// A term's first epoch is one of this many, which leaves room for the rest.
@@ -59,7 +62,7 @@ pub enum Access {
     Open,
     /// Never. Only [`Partition::claim_copy`](crate::Partition::claim_copy) gets past.
     Closed,
-    /// While a live process holds the lock [`Fence::HOLDER`].
+    /// While a live process holds the lock [`Fence::HOLDER`]. Within a second after that, open writers refuse blocks too.
     WhileHeld {
         /// A bit that is stored for the holder. The journal never looks at it.
         flag: bool,
@@ -180,15 +183,20 @@ impl Fence<'_> {
             Some(Access::Closed) => {
                 "is a follower's copy; write on its leader, or run `deltabus promote` on it"
             }
-            Some(Access::WhileHeld { .. }) if !self.is_locked(Self::HOLDER)? => {
-                "is in a cluster, and this node is not the leader; write on the node that is"
-            }
+            Some(Access::WhileHeld { .. }) if !self.is_locked(Self::HOLDER)? => NOT_HELD,
             _ if is_barred => {
                 "is about to become a follower's copy; write on its leader, or stop its `follow`"
             }
             _ => return Ok(()),
         };
         Err(Error::NotLeader { path: self.0.path().into(), remedy })
+    }
+
+    /// Why an open writer must stop, if the fence has lost its holder. One that cannot be read stops nobody.
+    pub(crate) fn deposal(self) -> Option<Error> {
+        let is_lost = matches!(self.state().ok()??.access, Access::WhileHeld { .. })
+            && !self.is_locked(Self::HOLDER).ok()?;
+        is_lost.then(|| Error::NotLeader { path: self.0.path().into(), remedy: NOT_HELD })
     }
 
     /// Takes the lock with this number, unless it is held. Only [`HOLDER`](Self::HOLDER) and

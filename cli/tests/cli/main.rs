@@ -20,6 +20,7 @@ mod log;
 mod manual;
 mod metrics;
 mod namespaces;
+mod nodes;
 mod printing;
 mod promotion;
 mod pty;

@@ -1,5 +1,6 @@
 //! A handler at work on a partition.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use deltabus_journal::inbox::{Event, Hello, Listener, ReplyHeader, WINDOW};
@@ -12,12 +13,15 @@ use super::roster::{Roster, Served};
 use super::setup::{Owner, Setup};
 use super::turn::Sender;
 use super::types::Widths;
-use crate::{Alarm, Error, Replica, Result, Timestamp, Waitable, Writer, cores};
+use crate::{
+    Alarm, Error, JournalError, Replica, Result, Timestamp, Wait, Waitable, Waiter, Writer, cores,
+};
 
 /// The most turns that one client or the inputs get in a row.
 const MOST_TURNS: usize = 32;
 /// A command and a row of replies of up to this many words are kept in registers.
 const SHORT_WORDS: usize = 16;
+const DISK_REST: Duration = Duration::from_millis(10);
 
 /// A partition's writer that takes commands from any process, fires timers and follows other partitions, through a
 /// [`Handler`](crate::Handler).
@@ -29,7 +33,7 @@ const SHORT_WORDS: usize = 16;
 /// ```
 /// use std::time::Duration;
 /// use bytemuck::{Pod, Zeroable};
-/// use deltabus::{Bus, Handler, Outcome, Result, Row, Service, Table, Turn, Verdict, Wait, Waiter};
+/// use deltabus::{Bus, Handler, Outcome, Result, Row, Service, Table, Turn, Verdict};
 ///
 /// #[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 /// #[repr(C)]
@@ -62,10 +66,7 @@ const SHORT_WORDS: usize = 16;
 ///     Ok::<_, deltabus::Error>(())
 /// });
 ///
-/// let mut waiter = Waiter::new(Wait::Sleep).eager();
-/// while !trader.is_finished() {
-///     waiter.wait_after(service.poll()?, &mut [&mut service], None);
-/// }
+/// service.run_until(|_| trader.is_finished())?;
 /// # trader.join().unwrap()?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -131,7 +132,8 @@ impl<H: RawHandler> Service<H> {
     ///
     /// # Errors
     /// As for [`Writer::block`] if a block cannot be published. Nothing of that turn has then happened, and the next
-    /// poll gives it again. As for [`Replica::poll`] if an input cannot be read.
+    /// poll gives it again. As for [`Replica::poll`] if an input cannot be read. An idle service too fails as
+    /// [`Writer::check_writable`] does, up to a second later.
     #[inline]
     pub fn poll(&mut self) -> Result<usize> {
         let mut work = 0;
@@ -152,6 +154,26 @@ impl<H: RawHandler> Service<H> {
             }
         }
         Ok(work)
+    }
+
+    /// Polls until the service `is_done`, which it asks after each poll and so about once a second at least. It sleeps
+    /// while there is no work, and waits out a full or failing disk. To spin, or to wait for other things too, call
+    /// [`poll`](Self::poll) in a loop of your own.
+    ///
+    /// # Errors
+    /// Any other error of [`poll`](Self::poll).
+    pub fn run_until(&mut self, mut is_done: impl FnMut(&Self) -> bool) -> Result<()> {
+        let mut waiter = Waiter::new(Wait::Sleep).eager();
+        while !is_done(self) {
+            match self.poll() {
+                Ok(work) => _ = waiter.wait_after(work, &mut [self], None),
+                Err(Error::Journal(JournalError::DiskUnavailable { .. })) => {
+                    thread::sleep(DISK_REST);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Handles up to `most` of a client's commands.
@@ -265,6 +287,7 @@ impl<H: RawHandler> Service<H> {
     /// What is done once a second.
     fn keep_house(&mut self) -> Result<()> {
         let Self { machine, roster, retention, writer, .. } = self;
+        writer.check_writable()?;
         if let Some((count, cause)) = machine.failures.take() {
             let position = writer.position();
             tracing::warn!(partition = position.partition(), %position, count, cause, "turns have failed");

@@ -113,6 +113,17 @@ impl Writer {
         self.housekeeper.as_ref()?.failure()
     }
 
+    /// Checks that the writer still has its bus, as each change does. It costs one load. A writer in a cluster calls it
+    /// while it is idle, since a node that has lost the lead cannot follow until its writers are dropped.
+    ///
+    /// # Errors
+    /// [`Moved`](crate::JournalError::Moved) within a second after the bus was moved or deleted, and
+    /// [`NotLeader`](crate::JournalError::NotLeader) within a second after its node has died or lost the lead.
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        Ok(self.journal.check_writable()?)
+    }
+
     /// Makes every block durable and gives up the partition, leaving nothing in shared memory. Then
     /// it finishes any snapshot or pruning that is due, which dropping the writer does not wait for.
     ///

@@ -137,6 +137,7 @@ impl<P> Feed<P> {
         if now.saturating_duration_since(*self.progress_at.get_or_insert(now)) >= PROGRESS_INTERVAL
         {
             self.progress_at = Some(now);
+            self.publisher.writer.check_writable()?;
             self.publisher.publish_progress()?;
         }
         Ok(())

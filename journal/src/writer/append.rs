@@ -56,7 +56,7 @@ impl Claim {
         let ring = self.partition.create_ring(&epoch, bytes, |_| {})?;
         let refuses = self.shadow.is_none();
         let shared = Arc::new(Shared::new(&ring));
-        let threads = Keeper::start(&self.partition, epoch, &shared, &options.on_thread_start)
+        let threads = Keeper::start(&self, epoch, &shared, &options.on_thread_start)
             .and_then(|keeper| Ok((keeper, self.announce(epoch, &shared, options)?)));
         let (keeper, archiver) = threads.inspect_err(|_| ring.remove())?;
         let writer = Writer {
@@ -182,8 +182,8 @@ impl Writer {
     /// Frees enough of the ring for a payload of `words`, waiting if so configured.
     ///
     /// # Errors
-    /// [`Error::BlockTooLarge`], [`Error::DiskUnavailable`] while the disk fails, [`Error::Moved`], or, as the
-    /// [`WriterOptions`] say, [`Error::RingFull`] or [`Error::Interrupted`].
+    /// [`Error::BlockTooLarge`], [`Error::DiskUnavailable`] while the disk fails, an error of
+    /// [`check_writable`](Self::check_writable), or, as the [`WriterOptions`] say, [`Error::RingFull`] or [`Error::Interrupted`].
     #[inline]
     pub fn reserve(&mut self, words: usize) -> Result<()> {
         if self.has_capacity(words) { Ok(()) } else { self.reserve_slowly(words) }
@@ -199,6 +199,16 @@ impl Writer {
         let lines = lines_for(1 + words);
         let fits = lines <= self.producer.memory().lines().len() as u64;
         if fits { self.back_pressure.free(&mut self.producer, lines) } else { Ok(()) }
+    }
+
+    /// Checks that the writer still has its bus. Unless it fails, this costs one load.
+    ///
+    /// # Errors
+    /// [`Error::Moved`] within a second after the bus was moved or deleted, and [`Error::NotLeader`] within a second
+    /// after its [fence](crate::Access::WhileHeld) has lost its holder.
+    #[inline]
+    pub fn check_writable(&self) -> Result<()> {
+        self.back_pressure.keeper.failure().filter(Error::ends_writer).map_or(Ok(()), Err)
     }
 
     /// The number of the last block that is synced to disk. On a memory-only bus it is 0.

@@ -65,7 +65,7 @@ impl BackPressure {
     pub(super) fn heed_alerts(&self, producer: &mut Producer<Ring>) -> Result<()> {
         self.keeper.follow_ring(producer);
         match self.keeper.failure() {
-            Some(moved @ Error::Moved { .. }) => Err(moved),
+            Some(cause) if cause.ends_writer() => Err(cause),
             Some(cause) if self.refuses => {
                 Err(self.disk_unavailable(format!("its ring was removed, and {cause}")))
             }

@@ -26,6 +26,7 @@ pub struct Claim {
     pub(super) locks: Locks,
     /// Whether the new epoch starts with no tables.
     pub(super) fresh: bool,
+    pub(super) is_copy: bool,
     /// The fence's term when it was taken.
     term: u64,
     /// Whether the catalog's file is known to end with a whole part.
@@ -69,6 +70,7 @@ impl Claim {
             partition,
             manifest,
             locks,
+            is_copy,
             term,
             catalog_ends_whole: Cell::new(false),
             shadow: None,

@@ -1,4 +1,5 @@
-//! The thread that sees to it that a writer's bus and ring are still where others look for them.
+//! The thread that sees to it that a writer's bus and ring are still where others look for them, and that its node
+//! still leads.
 //!
 //! Anyone may remove a file in shared memory, and systemd does at logout. A file that has lost its name cannot
 //! get it back, so the keeper replaces the ring by a copy, with the same line numbers:
@@ -18,10 +19,12 @@ use std::time::{Duration, Instant};
 
 use deltabus_support::worker::{Stop, Worker, lock, on_the_beat};
 
+use super::claim::Claim;
 use crate::archiver::shared::{Alert, Shared};
 use crate::archiver::syncer::ThreadHook;
 use crate::changes;
 use crate::error::{Context, Error, Result};
+use crate::fence::Fence;
 use crate::history::positions::published_in;
 use crate::manifest::Epoch;
 use crate::partition::Partition;
@@ -45,6 +48,8 @@ pub(super) struct Keeper {
 struct Work {
     partition: Partition,
     epoch: Epoch,
+    /// A copy's writer ignores the fence.
+    is_copy: bool,
     shared: Arc<Shared>,
     /// The ring that the writer has, while that is superseded. It is locked after the shared one.
     left_behind: Mutex<Option<Ring>>,
@@ -54,14 +59,15 @@ struct Work {
 
 impl Keeper {
     pub(super) fn start(
-        partition: &Partition,
+        claim: &Claim,
         epoch: Epoch,
         shared: &Arc<Shared>,
         hook: &ThreadHook,
     ) -> Result<Self> {
         let work = Arc::new(Work {
-            partition: partition.clone(),
+            partition: claim.partition.clone(),
             epoch,
+            is_copy: claim.is_copy,
             shared: Arc::clone(shared),
             left_behind: Mutex::default(),
             failure: Mutex::default(),
@@ -70,7 +76,7 @@ impl Keeper {
         Ok(Self { worker: Some(hook.spawn("deltabus-keeper", move |stop| own.run(stop))?), work })
     }
 
-    /// Why the writer's blocks might not be found after its death, if that is so.
+    /// Why the writer's blocks might not be found after its death or would be dropped, if that is so.
     pub(super) fn failure(&self) -> Option<Error> {
         self.work.shared.has(Alert::Keeper).then(|| lock(&self.work.failure).clone())?
     }
@@ -108,15 +114,25 @@ impl Work {
             on_the_beat(now + SHORTEST_REST, period) - now
         };
         while stop.sleep(until_the_beat(rest)) {
-            let outcome = self.partition.folder().check_anchor().and_then(|()| self.keep_ring());
+            let outcome = self.check_bus().and_then(|()| self.keep_ring());
             let is_replaced = matches!(outcome, Ok(true));
             rest = if is_replaced { SHORTEST_REST } else { LONGEST_REST.min(2 * rest) };
             let before = std::mem::replace(&mut *lock(&self.failure), outcome.clone().err());
             self.shared.set(Alert::Keeper, outcome.is_err());
             if let (None, Err(cause)) = (before, outcome) {
-                self.log(&cause.to_string(), "the writer's ring or bus cannot be found");
+                let message = match cause {
+                    Error::NotLeader { .. } => "the writer's node no longer leads",
+                    _ => "the writer's ring or bus cannot be found",
+                };
+                self.log(&cause.to_string(), message);
             }
         }
+    }
+
+    fn check_bus(&self) -> Result<()> {
+        self.partition.folder().check_anchor()?;
+        let fence = (!self.is_copy).then(|| Fence(self.partition.directory()));
+        fence.and_then(Fence::deposal).map_or(Ok(()), Err)
     }
 
     /// Tells whether it had to replace the ring.

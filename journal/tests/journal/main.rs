@@ -2,6 +2,7 @@
 
 mod archive;
 mod damage;
+mod fence;
 mod fixture;
 mod gates;
 mod dependencies;

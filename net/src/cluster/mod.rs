@@ -74,8 +74,8 @@ pub struct Node {
 pub enum Event {
     /// The node leads.
     Leading(Box<Leadership>),
-    /// The node has lost the lead. Drop its writers: it cannot follow until then, and what they write from
-    /// now on may be dropped. If it led too briefly to be told so, this comes alone.
+    /// The node has lost the lead. Drop its writers: it cannot follow until then. What they write from now on
+    /// may be dropped, and within a second they refuse it. If it led too briefly to be told so, this comes alone.
     Deposed,
 }
 
@@ -292,7 +292,11 @@ impl Drop for Application {
 /// Fences the bus so that writers open only while its node leads, and recovers its partitions.
 fn become_member(directory: &Directory) -> Result<()> {
     let partitions = directory.partitions()?;
-    if let Some(written) = partitions.iter().find(|each| each.has_writer().unwrap_or(false)) {
+    // The writers of a member have outlived its last node, and stop as after any loss of the lead.
+    let is_member = Membership::of(directory)?.is_some_and(|own| own.role == BusRole::Member);
+    if !is_member
+        && let Some(written) = partitions.iter().find(|each| each.has_writer().unwrap_or(false))
+    {
         return Err(Error::HasWriter { partition: written.name().to_string() });
     }
     // An empty bus takes the cluster's id later.

@@ -2,8 +2,8 @@
 
 use std::ops::ControlFlow;
 
-use deltabus::Bus;
-use deltabus_feeds::{LiveFeed, Progress, Replay, Result, Statistics, Summary};
+use deltabus::{Bus, JournalError};
+use deltabus_feeds::{Error, LiveFeed, Progress, Replay, Result, Statistics, Summary};
 
 pub(super) enum Job {
     Files(Box<Replay>),
@@ -43,4 +43,10 @@ impl Job {
         let Self::Live(feed, partition) = self else { return None };
         Some((feed.statistics()?.clone(), partition.clone()))
     }
+}
+
+/// Whether a failover has taken the bus from under a job, or changed its history. A new job can then stand by.
+pub(super) fn is_overtaken(error: &Error) -> bool {
+    matches!(error, Error::Bus(deltabus::Error::Journal(error))
+        if error.is_history_changed() || matches!(error, JournalError::NotLeader { .. }))
 }

@@ -16,7 +16,7 @@ use deltabus_feeds::{
     Waiting,
 };
 
-use self::job::Job;
+use self::job::{Job, is_overtaken};
 use crate::failure::{Failure, Result};
 use crate::output::{self, Format};
 use crate::progress::{self, Progress};
@@ -86,7 +86,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "DIR")]
     ring_directory: Option<PathBuf>,
     /// Create a bus that keeps no archive
-    #[arg(long)]
+    #[arg(long, conflicts_with = "cluster")]
     memory_only: bool,
     /// How to print the summary
     #[arg(long, value_enum, default_value_t)]
@@ -151,6 +151,10 @@ fn live_job(args: &Args, lines: &[Address]) -> Result<Job> {
     args.live.job(lines, options)
 }
 
+fn has_pipe(args: &Args) -> bool {
+    args.files.iter().any(|path| !path.is_file() && (path.exists() || path.as_os_str() == "-"))
+}
+
 fn file_job(args: &Args) -> Result<Job> {
     if args.live.is_given() {
         return Err(Failure::Usage("the flags of live feeds need mold:// or soup://".into()));
@@ -166,12 +170,7 @@ fn file_job(args: &Args) -> Result<Job> {
     options.strict = args.strict;
     options.book_depth = args.book_depth;
     options.uncross = args.uncross;
-    if args.node.is_clustered()
-        && args
-            .files
-            .iter()
-            .any(|path| !path.is_file() && (path.exists() || path.as_os_str() == "-"))
-    {
+    if args.node.is_clustered() && has_pipe(args) {
         return Err(Failure::Usage(
             "a node reads its files again after a failover, so it cannot take a pipe".into(),
         ));
@@ -204,7 +203,15 @@ pub(crate) fn run(args: &Args) -> Result {
     };
     let outcome = match args.node.is_clustered() {
         true => args.node.feed(&bus, &mut job, start_over, &mut run),
-        false => run(&mut job, &mut || ControlFlow::Continue(())).map_err(Failure::from),
+        false => loop {
+            match run(&mut job, &mut || ControlFlow::Continue(())) {
+                Err(error) if args.standby && is_overtaken(&error) && !has_pipe(args) => {
+                    tracing::info!(cause = %error, "the feed stands by anew");
+                    job = start_over()?;
+                }
+                outcome => break outcome.map_err(Failure::from),
+            }
+        },
     };
     drop(progress);
     let worth_telling = outcome.is_ok() || job.summary().messages > 0;

@@ -1,56 +1,29 @@
 //! `feed --cluster`: a hot standby whose bus is a node's. It writes whenever that node leads.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use deltabus::{Bus, JournalError};
-use deltabus_net::{Cluster, Event, Node, Security};
+use deltabus::Bus;
+use deltabus_net::{Event, Node};
 
-use super::job::Job;
+use super::job::{Job, is_overtaken};
+use crate::cluster::{self, ClusterFlags};
 use crate::failure::Result;
 use crate::network::{DEFAULT_ADDRESS, Network, Safety};
-use crate::units::parse_duration;
 use crate::{output, signal};
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Cluster")]
 // Other commands share these flags, and there they need no cluster.
 #[command(group = clap::ArgGroup::new("node flags").multiple(true).requires("cluster").args([
     "node", "tls_cert", "tls_ca", "token_file", "command_token_file", "insecure", "min_in_sync", "ack",
 ]))]
 pub(super) struct Args {
-    /// Be a node of the cluster whose etcd is here, and feed only while this node leads
-    #[arg(
-        long,
-        value_name = "ENDPOINTS",
-        value_delimiter = ',',
-        requires = "node",
-        conflicts_with = "memory_only"
-    )]
-    cluster: Vec<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
     /// Where this node listens for its followers
-    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, requires = "cluster")]
+    #[arg(long, value_name = "ADDR", default_value = DEFAULT_ADDRESS, requires = "cluster", help_heading = "Cluster")]
     listen: String,
-    /// Where the others connect to it [default: where it listens]
-    #[arg(long, value_name = "ADDR", requires = "cluster")]
-    advertise: Option<String>,
-    /// What the cluster is called in etcd
-    #[arg(long, value_name = "NAME", default_value = "default", requires = "cluster")]
-    cluster_name: String,
-    /// How long a silent leader stays the leader
-    #[arg(long, value_name = "DURATION", default_value = "2s", value_parser = parse_duration, requires = "cluster")]
-    lease: Duration,
-    /// The authority of etcd's certificate [default: --tls-ca, with this node's certificate]
-    #[arg(long, value_name = "FILE", requires = "cluster")]
-    etcd_ca: Option<PathBuf>,
-    /// The client certificate for etcd
-    #[arg(long, value_name = "FILE", requires_all = ["etcd_ca", "etcd_key"])]
-    etcd_cert: Option<PathBuf>,
-    /// The private key of --etcd-cert
-    #[arg(long, value_name = "FILE", requires = "etcd_cert")]
-    etcd_key: Option<PathBuf>,
     #[command(flatten)]
     safety: Safety,
     #[command(flatten)]
@@ -63,7 +36,7 @@ pub(super) type Run<'a> =
 
 impl Args {
     pub(super) fn is_clustered(&self) -> bool {
-        !self.cluster.is_empty()
+        self.cluster.is_given()
     }
 
     /// Runs `job` until it has come to its end on a leader. It calls `start_over` after each failover
@@ -75,7 +48,8 @@ impl Args {
         start_over: impl Fn() -> Result<Job>,
         run: Run<'_>,
     ) -> Result {
-        let mut node = self.start(bus)?;
+        let options = self.safety.apply(self.network.options()?);
+        let mut node = self.cluster.join(bus, &self.listen, &options)?;
         loop {
             let mut is_deposed = false;
             let mut failure = Ok(());
@@ -93,8 +67,7 @@ impl Args {
             let outcome = run(job, &mut watch);
             let _ = watch();
             failure?;
-            let is_overtaken = matches!(&outcome, Err(deltabus_feeds::Error::Bus(deltabus::Error::Journal(error)))
-                if error.is_history_changed() || matches!(error, JournalError::NotLeader { .. }));
+            let is_overtaken = outcome.as_ref().is_err_and(is_overtaken);
             if !is_overtaken {
                 outcome?;
             }
@@ -106,27 +79,7 @@ impl Args {
             }
             *job = start_over()?;
         }
-        if !node.close()? {
-            output::warn("a follower had not caught up when this node left");
-        }
-        Ok(())
-    }
-
-    fn start(&self, bus: &Bus) -> Result<Node> {
-        let mut cluster =
-            Cluster::new(&self.cluster, &self.listen).name(&self.cluster_name).lease(self.lease);
-        cluster = self.advertise.iter().fold(cluster, Cluster::advertise);
-        if let Some(authority) = &self.etcd_ca {
-            let identity = self.etcd_cert.iter().zip(&self.etcd_key);
-            cluster = cluster.etcd_security(
-                identity.fold(Security::default().authority(authority), |own, (chain, key)| {
-                    own.certificate(chain, key)
-                }),
-            );
-        }
-        let node = Node::start(bus, &cluster, &self.safety.apply(self.network.options()?))?;
-        output::note(format!("listening at {}", node.address()));
-        Ok(node)
+        cluster::leave(node)
     }
 
     /// Gives followers a few leases to take the last blocks, and tells whether the node still leads.
@@ -139,7 +92,7 @@ impl Args {
             })
         };
         signal::wait_until(|| {
-            is_safe() || !node.is_leading() || started.elapsed() > 3 * self.lease
+            is_safe() || !node.is_leading() || started.elapsed() > 3 * self.cluster.lease
         });
         if node.is_leading() && !is_safe() {
             output::warn(
