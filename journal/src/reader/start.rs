@@ -52,9 +52,9 @@ impl Reader {
                 cause: "it is of another history".into(),
             });
         };
-        // A loss of power may have taken the last blocks that it read. It has read all the rest.
+        // A failover or a loss of power may have taken the last blocks that it read. It has read all the rest.
         let block = stored.min(self.last_block_of(&epoch)?);
-        if block < stored && epoch.rewound {
+        if block < stored {
             // It is told once, and goes on from there the next time.
             self.named.iter().try_for_each(|named| named.write(Some(epoch), block))?;
             return Err(Error::Rewound { position, to: block });

@@ -271,7 +271,7 @@ fn a_snapshot_whose_gap_was_never_recorded_is_removed() {
 }
 
 #[test]
-fn a_named_reader_that_read_blocks_which_were_lost_goes_on_after_the_rest() {
+fn a_named_reader_that_read_blocks_which_were_lost_is_told_once_and_goes_on_after_the_rest() {
     let bus = crashed(tiny(), 4);
     let named = ReaderOptions::default().resume("audit");
     let mut reader = bus.partition.reader(&named).unwrap();
@@ -281,6 +281,7 @@ fn a_named_reader_that_read_blocks_which_were_lost_goes_on_after_the_rest() {
     lose_ring(&bus);
     recovers_to(&bus, 5);
     assert_eq!(bus.partition.named_readers().list().unwrap()[0].1.to_string(), "p:1:5");
+    assert!(matches!(bus.partition.reader(&named), Err(Error::Rewound { to: 5, .. })));
     assert_eq!(drain(&mut bus.partition.reader(&named).unwrap()), 6..8);
 }
 
