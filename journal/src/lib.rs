@@ -103,7 +103,7 @@ pub use partition::{Partition, WriterState};
 pub use position::{PartitionName, Position};
 pub use reader::{Block, Reader, ReaderOptions, Start};
 pub use ring::orphans::OrphanRing;
-pub use status::{ReaderStatus, Status};
+pub use status::{ReaderStatus, Status, WriterWatch};
 pub use timestamp::Timestamp;
 pub use wait::{Wait, Waiter};
 pub use wake::{Alarm, Bell, Futex, Notifier, Waitable, producer_barrier};

@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, UdpSocket};
 use std::thread;
 
-use deltabus::Bus;
+use deltabus::{Bus, Condition};
 use deltabus_net::{NodeRole, NodeStatus};
 use rustix::process::Signal;
 
@@ -102,6 +102,38 @@ fn status_and_book_show_a_gap_and_a_signal_ends_the_feed_cleanly() {
     feed.signal(Signal::TERM);
     feed.succeeds();
     assert_eq!(parse(&desk.read("live"))[0]["messages"], 20);
+}
+
+#[test]
+fn no_quote_is_tradable_while_its_feed_is_dead_or_waits_for_its_disk() {
+    if !is_in_namespace() {
+        return;
+    }
+    let desk = Desk::new();
+    fs::write(desk.path("day"), Day::simulate(200_000).file(200_000)).unwrap();
+    let volume = Volume::mount(&desk, "64m");
+    let source = format!("mold://{} --rerequest {}", free_address(), free_address());
+    let _exchange = desk.start(&format!("replay day --to {source} --rate 1000"), "exchange");
+    // No silence is long enough to make the books stale.
+    let start = || desk.start(&format!("feed bus {source} {FLAGS} --heartbeat 10m"), "live");
+    let feed = start();
+    wait_until(|| published(&desk, "bus") > 100);
+    let mut replica = Bus::open_existing(desk.path("bus")).unwrap().replica("feed-0").unwrap();
+    let orders = replica.table::<deltabus::Order>("orders").unwrap();
+    let quotes = replica.quotes(orders, 0);
+    let mut become_tradable =
+        || wait_until(|| replica.catch_up().is_ok() && quotes.load().is_tradable());
+
+    // The replica is not polled meanwhile, so no block can be what makes the quote stale.
+    become_tradable();
+    drop(feed);
+    wait_until(|| quotes.load().condition == Condition::Stale);
+    let _feed = start();
+    become_tradable();
+    fs::write(desk.path("bus/filler"), vec![1; 64 << 20]).unwrap_err();
+    wait_until(|| quotes.load().condition == Condition::Stale);
+    volume.remount("size=128m");
+    become_tradable();
 }
 
 #[test]

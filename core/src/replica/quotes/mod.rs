@@ -3,10 +3,13 @@
 mod quote;
 mod lines;
 mod listings;
+mod lookout;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use self::listings::Listings;
+use self::lookout::{Lookout, Outage};
 pub use self::quote::{Condition, Quote};
 use super::source::{Link, Source};
 use super::view::Boundary;
@@ -20,20 +23,28 @@ use crate::{PriceLevel, Reader, Rows};
 /// Lets any thread read one instrument's [`Quote`] for the price of one cache line. If its replica is a
 /// [`Standby`](crate::Standby) and takes over, it goes on with each block that it writes.
 #[derive(Clone, Debug)]
-pub struct Quotes(lines::Receiver, Link);
+pub struct Quotes {
+    lines: lines::Receiver,
+    link: Link,
+    outage: Arc<Outage>,
+}
 
 impl Quotes {
     /// The quote after the last block that the replica applied.
     #[inline]
     pub fn load(&self) -> Quote {
-        self.0.load()
+        let mut quote = self.lines.load();
+        if self.outage.is_on() && quote.condition != Condition::Unknown {
+            quote.condition = Condition::Stale;
+        }
+        quote
     }
 
     /// Whether the replica, or the writer that it has become, is still there. Once that has been closed or
     /// dropped, the quote stays as it is.
     #[inline]
     pub fn is_following(&self) -> bool {
-        self.1.is_fed()
+        self.link.is_fed()
     }
 }
 
@@ -78,6 +89,7 @@ pub(super) struct QuoteBoard {
     /// Whether the replica skips the table that has the listings.
     skips_listings: bool,
     source: Source,
+    lookout: Option<Lookout>,
 }
 
 impl QuoteBoard {
@@ -117,8 +129,10 @@ impl QuoteBoard {
             self.subscriptions.insert(index, Subscription { watched, quote, lines });
             index
         });
-        let lines = self.subscriptions[index].lines.receiver(reader.journal.partition().name());
-        Quotes(lines, self.source.link())
+        let partition = reader.journal.partition();
+        let lines = self.subscriptions[index].lines.receiver(partition.name());
+        let lookout = self.lookout.get_or_insert_with(|| Lookout::start(partition));
+        Quotes { lines, link: self.source.link(), outage: Arc::clone(&lookout.outage) }
     }
 
     /// Follows the payload of the block `at`, which has been applied to `tables`.
