@@ -141,7 +141,7 @@ fn a_follower_of_the_set_that_was_still_taking_blocks_or_snapshots_is_not_promot
             ))
         });
         assert!(lacking.count() > 0 && !message.contains("in-sync set, which"), "{message}");
-        desk.text("snapshot east");
+        desk.text("prune east --before 2030-01-01T00:00:00Z");
     }
 }
 

@@ -88,7 +88,7 @@ fn a_follower_that_is_killed_at_random_instants_ends_as_its_leader() {
     let mut random = fastrand::Rng::with_seed(1);
     let file = desk.simulate("XYZ", 40_000);
     desk.text(&format!("feed east {file} --limit 10000"));
-    desk.text("snapshot east");
+    desk.text("prune east --before 2030-01-01T00:00:00Z");
     let (_server, address) = serve(&desk, "east");
     let feed = desk.start(&format!("feed east {file} --rate 15000"), "feed");
     for _ in 0..40 {

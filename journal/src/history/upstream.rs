@@ -53,10 +53,7 @@ impl Upstream<'_> {
     }
 
     /// Whether `name` is upstream, directly or by way of other partitions.
-    ///
-    /// # Errors
-    /// If a folder cannot be listed.
-    pub fn reaches(self, name: PartitionName) -> Result<bool> {
+    fn reaches(self, name: PartitionName) -> Result<bool> {
         let mut reached = self.names()?;
         let mut next = 0;
         while let Some(&other) = reached.get(next) {

@@ -72,14 +72,12 @@ impl PartitionShipper {
         matches!(self.transfer, Transfer::AwaitingResume) && block <= self.offered
     }
 
-    /// Goes on after `block`. A follower that is new, or lacks blocks that are gone, gets the newest
-    /// sound snapshot first.
+    /// Goes on after `block`. A follower that lacks blocks that are gone gets the newest sound snapshot first. Any other
+    /// gets every block, since a snapshot has no events.
     pub(super) fn resume(&mut self, context: &NodeContext, block: u64) -> Result<()> {
         self.sent = block;
         let partition = &self.partition;
-        // Partitions that depend on each other can only be kept in order block by block.
-        let wants_snapshot = block == 0 && !partition.upstream().reaches(partition.name())?
-            || partition.positions().gaps()?.iter().any(|&(_, last)| last > block);
+        let wants_snapshot = partition.positions().gaps()?.iter().any(|&(_, last)| last > block);
         let damaged = lock(&context.damaged_snapshots).clone();
         for snapshot in partition.snapshots().list()?.into_iter().rev() {
             if wants_snapshot

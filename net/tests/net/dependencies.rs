@@ -51,7 +51,7 @@ fn a_snapshot_is_installed_only_after_its_upstream_partitions() {
     let copy = hosts.bus("b");
     let dependency = backlog(&bus);
     let last = add(&mut bus.writer("p").unwrap(), 0..10).block();
-    bus.snapshot("p").unwrap();
+    bus.prune("p", deltabus::Timestamp::now()).unwrap();
     let upstream = "s".parse().unwrap();
     partition(&bus, "p").upstream().insert(upstream).unwrap();
     let server = serve(&bus, &[]);

@@ -59,7 +59,18 @@ fn partitions_that_appear_later_and_blocks_larger_than_a_frame_are_copied() {
 }
 
 #[test]
-fn a_new_follower_and_one_that_is_behind_retention_start_from_a_snapshot() {
+fn a_new_follower_gets_the_history_from_before_the_last_snapshot() {
+    let hosts = Hosts::new();
+    let (bus, copy) = (hosts.bus("a"), hosts.bus("b"));
+    let last = add(&mut bus.writer("p").unwrap(), 0..100).block();
+    bus.snapshot("p").unwrap();
+    catch_up(&copy, &serve(&bus, &[]));
+    assert_eq!((copy.status("p").unwrap().gaps, copy.verify().unwrap().blocks), (vec![], last));
+    assert_eq!(blocks(&copy), blocks(&bus));
+}
+
+#[test]
+fn a_follower_that_lacks_blocks_which_were_pruned_starts_from_a_snapshot() {
     let hosts = Hosts::new();
     let bus = hosts.bus("a");
     let early = hosts.bus("b");
