@@ -11,7 +11,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, ServerConfig, ServerConnection};
 
 use crate::wire::{PeerMessage, ReceiveBuffer, SendBuffer};
-use crate::{Error, Result, Security};
+use crate::{Error, Result, Security, local_peer};
 
 pub(crate) struct Connection {
     pub(crate) peer: String,
@@ -81,6 +81,11 @@ impl Connection {
             is_established: false,
             has_hung_up: false,
         })
+    }
+
+    /// The user at the other end, if that is on this host.
+    pub(crate) fn local_user(&self) -> Option<u32> {
+        local_peer::user_of(self.socket.peer_addr().ok()?, self.socket.local_addr().ok()?)
     }
 
     pub(crate) fn send(&mut self, message: &PeerMessage<'_>) {

@@ -39,6 +39,7 @@
 mod risk;
 mod error;
 mod log;
+mod local_peer;
 mod security;
 mod membership;
 mod wire;

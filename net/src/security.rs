@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const MAX_TOKEN_BYTES: usize = 1 << 10;
 
 /// How connections are protected. Any address but loopback needs TLS, with a token or client
-/// certificates.
+/// certificates. Without either, a follower on loopback must be of the bus's owner, of the server's user or of root.
 ///
 /// A node with a certificate serves TLS. One with an authority connects by TLS, and when it serves
 /// demands a client certificate from that authority.
@@ -65,6 +65,11 @@ impl Security {
 
     pub(crate) fn admits(&self, received: &[u8]) -> bool {
         self.token.as_ref().is_none_or(|token| token.ct_eq(received).into())
+    }
+
+    /// Whether nothing but being on this host lets a follower in.
+    pub(crate) fn trusts_loopback(&self) -> bool {
+        self.token.is_none() && self.authority.is_none() && !self.insecure
     }
 
     pub(crate) fn command_token_to_send(&self) -> Vec<u8> {

@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -62,9 +62,49 @@ fn a_feed_whose_ring_is_removed_gets_it_back_and_a_kill_then_loses_nothing() {
     desk.text("verify bus");
 }
 
+const USER: u32 = 54_321;
+
+fn run_as_user(desk: &Desk, arguments: &str) -> Output {
+    // The user may not be able to reach the binary where it was built.
+    let binary = fs::File::open(env!("CARGO_BIN_EXE_deltabus")).unwrap();
+    let mut command = Command::new("/proc/self/fd/0");
+    command.args(arguments.split(' ')).current_dir(desk.path("")).uid(USER).gid(USER);
+    command.stdin(binary).output().unwrap()
+}
+
+#[test]
+fn another_user_follows_on_loopback_only_with_a_token() {
+    let desk = Desk::new();
+    if chown(desk.path(""), Some(USER), Some(USER)).is_err() {
+        return skipped("only root can act as another user");
+    }
+    fs::write(desk.path("token"), "open sesame").unwrap();
+    let feed = |bus| format!("feed {bus} {SMALL}");
+    desk.text(&feed("roots"));
+    assert!(run_as_user(&desk, &feed("users")).status.success());
+    for (copy, (bus, flags, is_admitted)) in
+        [("roots", "", false), ("roots", " --token-file token", true), ("users", "", true)]
+            .into_iter()
+            .enumerate()
+    {
+        let (_server, address) = desk.listen(&format!("serve {bus}{flags}"), "serve");
+        let output =
+            run_as_user(&desk, &format!("follow {copy} --from {address} --until-idle{flags}"));
+        let message = String::from_utf8(output.stderr).unwrap();
+        assert_eq!(
+            [output.status.success(), !message.contains("another user's")],
+            [is_admitted; 2],
+            "{message}"
+        );
+        assert_eq!(
+            desk.feed_status(&copy.to_string()).is_some_and(|own| own.published > 0),
+            is_admitted
+        );
+    }
+}
+
 #[test]
 fn what_root_writes_in_another_users_bus_belongs_to_that_user() {
-    const USER: u32 = 54_321;
     let (desk, rings) = (Desk::new(), Rings::new());
     if [&desk.path(""), rings.0.path()]
         .iter()
@@ -73,12 +113,8 @@ fn what_root_writes_in_another_users_bus_belongs_to_that_user() {
         return skipped("only root can act as another user");
     }
     let file = desk.simulate("ABC", 3_000);
-    // The user may not be able to reach the binary where it was built.
-    let binary = fs::File::open(env!("CARGO_BIN_EXE_deltabus")).unwrap();
     let as_user = |arguments: &str| {
-        let mut command = Command::new("/proc/self/fd/0");
-        command.args(arguments.split(' ')).current_dir(desk.path("")).uid(USER).gid(USER);
-        let output = command.stdin(binary.try_clone().unwrap()).output().unwrap();
+        let output = run_as_user(&desk, arguments);
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     };
     as_user(&format!("feed bus {file} --limit 1000 {}", rings.flag()));

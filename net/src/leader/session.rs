@@ -1,9 +1,11 @@
 //! The leader's end of one connection.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use deltabus::{Wait, Waiter};
 use deltabus_support::worker::Stop;
+use rustix::process::geteuid;
 
 use super::dependencies::BlockId;
 use super::gateway;
@@ -75,7 +77,10 @@ pub(super) fn run(
         }
         None => return Ok(()),
     };
-    let admitted = hello.and_then(|hello| Ok((admit(context, &hello)?, hello)));
+    let admitted = hello.and_then(|hello| {
+        check_user(context, &connection)?;
+        Ok((admit(context, &hello)?, hello))
+    });
     let ((welcome, connection_id), Hello { name: follower, lineage, bus, .. }) = match admitted {
         Ok(admitted) => admitted,
         Err(denial) => {
@@ -161,6 +166,26 @@ fn receive_hello(connection: &mut Connection, stop: &Stop) -> Result<Option<Peer
         connection.wait(TICK);
     }
     Ok(None)
+}
+
+/// A bus is private to its owner, and any user can connect to loopback.
+fn check_user(context: &NodeContext, connection: &Connection) -> Result<(), Denial> {
+    if !context.options.security.trusts_loopback() {
+        return Ok(());
+    }
+    let owner = context.directory.path().metadata().map(|metadata| metadata.uid());
+    match connection.local_user() {
+        Some(user) if [Some(0), Some(geteuid().as_raw()), owner.ok()].contains(&Some(user)) => {
+            Ok(())
+        }
+        Some(_) => Err(Denial::Final(
+            "the follower is another user's; give it and its leader a token".into(),
+        )),
+        // The kernel's list may skip a socket while others come and go.
+        None => Err(Denial::Temporary(
+            "the follower's user is not known; give it and its leader a token".into(),
+        )),
+    }
 }
 
 /// Registers a follower with the tracker, and gives its welcome and the number of its connection.
