@@ -102,7 +102,7 @@ impl Polling {
         settings: &Settings,
         table: &mut Table<'_>,
     ) -> Result<()> {
-        let mut gap = None;
+        let (mut gap, mut is_first) = (None, true);
         // A schedule starts with a wait, during which there is nothing to catch up with.
         let mut is_due = self.cron.is_none();
         let mut database = None;
@@ -112,7 +112,7 @@ impl Polling {
                     Some(database) => database,
                     none => none.insert(D::connect(settings, table.writer.stop())?),
                 };
-                self.poll(database, table, &mut gap)?;
+                self.poll(database, table, &mut gap, std::mem::take(&mut is_first))?;
             }
             table.writer.set_caught_up()?;
             let pause = self.pause()?;
@@ -128,6 +128,7 @@ impl Polling {
         database: &mut impl Database,
         table: &mut Table<'_>,
         gap: &mut Gap,
+        is_first: bool,
     ) -> Result<()> {
         let started = Timestamp::now();
         let columns = database.columns(0)?;
@@ -143,7 +144,12 @@ impl Polling {
         let position = noted(POSITION_NOTE).filter(|value| is_position(value, started));
         // A new column may have given every row a value.
         let is_due = table.blank().len() > width || self.is_full_read_due(table.writer, started);
-        let from = noted(START).filter(|_| !is_due);
+        // Without a key, only a full read can tell an updated row from a new one.
+        let needs_all = !table.writer.has_key() && table.writer.note(DELETES).is_some();
+        if needs_all && !is_due && !is_first {
+            return Ok(());
+        }
+        let from = noted(START).filter(|_| !is_due && !needs_all);
         let mut last = None;
         let mut is_whole = true;
         let mut read = 0;

@@ -144,3 +144,14 @@ fn an_infinity_or_a_time_far_ahead_hides_no_later_row() {
         );
     }
 }
+
+#[test]
+fn an_updated_row_of_a_large_table_without_a_key_is_never_there_twice() {
+    let capture = Capture::new(
+        "CREATE TABLE t (id int, n int); INSERT INTO t SELECT id, id FROM generate_series(1, 2000) id",
+    );
+    capture.create("t", &format!("'mode' = 'polling', 'polling.column' = 'n' {NEVER_IN_FULL}"));
+    capture.desk.catch_up();
+    capture.change("UPDATE t SET n = 3000 WHERE id = 1");
+    assert_eq!(capture.desk.lines("SELECT count(*), max(n) FROM t"), ["2000|3000"]);
+}
