@@ -111,7 +111,11 @@ fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let describe = fields.iter().map(|(Field { ident, ty, .. }, role)| {
         let label = ident.as_ref().map(|ident| ident.unraw().to_string());
         match role {
-            Role::Plain if label.as_ref().is_some_and(|label| label.starts_with('_')) => {
+            Role::Plain
+                if let Some(label) = label.as_ref().filter(|label| label.starts_with('_')) =>
+            {
+                // An order has padding of this name, which its user never sees.
+                let label = if is_order && label == "_reserved" { "_reserved_own" } else { label };
                 quote!(fields.push(<#ty as ::deltabus::FieldType>::field(#label).padding());)
             }
             Role::Plain => quote!(fields.push(<#ty as ::deltabus::FieldType>::field(#label));),

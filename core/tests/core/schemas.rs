@@ -207,3 +207,17 @@ fn a_mistaken_name_or_text_is_an_error_that_a_caller_can_match() {
     while reader.read().unwrap().is_some() {}
     assert!(matches!(reader.follow(), Err(Error::TableDropped { table }) if table == "orders"));
 }
+
+#[test]
+fn a_row_with_an_order_may_have_padding_of_the_usual_name() {
+    #[derive(Row, Clone, Copy, Pod, Zeroable)]
+    #[repr(C)]
+    struct Ticket {
+        #[row(order)]
+        order: deltabus::Order,
+        account: u32,
+        _reserved: u32,
+    }
+    let schema = deltabus::Schema::of::<Ticket>().unwrap();
+    assert_eq!(schema.fields().iter().filter(|field| field.is_padding()).count(), 2);
+}
