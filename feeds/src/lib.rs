@@ -6,7 +6,8 @@
 //! [`Books`] reads the result by symbol, across venues and partitions.
 //!
 //! Live data takes the same decoders. A [`Feed`] is pushed datagrams or bytes, and does no I/O. A [`Subscriber`] is
-//! one with its sockets, and a [`LiveFeed`] runs that on a thread. An [`Exchange`] plays a file to them.
+//! one with its sockets, and a [`LiveFeed`] runs that on a thread. An [`Exchange`] plays a file to them,
+//! such as a [`SimulatedDay`] writes.
 //!
 //! ```
 //! use deltabus::Bus;
@@ -40,6 +41,7 @@ mod simulator;
 mod books;
 mod wire;
 mod file;
+mod simulated_day;
 mod replay;
 mod live;
 mod socket;
@@ -56,6 +58,7 @@ pub use market::Market;
 pub use message::{Action, Message};
 pub use replay::{Progress, Replay, ReplayOptions, Waiting};
 pub use rows::{Instrument, Trade, TradeKind, TradingState};
+pub use simulated_day::SimulatedDay;
 pub use simulator::Simulator;
 pub use socket::{Address, LiveFeed, LiveOptions, Source, Subscriber};
 pub use summary::Summary;

@@ -8,7 +8,9 @@ use fastrand::Rng;
 use crate::{Action, Message};
 
 /// 2026-01-05 14:30 UTC.
-const OPEN_NS: i64 = 1_767_623_400_000_000_000;
+pub(crate) const OPEN_NS: i64 = 1_767_623_400_000_000_000;
+/// The mean time between two blocks.
+pub(crate) const MEAN_GAP_NS: i64 = 10_000;
 /// A book grows to about this many orders, and stays there.
 const RESTING_ORDERS: usize = 400;
 
@@ -63,7 +65,7 @@ impl Simulator {
     /// Replaces the content of `block` by the next block's messages.
     pub fn next_block(&mut self, block: &mut Vec<Message>) {
         block.clear();
-        self.time_ns += self.random.i64(1..20_000);
+        self.time_ns += self.random.i64(1..2 * MEAN_GAP_NS);
         let index = self.skewed(self.books.len());
         let time = Timestamp::from_nanos(self.time_ns);
         let mut send = |action| block.push(Message::new(time, index as u32, action));

@@ -42,7 +42,7 @@ impl Date {
     }
 
     /// The date in New York at this many seconds since 1970, if that is a later year.
-    pub(super) fn at(seconds: u64) -> Option<Self> {
+    pub(crate) fn at(seconds: u64) -> Option<Self> {
         let time = jiff::Timestamp::from_second(seconds.try_into().ok()?).ok()?;
         let date = time.in_tz(ZONE).ok()?.date();
         (1971..2200).contains(&date.year()).then_some(Self(date))

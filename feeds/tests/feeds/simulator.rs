@@ -1,5 +1,8 @@
-use deltabus::Side;
-use deltabus_feeds::{Action, Market, Simulator, Summary};
+use std::io::Cursor;
+use std::time::Duration;
+
+use deltabus::{Side, Timestamp};
+use deltabus_feeds::{Action, FileOptions, Market, MarketFile, SimulatedDay, Simulator, Summary};
 
 use crate::fixture::Fixture;
 
@@ -49,4 +52,30 @@ fn the_flow_is_valid_mostly_cancelled_and_deep() {
     assert!((90..99).contains(&(100 * cancelled / entered)), "{cancelled} of {entered}");
     let (replica, orders) = bus.replica("simulated");
     assert!((15..150).contains(&replica.rows(orders).book(0).depth(Side::BID).count()));
+}
+
+#[test]
+fn a_simulated_day_is_a_sound_file_that_starts_at_its_open_and_keeps_to_its_date() {
+    // 10:00 in New York, 00:30 in the night when its clocks go back, and a millisecond before midnight.
+    for (open_ms, date, first_ms, last_ms) in [
+        (1_580_396_400_000, "2020-01-30", 1_580_396_400_000, 1_580_396_409_000..1_580_396_411_000),
+        (1_604_205_000_000, "2020-10-31", 1_604_203_199_999, 1_604_203_199_999..1_604_203_200_000),
+        (1_580_446_799_999, "2020-01-30", 1_580_446_799_999, 1_580_446_799_999..1_580_446_800_000),
+    ] {
+        let day = SimulatedDay::new(1, &["OAK", "ELM"], Timestamp::from_nanos(open_ms * 1_000_000))
+            .unwrap();
+        assert_eq!(day.date().to_string(), date);
+        let (options, mut bytes) = (FileOptions::default().date(day.date()), Vec::new());
+        day.interval(Duration::from_millis(1)).write(&mut bytes, 10_000).unwrap();
+        let mut file = MarketFile::from_reader("day", Cursor::new(bytes), &options).unwrap();
+        let (mut block, mut times_ms) = (Vec::new(), Vec::new());
+        while file.next_block(&mut block).unwrap() {
+            times_ms.extend(block.drain(..).map(|message| message.time.as_nanos() / 1_000_000));
+        }
+        assert!(times_ms[0] == first_ms && last_ms.contains(times_ms.last().unwrap()), "{date}");
+        assert!(file.listings().iter().map(|listing| &listing.symbol).eq(["OAK", "ELM"]));
+    }
+    for symbols in [&[][..], &[""], &["TOOLONGBY1"], &["É"]] {
+        assert!(SimulatedDay::new(1, symbols, Timestamp::now()).is_err());
+    }
 }
