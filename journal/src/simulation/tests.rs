@@ -91,13 +91,16 @@ fn work(disk: &Disk, partition: &Partition, random: &mut Rng) -> u64 {
     promised
 }
 
+/// `DELTABUS_SEEDS` changes the count of seeds.
 #[test]
 fn power_cuts_never_lose_a_durable_block() {
+    let seeds = std::env::var("DELTABUS_SEEDS").map_or(10_000, |seeds| seeds.parse().unwrap());
     let cuts_after_a_promise = std::thread::scope(|scope| {
-        let other = scope.spawn(|| cut_power(0..5_000));
-        cut_power(5_000..10_000) + other.join().unwrap()
+        let other = scope.spawn(|| cut_power(0..seeds / 2));
+        cut_power(seeds / 2..seeds) + other.join().unwrap()
     });
-    assert!(cuts_after_a_promise > 5_000, "{cuts_after_a_promise}");
+    println!("{seeds} seeds, {cuts_after_a_promise} cuts after a promise");
+    assert!(u64::from(cuts_after_a_promise) > seeds / 2);
 }
 
 /// Each seed cuts the power twice, so the second cut often falls in the recovery from the first. It tells how many
