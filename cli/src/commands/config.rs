@@ -12,7 +12,7 @@ use crate::units::{format_bytes, format_duration, parse_bytes, parse_duration};
 /// Show or set what a bus stores about itself
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Writers follow snapshot-size and retention at once, and the rest when they next open.\n\n\
+    after_help = "Writers follow snapshot-size and retention within seconds, and the rest when they next open.\n\n\
     Example: deltabus config desk retention-age 7d"
 )]
 pub(crate) struct Args {
@@ -40,7 +40,7 @@ enum Key {
     SegmentSize,
     /// The time between group syncs
     SyncInterval,
-    /// A snapshot is taken each time the archive has grown by this much
+    /// The most that the archive grows by between two snapshots
     SnapshotSize,
     /// A partition's oldest segments go when its files take more than this
     RetentionSize,

@@ -33,6 +33,22 @@ fn the_readmes_query_runs() {
 }
 
 #[test]
+fn the_tutorials_code_is_that_of_the_desk_and_its_commands_parse() {
+    let files = ["manager", "session", "strategy", "audit"];
+    let desk: String = files.map(|file| read(&format!("examples/desk/src/{file}.rs"))).concat();
+    let words = |code: &str| code.split_whitespace().collect::<String>();
+    for line in examples("docs/tutorial.md", "rust").lines() {
+        assert!(words(&desk).contains(&words(line)), "{line}");
+    }
+    let commands = examples("docs/tutorial.md", "sh");
+    for line in commands.lines().filter_map(|line| line.strip_prefix("deltabus ")) {
+        let (name, flags) = line.split_once(' ').unwrap();
+        let help = Desk::new().text(&format!("{name} --help"));
+        assert!(flags.split(' ').all(|word| !word.starts_with("--") || help.contains(word)), "{line}");
+    }
+}
+
+#[test]
 fn no_other_page_has_sql() {
     let mut pages: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs"))
         .unwrap()
