@@ -38,6 +38,8 @@ pub struct Feed<P> {
     heard_at: Option<Instant>,
     is_silent: bool,
     progress_at: Option<Instant>,
+    /// Whether a stream, which has no message for that, is known to have come to its end.
+    pub(super) is_finished: bool,
     pub(super) protocol: P,
 }
 
@@ -65,6 +67,7 @@ impl<P> Feed<P> {
             heard_at: None,
             is_silent: false,
             progress_at: None,
+            is_finished: false,
             protocol: protocol(),
         })
     }
@@ -197,15 +200,19 @@ impl<P> Feed<P> {
         self.publisher.writer
     }
 
-    /// Closes the partition, and waits until all is durable.
+    /// Closes the partition, and waits until all is durable. The books now fall behind, so it leaves them stale, unless
+    /// the session has ended or the stream was finished. A feed that resumes the session clears them.
     ///
     /// # Errors
     /// If the last blocks cannot be written or synced.
     pub fn close(mut self) -> Result<()> {
         let has_failed = self.publisher.has_failed();
         let published = if has_failed { Ok(()) } else { self.publisher.publish_progress() };
+        let is_complete = self.is_finished && !has_failed;
+        let marked = if is_complete { Ok(()) } else { self.publisher.leave_behind() };
+        self.counters.set_stale(self.is_stale());
         self.into_writer().close()?;
-        published
+        published.and(marked)
     }
 }
 

@@ -171,6 +171,24 @@ impl Publisher {
         if self.state.has_news && !self.state.is_new { self.publish_progress() } else { Ok(()) }
     }
 
+    /// Makes the books of an unfinished session stale, as the partition has it. This journals no progress, so it may
+    /// follow a block that was refused.
+    pub(super) fn leave_behind(&mut self) -> Result<()> {
+        let State { staleness, tables, instruments, session, written, is_new, .. } =
+            &mut self.state;
+        if *is_new || written.ended.get() || written.condition() != Condition::Whole {
+            return Ok(());
+        }
+        *session = *written;
+        session.set_condition(Condition::Behind);
+        self.writer.set_time(self.writer.time());
+        self.writer.block(|block| {
+            staleness.change(block, &instruments.all, Condition::Whole, session)?;
+            block.upsert(tables.session, *session)
+        })?;
+        Ok(())
+    }
+
     /// Gives up the messages from `first` up to and without `next`.
     #[cold]
     pub(super) fn miss(&mut self, first: u64, next: u64) -> Result<()> {

@@ -312,7 +312,7 @@ fn one_symbol_resumes_after_the_messages_of_others_and_only_as_that_symbol() {
         assert_eq!(feed.summary().unknown_orders, 0);
         feed.close().unwrap();
     }
-    assert_eq!(bus.levels(), from_file(&day, 600).levels()[1..2]);
+    assert_eq!(bus.levels(), [format!("{} stale", from_file(&day, 600).levels()[1])]);
     let refused = MoldFeed::new(&bus.bus, bus.bus.writer("feed-0").unwrap(), &options());
     assert!(refused.unwrap_err().to_string().contains("SESSION001 for S2"));
 }
@@ -445,4 +445,30 @@ fn hours_of_pause_before_a_lone_packet_cost_one_block_its_time_and_stop_no_stric
     let error =
         feed.push(Line::A, &shifted(305, 5, false).packet(1..601), Timestamp::now()).unwrap_err();
     assert!(error.to_string().contains("message 306"), "{error}");
+}
+
+#[test]
+fn a_feed_that_closes_in_mid_session_leaves_its_books_stale_until_it_is_resumed() {
+    let mut day = Day::simulate(600);
+    day.add(b'D', 1, &[&u64::MAX.to_be_bytes()]);
+    for (options, next) in [
+        (options(), 602),
+        (with(|options| options.limit = Some(50)), 51),
+        (with(|options| options.strict = true), 601),
+    ] {
+        let bus = Fixture::new();
+        let mut feed = mold_feed(&bus, &options);
+        let pushed = feed.push(Line::A, &day.packet(1..602), Timestamp::now());
+        assert_eq!(pushed.is_err(), options.strict);
+        feed.close().unwrap();
+        assert_eq!(staleness(&bus), [true; 3]);
+
+        let mut feed = mold_feed(&bus, &super::options());
+        assert_eq!(feed.next_sequence(), next);
+        push(&mut feed, Line::A, &day.packet(next..602));
+        assert_eq!(staleness(&bus), [true, false, false], "the first has an unknown order");
+        push(&mut feed, Line::A, &end_of(&day));
+        feed.close().unwrap();
+        assert_has_all(&bus, &day);
+    }
 }

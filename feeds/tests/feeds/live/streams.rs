@@ -4,7 +4,7 @@ use deltabus::Timestamp;
 use deltabus_feeds::{DbnFeed, FeedOptions, ItchFeed, Result};
 
 use super::day::Day;
-use super::{assert_has_all, from_file, options, with};
+use super::{assert_has_all, from_file, options, staleness, with};
 use crate::databento::events;
 use crate::fixture::{Fixture, file, path};
 
@@ -112,5 +112,20 @@ fn real_itch_and_dbn_give_the_books_of_their_files() {
         calm.feed(file("x", bytes).unwrap()).unwrap();
         assert!(bus.books() == calm.books() && bus.levels() == calm.levels(), "{name}");
         assert!(bus.trades() == calm.trades(), "{name}");
+    }
+}
+
+#[test]
+fn a_stream_that_is_closed_leaves_its_books_stale_unless_it_was_finished() {
+    for is_finished in [false, true] {
+        let bus = Fixture::new();
+        let mut feed =
+            ItchFeed::new(&bus.bus, bus.bus.writer("feed-0").unwrap(), &named()).unwrap();
+        feed.push(&Day::simulate(100).file(100), Timestamp::now()).unwrap();
+        if is_finished {
+            feed.finish().unwrap();
+        }
+        feed.close().unwrap();
+        assert_eq!(staleness(&bus), [!is_finished; 3]);
     }
 }
