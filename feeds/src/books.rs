@@ -1,15 +1,18 @@
 //! The books of a whole bus, by symbol.
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Instant;
 
 use deltabus::{
     AppliedBlock, Book, Bus, Consolidated, Error, Level, Order, PriceLevel, ReaderOptions, Replica,
     ReplicaSet, Result, Row, Start, Table, Timestamp,
 };
 
+use crate::live_tables::SESSION;
+use crate::outage::{LOOK_INTERVAL, Outage};
 use crate::{Instrument, TradingState};
 
-const TABLES: [&str; 3] = ["orders", "levels", "instruments"];
+const TABLES: [&str; 4] = ["orders", "levels", "instruments", SESSION];
 const POLL_LIMIT: usize = 1 << 10;
 /// The shortest day, on which the clocks go forward. Trading has ended by then on any other.
 const DAY_NS: i64 = 23 * 3_600_000_000_000;
@@ -20,6 +23,9 @@ pub(crate) const PARTITION_PREFIX: &str = "feed-";
 type Entry = (String, usize, u32);
 
 /// Replicas of every partition that has the table `orders` or `levels`, read by symbol.
+///
+/// Once they have caught up with the bus, the books of an unfinished live session are stale while its writer is dead,
+/// or refuses blocks because of its disk.
 ///
 /// ```
 /// use std::io::Cursor;
@@ -52,6 +58,8 @@ pub struct Books {
     venues: BTreeMap<String, Vec<Entry>>,
     tops: HashMap<String, Top>,
     includes_all: bool,
+    /// Whether it has been at the end of every partition. Until then it shows the past, which no outage affects.
+    is_present: bool,
     touched: Vec<u32>,
 }
 
@@ -61,6 +69,7 @@ struct Partition {
     orders: Option<Table<Order>>,
     levels: Option<Table<PriceLevel>>,
     instruments: Option<Table<Instrument>>,
+    outage: Option<Outage>,
     /// How many tables the replica had when those were looked for.
     tables: usize,
     symbols: HashMap<u32, String>,
@@ -105,7 +114,7 @@ pub struct VenueBook<'a> {
     pub orders: Option<Book<'a, Order>>,
     /// Whether the instrument trades.
     pub state: TradingState,
-    /// Whether the book is known to be incomplete.
+    /// Whether the book is known to be incomplete, or its live feed is out of action.
     pub stale: bool,
     /// Whether the book is of a trading day that had ended when another venue's began.
     pub outdated: bool,
@@ -148,9 +157,11 @@ impl Books {
             venues: BTreeMap::new(),
             tops: HashMap::new(),
             includes_all: false,
+            is_present: false,
             touched: Vec::new(),
         };
-        books.discover_with(options)?;
+        books.is_present = books.discover_with(options)?;
+        books.note_outages(|_, _| {})?;
         books.include_all(false);
         Ok(books)
     }
@@ -171,18 +182,23 @@ impl Books {
         self.discover_with(|_| {
             Ok(Some(ReaderOptions::default().name("books").frugal().start(Start::Oldest)))
         })
+        .map(drop)
     }
 
+    /// Tells whether each new replica starts at the end of its partition.
     fn discover_with(
         &mut self,
         mut options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
+        let mut are_at_end = true;
         for name in self.bus.partitions()? {
             if self.partitions.iter().all(|partition| partition.name != name)
                 && self.bus.tables(&name)?.iter().any(|table| TABLES[..2].contains(&table.name()))
                 && let Some(options) = options(&name)?
             {
+                let end = self.bus.status(&name)?.published;
                 let mut replica = self.bus.replica_with(&name, &options.tables(TABLES))?;
+                are_at_end &= replica.position().block() >= end;
                 let mut partition = Partition { name, ..Partition::default() };
                 partition.find_tables(&mut replica)?;
                 let instruments = partition.instruments(&replica);
@@ -191,18 +207,41 @@ impl Books {
                 instruments.into_iter().for_each(|instrument| self.name(index, instrument));
             }
         }
+        Ok(are_at_end)
+    }
+
+    /// Calls `changed` with each symbol whose live feed has gone out of action, or is back.
+    fn note_outages(&mut self, mut changed: impl FnMut(&Self, &str)) -> Result<()> {
+        for index in 0..self.partitions.len() {
+            if self.is_present
+                && let Some(outage) = &mut self.partitions[index].outage
+                && let Some(session) = outage.update(&mut self.replicas[index])?
+            {
+                let partition = &self.partitions[index];
+                for (&instrument, symbol) in &partition.symbols {
+                    let row = partition.listing(&self.replicas[index], instrument);
+                    if row.is_some_and(|row| session.covers(&row)) {
+                        changed(self, symbol);
+                    }
+                }
+            }
+        }
         Ok(())
     }
 
     /// Applies the blocks that are published, up to `limit`, in order of commit time across
-    /// partitions. After each it calls `changed` with every symbol that the block concerns. It tells
-    /// how many blocks there were, and never waits.
+    /// partitions. After each it calls `changed` with every symbol that the block concerns, and before them with
+    /// those whose live feed has gone out of action or is back. It tells how many blocks there were, and never waits.
     ///
     /// # Errors
     /// If a replica fails, as when it has missed blocks, or a new table `orders` has rows that are not orders.
     pub fn poll(&mut self, limit: usize, mut changed: impl FnMut(&Self, &str)) -> Result<usize> {
+        self.note_outages(&mut changed)?;
         for count in 0..limit {
-            let Some(index) = self.replicas.earliest()? else { return Ok(count) };
+            let Some(index) = self.replicas.earliest()? else {
+                self.is_present = true;
+                return Ok(count);
+            };
             let replica = &mut self.replicas[index];
             let partition = &mut self.partitions[index];
             let mut touched = std::mem::take(&mut self.touched);
@@ -287,7 +326,7 @@ impl Books {
                 crossed: levels.is_crossed(),
                 orders,
                 state: row.map_or(TradingState::TRADING, |row| row.state),
-                stale: row.is_some_and(|row| row.stale.get()),
+                stale: row.is_some_and(|row| row.stale.get() || partition.has_lost_feed(&row)),
                 outdated: row
                     .and_then(|row| row.day.get())
                     .is_some_and(|day| day.as_nanos().saturating_add(DAY_NS) <= last_start),
@@ -374,14 +413,21 @@ impl Books {
     }
 }
 
-/// They have work when any partition has a block. Nothing wakes them for a new partition.
+/// They have work when any partition has a block, or a live feed has gone out of action or is back. Nothing wakes them for a new partition.
 impl deltabus::Waitable for Books {
     fn arm(&mut self, alarm: &mut deltabus::Alarm) {
         self.replicas.arm(alarm);
+        if self.partitions.iter().any(|partition| partition.outage.is_some()) {
+            alarm.at(Instant::now() + LOOK_INTERVAL);
+        }
     }
 
     fn has_work(&mut self) -> bool {
+        let has_news = |(partition, replica): (&Partition, &mut Replica)| {
+            partition.outage.as_ref().is_some_and(|outage| outage.has_news(replica))
+        };
         self.replicas.has_work()
+            || self.is_present && self.partitions.iter().zip(self.replicas.iter_mut()).any(has_news)
     }
 }
 
@@ -398,8 +444,17 @@ impl Partition {
         self.orders = find(replica, TABLES[0])?;
         self.levels = find(replica, TABLES[1])?;
         self.instruments = find(replica, TABLES[2])?;
+        if self.outage.is_none()
+            && let Some((sessions, orders)) = find(replica, SESSION)?.zip(self.orders)
+        {
+            self.outage = Some(Outage::new(replica, sessions, orders));
+        }
         self.tables = replica.tables().len();
         Ok(())
+    }
+
+    fn has_lost_feed(&self, row: &Instrument) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.affects(row))
     }
 
     fn listing(&self, replica: &Replica, instrument: u32) -> Option<Instrument> {

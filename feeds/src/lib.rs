@@ -38,6 +38,8 @@ mod summary;
 mod depth;
 mod market;
 mod simulator;
+mod live_tables;
+mod outage;
 mod books;
 mod wire;
 mod file;

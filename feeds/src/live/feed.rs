@@ -8,11 +8,11 @@ use bytemuck::Zeroable;
 use deltabus::{Bus, JournalError, Timestamp, Worker, Writer};
 
 use super::options::FeedOptions;
-use super::progress::{Condition, SessionRow};
 use super::publisher::Publisher;
 use super::statistics::{Counters, Line, Statistics};
 use crate::file::itch::message::Decoder;
 use crate::file::itch::{VENUE, market_code};
+use crate::live_tables::{Condition, SessionRow};
 use crate::{Date, Market, Result, Summary};
 
 /// How far the journaled sequence number may lag while only messages of other symbols come.

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use deltabus::Timestamp;
 
 use super::feed::Feed;
-use super::progress::Condition;
 use super::sequenced::{Sequenced, Stage};
 use super::statistics::Line;
 use crate::file::itch::message::{DAY_NS, is_readable_or_empty, time_of_day};
+use crate::live_tables::Condition;
 use crate::message::TOLERANCE_NS;
 use crate::wire::frames::size_by_prefix;
 use crate::wire::soup::{LOGIN_BYTES, Packet, sequence_number};

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use deltabus::{Bus, Rows};
 
-use super::progress::SessionRow;
 use crate::books::PARTITION_PREFIX;
+use crate::live_tables::SessionRow;
 use crate::prefix::hash_bytes;
 use crate::{Action, Instrument, Listing, Message, Result};
 

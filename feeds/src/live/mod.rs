@@ -8,7 +8,6 @@
 // Each module may use only those above it.
 mod options;
 mod statistics;
-mod progress;
 mod instruments;
 mod staleness;
 mod clock;

@@ -6,12 +6,12 @@ use deltabus::{Bus, Timestamp, Writer};
 
 use super::feed::Feed;
 use super::options::FeedOptions;
-use super::progress::Condition;
 use super::recovery::{Recovery, Step};
 use super::sequenced::{Admission, Sequenced, Stage};
 use super::statistics::Line;
 use crate::Result;
 use crate::file::itch::message::{is_readable_or_empty, likeness};
+use crate::live_tables::Condition;
 use crate::wire::mold::{END_OF_SESSION, HEADER_BYTES, Header};
 
 /// More than one packet has, which is all that a server answers with.

@@ -7,8 +7,8 @@ use deltabus::{Bus, Timestamp, Writer};
 
 use super::feed::Feed;
 use super::options::FeedOptions;
-use super::progress::Condition;
 use crate::file::itch::message::Decoder;
+use crate::live_tables::Condition;
 use crate::wire::Sequencer;
 use crate::wire::frames::Frames;
 use crate::{Result, Session};

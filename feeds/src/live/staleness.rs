@@ -6,7 +6,7 @@
 
 use deltabus::{OpenBlock, Result, Table};
 
-use super::progress::{Condition, SessionRow, StaleRow};
+use crate::live_tables::{Condition, SessionRow, StaleRow};
 use crate::{Action, Market, Message, Summary};
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,7 @@
 //! Live feeds. What they publish is compared with what a file of the same messages gives.
 
 mod day;
+mod kills;
 mod mold;
 mod nassau;
 mod snapshots;

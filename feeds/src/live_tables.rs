@@ -5,11 +5,13 @@ use deltabus::{Flag, Nullable, Row, Table, TableOptions, Text, Timestamp, Writer
 
 use crate::{Instrument, Result};
 
-pub(super) type SessionName = Text<16>;
+pub(crate) const SESSION: &str = "_feed_session";
+
+pub(crate) type SessionName = Text<16>;
 
 /// How a session's books stand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Condition {
+pub(crate) enum Condition {
     /// They have every message that is known of.
     Whole,
     /// They are stale until a gap closes, or the source is heard again.
@@ -21,25 +23,25 @@ pub(super) enum Condition {
 /// The one row of `_feed_session`, which seldom changes.
 #[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct SessionRow {
+pub(crate) struct SessionRow {
     /// Empty until it is known, as while a snapshot comes first.
     #[row(key)]
-    pub(super) name: SessionName,
+    pub(crate) name: SessionName,
     /// Empty if each instrument has its own.
-    pub(super) venue: Text<20>,
+    pub(crate) venue: Text<20>,
     /// The one symbol that is fed, if any.
-    pub(super) symbol: Text<72>,
-    pub(super) day: Nullable<Timestamp>,
+    pub(crate) symbol: Text<72>,
+    pub(crate) day: Nullable<Timestamp>,
     /// That of ITCH's decoder.
-    pub(super) phase: u8,
+    pub(crate) phase: u8,
     behind: Flag,
     incomplete: Flag,
-    pub(super) ended: Flag,
+    pub(crate) ended: Flag,
 }
 
 impl SessionRow {
     #[inline]
-    pub(super) fn condition(&self) -> Condition {
+    pub(crate) fn condition(&self) -> Condition {
         match (self.incomplete.get(), self.behind.get()) {
             (true, _) => Condition::Incomplete,
             (_, true) => Condition::Behind,
@@ -47,13 +49,13 @@ impl SessionRow {
         }
     }
 
-    pub(super) fn set_condition(&mut self, condition: Condition) {
+    pub(crate) fn set_condition(&mut self, condition: Condition) {
         self.behind = (condition == Condition::Behind).into();
         self.incomplete = (condition == Condition::Incomplete).into();
     }
 
     /// Whether the session may have messages about the instrument.
-    pub(super) fn covers(&self, row: &Instrument) -> bool {
+    pub(crate) fn covers(&self, row: &Instrument) -> bool {
         let is_of_venue = match self.venue.as_str() {
             "" => row.day.get().is_none(),
             _ => row.venue == self.venue,
@@ -61,7 +63,7 @@ impl SessionRow {
         is_of_venue && self.selects(row.symbol.as_str())
     }
 
-    pub(super) fn selects(&self, symbol: &str) -> bool {
+    pub(crate) fn selects(&self, symbol: &str) -> bool {
         ["", symbol].contains(&self.symbol.as_str())
     }
 }
@@ -69,33 +71,33 @@ impl SessionRow {
 /// The one row of `_feed_sequence`, which every block of a message changes.
 #[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct SequenceRow {
+pub(crate) struct SequenceRow {
     #[row(key)]
-    pub(super) session: SessionName,
+    pub(crate) session: SessionName,
     /// The sequence number of the first message that the partition lacks.
-    pub(super) next: u64,
+    pub(crate) next: u64,
 }
 
 /// A row of `_feed_stale`: a book that stays stale when its session is no longer behind.
 #[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct StaleRow {
+pub(crate) struct StaleRow {
     #[row(key)]
-    pub(super) instrument: u32,
+    pub(crate) instrument: u32,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Tables {
-    pub(super) session: Table<SessionRow>,
-    pub(super) sequence: Table<SequenceRow>,
-    pub(super) stale: Table<StaleRow>,
+pub(crate) struct Tables {
+    pub(crate) session: Table<SessionRow>,
+    pub(crate) sequence: Table<SequenceRow>,
+    pub(crate) stale: Table<StaleRow>,
 }
 
 impl Tables {
-    pub(super) fn declare(writer: &mut Writer) -> Result<Self> {
+    pub(crate) fn declare(writer: &mut Writer) -> Result<Self> {
         let sharded = TableOptions::default().sharded();
         Ok(Self {
-            session: writer.table_with("_feed_session", &sharded)?,
+            session: writer.table_with(SESSION, &sharded)?,
             sequence: writer.table_with("_feed_sequence", &sharded)?,
             stale: writer.table_with("_feed_stale", &sharded)?,
         })
