@@ -56,13 +56,13 @@ pub enum Error {
     #[non_exhaustive]
     InFuture { file: String, location: String },
 
-    /// Two files tell of one book at one time.
+    /// Two files tell of one book, or of its trades, at one time.
     #[error(
-        "{file}, {location}: another file gives the book of {symbol} on {venue} at this time; \
+        "{file}, {location}: another file gives the {what} of {symbol} on {venue} at this time; \
          keep them apart with --venue, or use a new bus"
     )]
     #[non_exhaustive]
-    Overlap { file: String, location: String, symbol: String, venue: String },
+    Overlap { file: String, location: String, what: &'static str, symbol: String, venue: String },
 
     /// A strict replay has met imperfect data. Its block was not applied.
     #[error(

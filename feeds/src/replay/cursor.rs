@@ -8,6 +8,7 @@ use deltabus::Timestamp;
 use super::bookmark::{Applied, Bookmark};
 use super::clock::{Block, Clock};
 use super::control::Control;
+use super::tape::{AppliedTrades, Print};
 use crate::file::Span;
 use crate::message::Role;
 use crate::prefix::{Prefix, PrefixHasher};
@@ -44,6 +45,7 @@ pub(super) struct Cursor {
     pub(super) appeared_after: Vec<u64>,
     /// The bookmarks that the bus had of this file, each with its partition.
     pub(super) bookmarks: Vec<(String, Bookmark)>,
+    pub(super) applied_trades: AppliedTrades,
     /// The keys of the bookmarks whose instruments have appeared.
     pub(super) appeared_keys: HashSet<u64>,
     /// Whether the rest of what the bus has is to be checked before any message is sent.
@@ -172,6 +174,7 @@ impl Cursor {
             beginnings: Vec::new(),
             appeared_after: Vec::new(),
             bookmarks: Vec::new(),
+            applied_trades: AppliedTrades::default(),
             appeared_keys: HashSet::new(),
             is_check_ahead_due: false,
             expected: BTreeSet::new(),
@@ -279,6 +282,9 @@ impl Cursor {
                 lacking(self, message, way)?;
             } else {
                 tally.already_applied += counted;
+                if let Some(print) = Print::of_action(&message.action) {
+                    self.applied_trades.push(message.instrument, self.clock.now, print);
+                }
             }
         }
         self.block.messages = messages;

@@ -14,8 +14,10 @@ mod batch;
 mod applier;
 mod shard;
 mod clock;
+mod tape;
 mod cursor;
 mod placement;
+mod trade_guard;
 mod router;
 mod standby;
 mod short_file;
@@ -36,6 +38,7 @@ use self::options::Slot;
 use self::pace::Pace;
 use self::router::Router;
 use self::shard::{Setup, Shard};
+use self::trade_guard::TradeGuard;
 use crate::summary::Flaw;
 use crate::{Error, Format, MarketFile, Result, Summary};
 
@@ -120,7 +123,7 @@ impl Replay {
     /// If another writer has a partition and this is no standby, the bus cannot be written, a file is
     /// [malformed](Error::Malformed) or [differs](Error::FileDiffers) from the one that was fed, a strict replay
     /// meets [imperfect data](Error::Imperfect), a book's [times go back](Error::TimeGoesBack) or
-    /// [two files give it](Error::Overlap) at once, or the options do not suit the bus or the files. The blocks
+    /// [two files give it or its trades](Error::Overlap) at once, or the options do not suit the bus or the files. The blocks
     /// that were applied before stay. Nothing is applied of a file that differs, unless it can be read only
     /// once or a standby has been reading it.
     pub fn run(
@@ -155,6 +158,7 @@ impl Replay {
             let (slot, writer) = taken?;
             shards.push(Shard::open(slot, writer, &setup, &mut router.directory)?);
         }
+        router.trades = TradeGuard::new(bus, &shards, self.cursors.len());
 
         // No block waits in a batch while this thread waits for a pipe. The lock is never contended.
         let shards = Arc::new(Mutex::new(shards));

@@ -310,7 +310,7 @@ impl Placement<'_> {
     fn overlap(&self, route: &Route, message: &Message) -> Error {
         let (file, location) = self.cursor.file.locate(message.origin);
         let (venue, symbol) = route.listing.as_deref().map(name_of).unwrap_or_default();
-        Error::Overlap { file, location, symbol, venue }
+        Error::Overlap { file, location, what: "book", symbol, venue }
     }
 }
 

@@ -13,6 +13,8 @@ use super::directory::{Directory, day_of, name_of};
 use super::history::History;
 use super::placement::Placement;
 use super::shard::Shard;
+use super::tape::Print;
+use super::trade_guard::TradeGuard;
 use crate::prefix::Prefix;
 use crate::{Action, Error, Format, Instrument, Message, Result};
 
@@ -20,6 +22,8 @@ use crate::{Action, Error, Format, Instrument, Message, Result};
 pub(super) struct Router {
     pub(super) directory: Directory,
     history: History,
+    /// It must be given one before anything is sent.
+    pub(super) trades: TradeGuard,
     /// How many partitions share the instruments.
     shards: usize,
     symbol: Option<String>,
@@ -41,6 +45,7 @@ impl Router {
         Self {
             directory: Directory::default(),
             history: History::new(bus),
+            trades: TradeGuard::default(),
             shards,
             found_symbol: symbol.is_none(),
             symbol,
@@ -278,6 +283,9 @@ impl Router {
         let tally = cursor.select(
             #[inline(always)]
             |cursor, message, way| {
+                if let Some(print) = Print::of_action(&message.action) {
+                    self.trades.admit(&self.directory, (file, cursor), message, print)?;
+                }
                 match way {
                     Way::Direct { instrument, shard } => {
                         lowest = lowest.min(shard);

@@ -89,6 +89,8 @@ pub(super) struct Shard {
     pub(super) time: Timestamp,
     /// The commit time that the partition had before this replay.
     first_time: Timestamp,
+    /// The last block that the partition had then.
+    pub(super) first_block: u64,
     pub(super) name: String,
     slot: Slot,
     setup: Arc<Setup>,
@@ -103,6 +105,7 @@ impl Shard {
             batch: Batch::default(),
             time,
             first_time: time,
+            first_block: 0,
             name: slot.name(),
             slot,
             setup,
@@ -119,6 +122,7 @@ impl Shard {
     ) -> Result<Self> {
         let mut idle = Idle::new(writer)?;
         let mut shard = Self::new(slot, idle.writer.time(), setup);
+        shard.first_block = idle.writer.position().block();
         idle.list(&shard.name, directory)?;
         // A bus may have a lane for each of many files. No other feed can take one while this has the first.
         if slot.lane > 0 && setup.bus.config().archive && !setup.options.standby {

@@ -17,3 +17,4 @@ mod stale;
 mod tardis;
 mod text;
 mod times;
+mod trades;
