@@ -326,7 +326,8 @@ impl Books {
                 crossed: levels.is_crossed(),
                 orders,
                 state: row.map_or(TradingState::TRADING, |row| row.state),
-                stale: row.is_some_and(|row| row.stale.get() || partition.has_lost_feed(&row)),
+                // No row supersedes it as of the time that is shown, or that row would have been picked.
+                stale: row.is_some_and(|row| row.is_incomplete() || partition.has_lost_feed(&row)),
                 outdated: row
                     .and_then(|row| row.day.get())
                     .is_some_and(|day| day.as_nanos().saturating_add(DAY_NS) <= last_start),

@@ -212,8 +212,11 @@ impl Market {
                 let is_missing = needs_book && book.best_bid().or(book.best_ask()).is_none();
                 self.note(block, instrument, |row| {
                     row.since = Some(time).into();
-                    row.stale = (row.stale.get() || is_missing).into();
+                    row.set_incomplete(row.is_incomplete() || is_missing);
                 })?;
+            }
+            Action::Superseded(is_superseded) => {
+                self.note(block, instrument, |row| row.set_superseded(is_superseded))?;
             }
             Action::Stale => self.set_stale(block, instrument)?,
             Action::Gap { first, last } => return Ok(Some(Flaw::Gap { first, last })),
@@ -293,7 +296,7 @@ impl Market {
     }
 
     fn set_stale(&self, block: &mut OpenBlock<'_>, instrument: u32) -> Result<()> {
-        self.note(block, instrument, |row| row.stale = true.into())
+        self.note(block, instrument, |row| row.set_incomplete(true))
     }
 
     fn restart(

@@ -110,6 +110,8 @@ pub enum Action {
     Begin { needs_book: bool },
     /// The book is emptied, and the messages that follow copy one that was last built from nothing at that time.
     Inherit { rebuilt: Option<Timestamp> },
+    /// The row loses the book to another of its venue and symbol, or goes on with it after all.
+    Superseded(bool),
     /// Nothing that the tables record, and why.
     Skip(&'static str),
     /// The messages that follow rebuild the book from nothing: a snapshot, or a new day.
@@ -142,6 +144,7 @@ impl Action {
                 | Self::State(_)
                 | Self::OperationalHalt(_)
                 | Self::Unannounced
+                | Self::Superseded(_)
                 | Self::Skip(_)
                 | Self::Gap { .. }
                 | Self::Stale

@@ -141,6 +141,7 @@ fn words(action: &Action) -> (u64, u64) {
         | Action::Whole { .. }
         | Action::Unannounced
         | Action::Inherit { .. }
+        | Action::Superseded(_)
         | Action::Begin { .. } => (0, 0, 0),
     };
     (first, rest ^ kind << 60)

@@ -84,7 +84,7 @@ pub struct Instrument {
     pub day: Nullable<Timestamp>,
     /// Whether the instrument trades, going by both kinds of halt.
     pub state: TradingState,
-    /// Whether the book is known to be incomplete. It stays so until it is rebuilt.
+    /// Whether the book is known to be incomplete, which it stays until it is rebuilt, or is `superseded`.
     pub stale: Flag,
     _reserved: [u8; 5],
     /// When the latest file began to change the book, if any has. Of several rows with one venue and symbol, the
@@ -96,7 +96,9 @@ pub struct Instrument {
     pub operational_halt: Flag,
     /// When the book was last built from nothing, if it ever was. It owes nothing to earlier messages.
     pub rebuilt: Nullable<Timestamp>,
-    _spare: [u8; 3],
+    /// Whether it is stale only because another row of its venue and symbol has the book from a later time.
+    pub superseded: Flag,
+    _spare: [u8; 2],
 }
 
 impl Instrument {
@@ -141,9 +143,25 @@ impl Instrument {
         Self { instrument: self.instrument, ..*listed }
     }
 
+    /// Whether the book lacks something even of its own time.
+    pub(crate) fn is_incomplete(&self) -> bool {
+        self.stale.get() && !self.superseded.get()
+    }
+
+    pub(crate) fn set_incomplete(&mut self, is_incomplete: bool) {
+        (self.stale, self.superseded) = (is_incomplete.into(), false.into());
+    }
+
+    /// A book that is incomplete stays stale either way.
+    pub(crate) fn set_superseded(&mut self, is_superseded: bool) {
+        if !self.is_incomplete() {
+            (self.stale, self.superseded) = (is_superseded.into(), is_superseded.into());
+        }
+    }
+
     /// Takes note that the book has been given whole. An instrument with no name needs no row for that.
     pub(crate) fn rebuild(&mut self, time: Option<Timestamp>) {
-        self.stale = false.into();
+        self.set_incomplete(false);
         if self.is_named() {
             self.rebuilt = time.into();
         }

@@ -34,7 +34,7 @@ impl Staleness {
                 // The session's own books have just been rebuilt.
                 Condition::Incomplete => row.is_of_another_day_than(session.day.get()),
             };
-            row.stale = (stays_stale || now != Condition::Whole).into();
+            row.set_incomplete(stays_stale || now != Condition::Whole);
             block.update(self.market.instruments, row)?;
             if stays_stale && now == Condition::Behind {
                 block.upsert(self.table, StaleRow { instrument })?;
@@ -68,8 +68,8 @@ impl Staleness {
     /// Marks a book that may have been listed or emptied while the session is not whole.
     pub(super) fn mark_again(&self, block: &mut OpenBlock<'_>, instrument: u32) -> Result<()> {
         let row = block.rows(self.market.instruments).get(&instrument);
-        let Some(mut row) = row.filter(|row| !row.stale.get()) else { return Ok(()) };
-        row.stale = true.into();
+        let Some(mut row) = row.filter(|row| !row.is_incomplete()) else { return Ok(()) };
+        row.set_incomplete(true);
         block.delete(self.table, &instrument)?;
         block.update(self.market.instruments, row)
     }

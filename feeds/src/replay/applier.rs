@@ -97,19 +97,47 @@ impl Applier {
     pub(super) fn apply(&mut self, writer: &mut Writer, batch: &Batch) -> Result<()> {
         self.apply_blocks(writer, batch)?;
         for row in &batch.captured {
-            while let Err(error) = row.store(writer) {
-                let is_disk = matches!(error, Error::Journal(JournalError::DiskUnavailable { .. }));
-                if !is_disk || self.control.is_stopped() {
-                    return Err(error);
-                }
-                thread::sleep(TICK);
-            }
+            self.outlast_disk(|| row.store(writer))?;
+        }
+        if !batch.supersessions.is_empty() {
+            self.outlast_disk(|| self.supersede(writer, &batch.supersessions))?;
         }
         // A writer that is sent full batches is catching up, so no reader waits for its next block.
         if batch.is_full() {
             writer.offer_snapshot();
         }
         Ok(())
+    }
+
+    fn outlast_disk(&self, mut write: impl FnMut() -> Result<()>) -> Result<()> {
+        loop {
+            match write() {
+                Err(Error::Journal(JournalError::DiskUnavailable { .. }))
+                    if !self.control.is_stopped() =>
+                {
+                    thread::sleep(TICK);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The block repeats the partition's time, so that a later file can still go on there.
+    fn supersede(&self, writer: &mut Writer, supersessions: &[(u32, bool)]) -> Result<()> {
+        let instruments = self.state.market.instruments;
+        writer.set_time(writer.time());
+        let published = writer.block(|block| {
+            for &(instrument, is_superseded) in supersessions {
+                // The block that was to list it may have been refused.
+                if block.rows(instruments).contains(&instrument) {
+                    block.modify(instruments, &instrument, |row| {
+                        row.set_superseded(is_superseded);
+                    })?;
+                }
+            }
+            Ok(())
+        });
+        published.map(drop)
     }
 
     fn apply_blocks(&mut self, writer: &mut Writer, batch: &Batch) -> Result<()> {

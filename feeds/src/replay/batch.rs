@@ -17,6 +17,8 @@ pub(super) struct Batch {
     pub(super) arrivals: Vec<Arrival>,
     /// What the partition has of captures once it has these blocks.
     pub(super) captured: Vec<Captured>,
+    /// Instruments, and whether each is superseded once the partition has these blocks.
+    pub(super) supersessions: Vec<(u32, bool)>,
 }
 
 /// The part of one block of a file that concerns the partition.
@@ -48,6 +50,10 @@ impl Batch {
         self.messages.len() >= FULL_MESSAGES
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.blocks.is_empty() && self.captured.is_empty() && self.supersessions.is_empty()
+    }
+
     /// Whether it has messages of a block that has not ended.
     #[inline]
     pub(super) fn is_inside_block(&self) -> bool {
@@ -59,5 +65,6 @@ impl Batch {
         self.blocks.clear();
         self.arrivals.clear();
         self.captured.clear();
+        self.supersessions.clear();
     }
 }

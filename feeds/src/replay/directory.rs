@@ -101,6 +101,20 @@ impl Directory {
         self.homes.get(name).map_or(&[], Vec::as_slice)
     }
 
+    /// The rows whose flag `superseded` may not say whether another has their book, each with the answer.
+    pub(super) fn supersessions(&self) -> impl Iterator<Item = (&Home, bool)> {
+        self.homes.values().flat_map(|homes| {
+            let latest = homes.iter().map(|home| home.row.rank()).max();
+            homes.iter().filter_map(move |home| {
+                let is_superseded = Some(home.row.rank()) != latest;
+                let mut row = home.row;
+                row.set_superseded(is_superseded);
+                (row != home.row || is_superseded && home.is_in_use)
+                    .then_some((home, is_superseded))
+            })
+        })
+    }
+
     /// Takes the lowest free number, so that a feed that resumes numbers as it would have.
     pub(super) fn new_number(&mut self) -> u32 {
         while !self.numbers.insert(self.lowest_free) {

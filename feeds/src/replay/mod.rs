@@ -169,6 +169,9 @@ impl Replay {
         let fed = self.feed(bus, &mut router, &shards, control);
         let mut shards = std::mem::take(&mut *lock(&shards));
         router.record_captures(&self.cursors, &mut shards);
+        for (home, is_superseded) in router.directory.supersessions() {
+            shards[home.shard].batch.supersessions.push((home.row.instrument, is_superseded));
+        }
         let fed = fed.and(Shard::flush_all(&mut shards));
         // The first partition is given up last, since whoever has it may take the others.
         let mut closed: Vec<_> = shards.into_iter().rev().map(|shard| self.close(shard)).collect();

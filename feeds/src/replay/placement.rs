@@ -209,7 +209,7 @@ impl Placement<'_> {
         let moved_from =
             route.bookmark.map(|(number, _)| number).filter(|&number| number != route.instrument);
 
-        let mut actions = Vec::new();
+        let mut actions = Vec::from_iter(row.superseded.get().then_some(Action::Superseded(false)));
         let starts_empty = is_first && beginning.is_afresh;
         // Within the tolerance a file may get the row of a later one, whose book it would wipe out.
         if starts_empty && row.since.get() > Some(now) {
@@ -229,8 +229,9 @@ impl Placement<'_> {
             if !starts_empty {
                 actions.push(Action::Inherit { rebuilt: old.rebuilt.get() });
                 actions.extend(self.history.book(partition, old.instrument)?);
-                actions
-                    .extend((old.stale.get() || self.cursor.has_had_gap).then_some(Action::Stale));
+                actions.extend(
+                    (old.is_incomplete() || self.cursor.has_had_gap).then_some(Action::Stale),
+                );
             }
         }
         let is_lost = !is_first && moved_from.is_some() && previous.is_none();
@@ -241,7 +242,7 @@ impl Placement<'_> {
         if is_lost || lacks_start && is_first && !starts_empty {
             actions.push(Action::Stale);
         }
-        for home in passed.into_iter().filter(|home| !home.row.stale.get()) {
+        for home in passed.into_iter().filter(|home| !home.row.is_incomplete()) {
             self.push_to(home, message.derive(Action::Stale));
         }
         let takes_over = is_first || moved_from.is_some() || previous.is_some();

@@ -155,7 +155,7 @@ impl Shard {
 
     /// Sends the writer the blocks that it has not been sent.
     pub(super) fn flush(&mut self) -> Result<()> {
-        if self.batch.blocks.is_empty() && self.batch.captured.is_empty() {
+        if self.batch.is_empty() {
             return Ok(());
         }
         let running = match &mut self.running {

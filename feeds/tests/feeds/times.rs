@@ -1,6 +1,6 @@
 //! A book as of any time is the one that its file had then.
 
-use deltabus_feeds::{Error, FileOptions, ReplayOptions};
+use deltabus_feeds::{Error, FileOptions, Instrument, ReplayOptions};
 
 use crate::fixture::{Fixture, Itch, L2, file, file_with, l2, limit, only, second, strict};
 
@@ -241,4 +241,46 @@ fn a_sparse_file_that_is_grouped_by_symbol_keeps_its_times() {
         assert_eq!(bus.levels_at(at), books, "{rows}");
         assert_eq!(bus.feed(l2(rows)).unwrap().blocks, 0);
     }
+}
+
+/// For each partition, whether its row of the symbol `A` is stale.
+fn stale_rows(bus: &Fixture) -> Vec<bool> {
+    let is_stale = |partition: &String| {
+        let (mut replica, _) = bus.replica(partition);
+        let instruments = replica.table::<Instrument>("instruments").unwrap();
+        let row = replica.rows(instruments).iter().find(|row| row.symbol.as_str() == "A");
+        row.unwrap().stale.get()
+    };
+    bus.bus.partitions().unwrap().iter().map(is_stale).collect()
+}
+
+#[test]
+fn only_the_row_that_has_the_book_is_not_stale_and_each_was_whole_in_its_time() {
+    let bus = Fixture::new();
+    for (rows, stale) in [
+        ("A 100 t bid 3 1;", &[false][..]),
+        ("A 10 t bid 1 1;", &[false, true]),
+        ("A 20 f bid 2 1;", &[false, true]),
+        ("A 110 f bid 4 1; B 200 t bid 1 1;", &[false, true]),
+        ("A 120 f bid 5 1;", &[true, false]),
+    ] {
+        bus.feed(l2(rows)).unwrap();
+        assert_eq!(stale_rows(&bus), stale, "{rows}");
+    }
+    assert_eq!(
+        [15.0, 25.0, 115.0, 125.0].map(|at| bus.levels_at(at).concat()),
+        ["A@e 1x1 /", "A@e 2x1 1x1 /", "A@e 4x1 3x1 /", "A@e 5x1 4x1 3x1 /"]
+    );
+}
+
+#[test]
+fn an_earlier_day_that_is_fed_in_steps_is_stale_after_each_and_whole_at_its_own_time() {
+    let bus = Fixture::new();
+    bus.feed(file("A_2020-01-31", "10,1,1,5,20000,1").unwrap()).unwrap();
+    for _ in 0..3 {
+        let earlier = file("A_2020-01-30", "10,1,1,5,10000,1\n20,1,2,1,10000,1").unwrap();
+        bus.feed_with(vec![earlier], limit(1)).unwrap();
+        assert_eq!(stale_rows(&bus), [false, true]);
+    }
+    assert_eq!([bus.levels_at(20.0), bus.levels()].concat(), ["A@XNAS 1x6 /", "A@XNAS 2x5 /"]);
 }
