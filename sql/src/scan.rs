@@ -128,6 +128,13 @@ impl Scan {
         }
     }
 
+    /// The tables that a replica needs for it.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &str> {
+        [self.relation.name.as_str()]
+            .into_iter()
+            .chain(self.reading.depth().map(|_| tops::LISTINGS))
+    }
+
     /// What `EXPLAIN` says of it.
     pub(crate) fn describe(&self) -> String {
         format!("read {}{}", self.name(), self.access)
@@ -303,7 +310,7 @@ impl Scan {
         if let Some(depth) = self.reading.depth()
             && cursor.table_id.is_some_and(|id| replica.table_by_id(id).is_some())
         {
-            let push = |row: [Value; 6]| batch.push_row(Sign::Insert, &row);
+            let push = |row: [Value; 7]| batch.push_row(Sign::Insert, &row);
             cursor.tops.after(&self.relation.name, depth, replica, push)?;
         }
         if self.wanted_stamps != [false; STAMP_COLUMNS] && !batch.is_empty() {

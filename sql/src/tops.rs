@@ -3,7 +3,8 @@
 //! They are read from the books that a replica keeps anyway, before and after the block. So a query remembers nothing for them.
 
 use deltabus::{
-    Block, BookRow, Field, Level, Order, PriceLevel, Replica, Rows, Side, Table, Type, Value,
+    Block, BookRow, Dynamic, Field, Level, Order, PriceLevel, Replica, Rows, Side, Table, Type,
+    Value,
 };
 
 use crate::Result;
@@ -13,6 +14,9 @@ use crate::value::types::nullable;
 /// The most levels of `LEVELS`.
 pub(crate) const MAX_DEPTH: usize = 1_000;
 
+/// The table of a partition that says which of its books are stale.
+pub(crate) const LISTINGS: &str = "instruments";
+
 /// The columns of `LEVELS`. `QUOTES` does not show the second.
 pub(crate) fn fields(shows_level: bool) -> Vec<Field> {
     let level = Field::new("level", Type::Int(4));
@@ -21,7 +25,20 @@ pub(crate) fn fields(shows_level: bool) -> Vec<Field> {
         if shows_level { level } else { level.padding() },
     ];
     let sides = ["bid_price", "bid_size", "ask_price", "ask_size"];
-    keys.into_iter().chain(sides.map(|name| nullable(name, Type::Numeric))).collect()
+    let sides = sides.map(|name| nullable(name, Type::Numeric));
+    keys.into_iter().chain(sides).chain([Field::new("stale", Type::Bool)]).collect()
+}
+
+/// The replica's table [`LISTINGS`], unless it has none that goes by instrument.
+fn listings(replica: &Replica) -> Option<Table<Dynamic>> {
+    let info = replica.tables().iter().find(|info| info.name() == LISTINGS)?;
+    let keys = info.schema().fields().iter().filter(|field| field.is_key());
+    info.table().filter(|_| keys.eq([&Field::new("instrument", Type::UInt(4)).key()]))
+}
+
+fn is_stale(replica: &Replica, instrument: u32) -> bool {
+    let row = listings(replica).and_then(|table| replica.rows(table).get(&[instrument.into()]));
+    matches!(row.and_then(|row| row.get("stale")), Some(Value::Bool(true)))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +98,8 @@ pub(crate) struct Tops {
     books: Option<Books>,
     /// The instruments that the block at hand changes, and where each one's rungs end in `before`.
     touched: Vec<(u32, usize)>,
+    /// Those among them whose rows of [`LISTINGS`] it changes, and whether each was stale.
+    relisted: Vec<(u32, bool)>,
     before: Vec<Rung>,
     after: Vec<Rung>,
 }
@@ -88,7 +107,12 @@ pub(crate) struct Tops {
 impl Tops {
     /// Notes the tops that a block may change in the table with this id. `replica` has not applied it yet.
     pub(crate) fn before(&mut self, id: u32, depth: usize, block: Block<'_>, replica: &Replica) {
-        for delta in block.all_deltas().filter(|delta| delta.table().id() == id) {
+        for delta in block.all_deltas() {
+            let is_listing = delta.table().id() != id;
+            if is_listing && (delta.table().name() != LISTINGS || self.books.is_none()) {
+                continue;
+            }
+            let first = self.touched.len();
             if delta.is_truncate() {
                 let all = self.books.into_iter().flat_map(|books| books.instruments(replica));
                 self.touched.extend(all.map(|instrument| (instrument, 0)));
@@ -97,7 +121,12 @@ impl Tops {
             {
                 self.touched.push((instrument as u32, 0));
             }
+            if is_listing {
+                let instruments = self.touched[first..].iter().map(|&(instrument, _)| instrument);
+                self.relisted.extend(instruments.map(|own| (own, is_stale(replica, own))));
+            }
         }
+        self.relisted.sort_unstable();
         self.touched.sort_unstable();
         self.touched.dedup();
         for (instrument, end) in &mut self.touched {
@@ -121,14 +150,14 @@ impl Tops {
         Ok(*self.books.insert(books))
     }
 
-    /// Calls `push` with the values of each level of each book whose top has changed. A level that has gone is
-    /// given once more, with nulls.
+    /// Calls `push` with the values of each level of each book whose top or flag has changed. A level that has gone
+    /// is given once more, with nulls.
     pub(crate) fn after(
         &mut self,
         table: &str,
         depth: usize,
         replica: &mut Replica,
-        mut push: impl FnMut([Value; 6]),
+        mut push: impl FnMut([Value; 7]),
     ) -> Result<()> {
         let books = self.books(table, replica)?;
         let shown =
@@ -138,9 +167,15 @@ impl Tops {
             let before = &self.before[std::mem::replace(&mut start, end)..end];
             self.after.clear();
             books.read(replica, instrument, depth, &mut self.after);
-            if before.iter().map(shown).eq(self.after.iter().map(shown)) {
+            let relisted = self.relisted.binary_search_by_key(&instrument, |&(own, _)| own);
+            if before.iter().map(shown).eq(self.after.iter().map(shown))
+                && relisted
+                    .ok()
+                    .is_none_or(|at| self.relisted[at].1 == is_stale(replica, instrument))
+            {
                 continue;
             }
+            let stale = is_stale(replica, instrument);
             for index in 0..before.len().max(self.after.len()) {
                 let [bid, ask] = self.after.get(index).map_or([None; 2], shown).map(Option::unzip);
                 let level = (index as u32 + 1).into();
@@ -151,10 +186,12 @@ impl Tops {
                     bid.1.into(),
                     ask.0.into(),
                     ask.1.into(),
+                    stale.into(),
                 ]);
             }
         }
         self.before.clear();
+        self.relisted.clear();
         Ok(())
     }
 }

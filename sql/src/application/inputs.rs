@@ -112,7 +112,7 @@ impl Inputs {
 
     /// Starts to read a partition, and gives its number as an input.
     pub(super) fn attach(&mut self, partition: &str, start: Start) -> Result<usize> {
-        let tables = self.scans.iter().map(|(_, scan)| scan.relation.name.as_str());
+        let tables = self.scans.iter().flat_map(|(_, scan)| scan.tables());
         let options =
             ReaderOptions::default().name(&self.reader).tables(tables.chain([progress::TABLE]));
         let replica = self.bus.replica_with(partition, &options.start(start).frugal())?;

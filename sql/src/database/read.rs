@@ -213,9 +213,10 @@ impl Database {
         ends: &[(&Shard, Position)],
         execution: &mut Execution<'_>,
     ) -> Result<()> {
+        let options = options().tables(scan.tables()).start(Start::Oldest);
         let mut replicas: ReplicaSet = ends
             .iter()
-            .map(|(shard, _)| self.attach(shard, Start::Oldest))
+            .map(|(shard, _)| Ok(self.bus.replica_with(&shard.partition, &options)?))
             .collect::<Result<_>>()?;
         let mut cursors = Vec::new();
         for (replica, (shard, _)) in replicas.iter_mut().zip(ends) {

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use deltabus::{Order, PriceLevel, Side, WriterOptions};
-use deltabus_feeds::{FileOptions, MarketFile, Replay, ReplayOptions};
+use deltabus_feeds::{FileOptions, Instrument, MarketFile, Replay, ReplayOptions};
 
 use crate::fixture::{Desk, catch_up, ms};
 
@@ -46,7 +46,10 @@ fn quotes_and_levels_give_each_top_after_each_block_that_changes_it() {
         "7 7 null null null null",
         "7 8 null null null null",
     ];
-    assert_eq!([desk.all("q"), desk.rows(QUOTES)], [quotes; 2]);
+    assert_eq!(
+        [desk.all("q"), desk.rows(QUOTES)],
+        [(); 2].map(|()| quotes.map(|row| format!("{row} false")))
+    );
     let levels = [
         "1 7 1 100 5 null null",
         "2 7 1 100 5 null null",
@@ -58,6 +61,45 @@ fn quotes_and_levels_give_each_top_after_each_block_that_changes_it() {
         "7 7 1 null null null null",
         "7 7 2 null null null null",
     ];
+    assert_eq!(
+        [desk.all("l"), desk.rows(LEVELS)],
+        [(); 2].map(|()| levels.map(|row| format!("{row} false")))
+    );
+}
+
+#[test]
+fn a_books_rows_come_again_whenever_it_becomes_stale_or_whole() {
+    const QUOTES: &str = "SELECT __commit_timestamp AS at, bid_price, stale FROM QUOTES(levels)";
+    const LEVELS: &str = "SELECT __commit_timestamp AS at, level, stale FROM LEVELS(levels, 2)";
+    let mut desk = Desk::new("");
+    let mut writer =
+        desk.bus.writer_with("venue", &WriterOptions::default().simulated_time()).unwrap();
+    writer.set_time(ms(0));
+    let levels = writer.table::<PriceLevel>("levels").unwrap();
+    desk.sql(&format!("BEGIN APPLICATION x CREATE STREAM q AS {QUOTES}; CREATE STREAM l AS {LEVELS}; END APPLICATION"));
+    let instruments = writer.table::<Instrument>("instruments").unwrap();
+    let bid = |price: i32| PriceLevel::new(7, Side::BID, price.into(), 1.into());
+    let listing = |instrument, stale: bool, round_lot| {
+        let mut row = Instrument::new(instrument, "X", "A").unwrap();
+        (row.stale, row.round_lot) = (stale.into(), round_lot);
+        row
+    };
+    for time in 1..=6 {
+        writer.set_time(ms(time));
+        let written = writer.block(|block| match time {
+            1 => block.insert(levels, bid(100)),
+            2 => block.upsert(instruments, listing(7, true, 1)),
+            3 => block.insert(levels, bid(101)),
+            4 => block.upsert(instruments, listing(7, true, 100)),
+            5 => block.upsert(instruments, listing(8, true, 1)),
+            _ => block.truncate(instruments).map(drop),
+        });
+        written.unwrap();
+        desk.run();
+    }
+    let quotes = ["1 100 false", "2 100 true", "3 101 true", "6 101 false"];
+    assert_eq!([desk.all("q"), desk.rows(QUOTES)], [quotes; 2]);
+    let levels = ["1 1 false", "2 1 true", "3 1 true", "3 2 true", "6 1 false", "6 2 false"];
     assert_eq!([desk.all("l"), desk.rows(LEVELS)], [levels; 2]);
 }
 
@@ -67,7 +109,7 @@ fn a_table_of_price_levels_has_quotes_and_no_other_table_does() {
     let mut writer = desk.bus.writer("venue").unwrap();
     let levels = writer.table::<PriceLevel>("levels").unwrap();
     writer.insert(levels, PriceLevel::new(7, Side::ASK, 101.into(), 4.into())).unwrap();
-    assert_eq!(desk.all("QUOTES(levels)"), ["7 null null 101 4"]);
+    assert_eq!(desk.all("QUOTES(levels)"), ["7 null null 101 4 false"]);
     desk.refuses("SELECT * FROM QUOTES(t)", "t is not a table of orders or of price levels");
     desk.refuses("SELECT * FROM QUOTES(s)", "s is not a table of orders or of price levels");
     desk.refuses("SELECT * FROM LEVELS(levels, 0)", "from 1 to 1000");
