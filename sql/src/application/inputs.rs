@@ -11,6 +11,9 @@ use crate::operator::{Graph, Step};
 use crate::scan::{Cursor, Scan};
 use crate::syntax::Kind;
 
+/// A commit time that is this far behind the clock did not come from it.
+pub(super) const HISTORICAL_NS: i64 = 60_000_000_000;
+
 pub(super) struct Inputs {
     bus: Bus,
     /// What `status` calls its replicas.
@@ -35,6 +38,8 @@ pub(super) struct Traits {
     pub(super) reference_since_ns: Option<i64>,
     /// The commit time of its last block when the job attached to it.
     pub(super) last_ns: Option<i64>,
+    /// Whether the job has read it from its start, and has had none of its rows in their turn.
+    pub(super) is_newcomer: bool,
 }
 
 impl Inputs {
@@ -86,6 +91,30 @@ impl Inputs {
         self.replicas[input].position()
     }
 
+    /// If an input's next block is backfilled history: another shard of one of its tables, which has been taken to a
+    /// later time. A live input that has fallen behind a live one is only late.
+    #[inline]
+    pub(super) fn overtaker(&mut self, input: usize) -> Result<Option<usize>> {
+        if self.replicas.len() == 1 {
+            return Ok(None);
+        }
+        // A block that repeats the last time, as to flag a book, has none of its own.
+        let next = self.replicas[input].next_time()?;
+        let Some(time) = next.filter(|&time| time > self.replicas[input].time()) else {
+            return Ok(None);
+        };
+        let is_sibling = |other: usize| {
+            let mut pairs = self.cursors[input].iter().zip(&self.cursors[other]);
+            pairs.any(|(own, other)| own.table_id.and(other.table_id).is_some())
+        };
+        Ok((0..self.replicas.len()).find(|&other| {
+            let reached = self.replicas[other].time();
+            reached > time
+                && is_sibling(other)
+                && is_historical(if self.traits[input].is_newcomer { time } else { reached })
+        }))
+    }
+
     /// The partitions that have a shard of an input, and are not read yet.
     pub(super) fn missing(&mut self) -> Result<Vec<String>> {
         let mut missing = Vec::new();
@@ -118,7 +147,7 @@ impl Inputs {
         let replica = self.bus.replica_with(partition, &options.start(start).frugal())?;
         let mut cursors: Vec<_> = self.scans.iter().map(|_| Cursor::default()).collect();
         find_tables(&self.scans, &replica, &mut cursors)?;
-        self.traits.push(self.traits_of(partition)?);
+        self.traits.push(self.traits_of(partition, replica.position().block() == 0)?);
         self.cursors.push(cursors);
         self.upstream.push((0, None));
         let input = self.replicas.push(replica);
@@ -128,7 +157,7 @@ impl Inputs {
         Ok(input)
     }
 
-    fn traits_of(&self, partition: &str) -> Result<Traits> {
+    fn traits_of(&self, partition: &str, is_newcomer: bool) -> Result<Traits> {
         let scans = || self.scans.iter().map(|(_, scan)| scan);
         let is_planned =
             |scan: &Scan| scan.relation.shards.iter().any(|shard| shard.partition == partition);
@@ -146,6 +175,7 @@ impl Inputs {
         let options = ReaderOptions::default().name(&self.reader).start(Start::Now);
         Ok(Traits {
             is_application,
+            is_newcomer,
             rank: (has_events, !is_application, scans().position(is_own).unwrap_or(0)),
             reference_since_ns: shards
                 .map(|shard| shard.info.created().as_nanos())
@@ -223,4 +253,8 @@ fn find_tables(scans: &[(Step, Scan)], replica: &Replica, cursors: &mut [Cursor]
         *known = id;
     }
     Ok(())
+}
+
+fn is_historical(time: Timestamp) -> bool {
+    time.as_nanos() < Timestamp::now().as_nanos() - HISTORICAL_NS
 }

@@ -14,12 +14,10 @@ use std::time::{Duration, Instant};
 
 use deltabus::{Bus, Reader, ReaderOptions, Replica, Start, Timestamp, WriterState};
 
-use super::inputs::Inputs;
+use super::inputs::{HISTORICAL_NS, Inputs};
 use super::progress::{Progress, Root};
 use crate::Result;
 
-/// A commit time that is this far behind the clock did not come from it.
-const HISTORICAL_NS: i64 = 60_000_000_000;
 /// How long a partition with such times may pause before the others go on without it.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// How often it asks silent roots for their writers, and how far it stays behind a live one's time.

@@ -64,6 +64,7 @@ impl Run {
         differences: &mut [Option<Difference>],
     ) -> Result<()> {
         let Self { graph, inputs, merge, marks, skipping, .. } = self;
+        let has_stream = differences.iter().any(Option::is_none);
         let mut turn = |graph: &mut Graph,
                         position: Option<Position>,
                         run: &dyn Fn(&mut Graph) -> Result<()>| {
@@ -83,10 +84,13 @@ impl Run {
             end.map(|(_, block)| position.block() < *block)
         };
         loop {
-            // An input that the old queries did not read keeps up with the others.
+            // An input that the old queries did not read keeps up with the others. So does one that was fed behind
+            // them, unless a stream would lose the events that it gives.
             let goes_on = inputs.positions().any(|position| is_behind(position) == Some(true));
-            let next =
-                merge.earliest(inputs, |_, own| is_behind(own.position()).unwrap_or(goes_on))?;
+            let next = merge.earliest(inputs, |_, own| match is_behind(own.position()) {
+                Some(is_behind) if has_stream => is_behind,
+                _ => goes_on,
+            })?;
             let margin_ns = merge.margin_ns(inputs)?;
             let until_ns =
                 next.map_or(marks.ended_ns, |(_, at)| at.map(|at| at.saturating_sub(margin_ns)));

@@ -13,6 +13,7 @@ use super::progress::Progress;
 use super::skip::{self, Skipping};
 use crate::Result;
 use crate::definition::{REPEATED_TIME, Status, failed_at};
+use crate::error::fail;
 use crate::operator::Graph;
 
 /// A checkpoint waits for this many rows for each thing that the operators remember, so that the time
@@ -20,6 +21,8 @@ use crate::operator::Graph;
 const ROWS_PER_REMEMBERED: u64 = 8;
 /// A quiet application also takes one after this long, which lets its inputs be pruned.
 const LONGEST_WITHOUT_CHECKPOINT: Duration = Duration::from_secs(60);
+/// The least time between two warnings of late rows, but for the last.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// The number that the journaled order has, in place of an input's, for turns that end waits.
 pub(super) const WAITS: u64 = u64::MAX;
 
@@ -34,6 +37,8 @@ pub(super) struct Run {
     pub(super) outputs: Vec<OutputWriter>,
     pub(super) store: CheckpointStore,
     pub(super) status: Status,
+    /// The count of late rows at the last warning, and the time of that.
+    pub(super) warned: (u64, Option<Instant>),
     pub(super) marks: Marks,
     pub(super) skipping: Option<Skipping>,
     /// Whether another application reads its outputs, and the progress that it has last told.
@@ -98,6 +103,27 @@ impl Run {
         Ok(Some((time, rows > 0)))
     }
 
+    /// Takes a block, and fails if its rows are late only because its partition was fed after another had passed it.
+    #[inline]
+    fn take_unless_backfill(&mut self, input: usize) -> Result<Option<(Timestamp, bool)>> {
+        let Some(ahead) = self.inputs.overtaker(input)? else {
+            let taken = self.take(input)?;
+            self.inputs.traits[input].is_newcomer &= !matches!(taken, Some((_, true)));
+            return Ok(taken);
+        };
+        let late = self.graph.late();
+        let taken = self.take(input)?;
+        if self.graph.late() > late {
+            let ahead = &self.inputs.replicas[ahead];
+            fail!(
+                "this history came after {} had been read up to {}, so the results that it belongs in have closed; once all is fed, compute them anew with OR REPLACE, or with ALTER APPLICATION if no output is a stream",
+                ahead.position().partition(),
+                format_time(ahead.time())
+            );
+        }
+        Ok(taken)
+    }
+
     pub(super) fn end_waits(&mut self, due_ns: i64) -> Result<()> {
         self.due_turns += 1;
         self.work += 1;
@@ -111,7 +137,7 @@ impl Run {
         self.awaited = None;
         match self.merge.next(&mut self.inputs, self.graph.due_ns())? {
             Next::Block(input) => {
-                let stepped = self.take(input).and_then(|taken| {
+                let stepped = self.take_unless_backfill(input).and_then(|taken| {
                     let Some((time, had_rows)) = taken else { return Ok(false) };
                     self.store.order.advance(input as u64, self.inputs.position(input));
                     self.publish(writer, time, had_rows).map(|()| true)
@@ -246,8 +272,24 @@ impl Run {
             let status = self.status.clone();
             self.write_bookkeeping(writer, |store, block| store.status.write(block, &status))?;
         }
+        if self.warned.1.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            self.warn_of_late_rows(writer);
+        }
         self.tell_progress(writer)?;
         self.release_inputs(writer)
+    }
+
+    fn warn_of_late_rows(&mut self, writer: &Writer) {
+        let (total, own) = (self.graph.late(), writer.position());
+        if let rows @ 1.. = total.saturating_sub(self.warned.0) {
+            tracing::warn!(
+                partition = own.partition(),
+                rows,
+                total,
+                "rows came too late for their results"
+            );
+            self.warned = (total, Some(Instant::now()));
+        }
     }
 
     /// The inputs keep their blocks for this application from its last durable checkpoint on.
@@ -288,6 +330,7 @@ impl Run {
 
     /// Leaves nothing to replay.
     pub(super) fn close(mut self, writer: &mut Writer) -> Result<()> {
+        self.warn_of_late_rows(writer);
         if self.work > 0 {
             self.checkpoint(writer)?;
         }

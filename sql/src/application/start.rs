@@ -39,6 +39,7 @@ impl Run {
                 .map(|(relation, step)| OutputWriter::new(writer, relation, *step))
                 .collect(),
             status: Status::of(writer),
+            warned: (0, None),
             store,
             marks: Marks { revision: program.revision, ..Marks::default() },
             skipping: None,
@@ -69,6 +70,7 @@ impl Run {
             }
         }
         run.arm(writer, definition)?;
+        run.warned.0 = run.status.late.min(run.graph.late());
         if program.revision > 0 {
             writer.wait_durable(writer.position())?;
             for partition in definition.input_partitions() {

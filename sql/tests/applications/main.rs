@@ -1,5 +1,6 @@
 //! Applications, through sessions and jobs as a program uses them.
 
+mod backfill;
 mod books;
 mod closures;
 mod control;
