@@ -44,7 +44,10 @@ fn the_tutorials_code_is_that_of_the_desk_and_its_commands_parse() {
     for line in commands.lines().filter_map(|line| line.strip_prefix("deltabus ")) {
         let (name, flags) = line.split_once(' ').unwrap();
         let help = Desk::new().text(&format!("{name} --help"));
-        assert!(flags.split(' ').all(|word| !word.starts_with("--") || help.contains(word)), "{line}");
+        assert!(
+            flags.split(' ').all(|word| !word.starts_with("--") || help.contains(word)),
+            "{line}"
+        );
     }
 }
 

@@ -8,33 +8,25 @@ use super::skip;
 use crate::Result;
 use crate::definition::failed_at;
 use crate::operator::{Batch, Graph, Sign, Step};
-use crate::value::{Map, TupleRef};
+use crate::value::Counts;
 
 /// The rows that an output table is to gain and to lose.
 pub(super) struct Difference {
     step: Step,
-    counts: Map<i64>,
+    counts: Counts,
 }
 
 impl Difference {
     /// It starts with the loss of all that the output has. An event stream has none, and keeps its events.
     pub(super) fn of(writer: &Writer, output: &str, step: Step) -> Option<Self> {
         let table = writer.tables().iter().find(|info| info.name() == output)?.table()?;
-        let mut counts = Map::<i64>::default();
-        for record in writer.rows(table).iter() {
-            *counts.entry(record.values()[..].into()).or_default() -= 1;
-        }
+        let mut counts = Counts::default();
+        writer.rows(table).iter().for_each(|record| counts.add(&record.values(), -1));
         Some(Self { step, counts })
     }
 
     fn add(&mut self, batch: &Batch) {
-        for (sign, row) in batch.rows() {
-            match self.counts.get_full_mut(&TupleRef(row)) {
-                None => _ = self.counts.insert(row.into(), sign.count()),
-                Some((_, _, count)) if *count + sign.count() != 0 => *count += sign.count(),
-                Some((index, ..)) => _ = self.counts.swap_remove_index(index),
-            }
-        }
+        batch.rows().for_each(|(sign, row)| self.counts.add(row, sign.count()));
     }
 
     pub(super) fn write(
@@ -46,7 +38,7 @@ impl Difference {
         let batch = graph.batch_mut(self.step);
         batch.clear();
         for sign in [Sign::Retract, Sign::Insert] {
-            for (row, count) in &self.counts {
+            for (row, count) in self.counts.iter() {
                 (0..count * sign.count()).for_each(|_| batch.push_row(sign, row));
             }
         }

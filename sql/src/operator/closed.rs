@@ -4,7 +4,7 @@ use deltabus::Value;
 
 use super::{Batch, Operator, Sign, State, Turn, Window, pass_through};
 use crate::Result;
-use crate::value::{Map, TupleRef};
+use crate::value::Counts;
 
 /// The end of the window that a row's column `window` marks. A row without one is in no window that closes.
 #[inline]
@@ -19,7 +19,7 @@ pub(super) fn window_end_ns(row: &[Value], window: Option<(usize, Window)>) -> i
 pub(crate) struct Closed {
     window: (usize, Window),
     /// How often each row is there, by the end of its window.
-    rows: BTreeMap<i64, Map<i64>>,
+    rows: BTreeMap<i64, Counts>,
 }
 
 impl Closed {
@@ -32,17 +32,13 @@ impl Operator for Closed {
     fn run(&mut self, turn: &Turn<'_>, out: &mut Batch) -> Result<()> {
         for (sign, row) in turn.inputs[0].rows() {
             let rows = self.rows.entry(window_end_ns(row, Some(self.window))).or_default();
-            match rows.get_full_mut(&TupleRef(row)) {
-                None => _ = rows.insert(row.into(), sign.count()),
-                Some((_, _, count)) if *count + sign.count() != 0 => *count += sign.count(),
-                Some((index, ..)) => _ = rows.swap_remove_index(index),
-            }
+            rows.add(row, sign.count());
         }
         while let Some(oldest) = self.rows.first_entry()
             && Some(*oldest.key()) <= turn.inputs[0].closed_ns
         {
-            for (row, count) in oldest.remove() {
-                (0..count).for_each(|_| out.push_row(Sign::Insert, &row));
+            for (row, count) in oldest.remove().iter() {
+                (0..count).for_each(|_| out.push_row(Sign::Insert, row));
             }
         }
         Ok(())
@@ -62,6 +58,6 @@ impl Operator for Closed {
     }
 
     fn remembered(&self) -> usize {
-        self.rows.values().map(Map::len).sum()
+        self.rows.values().map(Counts::len).sum()
     }
 }

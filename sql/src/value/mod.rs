@@ -14,7 +14,7 @@ use deltabus::{MAX_BLOCK_BYTES, Value};
 
 pub(crate) use self::order::{Direction, Ranked, compare};
 pub use self::tuple::same_values;
-pub(crate) use self::tuple::{Map, Tuple, TupleRef, stored};
+pub(crate) use self::tuple::{Counts, Map, Tuple, TupleRef, stored};
 use crate::Result;
 use crate::error::fail;
 

@@ -12,6 +12,29 @@ use super::compare;
 /// A map by row. Its order depends on its history and not on hashes, so a replay gives the same output.
 pub(crate) type Map<V> = IndexMap<Tuple, V, foldhash::fast::RandomState>;
 
+/// How often each row is there, which is negative for one that is owed. It is stored as its map.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Counts(Map<i64>);
+
+impl Counts {
+    pub(crate) fn add(&mut self, row: &[Value], change: i64) {
+        match self.0.get_full_mut(&TupleRef(row)) {
+            None => _ = self.0.insert(row.into(), change),
+            Some((_, _, count)) if *count + change != 0 => *count += change,
+            Some((index, ..)) => _ = self.0.swap_remove_index(index),
+        }
+    }
+
+    /// The count of distinct rows.
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&[Value], i64)> {
+        self.0.iter().map(|(row, &count)| (&row[..], count))
+    }
+}
+
 /// Values that are equal to others as `GROUP BY` sees them. Those in one place must have one type.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "Vec<Stored>", into = "Vec<Stored>")]
