@@ -8,8 +8,12 @@ use desk::processes::Process;
 use rustix::process::Signal;
 
 /// What a process may fail with, since the faults bring it about.
-const EXPECTED_FAILURES: [&str; 3] =
-    ["this node is not the leader", "No space left on device", "rewound"];
+const EXPECTED_FAILURES: [&str; 4] = [
+    "this node is not the leader",
+    "No space left on device",
+    "rewound",
+    "its last blocks were lost",
+];
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
