@@ -18,6 +18,8 @@ const LINEAGE_FILE: &str = "lineage";
 const LINEAGE_FORMAT: Format = Format { magic: b"dbus.lin", version: 1 };
 const STANDING_FILE: &str = "standing";
 const STANDING_FORMAT: Format = Format { magic: b"dbus.std", version: 1 };
+const AWAITING_FILE: &str = "awaiting";
+const AWAITING_FORMAT: Format = Format { magic: b"dbus.awt", version: 1 };
 
 const NOT_HELD: &str =
     "is in a cluster, and this node is not the leader; write on the node that is";
@@ -197,6 +199,34 @@ impl Fence<'_> {
         let is_lost = matches!(self.state().ok()??.access, Access::WhileHeld { .. })
             && !self.is_locked(Self::HOLDER).ok()?;
         is_lost.then(|| Error::NotLeader { path: self.0.path().into(), remedy: NOT_HELD })
+    }
+
+    /// Whether a block is safe only once it is replicated: on a fence that needs a holder, and in a term that
+    /// [awaits followers](Self::set_awaits_followers).
+    ///
+    /// # Errors
+    /// If the fence's files cannot be read.
+    pub fn is_replicated(self) -> Result<bool> {
+        let Some(FenceState { access, term, .. }) = self.state()? else { return Ok(false) };
+        Ok(matches!(access, Access::WhileHeld { .. }) || self.awaiting_term()? == Some(term))
+    }
+
+    /// Stores, durably, whether the leader of this term waits for followers.
+    ///
+    /// # Errors
+    /// If the file for that cannot be read or replaced.
+    pub fn set_awaits_followers(self, term: u64, awaits: bool) -> Result<()> {
+        if awaits == (self.awaiting_term()? == Some(term)) {
+            return Ok(());
+        }
+        let mut out = Encoder::default();
+        out.optional(awaits.then_some(term));
+        self.0.folder().replace_file(AWAITING_FILE, &AWAITING_FORMAT.seal(&out.finish())).map(drop)
+    }
+
+    fn awaiting_term(self) -> Result<Option<u64>> {
+        let path = self.0.folder().join(AWAITING_FILE);
+        Ok(AWAITING_FORMAT.read(&path, |input| input.optional())?.flatten())
     }
 
     /// Takes the lock with this number, unless it is held. Only [`HOLDER`](Self::HOLDER) and

@@ -65,6 +65,8 @@ pub struct Runner {
     jobs: Vec<Job>,
     connectors: Runtime,
     tasks: Vec<Task>,
+    /// Whether the bus was replicated at the last look. A task goes by what held when it started.
+    is_replicated: bool,
     /// How often the sources and sinks have been found caught up.
     rounds: u64,
     /// The definitions that are not to be tried again until they change.
@@ -137,6 +139,7 @@ impl Runner {
             jobs: Vec::new(),
             connectors: Runtime::default(),
             tasks: Vec::new(),
+            is_replicated: false,
             rounds: 0,
             given_up: Vec::new(),
             delayed: HashMap::new(),
@@ -243,6 +246,10 @@ impl Runner {
             self.tasks.iter().for_each(|task| task.worker.stop());
             self.each_job(on_event, Job::stop);
             self.settled_at = None;
+        }
+        let is_replicated = self.bus.is_replicated()?;
+        if std::mem::replace(&mut self.is_replicated, is_replicated) != is_replicated {
+            self.tasks.iter().for_each(|task| task.worker.stop());
         }
         if self.settled_at != Some(self.definitions.position()) {
             self.follow_definitions(on_event)?;

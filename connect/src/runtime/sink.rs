@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
 use deltabus::{
-    Alarm, Block, Delta, Dynamic, Error, Position, ReaderOptions, Replica, Rows, Start, TableInfo,
-    Timestamp, Wait, Waitable, Waiter,
+    Alarm, Block, Delta, Dynamic, Error, Position, ReaderOptions, Replica, Rows, Start, Status,
+    TableInfo, Timestamp, Wait, Waitable, Waiter,
 };
 use deltabus_sql::{Assignment, POSITION_NOTE, Result};
 
@@ -18,6 +18,8 @@ const TURN_BLOCKS: usize = 256;
 const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 /// How often an idle sink looks whether it is to stop, or to answer the runner.
 const LONGEST_IDLE: Duration = Duration::from_millis(20);
+/// Replication that stands still for this long counts as a transient error.
+const LONGEST_STANDSTILL: Duration = Duration::from_secs(1);
 
 /// What a sink is to send next, all or none of it: one block's deltas, or a shard's first rows.
 #[derive(Clone, Copy, Debug)]
@@ -72,6 +74,8 @@ struct Shard {
     is_new: bool,
     /// Whether its table has been seen, so that one which is missing was dropped.
     has_table: bool,
+    /// Its last replicated block, while later ones are durable, and since when that has been so.
+    standstill: Option<(u64, Instant)>,
 }
 
 impl Waitable for Shard {
@@ -84,7 +88,7 @@ impl Waitable for Shard {
     }
 }
 
-/// Gives a sink the blocks of its table that are durable, or in a cluster replicated.
+/// Gives a sink the blocks of its table that are durable, or on a [replicated](deltabus::Bus::is_replicated) bus replicated.
 ///
 /// The sink stores the [`positions`](Self::positions) outside, atomically with what it has sent, and
 /// [resumes](Self::resume) from them. Each shard comes in order, and shards take turns.
@@ -99,6 +103,8 @@ pub struct SinkReader {
     kept: Vec<Position>,
     /// Whether a batch has been given since the last acknowledgement.
     has_unstored: bool,
+    /// Whether the last refresh has found that replication stands still.
+    is_held_up: bool,
     /// The runner's last request to catch up, and each shard's last block when that was seen.
     request: Option<(u64, Vec<u64>)>,
     refreshed_at: Instant,
@@ -127,6 +133,7 @@ impl SinkReader {
             stored: Vec::new(),
             kept: Vec::new(),
             has_unstored: false,
+            is_held_up: false,
             request: None,
             refreshed_at: Instant::now(),
             waiter: Waiter::new(Wait::Sleep),
@@ -166,7 +173,7 @@ impl SinkReader {
             .start(start)
             .frugal();
         let options =
-            if self.task.is_clustered { options.replicated_only() } else { options.durable_only() };
+            if self.task.is_replicated { options.replicated_only() } else { options.durable_only() };
         let replica = self.task.bus.replica_with(partition, &options)?;
         match start {
             // A reader starts earlier if its start is not known to be safe, and would then repeat blocks.
@@ -182,6 +189,7 @@ impl SinkReader {
             has_table: table_in(&self.task.assignment, &replica).is_some(),
             replica,
             is_new,
+            standstill: None,
         });
         Ok(())
     }
@@ -208,6 +216,9 @@ impl SinkReader {
                 self.attach(&partition, Start::Oldest)?;
             }
         }
+        if self.task.is_replicated {
+            self.watch_replication()?;
+        }
         let own = self.task.own.position();
         for &position in self.stored.iter().filter(|position| !self.kept.contains(position)) {
             self.task.bus.keep_for(own.partition(), position)?;
@@ -218,6 +229,26 @@ impl SinkReader {
             &self.stored.iter().map(Position::to_string).collect::<Vec<_>>().join(", "),
         );
         self.task.commit().map(drop)
+    }
+
+    /// Shows the sink as retrying while its next blocks wait in vain for a follower.
+    fn watch_replication(&mut self) -> Result<()> {
+        let mut held_up = None;
+        for Shard { replica, standstill, .. } in &mut self.shards {
+            let position = replica.position();
+            let Status { replicated, durable, .. } = self.task.bus.status(position.partition())?;
+            standstill.take_if(|(block, _)| *block != replicated || replicated >= durable);
+            if replicated < durable
+                && standstill.get_or_insert((replicated, Instant::now())).1.elapsed()
+                    >= LONGEST_STANDSTILL
+            {
+                held_up = Some(transient!(
+                    "the blocks after {position} are not replicated; `deltabus status` shows why"
+                ));
+            }
+        }
+        self.is_held_up = held_up.is_some();
+        held_up.map_or(Ok(()), |error| self.task.set_error(error).map(drop))
     }
 
     /// Takes one block, and shows it to `send` if it concerns the table. It gives false if there is none
@@ -250,7 +281,7 @@ impl SinkReader {
         send: &mut Option<impl FnOnce(SinkBatch<'_>) -> Result<()>>,
     ) -> Result<bool> {
         let assignment = &self.task.assignment;
-        let Shard { replica, is_new, has_table } = &mut self.shards[index];
+        let Shard { replica, is_new, has_table, .. } = &mut self.shards[index];
         let mut show = |replica: &Replica, block: Option<Block<'_>>| {
             let (position, time) = block.map_or((replica.position(), replica.time()), |block| {
                 (block.position(), block.time())
@@ -325,7 +356,9 @@ impl SinkReader {
 
     /// Answers the runner, which asks whether all that is published has been sent.
     fn report(&mut self) -> Result<()> {
-        self.task.clear_error();
+        if !self.is_held_up {
+            self.task.clear_error();
+        }
         let number = self.task.assignment.catch_up_request();
         let is_new = number > 0 && self.request.as_ref().is_none_or(|(seen, _)| *seen != number);
         if is_new || self.refreshed_at.elapsed() >= REFRESH_INTERVAL {

@@ -18,7 +18,7 @@ pub struct TaskContext {
     unstored: Vec<String>,
     /// Whether the open block has more than notes.
     pub(super) has_rows: bool,
-    pub(super) is_clustered: bool,
+    pub(super) is_replicated: bool,
     /// When the present run of transient errors began, and with which.
     retrying: Option<(Instant, Error)>,
     is_caught_up: bool,
@@ -30,7 +30,7 @@ impl TaskContext {
         bus: Bus,
         assignment: Assignment,
         own: Transaction,
-        is_clustered: bool,
+        is_replicated: bool,
         stop: Stop,
     ) -> Self {
         Self {
@@ -40,7 +40,7 @@ impl TaskContext {
             own,
             unstored: Vec::new(),
             has_rows: false,
-            is_clustered,
+            is_replicated,
             retrying: None,
             is_caught_up: false,
             stop,
@@ -85,15 +85,15 @@ impl TaskContext {
         Ok(self.own.commit()?.block())
     }
 
-    /// The last block that is durable, and in a cluster replicated too. The outside may be told of that
-    /// and no later one.
+    /// The last block that is durable, and on a [replicated](Bus::is_replicated) bus replicated too. The outside may be
+    /// told of that and no later one.
     ///
     /// # Errors
-    /// If a cluster's replicated position cannot be read.
+    /// If the replicated position cannot be read.
     pub fn safe_block(&self) -> Result<u64> {
         let durable = self.own.durable();
         let position = self.own.position();
-        Ok(if self.is_clustered {
+        Ok(if self.is_replicated {
             self.bus.status(position.partition())?.replicated.min(durable)
         } else {
             durable

@@ -278,7 +278,15 @@ impl Bus {
         Ok(self.directory.fence().check_open()?)
     }
 
-    /// Whether the bus is on a node of a cluster, where a block is safe only once it is replicated.
+    /// Whether a block is safe only once it is replicated: in a cluster, or if the bus was last served with an in-sync set.
+    ///
+    /// # Errors
+    /// If the bus's files cannot be read.
+    pub fn is_replicated(&self) -> Result<bool> {
+        Ok(self.directory.fence().is_replicated()?)
+    }
+
+    /// Whether the bus is on a node of a cluster.
     ///
     /// # Errors
     /// If the bus's files cannot be read.

@@ -125,6 +125,8 @@ impl LeaderTerm {
         });
         let Some((replicated, report, standing)) = tracked else { return Ok(()) };
         if standing != self.standing {
+            let awaits = standing.is_fixed && standing.replicates && standing.in_sync.len() > 1;
+            context.directory.fence().set_awaits_followers(self.number, awaits)?;
             standing::store(&context.directory, &standing, true)?;
             self.standing = standing;
         }

@@ -354,3 +354,24 @@ fn a_block_is_sent_only_once_it_is_durable() {
     writer.wait_durable(position).unwrap();
     wait_until(|| values(&client, "durable").len() == 2);
 }
+
+#[test]
+fn a_block_is_sent_only_once_it_is_replicated_while_the_bus_has_an_in_sync_set() {
+    let (desk, client) = shared();
+    desk.sql(&format!("{TABLE}; INSERT INTO t VALUES (1, 'a'); {}", sink("replicated", "")));
+    let sent = || values(&client, "replicated").len();
+    let _run = desk.start_running();
+    wait_until(|| sent() == 1);
+    let (serve, address) = desk.serve("bus", "--in-sync west");
+    desk.wait_until_logged("run.err", &["has stopped"]);
+    let follow = desk.follow("west", &address);
+    desk.sql("INSERT INTO t VALUES (2, 'b')");
+    wait_until(|| sent() == 2);
+
+    drop((follow, serve));
+    desk.sql("INSERT INTO t VALUES (3, 'c')");
+    desk.wait_until_logged("run.err", &["are not replicated"]);
+    assert_eq!(sent(), 2);
+    let _serve = desk.serve("bus", "");
+    wait_until(|| sent() == 3);
+}
