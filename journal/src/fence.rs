@@ -31,6 +31,11 @@ const FIRST_EPOCHS: u64 = 900_000_000;
 /// Two epochs of one term that are further apart than this were not opened by the same leader.
 const EPOCHS_PER_LEADER: u64 = 100_000;
 
+/// No epoch that begins in `term` has a lower number.
+pub(crate) fn first_epoch_of(term: u64) -> u64 {
+    if term > 1 { term.saturating_mul(EPOCHS_PER_TERM) } else { 0 }
+}
+
 impl EpochName {
     /// The epoch with the random `id` that a writer begins in `term`, where the highest so far is `last`.
     ///
@@ -38,7 +43,7 @@ impl EpochName {
     /// heard of, so each term has numbers of its own. Two copies that know nothing of each other may
     /// both be promoted to the same term, so each starts at a random one of those.
     pub fn after(last: u64, term: u64, id: u64) -> Self {
-        let floor = if term > 1 { term.saturating_mul(EPOCHS_PER_TERM) } else { 0 };
+        let floor = first_epoch_of(term);
         let before = if last < floor { floor.saturating_add(id % FIRST_EPOCHS) } else { last };
         Self { number: before.saturating_add(1), id }
     }

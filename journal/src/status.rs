@@ -1,6 +1,5 @@
 //! How a partition stands, seen from outside. Looking changes nothing.
 
-use crate::config::WhenDiskFails;
 use crate::error::Result;
 use crate::histogram::Latency;
 use crate::history::{NamedReaders, Positions};
@@ -109,38 +108,6 @@ impl Status {
             ring_missing,
             gaps,
         })
-    }
-}
-
-/// Tells, again and again and without mapping anything anew, whether a partition's writer can publish.
-#[derive(Debug)]
-pub struct WriterWatch {
-    partition: Partition,
-    /// The live writer's.
-    ring: Option<Ring>,
-}
-
-impl WriterWatch {
-    /// A watch on whichever writer the partition has.
-    pub fn new(partition: &Partition) -> Self {
-        Self { partition: partition.clone(), ring: None }
-    }
-
-    /// Whether the last writer has died, or refuses blocks because of its disk. This makes system calls.
-    ///
-    /// # Errors
-    /// If the partition's files cannot be read.
-    pub fn is_out_of_action(&mut self) -> Result<bool> {
-        let state = self.partition.writer_state()?;
-        if state != WriterState::Live {
-            self.ring = None;
-            return Ok(state == WriterState::Dead);
-        }
-        if !self.ring.as_ref().map_or(Ok(false), Ring::has_its_name)? {
-            self.ring = self.partition.open_ring(&*self.partition.manifest()?)?;
-        }
-        let refuses = self.partition.config().when_disk_fails == WhenDiskFails::Refuse;
-        Ok(refuses && self.ring.as_ref().is_some_and(Ring::is_disk_failing))
     }
 }
 

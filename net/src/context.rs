@@ -22,6 +22,8 @@ pub(crate) struct NodeContext {
     changed: Condvar,
     /// The snapshots that could not be read, and are not sent again.
     pub(crate) damaged_snapshots: Mutex<HashSet<PathBuf>>,
+    /// The partitions whose writers could not publish at the leader's last look.
+    pub(crate) out_of_action: Mutex<Vec<String>>,
     /// Each client's thread has a clone, so it counts them.
     pub(crate) clients: Arc<()>,
 }
@@ -36,6 +38,7 @@ impl NodeContext {
             has_changed: Mutex::new(false),
             changed: Condvar::new(),
             damaged_snapshots: Mutex::default(),
+            out_of_action: Mutex::default(),
             clients: Arc::default(),
         })
     }

@@ -136,6 +136,43 @@ fn no_quote_is_tradable_while_its_feed_is_dead_or_waits_for_its_disk() {
     become_tradable();
 }
 
+/// Waits until a new replica of the bus has a quote in this condition.
+fn wait_for_quote(desk: &Desk, bus: &str, condition: Condition) {
+    wait_until(|| published(desk, bus) > 100);
+    let mut replica = Bus::open_existing(desk.path(bus)).unwrap().replica("feed-0").unwrap();
+    let orders = replica.table::<deltabus::Order>("orders").unwrap();
+    let quotes = replica.quotes(orders, 0);
+    wait_until(|| replica.catch_up().is_ok() && quotes.load().condition == condition);
+}
+
+#[test]
+fn no_quote_is_tradable_while_its_feed_is_paused_or_a_follower_has_no_word_of_it() {
+    let desk = Desk::new();
+    fs::write(desk.path("day"), Day::simulate(200_000).file(200_000)).unwrap();
+    let source = format!("mold://{} --rerequest {}", free_address(), free_address());
+    let _exchange = desk.start(&format!("replay day --to {source} --rate 1000"), "exchange");
+    let start = |bus| desk.start(&format!("feed {bus} {source} {FLAGS} --heartbeat 10m"), "live");
+    let feed = start("bus");
+    wait_for_quote(&desk, "bus", Condition::Tradable);
+    let (serve, address) = desk.serve("bus", "");
+    let follow = desk.follow("copy", &address);
+    wait_for_quote(&desk, "copy", Condition::Tradable);
+
+    for (process, buses) in [(&feed, &["bus", "copy"][..]), (&serve, &["copy"])] {
+        for (signal, condition) in
+            [(Signal::STOP, Condition::Stale), (Signal::CONT, Condition::Tradable)]
+        {
+            process.signal(signal);
+            buses.iter().for_each(|bus| wait_for_quote(&desk, bus, condition));
+        }
+    }
+    drop((follow, serve, feed));
+    desk.text("promote copy --force");
+    wait_for_quote(&desk, "copy", Condition::Stale);
+    let _feed = start("copy");
+    wait_for_quote(&desk, "copy", Condition::Tradable);
+}
+
 #[test]
 fn a_live_feed_waits_out_a_full_disk_and_loses_nothing() {
     if !is_in_namespace() {

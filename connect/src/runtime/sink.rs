@@ -172,8 +172,11 @@ impl SinkReader {
             .tables([self.table_name()])
             .start(start)
             .frugal();
-        let options =
-            if self.task.is_replicated { options.replicated_only() } else { options.durable_only() };
+        let options = if self.task.is_replicated {
+            options.replicated_only()
+        } else {
+            options.durable_only()
+        };
         let replica = self.task.bus.replica_with(partition, &options)?;
         match start {
             // A reader starts earlier if its start is not known to be safe, and would then repeat blocks.

@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 use deltabus::Condition::{Crossed, Halted, Stale, Tradable, Unknown};
-use deltabus::{Enum, Flag, Labels, Order, ReaderOptions, Row, Side, WriterOptions};
+use deltabus::{Enum, Flag, Labels, Order, ReaderOptions, Row, Side, WhenFull, WriterOptions};
 
-use crate::fixture::{Fixture, at, bid};
+use crate::fixture::{Fixture, at, bid, wait_until};
 
 #[derive(Labels, Clone, Copy)]
 enum State {
@@ -131,4 +131,25 @@ fn a_standby_that_has_taken_over_keeps_the_condition_current() {
         (quote.condition, quote.position, quote.time),
         (Halted, writer.position(), writer.time())
     );
+}
+
+#[test]
+fn a_quote_is_stale_while_a_gating_reader_holds_its_writer_up() {
+    let bus = Fixture::new();
+    let options = WriterOptions::default().when_full(WhenFull::Fail);
+    let mut writer = bus.bus.writer_with("p", &options).unwrap();
+    let orders = writer.table::<Order>("orders").unwrap();
+    let mut slow = bus.bus.replica_with("p", &ReaderOptions::default().gating()).unwrap();
+    slow.catch_up().unwrap();
+    let mut replica = bus.replica();
+    let quotes = replica.quotes(orders, 1);
+    assert_eq!(quotes.load().condition, Tradable);
+
+    let mut ids = 1..;
+    wait_until(|| {
+        while writer.insert(orders, bid(ids.next().unwrap(), 100, 1)).is_ok() {}
+        quotes.load().condition == Stale
+    });
+    slow.catch_up().unwrap();
+    wait_until(|| quotes.load().is_tradable());
 }

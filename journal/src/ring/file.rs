@@ -24,6 +24,7 @@ use crate::error::{Context, Error, Result};
 use crate::folder::{DRAFT_SUFFIX, Folder, free_bytes, read_write};
 use crate::histogram::Histogram;
 use crate::identity::Identity;
+use crate::timestamp::Timestamp;
 use crate::wake::{Alarm, Bell};
 
 const MAGIC: u64 = u64::from_le_bytes(*b"dbus.rng");
@@ -45,7 +46,8 @@ struct Flags {
     ended: AtomicU64,
     disk_failing: AtomicU64,
     passed_archiver: AtomicU64,
-    _unused: AtomicU64,
+    /// When the writer's process last showed that it runs. It is 0 in version 1.
+    pulse: AtomicU64,
     /// It begins the second cache line, so that arming it takes nothing from the readers that spin.
     bell: Bell,
 }
@@ -311,6 +313,16 @@ impl Ring {
 
     pub(crate) fn is_disk_failing(&self) -> bool {
         self.header().flags.disk_failing.load(Ordering::Relaxed) != 0
+    }
+
+    pub(crate) fn show_pulse(&self) {
+        // Relaxed, here and in the load: the time stands for no other data.
+        self.header().flags.pulse.store(Timestamp::now().as_nanos() as u64, Ordering::Relaxed);
+    }
+
+    pub(crate) fn pulse(&self) -> Option<Timestamp> {
+        let nanos = self.header().flags.pulse.load(Ordering::Relaxed);
+        (nanos != 0).then(|| Timestamp::from_nanos(nanos as i64))
     }
 
     /// Lets the writer overwrite lines that are not archived.

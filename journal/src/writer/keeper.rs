@@ -1,5 +1,5 @@
 //! The thread that sees to it that a writer's bus and ring are still where others look for them, and that its node
-//! still leads.
+//! still leads. While all that holds, it shows a [pulse](crate::WriterWatch).
 //!
 //! Anyone may remove a file in shared memory, and systemd does at logout. A file that has lost its name cannot
 //! get it back, so the keeper replaces the ring by a copy, with the same line numbers:
@@ -72,6 +72,7 @@ impl Keeper {
             left_behind: Mutex::default(),
             failure: Mutex::default(),
         });
+        shared.ring().show_pulse();
         let own = Arc::clone(&work);
         Ok(Self { worker: Some(hook.spawn("deltabus-keeper", move |stop| own.run(stop))?), work })
     }
@@ -115,6 +116,9 @@ impl Work {
         };
         while stop.sleep(until_the_beat(rest)) {
             let outcome = self.check_bus().and_then(|()| self.keep_ring());
+            if outcome.is_ok() {
+                self.shared.ring().show_pulse();
+            }
             let is_replaced = matches!(outcome, Ok(true));
             rest = if is_replaced { SHORTEST_REST } else { LONGEST_REST.min(2 * rest) };
             let before = std::mem::replace(&mut *lock(&self.failure), outcome.clone().err());

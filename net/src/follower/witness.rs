@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use deltabus::PartitionCopy;
+use deltabus::{PartitionCopy, Timestamp};
 
 use super::context::FollowerContext;
 use super::handshake::Handshake;
 use crate::log::{log, positions};
-use crate::protocol::{Contact, Goal, LastBlocks, NOTICE, Standing, Time};
+use crate::protocol::{Contact, Goal, LastBlocks, NOTICE, Standing, Time, last_block};
 use crate::wire::{Heartbeat, Welcome};
 use crate::{Error, Result, standing};
 
@@ -83,6 +83,14 @@ impl Witness {
         standing.in_sync = in_sync;
         standing::store(&context.directory, standing, requires_all || has_changed)?;
         self.stored_at = Some(Instant::now());
+        let is_current = |(name, held): &(&String, &u64)| {
+            **held >= last_block(&standing.required, name)
+                && !heartbeat.out_of_action.contains(name)
+        };
+        let current: Vec<_> = held.iter().filter(is_current).map(|(name, _)| &**name).collect();
+        let heard_at = Timestamp::from_nanos(self.heard_at.as_nanos() as i64);
+        // A pulse that is not stored only makes quotes stale.
+        _ = context.directory.fence().store_pulse(heard_at, &current);
         if has_changed {
             let place = if standing.in_sync.contains(&standing.name) { "in" } else { "not in" };
             log!(

@@ -6,6 +6,7 @@ mod shipper;
 mod gateway;
 mod session;
 mod acceptor;
+mod writers;
 mod term;
 
 use std::net::SocketAddr;

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use deltabus::{Wait, Waiter};
-use deltabus_support::worker::Stop;
+use deltabus_support::worker::{Stop, lock};
 use rustix::process::geteuid;
 
 use super::dependencies::BlockId;
@@ -297,7 +297,9 @@ impl LeaderSession<'_> {
             published: last_block(&published, &shipper.name).max(shipper.offered),
             replicated: last_block(&replicated, &shipper.name),
         };
-        let heartbeat = Heartbeat { partitions: self.shippers.iter().map(ends).collect(), in_sync };
+        let partitions = self.shippers.iter().map(ends).collect();
+        let out_of_action = lock(&self.context.out_of_action).clone();
+        let heartbeat = Heartbeat { partitions, in_sync, out_of_action };
         let last = self.heartbeat.as_ref();
         if last.is_none_or(|(last, at)| *last != heartbeat || now >= *at + MAX_HEARTBEAT_INTERVAL) {
             self.connection.send(&PeerMessage::Heartbeat(heartbeat.clone()));

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use deltabus_journal::{FenceLock, Position};
 
+use super::writers::Writers;
 use crate::context::NodeContext;
 use crate::log::{log, positions};
 use crate::membership::BusLock;
@@ -29,6 +30,7 @@ pub(crate) struct LeaderTerm {
     logged_set: Option<Vec<String>>,
     /// Whether a follower may hold a block that only this node's own disk keeps from being replicated.
     awaits_disk: bool,
+    writers: Writers,
     /// Why the last update failed.
     failure: Option<String>,
     _lock: Option<FenceLock>,
@@ -63,6 +65,7 @@ impl LeaderTerm {
             seen: Vec::new(),
             logged_set: earlier,
             awaits_disk: false,
+            writers: Writers::default(),
             failure: None,
             _lock: None,
         };
@@ -93,6 +96,7 @@ impl LeaderTerm {
 
     fn try_update(&mut self, context: &NodeContext) -> Result<()> {
         let partitions = context.directory.partitions()?;
+        self.writers.look(context, &partitions);
         let from_ring = self.standing.from_ring;
         let mut published = LastBlocks::new();
         let mut held = LastBlocks::new();

@@ -60,6 +60,8 @@ pub(crate) struct PartitionEnds {
 pub(crate) struct Heartbeat {
     pub(crate) partitions: Vec<PartitionEnds>,
     pub(crate) in_sync: Vec<String>,
+    /// The partitions whose writers cannot publish. Version 1 tells of none.
+    pub(crate) out_of_action: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -137,6 +139,10 @@ pub(crate) fn encode_names<'a>(names: impl ExactSizeIterator<Item = &'a str>, ou
     names.for_each(|name| _ = out.bytes(name.as_bytes()));
 }
 
+fn decode_names(input: &mut Decoder<'_>) -> Option<Vec<String>> {
+    input.list(|input| input.text().map(String::from))
+}
+
 fn decode_epoch(input: &mut Decoder<'_>) -> Option<EpochName> {
     Some(EpochName { number: input.number().filter(|&number| number > 0)?, id: input.number()? })
 }
@@ -207,12 +213,15 @@ impl<'a> PeerMessage<'a> {
                     out.bytes(name.as_str().as_bytes()).number(*epoch);
                 }
             }
-            Self::Heartbeat(Heartbeat { partitions, in_sync }) => {
+            Self::Heartbeat(Heartbeat { partitions, in_sync, out_of_action }) => {
                 out.number(7).number(partitions.len() as u64);
                 for ends in partitions {
                     out.number(ends.published).number(ends.replicated);
                 }
                 encode_names(in_sync.iter().map(String::as_str), &mut out);
+                if !out_of_action.is_empty() {
+                    encode_names(out_of_action.iter().map(String::as_str), &mut out);
+                }
             }
             Self::Ack(blocks) => {
                 out.number(8).number(blocks.len() as u64);
@@ -270,7 +279,8 @@ impl<'a> PeerMessage<'a> {
                 partitions: input.list(|input| {
                     Some(PartitionEnds { published: input.number()?, replicated: input.number()? })
                 })?,
-                in_sync: input.list(|input| input.text().map(String::from))?,
+                in_sync: decode_names(input)?,
+                out_of_action: decode_names(input).unwrap_or_default(),
             }),
             8 => Self::Ack(input.list(Decoder::number)?),
             kind @ (9 | 10) => Self::Data {

@@ -115,6 +115,7 @@ fn heartbeats_and_acks_keep_their_bytes() {
     let message = PeerMessage::Heartbeat(Heartbeat {
         partitions: vec![PartitionEnds { published: 40, replicated: 39 }],
         in_sync: vec!["east".into(), "west".into()],
+        out_of_action: Vec::new(),
     });
     let frame = "08000000b43dae19 0700000000000000 0100000000000000 2800000000000000
                  2700000000000000 0200000000000000 0400000000000000 6561737404000000

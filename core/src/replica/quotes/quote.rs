@@ -13,8 +13,8 @@ pub enum Condition {
     /// The replica cannot tell. It has not reached the book's table or that is dropped, or it skips the
     /// instrument or the table `instruments`.
     Unknown,
-    /// The book is known to be incomplete, or nothing keeps it current: its writer has died, or waits for its disk.
-    /// Those two show within 200 ms, and change neither the quote's position nor its time.
+    /// The book is known to be incomplete, or nothing keeps it current: its writer has died, is paused or is held up, or a
+    /// follower has no word of it. Those show within three seconds, and change neither the quote's position nor its time.
     Stale,
     /// The instrument does not trade: it is halted, paused or only quoting.
     Halted,
