@@ -38,8 +38,6 @@ pub struct Feed<P> {
     heard_at: Option<Instant>,
     is_silent: bool,
     progress_at: Option<Instant>,
-    /// Whether a stream, which has no message for that, is known to have come to its end.
-    pub(super) is_finished: bool,
     pub(super) protocol: P,
 }
 
@@ -67,7 +65,6 @@ impl<P> Feed<P> {
             heard_at: None,
             is_silent: false,
             progress_at: None,
-            is_finished: false,
             protocol: protocol(),
         })
     }
@@ -197,19 +194,19 @@ impl<P> Feed<P> {
     /// Gives the writer back, with the partition still open. Its [time is set](Writer::set_time) to the last message's.
     pub fn into_writer(self) -> Writer {
         drop(self.reporter);
-        self.publisher.writer
+        self.publisher.into_writer()
     }
 
     /// Closes the partition, and waits until all is durable. The books now fall behind, so it leaves them stale, unless
-    /// the session has ended or the stream was finished. A feed that resumes the session clears them.
+    /// the session has ended or the stream was finished. So does a feed that is dropped. One that resumes the session
+    /// clears them.
     ///
     /// # Errors
     /// If the last blocks cannot be written or synced.
     pub fn close(mut self) -> Result<()> {
         let has_failed = self.publisher.has_failed();
         let published = if has_failed { Ok(()) } else { self.publisher.publish_progress() };
-        let is_complete = self.is_finished && !has_failed;
-        let marked = if is_complete { Ok(()) } else { self.publisher.leave_behind() };
+        let marked = self.publisher.leave_behind();
         self.counters.set_stale(self.is_stale());
         self.into_writer().close()?;
         published.and(marked)

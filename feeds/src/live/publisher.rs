@@ -1,6 +1,7 @@
 //! Journals a decoder's blocks, each together with how far the session has got.
 
 use std::fmt::Display;
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use bytemuck::Zeroable;
@@ -39,13 +40,34 @@ struct State {
     next: u64,
 }
 
+/// A writer, until it is [given back](Publisher::into_writer).
+pub(super) struct LentWriter(Option<Writer>);
+
+impl Deref for LentWriter {
+    type Target = Writer;
+
+    #[inline]
+    fn deref(&self) -> &Writer {
+        self.0.as_ref().expect("giving it back ends the publisher")
+    }
+}
+
+impl DerefMut for LentWriter {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Writer {
+        self.0.as_mut().expect("giving it back ends the publisher")
+    }
+}
+
 pub(super) struct Publisher {
-    pub(super) writer: Writer,
+    pub(super) writer: LentWriter,
     /// A decoder fills these two.
     pub(super) block: Vec<Message>,
     pub(super) listings: Listings,
     pub(super) summary: Summary,
     pub(super) patience: Option<Patience>,
+    /// Whether a stream, which has no message for that, is known to have come to its end.
+    pub(super) is_finished: bool,
     state: State,
     clock: Clock,
     limit: u64,
@@ -53,6 +75,17 @@ pub(super) struct Publisher {
     has_passed_over: bool,
     /// A decoder cannot take a message back, so nothing may follow one that was refused.
     has_failed: bool,
+}
+
+/// A writer that is dropped closes its partition, and readers would take its books for final.
+impl Drop for Publisher {
+    fn drop(&mut self) {
+        if self.writer.0.is_some()
+            && let Err(cause) = self.leave_behind()
+        {
+            tracing::warn!(%cause, "a feed was dropped, and could not mark its books as stale");
+        }
+    }
 }
 
 impl Publisher {
@@ -75,17 +108,22 @@ impl Publisher {
             next: 0,
         };
         Ok(Self {
-            writer,
+            writer: LentWriter(Some(writer)),
             block: Vec::new(),
             listings: Listings::of_venue(options.venue.clone()),
             summary: Summary::default(),
             patience: None,
+            is_finished: false,
             state,
             clock: Clock::default(),
             limit: options.limit.unwrap_or(u64::MAX),
             has_passed_over: false,
             has_failed: false,
         })
+    }
+
+    pub(super) fn into_writer(mut self) -> Writer {
+        self.writer.0.take().expect("only this takes it")
     }
 
     pub(super) fn market(&self) -> Market {
@@ -176,12 +214,14 @@ impl Publisher {
     pub(super) fn leave_behind(&mut self) -> Result<()> {
         let State { staleness, tables, instruments, session, written, is_new, .. } =
             &mut self.state;
-        if *is_new || written.ended.get() || written.condition() != Condition::Whole {
+        let is_complete = written.ended.get() || self.is_finished && !self.has_failed;
+        if *is_new || is_complete || written.condition() != Condition::Whole {
             return Ok(());
         }
         *session = *written;
         session.set_condition(Condition::Behind);
-        self.writer.set_time(self.writer.time());
+        let time = self.writer.time();
+        self.writer.set_time(time);
         self.writer.block(|block| {
             staleness.change(block, &instruments.all, Condition::Whole, session)?;
             block.upsert(tables.session, *session)
@@ -332,7 +372,8 @@ impl Publisher {
                 }
                 (deltabus::Error::TimeAhead { .. }, _) => {
                     self.count_lone_time(at);
-                    self.writer.set_time(self.writer.time());
+                    let time = self.writer.time();
+                    self.writer.set_time(time);
                 }
                 (deltabus::Error::Journal(cause @ JournalError::DiskUnavailable { .. }), _)
                     if self.patience.as_ref().is_some_and(|waits| waits(cause)) => {}

@@ -187,7 +187,7 @@ impl ItchFeed {
         let Itch { frames, offset, .. } = &self.protocol.format;
         let fault =
             frames.is_inside_frame().then(|| Fault::at_byte(*offset, "it ends inside a message"));
-        self.is_finished = !self.has_ended();
+        self.publisher.is_finished = !self.has_ended();
         fault.map_or(Ok(()), |fault| Err(self.malformed(fault)))
     }
 }
@@ -237,7 +237,7 @@ impl DbnFeed {
         }
         self.protocol.format.0.records.check_end().map_err(|fault| self.malformed(fault))?;
         self.protocol.format.0.begin_block();
-        self.is_finished = true;
+        self.publisher.is_finished = true;
         if self.publisher.block.is_empty() {
             Ok(())
         } else {

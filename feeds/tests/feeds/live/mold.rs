@@ -472,3 +472,13 @@ fn a_feed_that_closes_in_mid_session_leaves_its_books_stale_until_it_is_resumed(
         assert_has_all(&bus, &day);
     }
 }
+
+#[test]
+fn a_feed_that_is_dropped_in_mid_session_leaves_its_books_stale() {
+    let bus = Fixture::new();
+    let mut feed = mold_feed(&bus, &options());
+    push(&mut feed, Line::A, &Day::simulate(100).packet(1..50));
+    assert_eq!(staleness(&bus), [false; 3]);
+    drop(feed);
+    assert_eq!(staleness(&bus), [true; 3]);
+}
