@@ -322,6 +322,23 @@ impl SinkReader {
             .is_some())
     }
 
+    /// When the table was created, which tells it from any other of its name. A dropped one gives `None`.
+    ///
+    /// # Errors
+    /// If the bus's catalogs cannot be read.
+    pub fn table_created(&self) -> Result<Option<Timestamp>> {
+        let name = self.table_name();
+        let shards = self.task.bus.find_tables(Some(name))?;
+        let own = shards.iter().filter(|(_, table)| table.name() == name);
+        Ok(own.map(|(_, table)| table.created()).min())
+    }
+
+    /// Whether the block after `position` is behind the reader, as after a start beyond pruned history.
+    pub fn has_passed(&self, position: Position) -> bool {
+        let mut own = self.shards.iter().map(|shard| shard.replica.position());
+        own.any(|own| own.partition() == position.partition() && own.block() > position.block())
+    }
+
     /// How far each shard has been taken.
     pub fn positions(&self) -> Vec<Position> {
         self.shards

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use deltabus::Stop;
 use deltabus_sql::{ConnectorConfig, ConnectorKind, Creation, POSITION_NOTE, Result};
 
-use self::positions::Positions;
+use self::positions::{Positions, table_key};
 use self::records::{Destination, Records};
 use self::sender::{ProducerSettings, Sender};
 use super::access::ClientSettings;
@@ -100,14 +100,24 @@ impl Sink {
         let topic = &self.destination.topic.name;
         let metadata = cluster.metadata(topic)?;
         let mut sender = self.sender(reader.stop())?;
+        let id = metadata.id.clone();
+        let created = reader.table_created()?.filter(|_| !self.is_stream);
+        let table_key = created.map(|created| table_key(topic, id.as_deref(), created));
+        let (own_key, table_key) = (&self.transactional_id, table_key.as_deref());
         let shown = reader.note(POSITION_NOTE).unwrap_or_default();
         let stored =
-            self.positions.read(&self.access, &cluster, &self.transactional_id, topic, shown)?;
-        let id = metadata.id.clone();
+            self.positions.read(&self.access, &cluster, own_key, topic, table_key, shown)?;
         let spread =
             (!self.is_stream).then(|| self.positions.spread(&mut sender, &stored, topic, metadata));
         let spread = spread.transpose()?;
         reader.resume(&stored.positions)?;
+        if stored.positions.is_empty()
+            && let Some(end) = stored.predecessor.iter().find(|&&end| reader.has_passed(end))
+        {
+            fail!(
+                "topic {topic} has the table as it was at {end}, and the blocks after that are pruned, so it would keep rows that they deleted; drop the sink, and create it on a new topic or delete this one first"
+            );
+        }
 
         let mut records = Records::new(&self.destination, spread);
         let mut checked_at = Instant::now();
@@ -128,18 +138,26 @@ impl Sink {
                 has_more = reader.take(|batch| records.send(batch, &mut sender))?;
             }
             if sender.is_open() || stored_at.elapsed() >= IDLE_INTERVAL && reader.has_moved() {
-                self.commit(&mut sender, reader)?;
+                self.commit(&mut sender, reader, table_key)?;
                 stored_at = Instant::now();
             } else if !has_more {
                 sender.poll_events();
                 reader.idle()?;
             }
         }
-        if reader.has_moved() { self.commit(&mut sender, reader) } else { Ok(()) }
+        if reader.has_moved() { self.commit(&mut sender, reader, table_key) } else { Ok(()) }
     }
 
-    fn commit(&self, sender: &mut Sender, reader: &mut SinkReader) -> Result<()> {
-        self.positions.write(sender, &self.transactional_id, Some(&reader.positions()))?;
+    fn commit(
+        &self,
+        sender: &mut Sender,
+        reader: &mut SinkReader,
+        table_key: Option<&str>,
+    ) -> Result<()> {
+        let positions = reader.positions();
+        for key in [&*self.transactional_id].into_iter().chain(table_key) {
+            self.positions.write(sender, key, Some(&positions))?;
+        }
         sender.commit()?;
         reader.acknowledge()
     }

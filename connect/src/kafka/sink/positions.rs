@@ -1,11 +1,12 @@
 //! The compacted topic in which sinks keep their positions, each under its `transactional.id`.
 //!
 //! It also has how many partitions a table's topic had when it was first sent to. Keys stay spread over those,
-//! since a tombstone in another partition than its row would delete nothing.
+//! since a tombstone in another partition than its row would delete nothing. And it has how far each table has been
+//! sent to each topic by any sink, which outlasts that sink.
 
 use std::time::Duration;
 
-use deltabus::Position;
+use deltabus::{Position, Timestamp};
 use deltabus_sql::Result;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaError;
@@ -40,6 +41,8 @@ fn parse(list: &str) -> Option<Vec<Position>> {
 /// What the topic has for one sink.
 pub(super) struct Stored {
     pub(super) positions: Vec<Position>,
+    /// Those of the last sink that has sent the same table to the same topic.
+    pub(super) predecessor: Vec<Position>,
     /// How many partitions the keys of the sink's topic are spread over, and that topic's id.
     spread: Option<(usize, String)>,
 }
@@ -47,6 +50,11 @@ pub(super) struct Stored {
 /// No `transactional.id` ends in this way.
 fn spread_key(topic: &str) -> String {
     format!("{topic} partitions")
+}
+
+/// The key for a table, by its time of creation, in a topic with this id.
+pub(super) fn table_key(topic: &str, id: Option<&str>, created: Timestamp) -> String {
+    format!("{topic} {} table {}", id.unwrap_or_default(), created.as_nanos())
 }
 
 impl Positions {
@@ -137,10 +145,13 @@ impl Positions {
         cluster: &Cluster,
         id: &str,
         destination: &str,
+        table_key: Option<&str>,
         shown: &str,
     ) -> Result<Stored> {
         let topic = &self.topic;
-        let [last, spread] = self.last(access, cluster, [id, &spread_key(destination)])?;
+        let keys = [id, &spread_key(destination), table_key.unwrap_or_default()];
+        let [last, spread, predecessor] = self.last(access, cluster, keys)?;
+        let predecessor = str::from_utf8(&predecessor).ok().and_then(parse).unwrap_or_default();
         let spread = str::from_utf8(&spread).ok().and_then(|text| {
             let (count, id) = text.split_once(' ')?;
             Some((count.parse().ok().filter(|count| *count > 0)?, id.into()))
@@ -157,7 +168,7 @@ impl Positions {
             Some(sent) => Err(error!(
                 "topic {topic} has lost the sink's positions, which had got to {sent}; to send everything again, drop the sink and create it again"
             )),
-            None => Ok(Stored { positions: stored, spread }),
+            None => Ok(Stored { positions: stored, predecessor, spread }),
         }
     }
 
@@ -166,8 +177,8 @@ impl Positions {
         &self,
         access: &ClientSettings,
         cluster: &Cluster,
-        keys: [&str; 2],
-    ) -> Result<[Vec<u8>; 2]> {
+        keys: [&str; 3],
+    ) -> Result<[Vec<u8>; 3]> {
         let topic = &self.topic;
         cluster.metadata(topic)?;
         let uncommitted = Cluster::with_uncommitted(access, cluster.stop().clone())?;
@@ -192,7 +203,7 @@ impl Positions {
             .and_then(|()| consumer.assign(&list))
             .map_err(|cause| events.transient(cause))?;
         let deadline = Deadline::new(events, cluster.stop());
-        let mut last = [Vec::new(), Vec::new()];
+        let mut last = keys.map(|_| Vec::new());
         let mut last_error = KafkaError::NoMessageReceived;
         loop {
             match consumer.poll(POLL) {

@@ -221,19 +221,42 @@ fn a_shard_has_its_own_keys_and_truncates() {
     assert_eq!(desk.lines("SELECT * FROM back"), ["1|east"]);
 }
 
-#[test]
-fn rows_from_before_the_history_are_sent_as_read() {
-    let (desk, client) = shared();
+/// Prunes every block so far.
+fn prune(desk: &Desk) {
     desk.text("config bus segment-size 16KiB");
-    desk.sql(&format!(
-        "{TABLE}; INSERT INTO t VALUES (1, 'a'); CREATE STREAM filler (text STRING)"
-    ));
+    desk.sql("CREATE STREAM IF NOT EXISTS filler (text STRING)");
     for _ in 0..3 {
         let noise: String = std::iter::repeat_with(fastrand::alphanumeric).take(30_000).collect();
         desk.sql(&format!("INSERT INTO filler VALUES ('{noise}')"));
     }
     desk.text("snapshot bus");
     desk.text("prune bus --before 2200-01-01T00:00:00Z");
+}
+
+#[test]
+fn a_new_sink_refuses_a_topic_that_lacks_deletes_which_are_pruned() {
+    let (desk, client) = shared();
+    desk.sql(&format!("{TABLE}; INSERT INTO t VALUES (1, 'a'), (2, 'b'); {}", sink("lapsed", "")));
+    desk.catch_up();
+    desk.sql("DROP SINK s; DELETE FROM t WHERE id = 1");
+    prune(&desk);
+    desk.sql(&sink("lapsed", ""));
+    assert_says(&failure(&desk), "would keep rows that they deleted");
+    assert_eq!(values(&client, "lapsed").len(), 2);
+
+    // Its successor in another topic misses nothing, although the history before it is pruned.
+    for _ in 0..2 {
+        desk.sql(&format!("DROP SINK s; {}", sink("renewed", "")));
+        desk.catch_up();
+    }
+    assert_eq!(outline(&client, "renewed"), [r#"{"id":2} r"#; 2]);
+}
+
+#[test]
+fn rows_from_before_the_history_are_sent_as_read() {
+    let (desk, client) = shared();
+    desk.sql(&format!("{TABLE}; INSERT INTO t VALUES (1, 'a')"));
+    prune(&desk);
     desk.sql(&format!("{}; INSERT INTO t VALUES (2, 'b')", sink("first-rows", "")));
     desk.catch_up();
     assert_eq!(outline(&client, "first-rows"), [r#"{"id":1} r"#, r#"{"id":2} c"#]);
@@ -265,8 +288,8 @@ fn sinks_of_one_name_share_nothing() {
     wait_for(6);
     assert_eq!(values(&client, "namesakes").len(), 6);
     assert!(![&desk, &other].iter().any(|desk| desk.read("run.err").contains("fenced")));
-    // Each has its positions, and their topic its count of partitions.
-    assert_eq!(compacted(&client, "namesakes-positions").len(), 3);
+    // Each sink and each table has its positions, and their topic its count of partitions.
+    assert_eq!(compacted(&client, "namesakes-positions").len(), 5);
     assert_eq!(client.setting("namesakes-positions", "cleanup.policy"), "compact");
 }
 
