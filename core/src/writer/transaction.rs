@@ -9,7 +9,7 @@ use crate::{
 /// A writer whose block stays open from call to call, and may also create, change and drop tables.
 ///
 /// It dereferences to the writer, which reads what the block has done so far. If any step fails, so
-/// does the commit. A handle from a step that was rolled back must not be used.
+/// does the commit. Changing a table whose creation was rolled back panics.
 ///
 /// ```
 /// use deltabus::{Bus, Field, Schema, TableOptions, Type};

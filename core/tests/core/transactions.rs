@@ -257,3 +257,14 @@ fn a_stream_from_a_block_that_was_rolled_back_never_reads_rows_by_its_fields() {
     assert_eq!(changes.table().schema(), &Schema::of::<PricedHolding>().unwrap());
     assert_eq!(listed(&read(&writer)), [(Insert, 1, 1)]);
 }
+
+#[test]
+#[should_panic(expected = "rolled back")]
+fn a_handle_that_was_rolled_back_does_not_reach_the_table_that_takes_its_id() {
+    let bus = Fixture::new();
+    let mut transaction = bus.writer().begin();
+    let gone = declare::<Holding>(&mut transaction, "gone");
+    transaction.roll_back();
+    assert_eq!(declare::<Holding>(&mut transaction, "next").id(), gone.id());
+    _ = transaction.block().insert(gone, &values([1, 2]));
+}
