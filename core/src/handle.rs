@@ -22,7 +22,7 @@ impl Handle {
     pub(crate) fn check_absent(self, partition_tag: u64, is_live: bool) {
         assert!(
             self.tag >> 32 == partition_tag >> 32 && !is_live,
-            "this handle is of a table in another partition, or of one that was rolled back"
+            "this handle is of a table in another partition"
         );
     }
 }

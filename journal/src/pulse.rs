@@ -11,6 +11,7 @@ use crate::config::WhenDiskFails;
 use crate::document::Format;
 use crate::error::{Error, Result};
 use crate::fence::{Fence, first_epoch_of};
+use crate::history::Positions;
 use crate::partition::{Partition, WriterState};
 use crate::ring::control::Memory;
 use crate::ring::file::Ring;
@@ -83,7 +84,9 @@ impl WriterWatch {
             WriterState::Live => {}
             WriterState::Closed => {
                 let term = fence.state()?.map_or(0, |state| state.term);
-                return Ok(self.partition.manifest()?.last_number() < first_epoch_of(term));
+                // A promotion begins an epoch too, but one without blocks.
+                let last = Positions(&self.partition).epochs()?.pop();
+                return Ok(last.is_some_and(|(epoch, _)| epoch.number < first_epoch_of(term)));
             }
             state => return Ok(state == WriterState::Dead),
         }

@@ -137,6 +137,7 @@ fn no_quote_is_tradable_while_its_feed_is_dead_or_waits_for_its_disk() {
 }
 
 /// Waits until a new replica of the bus has a quote in this condition.
+#[track_caller]
 fn wait_for_quote(desk: &Desk, bus: &str, condition: Condition) {
     wait_until(|| published(desk, bus) > 100);
     let mut replica = Bus::open_existing(desk.path(bus)).unwrap().replica("feed-0").unwrap();

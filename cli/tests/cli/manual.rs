@@ -29,7 +29,8 @@ fn the_readmes_query_runs() {
     desk.text(&format!("feed bus {SMALL}"));
     let query =
         commands.lines().find_map(|line| line.strip_prefix("deltabus sql desk -c ")).unwrap();
-    assert_eq!(desk.sql(query.trim_matches('\''))[0]["vwap"].as_str().unwrap().parse(), Ok(10.0));
+    let bids = &desk.sql(query.trim_matches('\''))[0];
+    assert_eq!((&bids["count(*)"], &bids["sum(size)"]), (&3.into(), &"115".into()));
 }
 
 #[test]

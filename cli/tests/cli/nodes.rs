@@ -51,8 +51,9 @@ fn the_writers_of_a_node_that_dies_or_is_deposed_let_go_and_a_standby_feed_stand
     let east = join("east");
     leads("east");
     let west = join("west");
-    let _feeds = ["east", "west"]
-        .map(|bus| desk.start(&format!("feed {bus} {file} --standby --rate 200"), bus));
+    let _feeds = ["east", "west"].map(|bus| {
+        desk.start(&format!("feed {bus} {file} --standby --rate 200"), &format!("feed-{bus}"))
+    });
     let mut idle = echo(&desk, "east");
     replicates("east");
 
@@ -69,7 +70,7 @@ fn the_writers_of_a_node_that_dies_or_is_deposed_let_go_and_a_standby_feed_stand
     leads("east");
     west.signal(Signal::CONT);
     replicates("east");
-    for log in ["east.err", "west.err"] {
+    for log in ["feed-east.err", "feed-west.err"] {
         desk.wait_until_logged(log, &["stands by anew"]);
     }
 }
@@ -82,11 +83,11 @@ fn a_service_that_runs_by_itself_waits_out_a_full_disk() {
     let desk = Desk::new();
     let volume = Volume::mount(&desk, "1m");
     let mut service = echo(&desk, "bus");
-    std::fs::write(desk.path("bus/filler"), vec![1; 1 << 20]).unwrap_err();
     let bus = Bus::open(desk.path("bus")).unwrap();
     std::thread::scope(|scope| {
         let calling = scope.spawn(|| {
             let mut client = bus.client::<Word, Word>("echo").unwrap();
+            std::fs::write(desk.path("bus/filler"), vec![1; 1 << 20]).unwrap_err();
             let mut sent = 0;
             // The service has met the full disk once a command stays without a reply.
             wait_until(|| {

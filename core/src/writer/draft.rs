@@ -52,7 +52,8 @@ pub(super) enum Removed<R: RowType> {
 #[track_caller]
 pub(super) fn table_of(tables: &mut ById<TableState>, handle: Handle) -> &mut TableState {
     let table = tables.get_mut(handle.id as usize).filter(|table| table.info.tag == handle.tag);
-    table.expect("this handle is of a table that is dropped, or in another partition")
+    table
+        .expect("this handle is of a table that is dropped or rolled back, or in another partition")
 }
 
 impl Draft {
