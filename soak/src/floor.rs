@@ -54,6 +54,13 @@ impl Floor {
 
     /// Starts every part, and waits until the desk trades.
     pub(crate) fn start(&mut self) -> Result {
+        // A writer that came before its node would give the new bus a history of its own.
+        for Host { parts, bus, .. } in &mut self.hosts {
+            wait_until("a node starts", || {
+                parts[0].supervise(&self.day)?;
+                Ok(bus.is_clustered()?)
+            })?;
+        }
         self.wait_for_progress()?;
         let leader = self.wait_for_leader(0)?.0;
         day::define_markouts(&self.hosts[leader].bus)?;
