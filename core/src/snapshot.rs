@@ -9,11 +9,12 @@ use deltabus_support::codec::Decoder;
 use crate::by_id::ById;
 use crate::catalog::Catalog;
 use crate::entry::MAX_COUNT;
+use crate::ladders::{queue_by_queue, queue_of};
 use crate::progress::Watch;
 use crate::reader::Selection;
 use crate::row::Shape;
 use crate::table::{Prefetcher, TableState};
-use crate::{Order, Position, ReaderOptions, Result, TableInfo, Timestamp};
+use crate::{Position, ReaderOptions, Result, TableInfo, Timestamp};
 
 /// A frame ends after the row that takes it past this size.
 const FRAME_WORDS: usize = 32 << 10;
@@ -35,8 +36,41 @@ pub(crate) struct RowCopy {
     pub(crate) position: Position,
     time: Timestamp,
     contents: Vec<u64>,
-    /// Each table's rows as a frame has them, in no order.
-    tables: Vec<(Arc<TableInfo>, Vec<u64>)>,
+    tables: Vec<TableCopy>,
+}
+
+#[derive(Debug)]
+struct TableCopy {
+    info: Arc<TableInfo>,
+    /// The rows as a frame has them, in no order.
+    words: Vec<u64>,
+    /// Each row's queue, if they are orders.
+    queues: Vec<u32>,
+}
+
+impl TableCopy {
+    fn of(TableState { info, store, .. }: &TableState) -> Self {
+        let (layout, slots) = (&info.layout, &store.slots.slab);
+        let mut words = Vec::with_capacity(store.len() * layout.words);
+        let mut queues = Vec::with_capacity(if layout.is_orders() { store.len() } else { 0 });
+        for slot in slots.in_use() {
+            push_row(&mut words, info, store.row(layout, slot));
+            queues.extend(layout.is_orders().then(|| queue_of(slots, slot)));
+        }
+        Self { info: Arc::clone(info), words, queues }
+    }
+
+    fn write(&self, frame: FrameSink<'_>) -> Result<()> {
+        let Self { info, words, queues } = self;
+        let layout = &info.layout;
+        if !layout.is_orders() {
+            let mut words = &words[..];
+            return write_rows(info, std::iter::from_fn(|| take_row(&mut words, info)), frame);
+        }
+        let row = |number: u32| &words[number as usize * layout.words..][..layout.words];
+        let orders = (0..).zip(queues).map(|(number, &queue)| (number, queue, row(number)));
+        write_rows(info, queue_by_queue(orders, queues.len()).map(row), frame)
+    }
 }
 
 impl RowCopy {
@@ -47,35 +81,21 @@ impl RowCopy {
         catalog: &Catalog,
         tables: &ById<TableState>,
     ) -> Self {
-        let copy = |TableState { info, store, .. }: &TableState| {
-            let mut words = Vec::with_capacity(store.len() * info.layout.words);
-            for slot in store.slots.slab.in_use() {
-                push_row(&mut words, info, store.row(&info.layout, slot));
-            }
-            (Arc::clone(info), words)
-        };
         let contents = contents(catalog, tables, |table| table.published_count);
-        Self { position, time, contents, tables: tables.iter().map(copy).collect() }
+        Self { position, time, contents, tables: tables.iter().map(TableCopy::of).collect() }
     }
 
     /// The memory that it holds.
     pub(crate) fn bytes(&self) -> usize {
-        8 * self.tables.iter().fold(self.contents.len(), |sum, (_, words)| sum + words.len())
+        let bytes = |table: &TableCopy| 8 * table.words.len() + 4 * table.queues.len();
+        8 * self.contents.len() + self.tables.iter().map(bytes).sum::<usize>()
     }
 
     /// Stores it. Its position is durable.
     pub(crate) fn store(&self, partition: &Partition, watch: &Watch) -> Result<()> {
         store_frames(partition, self.position, self.time, watch, |frame| {
             frame(&self.contents)?;
-            for (info, words) in &self.tables {
-                let mut words = &words[..];
-                let mut rows: Vec<_> = std::iter::from_fn(|| take_row(&mut words, info)).collect();
-                if (&info.layout).is_orders() {
-                    rows.sort_unstable_by_key(|row| Order::of(row).queue_key());
-                }
-                write_rows(info, rows.into_iter(), frame)?;
-            }
-            Ok(())
+            self.tables.iter().try_for_each(|table| table.write(frame))
         })
     }
 }

@@ -8,4 +8,4 @@ mod prefetch;
 
 pub(crate) use levels::{Ladders, LevelCell};
 pub(crate) use prefetch::BookHint;
-pub(crate) use queue::{OrderCell, Placement, ahead_of};
+pub(crate) use queue::{OrderCell, Placement, ahead_of, queue_by_queue, queue_of};

@@ -49,16 +49,26 @@ pub(crate) fn ahead_of(slots: &Slab, at: At) -> u32 {
     slots.cells.get::<OrderCell>(at).ahead
 }
 
-impl<C: Cells> Ladders<C> {
-    /// The slots of all orders, each queue from its head.
-    pub(crate) fn all_orders<'a>(&'a self, slots: &'a Slab<C>) -> impl Iterator<Item = u32> + 'a {
-        self.levels.slab.in_use().flat_map(|level| {
-            let head = self.level_cell(level).head;
-            let behind =
-                |&slot: &u32| Some(slots.cells.get::<OrderCell>(slots.cells.at(slot)).behind);
-            std::iter::successors(Some(head), move |slot| behind(slot).filter(|&slot| slot != NONE))
-        })
-    }
+/// The level of the order in `slot`, as a number that only its queue has.
+#[inline]
+pub(crate) fn queue_of(slots: &Slab, slot: u32) -> u32 {
+    slots.cells.get::<OrderCell>(slots.cells.at(slot)).level
+}
+
+/// Takes each order's number, [queue](queue_of) and row, and gives the numbers queue by queue, each from its head.
+///
+/// Following the queues' links would wait for one cache miss after another, and comparing rows for two at each step.
+/// So this sorts plain numbers.
+pub(crate) fn queue_by_queue<'a>(
+    orders: impl Iterator<Item = (u32, u32, &'a [u64])>,
+    count: usize,
+) -> impl Iterator<Item = u32> {
+    let mut keys = Vec::with_capacity(count);
+    keys.extend(orders.map(|(number, queue, row)| {
+        u128::from(queue) << 96 | u128::from(Order::of(row).priority) << 32 | u128::from(number)
+    }));
+    keys.sort_unstable();
+    keys.into_iter().map(|key| key as u32)
 }
 
 impl Ladders {

@@ -150,12 +150,6 @@ impl Order {
         self.is_valid() && self.priority <= MAX_COUNT
     }
 
-    /// Sorts orders queue by queue, each from its head.
-    #[inline]
-    pub(crate) fn queue_key(&self) -> impl Ord + use<> {
-        (self.instrument, self.side.0, bytemuck::cast::<_, u64>(self.price), self.priority, self.id)
-    }
-
     #[inline]
     pub(crate) fn is_at_level_of(&self, other: &Self) -> bool {
         self.price == other.price && self.side == other.side

@@ -14,7 +14,7 @@ use std::ops::Bound;
 use bytemuck::{Pod, Zeroable};
 
 use super::indexes::{ALL_INDEXES, IndexSet, Indexes, affected};
-use crate::ladders::{Ladders, Placement, ahead_of};
+use crate::ladders::{Ladders, Placement, ahead_of, queue_by_queue, queue_of};
 use crate::row::{BookKind, Layout, Order, PriceLevel, Shape, slot_header_words};
 use crate::storage::{
     BTree, Cells, Column, Cursor, Found, Frozen, Heap, Map, NONE, Probe, Search, Vacant,
@@ -303,10 +303,11 @@ impl Store {
         layout: &'a Layout,
     ) -> impl Iterator<Item = &'a [u64]> {
         let slots = &self.slots.slab;
-        let queues = self.ladders.as_ref().filter(|_| layout.is_orders());
-        let queued = queues.into_iter().flat_map(|ladders| ladders.all_orders(slots));
-        let others = queues.is_none().then(|| slots.in_use()).into_iter().flatten();
-        queued.chain(others).map(move |slot| self.row(layout, slot))
+        let order = move |slot| (slot, queue_of(slots, slot), self.row(layout, slot));
+        let queued =
+            layout.is_orders().then(|| queue_by_queue(slots.in_use().map(order), self.len()));
+        let others = queued.is_none().then(|| slots.in_use()).into_iter().flatten();
+        queued.into_iter().flatten().chain(others).map(move |slot| self.row(layout, slot))
     }
 
     /// A copy of the store, whose rows have the layout `old`, in the layout `new`.
