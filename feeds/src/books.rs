@@ -7,9 +7,10 @@ use deltabus::{
     AppliedBlock, Book, Bus, Consolidated, Error, Level, Order, PriceLevel, ReaderOptions, Replica,
     ReplicaSet, Result, Row, Start, Table, Timestamp,
 };
+use deltabus_journal::WriterWatch;
 
 use crate::live_tables::SESSION;
-use crate::outage::{LOOK_INTERVAL, Outage};
+use crate::outage::Outage;
 use crate::{Instrument, TradingState};
 
 const TABLES: [&str; 4] = ["orders", "levels", "instruments", SESSION];
@@ -24,8 +25,8 @@ type Entry = (String, usize, u32);
 
 /// Replicas of every partition that has the table `orders` or `levels`, read by symbol.
 ///
-/// Once they have caught up with the bus, the books of an unfinished live session are stale while its writer is dead,
-/// or refuses blocks because of its disk.
+/// Once they have caught up with the bus, the books of an unfinished live session are stale while its writer is out of
+/// action: dead, paused, held up by a reader or its disk, or on a follower not vouched for by the leader.
 ///
 /// ```
 /// use std::io::Cursor;
@@ -148,7 +149,7 @@ impl Books {
     /// If `options` fails, a replica cannot attach, or a table `orders` has rows that are not orders.
     pub fn attach_with(
         bus: &Bus,
-        options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
+        mut options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
     ) -> Result<Self> {
         let mut books = Self {
             bus: bus.clone(),
@@ -160,7 +161,15 @@ impl Books {
             is_present: false,
             touched: Vec::new(),
         };
-        books.is_present = books.discover_with(options)?;
+        // Each end is taken before its replica attaches, so that a busy writer cannot get past one that starts there.
+        let mut ends = Vec::new();
+        books.discover_with(|name| {
+            let Some(options) = options(name)? else { return Ok(None) };
+            ends.push(bus.status(name)?.published);
+            Ok(Some(options))
+        })?;
+        books.is_present =
+            (0..).zip(ends).all(|(index, end)| books.replicas[index].position().block() >= end);
         books.note_outages(|_, _| {})?;
         books.include_all(false);
         Ok(books)
@@ -182,23 +191,18 @@ impl Books {
         self.discover_with(|_| {
             Ok(Some(ReaderOptions::default().name("books").frugal().start(Start::Oldest)))
         })
-        .map(drop)
     }
 
-    /// Tells whether each new replica starts at the end of its partition.
     fn discover_with(
         &mut self,
         mut options: impl FnMut(&str) -> Result<Option<ReaderOptions>>,
-    ) -> Result<bool> {
-        let mut are_at_end = true;
+    ) -> Result<()> {
         for name in self.bus.partitions()? {
             if self.partitions.iter().all(|partition| partition.name != name)
                 && self.bus.tables(&name)?.iter().any(|table| TABLES[..2].contains(&table.name()))
                 && let Some(options) = options(&name)?
             {
-                let end = self.bus.status(&name)?.published;
                 let mut replica = self.bus.replica_with(&name, &options.tables(TABLES))?;
-                are_at_end &= replica.position().block() >= end;
                 let mut partition = Partition { name, ..Partition::default() };
                 partition.find_tables(&mut replica)?;
                 let instruments = partition.instruments(&replica);
@@ -207,7 +211,7 @@ impl Books {
                 instruments.into_iter().for_each(|instrument| self.name(index, instrument));
             }
         }
-        Ok(are_at_end)
+        Ok(())
     }
 
     /// Calls `changed` with each symbol whose live feed has gone out of action, or is back.
@@ -419,7 +423,7 @@ impl deltabus::Waitable for Books {
     fn arm(&mut self, alarm: &mut deltabus::Alarm) {
         self.replicas.arm(alarm);
         if self.partitions.iter().any(|partition| partition.outage.is_some()) {
-            alarm.at(Instant::now() + LOOK_INTERVAL);
+            alarm.at(Instant::now() + WriterWatch::INTERVAL);
         }
     }
 

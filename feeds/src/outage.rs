@@ -1,14 +1,9 @@
 //! Finds that a live session's books fall behind because its feed can publish no more, which no block can tell.
 
-use std::time::Duration;
-
 use deltabus::{Condition, Order, Quotes, Replica, Result, Table};
 
 use crate::live_tables::SessionRow;
 use crate::{Instrument, Message};
-
-/// How long a reader that sleeps may go without a look.
-pub(crate) const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Watches one partition that has had a live feed.
 #[derive(Debug)]

@@ -190,7 +190,7 @@ impl Fence<'_> {
             Some(Access::Closed) => {
                 "is a follower's copy; write on its leader, or run `deltabus promote` on it"
             }
-            Some(Access::WhileHeld { .. }) if !self.is_locked(Self::HOLDER)? => NOT_HELD,
+            Some(access) if self.lacks_holder(&access)? => NOT_HELD,
             _ if is_barred => {
                 "is about to become a follower's copy; write on its leader, or stop its `follow`"
             }
@@ -201,9 +201,12 @@ impl Fence<'_> {
 
     /// Why an open writer must stop, if the fence has lost its holder. One that cannot be read stops nobody.
     pub(crate) fn deposal(self) -> Option<Error> {
-        let is_lost = matches!(self.state().ok()??.access, Access::WhileHeld { .. })
-            && !self.is_locked(Self::HOLDER).ok()?;
+        let is_lost = self.lacks_holder(&self.state().ok()??.access).ok()?;
         is_lost.then(|| Error::NotLeader { path: self.0.path().into(), remedy: NOT_HELD })
+    }
+
+    fn lacks_holder(self, access: &Access) -> Result<bool> {
+        Ok(matches!(access, Access::WhileHeld { .. }) && !self.is_locked(Self::HOLDER)?)
     }
 
     /// Whether a block is safe only once it is replicated: on a fence that needs a holder, and in a term that

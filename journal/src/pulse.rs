@@ -34,16 +34,14 @@ impl Fence<'_> {
     /// If the note's file cannot be written.
     pub fn store_pulse(self, time: Timestamp, partitions: &[&str]) -> Result<()> {
         let mut out = Encoder::default();
-        out.number(time.as_nanos() as u64).number(partitions.len() as u64);
-        partitions.iter().for_each(|name| _ = out.bytes(name.as_bytes()));
+        out.number(time.as_nanos() as u64).texts(partitions);
         FORMAT.write_note(&self.0.folder().open_file(FILE)?, &out.finish())
     }
 
     fn has_pulse(self, partition: &str) -> Result<bool> {
         let found = FORMAT.read_note(&self.0.folder().join(FILE), |input| {
             let time = Timestamp::from_nanos(input.number::<u64>()? as i64);
-            let matches = input.list(|input| Some(input.text()? == partition))?;
-            Some(is_recent(time) && matches.contains(&true))
+            Some(input.texts()?.iter().any(|name| name == partition) && is_recent(time))
         });
         Ok(found? == Some(true))
     }
@@ -58,6 +56,9 @@ pub struct WriterWatch {
 }
 
 impl WriterWatch {
+    /// How often to look, so that a dead writer is noticed quickly and an idle process stays idle.
+    pub const INTERVAL: Duration = Duration::from_millis(200);
+
     /// A watch on whichever writer the partition has.
     pub fn new(partition: &Partition) -> Self {
         Self { partition: partition.clone(), ring: None }

@@ -4,7 +4,6 @@ use deltabus_journal::Directory;
 use deltabus_support::codec::{Decoder, Encoder};
 
 use crate::Result;
-use crate::wire::encode_names;
 
 /// A follower, as its leader knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -51,7 +50,7 @@ impl Report {
         out.bytes(self.name.as_bytes());
         out.bytes(self.leader.as_deref().unwrap_or_default().as_bytes());
         out.number(self.lag).number(self.available as u64).number(self.needed as u64);
-        encode_names(self.in_sync.iter().map(String::as_str), &mut out);
+        out.texts(&self.in_sync);
         out.number(self.followers.len() as u64);
         for FollowerStatus { name, is_connected, lag } in &self.followers {
             out.bytes(name.as_bytes()).number((*is_connected).into()).number(*lag);
@@ -73,7 +72,7 @@ impl Report {
             lag: input.number()?,
             available: input.number()?,
             needed: input.number()?,
-            in_sync: input.list(|input| input.text().map(String::from))?,
+            in_sync: input.texts()?,
             followers: input.list(follower)?,
         })
     }

@@ -9,7 +9,6 @@ use crate::Result;
 use crate::membership::{BusRole, Membership};
 use crate::protocol::{Contact, LastBlocks, Standing, Time, last_block};
 use crate::report::Report;
-use crate::wire::encode_names;
 
 /// The time as a standing has it.
 pub(crate) fn now() -> Time {
@@ -36,7 +35,7 @@ pub(crate) fn store(directory: &Directory, standing: &Standing, syncs: bool) -> 
     let mut out = Encoder::default();
     out.number(*term).bytes(name.as_bytes()).number(*incarnation);
     out.number((*from_ring).into()).number((*is_fixed).into()).number((*replicates).into());
-    encode_names(standing.in_sync.iter().map(String::as_str), out.number(contact).number(at));
+    out.number(contact).number(at).texts(&standing.in_sync);
     out.number(standing.published.len() as u64);
     for (partition, &published) in &standing.published {
         out.bytes(partition.as_bytes()).number(published);
@@ -69,7 +68,7 @@ fn decode(input: &mut Decoder<'_>) -> Option<Standing> {
             (2, _) => Contact::LeaderGone,
             _ => Contact::LeftOut,
         },
-        in_sync: input.list(|input| input.text().map(String::from))?,
+        in_sync: input.texts()?,
         published: LastBlocks::new(),
         required: LastBlocks::new(),
     };

@@ -22,6 +22,12 @@ impl Encoder {
         self
     }
 
+    /// Appends the count of `texts` as a number, then each as bytes.
+    pub fn texts(&mut self, texts: &[impl AsRef<str>]) -> &mut Self {
+        let counted = self.number(texts.len() as u64);
+        texts.iter().fold(counted, |out, text| out.bytes(text.as_ref().as_bytes()))
+    }
+
     /// All that was appended, padded with zeros to whole words.
     pub fn into_words(self) -> Vec<u64> {
         let mut words = vec![0; self.0.len().div_ceil(8)];
@@ -71,6 +77,11 @@ impl<'a> Decoder<'a> {
     /// Reads bytes that are UTF-8.
     pub fn text(&mut self) -> Option<&'a str> {
         str::from_utf8(self.bytes()?).ok()
+    }
+
+    /// Reads a count, then that many texts.
+    pub fn texts(&mut self) -> Option<Vec<String>> {
+        self.list(|input| input.text().map(String::from))
     }
 
     /// All that has not been read.

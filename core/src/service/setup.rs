@@ -201,14 +201,6 @@ impl Setup<'_> {
     ) -> Result<EventStream<R>> {
         self.inputs[input.0].event_stream(name)
     }
-
-    /// A handle of a table of an input, whatever its rows are.
-    ///
-    /// # Errors
-    /// As for [`Replica::dynamic_table`].
-    pub fn input_dynamic_table(&mut self, input: Input, name: &str) -> Result<Table<Dynamic>> {
-        self.inputs[input.0].dynamic_table(name)
-    }
 }
 
 /// A handle of the table as it is at the replica's position.

@@ -2,8 +2,8 @@
 //!
 //! A protocol (`mold`, `soup`, `stream`) takes its framing off, and gives messages to the decoders that files use.
 //! `sequenced` has what MoldUDP64 and SoupBinTCP share: the session, its sequence numbers, and snapshots. The
-//! `publisher` journals each message together with the session's `progress`, so a new feed on the same partition
-//! goes on at the very next one.
+//! `publisher` journals each message together with the session's progress, which `live_tables` defines, so a new feed
+//! on the same partition goes on at the very next one.
 
 // Each module may use only those above it.
 mod options;

@@ -1,14 +1,12 @@
 //! Finds the writers that cannot publish, so that followers do not take their silence for a quiet market.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use deltabus_journal::{Partition, PartitionName, WriterWatch};
 use deltabus_support::worker::lock;
 
 use crate::context::NodeContext;
-
-const INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Default)]
 pub(super) struct Writers {
@@ -19,7 +17,7 @@ pub(super) struct Writers {
 impl Writers {
     /// Looks at the writers of these partitions, if that is due. One that cannot be looked at is not vouched for.
     pub(super) fn look(&mut self, context: &NodeContext, partitions: &[Partition]) {
-        if self.looked_at.is_some_and(|at| at.elapsed() < INTERVAL) {
+        if self.looked_at.is_some_and(|at| at.elapsed() < WriterWatch::INTERVAL) {
             return;
         }
         self.looked_at = Some(Instant::now());

@@ -134,15 +134,6 @@ fn encode_history(history: &EpochHistory, out: &mut Encoder) -> Option<u64> {
     earlier.last().map(|&(_, last)| last)
 }
 
-pub(crate) fn encode_names<'a>(names: impl ExactSizeIterator<Item = &'a str>, out: &mut Encoder) {
-    out.number(names.len() as u64);
-    names.for_each(|name| _ = out.bytes(name.as_bytes()));
-}
-
-fn decode_names(input: &mut Decoder<'_>) -> Option<Vec<String>> {
-    input.list(|input| input.text().map(String::from))
-}
-
 fn decode_epoch(input: &mut Decoder<'_>) -> Option<EpochName> {
     Some(EpochName { number: input.number().filter(|&number| number > 0)?, id: input.number()? })
 }
@@ -204,7 +195,7 @@ impl<'a> PeerMessage<'a> {
                     history,
                     out.number(6).number(*index as u64).number(*time_ns as u64),
                 );
-                encode_names(upstream.iter().map(PartitionName::as_str), &mut out);
+                out.texts(&Vec::from_iter(upstream.iter().map(PartitionName::as_str)));
                 pruned.into_iter().for_each(|blocks| _ = out.number(blocks));
             }
             Self::Removed(partitions) => {
@@ -218,9 +209,9 @@ impl<'a> PeerMessage<'a> {
                 for ends in partitions {
                     out.number(ends.published).number(ends.replicated);
                 }
-                encode_names(in_sync.iter().map(String::as_str), &mut out);
+                out.texts(in_sync);
                 if !out_of_action.is_empty() {
-                    encode_names(out_of_action.iter().map(String::as_str), &mut out);
+                    out.texts(out_of_action);
                 }
             }
             Self::Ack(blocks) => {
@@ -279,8 +270,8 @@ impl<'a> PeerMessage<'a> {
                 partitions: input.list(|input| {
                     Some(PartitionEnds { published: input.number()?, replicated: input.number()? })
                 })?,
-                in_sync: decode_names(input)?,
-                out_of_action: decode_names(input).unwrap_or_default(),
+                in_sync: input.texts()?,
+                out_of_action: input.texts().unwrap_or_default(),
             }),
             8 => Self::Ack(input.list(Decoder::number)?),
             kind @ (9 | 10) => Self::Data {

@@ -15,5 +15,5 @@ pub(crate) use frame::{ReceiveBuffer, SendBuffer};
 pub(crate) use lineage::{Lineage, MAX_PROMOTIONS, Promotion};
 pub(crate) use message::{
     DataKind, EpochHistory, Heartbeat, Hello, OLDEST_VERSION, Origin, PartitionEnds, PeerMessage,
-    Welcome, encode_names,
+    Welcome,
 };

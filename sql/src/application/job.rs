@@ -206,13 +206,13 @@ impl Job {
         if self.is_stopped() {
             return Ok(());
         }
-        let is_wanted = self.definitions.as_mut().map_or(Ok(true), |watcher| {
+        let mut watcher = self.definitions.take();
+        let is_wanted = watcher.as_mut().map_or(Ok(true), |watcher| {
             let all = watcher.current()?;
-            self.work
-                .iter_mut()
-                .for_each(|(run, _)| run.is_followed = self.definition.is_followed(all));
+            self.follow(all);
             Ok(all.contains(&self.definition))
         });
+        self.definitions = watcher;
         match is_wanted {
             Ok(true) if maintains => {
                 self.maintained_at = self.checked_at;

@@ -4,13 +4,10 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
 
 use deltabus_journal::{Partition, WriterWatch};
 
 use crate::{Worker, cores};
-
-const INTERVAL: Duration = Duration::from_millis(200);
 
 /// It has a cache line of its own, which stays in every reader's cache until the writer fails.
 #[derive(Debug, Default)]
@@ -45,7 +42,7 @@ impl Lookout {
         outage.update(&mut watch);
         let shared = Arc::clone(&outage);
         let worker = cores::spawn_worker("deltabus-quotes", &[], move |stop| {
-            while stop.sleep(INTERVAL) {
+            while stop.sleep(WriterWatch::INTERVAL) {
                 shared.update(&mut watch);
             }
         });
