@@ -9,7 +9,7 @@ use deltabus_servers::Postgres;
 use deltabus_sql::{Operators, Runner, Session};
 
 use crate::method::{Stage, median};
-use crate::report::{Bound, Report, Target};
+use crate::report::Report;
 
 const PEER: &str = "pg_recvlogical";
 const ACCOUNTS: usize = 10_000;
@@ -17,24 +17,10 @@ const TRANSACTION_ROWS: [usize; 2] = [1, 1_000];
 
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let rows = stage.scale(50_000, 400_000);
-    let paces: Vec<_> =
-        TRANSACTION_ROWS.iter().map(|&each| paces(stage, rows, each)).collect::<Result<_>>()?;
-    let of = |contender: usize| paces.iter().map(|pace| pace[contender]).collect();
-    report.figures(
-        "Thousand updates a second from a slot, by the rows in a transaction",
-        &["1", "1,000"],
-        [("deltabus", of(0)), (PEER, of(1))],
-    );
-    for (each, [ours, theirs]) in TRANSACTION_ROWS.into_iter().zip(paces) {
-        report.target(Target {
-            measure: format!("PostgreSQL capture, transactions of {each}"),
-            placement: None,
-            unit: "thousand/s",
-            ours,
-            reference: (PEER, theirs),
-            bound: Bound::AtLeast(0.7),
-        });
-    }
+    let measure = |&each: &usize| Ok((each.to_string(), paces(stage, rows, each)?));
+    let paces: Vec<_> = TRANSACTION_ROWS.iter().map(measure).collect::<Result<_>>()?;
+    let title = "Thousand updates a second from a slot, by the rows in a transaction";
+    report.connector(title, "PostgreSQL capture, transactions", PEER, &paces);
     Ok(())
 }
 

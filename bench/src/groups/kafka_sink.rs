@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use crate::holdings::{self, Holding};
 use crate::method::{ScratchBus, Stage, median};
-use crate::report::{Bound, Report, Target};
+use crate::report::Report;
 
 const PEER: &str = "a bare rdkafka producer";
 const ACCOUNTS: u64 = 10_000;
@@ -27,24 +27,10 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 pub fn run(stage: &Stage, report: &mut Report) -> Result<()> {
     let broker = Kafka::start();
     let rows = stage.scale(200_000, 1_500_000);
-    let paces: Vec<_> =
-        BLOCK_ROWS.iter().map(|&each| paces(stage, &broker, rows, each)).collect::<Result<_>>()?;
-    let of = |contender: usize| paces.iter().map(|pace| pace[contender]).collect();
-    report.figures(
-        "Thousand records a second into a topic, by the deltas in a block",
-        &["1", "1,000"],
-        [("deltabus", of(0)), (PEER, of(1))],
-    );
-    for (each, [ours, theirs]) in BLOCK_ROWS.into_iter().zip(paces) {
-        report.target(Target {
-            measure: format!("Kafka sink, blocks of {each}"),
-            placement: None,
-            unit: "thousand/s",
-            ours,
-            reference: (PEER, theirs),
-            bound: Bound::AtLeast(0.7),
-        });
-    }
+    let measure = |&each: &u64| Ok((each.to_string(), paces(stage, &broker, rows, each)?));
+    let paces: Vec<_> = BLOCK_ROWS.iter().map(measure).collect::<Result<_>>()?;
+    let title = "Thousand records a second into a topic, by the deltas in a block";
+    report.connector(title, "Kafka sink, blocks", PEER, &paces);
     Ok(())
 }
 

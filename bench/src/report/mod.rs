@@ -47,6 +47,29 @@ impl Report {
         }
     }
 
+    /// A connector's pace and its peer's, in thousands a second, for each size of batch. It must reach 70% of the peer's.
+    pub fn connector(
+        &mut self,
+        title: &str,
+        measure: &str,
+        peer: &'static str,
+        paces: &[(String, [f64; 2])],
+    ) {
+        let sizes: Vec<_> = paces.iter().map(|(size, _)| size.as_str()).collect();
+        let of = |contender: usize| paces.iter().map(|(_, pace)| pace[contender]).collect();
+        self.figures(title, &sizes, [("deltabus", of(0)), (peer, of(1))]);
+        for &(ref size, [ours, theirs]) in paces {
+            self.target(Target {
+                measure: format!("{measure} of {size}"),
+                placement: None,
+                unit: "thousand/s",
+                ours,
+                reference: (peer, theirs),
+                bound: Bound::AtLeast(0.7),
+            });
+        }
+    }
+
     /// The speed of contenders whose outcome is nanoseconds for each message.
     pub fn speeds(&self, title: &str, standing: &Standing<f64>) {
         let rows = standing.outcomes.iter().map(|(name, trials)| {

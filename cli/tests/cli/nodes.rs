@@ -2,30 +2,17 @@
 
 use std::process::Command;
 
-use bytemuck::{Pod, Zeroable};
-use deltabus::{Bus, Error, Handler, JournalError, Row, Service, Turn, Verdict};
+use deltabus::{Bus, Error, JournalError, Order, Service, Side};
 use deltabus_net::NodeRole;
 use rustix::process::Signal;
 
 use crate::etcd::Etcd;
 use crate::fixture::{Desk, wait_until};
+use crate::serving::Echo;
 use crate::storage::{Volume, is_in_namespace};
 
-#[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
-#[repr(C)]
-struct Word {
-    value: u64,
-}
-
-struct Echo;
-
-impl Handler for Echo {
-    type Command = Word;
-    type Reply = Word;
-
-    fn command(&mut self, _: &mut Turn<'_>, word: Word) -> deltabus::Result<Verdict<Word>> {
-        Ok(Verdict::Accept(word))
-    }
+fn order(id: u64) -> Order {
+    Order::new(7, id, Side::BID, 100.into(), 5.into())
 }
 
 fn echo(desk: &Desk, bus: &str) -> Service<Echo> {
@@ -86,14 +73,13 @@ fn a_service_that_runs_by_itself_waits_out_a_full_disk() {
     let bus = Bus::open(desk.path("bus")).unwrap();
     std::thread::scope(|scope| {
         let calling = scope.spawn(|| {
-            let mut client = bus.client::<Word, Word>("echo").unwrap();
+            let mut client = bus.client::<Order, Order>("echo").unwrap();
             std::fs::write(desk.path("bus/filler"), vec![1; 1 << 20]).unwrap_err();
             let mut sent = 0;
             // The service has met the full disk once a command stays without a reply.
             wait_until(|| {
                 sent += 1;
-                let reply =
-                    client.call(Word { value: sent }, std::time::Duration::from_millis(500));
+                let reply = client.call(order(sent), std::time::Duration::from_millis(500));
                 reply.is_err() && bus.status("echo").unwrap().disk_failing
             });
             volume.remount("size=64m");
@@ -101,7 +87,7 @@ fn a_service_that_runs_by_itself_waits_out_a_full_disk() {
                 client
                     .poll()
                     .unwrap()
-                    .is_some_and(|reply| reply.outcome.accepted() == Some(Word { value: sent }))
+                    .is_some_and(|reply| reply.outcome.accepted() == Some(order(sent)))
             });
         });
         service.run_until(|_| calling.is_finished()).unwrap();

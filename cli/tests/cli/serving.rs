@@ -125,7 +125,7 @@ fn a_token_comes_from_a_file_or_the_environment_and_is_never_printed() {
     assert!(desk.error("serve absent", 1).contains("there is no bus"));
 }
 
-struct Echo;
+pub(crate) struct Echo;
 
 impl Handler for Echo {
     type Command = Order;

@@ -3,10 +3,11 @@ use std::time::{Duration, Instant};
 
 use bytemuck::{Pod, Zeroable};
 use deltabus::{
-    Bus, ChangeType, Changes, Config, Decimal, Order, ReaderOptions, Replica, Row, Side,
-    StreamMode, StreamOptions, Table, Timestamp, Until, Writer,
+    ChangeType, Changes, Config, Decimal, Order, ReaderOptions, Replica, Row, Side, StreamMode,
+    StreamOptions, Table, Timestamp, Until, Writer,
 };
-use tempfile::TempDir;
+
+pub(crate) use crate::scratch::Fixture;
 
 #[derive(Row, Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 #[repr(C)]
@@ -71,24 +72,9 @@ pub(crate) fn listed(changes: &Changes) -> Vec<(ChangeType, u64, i64)> {
 /// A delta of holdings: its count, and the old and the new row as (account, quantity).
 pub(crate) type Seen = (u64, Option<(u64, i64)>, Option<(u64, i64)>);
 
-/// A bus whose partition is `p`.
-pub(crate) struct Fixture {
-    pub(crate) bus: Bus,
-    _scratch: TempDir,
-}
-
 impl Fixture {
     pub(crate) fn new() -> Self {
         Self::with(Config::default().ring_bytes(1 << 16))
-    }
-
-    pub(crate) fn with(config: Config) -> Self {
-        let scratch = TempDir::new_in("/dev/shm").unwrap();
-        let config = config.with(|config| config.ring_directory = scratch.path().into());
-        Self {
-            bus: Bus::open_with(scratch.path().join("bus"), &config).unwrap(),
-            _scratch: scratch,
-        }
     }
 
     pub(crate) fn writer(&self) -> Writer {

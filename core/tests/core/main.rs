@@ -29,6 +29,7 @@ mod quotes;
 mod replicas;
 mod retention;
 mod schemas;
+mod scratch;
 mod selections;
 mod skipping;
 mod standby;

@@ -8,7 +8,8 @@ use deltabus::{
     Bus, Client, ClientOptions, Config, Enum, Handler, Labels, Outcome, ReaderOptions, Result, Row,
     Service, Setup, Table, Timestamp, Turn, Verdict, Wait, Waiter, Worker, Writer,
 };
-use tempfile::TempDir;
+
+pub(crate) use crate::scratch::Fixture;
 
 /// A limit that only turns a hang into a failure.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
@@ -114,24 +115,9 @@ impl Handler for Bank {
     }
 }
 
-/// A bus whose partition is `p`.
-pub(crate) struct Fixture {
-    pub(crate) bus: Bus,
-    _scratch: TempDir,
-}
-
 impl Fixture {
     pub(crate) fn new() -> Self {
         Self::with(Config::default().ring_bytes(1 << 18))
-    }
-
-    pub(crate) fn with(config: Config) -> Self {
-        let scratch = TempDir::new_in("/dev/shm").unwrap();
-        let config = config.with(|config| config.ring_directory = scratch.path().into());
-        Self {
-            bus: Bus::open_with(scratch.path().join("bus"), &config).unwrap(),
-            _scratch: scratch,
-        }
     }
 
     pub(crate) fn bank(&self) -> Service<Bank> {

@@ -1,6 +1,8 @@
 //! Services, their clients, their timers and their replays.
 
 mod fixture;
+#[path = "../core/scratch.rs"]
+mod scratch;
 
 mod commands;
 mod guards;

@@ -2,22 +2,28 @@
 
 use std::ops::ControlFlow;
 
-use deltabus::{Order, PriceLevel, Side, WriterOptions};
+use deltabus::{Order, PriceLevel, Row, Side, Table, Writer, WriterOptions};
 use deltabus_feeds::{FileOptions, Instrument, MarketFile, Replay, ReplayOptions};
 
 use crate::fixture::{Desk, catch_up, ms};
+
+/// A new table, and the application `x` with these queries as its streams `q` and `l`.
+fn watch<R: Row>(table: &str, quotes: &str, levels: &str) -> (Desk, Writer, Table<R>) {
+    let mut desk = Desk::new("");
+    let mut writer =
+        desk.bus.writer_with("venue", &WriterOptions::default().simulated_time()).unwrap();
+    writer.set_time(ms(0));
+    let table = writer.table(table).unwrap();
+    desk.sql(&format!("BEGIN APPLICATION x CREATE STREAM q AS {quotes}; CREATE STREAM l AS {levels}; END APPLICATION"));
+    (desk, writer, table)
+}
 
 #[test]
 fn quotes_and_levels_give_each_top_after_each_block_that_changes_it() {
     const QUOTES: &str = "SELECT __commit_timestamp AS at, * FROM QUOTES(orders)";
     const LEVELS: &str =
         "SELECT __commit_timestamp AS at, * FROM LEVELS(orders, 2) WHERE instrument = 7";
-    let mut desk = Desk::new("");
-    let mut writer =
-        desk.bus.writer_with("venue", &WriterOptions::default().simulated_time()).unwrap();
-    writer.set_time(ms(0));
-    let orders = writer.table::<Order>("orders").unwrap();
-    desk.sql(&format!("BEGIN APPLICATION x CREATE STREAM q AS {QUOTES}; CREATE STREAM l AS {LEVELS}; END APPLICATION"));
+    let (mut desk, mut writer, orders) = watch::<Order>("orders", QUOTES, LEVELS);
     let changes = [
         (7, 1, Side::BID, 100, 5),
         (7, 2, Side::BID, 99, 1),
@@ -71,12 +77,7 @@ fn quotes_and_levels_give_each_top_after_each_block_that_changes_it() {
 fn a_books_rows_come_again_whenever_it_becomes_stale_or_whole() {
     const QUOTES: &str = "SELECT __commit_timestamp AS at, bid_price, stale FROM QUOTES(levels)";
     const LEVELS: &str = "SELECT __commit_timestamp AS at, level, stale FROM LEVELS(levels, 2)";
-    let mut desk = Desk::new("");
-    let mut writer =
-        desk.bus.writer_with("venue", &WriterOptions::default().simulated_time()).unwrap();
-    writer.set_time(ms(0));
-    let levels = writer.table::<PriceLevel>("levels").unwrap();
-    desk.sql(&format!("BEGIN APPLICATION x CREATE STREAM q AS {QUOTES}; CREATE STREAM l AS {LEVELS}; END APPLICATION"));
+    let (mut desk, mut writer, levels) = watch::<PriceLevel>("levels", QUOTES, LEVELS);
     let instruments = writer.table::<Instrument>("instruments").unwrap();
     let bid = |price: i32| PriceLevel::new(7, Side::BID, price.into(), 1.into());
     let listing = |instrument, stale: bool, round_lot| {
