@@ -106,6 +106,22 @@ fn what_was_changed_is_counted_and_what_is_in_doubt_is_refused_with_its_flag() {
 }
 
 #[test]
+fn a_last_value_that_may_be_cut_off_is_taken_with_a_warning() {
+    let desk = desk();
+    let rows = "exchange,symbol,local_timestamp,is_snapshot,side,price,amount\nx,A,1704153600000000,true,bid,100,25";
+    for (bus, end) in [("ended", "\n"), ("unended", "")] {
+        fs::write(desk.path("rows.csv"), format!("{rows}{end}")).unwrap();
+        let log = String::from_utf8(desk.run(&format!("feed {bus} rows.csv")).stderr).unwrap();
+        assert_eq!(
+            log.contains("\"25\" ends its file without a line end"),
+            end.is_empty(),
+            "{log}"
+        );
+        assert_eq!(books(&desk, bus), ["A@x 100x25 /"]);
+    }
+}
+
+#[test]
 fn a_consolidated_book_says_which_venues_it_leaves_out() {
     let desk = desk();
     desk.text("feed bus maybe-bad-book.csv --venue EAST");

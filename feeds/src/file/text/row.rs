@@ -67,6 +67,16 @@ impl TextRow {
             || self.columns[column].1.is_some_and(|cell| cell + 1 < self.cells.len())
     }
 
+    /// The start of a name or a number is one too. Nothing tells it from the end of a file that lacks only its line end.
+    #[inline]
+    fn warn_unless_whole(&self, column: usize) {
+        if !self.is_whole(column) && !self.text(column).is_empty() {
+            let doubt =
+                self.complain(column, "ends its file without a line end, so it may be cut off");
+            tracing::warn!(line = self.line, "{doubt}");
+        }
+    }
+
     pub(crate) fn text(&self, column: usize) -> &str {
         match self.columns[column].1 {
             Some(at) if let Some(cell) = self.cells.get(at) => content(cell),
@@ -88,6 +98,7 @@ impl TextRow {
     }
 
     pub(crate) fn name(&self, column: usize) -> Result<&str, String> {
+        self.warn_unless_whole(column);
         let name = self.text(column);
         let is_sound = !name.is_empty() && !name.contains([char::REPLACEMENT_CHARACTER, '\0']);
         if is_sound { Ok(name) } else { Err(self.complain(column, "is not UTF-8 text")) }
@@ -107,6 +118,7 @@ impl TextRow {
         column: usize,
         number: Option<WideDecimal>,
     ) -> Result<Decimal, String> {
+        self.warn_unless_whole(column);
         let narrow = number.and_then(|number| number.to_decimal().or_else(|| self.round(number)));
         narrow.ok_or_else(|| self.complain(column, "has over 17 digits"))
     }
