@@ -142,6 +142,7 @@ pub(crate) struct Progress {
 pub struct Assignment {
     pub(crate) definition: Definition,
     notes: Table<Dynamic>,
+    is_replicated: bool,
     progress: Arc<Mutex<Progress>>,
 }
 
@@ -151,6 +152,7 @@ impl Assignment {
         definitions: &mut DefinitionWatcher,
         definition: &Definition,
         config: &ConnectorConfig,
+        is_replicated: bool,
     ) -> Result<(Self, Transaction)> {
         let options = WriterOptions::default().ring_bytes_at_most(SMALL_RING_BYTES);
         let mut own = definitions.claim(definition, &options)?.begin();
@@ -166,7 +168,8 @@ impl Assignment {
         let notes =
             own.dynamic_table(NOTES, &schema, &TableOptions::default().sharded().capacity(8))?;
         own.commit()?;
-        Ok((Self { definition: definition.clone(), notes, progress: Arc::default() }, own))
+        let definition = definition.clone();
+        Ok((Self { definition, notes, is_replicated, progress: Arc::default() }, own))
     }
 
     pub(crate) fn progress(&self) -> MutexGuard<'_, Progress> {
@@ -176,6 +179,11 @@ impl Assignment {
     /// What the statement has defined.
     pub fn config(&self) -> &ConnectorConfig {
         self.definition.connector().expect("only a source or a sink is assigned")
+    }
+
+    /// Whether the bus [is replicated](Bus::is_replicated). The runner starts the task again when that changes.
+    pub fn is_replicated(&self) -> bool {
+        self.is_replicated
     }
 
     /// The partition and the table id of each shard that a sink's table had when the sink was created.

@@ -310,8 +310,12 @@ impl Runner {
         match definition.connector() {
             Some(config) => {
                 let runtime = self.connectors.of(config)?;
-                let (assignment, partition) =
-                    Assignment::claim(&mut self.definitions, definition, config)?;
+                let (assignment, partition) = Assignment::claim(
+                    &mut self.definitions,
+                    definition,
+                    config,
+                    self.is_replicated,
+                )?;
                 let worker = runtime.start(&self.bus, assignment.clone(), partition)?;
                 self.tasks.push(Task { assignment, worker, reported: None });
             }

@@ -115,12 +115,11 @@ impl ConnectorRuntime for Connectors {
         partition: Transaction,
     ) -> Result<Worker<Result<()>>> {
         let connector = Arc::clone(self.of(assignment.config())?);
-        let is_replicated = bus.is_replicated()?;
         let bus = bus.clone();
         Ok(cores::spawn_worker("deltabus-task", &[], move |stop| {
             let name = assignment.config().to_string();
             let _span = tracing::info_span!("task", name).entered();
-            let task = TaskContext::new(bus, assignment, partition, is_replicated, stop.clone());
+            let task = TaskContext::new(bus, assignment, partition, stop.clone());
             // One connector's bug must not end the runner, and with it every other.
             catch_unwind(AssertUnwindSafe(|| worker::run(&*connector, task)))
                 .unwrap_or_else(|_| Err(error!("the connector of {name} has panicked")))

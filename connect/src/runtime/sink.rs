@@ -172,7 +172,7 @@ impl SinkReader {
             .tables([self.table_name()])
             .start(start)
             .frugal();
-        let options = if self.task.is_replicated {
+        let options = if self.task.assignment.is_replicated() {
             options.replicated_only()
         } else {
             options.durable_only()
@@ -219,7 +219,7 @@ impl SinkReader {
                 self.attach(&partition, Start::Oldest)?;
             }
         }
-        if self.task.is_replicated {
+        if self.task.assignment.is_replicated() {
             self.watch_replication()?;
         }
         let own = self.task.own.position();

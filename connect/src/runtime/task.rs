@@ -18,7 +18,6 @@ pub struct TaskContext {
     unstored: Vec<String>,
     /// Whether the open block has more than notes.
     pub(super) has_rows: bool,
-    pub(super) is_replicated: bool,
     /// When the present run of transient errors began, and with which.
     retrying: Option<(Instant, Error)>,
     is_caught_up: bool,
@@ -26,13 +25,7 @@ pub struct TaskContext {
 }
 
 impl TaskContext {
-    pub(super) fn new(
-        bus: Bus,
-        assignment: Assignment,
-        own: Transaction,
-        is_replicated: bool,
-        stop: Stop,
-    ) -> Self {
+    pub(super) fn new(bus: Bus, assignment: Assignment, own: Transaction, stop: Stop) -> Self {
         Self {
             bus,
             notes: assignment.notes(&own),
@@ -40,7 +33,6 @@ impl TaskContext {
             own,
             unstored: Vec::new(),
             has_rows: false,
-            is_replicated,
             retrying: None,
             is_caught_up: false,
             stop,
@@ -93,7 +85,7 @@ impl TaskContext {
     pub fn safe_block(&self) -> Result<u64> {
         let durable = self.own.durable();
         let position = self.own.position();
-        Ok(if self.is_replicated {
+        Ok(if self.assignment.is_replicated() {
             self.bus.status(position.partition())?.replicated.min(durable)
         } else {
             durable

@@ -131,3 +131,26 @@ fn a_group_is_told_the_offsets_and_does_not_decide_them() {
     desk.catch_up();
     assert_eq!(desk.lines("SELECT count(*) FROM other"), ["3"]);
 }
+
+#[test]
+fn a_group_is_told_only_what_is_replicated_while_the_bus_has_an_in_sync_set() {
+    let (desk, client) = counting("awaited", ", 'group.id' = 'awaiters'");
+    let told = || client.group_offset("awaiters", "awaited");
+    let (serve, address) = desk.serve("bus", "--in-sync west");
+    let follow = desk.follow("west", &address);
+    client.write("awaited", &numbers(0..3));
+    let _run = desk.start_running();
+    wait_until(|| told() == Some(3));
+
+    drop((follow, serve));
+    client.write("awaited", &numbers(3..5));
+    wait_until(|| desk.lines(ROWS).len() == 5);
+    // The source tells the group in the round after the one that has shown its position.
+    for (next, shown) in [(5, "awaited:0:6"), (6, "awaited:0:7")] {
+        client.write("awaited", &numbers(next..next + 1));
+        wait_until(|| desk.sql("SHOW SOURCES")[0]["position"] == shown);
+    }
+    assert_eq!(told(), Some(3));
+    let _serve = desk.serve("bus", "");
+    wait_until(|| told() == Some(7));
+}
