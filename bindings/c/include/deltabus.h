@@ -680,7 +680,7 @@ extern "C" {
 // The message of this thread's last failure, or "". It lasts until the thread's next failure.
 const char *deltabus_last_error(void);
 
-// The library's version, such as "0.1.0".
+// The library's version, such as "0.2.0".
 const char *deltabus_version(void);
 
 // Makes the decimal `units` divided by 10 to the `scale`, if that fits.

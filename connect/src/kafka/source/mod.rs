@@ -8,6 +8,7 @@ mod rows;
 mod external;
 mod debezium;
 mod decoder;
+mod repeats;
 mod compaction;
 mod offsets;
 mod group;
@@ -22,6 +23,7 @@ use rdkafka::Offset;
 use self::compaction::Policy;
 use self::decoder::Decoder;
 use self::offsets::Offsets;
+use self::repeats::Repeats;
 use super::access::ClientSettings;
 use super::admin;
 use super::cluster::{Cluster, TopicMetadata};
@@ -41,6 +43,8 @@ pub(super) struct Source {
     fields: Vec<Field>,
     is_stream: bool,
     decoder: Decoder,
+    /// There if an event that came twice would be taken twice.
+    repeats: Option<Repeats>,
 }
 
 fn missing(topic: &Topic) -> Error {

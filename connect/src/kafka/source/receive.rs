@@ -50,7 +50,18 @@ impl Source {
         surroundings: Surroundings,
         writer: &mut SourceWriter,
     ) -> Handled {
-        let cause = match self.decoder.decode(record, surroundings, writer) {
+        let repeats = self.repeats.as_mut();
+        let mut sighting =
+            repeats.and_then(|repeats| repeats.look_at(record, surroundings.partitions, writer));
+        let decoded = match sighting.as_mut().and_then(|sighting| sighting.fault.take()) {
+            Some(fault) => Err(fault),
+            None => self.decoder.decode(record, surroundings, writer),
+        };
+        // A record that stops the source comes again.
+        if let Some(sighting) = sighting.filter(|_| decoded.is_ok() || self.sets_aside) {
+            sighting.store(writer);
+        }
+        let cause = match decoded {
             Ok(change) => return change.apply(writer).map(Ok),
             Err(cause) => cause,
         };

@@ -9,6 +9,7 @@ use super::debezium::Debezium;
 use super::decoder::Decoder;
 use super::external::External;
 use super::placeholder::Placeholder;
+use super::repeats::Repeats;
 use super::rows::Rows;
 use crate::error::{error, fail};
 use crate::kafka::access::ClientSettings;
@@ -107,6 +108,9 @@ impl Source {
             let topic = Topic::take(&mut options, config.relation())?;
             (vec![topic], config.fields().into(), typed(config, &mut options)?, "this Kafka source")
         };
+        let minds_repeats = matches!(decoder, Decoder::Debezium(_))
+            && !is_second(&mut options, "repeated.events", ["bad", "take"])?
+            && (is_stream || !fields.iter().any(Field::is_key));
         let source = Self {
             access,
             topics,
@@ -117,6 +121,7 @@ impl Source {
             fields,
             is_stream,
             decoder,
+            repeats: minds_repeats.then(Repeats::default),
         };
         options.finish(what).map(|()| source)
     }

@@ -6,6 +6,7 @@ mod external;
 mod faults;
 mod json;
 mod offsets;
+mod repeats;
 mod security;
 mod sink;
 mod statements;

@@ -64,6 +64,44 @@ fn assert_equal(desk: &Desk, versions: &[String]) {
     assert_eq!(wrong, [""; 0]);
 }
 
+/// Restarts `debezium` until it has repeated events of `topic`, whose table `heap` has no key. Each row must arrive once.
+fn assert_repeats_are_set_aside(
+    debezium: &mut Debezium,
+    broker: &Kafka,
+    topic: &str,
+    sql: impl Fn(&str) -> Vec<String>,
+    insert_twins: &str,
+) {
+    let desk = Desk::new();
+    desk.sql(&format!(
+        "CREATE SOURCE heap (n INT) WITH ('type' = 'kafka', 'bootstrap.servers' = '{}', 'topic' = '{topic}',
+           'value.format' = 'debezium-json', 'bad.records' = 'set_aside')",
+        broker.address
+    ));
+    let _run = desk.start_running();
+    let insert = |n: u32| {
+        sql(&format!("INSERT INTO heap VALUES ({n}), ({n})"));
+        wait_until(&format!("row {n} has come twice"), || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            desk.lines(&format!("SELECT n FROM heap WHERE n = {n}")).len() >= 2
+        });
+    };
+    for round in 1.. {
+        insert(10 * round);
+        sql(insert_twins);
+        insert(10 * round + 1);
+        debezium.restart();
+        insert(10 * round + 2);
+        let rows = "SELECT n FROM heap ORDER BY n";
+        assert_eq!(desk.lines(rows), sql(rows));
+        if desk.lines("SELECT count(*) FROM heap_rejects") != ["0"] {
+            break;
+        }
+        assert!(round < 5, "Debezium has repeated nothing");
+    }
+}
+
+const HEAP: &str = "CREATE TABLE heap (n int); INSERT INTO heap VALUES (1), (1), (2)";
 const VERSIONS: &str = "SELECT id, version FROM t ORDER BY id";
 
 #[test]
@@ -113,7 +151,7 @@ fn a_table_of_postgres_arrives_whole_through_debezium() {
     let insert =
         |id: u32| format!("INSERT INTO t SELECT {id}, 0{values} FROM generate_series(1, 1500) n");
     server.sql(&format!(
-        "CREATE TABLE t (id int PRIMARY KEY, version int{}); {}",
+        "{HEAP}; CREATE TABLE t (id int PRIMARY KEY, version int{}); {}",
         list(|case| case.0.into()),
         insert(1)
     ));
@@ -177,6 +215,15 @@ fn a_table_of_postgres_arrives_whole_through_debezium() {
         "UPDATE t SET version = 3; UPDATE t SET c{} = NULL WHERE id = 6",
         cases.len() - 1
     ));
+    // The rows of a `COPY` share their position.
+    let copy = "COPY heap FROM PROGRAM 'echo 3; echo 3; echo 4'";
+    assert_repeats_are_set_aside(
+        &mut debezium,
+        &broker,
+        "bare.public.heap",
+        |text| server.sql(text),
+        copy,
+    );
 }
 
 #[test]
@@ -211,7 +258,7 @@ fn a_table_of_mariadb_arrives_whole_through_debezium() {
     let values = String::from_iter(cases.iter().map(|case| format!(", {}", case.2)));
     let insert = |id: u32| format!("INSERT INTO t VALUES ({id}, 0{values})");
     server.sql(&format!(
-        "CREATE TABLE t (id INT PRIMARY KEY, version INT{}); {}",
+        "{HEAP}; CREATE TABLE t (id INT PRIMARY KEY, version INT{}); {}",
         list(|case| case.0.into()),
         insert(1)
     ));
@@ -246,4 +293,12 @@ fn a_table_of_mariadb_arrives_whole_through_debezium() {
     debezium.restart();
     change("ALTER TABLE t ADD more INT FIRST; UPDATE t SET version = 2; ALTER TABLE t DROP more");
     change(&format!("TRUNCATE t; {}", insert(5)));
+    let twins = "INSERT INTO heap VALUES (3), (3), (4)";
+    assert_repeats_are_set_aside(
+        &mut debezium,
+        &broker,
+        "wrapped.desk.heap",
+        |text| server.sql(text),
+        twins,
+    );
 }
