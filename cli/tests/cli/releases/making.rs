@@ -191,7 +191,10 @@ fn a_sample_that_this_build_makes_passes_the_same_checks() {
         if let Some(key) =
             ring.file_name().unwrap().to_str().unwrap().strip_prefix(&ring_prefix(&desk))
         {
-            fs::copy(&ring, desk.path("ring").join(key)).unwrap();
+            // Its origin names this folder, and would make it an orphan once that is deleted.
+            let mut bytes = fs::read(&ring).unwrap();
+            bytes[37_120..40 << 10].fill(0);
+            fs::write(desk.path("ring").join(key), bytes).unwrap();
         }
     }
     writer.close().unwrap();
