@@ -1,5 +1,6 @@
 //! A bus on disk: its configuration and the folder of its partitions.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{self, Path, PathBuf};
@@ -42,6 +43,8 @@ pub(crate) struct Shared {
     /// Set by the first writer, which reclaims orphans.
     pub(crate) has_reclaimed: OnceLock<()>,
     manifests: Mutex<HashMap<PartitionName, Weak<ManifestCache>>>,
+    /// Nobody waits for its lock, which a forked child may have inherited as taken.
+    cache: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Shared {
@@ -51,6 +54,7 @@ impl Shared {
             lookout: Lookout::default(),
             has_reclaimed: OnceLock::new(),
             manifests: Mutex::default(),
+            cache: Mutex::default(),
         })
     }
 
@@ -218,6 +222,16 @@ impl Directory {
     /// If the directory cannot be opened.
     pub fn lock(&self) -> Result<FileLock> {
         self.folder.lock()
+    }
+
+    /// Calls `action` on a cache of the layer above, which lasts as long as anything that was opened through this directory.
+    /// It gives `None` at once if another thread is using the cache, or if an earlier call has made one of another type.
+    pub fn with_cache<C: Any + Default + Send, T>(
+        &self,
+        action: impl FnOnce(&mut C) -> Option<T>,
+    ) -> Option<T> {
+        let mut cache = self.shared.cache.try_lock().ok()?;
+        action(cache.get_or_insert_with(|| Box::new(C::default())).downcast_mut()?)
     }
 
     pub(crate) fn shared(&self) -> &Shared {

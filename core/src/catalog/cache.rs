@@ -1,8 +1,7 @@
-//! The stored catalogs that this process has read, so that looking up each of many tables reads them once.
+//! The stored catalogs that have been read of an open bus, so that looking up each of many tables reads them once.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use deltabus_journal::{CatalogStamp, Directory, Partition, PartitionName, Tokens};
 
@@ -10,24 +9,24 @@ use super::Catalog;
 use crate::Result;
 
 /// With more, it starts afresh, so that partitions which are gone do not stay for ever.
-const MOST_CATALOGS: usize = 1 << 12;
-
-/// By the partition's folder. Nobody waits for its lock, which a forked child may have inherited as taken.
-static CACHE: Mutex<BTreeMap<PathBuf, (CatalogStamp, Arc<Catalog>)>> = Mutex::new(BTreeMap::new());
-
-/// The catalogs of each bus by its folder, with the tokens from before they were read. It is locked like [`CACHE`].
-static BUSES: Mutex<BTreeMap<PathBuf, (Tokens, Catalogs)>> = Mutex::new(BTreeMap::new());
-const MOST_BUSES: usize = 16;
+const MOST_PARTITIONS: usize = 1 << 12;
 
 /// The stored catalog of each partition, in the order of their names.
 pub(crate) type Catalogs = Arc<[(PartitionName, Arc<Catalog>)]>;
+
+#[derive(Default)]
+struct Known {
+    partitions: HashMap<PartitionName, (CatalogStamp, Arc<Catalog>)>,
+    /// With the tokens from before they were read.
+    all: Option<(Tokens, Catalogs)>,
+}
 
 impl Catalog {
     /// Every catalog of a bus. It looks only at the partitions that have changed since the last call, so that
     /// declaring a table in each of many takes time in proportion.
     pub(crate) fn all(bus: &Directory) -> Result<Catalogs> {
         let tokens = bus.tokens();
-        let known = BUSES.try_lock().ok().and_then(|buses| buses.get(bus.path()).cloned());
+        let known = bus.with_cache(|known: &mut Known| known.all.clone());
         if let Some((then, all)) = &known
             && tokens.of_catalogs().is_some_and(|token| then.of_catalogs() == Some(token))
         {
@@ -45,12 +44,7 @@ impl Catalog {
             Ok((name, unchanged(name).map_or_else(latest, Ok)?))
         };
         let all = bus.partition_names()?.into_iter().map(read).collect::<Result<Catalogs>>()?;
-        if let Ok(mut buses) = BUSES.try_lock() {
-            if buses.len() >= MOST_BUSES {
-                buses.clear();
-            }
-            buses.insert(bus.path().into(), (tokens, Arc::clone(&all)));
-        }
+        bus.with_cache(|known: &mut Known| known.all.replace((tokens, Arc::clone(&all))));
         Ok(all)
     }
 
@@ -59,13 +53,14 @@ impl Catalog {
         let Some(stamp) = partition.catalog_stamp()? else {
             return Ok(Self::new(partition).into());
         };
-        let mut known = None;
-        if let Ok(mut cache) = CACHE.try_lock() {
-            match cache.get(partition.path()) {
-                Some((then, catalog)) if *then == stamp => return Ok(Arc::clone(catalog)),
-                // It is taken out, so that it can be extended without a copy.
-                _ => known = cache.remove(partition.path()),
-            }
+        let (bus, name) = (partition.directory(), partition.name());
+        let known = bus.with_cache(|known: &mut Known| match known.partitions.get(&name)? {
+            (then, catalog) if *then == stamp => Some((stamp, Arc::clone(catalog))),
+            // It is taken out, so that it can be extended without a copy.
+            _ => known.partitions.remove(&name),
+        });
+        if let Some((_, catalog)) = known.as_ref().filter(|(then, _)| *then == stamp) {
+            return Ok(Arc::clone(catalog));
         }
         let bring_up_to_date = |(then, mut catalog): (CatalogStamp, Arc<Self>)| {
             let more = partition.catalog_between(then, stamp)?;
@@ -75,12 +70,12 @@ impl Catalog {
             Some(catalog) => catalog,
             None => Self::load(partition, u64::MAX)?.into(),
         };
-        if let Ok(mut cache) = CACHE.try_lock() {
-            if cache.len() >= MOST_CATALOGS {
-                cache.clear();
+        bus.with_cache(|Known { partitions, .. }| {
+            if partitions.len() >= MOST_PARTITIONS {
+                partitions.clear();
             }
-            cache.insert(partition.path().into(), (stamp, Arc::clone(&catalog)));
-        }
+            partitions.insert(name, (stamp, Arc::clone(&catalog)))
+        });
         Ok(catalog)
     }
 

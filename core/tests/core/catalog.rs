@@ -1,6 +1,7 @@
 //! The stored catalog: what it costs with many tables, and what pruning takes of it.
 
 use std::fs;
+use std::sync::Arc;
 
 use deltabus::{
     Config, Error, PartitionCopy, Position, ReaderOptions, Schema, Start, TableOptions, Writer,
@@ -179,6 +180,17 @@ fn creating_and_looking_up_tables_reads_and_writes_in_proportion_to_their_number
     };
     let (few, many) = (bytes_for(100), bytes_for(1_000));
     assert!(many < 12 * few, "{few} and {many} bytes");
+}
+
+#[test]
+fn a_catalog_is_cached_for_as_long_as_its_bus_is_open() {
+    let bus = Fixture::new();
+    drop(bus.holdings());
+    assert_eq!(bus.bus.owners("holdings").unwrap(), ["p"]);
+    let table = Arc::downgrade(&bus.bus.tables("p").unwrap()[0]);
+    assert!(table.upgrade().is_some());
+    drop(bus);
+    wait_until(|| table.strong_count() == 0);
 }
 
 #[test]
