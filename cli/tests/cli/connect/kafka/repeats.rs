@@ -117,12 +117,12 @@ fn a_snapshot_that_is_taken_again_adds_no_row_twice() {
 #[test]
 fn events_without_a_key_in_several_partitions_are_taken_only_on_request() {
     let (desk, client) = shared();
-    client.create("spread", 2, &[]);
+    client.create("unkeyed", 2, &[]);
     let insert = event("c", SOURCES[0](1, 0), 1, [1, 1]);
-    write_keyed(&client, "spread", &[("", &insert)]);
-    create(&desk, "STREAM", "spread", "");
+    write_keyed(&client, "unkeyed", &[("", &insert)]);
+    create(&desk, "STREAM", "unkeyed", "");
     assert_says(&failure(&desk), "could repeat it unnoticed");
-    create(&desk, "STREAM", "spread", ", 'repeated.events' = 'take'");
+    create(&desk, "STREAM", "unkeyed", ", 'repeated.events' = 'take'");
     desk.catch_up();
     assert_eq!(rows(&desk), "1");
 }
