@@ -13,6 +13,8 @@ use deltabus::{
 use crate::scratch::{PARTITION, Scratch, list};
 use crate::tables::{self, Contents};
 
+const ORIGIN: std::ops::Range<usize> = 37_120..40 << 10;
+
 #[derive(Row, Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Holding {
@@ -71,6 +73,12 @@ impl Sample {
             writer.close().unwrap();
         }
         read_files(&scratch.root, &mut files);
+        // The ring's origin names a folder that is about to be deleted, so writers would reclaim its copies as orphans.
+        let ring = scratch.ring();
+        if let Some((_, Some(bytes))) = files.iter_mut().find(|file| Some(&file.0) == ring.as_ref())
+        {
+            bytes[ORIGIN].fill(0);
+        }
         Self { root: scratch.root.clone(), files, payloads, contents }
     }
 
