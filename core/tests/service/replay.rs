@@ -119,6 +119,13 @@ fn record_a_day(bus: &Fixture, seed: u64, period: i64, steps: usize) {
                     drop(service);
                 }
                 service = start();
+                // On a fast host the day would be over before the client has connected again.
+                let _ = teller.send(deposit(0, 1));
+                wait_until(|| {
+                    service.poll().unwrap();
+                    while teller.poll().unwrap().is_some() {}
+                    teller.in_flight() == 0
+                });
             }
             1 => (0..700).for_each(|tick| venues[tick % 2].tick()),
             2..500 => venues[random.usize(..2)].tick(),
@@ -148,7 +155,8 @@ fn a_recorded_day_gives_the_same_blocks_in_each_of_twelve_reruns() {
             .filter(|tables| !["_clients", "_inputs"].contains(&tables[0].as_str()))
             .count();
         assert_eq!([(); 12].map(|()| bus.assert_replays(&make)), [turns as u64; 12], "seed {seed}");
-        assert!(turns > 500 && bus.rows("_order").len() <= 258);
+        let spans = bus.rows("_order").len();
+        assert!(turns > 500 && spans <= 258, "seed {seed}: {turns} turns and {spans} spans");
         assert_eq!(bus.failures().iter().filter(|message| message.contains("input ")).count(), 2);
     }
 }
