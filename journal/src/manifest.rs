@@ -91,8 +91,14 @@ impl Manifest {
     }
 
     /// Stores the manifest less the entries before the one that wrote `block` and before those of `kept_epoch`,
-    /// unless a writer replaces it meanwhile. The caller has the right to prune.
-    pub(crate) fn prune(partition: &Folder, block: u64, kept_epoch: u64) -> Result<()> {
+    /// unless a writer replaces it meanwhile. The caller has the right to prune. If any entry is to go, `prepare`
+    /// is called first.
+    pub(crate) fn prune(
+        partition: &Folder,
+        block: u64,
+        kept_epoch: u64,
+        prepare: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let stored = Self::read(partition)?;
         let mut pruned = stored.clone();
         let kept = stored.epochs.iter().find(|epoch| epoch.name.number >= kept_epoch).copied();
@@ -101,6 +107,7 @@ impl Manifest {
         if pruned.epochs.len() == stored.epochs.len() {
             return Ok(());
         }
+        prepare()?;
         let mut draft = partition.draft("manifest.pruned")?;
         draft.write(0, &pruned.encode())?;
         draft.sync()?;

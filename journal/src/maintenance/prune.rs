@@ -7,7 +7,7 @@ use crate::archive::Archive;
 use crate::error::{Error, Result};
 use crate::file_lock::FileLock;
 use crate::history::gaps::{self, Gap};
-use crate::history::{NamedReaders, Positions, SnapshotWriter, Snapshots};
+use crate::history::{NamedReaders, Positions, SnapshotWriter, Snapshots, named, snapshot};
 use crate::manifest::Manifest;
 use crate::partition::Partition;
 
@@ -53,7 +53,20 @@ impl Maintenance<'_> {
         let segments = Archive(partition).segments()?.into_iter().map(|segment| segment.base + 1);
         let snapshots = Snapshots(partition).list()?.into_iter().map(|snapshot| snapshot.block);
         let oldest = segments.chain(snapshots).fold(Positions(partition).pruned()?, u64::min);
-        Manifest::prune(partition.folder(), oldest, kept_epoch)
+        // So do those that a loss of power could still bring back.
+        Manifest::prune(partition.folder(), oldest, kept_epoch, || self.sync_removals())
+    }
+
+    /// Makes it durable that files are gone, also if the process that removed them has died since.
+    pub(super) fn sync_removals(&self) -> Result<()> {
+        let partition = self.partition;
+        let folders = [
+            partition.hints_folder(),
+            partition.segments_folder(),
+            partition.folder().child(snapshot::FOLDER),
+            partition.folder().child(named::FOLDER),
+        ];
+        folders.iter().filter(|folder| folder.path.exists()).try_for_each(|folder| folder.sync())
     }
 
     fn remove_segments(&self, block: u64, force: bool) -> Result<u64> {

@@ -110,6 +110,7 @@ impl Maintenance<'_> {
                 set_aside(&partition.folder().child(snapshot::FOLDER), &name(&snapshot.path))?;
             }
         }
+        self.sync_removals()?;
         partition.remove_rings(&manifest.ring_directory)?;
         tracing::info!(partition = %partition.name(), kept_in = ?kept.path, "repaired the archive");
         Ok(kept.path)

@@ -14,7 +14,7 @@ use crate::disk::Operation;
 use crate::manifest::{EpochName, Manifest};
 use crate::ring::producer::Producer;
 use crate::{
-    Config, Dependency, Directory, Error, Partition, ReaderOptions, Result, Start, Writer,
+    Config, Dependency, Directory, Error, Partition, ReaderOptions, Repair, Result, Start, Writer,
     WriterOptions,
 };
 
@@ -35,6 +35,12 @@ fn open(disk: &Path, rings: &Path) -> Partition {
         config.stall_timeout = Duration::from_secs(60);
     });
     Directory::open_with(disk.join("bus"), &config).unwrap().partition("p").unwrap()
+}
+
+fn take_snapshot(partition: &Partition, block: u64) {
+    let mut snapshot = partition.snapshots().draft().unwrap();
+    snapshot.write(&[block]).unwrap();
+    snapshot.commit(partition.positions().of(block).unwrap(), 0).unwrap();
 }
 
 /// Checks every snapshot and every block that is kept, and gives the last block.
@@ -74,9 +80,7 @@ fn work(disk: &Disk, partition: &Partition, random: &mut Rng) -> u64 {
                 promised = durable;
             }
             if random.u8(..6) == 0 {
-                let mut snapshot = partition.snapshots().draft().unwrap();
-                snapshot.write(&[durable]).unwrap();
-                snapshot.commit(partition.positions().of(durable).unwrap(), 0).unwrap();
+                take_snapshot(partition, durable);
                 let maintenance = partition.maintenance().unwrap();
                 maintenance.prune(random.u64(..=durable), false).unwrap();
                 maintenance.prune_manifest(u64::MAX).unwrap();
@@ -165,6 +169,50 @@ impl Rig {
         self.disk.reboot_into(&root, &mut Rng::with_seed(1));
         check(&open(&root, self.scratch.path()))
     }
+
+    /// Writes four epochs of one block, each with a snapshot.
+    fn with_four_epochs() -> Self {
+        let rig = Self::new();
+        for block in 1..=4 {
+            let mut writer = rig.writer();
+            append(&mut writer).unwrap();
+            writer.close().unwrap();
+            take_snapshot(&rig.partition, block);
+        }
+        rig
+    }
+
+    /// Checks that no power cut leaves any segments and snapshots but those of these blocks.
+    fn assert_only_files_of(&self, in_segments: &[u64], in_snapshots: &[u64]) {
+        for seed in 0..30 {
+            let root = self.scratch.path().join(seed.to_string());
+            self.disk.reboot_into(&root, &mut Rng::with_seed(seed));
+            let partition = open(&root, self.scratch.path());
+            let segments = partition.archive().segments().unwrap().into_iter();
+            let snapshots = partition.snapshots().list().unwrap().into_iter();
+            assert_eq!(segments.map(|segment| segment.base + 1).collect::<Vec<_>>(), in_segments);
+            assert_eq!(snapshots.map(|snapshot| snapshot.block).collect::<Vec<_>>(), in_snapshots);
+            check(&partition);
+        }
+    }
+}
+
+#[test]
+fn a_power_cut_brings_back_no_file_of_an_epoch_that_the_manifest_has_forgotten() {
+    let rig = Rig::with_four_epochs();
+    let maintenance = rig.partition.maintenance().unwrap();
+    maintenance.prune(3, false).unwrap();
+    maintenance.prune_manifest(u64::MAX).unwrap();
+    assert!(rig.partition.manifest().unwrap().epochs[0].is_stub());
+    rig.assert_only_files_of(&[4], &[3, 4]);
+}
+
+#[test]
+fn a_power_cut_brings_back_no_file_that_a_repair_has_set_aside() {
+    let rig = Rig::with_four_epochs();
+    let repair = Repair { end: Some((2, 2)), snapshots: vec![1], ..Repair::default() };
+    rig.partition.maintenance().unwrap().repair(&repair).unwrap();
+    rig.assert_only_files_of(&[1, 2], &[2]);
 }
 
 #[test]
