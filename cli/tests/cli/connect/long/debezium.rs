@@ -212,7 +212,7 @@ fn a_table_of_postgres_arrives_whole_through_debezium() {
     let _run = start(&desk, &columns, ", 'starting.position' = 'latest'");
     change(&format!("{}; {}", insert(5), insert(6)));
     change(&format!(
-        "UPDATE t SET version = 3; UPDATE t SET c{} = NULL WHERE id = 6",
+        "UPDATE t SET version = 3; UPDATE t SET version = 4, c{} = NULL WHERE id = 6",
         cases.len() - 1
     ));
     // The rows of a `COPY` share their position.
