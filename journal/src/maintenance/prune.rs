@@ -53,7 +53,7 @@ impl Maintenance<'_> {
         let segments = Archive(partition).segments()?.into_iter().map(|segment| segment.base + 1);
         let snapshots = Snapshots(partition).list()?.into_iter().map(|snapshot| snapshot.block);
         let oldest = segments.chain(snapshots).fold(Positions(partition).pruned()?, u64::min);
-        // So do those that a loss of power could still bring back.
+        // Files that were not listed must stay gone through a loss of power, since their entries go.
         Manifest::prune(partition.folder(), oldest, kept_epoch, || self.sync_removals())
     }
 
